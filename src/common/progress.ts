@@ -1,0 +1,9 @@
+/** How far a slow job has come, in bytes. The last report of a task has `done === total`. */
+export interface Progress {
+  /** For example "Downloading model.safetensors". */
+  task: string;
+  done: number;
+  total: number;
+}
+
+export type ProgressListener = (progress: Progress) => void;

@@ -1,0 +1,52 @@
+import { Code } from "@connectrpc/connect";
+
+export { Code };
+
+export interface StatorErrorOptions {
+  /** The request field or option at fault, if there is one. */
+  field?: string | undefined;
+  cause?: unknown;
+}
+
+/** An error meant for a user: its message stands alone, and its gRPC code decides the status on every protocol. */
+export class StatorError extends Error {
+  override readonly name = "StatorError";
+  readonly code: Code;
+  readonly field: string | undefined;
+
+  constructor(code: Code, message: string, options: StatorErrorOptions = {}) {
+    super(message, options.cause === undefined ? undefined : { cause: options.cause });
+    this.code = code;
+    this.field = options.field;
+  }
+
+  /** Keeps a StatorError as it is, and gives anything else `code`. */
+  static from(error: unknown, code: Code = Code.Internal): StatorError {
+    return error instanceof StatorError ? error : new StatorError(code, messageOf(error), { cause: error });
+  }
+}
+
+/** Bad input, in the one form that users see everywhere: `top_p must be at most 1, got 3`. */
+export function invalid(field: string, rule: string, value: unknown): StatorError {
+  return new StatorError(Code.InvalidArgument, `${field} ${rule}, got ${quote(value)}`, { field });
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+const MAX_QUOTED_LENGTH = 80;
+
+/** Shows a user's value on one short line, whatever it holds. */
+export function quote(value: unknown): string {
+  if (value === undefined) return "nothing";
+  if (typeof value === "number" || typeof value === "bigint") return String(value);
+  let text: string;
+  try {
+    text = JSON.stringify(typeof value === "string" ? value.slice(0, MAX_QUOTED_LENGTH) : value) ?? typeof value;
+  } catch {
+    // Nested too deeply to print.
+    return Array.isArray(value) ? "an array" : "an object";
+  }
+  return text.length > MAX_QUOTED_LENGTH ? `${text.slice(0, MAX_QUOTED_LENGTH)}…` : text;
+}

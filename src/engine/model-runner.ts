@@ -1,0 +1,47 @@
+import type { SamplingSettings } from "./sampling.js";
+
+/** One sequence's share of a step: a prefill chunk, or a single token to decode. */
+export interface Chunk {
+  /** Names the sequence until `release`. */
+  sequence: number;
+  /** How many tokens come before `tokens`. In a sequence's first chunk they are whole blocks, read from `slots`. */
+  position: number;
+  tokens: readonly number[];
+  /**
+   * The pool slot of each of the sequence's blocks, through the last of `tokens`.
+   * The runner writes a block to its slot in the step that fills it.
+   */
+  slots: readonly number[];
+  /** Present when the step must pick the token that follows `tokens`. */
+  sampling: SamplingSettings | undefined;
+}
+
+/** The size of a runner's KV cache. */
+export interface CacheShape {
+  /** Tokens in a block. */
+  blockSize: number;
+  /** Slots in the pool. */
+  blockCount: number;
+}
+
+/** Computes what the scheduler plans. It owns every tensor; the scheduler owns every decision. */
+export interface ModelRunner {
+  readonly cache: CacheShape;
+
+  /**
+   * Whether this many unreleased sequences fit at once when the longest holds `longest` tokens.
+   * One sequence as long as the whole pool always fits. No side effects.
+   */
+  fits(sequences: number, longest: number): boolean;
+
+  /**
+   * Runs one step, with at most one chunk per sequence, and gives each chunk's next token
+   * (undefined where it has no `sampling`). Never called while another step runs.
+   */
+  step(chunks: readonly Chunk[]): Promise<(number | undefined)[]>;
+
+  /** Forgets a sequence, known or not. Its blocks stay in the pool. Never called during a step. */
+  release(sequence: number): void;
+
+  close(): Promise<void>;
+}
