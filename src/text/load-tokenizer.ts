@@ -1,0 +1,79 @@
+import { AddedToken, Tokenizer } from "tokenizers";
+import { z } from "zod";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { decodeTextFile, malformedFile, parseTextFile } from "./parse-text-file.js";
+import { createPieceDecoder, decoderSchema } from "./piece-decoder.js";
+import type { TextFiles } from "./text-files.js";
+import { TokenTable } from "./token-table.js";
+import { type AddedTokenSpec, addedTokenSchema, type TokenizerConfig } from "./tokenizer-config.js";
+
+/** Sixteen times the largest vocabulary in use; keeps a corrupt id from sizing the token table. */
+const MAX_VOCAB_SIZE = 2 ** 22;
+
+const tokenizerSchema = z.object({
+  added_tokens: z.array(addedTokenSchema).default([]),
+  decoder: decoderSchema.nullish(),
+});
+
+export interface LoadedTokenizer {
+  /** Text to ids. */
+  encoder: Tokenizer;
+  /** Ids to text. */
+  table: TokenTable;
+}
+
+export function loadTokenizer(files: TextFiles, config: TokenizerConfig): LoadedTokenizer {
+  const json = decodeTextFile(files, "tokenizer.json");
+  if (json === undefined) throw new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
+  const spec = parseTextFile(files, "tokenizer.json", tokenizerSchema);
+  const decoder = createPieceDecoder(spec.decoder);
+  const encoder = createEncoder(json);
+
+  const addedTokens = new Map(spec.added_tokens.map((token) => [token.content, token]));
+  const namedTokens = Object.values(config.specialTokens).map((content) =>
+    addedTokenSchema.parse({ content, special: true }),
+  );
+  for (const token of [...config.addedTokens, ...namedTokens]) {
+    if (addedTokens.has(token.content)) continue;
+    addedTokens.set(token.content, token);
+    encoder.addAddedTokens([toNative(token)]);
+  }
+
+  const pieces = listPieces(encoder);
+  for (const { content, special } of addedTokens.values()) {
+    const id = encoder.tokenToId(content);
+    if (special && id !== null) pieces[id] = "";
+  }
+  return { encoder, table: new TokenTable(pieces, decoder) };
+}
+
+function createEncoder(json: string): Tokenizer {
+  let encoder: Tokenizer;
+  try {
+    encoder = Tokenizer.fromString(json);
+  } catch (error) {
+    throw malformedFile("tokenizer.json", messageOf(error), error);
+  }
+  // Settings left over from training would silently cut or pad prompts.
+  encoder.disableTruncation();
+  encoder.disablePadding();
+  return encoder;
+}
+
+function toNative(token: AddedTokenSpec): AddedToken {
+  return new AddedToken(token.content, token.special, {
+    singleWord: token.single_word,
+    leftStrip: token.lstrip,
+    rightStrip: token.rstrip,
+    normalized: token.normalized ?? !token.special,
+  });
+}
+
+/** Each token as the vocabulary spells it, by id; empty where an id is unused. */
+function listPieces(encoder: Tokenizer): string[] {
+  const size = Object.values(encoder.getVocab(true)).reduce((highest, id) => Math.max(highest, id), -1) + 1;
+  if (size > MAX_VOCAB_SIZE) {
+    throw malformedFile("tokenizer.json", `token ids must be below ${MAX_VOCAB_SIZE}, got ${size - 1}`);
+  }
+  return Array.from({ length: size }, (_, id) => encoder.idToToken(id) ?? "");
+}

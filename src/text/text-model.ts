@@ -1,0 +1,68 @@
+import type { Tokenizer } from "tokenizers";
+import { Code, StatorError } from "../common/stator-error.js";
+import { type ChatMessage, ChatTemplate } from "./chat-template.js";
+import { Detokenizer } from "./detokenizer.js";
+import { type LoadedTokenizer, loadTokenizer } from "./load-tokenizer.js";
+import type { TextFiles } from "./text-files.js";
+import type { TokenTable } from "./token-table.js";
+import { readTokenizerConfig, type TokenizerConfig } from "./tokenizer-config.js";
+
+export type { ChatMessage, Detokenizer };
+
+/** The text side of a model: prompts to token ids, and token ids back to text. One instance serves every request. */
+export class TextModel {
+  /** The highest token id plus one, added tokens included. A model's output head may be wider. */
+  readonly vocabSize: number;
+  /** The tokenizer's own end token. A model's generation config may name others. */
+  readonly eosTokenId: number | undefined;
+  readonly hasChatTemplate: boolean;
+  readonly #encoder: Tokenizer;
+  readonly #table: TokenTable;
+  readonly #template: ChatTemplate | undefined;
+
+  /** Throws a StatorError that names a malformed file or an unsupported decoder. */
+  static load(files: TextFiles): TextModel {
+    const config = readTokenizerConfig(files);
+    return new TextModel(loadTokenizer(files, config), config);
+  }
+
+  private constructor({ encoder, table }: LoadedTokenizer, { specialTokens, chatTemplate }: TokenizerConfig) {
+    this.#encoder = encoder;
+    this.#table = table;
+    this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
+    this.vocabSize = table.size;
+    this.eosTokenId = specialTokens.eos_token ? (encoder.tokenToId(specialTokens.eos_token) ?? undefined) : undefined;
+    this.hasChatTemplate = this.#template !== undefined;
+  }
+
+  /** Adds the special tokens that the tokenizer asks for, such as a BOS. A lone surrogate reads as U+FFFD. */
+  encodeText(text: string): Promise<number[]> {
+    return this.#encode(text, { addSpecialTokens: true });
+  }
+
+  /** The prompt for the assistant's next turn. `variables` go to the template, such as Qwen3's `enable_thinking`. */
+  async encodeChat(messages: readonly ChatMessage[], variables?: Record<string, unknown>): Promise<number[]> {
+    if (!this.#template) {
+      throw new StatorError(
+        Code.InvalidArgument,
+        "This model has no chat template; send a prompt instead of messages",
+        {
+          field: "messages",
+        },
+      );
+    }
+    // The template writes every special token itself, so adding the tokenizer's would double the BOS.
+    return this.#encode(this.#template.render(messages, variables), { addSpecialTokens: false });
+  }
+
+  /** `context` is the tokens that the output continues: the prompt for a completion, none for a chat answer. */
+  createDetokenizer(context: readonly number[]): Detokenizer {
+    return new Detokenizer(this.#table, context);
+  }
+
+  /** The library tokenizes on libuv's thread pool, off the event loop. */
+  async #encode(text: string, options: { addSpecialTokens: boolean }): Promise<number[]> {
+    const encoding = await this.#encoder.encode(text, null, options);
+    return encoding.getIds();
+  }
+}
