@@ -1,0 +1,39 @@
+import { mkdir, open } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { dirname } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Code, StatorError } from "./stator-error.js";
+
+// Pinned to 1.5.0, which has no types of its own: 1.6.0 crashes Node 20 with a segmentation fault.
+const { tryLock }: { tryLock(fd: number): boolean } = createRequire(import.meta.url)("fs-native-extensions");
+
+const POLL_MS = 50;
+/** Long enough for the holder to download a large file over a slow line. */
+const MAX_WAIT_HOURS = 12;
+
+/**
+ * Runs `work` while no other caller, in this process or another, holds the lock at `path`. Not re-entrant.
+ *
+ * The lock is the kernel's and belongs to the open file, so it needs no heartbeat: a busy holder keeps it and a dead
+ * one loses it at once. The empty file stays, since removing it would let two callers lock two different files.
+ */
+export async function withFileLock<T>(path: string, work: () => Promise<T>): Promise<T> {
+  await mkdir(dirname(path), { recursive: true });
+  const file = await open(path, "a+");
+  try {
+    const deadline = performance.now() + MAX_WAIT_HOURS * 3_600_000;
+    // A blocking wait would occupy one of the few I/O threads that a holder in this process needs to finish.
+    while (!tryLock(file.fd)) {
+      if (performance.now() > deadline) {
+        throw new StatorError(
+          Code.DeadlineExceeded,
+          `Waited ${MAX_WAIT_HOURS} hours for the lock ${path}. Stop the process that holds it and try again.`,
+        );
+      }
+      await sleep(POLL_MS);
+    }
+    return await work();
+  } finally {
+    await file.close();
+  }
+}

@@ -1,0 +1,51 @@
+import { stat } from "node:fs/promises";
+import { basename, resolve } from "node:path";
+import type { ProgressListener } from "../common/progress.js";
+import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
+import { folderSource, requireFiles } from "./hub/checkpoint-files.js";
+import { parseModelReference } from "./hub/model-reference.js";
+import { expandHome, readHubSettings } from "./hub/settings.js";
+import { openSnapshot } from "./hub/snapshot.js";
+
+/** A Hugging Face checkpoint on this machine's disk. */
+export interface Checkpoint {
+  /** The hub id without its revision, or the folder's own name. */
+  name: string;
+  /** An absolute path. */
+  directory: string;
+  /** The hub commit; undefined for a folder. */
+  revision: string | undefined;
+}
+
+export interface OpenCheckpointOptions {
+  /** Whether the safetensors weights are needed, or only the config, tokenizer and chat template. */
+  weights: boolean;
+  onProgress?: ProgressListener | undefined;
+}
+
+/** Finds `model` (a folder, a hub id, or `id@revision`) and downloads what is missing. A folder wins over an id. */
+export async function openCheckpoint(model: string, options: OpenCheckpointOptions): Promise<Checkpoint> {
+  try {
+    const directory = resolve(expandHome(model));
+    if (model !== "" && (await isFolder(directory))) {
+      await requireFiles(model, folderSource(directory), options.weights);
+      return { name: basename(directory), directory, revision: undefined };
+    }
+    const reference = parseModelReference(model);
+    const snapshot = await openSnapshot(reference, readHubSettings(), options);
+    return { name: reference.id, directory: snapshot.directory, revision: snapshot.commit };
+  } catch (error) {
+    if (error instanceof StatorError) throw error;
+    throw new StatorError(
+      Code.FailedPrecondition,
+      `Cannot open the model ${quote(model)}: ${messageOf(error)}. ` +
+        "Check the permissions and the free space there; HF_HUB_CACHE moves the download cache.",
+      { cause: error },
+    );
+  }
+}
+
+async function isFolder(path: string): Promise<boolean> {
+  const stats = await stat(path).catch(() => undefined);
+  return stats?.isDirectory() ?? false;
+}

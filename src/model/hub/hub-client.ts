@@ -1,0 +1,121 @@
+import type { Headers, Response } from "undici";
+import { Code, quote, StatorError } from "../../common/stator-error.js";
+import { CONFIG_FILE } from "./checkpoint-files.js";
+import { isCommit, type ModelReference } from "./model-reference.js";
+import { refusal } from "./refusal.js";
+import { retry, TransientError } from "./retry.js";
+import type { HubSettings } from "./settings.js";
+import { discard, type HubRequest, HubTransport } from "./transport.js";
+
+export interface RemoteFile {
+  commit: string;
+  name: string;
+  /** Names the content: its SHA-256 for a large file, its git object id for a small one. */
+  etag: string;
+  size: number;
+}
+
+/** "brief" is one short try, for when a cached copy can stand in. */
+export type Patience = "brief" | "full";
+
+const BRIEF_TIMEOUT_MS = 2000;
+
+/**
+ * Asks the hub about one model, through the `resolve` route alone, which every mirror serves.
+ *
+ * `@huggingface/hub` is not used because its cache download neither resumes, locks nor verifies, writes no refs, and
+ * files each download under the commit that last changed it, so one model's files land in different snapshots.
+ */
+export class HubClient {
+  private readonly transport: HubTransport;
+
+  constructor(
+    readonly reference: ModelReference,
+    readonly settings: HubSettings,
+  ) {
+    this.transport = new HubTransport(settings);
+  }
+
+  /** The commit that the revision points to, learnt from one request without a body. */
+  async resolveCommit(patience: Patience): Promise<string> {
+    const isAnswer = (headers: Headers): boolean => headers.has("x-repo-commit");
+    const response = await this.head(this.reference.revision, CONFIG_FILE, patience, isAnswer);
+    if (response.status >= 400) throw refusal(response, this.reference, this.settings);
+    const commit = response.headers.get("x-repo-commit") ?? undefined;
+    if (commit === undefined || !isCommit(commit)) throw this.badAnswer("commit", commit);
+    return commit;
+  }
+
+  /** Undefined if the commit has no such file. */
+  async describe(commit: string, name: string, patience: Patience): Promise<RemoteFile | undefined> {
+    // A large file redirects to a store with etags of its own; the hub's are on the redirect.
+    const isAnswer = (headers: Headers): boolean => headers.has("x-linked-etag") && headers.has("x-linked-size");
+    const response = await this.head(commit, name, patience, isAnswer);
+    const { status, headers } = response;
+    // Mirrors often leave the error code out.
+    if (status === 404 && (headers.get("x-error-code") ?? "EntryNotFound") === "EntryNotFound") return undefined;
+    if (status >= 400) throw refusal(response, this.reference, this.settings);
+
+    const etag = (headers.get("x-linked-etag") ?? headers.get("etag"))?.replace(/^(?:W\/)?"(.*)"$/, "$1");
+    const size = headers.get("x-linked-size") ?? headers.get("content-length") ?? undefined;
+    // The etag becomes a file name.
+    if (etag === undefined || !/^[\w-]{1,128}$/.test(etag)) throw this.badAnswer(`etag of ${name}`, etag);
+    if (size === undefined || !/^\d{1,15}$/.test(size)) throw this.badAnswer(`size of ${name}`, size);
+    return { commit, name, etag, size: Number(size) };
+  }
+
+  /** One try at a file's bytes from `offset`. They begin at `start`, which is 0 if the server cannot resume. */
+  async read(file: RemoteFile, offset: number): Promise<{ start: number; chunks: AsyncIterable<Uint8Array> }> {
+    const response = await this.send({
+      method: "GET",
+      path: this.path(file.commit, file.name),
+      headers: offset > 0 ? { range: `bytes=${offset}-` } : {},
+      timeoutMs: this.settings.stallTimeoutMs,
+    });
+    const resumed = response.status === 206 && response.headers.get("content-range")?.startsWith(`bytes ${offset}-`);
+    if (resumed || response.status === 200) {
+      return { start: resumed ? offset : 0, chunks: this.transport.readBody(response) };
+    }
+    await discard(response);
+    if (offset > 0 && (response.status === 206 || response.status === 416)) return this.read(file, 0);
+    throw refusal(response, this.reference, this.settings);
+  }
+
+  close(): Promise<void> {
+    return this.transport.close();
+  }
+
+  private head(
+    revision: string,
+    name: string,
+    patience: Patience,
+    isAnswer: (headers: Headers) => boolean,
+  ): Promise<Response> {
+    const { lookupTimeoutMs, retryDelayMs } = this.settings;
+    const attempt = (timeoutMs: number): Promise<Response> =>
+      this.send({ method: "HEAD", path: this.path(revision, name), timeoutMs, isAnswer });
+    if (patience === "brief") return attempt(Math.min(lookupTimeoutMs, BRIEF_TIMEOUT_MS));
+    return retry(() => attempt(lookupTimeoutMs), retryDelayMs);
+  }
+
+  private async send(request: HubRequest): Promise<Response> {
+    const response = await this.transport.send(request);
+    const { status, headers } = response;
+    if (status !== 408 && status !== 429 && status < 500) return response;
+    await discard(response);
+    throw new TransientError(`HTTP ${status}`, (Number(headers.get("retry-after")) || 0) * 1000);
+  }
+
+  private path(revision: string, name: string): string {
+    const file = name.split("/").map(encodeURIComponent).join("/");
+    return `/${this.reference.id}/resolve/${encodeURIComponent(revision)}/${file}`;
+  }
+
+  private badAnswer(what: string, value: string | undefined): StatorError {
+    return new StatorError(
+      Code.Unavailable,
+      `Cannot download the model ${this.reference.id}: ${this.settings.endpoint} gave ${quote(value)} as the ${what}. ` +
+        "Check that HF_ENDPOINT names a Hugging Face hub and that no proxy or login page answers in its place.",
+    );
+  }
+}

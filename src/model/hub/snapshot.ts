@@ -1,0 +1,139 @@
+import type { ProgressListener } from "../../common/progress.js";
+import { Code, StatorError } from "../../common/stator-error.js";
+import { type FileSource, folderSource, requireFiles, TOKENIZER_FILE } from "./checkpoint-files.js";
+import { download } from "./download.js";
+import { HubClient, type Patience, type RemoteFile } from "./hub-client.js";
+import { isCommit, type ModelReference } from "./model-reference.js";
+import { RepoCache } from "./repo-cache.js";
+import { TransientError } from "./retry.js";
+import type { HubSettings } from "./settings.js";
+
+export interface Snapshot {
+  directory: string;
+  commit: string;
+}
+
+export interface SnapshotOptions {
+  weights: boolean;
+  onProgress?: ProgressListener | undefined;
+}
+
+/** The answers that mean "the hub will not help now", as opposed to "this revision is unusable". */
+const HUB_FAILURES = new Set([Code.Unavailable, Code.NotFound, Code.PermissionDenied, Code.Unauthenticated]);
+const LOOKUPS_AT_ONCE = 8;
+const REUSE_COMMIT_MS = 60_000;
+
+/** A start opens a model twice, for its config and then its weights. Both get one commit, for one request. */
+let lastResolved: { key: string; commit: string; expiresAt: number } | undefined;
+
+/** Brings the cache up to date with the hub, or settles for a complete cached copy when the hub cannot help. */
+export async function openSnapshot(
+  reference: ModelReference,
+  settings: HubSettings,
+  options: SnapshotOptions,
+): Promise<Snapshot> {
+  const key = JSON.stringify([settings.endpoint, settings.cacheDirectory, reference.id, reference.revision]);
+  const recent = lastResolved?.key === key && Date.now() < lastResolved.expiresAt ? lastResolved.commit : undefined;
+  const cache = new RepoCache(settings.cacheDirectory, reference.id);
+  const client = new HubClient(reference, settings);
+  try {
+    const commit = await chooseCommit(client, cache, recent, options);
+    if (commit !== recent) lastResolved = { key, commit, expiresAt: Date.now() + REUSE_COMMIT_MS };
+    return { directory: cache.snapshotPath(commit), commit };
+  } finally {
+    await client.close();
+  }
+}
+
+async function chooseCommit(
+  client: HubClient,
+  cache: RepoCache,
+  recent: string | undefined,
+  options: SnapshotOptions,
+): Promise<string> {
+  const { reference, settings } = client;
+  const { id, revision } = reference;
+  const cached = isCommit(revision) ? revision : await cache.readRef(revision);
+  const fallback = cached !== undefined && (await isComplete(cache, cached, options.weights)) ? cached : undefined;
+  if (settings.offline) {
+    if (fallback === undefined) throw notCached(reference, settings);
+    return fallback;
+  }
+
+  try {
+    // A commit that is not cached is looked up too, or a mirror's bare 404s would be recorded as absent files.
+    const known = recent ?? (isCommit(revision) ? fallback : undefined);
+    const commit = known ?? (await client.resolveCommit(fallback ? "brief" : "full"));
+    const source = hubSource(client, cache, commit, commit === fallback ? "brief" : "full", options.onProgress);
+    await requireFiles(id, source, options.weights);
+    // The ref is what an offline start follows, so it leaves a commit with weights only for another with weights.
+    if (commit !== cached && (options.weights || cached === undefined || !(await isComplete(cache, cached, true)))) {
+      await cache.writeRef(revision, commit);
+    }
+    return commit;
+  } catch (thrown) {
+    const error = thrown instanceof TransientError ? unreachable(reference, settings, thrown) : thrown;
+    if (fallback !== undefined && error instanceof StatorError && HUB_FAILURES.has(error.code)) return fallback;
+    throw error;
+  }
+}
+
+/**
+ * Python's `snapshot_download` does not record which files a commit lacks, so an optional file that is not there counts
+ * as absent. The tokenizer is the exception: a snapshot without it is more likely one of which only the config was read.
+ */
+async function isComplete(cache: RepoCache, commit: string, weights: boolean): Promise<boolean> {
+  if ((await cache.state(commit, TOKENIZER_FILE)) === "unknown") return false;
+  return requireFiles(commit, folderSource(cache.snapshotPath(commit)), weights).then(
+    () => true,
+    () => false,
+  );
+}
+
+function hubSource(
+  client: HubClient,
+  cache: RepoCache,
+  commit: string,
+  patience: Patience,
+  onProgress: ProgressListener | undefined,
+): FileSource {
+  async function lookUp(name: string): Promise<RemoteFile | "cached" | "absent"> {
+    const state = await cache.state(commit, name);
+    return state === "unknown" ? ((await client.describe(commit, name, patience)) ?? "absent") : state;
+  }
+
+  return {
+    directory: cache.snapshotPath(commit),
+    async provide(names) {
+      const absent: string[] = [];
+      for (let first = 0; first < names.length; first += LOOKUPS_AT_ONCE) {
+        const batch = names.slice(first, first + LOOKUPS_AT_ONCE);
+        for (const [index, file] of (await Promise.all(batch.map(lookUp))).entries()) {
+          if (file === "absent") {
+            absent.push(batch[index]!);
+            if ((await cache.state(commit, batch[index]!)) === "unknown") await cache.markAbsent(commit, batch[index]!);
+          } else if (file !== "cached") await download(client, cache, file, onProgress);
+        }
+      }
+      return absent;
+    },
+  };
+}
+
+function notCached({ id, revision }: ModelReference, settings: HubSettings): StatorError {
+  return new StatorError(
+    Code.FailedPrecondition,
+    `HF_HUB_OFFLINE is set and ${settings.cacheDirectory} has no complete copy of the model ${id} at ${revision}. ` +
+      "Unset it to download the model, or give a folder.",
+    { field: "model" },
+  );
+}
+
+function unreachable({ id }: ModelReference, settings: HubSettings, cause: TransientError): StatorError {
+  return new StatorError(
+    Code.Unavailable,
+    `Cannot download the model ${id} from ${settings.endpoint}: ${cause.message}. ` +
+      "Check the network, HF_ENDPOINT and HTTPS_PROXY, and try again; the download resumes where it stopped.",
+    { cause },
+  );
+}
