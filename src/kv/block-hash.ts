@@ -1,0 +1,46 @@
+import { xxh3 } from "@node-rs/xxhash";
+
+const BASE_SEED = 1337n;
+
+/** Hashes a sequence's full blocks so that each hash names the whole prefix. docs/kv-events.md is the specification. */
+export class BlockHasher {
+  readonly #seed: bigint;
+  readonly #block: Buffer;
+  readonly #pair = Buffer.alloc(16);
+
+  constructor(
+    readonly blockSize: number,
+    cacheSalt = "",
+  ) {
+    this.#seed = cacheSalt === "" ? BASE_SEED : xxh3.xxh64(cacheSalt, BASE_SEED);
+    this.#block = Buffer.alloc(blockSize * 4);
+  }
+
+  /** Appends to `hashes` the full blocks of `tokens` that it does not cover yet. */
+  extend(hashes: bigint[], tokens: ArrayLike<number>): bigint[] {
+    for (let start = hashes.length * this.blockSize; start + this.blockSize <= tokens.length; start += this.blockSize) {
+      const local = this.#localHash(tokens, start);
+      const parent = hashes.at(-1);
+      hashes.push(parent === undefined ? local : this.#chain(parent, local));
+    }
+    return hashes;
+  }
+
+  #localHash(tokens: ArrayLike<number>, start: number): bigint {
+    for (let offset = 0; offset < this.blockSize; offset++) {
+      this.#block.writeUInt32LE(tokens[start + offset]!, offset * 4);
+    }
+    return xxh3.xxh64(this.#block, this.#seed);
+  }
+
+  #chain(parent: bigint, local: bigint): bigint {
+    this.#pair.writeBigUInt64LE(parent, 0);
+    this.#pair.writeBigUInt64LE(local, 8);
+    return xxh3.xxh64(this.#pair, BASE_SEED);
+  }
+}
+
+/** The sequence hash of every full block of `tokens`. */
+export function blockHashes(tokens: ArrayLike<number>, blockSize: number, cacheSalt = ""): bigint[] {
+  return new BlockHasher(blockSize, cacheSalt).extend([], tokens);
+}
