@@ -1,6 +1,6 @@
 import type { Headers, Response } from "undici";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
-import { CONFIG_FILE } from "./checkpoint-files.js";
+import { CONFIG_FILE, noConfig } from "./checkpoint-files.js";
 import { isCommit, type ModelReference } from "./model-reference.js";
 import { refusal } from "./refusal.js";
 import { retry, TransientError } from "./retry.js";
@@ -28,6 +28,7 @@ const BRIEF_TIMEOUT_MS = 2000;
  */
 export class HubClient {
   private readonly transport: HubTransport;
+  private readonly commits = new Map<string, Promise<string>>();
 
   constructor(
     readonly reference: ModelReference,
@@ -36,13 +37,10 @@ export class HubClient {
     this.transport = new HubTransport(settings);
   }
 
-  /** The commit that the revision points to, learnt from one request without a body. */
-  async resolveCommit(patience: Patience): Promise<string> {
-    const isAnswer = (headers: Headers): boolean => headers.has("x-repo-commit");
-    const response = await this.head(this.reference.revision, CONFIG_FILE, patience, isAnswer);
-    if (response.status >= 400) throw refusal(response, this.reference, this.settings);
-    const commit = response.headers.get("x-repo-commit") ?? undefined;
-    if (commit === undefined || !isCommit(commit)) throw this.badAnswer("commit", commit);
+  /** The commit that a revision points to, learnt from one request without a body. */
+  resolveCommit(revision: string, patience: Patience): Promise<string> {
+    const commit = this.commits.get(revision) ?? this.requestCommit(revision, patience);
+    this.commits.set(revision, commit);
     return commit;
   }
 
@@ -52,8 +50,12 @@ export class HubClient {
     const isAnswer = (headers: Headers): boolean => headers.has("x-linked-etag") && headers.has("x-linked-size");
     const response = await this.head(commit, name, patience, isAnswer);
     const { status, headers } = response;
-    // Mirrors often leave the error code out.
-    if (status === 404 && (headers.get("x-error-code") ?? "EntryNotFound") === "EntryNotFound") return undefined;
+    if (status === 404 && headers.get("x-error-code") === "EntryNotFound") return undefined;
+    if (status === 404 && !headers.has("x-error-code")) {
+      // A mirror may not say what it lacks. An absence is cached for good, so make sure that it has the commit.
+      await this.resolveCommit(commit, patience);
+      return undefined;
+    }
     if (status >= 400) throw refusal(response, this.reference, this.settings);
 
     const etag = (headers.get("x-linked-etag") ?? headers.get("etag"))?.replace(/^(?:W\/)?"(.*)"$/, "$1");
@@ -83,6 +85,15 @@ export class HubClient {
 
   close(): Promise<void> {
     return this.transport.close();
+  }
+
+  private async requestCommit(revision: string, patience: Patience): Promise<string> {
+    const response = await this.head(revision, CONFIG_FILE, patience, (headers) => headers.has("x-repo-commit"));
+    if (response.headers.get("x-error-code") === "EntryNotFound") throw noConfig(this.reference.id);
+    if (response.status >= 400) throw refusal(response, this.reference, this.settings);
+    const commit = response.headers.get("x-repo-commit") ?? undefined;
+    if (commit === undefined || !isCommit(commit)) throw this.badAnswer("commit", commit);
+    return commit;
   }
 
   private head(

@@ -1,6 +1,5 @@
 import type { Response } from "undici";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
-import { noConfig } from "./checkpoint-files.js";
 import type { ModelReference } from "./model-reference.js";
 import type { HubSettings } from "./settings.js";
 
@@ -26,7 +25,6 @@ export function refusal(response: Response, { id, revision }: ModelReference, se
       `The model ${id} has no revision ${quote(revision)}. Choose a branch, a tag or a commit at ${endpoint}/${id}.`,
     );
   }
-  if (reason === "EntryNotFound" && response.url.endsWith("/config.json")) return noConfig(id);
   // The hub gives the same answer for a private model and for none, with a 401 if there is no token.
   if (reason === "RepoNotFound" || status === 404 || (status === 401 && !token)) {
     const model = revision === "main" ? id : `${id}@${revision}`;

@@ -1,8 +1,8 @@
 import type { ProgressListener } from "../../common/progress.js";
 import { Code, StatorError } from "../../common/stator-error.js";
-import { type FileSource, folderSource, requireFiles, TOKENIZER_FILE } from "./checkpoint-files.js";
-import { download } from "./download.js";
-import { HubClient, type Patience, type RemoteFile } from "./hub-client.js";
+import { folderSource, requireFiles, TOKENIZER_FILE } from "./checkpoint-files.js";
+import { HubClient } from "./hub-client.js";
+import { hubSource } from "./hub-source.js";
 import { isCommit, type ModelReference } from "./model-reference.js";
 import { RepoCache } from "./repo-cache.js";
 import { TransientError } from "./retry.js";
@@ -20,7 +20,6 @@ export interface SnapshotOptions {
 
 /** The answers that mean "the hub will not help now", as opposed to "this revision is unusable". */
 const HUB_FAILURES = new Set([Code.Unavailable, Code.NotFound, Code.PermissionDenied, Code.Unauthenticated]);
-const LOOKUPS_AT_ONCE = 8;
 const REUSE_COMMIT_MS = 60_000;
 
 /** A start opens a model twice, for its config and then its weights. Both get one commit, for one request. */
@@ -37,7 +36,7 @@ export async function openSnapshot(
   const cache = new RepoCache(settings.cacheDirectory, reference.id);
   const client = new HubClient(reference, settings);
   try {
-    const commit = await chooseCommit(client, cache, recent, options);
+    const commit = await refresh(client, cache, recent, options);
     if (commit !== recent) lastResolved = { key, commit, expiresAt: Date.now() + REUSE_COMMIT_MS };
     return { directory: cache.snapshotPath(commit), commit };
   } finally {
@@ -45,7 +44,8 @@ export async function openSnapshot(
   }
 }
 
-async function chooseCommit(
+/** Returns the commit whose snapshot now holds the files. */
+async function refresh(
   client: HubClient,
   cache: RepoCache,
   recent: string | undefined,
@@ -61,9 +61,8 @@ async function chooseCommit(
   }
 
   try {
-    // A commit that is not cached is looked up too, or a mirror's bare 404s would be recorded as absent files.
-    const known = recent ?? (isCommit(revision) ? fallback : undefined);
-    const commit = known ?? (await client.resolveCommit(fallback ? "brief" : "full"));
+    const known = isCommit(revision) ? revision : recent;
+    const commit = known ?? (await client.resolveCommit(revision, fallback ? "brief" : "full"));
     const source = hubSource(client, cache, commit, commit === fallback ? "brief" : "full", options.onProgress);
     await requireFiles(id, source, options.weights);
     // The ref is what an offline start follows, so it leaves a commit with weights only for another with weights.
@@ -90,36 +89,6 @@ async function isComplete(cache: RepoCache, commit: string, weights: boolean): P
   );
 }
 
-function hubSource(
-  client: HubClient,
-  cache: RepoCache,
-  commit: string,
-  patience: Patience,
-  onProgress: ProgressListener | undefined,
-): FileSource {
-  async function lookUp(name: string): Promise<RemoteFile | "cached" | "absent"> {
-    const state = await cache.state(commit, name);
-    return state === "unknown" ? ((await client.describe(commit, name, patience)) ?? "absent") : state;
-  }
-
-  return {
-    directory: cache.snapshotPath(commit),
-    async provide(names) {
-      const absent: string[] = [];
-      for (let first = 0; first < names.length; first += LOOKUPS_AT_ONCE) {
-        const batch = names.slice(first, first + LOOKUPS_AT_ONCE);
-        for (const [index, file] of (await Promise.all(batch.map(lookUp))).entries()) {
-          if (file === "absent") {
-            absent.push(batch[index]!);
-            if ((await cache.state(commit, batch[index]!)) === "unknown") await cache.markAbsent(commit, batch[index]!);
-          } else if (file !== "cached") await download(client, cache, file, onProgress);
-        }
-      }
-      return absent;
-    },
-  };
-}
-
 function notCached({ id, revision }: ModelReference, settings: HubSettings): StatorError {
   return new StatorError(
     Code.FailedPrecondition,
@@ -133,7 +102,7 @@ function unreachable({ id }: ModelReference, settings: HubSettings, cause: Trans
   return new StatorError(
     Code.Unavailable,
     `Cannot download the model ${id} from ${settings.endpoint}: ${cause.message}. ` +
-      "Check the network, HF_ENDPOINT and HTTPS_PROXY, and try again; the download resumes where it stopped.",
+      "Check the network, HF_ENDPOINT and HTTPS_PROXY, and try again; what has arrived is kept.",
     { cause },
   );
 }
