@@ -1,5 +1,5 @@
-import { Template } from "@huggingface/jinja";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { compileJinja, type RenderJinja } from "./jinja.js";
 import type { SpecialTokens } from "./tokenizer-config.js";
 
 export interface ChatMessage {
@@ -7,11 +7,11 @@ export interface ChatMessage {
   content: string;
 }
 
-/** A model's Jinja template, which lays a conversation out as the model saw them in training. */
+/** A model's Jinja template, which lays a conversation out the way the model was trained on. */
 export class ChatTemplate {
   readonly #source: string;
   readonly #specialTokens: SpecialTokens;
-  #template: Template | undefined;
+  #compiled: RenderJinja | undefined;
 
   constructor(source: string, specialTokens: SpecialTokens) {
     this.#source = source;
@@ -20,24 +20,28 @@ export class ChatTemplate {
 
   /** The prompt for the assistant's next turn. `variables` may replace anything but the messages. */
   render(messages: readonly ChatMessage[], variables: Record<string, unknown> = {}): string {
-    const template = this.#parse();
+    const render = this.#compile();
     try {
       // transformers passes `tools` and `documents` as None rather than leaving them undefined.
       const defaults = { ...this.#specialTokens, tools: null, documents: null, add_generation_prompt: true };
-      return template.render({ ...defaults, ...variables, messages });
+      return render({ ...defaults, ...variables, messages });
     } catch (error) {
-      throw new StatorError(Code.InvalidArgument, `The model's chat template refused messages: ${messageOf(error)}`, {
-        field: "messages",
-        cause: error,
-      });
+      throw new StatorError(
+        Code.InvalidArgument,
+        `The model's chat template refused these messages: ${messageOf(error)}`,
+        {
+          field: "messages",
+          cause: error,
+        },
+      );
     }
   }
 
-  /** Parses on first use, so that a model with a broken template still serves plain completions. */
-  #parse(): Template {
+  /** Compiles on first use, so that a model with a broken template still serves plain completions. */
+  #compile(): RenderJinja {
     try {
-      this.#template ??= new Template(this.#source);
-      return this.#template;
+      this.#compiled ??= compileJinja(this.#source);
+      return this.#compiled;
     } catch (error) {
       throw new StatorError(
         Code.FailedPrecondition,
