@@ -1,0 +1,113 @@
+import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
+import {
+  type AttributeProtoSchema,
+  AttributeProto_AttributeType as AttributeType,
+  TensorProto_DataLocation as DataLocation,
+  TensorProto_DataType as DataType,
+  ModelProtoSchema,
+  type NodeProtoSchema,
+  type TensorProtoSchema,
+  type TypeProtoSchema,
+  type ValueInfoProtoSchema,
+} from "onnx-buf";
+
+export { DataType };
+
+const IR_VERSION = 10n;
+const OPSETS = [
+  { domain: "", version: 21n },
+  { domain: "com.microsoft", version: 1n },
+];
+
+/** A bigint is an ONNX int, and a number an ONNX float. */
+export type Attributes = Record<string, bigint | number>;
+export type ValueType = MessageInitShape<typeof TypeProtoSchema>;
+
+/** A range of a file that lies beside the graph. */
+export interface ExternalData {
+  location: string;
+  offset: number;
+  length: number;
+}
+
+/** A string names a dimension that is known only at run time. */
+export function tensorType(elemType: DataType, shape: readonly (number | string)[]): ValueType {
+  const dim = shape.map((size) =>
+    typeof size === "string"
+      ? { value: { case: "dimParam" as const, value: size } }
+      : { value: { case: "dimValue" as const, value: BigInt(size) } },
+  );
+  return { value: { case: "tensorType", value: { elemType, shape: { dim } } } };
+}
+
+export function sequenceType(elemType: ValueType): ValueType {
+  return { value: { case: "sequenceType", value: { elemType } } };
+}
+
+/** Collects an ONNX graph. Values are referred to by name, and "" skips an optional input or output. */
+export class GraphBuilder {
+  readonly #nodes: MessageInitShape<typeof NodeProtoSchema>[] = [];
+  readonly #initializers: MessageInitShape<typeof TensorProtoSchema>[] = [];
+  readonly #inputs: MessageInitShape<typeof ValueInfoProtoSchema>[] = [];
+  readonly #outputs: MessageInitShape<typeof ValueInfoProtoSchema>[] = [];
+  #names = 0;
+
+  input(name: string, type: ValueType): void {
+    this.#inputs.push({ name, type });
+  }
+
+  output(name: string, type: ValueType): void {
+    this.#outputs.push({ name, type });
+  }
+
+  uniqueName(hint: string): string {
+    return `${hint}_${this.#names++}`;
+  }
+
+  /** Adds a node with one output and gives that output. Operators outside the standard are `domain:Name`. */
+  apply(operator: string, inputs: string[], attributes: Attributes = {}): string {
+    const output = this.uniqueName("value");
+    this.node(operator, inputs, [output], attributes);
+    return output;
+  }
+
+  node(operator: string, input: string[], output: string[], attributes: Attributes = {}): void {
+    const [opType, domain = ""] = operator.split(":").reverse() as [string, string?];
+    const attribute = Object.entries(attributes).map(
+      ([name, value]): MessageInitShape<typeof AttributeProtoSchema> =>
+        typeof value === "bigint"
+          ? { name, type: AttributeType.INT, i: value }
+          : { name, type: AttributeType.FLOAT, f: value },
+    );
+    this.#nodes.push({ name: this.uniqueName(opType), opType, domain, input, output, attribute });
+  }
+
+  /** As in ONNX, a size of 0 keeps the input's and -1 takes what is left. */
+  reshape(input: string, shape: readonly number[]): string {
+    const name = this.uniqueName("shape");
+    const int64Data = shape.map(BigInt);
+    this.#initializers.push({ name, dataType: DataType.INT64, dims: [BigInt(shape.length)], int64Data });
+    return this.apply("Reshape", [input, name]);
+  }
+
+  /** A constant whose bytes stay in their file. Several may view the same bytes. */
+  external(dataType: DataType, shape: readonly number[], data: ExternalData): string {
+    const name = this.uniqueName("weight");
+    const externalData = Object.entries(data).map(([key, value]) => ({ key, value: String(value) }));
+    const dims = shape.map(BigInt);
+    this.#initializers.push({ name, dataType, dims, dataLocation: DataLocation.EXTERNAL, externalData });
+    return name;
+  }
+
+  serialize(name: string): Uint8Array {
+    const graph = {
+      name,
+      node: this.#nodes,
+      initializer: this.#initializers,
+      input: this.#inputs,
+      output: this.#outputs,
+    };
+    const model = { irVersion: IR_VERSION, opsetImport: OPSETS, producerName: "stator", graph };
+    return toBinary(ModelProtoSchema, create(ModelProtoSchema, model));
+  }
+}

@@ -1,0 +1,19 @@
+/** The names by which the converter's graph and the session that runs it meet. */
+export const Port = {
+  /** In: int32 [rows, new tokens]. */
+  tokens: "tokens",
+  /** In: int32 [rows], the position of each row's last new token. */
+  lastPositions: "last_positions",
+  /** In: int32 scalar, the longest row's length with its new tokens. */
+  longest: "longest",
+  /** In: int32 [wanted], the indices into the flattened `tokens` that get logits. May be empty. */
+  wanted: "wanted",
+  /** Out: float [wanted, vocabulary]. */
+  logits: "logits",
+  /** Out, and first among the outputs: a sequence that holds nothing of use. See `in-place.ts`. */
+  tripwire: "tripwire",
+} as const;
+
+/** A plane is one layer's keys (even) or values (odd): float [rows, kv heads, capacity, head size]. */
+export const pastPort = (plane: number): string => `past.${plane}`;
+export const presentPort = (plane: number): string => `present.${plane}`;

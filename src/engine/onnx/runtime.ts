@@ -1,0 +1,22 @@
+import { Code, messageOf, StatorError } from "../../common/stator-error.js";
+
+export type Runtime = typeof import("onnxruntime-node");
+
+/**
+ * Stops ONNX Runtime from reporting home. Call it on the main thread, before any thread loads the runtime:
+ * a worker thread's `process.env` is a copy that native code never sees.
+ */
+export function disableTelemetry(): void {
+  process.env.ORT_DISABLE_TELEMETRY = "1";
+}
+
+/** Loads the native library on first use, so that processes that run no model never pay for it. */
+export async function loadRuntime(): Promise<Runtime> {
+  disableTelemetry();
+  try {
+    return await import("onnxruntime-node");
+  } catch (cause) {
+    const message = `cannot load onnxruntime-node on ${process.platform} ${process.arch}: ${messageOf(cause)}`;
+    throw new StatorError(Code.FailedPrecondition, message, { cause });
+  }
+}
