@@ -1,0 +1,60 @@
+import { readFileSync } from "node:fs";
+import { onTestFinished, vi } from "vitest";
+import { type ConvertedModel, convertCheckpoint, type Precision } from "../../../../src/engine/onnx/convert.js";
+import { DecoderSession } from "../../../../src/engine/onnx/decoder-session.js";
+import { KvArena } from "../../../../src/engine/onnx/kv-arena.js";
+import { scratchFolder } from "../../../common/support/scratch-folder.js";
+import { type TinyCheckpointOptions, writeTinyCheckpoint } from "../../../support/tiny-checkpoint.js";
+
+/** What `transformers` gives each tiny model at `positions` of `tokens`. */
+export const TINY_REFERENCE: { tokens: number[]; positions: number[]; cases: { model: string; logits: number[][] }[] } =
+  JSON.parse(readFileSync(new URL("../../../fixtures/reference/tiny-logits.json", import.meta.url), "utf8"));
+
+/** Points conversions at an empty cache until the test ends, and gives its path. */
+export function useScratchCache(): string {
+  const cache = scratchFolder();
+  vi.stubEnv("STATOR_CACHE", cache);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  return cache;
+}
+
+export async function convertTiny(
+  options: TinyCheckpointOptions,
+  precision: Precision = "f32",
+): Promise<ConvertedModel> {
+  useScratchCache();
+  return convertCheckpoint(await writeTinyCheckpoint(scratchFolder(), options), { precision });
+}
+
+/** The default `warn`: falling back to the copying path fails a test that does not expect it. */
+export function failOnWarning(message: string): never {
+  throw new Error(`unexpected warning: ${message}`);
+}
+
+/** Feeds the reference tokens `chunkSize` at a time, and gives the logits at the reference positions. */
+export async function tinyLogits(
+  model: ConvertedModel,
+  chunkSize: number,
+  warn: (message: string) => void = failOnWarning,
+): Promise<number[][]> {
+  const { tokens, positions } = TINY_REFERENCE;
+  const session = await DecoderSession.open(model, { threads: 1, spin: false, warn });
+  onTestFinished(() => session.close());
+  const arena = new KvArena(model.architecture, 4 * tokens.length);
+  const logits: number[][] = [];
+  for (let start = 0; start < tokens.length; start += chunkSize) {
+    const chunk = tokens.slice(start, start + chunkSize);
+    const wanted = positions.map((position) => position - start).filter((index) => index >= 0 && index < chunk.length);
+    arena.arrange([{ sequence: 0, length: start + chunk.length }], []);
+    const rows = await session.forward({ kv: arena.rows([0]), positions: [start], tokens: chunk, wanted });
+    logits.push(...rows.map((row) => [...row]));
+  }
+  return logits;
+}
+
+/** NaN if a logit is missing. */
+export function largestError(actual: number[][], model: string): number {
+  const expected = TINY_REFERENCE.cases.find((reference) => reference.model === model)!.logits.flat();
+  const values = actual.flat();
+  return Math.max(...expected.map((logit, index) => Math.abs(logit - values[index]!)));
+}

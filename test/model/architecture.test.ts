@@ -1,0 +1,94 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { type Architecture, readArchitecture } from "../../src/model/architecture.js";
+import { scratchFolder } from "../common/support/scratch-folder.js";
+import { tinyConfig } from "../support/tiny-checkpoint.js";
+
+type Config = Record<string, unknown>;
+
+const LLAMA3 = { factor: 32, low_freq_factor: 1, high_freq_factor: 4, original_max_position_embeddings: 8192 };
+
+async function readText(text: string): Promise<Architecture> {
+  const folder = scratchFolder();
+  await writeFile(join(folder, "config.json"), text);
+  return readArchitecture(folder);
+}
+
+const read = (model: string, config: Config = {}): Promise<Architecture> =>
+  readText(JSON.stringify(tinyConfig(model, config)));
+
+test("reads a config, with a byte order mark and Windows line ends", async () => {
+  const text = `\uFEFF${JSON.stringify(tinyConfig("qwen3"), undefined, 2).replaceAll("\n", "\r\n")}`;
+  expect(await readText(text)).toEqual({
+    family: "qwen3",
+    vocabSize: 100,
+    contextLength: 256,
+    layers: 2,
+    hiddenSize: 64,
+    intermediateSize: 96,
+    heads: 4,
+    kvHeads: 2,
+    headSize: 32,
+    normEpsilon: 1e-6,
+    rope: { theta: 1_000_000 },
+    tiedEmbeddings: true,
+    qkvBias: false,
+    attentionOutputBias: false,
+    mlpBias: false,
+    qkNorm: true,
+  });
+});
+
+test.each<Config>([
+  { rope_theta: 500, rope_scaling: { rope_type: "llama3", ...LLAMA3 } },
+  { rope_theta: 500, rope_scaling: { type: "llama3", ...LLAMA3 } },
+  { rope_parameters: { rope_type: "llama3", rope_theta: 500, ...LLAMA3 } },
+])("every spelling of Llama 3 scaling means the same (%#)", async (config) => {
+  const llama3 = { factor: 32, lowFrequencyFactor: 1, highFrequencyFactor: 4, originalContextLength: 8192 };
+  expect((await read("llama-tied", config)).rope).toEqual({ theta: 500, llama3 });
+});
+
+test.each<[string, Config]>([
+  ["llama-tied", { architectures: undefined }],
+  ["llama-tied", { hidden_act: "silu", partial_rotary_factor: 1, quantization_config: null, pretraining_tp: 2 }],
+  ["llama-tied", { sliding_window: 256 }],
+  ["qwen2", { use_sliding_window: true, max_window_layers: 2 }],
+  ["qwen2", { use_sliding_window: true, sliding_window: null }],
+])("%s is unchanged by %j", async (model, config) => {
+  expect(await read(model, config)).toEqual(await read(model));
+});
+
+test.each<[string, Config, string]>([
+  ["llama-tied", { architectures: ["GPT2LMHeadModel"] }, 'architectures "GPT2LMHeadModel" is not supported'],
+  ["qwen3", { architectures: ["Qwen3ForSequenceClassification"] }, "Qwen3ForSequenceClassification"],
+  ["llama-tied", { architectures: null, model_type: "constructor" }, 'model_type "constructor" is not supported'],
+  ["llama-tied", { model_type: "granite" }, 'model_type "granite" is not supported'],
+  ["llama-tied", { hidden_act: "gelu" }, 'hidden_act "gelu" is not supported'],
+  ["llama-tied", { quantization_config: { bits: 4 } }, 'quantization_config {"bits":4} is not supported'],
+  ["llama-tied", { partial_rotary_factor: 0.5 }, "partial_rotary_factor 0.5 is not supported"],
+  ["llama-tied", { rope_interleaved: true }, "rope_interleaved true is not supported"],
+  ["llama-tied", { rope_scaling: { type: "linear", factor: 2 } }, 'rope_scaling.rope_type "linear"'],
+  ["llama-tied", { rope_scaling: { factor: 2 } }, "rope_scaling.factor 2 is not supported"],
+  ["llama-tied", { rope_scaling: { rope_type: "llama3" } }, "rope_scaling.low_freq_factor must be a positive"],
+  ["llama-tied", { rope_scaling: "yarn" }, 'rope_scaling must be an object, got "yarn"'],
+  ["qwen3", { rope_scaling: { rope_type: "yarn", factor: 4 } }, 'rope_scaling.rope_type "yarn"'],
+  ["qwen3", { rope_parameters: { partial_rotary_factor: 0.25 } }, "rope_parameters.partial_rotary_factor 0.25"],
+  ["qwen3", { rope_parameters: { mrope_section: [1, 2] } }, "rope_parameters.mrope_section [1,2]"],
+  ["qwen3", { layer_types: ["full_attention", "sliding_attention"] }, 'layer_types "sliding_attention"'],
+  ["qwen2", { use_sliding_window: true }, "sliding_window 8 is not supported"],
+  ["qwen2", { use_sliding_window: true, sliding_window: undefined }, "use_sliding_window true is not supported"],
+  ["llama-tied", { sliding_window: 255 }, "sliding_window 255 is not supported"],
+  ["llama-tied", { head_dim: 24 }, "head_dim 24 is not supported"],
+  ["llama-tied", { num_key_value_heads: 3 }, "num_key_value_heads must divide the 4 attention heads, got 3"],
+  ["llama-tied", { num_hidden_layers: 1e9 }, "num_hidden_layers must be an integer from 1 to 1024, got 1000000000"],
+  ["llama-tied", { vocab_size: undefined }, "vocab_size must be an integer from 1 to 1048576, got nothing"],
+  ["llama-tied", { tie_word_embeddings: "false" }, 'tie_word_embeddings must be true or false, got "false"'],
+])("refuses %s with %j", async (model, config, message) => {
+  const refusal = { name: "StatorError", message: expect.stringContaining(message) };
+  await expect(read(model, config)).rejects.toMatchObject(refusal);
+});
+
+test.each(["", "{", "[]", "null"])("names the file when it holds %j", async (text) => {
+  await expect(readText(text)).rejects.toThrow(/cannot read .*config\.json/);
+});
