@@ -20,6 +20,8 @@ export interface Checkpoint {
 export interface OpenCheckpointOptions {
   /** Whether the safetensors weights are needed, or only the config, tokenizer and chat template. */
   weights: boolean;
+  /** For a name that came over the network, which must not lead to this machine's folders. */
+  hubOnly?: boolean;
   onProgress?: ProgressListener | undefined;
 }
 
@@ -27,7 +29,7 @@ export interface OpenCheckpointOptions {
 export async function openCheckpoint(model: string, options: OpenCheckpointOptions): Promise<Checkpoint> {
   try {
     const directory = resolve(expandHome(model));
-    if (model !== "" && (await isFolder(directory))) {
+    if (!options.hubOnly && model !== "" && (await isFolder(directory))) {
       await requireFiles(model, folderSource(directory), options.weights);
       return { name: basename(directory), directory, revision: undefined };
     }

@@ -1,0 +1,44 @@
+/** Calls `listener` when `signal` aborts, or now if it has. Returns the way to stop listening. */
+export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
+  if (signal?.aborted) listener();
+  else signal?.addEventListener("abort", listener, { once: true });
+  return () => signal?.removeEventListener("abort", listener);
+}
+
+/** Sleeps, but wakes early, without an error, when `signal` aborts. */
+export function pause(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    if (signal?.aborted) return resolve();
+    const wake = (): void => {
+      clearTimeout(timer);
+      stopListening();
+      resolve();
+    };
+    const timer = setTimeout(wake, ms);
+    const stopListening = onAbort(signal, wake);
+  });
+}
+
+/** Waits for `work`, but for at most `ms`. Tells whether it settled in time. */
+export async function settlesWithin(work: Promise<unknown>, ms: number): Promise<boolean> {
+  const finished = new AbortController();
+  const finish = (): void => finished.abort();
+  work.then(finish, finish);
+  await pause(ms, finished.signal);
+  return finished.signal.aborted;
+}
+
+/** Runs `work` with a controller that follows `parent`, and aborts it afterwards to end whatever `work` left open. */
+export async function withAbortScope<T>(
+  parent: AbortSignal | undefined,
+  work: (scope: AbortController) => Promise<T>,
+): Promise<T> {
+  const scope = new AbortController();
+  const stopListening = onAbort(parent, () => scope.abort(parent?.reason));
+  try {
+    return await work(scope);
+  } finally {
+    stopListening();
+    scope.abort();
+  }
+}

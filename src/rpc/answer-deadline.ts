@@ -1,0 +1,22 @@
+import { Code, StatorError } from "../common/stator-error.js";
+
+/**
+ * Aborts a long-lived call unless its first response comes in time.
+ * Keepalive begins only once connected, and a frozen peer accepts a connection and then says nothing.
+ */
+export async function* withAnswerDeadline<Response>(
+  responses: AsyncIterable<Response>,
+  call: AbortController,
+  timeoutMs: number,
+): AsyncGenerator<Response> {
+  const giveUp = (): void => call.abort(new StatorError(Code.Unavailable, `no answer within ${timeoutMs} ms`));
+  const timer = setTimeout(giveUp, timeoutMs);
+  try {
+    for await (const response of responses) {
+      clearTimeout(timer);
+      yield response;
+    }
+  } finally {
+    clearTimeout(timer);
+  }
+}

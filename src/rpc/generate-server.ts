@@ -1,0 +1,47 @@
+import { create } from "@bufbuild/protobuf";
+import { onAbort } from "../common/abort.js";
+import { invalid } from "../common/stator-error.js";
+import { GenerateRequestSchema, GenerateService } from "../gen/stator/v1/generate_pb.js";
+import type { ActiveRequests } from "./active-requests.js";
+import { GenerateSession } from "./generate-session.js";
+import { fromRequestError, type GenerateHandler } from "./generate-types.js";
+import { bind, type ServiceBinding, toConnectError } from "./service-binding.js";
+
+/** Serves GenerateService from a handler that answers one request. */
+export class GenerateServer {
+  readonly binding: ServiceBinding;
+  readonly #sessions = new Set<GenerateSession>();
+
+  constructor(handler: GenerateHandler, requests: ActiveRequests) {
+    const open = (signal: AbortSignal): GenerateSession => {
+      const session = new GenerateSession(handler, requests, signal);
+      this.#sessions.add(session);
+      onAbort(signal, () => this.#sessions.delete(session));
+      return session;
+    };
+    this.binding = bind(GenerateService, {
+      async *generate(commands, { signal }) {
+        for await (const outputs of open(signal).run(commands)) yield { outputs };
+      },
+      async *generateOne({ start }, { signal, responseHeader }) {
+        if (!start) throw toConnectError(invalid("start", "is required", undefined));
+        const command = create(GenerateRequestSchema, { command: { case: "start", value: start } });
+        for await (const outputs of open(signal).run([command])) {
+          for (const output of outputs) {
+            if (output.error) throw toConnectError(fromRequestError(output.error));
+            if (output.route) {
+              responseHeader.set("x-stator-worker", output.route.workerId);
+              responseHeader.set("x-request-id", encodeURIComponent(output.requestId));
+            }
+            yield { output };
+          }
+        }
+      },
+    });
+  }
+
+  /** Ends the streams that clients keep open, each after its last output. */
+  endStreams(): void {
+    for (const session of this.#sessions) session.endWhenIdle();
+  }
+}

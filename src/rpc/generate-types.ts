@@ -1,0 +1,37 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { Code, StatorError } from "../common/stator-error.js";
+import {
+  ErrorCode,
+  type ErrorSchema,
+  type OutputSchema,
+  type Error as RequestError,
+  type Start,
+  type StartSchema,
+} from "../gen/stator/v1/generate_pb.js";
+
+/** A Start in which any field may be left out. */
+export type StartInit = MessageInitShape<typeof StartSchema>;
+/** An Output in which any field may be left out. */
+export type OutputInit = MessageInitShape<typeof OutputSchema>;
+
+export interface RequestContext {
+  /** Aborts when the client cancels or leaves, at the request's deadline, and at the drain deadline. */
+  signal: AbortSignal;
+}
+
+/** Answers one request. Ending without a `finish` means STOP; throw a StatorError to choose the error's code. */
+export type GenerateHandler = (start: Start, context: RequestContext) => AsyncIterable<OutputInit>;
+
+export function toRequestError(error: unknown): MessageInitShape<typeof ErrorSchema> {
+  const { code, message, field } = StatorError.from(error);
+  return { code: code in ErrorCode ? (code as number) : ErrorCode.INTERNAL, message, field: field ?? "" };
+}
+
+export function fromRequestError({ code, message, field }: RequestError): StatorError {
+  return new StatorError(code in Code ? (code as number) : Code.Internal, message, { field: field || undefined });
+}
+
+/** About how many bytes an output takes, on the wire or in a queue. */
+export function outputSize({ text, tokenIds }: OutputInit): number {
+  return 64 + 3 * (text?.length ?? 0) + 8 * (tokenIds?.length ?? 0);
+}

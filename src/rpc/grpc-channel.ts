@@ -1,0 +1,110 @@
+import { once } from "node:events";
+import type { DescMessage, DescMethod, DescService, MessageShape } from "@bufbuild/protobuf";
+import { type Client, createClient, type Transport } from "@connectrpc/connect";
+import { type ClientDuplexStream, credentials, Client as GrpcClient, type ServiceError } from "@grpc/grpc-js";
+import { onAbort } from "../common/abort.js";
+import { Code, StatorError } from "../common/stator-error.js";
+import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, toMetadata } from "./grpc-codec.js";
+
+export const DEFAULT_PEER_TIMEOUT_MS = 4000;
+
+export interface ChannelOptions {
+  /** Calls fail when the peer has been frozen or cut off for this long. */
+  peerTimeoutMs?: number | undefined;
+  /** Any other instance at the address refuses the calls. */
+  instanceId?: string;
+}
+
+/**
+ * A connection inside the mesh, behind Connect's typed clients. Errors are StatorErrors.
+ * Leaving a loop over a response stream does not end the call: abort its signal.
+ */
+export class GrpcChannel {
+  readonly #client: GrpcClient;
+
+  constructor(
+    address: string,
+    private readonly options: ChannelOptions = {},
+  ) {
+    const peerTimeoutMs = options.peerTimeoutMs ?? DEFAULT_PEER_TIMEOUT_MS;
+    this.#client = new GrpcClient(`dns:${address}`, credentials.createInsecure(), {
+      "grpc.keepalive_time_ms": Math.round(peerTimeoutMs / 4),
+      "grpc.keepalive_timeout_ms": Math.round((peerTimeoutMs * 3) / 4),
+      "grpc.initial_reconnect_backoff_ms": 100,
+      "grpc.max_reconnect_backoff_ms": 1000,
+      "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+      "grpc-node.flow_control_window": 8 * 1024 * 1024,
+      // A new channel must mean a new connection, not a share of one that hangs.
+      "grpc.use_local_subchannel_pool": 1,
+      // A proxy set for model downloads must not carry mesh traffic.
+      "grpc.enable_http_proxy": 0,
+      "grpc.service_config_disable_resolution": 1,
+      "grpc.enable_retries": 0,
+      "grpc.enable_channelz": 0,
+    });
+  }
+
+  client<Service extends DescService>(service: Service): Client<Service> {
+    return createClient(service, this.#transport);
+  }
+
+  /** Calls that have begun go on. */
+  close(): void {
+    this.#client.close();
+  }
+
+  readonly #transport: Transport = {
+    unary: async (method, signal, timeoutMs, header, input) => {
+      const responses = this.#call(method, signal, timeoutMs, new Headers(header), [input]);
+      let message: MessageShape<typeof method.output> | undefined;
+      for await (const response of responses) message = response as typeof message;
+      if (!message) throw new StatorError(Code.Internal, `${method.name} gave no response`);
+      return { stream: false, service: method.parent, method, header: new Headers(), trailer: new Headers(), message };
+    },
+    stream: async (method, signal, timeoutMs, header, input) => {
+      const responses = this.#call(method, signal, timeoutMs, new Headers(header), input);
+      const message = responses as AsyncIterable<MessageShape<typeof method.output>>;
+      return { stream: true, service: method.parent, method, header: new Headers(), trailer: new Headers(), message };
+    },
+  };
+
+  /** On the wire every kind of call is a bidirectional stream. */
+  async *#call(
+    method: DescMethod,
+    signal: AbortSignal | undefined,
+    timeoutMs: number | undefined,
+    headers: Headers,
+    requests: Iterable<unknown> | AsyncIterable<unknown>,
+  ): AsyncGenerator<MessageShape<DescMessage>> {
+    if (this.options.instanceId) headers.set(INSTANCE_HEADER, this.options.instanceId);
+    const { path, requestSerialize, responseDeserialize } = methodDefinition(method);
+    const deadline = timeoutMs === undefined ? Number.POSITIVE_INFINITY : Date.now() + timeoutMs;
+    const call = this.#client.makeBidiStreamRequest(path, requestSerialize, responseDeserialize, toMetadata(headers), {
+      deadline,
+    });
+    // Its status can arrive after the reader has left.
+    call.on("error", () => {});
+    const stopListening = onAbort(signal, () => call.cancel());
+    sendAll(call, requests).catch(() => call.cancel());
+    try {
+      yield* call;
+    } catch (cause) {
+      if (signal?.reason instanceof StatorError) throw signal.reason;
+      const { code, details, message } = cause as ServiceError;
+      throw new StatorError(typeof code === "number" ? (code as number) : Code.Internal, details ?? message, { cause });
+    } finally {
+      stopListening();
+      call.cancel();
+    }
+  }
+}
+
+async function sendAll(
+  call: ClientDuplexStream<unknown, unknown>,
+  requests: Iterable<unknown> | AsyncIterable<unknown>,
+): Promise<void> {
+  for await (const request of requests) {
+    if (!call.write(request)) await once(call, "drain");
+  }
+  call.end();
+}

@@ -1,0 +1,39 @@
+import { create, type DescMessage, type DescMethod, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { Metadata, type MethodDefinition } from "@grpc/grpc-js";
+
+export const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
+
+/** Names the instance that a call is meant for, since a dead instance's port may soon be another's. */
+export const INSTANCE_HEADER = "stator-instance";
+
+/** Describes a protobuf-es method to grpc-js. */
+export function methodDefinition(method: DescMethod): MethodDefinition<unknown, unknown> {
+  const { methodKind, input, output } = method;
+  return {
+    path: `/${method.parent.typeName}/${method.name}`,
+    requestStream: methodKind === "client_streaming" || methodKind === "bidi_streaming",
+    responseStream: methodKind === "server_streaming" || methodKind === "bidi_streaming",
+    requestSerialize: (message) => encode(input, message),
+    requestDeserialize: (bytes) => fromBinary(input, bytes),
+    responseSerialize: (message) => encode(output, message),
+    responseDeserialize: (bytes) => fromBinary(output, bytes),
+  };
+}
+
+function encode(schema: DescMessage, message: unknown): Buffer {
+  const bytes = toBinary(schema, create(schema, message as Record<string, unknown>));
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+}
+
+export function toMetadata(headers: Headers): Metadata {
+  const metadata = new Metadata();
+  headers.forEach((value, name) => {
+    metadata.add(name, value);
+  });
+  return metadata;
+}
+
+export function toHeaders(metadata: Metadata): Headers {
+  const text = Object.entries(metadata.getMap()).filter((entry) => typeof entry[1] === "string");
+  return new Headers(text as [string, string][]);
+}

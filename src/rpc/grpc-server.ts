@@ -1,0 +1,116 @@
+import { once } from "node:events";
+import { promisify } from "node:util";
+import type { DescMethod } from "@bufbuild/protobuf";
+import { createHandlerContext, type HandlerContext } from "@connectrpc/connect";
+import {
+  logVerbosity,
+  Server,
+  ServerCredentials,
+  type ServerDuplexStream,
+  type StatusObject,
+  type sendUnaryData,
+  setLogVerbosity,
+  type UntypedHandleCall,
+} from "@grpc/grpc-js";
+import { settlesWithin } from "../common/abort.js";
+import { formatAddress } from "../common/address.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, toHeaders, toMetadata } from "./grpc-codec.js";
+import { type ServiceBinding, toConnectError } from "./service-binding.js";
+
+/** How long calls get to send their last messages when the server closes. */
+const CLOSE_GRACE_MS = 1000;
+
+type Call = ServerDuplexStream<unknown, unknown> & { request?: unknown };
+type Handler = ServiceBinding["handlers"][string];
+
+// Its errors reach the caller too, and would otherwise be printed twice.
+if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
+
+/** A mesh port: serves Connect-shaped handlers with grpc-js. */
+export class GrpcServer {
+  readonly #server = new Server({
+    "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+    // Ends the calls of a frozen or cut-off client, and with them its requests and leases.
+    "grpc.keepalive_time_ms": 2000,
+    "grpc.keepalive_timeout_ms": 5000,
+    "grpc.enable_channelz": 0,
+  });
+
+  constructor(
+    bindings: readonly ServiceBinding[],
+    private readonly instanceId?: string,
+  ) {
+    for (const { service, handlers } of bindings) {
+      for (const method of service.methods) {
+        const handler = handlers[method.localName]!.bind(handlers);
+        const serve = (call: Call, respond?: sendUnaryData<unknown>): void =>
+          void this.#serve(method, handler, call, respond);
+        this.#server.addService(
+          { [method.name]: methodDefinition(method) },
+          { [method.name]: serve as UntypedHandleCall },
+        );
+      }
+    }
+  }
+
+  /** Resolves to the port, which the system picks if `port` is 0. */
+  async listen(host: string, port: number): Promise<number> {
+    const address = formatAddress({ host, port });
+    try {
+      return await promisify(this.#server.bindAsync).call(this.#server, address, ServerCredentials.createInsecure());
+    } catch (cause) {
+      const inUse = messageOf(cause).includes("EADDRINUSE");
+      const message = `cannot open the mesh port ${address}: ${inUse ? "it is in use" : messageOf(cause)}`;
+      throw new StatorError(inUse ? Code.AlreadyExists : Code.FailedPrecondition, message, { cause });
+    }
+  }
+
+  async close(): Promise<void> {
+    await settlesWithin(promisify(this.#server.tryShutdown).call(this.#server), CLOSE_GRACE_MS);
+    this.#server.forceShutdown();
+  }
+
+  async #serve(method: DescMethod, handler: Handler, call: Call, respond?: sendUnaryData<unknown>): Promise<void> {
+    const context = createHandlerContext({
+      service: method.parent,
+      method,
+      protocolName: "grpc",
+      requestMethod: "POST",
+      url: call.getPath(),
+      requestHeader: toHeaders(call.metadata),
+    }) as HandlerContext & { abort(): void };
+    // grpc-js reports a passed deadline as a cancellation too.
+    call.once("cancelled", () => context.abort());
+    try {
+      this.#checkAddressee(context.requestHeader.get(INSTANCE_HEADER));
+      // A plain `for await` would destroy the call when the client half-closes.
+      const result = handler(call.request ?? call.iterator({ destroyOnReturn: false }), context);
+      if (respond) respond(null, await result);
+      else await writeAll(call, result as AsyncIterable<unknown>, context);
+    } catch (error) {
+      const { code, rawMessage } = toConnectError(error);
+      const status: Partial<StatusObject> = { code: code as number, details: rawMessage };
+      if (respond) respond(status);
+      else if (!call.cancelled) call.emit("error", status);
+    } finally {
+      context.abort();
+    }
+  }
+
+  #checkAddressee(wanted: string | null): void {
+    if (wanted === null || this.instanceId === undefined || wanted === this.instanceId) return;
+    throw new StatorError(Code.Unavailable, `this address now belongs to ${this.instanceId}`);
+  }
+}
+
+async function writeAll(call: Call, messages: AsyncIterable<unknown>, context: HandlerContext): Promise<void> {
+  let first = true;
+  for await (const message of messages) {
+    if (context.signal.aborted) return;
+    if (first) call.sendMetadata(toMetadata(context.responseHeader));
+    first = false;
+    if (!call.write(message)) await once(call, "drain", { signal: context.signal });
+  }
+  call.end();
+}

@@ -1,0 +1,64 @@
+import { promisify } from "node:util";
+import { gunzip } from "node:zlib";
+import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
+import type { HttpRequest, HttpResponse } from "./http-types.js";
+import { MAX_BODY_BYTES } from "./public-server.js";
+
+export class BodyTooLarge extends StatorError {
+  constructor(size: string) {
+    super(Code.InvalidArgument, `the body must have at most ${MAX_BODY_BYTES} bytes, got ${size}`);
+  }
+}
+
+/** Reads a JSON body whatever its content type says. A byte order mark and gzip are fine. */
+export async function readJson(request: HttpRequest): Promise<unknown> {
+  const bytes = await decompress(await readBytes(request), request.headers["content-encoding"]);
+  try {
+    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
+  } catch (cause) {
+    throw new StatorError(Code.InvalidArgument, `the body must be JSON in UTF-8: ${messageOf(cause)}`, { cause });
+  }
+}
+
+function readBytes(request: HttpRequest): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const declared = Number(request.headers["content-length"]);
+    if (declared > MAX_BODY_BYTES) return reject(new BodyTooLarge(String(declared)));
+    const chunks: Buffer[] = [];
+    let size = 0;
+    // Past the limit the rest is read and dropped: closing the socket could lose the client its error.
+    request.on("data", (chunk: Buffer) => {
+      size += chunk.length;
+      if (size <= MAX_BODY_BYTES) chunks.push(chunk);
+      else if (size - chunk.length <= MAX_BODY_BYTES) reject(new BodyTooLarge(`over ${size - 1}`));
+    });
+    request.once("end", () => resolve(Buffer.concat(chunks)));
+    request.once("close", () => request.readableEnded || reject(new StatorError(Code.Canceled, "the client left")));
+  });
+}
+
+async function decompress(bytes: Buffer, encoding = "identity"): Promise<Buffer> {
+  if (encoding.toLowerCase() === "identity") return bytes;
+  if (encoding.toLowerCase() !== "gzip") throw invalid("Content-Encoding", "must be gzip or identity", encoding);
+  try {
+    return await promisify(gunzip)(bytes, { maxOutputLength: MAX_BODY_BYTES });
+  } catch (cause) {
+    if ((cause as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE") throw new BodyTooLarge("more once unzipped");
+    throw new StatorError(Code.InvalidArgument, `the body is not valid gzip: ${messageOf(cause)}`, { cause });
+  }
+}
+
+export function sendJson(
+  response: HttpResponse,
+  status: number,
+  body: unknown,
+  headers: Record<string, string> = {},
+): void {
+  const text = JSON.stringify(body);
+  response.writeHead(status, {
+    ...headers,
+    "content-type": "application/json",
+    "content-length": Buffer.byteLength(text),
+  });
+  response.end(text);
+}

@@ -1,0 +1,111 @@
+import { once } from "node:events";
+import { createServer as createHttp1Server } from "node:http";
+import { createServer as createHttp2Server, type ServerHttp2Session } from "node:http2";
+import { type AddressInfo, createServer as createTcpServer, type Socket } from "node:net";
+import type { DescService } from "@bufbuild/protobuf";
+import type { ServiceImpl } from "@connectrpc/connect";
+import { connectNodeAdapter } from "@connectrpc/connect-node";
+import { formatAddress } from "../common/address.js";
+import { Notifier } from "../common/notifier.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import type { HttpHandler, HttpRequest, HttpResponse } from "./http-types.js";
+import type { ServiceBinding } from "./service-binding.js";
+
+export const MAX_BODY_BYTES = 16 * 1024 * 1024;
+const HTTP2_PREFACE = Buffer.from("PRI * HTTP/2.0");
+const FIRST_BYTES_TIMEOUT_MS = 30_000;
+const CLOSE_GRACE_MS = 1000;
+/** Thousands of clients may connect in the same instant. */
+const ACCEPT_BACKLOG = 4096;
+/** At the default limits a client that cancels often loses its connection. Node 20 ignores these. */
+const RESET_LIMITS = { streamResetBurst: 100_000, streamResetRate: 10_000 };
+
+/** The public port: gRPC, gRPC-Web, Connect and plain HTTP, over HTTP/1.1 and cleartext HTTP/2 alike. */
+export class PublicServer {
+  readonly #tcp = createTcpServer({ noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 });
+  // Longer than the idle timeouts of common proxies, which otherwise reuse a connection just as it closes.
+  readonly #http1 = createHttp1Server({ keepAliveTimeout: 75_000 });
+  readonly #http2 = createHttp2Server({
+    maxSessionMemory: 256,
+    ...RESET_LIMITS,
+    settings: { maxConcurrentStreams: 10_000 },
+  });
+  readonly #sockets = new Set<Socket>();
+  readonly #sessions = new Set<ServerHttp2Session>();
+  readonly #changes = new Notifier();
+
+  /** `fallback` takes every request that is not an RPC. */
+  constructor(bindings: readonly ServiceBinding[], fallback: HttpHandler) {
+    const rpc = connectNodeAdapter({
+      routes: (router) => {
+        for (const { service, handlers } of bindings) router.service(service, handlers as unknown as ServiceImpl<DescService>);
+      },
+      fallback: (request, response) => fallback(request as HttpRequest, response as HttpResponse),
+      readMaxBytes: MAX_BODY_BYTES,
+      // Compressing a token costs more than sending it.
+      compressMinBytes: Number.MAX_SAFE_INTEGER,
+    });
+    const handle: typeof rpc = (request, response) => {
+      try {
+        rpc(request, response);
+      } catch {
+        // Connect throws on a request whose Host or headers make no URL.
+        (response as HttpResponse).writeHead(400).end();
+      }
+    };
+    this.#http1.on("request", handle);
+    this.#http2.on("request", handle);
+    this.#http2.on("session", (session) => {
+      this.#sessions.add(session);
+      session.once("close", () => this.#sessions.delete(session));
+    });
+    this.#tcp.on("connection", (socket) => this.#accept(socket));
+  }
+
+  /** Resolves to the port, which the system picks if `port` is 0. */
+  async listen(host: string, port: number): Promise<number> {
+    try {
+      await once(this.#tcp.listen({ host, port, backlog: ACCEPT_BACKLOG }), "listening");
+    } catch (cause) {
+      const reason = (cause as NodeJS.ErrnoException).code === "EADDRINUSE" ? "it is in use" : messageOf(cause);
+      const message = `cannot open the port ${formatAddress({ host, port })}: ${reason}; choose another with --port`;
+      throw new StatorError(Code.FailedPrecondition, message, { cause });
+    }
+    // Its header and request timeouts start only on this event.
+    this.#http1.emit("listening");
+    return (this.#tcp.address() as AddressInfo).port;
+  }
+
+  /** Gives responses a moment to reach their clients. */
+  async close(): Promise<void> {
+    this.#tcp.close();
+    this.#http1.close();
+    for (const session of this.#sessions) session.close();
+    await this.#changes.until(() => this.#sockets.size === 0, { timeoutMs: CLOSE_GRACE_MS });
+    for (const socket of this.#sockets) socket.destroy();
+  }
+
+  /** Reads just enough to tell the two versions of HTTP apart, and hands the socket over. */
+  #accept(socket: Socket): void {
+    this.#sockets.add(socket);
+    const timer = setTimeout(() => socket.destroy(), FIRST_BYTES_TIMEOUT_MS);
+    socket.on("error", () => socket.destroy());
+    socket.once("close", () => {
+      clearTimeout(timer);
+      this.#sockets.delete(socket);
+      this.#changes.notify();
+    });
+    let seen = Buffer.alloc(0);
+    const sniff = (data: Buffer): void => {
+      seen = Buffer.concat([seen, data]);
+      const length = Math.min(seen.length, HTTP2_PREFACE.length);
+      const looksLikeHttp2 = seen.compare(HTTP2_PREFACE, 0, length, 0, length) === 0;
+      if (looksLikeHttp2 && length < HTTP2_PREFACE.length) return;
+      clearTimeout(timer);
+      socket.off("data", sniff).pause().unshift(seen);
+      (looksLikeHttp2 ? this.#http2 : this.#http1).emit("connection", socket);
+      if (!looksLikeHttp2) socket.resume();
+    };
+    socket.on("data", sniff);
+  }
+}
