@@ -1,0 +1,43 @@
+import { Worker } from "node:worker_threads";
+import { Code, messageOf, StatorError } from "../../common/stator-error.js";
+import type { Engine, EngineListener } from "../engine.js";
+import { type LoopConnector, ScheduledEngine } from "../scheduled-engine.js";
+import type { SchedulerLimits } from "../scheduler.js";
+import type { LoopReport } from "../step-loop.js";
+import type { OnnxRunnerOptions } from "./onnx-runner.js";
+import { disableTelemetry } from "./runtime.js";
+
+// Through dist/, so that the compiled file is found from the TypeScript source as well.
+const THREAD_ENTRY = new URL("../../../dist/engine/onnx/onnx-thread.js", import.meta.url);
+
+export interface ThreadSetup {
+  runner: Omit<OnnxRunnerOptions, "warn">;
+  limits: SchedulerLimits;
+}
+
+export type ThreadMessage = LoopReport | { kind: "ready" } | { kind: "warning"; message: string };
+
+/** Loads a converted model on a thread of its own, where the scheduler and the sampler run too. */
+export function startOnnxEngine(
+  { warn, ...runner }: OnnxRunnerOptions,
+  limits: SchedulerLimits,
+  listener: EngineListener,
+): Promise<Engine> {
+  disableTelemetry();
+  const thread = new Worker(THREAD_ENTRY, { workerData: { runner, limits } satisfies ThreadSetup, execArgv: [] });
+  return new Promise((resolve, reject) => {
+    let onReport = (report: LoopReport): void => {
+      if (report.kind === "failed") reject(new StatorError(Code.FailedPrecondition, report.message));
+    };
+    const connect: LoopConnector = (receive) => {
+      onReport = receive;
+      return (command) => thread.postMessage(command);
+    };
+    thread.on("message", (message: ThreadMessage) => {
+      if (message.kind === "warning") warn(message.message);
+      else if (message.kind === "ready") resolve(new ScheduledEngine(connect, runner.cache, listener));
+      else onReport(message);
+    });
+    thread.on("error", (error) => onReport({ kind: "failed", message: messageOf(error) }));
+  });
+}
