@@ -1,0 +1,41 @@
+import { clone, toBinary } from "@bufbuild/protobuf";
+import { parseAddress } from "../common/address.js";
+import { invalid } from "../common/stator-error.js";
+import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
+import { type Instance, InstanceSchema, Role } from "../gen/stator/v1/register_pb.js";
+import { checkSampling } from "../model/request-rules.js";
+import { formatEndpoint, parseEndpoint } from "./endpoint.js";
+
+/** What fits in a Consul service's metadata, with room to spare. */
+const MAX_RECORD_BYTES = 16 * 1024;
+const MAX_NAME_LENGTH = 256;
+const MAX_BLOCK_SIZE = 65_536;
+
+/** Refuses a record that clients could not use, and gives a copy with its defaults spelt out. */
+export function checkInstance(record: Instance): Instance {
+  const instance = clone(InstanceSchema, record);
+  if (!/^[\w-]{1,64}$/.test(instance.id)) {
+    throw invalid("instance.id", "must be 1 to 64 letters, digits, hyphens or underscores", instance.id);
+  }
+  instance.endpoint = formatEndpoint(parseEndpoint(instance.endpoint));
+  parseAddress(instance.address, "instance.address");
+  instance.role ||= Role.WORKER;
+  if (instance.card) checkCard(instance.card, instance.failure === "");
+  const size = toBinary(InstanceSchema, instance).length;
+  if (size > MAX_RECORD_BYTES) throw invalid("instance", `must take at most ${MAX_RECORD_BYTES} bytes`, size);
+  return instance;
+}
+
+function checkCard(card: ModelCard, serves: boolean): void {
+  if (card.name === "" || card.name.length > MAX_NAME_LENGTH) {
+    throw invalid("card.name", `must have 1 to ${MAX_NAME_LENGTH} characters`, card.name);
+  }
+  card.input ||= ModelInput.TOKENS;
+  if (card.blockSize > MAX_BLOCK_SIZE)
+    throw invalid("card.block_size", `must be at most ${MAX_BLOCK_SIZE}`, card.blockSize);
+  checkSampling(card.samplingDefaults);
+  if (!serves || card.input !== ModelInput.TOKENS) return;
+  const rule = "for a worker that takes tokens";
+  if (card.contextLength < 2) throw invalid("card.context_length", `must be at least 2 ${rule}`, card.contextLength);
+  if (!card.tokenizer?.source.value) throw invalid("card.tokenizer", `is required ${rule}`, undefined);
+}

@@ -1,0 +1,105 @@
+import { EventEmitter } from "node:events";
+import { Agent as HttpAgent, type IncomingMessage } from "node:http";
+import { Agent as HttpsAgent } from "node:https";
+import Consul from "consul";
+import { onAbort } from "../../common/abort.js";
+import { invalid } from "../../common/stator-error.js";
+import type { ServiceRecord } from "./service-record.js";
+
+const WRITE_TIMEOUT_MS = 2000;
+/** Short, because a frozen agent is noticed only when a query overruns this. */
+const BLOCKING_WAIT_MS = 5000;
+
+export interface HealthEntry {
+  Service: { ID: string; Meta: Record<string, string> | null; Tags: string[] | null };
+  Checks: { CheckID: string; Status: string }[];
+}
+
+export interface TtlCheck {
+  name: string;
+  ttl: string;
+  status: "passing" | "critical";
+  notes: string;
+  deregistercriticalserviceafter: string;
+}
+
+export interface QueryResult<Body> {
+  body: Body;
+  index: number;
+  /** False when the agent has lost the cluster's leader, so that the body may be out of date. */
+  hasLeader: boolean;
+}
+
+/** The calls that Stator makes on one Consul agent, with the types and cancellation that the client package lacks. */
+export class ConsulApi {
+  readonly url: string;
+  readonly #consul: Consul;
+
+  /** `address` is a URL, or HOST:PORT as in CONSUL_HTTP_ADDR. */
+  constructor(address: string, token: string | undefined) {
+    const text = address.includes("://") ? address : `http://${address}`;
+    const url = URL.canParse(text) ? new URL(text) : undefined;
+    if (!url || !["http:", "https:"].includes(url.protocol)) {
+      throw invalid("consul", "must be an http or https URL, or HOST:PORT", address);
+    }
+    this.url = url.origin;
+    // An agent takes about 200 connections from one address.
+    const agent = new (url.protocol === "https:" ? HttpsAgent : HttpAgent)({ keepAlive: true, maxSockets: 100 });
+    const baseUrl = `${url.origin}${url.pathname.replace(/\/$/, "")}/v1`;
+    const options = { baseUrl, agent, defaults: token ? { token } : {} };
+    this.#consul = new Consul(options);
+  }
+
+  async register(record: ServiceRecord, check: TtlCheck, signal: AbortSignal): Promise<void> {
+    await this.#call(this.#consul.agent.service, "register", { ...record, check }, signal);
+  }
+
+  async reportCheck(serviceId: string, passing: boolean, signal: AbortSignal): Promise<void> {
+    await this.#call(this.#consul.agent.check, passing ? "pass" : "fail", { id: `service:${serviceId}` }, signal);
+  }
+
+  async deregister(serviceId: string, signal: AbortSignal): Promise<void> {
+    await this.#call(this.#consul.agent.service, "deregister", { id: serviceId }, signal);
+  }
+
+  /** The tags of each service. Like `serviceHealth`, it waits for a change after `index`. */
+  serviceTags(index: number, signal: AbortSignal): Promise<QueryResult<Record<string, string[] | null>>> {
+    return this.#query(this.#consul.catalog.service, "list", { index }, signal);
+  }
+
+  serviceHealth(service: string, index: number, signal: AbortSignal): Promise<QueryResult<HealthEntry[]>> {
+    return this.#query(this.#consul.health, "service", { service, index }, signal);
+  }
+
+  close(): void {
+    this.#consul.destroy();
+  }
+
+  async #query<Api, Body>(
+    api: Api,
+    method: keyof Api,
+    options: object,
+    signal: AbortSignal,
+  ): Promise<QueryResult<Body>> {
+    // Stale reads answer at once when the cluster has no leader; the default ones fail.
+    const blocking = { stale: true, wait: `${BLOCKING_WAIT_MS}ms`, timeout: BLOCKING_WAIT_MS + WRITE_TIMEOUT_MS };
+    const [{ headers }, body] = await this.#call(api, method, { ...options, ...blocking }, signal);
+    const index = Number(headers["x-consul-index"]);
+    if (!Number.isFinite(index)) throw new Error("its answer has no X-Consul-Index header");
+    return { body: body as Body, index, hasLeader: headers["x-consul-knownleader"] !== "false" };
+  }
+
+  async #call<Api>(
+    api: Api,
+    method: keyof Api,
+    options: object,
+    signal: AbortSignal,
+  ): Promise<[IncomingMessage, unknown]> {
+    signal.throwIfAborted();
+    // The client ignores AbortSignal, but gives up when its `ctx` emits "cancel".
+    const ctx = Object.assign(new EventEmitter(), { includeResponse: true });
+    const stopListening = onAbort(signal, () => ctx.emit("cancel"));
+    const call = api[method] as (options: object) => Promise<[IncomingMessage, unknown]>;
+    return await call.call(api, { timeout: WRITE_TIMEOUT_MS, ...options, ctx }).finally(stopListening);
+  }
+}

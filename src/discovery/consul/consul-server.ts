@@ -1,0 +1,72 @@
+import { setMaxListeners } from "node:events";
+import { onAbort, pause, withAbortScope } from "../../common/abort.js";
+import type { Instance } from "../../gen/stator/v1/register_pb.js";
+import type { Logger } from "../../telemetry/logger.js";
+import type { Registration, RegistryServer } from "../retrying-registry.js";
+import { ConsulApi, type TtlCheck } from "./consul-api.js";
+import { NamespaceWatch } from "./namespace-watch.js";
+import { toServiceRecord } from "./service-record.js";
+
+const HEARTBEAT_MS = 2000;
+const TTL = "6s";
+/** Until then an instance that cannot reach Consul stays in use, as unconfirmed. */
+const REAP_AFTER = "5m";
+
+export interface ConsulServerOptions {
+  token: string | undefined;
+  logger: Logger;
+  /** Whether another agent could be watched in place of one that has lost the cluster. */
+  hasAlternative: boolean;
+}
+
+/** One Consul agent. The check is a TTL, so Consul need not be able to reach the instance. */
+export class ConsulServer implements RegistryServer {
+  readonly name: string;
+  readonly #api: ConsulApi;
+
+  constructor(
+    address: string,
+    private readonly options: ConsulServerOptions,
+  ) {
+    this.#api = new ConsulApi(address, options.token);
+    this.name = `Consul at ${this.#api.url}`;
+  }
+
+  /** A failed heartbeat ends the attempt, so that the next one restores a record that the agent has lost. */
+  hold({ instance, relayId, leaving }: Registration, onListed: () => void, signal: AbortSignal): Promise<void> {
+    const record = toServiceRecord(instance, relayId);
+    const passing = instance.failure === "" && !instance.unconfirmed;
+    const check: TtlCheck = {
+      name: "Stator heartbeat",
+      ttl: TTL,
+      status: passing ? "passing" : "critical",
+      notes: instance.failure,
+      deregistercriticalserviceafter: REAP_AFTER,
+    };
+    return withAbortScope(signal, async (wake) => {
+      onAbort(
+        wake.signal,
+        onAbort(leaving, () => wake.abort()),
+      );
+      if (!leaving.aborted) await this.#api.register(record, check, signal);
+      // Registering over an existing check keeps its old status, so the first heartbeat follows at once.
+      while (!wake.signal.aborted) {
+        await this.#api.reportCheck(record.id, passing, signal);
+        onListed();
+        await pause(HEARTBEAT_MS, wake.signal);
+      }
+      if (leaving.aborted) await this.#api.deregister(record.id, signal);
+    });
+  }
+
+  watch(namespace: string, listener: (instances: readonly Instance[]) => void, parent: AbortSignal): Promise<void> {
+    return withAbortScope(parent, ({ signal }) => {
+      setMaxListeners(0, signal);
+      return new NamespaceWatch(this.#api, namespace, listener, this.options).run(signal);
+    });
+  }
+
+  close(): void {
+    this.#api.close();
+  }
+}

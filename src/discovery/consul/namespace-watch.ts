@@ -1,0 +1,112 @@
+import { pause, withAbortScope } from "../../common/abort.js";
+import { messageOf } from "../../common/stator-error.js";
+import type { Instance } from "../../gen/stator/v1/register_pb.js";
+import type { Logger } from "../../telemetry/logger.js";
+import { parseEndpoint } from "../endpoint.js";
+import type { ConsulApi, HealthEntry, QueryResult } from "./consul-api.js";
+import { fromServiceMeta, namespaceTag } from "./service-record.js";
+
+/** Keeps a flapping service from turning a watch into a busy loop. */
+const QUERY_GAP_MS = 20;
+
+interface WatchedService {
+  stop: AbortController;
+  /** Undefined until the first answer. */
+  instances?: Instance[];
+  unreadableIds: Set<string>;
+}
+
+/** Follows the catalog for a namespace's services, and each of those for its instances, by blocking queries. */
+export class NamespaceWatch {
+  readonly #services = new Map<string, WatchedService>();
+
+  constructor(
+    private readonly api: ConsulApi,
+    private readonly namespace: string,
+    private readonly listener: (instances: readonly Instance[]) => void,
+    private readonly options: { logger: Logger; hasAlternative: boolean },
+  ) {}
+
+  /** Rejects as soon as any query fails. The caller then aborts `signal`, and starts afresh. */
+  run(signal: AbortSignal): Promise<never> {
+    return new Promise((_, fail) => {
+      const onCatalog = (tagsByName: Record<string, string[] | null>): void => {
+        const names = Object.keys(tagsByName).filter((name) =>
+          tagsByName[name]?.includes(namespaceTag(this.namespace)),
+        );
+        for (const name of names) if (!this.#services.has(name)) this.#watchService(name, signal).catch(fail);
+        for (const [name, { stop }] of this.#services) {
+          if (names.includes(name)) continue;
+          stop.abort();
+          this.#services.delete(name);
+        }
+        this.#tell();
+      };
+      this.#follow((index) => this.api.serviceTags(index, signal), onCatalog, signal).catch(fail);
+    });
+  }
+
+  #watchService(name: string, parent: AbortSignal): Promise<void> {
+    return withAbortScope(parent, async (stop) => {
+      const service: WatchedService = { stop, unreadableIds: new Set() };
+      this.#services.set(name, service);
+      const onEntries = (entries: HealthEntry[]): void => {
+        service.instances = this.#readAll(entries, service);
+        this.#tell();
+      };
+      await this.#follow((index) => this.api.serviceHealth(name, index, stop.signal), onEntries, stop.signal).catch(
+        (error) => {
+          if (!stop.signal.aborted) throw error;
+        },
+      );
+    });
+  }
+
+  async #follow<Body>(
+    query: (index: number) => Promise<QueryResult<Body>>,
+    onChange: (body: Body) => void,
+    signal: AbortSignal,
+  ): Promise<void> {
+    for (let index = 0; ; await pause(QUERY_GAP_MS, signal)) {
+      const result = await query(index);
+      signal.throwIfAborted();
+      if (result.index < index && index > 1) throw new Error("its index went backwards, so it has lost its state");
+      if (result.index !== index) onChange(result.body);
+      // Not on the first answer, so that a watcher that starts during an outage still learns what the agent knows.
+      if (!result.hasLeader && index > 0 && this.options.hasAlternative) throw new Error("it has lost its leader");
+      index = Math.max(result.index, 1);
+    }
+  }
+
+  #readAll(entries: readonly HealthEntry[], service: WatchedService): Instance[] {
+    const instances: Instance[] = [];
+    const unreadableIds = new Set<string>();
+    for (const { Service, Checks } of entries) {
+      if (!Service.Tags?.includes(namespaceTag(this.namespace))) continue;
+      // An operator who runs `consul maint` wants it out of use, however healthy it is.
+      if (Checks.some(({ CheckID }) => /^_(service|node)_maintenance/.test(CheckID))) continue;
+      try {
+        const instance = fromServiceMeta(Service.Meta ?? {});
+        instance.unconfirmed ||= Checks.some(({ Status }) => Status === "critical");
+        if (parseEndpoint(instance.endpoint).namespace === this.namespace) instances.push(instance);
+      } catch (error) {
+        unreadableIds.add(Service.ID);
+        if (service.unreadableIds.has(Service.ID)) continue;
+        this.options.logger.warn({ service: Service.ID, cause: messageOf(error) }, "ignoring a Consul record");
+      }
+    }
+    service.unreadableIds = unreadableIds;
+    return instances;
+  }
+
+  #tell(): void {
+    const byId = new Map<string, Instance>();
+    for (const { instances } of this.#services.values()) {
+      if (!instances) return;
+      // An instance that has moved to another agent or gateway has a lapsed record beside its live one.
+      for (const instance of instances)
+        if (byId.get(instance.id)?.unconfirmed !== false) byId.set(instance.id, instance);
+    }
+    this.listener([...byId.values()]);
+  }
+}

@@ -1,0 +1,67 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { Client } from "@connectrpc/connect";
+import { onAbort, withAbortScope } from "../common/abort.js";
+import { parseAddress } from "../common/address.js";
+import { Mailbox } from "../common/mailbox.js";
+import { type Instance, type RegisterRequestSchema, RegisterService } from "../gen/stator/v1/register_pb.js";
+import { withAnswerDeadline } from "../rpc/answer-deadline.js";
+import { DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
+import type { Registration, RegistryServer } from "./retrying-registry.js";
+
+/** A gateway's registry, reached through its RegisterService. This is what `--join` uses. */
+export class GatewayServer implements RegistryServer {
+  readonly name: string;
+
+  constructor(private readonly address: string) {
+    parseAddress(address, "join");
+    this.name = `the gateway at ${address}`;
+  }
+
+  hold({ instance, leaving }: Registration, onListed: () => void, signal: AbortSignal): Promise<void> {
+    const requests = new Mailbox<MessageInitShape<typeof RegisterRequestSchema>>();
+    requests.push({ instance });
+    const ignoreLeaving = onAbort(leaving, () => requests.close());
+    return this.#read(signal, (client, options) => client.register(requests, options), onListed)
+      .then(() => {
+        if (!leaving.aborted) throw new Error("it ended the lease");
+      })
+      .finally(() => {
+        ignoreLeaving();
+        requests.close();
+      });
+  }
+
+  async watch(
+    namespace: string,
+    listener: (instances: readonly Instance[]) => void,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const known = new Map<string, Instance>();
+    await this.#read(
+      signal,
+      (client, options) => client.watch({ namespace }, options),
+      ({ instances, removedIds }) => {
+        for (const instance of instances) known.set(instance.id, instance);
+        for (const id of removedIds) known.delete(id);
+        listener([...known.values()]);
+      },
+    );
+    throw new Error("it ended the watch");
+  }
+
+  /** Each call has a channel of its own, which ends with it. */
+  close(): void {}
+
+  #read<Response>(
+    parent: AbortSignal,
+    call: (client: Client<typeof RegisterService>, options: { signal: AbortSignal }) => AsyncIterable<Response>,
+    onResponse: (response: Response) => void,
+  ): Promise<void> {
+    return withAbortScope(parent, async (scope) => {
+      const channel = new GrpcChannel(this.address);
+      onAbort(scope.signal, () => channel.close());
+      const responses = call(channel.client(RegisterService), { signal: scope.signal });
+      for await (const response of withAnswerDeadline(responses, scope, DEFAULT_PEER_TIMEOUT_MS)) onResponse(response);
+    });
+  }
+}

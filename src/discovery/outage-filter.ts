@@ -1,0 +1,48 @@
+import type { Instance } from "../gen/stator/v1/register_pb.js";
+
+/** Several times what a live instance needs to register again. */
+export const DEFAULT_OUTAGE_GRACE_MS = 15_000;
+
+/**
+ * Stands between a watch and its listener, so that a registry that is away, or that comes back empty, drops no one.
+ * Instances known before an outage stay listed as unconfirmed until they are seen again or the grace period ends.
+ */
+export class OutageFilter {
+  #current: readonly Instance[] = [];
+  readonly #remembered = new Map<string, Instance>();
+  #graceTimer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly listener: (instances: readonly Instance[]) => void,
+    private readonly graceMs: number = DEFAULT_OUTAGE_GRACE_MS,
+  ) {}
+
+  interrupted(): void {
+    this.stop();
+    if (this.#current.length === 0) return;
+    for (const instance of this.#current) this.#remembered.set(instance.id, { ...instance, unconfirmed: true });
+    this.#current = [];
+    this.#tell();
+  }
+
+  update(instances: readonly Instance[]): void {
+    this.#current = instances;
+    for (const { id } of instances) this.#remembered.delete(id);
+    if (this.#remembered.size > 0) {
+      this.#graceTimer ??= setTimeout(() => {
+        this.#remembered.clear();
+        this.#tell();
+      }, this.graceMs);
+    }
+    this.#tell();
+  }
+
+  stop(): void {
+    clearTimeout(this.#graceTimer);
+    this.#graceTimer = undefined;
+  }
+
+  #tell(): void {
+    this.listener([...this.#current, ...this.#remembered.values()]);
+  }
+}

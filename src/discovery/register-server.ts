@@ -1,0 +1,130 @@
+import { equals } from "@bufbuild/protobuf";
+import { onAbort } from "../common/abort.js";
+import { Mailbox } from "../common/mailbox.js";
+import { Notifier } from "../common/notifier.js";
+import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { type Instance, InstanceSchema, type RegisterRequest, RegisterService } from "../gen/stator/v1/register_pb.js";
+import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+import { checkInstance } from "./check-instance.js";
+import { checkNamespace } from "./endpoint.js";
+import { DEFAULT_OUTAGE_GRACE_MS } from "./outage-filter.js";
+import type { Lease, Registry } from "./registry.js";
+
+const MAX_INSTANCES = 10_000;
+
+interface Relayed {
+  instance: Instance;
+  lease: Lease;
+  expiry?: NodeJS.Timeout;
+}
+
+/** Serves RegisterService from a registry. */
+export class RegisterServer {
+  readonly binding: ServiceBinding = bind(RegisterService, {
+    register: (requests, { signal }) => this.#register(requests, signal),
+    watch: ({ namespace }, { signal }) => this.#watch(checkNamespace(namespace, "namespace"), signal),
+  });
+  readonly #relayed = new Map<string, Relayed>();
+  readonly #changes = new Notifier();
+  #closed = false;
+
+  constructor(
+    private readonly registry: Registry,
+    private readonly relayId: string,
+    private readonly graceMs: number = DEFAULT_OUTAGE_GRACE_MS,
+  ) {}
+
+  /** Ends every stream, which sends its client to another gateway. Their records are left to lapse. */
+  close(): void {
+    this.#closed = true;
+    for (const { expiry } of this.#relayed.values()) clearTimeout(expiry);
+    this.#changes.notify();
+  }
+
+  async *#register(requests: AsyncIterable<RegisterRequest>, signal: AbortSignal): AsyncGenerator<object> {
+    this.#checkOpen();
+    let held: Relayed | undefined;
+    // Reading is apart from answering, so that a close can end a stream that is waiting for its client.
+    const acknowledgements = new Mailbox<object>();
+    const read = async (): Promise<void> => {
+      for await (const { instance } of requests) {
+        if (!instance) throw invalid("instance", "is required", undefined);
+        if (held && instance.id !== held.instance.id) throw invalid("instance.id", "must not change", instance.id);
+        held = this.#relay(checkInstance(instance));
+        if (acknowledgements.length > 64) throw new StatorError(Code.ResourceExhausted, "responses are not being read");
+        acknowledgements.push({});
+      }
+      if (held && !signal.aborted) await this.#release(held);
+    };
+    read().then(
+      () => acknowledgements.close(),
+      (error) => acknowledgements.close(error),
+    );
+    onAbort(signal, () => acknowledgements.close());
+    const stopListening = this.#changes.listen(() => this.#closed && acknowledgements.close(DRAINING));
+    try {
+      yield* acknowledgements;
+    } finally {
+      stopListening();
+      if (held) this.#doubt(held);
+    }
+  }
+
+  #relay(instance: Instance): Relayed {
+    this.#checkOpen();
+    const earlier = this.#relayed.get(instance.id);
+    if (!earlier && this.#relayed.size >= MAX_INSTANCES) {
+      throw new StatorError(Code.ResourceExhausted, `this gateway is at its limit of ${MAX_INSTANCES} instances`);
+    }
+    clearTimeout(earlier?.expiry);
+    const relayed = { instance, lease: this.registry.register(instance, { relayId: this.relayId }) };
+    this.#relayed.set(instance.id, relayed);
+    return relayed;
+  }
+
+  async #release(relayed: Relayed): Promise<void> {
+    if (this.#relayed.get(relayed.instance.id) !== relayed) return;
+    this.#relayed.delete(relayed.instance.id);
+    await relayed.lease.release();
+  }
+
+  /** A broken stream may mean a dead instance, or a live one on its way to another gateway. */
+  #doubt(relayed: Relayed): void {
+    if (this.#closed || this.#relayed.get(relayed.instance.id) !== relayed) return;
+    const doubted = this.#relay({ ...relayed.instance, unconfirmed: true });
+    doubted.expiry = setTimeout(() => void this.#release(doubted), this.graceMs);
+  }
+
+  async *#watch(
+    namespace: string,
+    signal: AbortSignal,
+  ): AsyncGenerator<{ instances: Instance[]; removedIds: string[] }> {
+    // Only the newest listing is kept, so a slow watcher gets fewer messages and not a backlog.
+    let newest: readonly Instance[] | undefined;
+    const stopWatching = this.registry.watch(namespace, (instances) => {
+      newest = instances;
+      this.#changes.notify();
+    });
+    onAbort(signal, stopWatching);
+    let sent: Map<string, Instance> | undefined;
+    while (await this.#changes.until(() => newest !== undefined || this.#closed, { signal })) {
+      this.#checkOpen();
+      const current = new Map(newest!.map((instance) => [instance.id, instance]));
+      newest = undefined;
+      const instances = [...current.values()].filter((instance) => !sameInstance(instance, sent?.get(instance.id)));
+      const removedIds = [...(sent?.keys() ?? [])].filter((id) => !current.has(id));
+      if (!sent || instances.length + removedIds.length > 0) yield { instances, removedIds };
+      sent = current;
+    }
+  }
+
+  #checkOpen(): void {
+    if (this.#closed) throw DRAINING;
+  }
+}
+
+const DRAINING = new StatorError(Code.Unavailable, "the gateway is draining");
+
+function sameInstance(instance: Instance, other: Instance | undefined): boolean {
+  return instance === other || (other !== undefined && equals(InstanceSchema, instance, other));
+}

@@ -1,0 +1,120 @@
+import { setMaxListeners } from "node:events";
+import { onAbort, pause, settlesWithin, withAbortScope } from "../common/abort.js";
+import { Backoff } from "../common/backoff.js";
+import { messageOf } from "../common/stator-error.js";
+import type { Instance } from "../gen/stator/v1/register_pb.js";
+import type { Logger } from "../telemetry/logger.js";
+import { OutageFilter } from "./outage-filter.js";
+import type { Lease, RegisterOptions, Registry } from "./registry.js";
+
+/** How long leaving may hold up a drain. */
+const RELEASE_TIMEOUT_MS = 2000;
+
+/** One of several servers that front the same registry. Each method runs until it fails or its signal aborts. */
+export interface RegistryServer {
+  /** For logs. */
+  readonly name: string;
+  /** Keeps the instance listed, and calls `onListed` when that has succeeded. Once `leaving` aborts, it unlists it. */
+  hold(registration: Registration, onListed: () => void, signal: AbortSignal): Promise<void>;
+  watch(namespace: string, listener: (instances: readonly Instance[]) => void, signal: AbortSignal): Promise<void>;
+  close(): void;
+}
+
+export interface Registration extends RegisterOptions {
+  instance: Instance;
+  leaving: AbortSignal;
+}
+
+/** A registry on other machines: tries its servers in turn, for ever, and rides out their outages. */
+export class RetryingRegistry implements Registry {
+  readonly #closing = new AbortController();
+  readonly #leases = new Map<string, { replaced: AbortController; ended: Promise<void> }>();
+
+  constructor(
+    private readonly servers: readonly RegistryServer[],
+    private readonly logger: Logger,
+    private readonly outageGraceMs?: number,
+  ) {
+    setMaxListeners(0, this.#closing.signal);
+  }
+
+  register(instance: Instance, options: RegisterOptions = {}): Lease {
+    const leaving = new AbortController();
+    const replaced = new AbortController();
+    const earlier = this.#leases.get(instance.id);
+    let onListed = (): void => {};
+    const listed = new Promise<void>((resolve) => {
+      onListed = resolve;
+    });
+    const hold = async (scope: AbortController): Promise<void> => {
+      onAbort(replaced.signal, () => scope.abort());
+      // Two writes of one record must not pass each other.
+      earlier?.replaced.abort();
+      await earlier?.ended;
+      const registration = { ...options, instance, leaving: leaving.signal };
+      await this.#keepTrying(`register ${instance.id} with`, scope.signal, leaving.signal, (server, succeeded) => {
+        const listedNow = (): void => {
+          succeeded();
+          onListed();
+        };
+        return server.hold(registration, listedNow, scope.signal);
+      });
+    };
+    const ended = withAbortScope(this.#closing.signal, hold).then(() => {
+      onListed();
+      if (this.#leases.get(instance.id)?.ended === ended) this.#leases.delete(instance.id);
+    });
+    this.#leases.set(instance.id, { replaced, ended });
+    const release = async (): Promise<void> => {
+      leaving.abort();
+      await settlesWithin(ended, RELEASE_TIMEOUT_MS);
+    };
+    return { listed, release };
+  }
+
+  watch(namespace: string, listener: (instances: readonly Instance[]) => void): () => void {
+    const stopped = new AbortController();
+    const ignoreClose = onAbort(this.#closing.signal, () => stopped.abort());
+    const filter = new OutageFilter((instances) => stopped.signal.aborted || listener(instances), this.outageGraceMs);
+    void this.#keepTrying("watch", stopped.signal, stopped.signal, async (server, succeeded) => {
+      const update = (instances: readonly Instance[]): void => {
+        succeeded();
+        filter.update(instances);
+      };
+      await server.watch(namespace, update, stopped.signal).finally(() => filter.interrupted());
+    });
+    return () => {
+      ignoreClose();
+      stopped.abort();
+    };
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    for (const server of this.servers) server.close();
+  }
+
+  /** Logs each outage once, however long it lasts. `lastTry` lets the attempt in hand finish, but starts no other. */
+  async #keepTrying(
+    action: string,
+    stop: AbortSignal,
+    lastTry: AbortSignal,
+    attempt: (server: RegistryServer, succeeded: () => void) => Promise<void>,
+  ): Promise<void> {
+    const backoff = new Backoff(25, 1000);
+    for (let turn = 0; !stop.aborted; turn++) {
+      const server = this.servers[turn % this.servers.length]!;
+      try {
+        return await attempt(server, () => {
+          if (backoff.failures >= this.servers.length) this.logger.info({}, `reached ${server.name}`);
+          backoff.reset();
+        });
+      } catch (error) {
+        if (stop.aborted || lastTry.aborted) return;
+        const level = backoff.failures === this.servers.length - 1 ? "warn" : "debug";
+        this.logger[level]({ cause: messageOf(error) }, `cannot ${action} ${server.name}; will keep trying`);
+        await pause(backoff.nextDelayMs(), stop);
+      }
+    }
+  }
+}

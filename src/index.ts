@@ -1,0 +1,10 @@
+export { Code, StatorError } from "./common/stator-error.js";
+export { FinishReason, GenerateService, type Output, type Start } from "./gen/stator/v1/generate_pb.js";
+export { type ModelCard, ModelInput, ModelKind } from "./gen/stator/v1/model_card_pb.js";
+export { type Instance, Role } from "./gen/stator/v1/register_pb.js";
+export type { CallOptions, EndpointClient, WaitOptions } from "./mesh/endpoint-client.js";
+export { GatewayClient, type GatewayClientOptions } from "./mesh/gateway-client.js";
+export { connect, type Mesh, type MeshOptions, type ServeOptions } from "./mesh/mesh.js";
+export type { ListenOptions, ModelCardInit, Service } from "./mesh/service.js";
+export type { GenerateHandler, OutputInit, RequestContext, StartInit } from "./rpc/generate-types.js";
+export type { Logger } from "./telemetry/logger.js";

@@ -1,0 +1,121 @@
+import { create } from "@bufbuild/protobuf";
+import { parseAddress } from "../common/address.js";
+import { Notifier } from "../common/notifier.js";
+import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { splitList } from "../discovery/open-registry.js";
+import { type Output, ResumeSchema, SamplingSchema, StartSchema } from "../gen/stator/v1/generate_pb.js";
+import { InstanceSchema } from "../gen/stator/v1/register_pb.js";
+import { randomSeed } from "../model/request-rules.js";
+import { ConnectionLost } from "../rpc/generate-client.js";
+import type { StartInit } from "../rpc/generate-types.js";
+import { createLogger, type Logger } from "../telemetry/logger.js";
+import type { CallOptions } from "./endpoint-client.js";
+import { Peer } from "./peer.js";
+
+/** How soon a gateway that refused is asked again. */
+const RETRY_MS = 100;
+
+export interface GatewayClientOptions {
+  /** How many gateways a request may lose before it fails. Defaults to 3. */
+  maxFailovers?: number;
+  /** How long a request waits for a gateway that will take it. Defaults to 30000. */
+  failoverTimeoutMs?: number;
+  /** A gateway that is silent for this long counts as dead. Defaults to 4000. */
+  peerTimeoutMs?: number;
+  logger?: Logger;
+}
+
+/** A client of one or more gateways. When one dies or drains, its answers go on at another, with nothing lost or repeated. */
+export class GatewayClient {
+  readonly #gateways: Peer[];
+  readonly #changes = new Notifier();
+  #turn = 0;
+  #closed = false;
+
+  /** `addresses` are HOST:PORT, of public or mesh ports. */
+  constructor(
+    addresses: string | readonly string[],
+    private readonly options: GatewayClientOptions = {},
+  ) {
+    const list = splitList(addresses);
+    if (list.length === 0) throw invalid("addresses", "must name at least one gateway", addresses);
+    for (const address of list) parseAddress(address, "addresses");
+    const peerOptions = {
+      peerTimeoutMs: options.peerTimeoutMs,
+      logger: options.logger ?? createLogger("stator", "silent"),
+    };
+    this.#gateways = list.map(
+      (address) => new Peer(create(InstanceSchema, { address }), peerOptions, () => this.#changes.notify()),
+    );
+  }
+
+  /** The last output has a `finish`; a failure is thrown as a StatorError. */
+  async *generate(init: StartInit, { signal }: CallOptions = {}): AsyncGenerator<Output> {
+    const { maxFailovers = 3, failoverTimeoutMs = 30_000 } = this.options;
+    const start = { ...create(StartSchema, init) };
+    // Every gateway must draw with the same seed.
+    start.sampling = { ...create(SamplingSchema, start.sampling), seed: start.sampling?.seed ?? randomSeed() };
+    const deadline = start.timeoutMs > 0 ? performance.now() + start.timeoutMs : Number.POSITIVE_INFINITY;
+    const resume = { ...create(ResumeSchema, start.resume), tokenIds: [...(start.resume?.tokenIds ?? [])] };
+    let started = start.resume !== undefined;
+    let losses = 0;
+    let giveUpAt = performance.now() + failoverTimeoutMs;
+    let lastError = new StatorError(Code.Unavailable, `no gateway was ready within ${failoverTimeoutMs} ms`);
+    const refused = new Set<Peer>();
+
+    for (;;) {
+      if (signal?.aborted || this.#closed)
+        throw StatorError.from(signal?.reason ?? "the client was closed", Code.Canceled);
+      const timeLeft = Math.ceil(deadline - performance.now());
+      if (timeLeft <= 0)
+        throw new StatorError(Code.DeadlineExceeded, `the request passed its timeout of ${start.timeoutMs} ms`);
+      const candidates = (): Peer[] => this.#gateways.filter((gateway) => gateway.ready && !refused.has(gateway));
+      const gateway = candidates()[this.#turn++ % candidates().length];
+      if (!gateway) {
+        if (performance.now() > giveUpAt || (!started && isFinalRefusal(lastError))) throw lastError;
+        await this.#changes.until(() => candidates().length > 0, { signal, timeoutMs: RETRY_MS });
+        refused.clear();
+        continue;
+      }
+      const before = resume.tokenIds.length;
+      try {
+        const timeoutMs = Number.isFinite(timeLeft) ? timeLeft : 0;
+        for await (const output of gateway.generate(
+          { ...start, timeoutMs, resume: started ? resume : undefined },
+          signal,
+        )) {
+          if (!started)
+            Object.assign(resume, { fingerprint: output.route?.fingerprint, cachedTokens: output.cachedTokens });
+          started = true;
+          for (const token of output.tokenIds) resume.tokenIds.push(token);
+          yield output;
+        }
+        return;
+      } catch (error) {
+        lastError = StatorError.from(error);
+        const lost = lastError instanceof ConnectionLost;
+        // A model that answers in text alone leaves nothing to resume from.
+        if (!isRetryable(lastError) || (started && resume.tokenIds.length === 0) || (lost && ++losses > maxFailovers))
+          throw lastError;
+        if (lost || resume.tokenIds.length > before) giveUpAt = performance.now() + failoverTimeoutMs;
+        refused.add(gateway);
+      }
+    }
+  }
+
+  /** Fails the open requests. */
+  close(): void {
+    this.#closed = true;
+    for (const gateway of this.#gateways) gateway.close();
+  }
+}
+
+/** Another gateway may be less busy, or may know of a model that this one has yet to see. */
+function isRetryable({ code }: StatorError): boolean {
+  return code === Code.Unavailable || isFinalRefusal({ code });
+}
+
+/** Once every gateway has said this to a new request, the caller should hear it. */
+function isFinalRefusal({ code }: Pick<StatorError, "code">): boolean {
+  return code === Code.ResourceExhausted || code === Code.NotFound;
+}

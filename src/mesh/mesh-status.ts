@@ -1,0 +1,71 @@
+import { ControlService } from "../gen/stator/v1/control_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
+import type { Peer } from "./peer.js";
+import type { PeerSet } from "./peer-set.js";
+
+const STATUS_TIMEOUT_MS = 500;
+
+export interface InstanceStatus {
+  id: string;
+  role: string;
+  /** Null for an instance without a model card. */
+  model: string | null;
+  address: string;
+  pid: number;
+  /** From all clients, or from this process alone if the instance does not say. */
+  activeRequests: number;
+  state: "ready" | "connecting" | "draining" | "unreachable" | "failed";
+  endpoint: string;
+  engine?: string;
+  fingerprint?: string;
+  failure?: string;
+  stats: Record<string, number>;
+}
+
+export interface MeshStatus {
+  instances: InstanceStatus[];
+  gateways: InstanceStatus[];
+}
+
+/** Asks every instance what it is doing. */
+export async function describeMesh(peers: PeerSet): Promise<MeshStatus> {
+  const listed = [...peers].filter((peer) => peer.present || peer.instance.failure !== "");
+  const statuses = [
+    ...(await Promise.all(listed.map(describePeer))),
+    ...peers.retiring.map((peer): InstanceStatus => ({ ...describeRecord(peer), state: "draining" })),
+  ].sort((a, b) => a.id.localeCompare(b.id));
+  return {
+    instances: statuses.filter(({ role }) => role !== "gateway"),
+    gateways: statuses.filter(({ role }) => role === "gateway"),
+  };
+}
+
+async function describePeer(peer: Peer): Promise<InstanceStatus> {
+  const status = describeRecord(peer);
+  if (status.state !== "ready" && status.state !== "draining") return status;
+  try {
+    const control = peer.channel.client(ControlService);
+    const { activeRequests, stats } = await control.getStatus({}, { timeoutMs: STATUS_TIMEOUT_MS });
+    return { ...status, activeRequests, stats };
+  } catch {
+    // ControlService is optional, and a frozen instance must not hold up the listing.
+    return status;
+  }
+}
+
+function describeRecord({ instance, state, openRequests }: Peer): InstanceStatus {
+  const { id, role, card, address, pid, endpoint, failure } = instance;
+  return {
+    id,
+    role: (Role[role] ?? "unknown").toLowerCase(),
+    model: card?.name ?? null,
+    address,
+    pid,
+    activeRequests: openRequests,
+    state: failure ? "failed" : state === "refusing" ? "draining" : state,
+    endpoint,
+    ...(card && { engine: card.engine, fingerprint: card.fingerprint }),
+    ...(failure && { failure }),
+    stats: {},
+  };
+}

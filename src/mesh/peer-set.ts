@@ -1,0 +1,62 @@
+import { Notifier } from "../common/notifier.js";
+import type { Registry } from "../discovery/registry.js";
+import type { Instance } from "../gen/stator/v1/register_pb.js";
+import { Peer, type PeerOptions } from "./peer.js";
+
+/** A live link to every instance of a namespace. */
+export class PeerSet implements Iterable<Peer> {
+  /** Fires when a peer comes, goes, or changes its record or state. */
+  readonly changes = new Notifier();
+  /** Whether the registry has answered yet. */
+  synced = false;
+  #peers = new Map<string, Peer>();
+  #retiring: Peer[] = [];
+  readonly #stopWatching: () => void;
+
+  constructor(
+    registry: Registry,
+    namespace: string,
+    private readonly options: PeerOptions,
+  ) {
+    this.#stopWatching = registry.watch(namespace, (instances) => this.#update(instances));
+  }
+
+  [Symbol.iterator](): Iterator<Peer> {
+    return this.#peers.values();
+  }
+
+  /** Instances that have left the registry but still answer this process's requests. */
+  get retiring(): Peer[] {
+    return this.#retiring.filter((peer) => peer.openRequests > 0);
+  }
+
+  /** Waits for the registry's first answer and a first attempt at each instance. */
+  settled(timeoutMs: number): Promise<boolean> {
+    return this.changes.until(() => this.synced && [...this].every(({ state }) => state !== "connecting"), {
+      timeoutMs,
+    });
+  }
+
+  close(): void {
+    this.#stopWatching();
+    for (const peer of [...this, ...this.#retiring]) peer.close();
+    this.#peers.clear();
+    this.changes.notify();
+  }
+
+  #update(instances: readonly Instance[]): void {
+    const earlier = this.#peers;
+    this.#peers = new Map();
+    for (const instance of instances) {
+      let peer = earlier.get(instance.id);
+      if (peer?.instance.address === instance.address) earlier.delete(instance.id);
+      else peer = new Peer(instance, this.options, () => this.changes.notify());
+      peer.instance = instance;
+      this.#peers.set(instance.id, peer);
+    }
+    for (const peer of earlier.values()) peer.retire();
+    this.#retiring = [...this.retiring, ...earlier.values()];
+    this.synced = true;
+    this.changes.notify();
+  }
+}

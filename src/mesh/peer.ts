@@ -1,0 +1,136 @@
+import { onAbort, pause, withAbortScope } from "../common/abort.js";
+import { Backoff } from "../common/backoff.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { Health, HealthCheckResponse_ServingStatus as Status } from "../gen/health/v1/health_pb.js";
+import type { Output } from "../gen/stator/v1/generate_pb.js";
+import type { Instance } from "../gen/stator/v1/register_pb.js";
+import { withAnswerDeadline } from "../rpc/answer-deadline.js";
+import { GenerateClient } from "../rpc/generate-client.js";
+import type { StartInit } from "../rpc/generate-types.js";
+import { DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
+import type { Logger } from "../telemetry/logger.js";
+
+/** How often a peer that has no health service is probed. */
+const PROBE_INTERVAL_MS = 1000;
+
+/** `connecting` lasts until the first attempt succeeds or fails. `refusing` is reachable but loading or draining. */
+export type PeerState = "connecting" | "ready" | "refusing" | "unreachable";
+
+export interface PeerOptions {
+  peerTimeoutMs?: number | undefined;
+  logger: Logger;
+}
+
+/** This process's link to one instance. It watches the instance's health itself, so it knows before the registry does. */
+export class Peer {
+  state: PeerState = "connecting";
+  #channel!: GrpcChannel;
+  #client: GenerateClient | undefined;
+  readonly #retired = new AbortController();
+
+  constructor(
+    public instance: Instance,
+    private readonly options: PeerOptions,
+    private readonly onStateChange: () => void,
+  ) {
+    void this.#watchHealth();
+  }
+
+  get id(): string {
+    return this.instance.id;
+  }
+
+  /** For messages. A gateway that is dialled by address has no id. */
+  get name(): string {
+    return this.id || this.instance.address;
+  }
+
+  /** For calls other than Generate. It is replaced after a failure, so do not keep it. */
+  get channel(): GrpcChannel {
+    return this.#channel;
+  }
+
+  get ready(): boolean {
+    return this.state === "ready" && this.instance.failure === "";
+  }
+
+  /** False once neither the registry nor this process can vouch for it. */
+  get present(): boolean {
+    return !this.instance.unconfirmed || this.state === "ready" || this.state === "refusing";
+  }
+
+  /** Requests that this process has open on it. */
+  get openRequests(): number {
+    return this.#client?.openRequests ?? 0;
+  }
+
+  generate(start: StartInit, signal?: AbortSignal): AsyncIterable<Output> {
+    if (this.#retired.signal.aborted) throw new StatorError(Code.Unavailable, `${this.name} has left the mesh`);
+    if (!this.#client || this.#client.closed) this.#client = new GenerateClient(this.#channel, this.name);
+    return this.#client.generate(start, signal);
+  }
+
+  /** Takes no more requests, and lets the open ones finish. */
+  retire(): void {
+    this.#retired.abort();
+    this.state = "unreachable";
+    this.#client?.closeWhenIdle();
+  }
+
+  /** Fails the open requests too. */
+  close(): void {
+    this.retire();
+    this.#client?.close();
+  }
+
+  async #watchHealth(): Promise<void> {
+    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, logger } = this.options;
+    const { signal: retired } = this.#retired;
+    const backoff = new Backoff(50, 1000);
+    while (!retired.aborted) {
+      // A new channel each time, since a connection attempt across a partition can hang for minutes.
+      const channel = new GrpcChannel(this.instance.address, { peerTimeoutMs, instanceId: this.id });
+      this.#channel = channel;
+      const ignoreRetirement = onAbort(retired, () => channel.close());
+      try {
+        await this.#followStatus(channel, peerTimeoutMs, () => backoff.reset());
+      } catch (error) {
+        if (retired.aborted) return;
+        if (this.state === "ready" || this.state === "connecting") {
+          const level = this.instance.unconfirmed && this.state === "connecting" ? "debug" : "warn";
+          logger[level]({ address: this.instance.address, cause: messageOf(error) }, `cannot reach ${this.name}`);
+        }
+        this.#setState("unreachable");
+      }
+      await pause(backoff.nextDelayMs(), retired);
+      ignoreRetirement();
+      channel.close();
+    }
+  }
+
+  async #followStatus(channel: GrpcChannel, timeoutMs: number, onAnswer: () => void): Promise<void> {
+    const { signal: retired } = this.#retired;
+    while (!retired.aborted) {
+      try {
+        return await withAbortScope(retired, async (scope) => {
+          const statuses = channel.client(Health).watch({}, { signal: scope.signal });
+          for await (const { status } of withAnswerDeadline(statuses, scope, timeoutMs)) {
+            onAnswer();
+            this.#setState(status === Status.SERVING ? "ready" : "refusing");
+          }
+        });
+      } catch (error) {
+        if (StatorError.from(error).code !== Code.Unimplemented) throw error;
+        // Even a refusal shows that the server is alive.
+        this.#setState("ready");
+        await pause(PROBE_INTERVAL_MS, retired);
+      }
+    }
+  }
+
+  #setState(state: PeerState): void {
+    if (state === this.state || this.#retired.signal.aborted) return;
+    this.state = state;
+    this.onStateChange();
+  }
+}
