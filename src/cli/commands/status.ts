@@ -1,0 +1,29 @@
+import { z } from "zod";
+import { textTable } from "../../common/text-table.js";
+import type { InstanceStatus } from "../../mesh/mesh-status.js";
+import { printable } from "../../telemetry/logger.js";
+import { option, type Values } from "../option-spec.js";
+import { MESH_SOURCE_OPTIONS, readMesh } from "../read-mesh.js";
+
+export const STATUS_OPTIONS = {
+  ...MESH_SOURCE_OPTIONS,
+  json: option(z.boolean().default(false), "", "print what /v1/mesh gives"),
+};
+
+const HEADINGS = ["ID", "ROLE", "STATE", "MODEL", "ADDRESS", "PID", "REQUESTS", "KV USED"];
+
+export async function runStatus(values: Values<typeof STATUS_OPTIONS>): Promise<void> {
+  const status = await readMesh(values);
+  if (values.json) {
+    process.stdout.write(`${JSON.stringify(status, null, 2)}\n`);
+    return;
+  }
+  const all = [...status.gateways, ...status.instances];
+  process.stdout.write(textTable([HEADINGS, ...all.map(toRow)]));
+  for (const { id, failure } of all) if (failure) process.stdout.write(`${printable(`${id} failed: ${failure}`)}\n`);
+}
+
+function toRow({ id, role, state, model, address, pid, activeRequests, stats }: InstanceStatus): string[] {
+  const kvUsed = stats.totalBlocks ? `${Math.round((100 * (stats.usedBlocks ?? 0)) / stats.totalBlocks)}%` : "-";
+  return [id, role, state, model ?? "-", address, String(pid || "-"), String(activeRequests), kvUsed].map(printable);
+}

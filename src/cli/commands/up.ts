@@ -1,0 +1,77 @@
+import { Code, invalid, StatorError } from "../../common/stator-error.js";
+import { parseEndpoint } from "../../discovery/endpoint.js";
+import type { Mesh } from "../../mesh/mesh.js";
+import type { Peer } from "../../mesh/peer.js";
+import { toFlags, type Values, variableOf } from "../option-spec.js";
+import { GATEWAY_OPTIONS, SERVER_OPTIONS, UP_OPTIONS, WORKER_OPTIONS } from "../options.js";
+import { readyBanner } from "../ready-banner.js";
+import { connectAs } from "../server-setup.js";
+import { onStopSignal } from "../stop-signals.js";
+import { Supervisor } from "../supervisor.js";
+import { type OpenGateway, openGateway } from "./gateway.js";
+import { endpointOf, WORKER_COMMAND_OPTIONS } from "./worker.js";
+
+export const UP_COMMAND_OPTIONS = { ...UP_OPTIONS, ...WORKER_OPTIONS, ...GATEWAY_OPTIONS, ...SERVER_OPTIONS };
+type UpValues = Values<typeof UP_COMMAND_OPTIONS>;
+
+/** How long the banner waits for the gateway to see every worker that has started. */
+const DISCOVERY_TIMEOUT_MS = 30_000;
+
+/** A gateway in this process, and workers as its children. */
+export async function runUp(given: UpValues): Promise<void> {
+  const values = { ...given, namespace: parseEndpoint(endpointOf(given)).namespace };
+  if (/^[^:]*:\d+$|\]:\d+$/.test(values.advertise ?? "")) {
+    throw invalid("--advertise", "must be a host without a port, as each process has its own", values.advertise);
+  }
+  const mesh = connectAs("gateway", values);
+  const supervisor = new Supervisor(childEnvironment(), mesh.logger);
+  try {
+    const gateway = await openOnFreeMeshPort(mesh, values);
+    onStopSignal(() => void gateway.service.drain());
+    void gateway.service.draining.then(() => supervisor.stopRestarting());
+    mesh.logger.info(
+      { url: `http://${gateway.publicAddress}`, mesh: gateway.service.address },
+      `${gateway.service.id} is listening`,
+    );
+    await Promise.race([startWorkers(supervisor, gateway, values), gateway.closed]);
+    await gateway.closed;
+  } finally {
+    await supervisor.stop(values.drainTimeout * 1000);
+    await mesh.close();
+  }
+}
+
+/** macOS holds the default mesh port, and so does another `stator up`. */
+async function openOnFreeMeshPort(mesh: Mesh, values: UpValues): Promise<OpenGateway> {
+  try {
+    return await openGateway(mesh, values);
+  } catch (error) {
+    if (values.meshPort !== undefined || StatorError.from(error).code !== Code.AlreadyExists) throw error;
+    return openGateway(mesh, { ...values, meshPort: 0 });
+  }
+}
+
+async function startWorkers(supervisor: Supervisor, open: OpenGateway, values: UpValues): Promise<void> {
+  const { gateway, service, publicAddress } = open;
+  const usesOwnRegistry = !values.join && !values.consul && !process.env.CONSUL_HTTP_ADDR;
+  const flags = toFlags(WORKER_COMMAND_OPTIONS, {
+    ...values,
+    join: usesOwnRegistry ? service.address : values.join,
+    meshPort: 0,
+    workersOnHost: values.workers,
+  });
+  await Promise.all(Array.from({ length: values.workers }, () => supervisor.start(["worker", ...flags])));
+
+  const ownWorkers = (): Peer[] =>
+    gateway.catalog.pools.flatMap(({ ready }) => ready).filter(({ instance }) => supervisor.hasChild(instance.pid));
+  await gateway.catalog.changes.until(() => ownWorkers().length >= values.workers, { timeoutMs: DISCOVERY_TIMEOUT_MS });
+  await gateway.loadTokenizers();
+  const card = ownWorkers()[0]?.instance.card;
+  if (card) process.stdout.write(readyBanner(card, ownWorkers().length, publicAddress));
+}
+
+/** Children get every option as a flag, so a variable that was meant for the gateway must not reach them. */
+function childEnvironment(): NodeJS.ProcessEnv {
+  const variables = Object.keys(WORKER_COMMAND_OPTIONS).map(variableOf);
+  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !variables.includes(name)));
+}

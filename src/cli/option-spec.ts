@@ -1,0 +1,85 @@
+import { type Command, Option } from "commander";
+import { z } from "zod";
+import { parseWith } from "../common/parse-with.js";
+
+export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
+  schema: Schema;
+  /** Stands for the value in the help. */
+  placeholder: string;
+  help: string;
+  alias?: string;
+  /** Whether the flag may be repeated, which is the same as listing its values with commas. */
+  list?: boolean;
+}
+
+export type OptionSpecs = Record<string, OptionSpec>;
+export type Values<Specs extends OptionSpecs> = { [Name in keyof Specs]: z.output<Specs[Name]["schema"]> };
+
+export function option<Schema extends z.ZodType>(
+  schema: Schema,
+  placeholder: string,
+  help: string,
+  extras: Pick<OptionSpec, "alias" | "list"> = {},
+): OptionSpec<Schema> {
+  return { schema, placeholder, help, ...extras };
+}
+
+export const kebabCase = (name: string): string => name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+export const variableOf = (name: string): string => `STATOR_${kebabCase(name).replaceAll("-", "_").toUpperCase()}`;
+const flagOf = (name: string): string => `--${kebabCase(name)}`;
+
+export function addOptions(command: Command, specs: OptionSpecs): Command {
+  for (const [name, { schema, placeholder, help, alias, list }] of Object.entries(specs)) {
+    const { type, enum: choices, default: fallback } = z.toJSONSchema(schema);
+    const notes = [choices?.join(", "), fallback !== undefined && type !== "boolean" && `default: ${fallback}`].filter(
+      Boolean,
+    );
+    // Commander names an option after its last flag.
+    const flags = `${alias ? `--${alias}, ` : ""}${flagOf(name)}${type === "boolean" ? "" : ` <${placeholder}>`}`;
+    const flag = new Option(flags, notes.length > 0 ? `${help} (${notes.join("; ")})` : help);
+    if (list) flag.argParser((value: string, earlier: string | undefined) => (earlier ? `${earlier},${value}` : value));
+    command.addOption(flag);
+  }
+  return command;
+}
+
+/** A flag wins over a variable, and that over the default. */
+export function resolveOptions<Specs extends OptionSpecs>(
+  specs: Specs,
+  flags: Record<string, unknown>,
+  environment: NodeJS.ProcessEnv = process.env,
+): Values<Specs> {
+  const entries = Object.entries(specs).map(([name, { schema }]) => {
+    const variable = environment[variableOf(name)];
+    // Kubernetes sets STATOR_PORT=tcp://… in every pod that can see a service named "stator".
+    const useVariable = flags[name] === undefined && !!variable && !variable.startsWith("tcp://");
+    const given = useVariable ? variable : flags[name];
+    return [name, parseWith(schema, fromText(schema, given), useVariable ? variableOf(name) : flagOf(name))];
+  });
+  return Object.fromEntries(entries) as Values<Specs>;
+}
+
+/** The flags that give a child process these values. */
+export function toFlags(specs: OptionSpecs, values: Record<string, unknown>): string[] {
+  return Object.keys(specs).flatMap((name) => {
+    const value = values[name];
+    if (value === undefined || value === false) return [];
+    return value === true ? flagOf(name) : `${flagOf(name)}=${value}`;
+  });
+}
+
+const BOOLEANS = new Map([
+  ["true", true],
+  ["1", true],
+  ["false", false],
+  ["0", false],
+]);
+
+/** Text that is not of the option's type is passed on as it is, for the error to show. */
+function fromText(schema: z.ZodType, value: unknown): unknown {
+  if (typeof value !== "string") return value;
+  const { type } = z.toJSONSchema(schema);
+  if (type === "boolean") return BOOLEANS.get(value.toLowerCase()) ?? value;
+  const isNumeric = (type === "integer" || type === "number") && value.trim() !== "" && Number.isFinite(Number(value));
+  return isNumeric ? Number(value) : value;
+}

@@ -1,0 +1,16 @@
+import type { Output } from "../gen/stator/v1/generate_pb.js";
+import type { OutputInit, StartInit } from "../rpc/generate-types.js";
+
+/** One request's progress, kept at the gateway so that it outlives any worker. */
+export interface Answer {
+  /** Whether the client has any of it. */
+  readonly started: boolean;
+  /** Whether a worker could take it up from here. */
+  readonly resumable: boolean;
+  /** The tokens that a worker must hold before it can add one. Empty if the gateway does not see tokens. */
+  readonly tokens: readonly number[];
+  /** What to ask of the next worker. */
+  workerRequest(): StartInit;
+  /** Turns a worker's output into the client's. Once that has a finish, the answer is complete. */
+  accept(output: Output): OutputInit;
+}

@@ -1,0 +1,46 @@
+import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
+import type { OutputInit, StartInit } from "../rpc/generate-types.js";
+import { StopMatcher } from "../text/stop-matcher.js";
+import type { Answer } from "./answer.js";
+
+/**
+ * An answer from a worker that takes the client's chat or text as it is. The gateway still applies the stop strings
+ * and max_tokens, counting an output as a token, so that the simplest worker is a correct one.
+ */
+export class TextAnswer implements Answer {
+  readonly tokens = [];
+  started = false;
+  readonly #stops: StopMatcher;
+  #completionTokens = 0;
+
+  constructor(private readonly start: Start) {
+    if (start.input.case === "tokens") throw invalid("prompt", "must be text for this model", start.input.value.ids);
+    if (start.resume) throw new StatorError(Code.Unimplemented, "this model cannot resume", { field: "resume" });
+    this.#stops = new StopMatcher(start.stop);
+  }
+
+  /** Text cannot be turned back into the worker's state. */
+  get resumable(): boolean {
+    return !this.started;
+  }
+
+  workerRequest(): StartInit {
+    return this.start;
+  }
+
+  accept({ text, tokenIds, finish, cachedTokens }: Output): OutputInit {
+    this.started = true;
+    this.#completionTokens += tokenIds.length || (text === "" ? 0 : 1);
+    const safeText = this.#stops.push(text);
+    const { matched } = this.#stops;
+    const atLimit = this.#completionTokens >= (this.start.maxTokens ?? Number.POSITIVE_INFINITY);
+    if (!finish && matched === undefined && !atLimit) return { text: safeText, cachedTokens };
+
+    const reason =
+      matched !== undefined ? FinishReason.STOP : finish ? finish.reason || FinishReason.STOP : FinishReason.LENGTH;
+    const usage = finish?.usage ?? { completionTokens: this.#completionTokens };
+    const stopString = matched ?? finish?.stopString ?? "";
+    return { text: safeText + this.#stops.flush(), cachedTokens, finish: { reason, stopString, usage } };
+  }
+}

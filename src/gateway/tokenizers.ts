@@ -1,0 +1,69 @@
+import { withAbortScope } from "../common/abort.js";
+import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
+import { ModelFileService } from "../gen/stator/v1/model_file_pb.js";
+import type { Peer } from "../mesh/peer.js";
+import { openCheckpoint } from "../model/checkpoint.js";
+import type { WorkerPool } from "../router/worker-pool.js";
+import { readTextFiles, TEXT_FILE_NAMES, type TextFiles } from "../text/text-files.js";
+import { TextModel } from "../text/text-model.js";
+
+const MAX_TOKENIZER_BYTES = 128 * 1024 * 1024;
+const FETCH_TIMEOUT_MS = 30_000;
+/** Keeps a broken tokenizer from being fetched and parsed for every request. */
+const RETRY_AFTER_MS = 1000;
+
+/** Each pool's tokenizer and template, fetched once and kept for as long as the pool is. */
+export class Tokenizers {
+  readonly #loads = new WeakMap<WorkerPool, Promise<TextModel>>();
+
+  of(pool: WorkerPool): Promise<TextModel> {
+    let load = this.#loads.get(pool);
+    if (!load) {
+      load = fetchFiles(pool)
+        .then((files) => TextModel.load(files))
+        .catch((cause) => {
+          setTimeout(() => this.#loads.delete(pool), RETRY_AFTER_MS).unref();
+          const message = `cannot load the tokenizer of ${quote(pool.card.name)}: ${messageOf(cause)}`;
+          throw new StatorError(Code.Unavailable, message, { cause });
+        });
+      this.#loads.set(pool, load);
+    }
+    return load;
+  }
+}
+
+async function fetchFiles(pool: WorkerPool): Promise<TextFiles> {
+  const { source } = pool.card.tokenizer!;
+  if (source.case === "hubId")
+    return readTextFiles((await openCheckpoint(source.value, { weights: false, hubOnly: true })).directory);
+  let lastError: unknown = new Error("it has no ready worker");
+  const tried = new Set<Peer>();
+  // The pool is read again after each failure, since workers come and go meanwhile.
+  for (let peer = pool.ready[0]; peer; peer = pool.ready.find((other) => !tried.has(other))) {
+    tried.add(peer);
+    try {
+      return await fetchFromWorker(peer);
+    } catch (error) {
+      lastError = error;
+    }
+  }
+  throw lastError;
+}
+
+function fetchFromWorker(peer: Peer): Promise<TextFiles> {
+  return withAbortScope(undefined, async ({ signal }) => {
+    const pieces = new Map<string, Uint8Array[]>(TEXT_FILE_NAMES.map((name) => [name, []]));
+    const responses = peer.channel
+      .client(ModelFileService)
+      .getTokenizerFiles({}, { signal, timeoutMs: FETCH_TIMEOUT_MS });
+    let size = 0;
+    for await (const { name, data } of responses) {
+      size += data.length;
+      if (size > MAX_TOKENIZER_BYTES) throw new Error(`${peer.id} sent more than ${MAX_TOKENIZER_BYTES} bytes`);
+      pieces.get(name)?.push(data);
+    }
+    return new Map(
+      [...pieces].filter(([, data]) => data.length > 0).map(([name, data]) => [name, Buffer.concat(data)]),
+    );
+  });
+}

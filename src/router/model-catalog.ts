@@ -1,0 +1,94 @@
+import { Notifier } from "../common/notifier.js";
+import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import type { Peer } from "../mesh/peer.js";
+import type { PeerSet } from "../mesh/peer-set.js";
+import { WorkerPool } from "./worker-pool.js";
+
+const MAX_FAILURES = 32;
+const FAILURE_MEMORY_MS = 10 * 60_000;
+
+export interface ModelFailure {
+  model: string;
+  instance: string;
+  cause: string;
+}
+
+/** The models of a namespace, learnt from the cards of its workers. */
+export class ModelCatalog {
+  /** Fires after the pools have caught up with a change in the mesh. */
+  readonly changes = new Notifier();
+  readonly #pools = new Map<string, WorkerPool>();
+  /** By model name, oldest first. A worker that fails also exits, so its record does not stay to be read. */
+  readonly #failures = new Map<string, ModelFailure & { at: number }>();
+  readonly #stopListening: () => void;
+
+  constructor(
+    private readonly peers: PeerSet,
+    private readonly createPool: (card: ModelCard) => WorkerPool,
+  ) {
+    this.#stopListening = peers.changes.listen(() => this.#update());
+    this.#update();
+  }
+
+  get pools(): WorkerPool[] {
+    return [...this.#pools.values()];
+  }
+
+  /** The names of the models that can be served now. */
+  get models(): string[] {
+    return namesOf(this.pools.filter(({ ready }) => ready.length > 0));
+  }
+
+  /** Recent failures of models that have no ready worker. */
+  get failures(): ModelFailure[] {
+    const recent = [...this.#failures.values()].filter(({ at }) => performance.now() - at < FAILURE_MEMORY_MS);
+    return recent.map(({ model, instance, cause }) => ({ model, instance, cause }));
+  }
+
+  /** The pools of a model, or of the only model if `name` is empty. Throws if there are none. */
+  find(name: string): WorkerPool[] {
+    const present = this.pools.filter(({ members }) => members.length > 0);
+    const known = namesOf(present);
+    if (name === "" && known.length > 1) throw invalid("model", `must be one of ${known.map(quote).join(", ")}`, name);
+    const pools = present.filter(({ card }) => name === "" || card.name === name);
+    if (pools.length > 0) return pools;
+    const failure = this.failures.find(({ model }) => name === "" || model === name);
+    if (failure) throw new StatorError(Code.Unavailable, `the model ${quote(failure.model)} failed: ${failure.cause}`);
+    if (known.length === 0) throw new StatorError(Code.Unavailable, "no model is ready yet: no worker has joined");
+    const message = `the model ${quote(name)} is not served; the models are ${known.map(quote).join(", ")}`;
+    throw new StatorError(Code.NotFound, message, { field: "model" });
+  }
+
+  close(): void {
+    this.#stopListening();
+  }
+
+  #update(): void {
+    const members = new Map<string, Peer[]>([...this.#pools.keys()].map((key) => [key, []]));
+    for (const peer of this.peers) {
+      const { card, failure, id } = peer.instance;
+      if (card && failure) this.#recordFailure({ model: card.name, instance: id, cause: failure });
+      if (!card || failure || !peer.present) continue;
+      const key = WorkerPool.keyOf(card);
+      if (!this.#pools.has(key)) this.#pools.set(key, this.createPool(card));
+      members.set(key, [...(members.get(key) ?? []), peer]);
+    }
+    for (const [key, pool] of this.#pools) {
+      pool.update(members.get(key)!);
+      if (pool.ready.length > 0) this.#failures.delete(pool.card.name);
+      if (pool.members.length + pool.users === 0) this.#pools.delete(key);
+    }
+    this.changes.notify();
+  }
+
+  #recordFailure(failure: ModelFailure): void {
+    this.#failures.delete(failure.model);
+    this.#failures.set(failure.model, { ...failure, at: performance.now() });
+    if (this.#failures.size > MAX_FAILURES) this.#failures.delete(this.#failures.keys().next().value!);
+  }
+}
+
+function namesOf(pools: readonly WorkerPool[]): string[] {
+  return [...new Set(pools.map(({ card }) => card.name))].sort();
+}

@@ -1,0 +1,141 @@
+import { createHash } from "node:crypto";
+import { totalmem } from "node:os";
+import { create } from "@bufbuild/protobuf";
+import type { ProgressListener } from "../common/progress.js";
+import { invalid } from "../common/stator-error.js";
+import type { Engine, EngineListener } from "../engine/engine.js";
+import type { CacheShape } from "../engine/model-runner.js";
+import { type ConvertedModel, convertCheckpoint, type Precision } from "../engine/onnx/convert.js";
+import { startOnnxEngine } from "../engine/onnx/onnx-engine.js";
+import { startSimEngine } from "../engine/sim/sim-engine.js";
+import { type ModelCard, ModelCardSchema, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { readArchitecture } from "../model/architecture.js";
+import { type Checkpoint, openCheckpoint } from "../model/checkpoint.js";
+import { readGenerationConfig } from "../model/generation-config.js";
+import type { Logger } from "../telemetry/logger.js";
+import { readTextFiles, type TextFiles } from "../text/text-files.js";
+import { TextModel } from "../text/text-model.js";
+
+export const ENGINE_NAMES = ["onnx", "sim"] as const;
+
+const MAX_DEFAULT_CACHE_TOKENS = 65_536;
+const MIN_DEFAULT_CACHE_TOKENS = 1024;
+/** The share of the machine's memory that its workers' KV caches may take by default. */
+const CACHE_MEMORY_SHARE = 1 / 3;
+
+export interface ModelSource {
+  /** A hub id or a folder. */
+  model: string;
+  engine: (typeof ENGINE_NAMES)[number];
+  precision: Precision;
+}
+
+export interface ModelOptions extends ModelSource {
+  servedModelName?: string | undefined;
+  blockSize: number;
+  kvCacheTokens?: number | undefined;
+  contextLength?: number | undefined;
+  maxBatchSize: number;
+  prefillChunk?: number | undefined;
+  threads: number;
+  /** How many workers share this machine's memory. */
+  workersOnHost: number;
+  /** Whether idle threads may spin: faster on cores of their own, slower on shared ones. */
+  spin: boolean;
+  simSpeedup: number;
+}
+
+export interface LoadedModel {
+  engine: Engine;
+  card: ModelCard;
+  vocabSize: number;
+  textFiles: TextFiles;
+}
+
+/** Downloads and converts whatever is missing. The simulated engine needs no weights. */
+export async function prepareModel(
+  { model, engine, precision }: ModelSource,
+  onProgress: ProgressListener | undefined,
+): Promise<{ checkpoint: Checkpoint; converted?: ConvertedModel }> {
+  const withoutWeights = await openCheckpoint(model, { weights: false, onProgress });
+  if (engine === "sim") return { checkpoint: withoutWeights };
+  // An unsupported model is refused before gigabytes of it are downloaded.
+  await readArchitecture(withoutWeights.directory);
+  await readTextFiles(withoutWeights.directory);
+  const checkpoint = await openCheckpoint(model, { weights: true, onProgress });
+  return { checkpoint, converted: await convertCheckpoint(checkpoint, { precision, onProgress }) };
+}
+
+/** Starts an engine on a model, and writes the card that describes the two. */
+export async function loadModel(
+  options: ModelOptions,
+  hooks: { listener: EngineListener; logger: Logger; onProgress?: ProgressListener | undefined },
+): Promise<LoadedModel> {
+  const { listener, logger } = hooks;
+  const { checkpoint, converted } = await prepareModel(options, hooks.onProgress);
+  const textFiles = await readTextFiles(checkpoint.directory);
+  const text = TextModel.load(textFiles);
+  const generation = await readGenerationConfig(checkpoint.directory);
+  for (const name of generation.ignored) logger.warn({}, `the model's default ${name} is not applied`);
+
+  const cache = cacheShape(options, converted);
+  const modelContext = converted?.architecture.contextLength ?? generation.contextLength;
+  if (converted && (options.contextLength ?? 0) > modelContext!) {
+    throw invalid("--context-length", `must be at most the model's ${modelContext}`, options.contextLength);
+  }
+  const limits = {
+    contextLength: Math.min(options.contextLength ?? modelContext ?? Infinity, cache.blockCount * cache.blockSize),
+    maxSequences: options.maxBatchSize,
+    prefillChunkTokens: options.prefillChunk ?? (converted ? 128 : 2048),
+  };
+  const vocabSize = Math.min(text.vocabSize, converted?.architecture.vocabSize ?? Infinity);
+  const tokenizerDigest = digest(textFiles);
+  const card = create(ModelCardSchema, {
+    name: options.servedModelName ?? checkpoint.name,
+    input: ModelInput.TOKENS,
+    kinds: text.hasChatTemplate ? [ModelKind.CHAT, ModelKind.COMPLETIONS] : [ModelKind.COMPLETIONS],
+    contextLength: limits.contextLength,
+    blockSize: cache.blockSize,
+    stopTokenIds: [
+      ...new Set([...generation.stopTokenIds, ...(text.eosTokenId === undefined ? [] : [text.eosTokenId])]),
+    ],
+    samplingDefaults: generation.sampling,
+    tokenizer: { source: { case: "workerDigest", value: tokenizerDigest } },
+    fingerprint: converted?.fingerprint ?? `sim-${tokenizerDigest}`,
+    engine: options.engine,
+  });
+
+  const { threads, spin, maxBatchSize: maxSequences } = options;
+  const warn = (message: string): void => logger.warn({}, message);
+  const engine = converted
+    ? await startOnnxEngine(
+        { model: converted, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
+        limits,
+        listener,
+      )
+    : startSimEngine({ cache, tokenRange: ordinaryTokens(vocabSize), speedup: options.simSpeedup }, limits, listener);
+  return { engine, card, vocabSize, textFiles };
+}
+
+function cacheShape(options: ModelOptions, converted: ConvertedModel | undefined): CacheShape {
+  const { blockSize } = options;
+  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  // The ONNX runner keeps a token twice: in the pool, and in the row that is computing on it.
+  const affordable = (memory * CACHE_MEMORY_SHARE) / options.workersOnHost / (2 * (converted?.kvBytesPerToken ?? 1));
+  const tokens =
+    options.kvCacheTokens ?? Math.max(MIN_DEFAULT_CACHE_TOKENS, Math.min(affordable, MAX_DEFAULT_CACHE_TOKENS));
+  if (tokens < 2 * blockSize)
+    throw invalid("--kv-cache-tokens", `must be at least two blocks, ${2 * blockSize}`, tokens);
+  return { blockSize, blockCount: Math.floor(tokens / blockSize) };
+}
+
+/** Tokenizers keep their special and single-byte tokens at the two ends of the vocabulary. */
+function ordinaryTokens(vocabSize: number): { first: number; end: number } {
+  return { first: Math.floor(vocabSize / 4), end: Math.ceil(vocabSize / 2) };
+}
+
+function digest(files: TextFiles): string {
+  const hash = createHash("sha256");
+  for (const [name, bytes] of files) hash.update(`${name} ${bytes.length}\n`).update(bytes);
+  return hash.digest("hex").slice(0, 32);
+}

@@ -1,0 +1,68 @@
+import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { FinishReason, type Start } from "../gen/stator/v1/generate_pb.js";
+import {
+  checkPromptLength,
+  checkStart,
+  checkTokenIds,
+  resolveSampling,
+  resolveStopTokens,
+} from "../model/request-rules.js";
+import type { OutputInit, RequestContext } from "../rpc/generate-types.js";
+import type { LoadedModel } from "./load-model.js";
+
+/** Answers Generate from an engine: token ids in, token ids out. */
+export class TokenWorker {
+  /** Requests that have been accepted and have no token yet. Counted here, as the engine's count is a step old. */
+  #queued = 0;
+
+  constructor(
+    private readonly model: LoadedModel,
+    private readonly maxQueue: number,
+  ) {}
+
+  async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
+    const { engine, card } = this.model;
+    const tokens = this.#check(start);
+    const request = {
+      tokens,
+      maxTokens: start.maxTokens ?? card.contextLength,
+      sampling: resolveSampling(start, card),
+      stopTokenIds: resolveStopTokens(start, card),
+      cacheSalt: "",
+    };
+    let queued = true;
+    this.#queued++;
+    try {
+      for await (const { tokens: tokenIds, cachedTokens = 0, finish } of engine.generate(request, signal)) {
+        if (queued) this.#queued--;
+        queued = false;
+        const reason = finish === "length" ? FinishReason.LENGTH : FinishReason.STOP;
+        yield { tokenIds, cachedTokens, finish: finish && { reason } };
+      }
+    } finally {
+      if (queued) this.#queued--;
+    }
+  }
+
+  #check(start: Start): number[] {
+    const { card, vocabSize } = this.model;
+    checkStart(start);
+    if (start.input.case !== "tokens") {
+      throw invalid("input", "must be tokens on a worker's port; a gateway takes chat and text", start.input.case);
+    }
+    if (start.stop.length > 0)
+      throw invalid("stop", "must be empty on a worker's port; a gateway applies it", start.stop);
+    if (start.resume)
+      throw invalid("resume", "is for gateways; put the answer so far in tokens", start.resume.tokenIds);
+    if (start.model && start.model !== card.name) throw invalid("model", `must be ${card.name}`, start.model);
+    const { ids, generatedCount } = start.input.value;
+    checkTokenIds("prompt", ids, vocabSize);
+    checkPromptLength("prompt", ids.length, card.contextLength);
+    // An answer that is half sent has nowhere else to go, so it may overfill the queue.
+    const limit = generatedCount > 0 ? 2 * this.maxQueue : this.maxQueue;
+    if (this.#queued >= limit) {
+      throw new StatorError(Code.ResourceExhausted, `the worker's queue is at its limit of ${this.maxQueue} requests`);
+    }
+    return ids;
+  }
+}
