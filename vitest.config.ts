@@ -3,6 +3,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
+    globalSetup: ["test/support/global-setup.ts"],
     setupFiles: ["test/support/seed-properties.ts"],
     // The first test to need real weights downloads and converts them.
     testTimeout: 120_000,

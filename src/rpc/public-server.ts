@@ -38,7 +38,8 @@ export class PublicServer {
   constructor(bindings: readonly ServiceBinding[], fallback: HttpHandler) {
     const rpc = connectNodeAdapter({
       routes: (router) => {
-        for (const { service, handlers } of bindings) router.service(service, handlers as unknown as ServiceImpl<DescService>);
+        for (const { service, handlers } of bindings)
+          router.service(service, handlers as unknown as ServiceImpl<DescService>);
       },
       fallback: (request, response) => fallback(request as HttpRequest, response as HttpResponse),
       readMaxBytes: MAX_BODY_BYTES,

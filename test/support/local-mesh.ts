@@ -1,0 +1,63 @@
+import { create } from "@bufbuild/protobuf";
+import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../../src/cli/commands/gateway.js";
+import { WORKER_COMMAND_OPTIONS } from "../../src/cli/commands/worker.js";
+import { resolveOptions } from "../../src/cli/option-spec.js";
+import { ModelCardSchema } from "../../src/gen/stator/v1/model_card_pb.js";
+import { connect } from "../../src/index.js";
+import { createLogger } from "../../src/telemetry/logger.js";
+import { Worker } from "../../src/worker/worker.js";
+import { MODEL } from "./stator-process.js";
+
+export const ENDPOINT = "dyn://dynamo.backend.generate";
+export const silent = createLogger("test", "silent");
+
+/** Real gateways and workers on loopback ports, all in this process. Options are the commands' own. */
+export class LocalMesh {
+  readonly #closers: (() => Promise<unknown>)[] = [];
+
+  /** Without discovery options, all share one in-process registry. */
+  constructor(readonly mesh = connect({ logger: silent })) {}
+
+  async gateway(flags = {}) {
+    const open = await openGateway(
+      this.mesh,
+      resolveOptions(GATEWAY_COMMAND_OPTIONS, { port: 0, meshPort: 0, ...flags }, {}),
+    );
+    this.#closers.push(() => open.service.drain(0).then(() => open.closed));
+    return { ...open, url: `http://${open.publicAddress}`, address: open.publicAddress };
+  }
+
+  /** On the simulated engine, unless the flags say otherwise. */
+  async worker(flags = {}) {
+    const values = resolveOptions(WORKER_COMMAND_OPTIONS, { model: MODEL, engine: "sim", ...flags }, {});
+    const listen = { port: values.meshPort };
+    const worker = await Worker.listen(this.mesh, { ...values, endpoint: ENDPOINT, threads: 1, spin: false, listen });
+    let running: Promise<void>;
+    await new Promise<void>((resolve, reject) => {
+      running = worker.run(resolve).catch(reject);
+    });
+    this.#closers.push(() => worker.service.drain(0).then(() => running));
+    await this.#reached(worker.service.id);
+    return worker.service;
+  }
+
+  /** A worker made of a handler. By default it takes tokens, with the real model's tokenizer. */
+  async custom(handler, card = {}, options = {}) {
+    const tokenizer = { source: { case: "hubId" as const, value: MODEL } };
+    const model = create(ModelCardSchema, { name: "custom", contextLength: 4096, tokenizer, ...card });
+    const service = await this.mesh.serve(ENDPOINT, handler, { model, ...options });
+    this.#closers.push(() => service.drain(0));
+    await this.#reached(service.id);
+    return service;
+  }
+
+  async close() {
+    await Promise.all(this.#closers.splice(0).map((close) => close()));
+    await this.mesh.close();
+  }
+
+  async #reached(id: string) {
+    const peers = this.mesh.peers("dynamo");
+    await peers.changes.until(() => [...peers].some((peer) => peer.id === id && peer.ready));
+  }
+}
