@@ -2,7 +2,6 @@ import type { Architecture } from "../../model/architecture.js";
 import { EMBEDDING, HEAD } from "./checkpoint-tensors.js";
 import { DataType, GraphBuilder, sequenceType, tensorType } from "./graph-builder.js";
 import { Port, pastPort, presentPort } from "./graph-ports.js";
-import { QUANTIZATION_BLOCK } from "./quantize.js";
 import { rotaryFrequencies, rotaryRows } from "./rotary.js";
 import type { Matrix, WeightWriter } from "./weight-writer.js";
 
@@ -12,7 +11,7 @@ const INT8_ACCURACY = 4n;
 export interface WeightBits {
   layers: Matrix["bits"];
   /** The embedding and the output head. */
-  vocabulary: Matrix["bits"];
+  vocabulary: 8 | 32;
 }
 
 /** Builds a decoder's ONNX graph, sending each weight through `weights` as the graph comes to need it. */
@@ -125,8 +124,9 @@ class DecoderGraph {
   }
 
   async #mlp(input: string, module: string): Promise<string> {
-    const gate = await this.#linear(input, `${module}.gate_proj`);
-    const up = await this.#linear(input, `${module}.up_proj`);
+    const both = await this.#linear(input, `${module}.gate_proj`, `${module}.up_proj`);
+    const [gate, up] = [this.#graph.uniqueName("gate"), this.#graph.uniqueName("up")];
+    this.#graph.node("Split", [both], [gate, up], { axis: -1n, num_outputs: 2n });
     // QuickGelu is x * sigmoid(alpha * x), so this is SiLU.
     const activated = this.#graph.apply("com.microsoft:QuickGelu", [gate], { alpha: 1 });
     return this.#linear(this.#graph.apply("Mul", [activated, up]), `${module}.down_proj`);
@@ -159,7 +159,7 @@ class DecoderGraph {
     return stream;
   }
 
-  /** Several modules become one product, with their outputs side by side. */
+  /** Several modules become one product, with their outputs side by side, so the threads meet less often. */
   async #linear(input: string, ...modules: string[]): Promise<string> {
     const weights = modules.map((module) => `${module}.weight`);
     const biases = modules.map((module) => `${module}.bias`).filter((name) => this.#weights.has(name));
@@ -176,14 +176,19 @@ class DecoderGraph {
       graph.node("com.microsoft:FusedMatMul", [input, values], [output], { transB: 1n });
       return;
     }
-    const blocks = columns / QUANTIZATION_BLOCK;
-    const codes = graph.external(DataType.UINT8, [rows, blocks, (QUANTIZATION_BLOCK * matrix.bits) / 8], matrix.codes);
-    const scales = graph.external(DataType.FLOAT, [rows, blocks], matrix.scales);
-    graph.node("com.microsoft:MatMulNBits", [input, codes, scales], [output], {
+    const { bits, blockSize, zeroPoints } = matrix;
+    const blocks = columns / blockSize;
+    const weights = [
+      graph.external(DataType.UINT8, [rows, blocks, (blockSize * bits) / 8], matrix.codes),
+      graph.external(DataType.FLOAT, [rows, blocks], matrix.scales),
+    ];
+    if (zeroPoints.length > 0)
+      weights.push(graph.external(DataType.UINT8, [rows, zeroPoints.length / rows], zeroPoints));
+    graph.node("com.microsoft:MatMulNBits", [input, ...weights], [output], {
       N: BigInt(rows),
       K: BigInt(columns),
-      bits: BigInt(matrix.bits),
-      block_size: BigInt(QUANTIZATION_BLOCK),
+      bits: BigInt(bits),
+      block_size: BigInt(blockSize),
       accuracy_level: INT8_ACCURACY,
     });
   }
@@ -196,10 +201,10 @@ class DecoderGraph {
       return graph.apply("Gather", [graph.external(DataType.FLOAT, [rows, columns], table.values), Port.tokens]);
     }
     const codes = graph.external(DataType.UINT8, [rows, (columns * table.bits) / 8], table.codes);
-    const scales = graph.external(DataType.FLOAT, [rows, columns / QUANTIZATION_BLOCK], table.scales);
+    const scales = graph.external(DataType.FLOAT, [rows, columns / table.blockSize], table.scales);
     return graph.apply("com.microsoft:GatherBlockQuantized", [codes, Port.tokens, scales], {
       bits: BigInt(table.bits),
-      block_size: BigInt(QUANTIZATION_BLOCK),
+      block_size: BigInt(table.blockSize),
       gather_axis: 0n,
       quantize_axis: 1n,
     });

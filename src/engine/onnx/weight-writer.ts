@@ -3,7 +3,7 @@ import type { FileHandle } from "node:fs/promises";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { readSlices, type StoredTensor } from "../../model/safetensors.js";
 import type { ExternalData } from "./graph-builder.js";
-import { QUANTIZATION_BLOCK, type QuantizedBits, quantize } from "./quantize.js";
+import { chooseScheme, quantize, type Scheme, SMALLEST_BLOCK, zeroPointBytesPerRow } from "./quantize.js";
 
 export const WEIGHTS_FILE = "weights.bin";
 /** Values in memory at once. */
@@ -13,7 +13,7 @@ const ALIGNMENT = 64;
 
 export type Matrix = { rows: number; columns: number } & (
   | { bits: 32; values: ExternalData }
-  | { bits: QuantizedBits; codes: ExternalData; scales: ExternalData }
+  | (Scheme & { codes: ExternalData; scales: ExternalData; zeroPoints: ExternalData })
 );
 
 /** Streams a checkpoint's tensors into the graph's weights file, a slice at a time, and hashes what it reads. */
@@ -45,18 +45,21 @@ export class WeightWriter {
       return { rows, columns, bits, values: values.data };
     }
 
-    if (columns % QUANTIZATION_BLOCK !== 0) {
-      const rule = `needs rows that are a multiple of ${QUANTIZATION_BLOCK} long, but ${names[0]} has ${columns}`;
+    if (columns % SMALLEST_BLOCK !== 0) {
+      const rule = `needs rows that are a multiple of ${SMALLEST_BLOCK} long, but ${names[0]} has ${columns}`;
       throw new StatorError(Code.InvalidArgument, `a quantized precision ${rule}; use f32`, { field: "precision" });
     }
+    const scheme = chooseScheme(bits, columns);
     const codes = this.#reserve((rows * columns * bits) / 8);
-    const scales = this.#reserve(((rows * columns) / QUANTIZATION_BLOCK) * 4);
+    const scales = this.#reserve(((rows * columns) / scheme.blockSize) * 4);
+    const zeroPoints = this.#reserve(rows * zeroPointBytesPerRow(scheme));
     for await (const slice of this.#read(tensors)) {
-      const quantized = quantize(slice, bits);
+      const quantized = quantize(slice, scheme);
       await codes.append(quantized.codes);
       await scales.append(quantized.scales);
+      await zeroPoints.append(quantized.zeroPoints);
     }
-    return { rows, columns, bits, codes: codes.data, scales: scales.data };
+    return { rows, ...scheme, codes: codes.data, scales: scales.data, zeroPoints: zeroPoints.data };
   }
 
   /** Writes these tensors end to end, unquantized. */
@@ -84,10 +87,12 @@ export class WeightWriter {
     return this.#hash.digest("hex");
   }
 
+  /** Gives whole rows. */
   async *#read(tensors: readonly StoredTensor[]): AsyncGenerator<Float32Array> {
     for (const tensor of tensors) {
       this.#hash.update(tensor.dtype);
-      for await (const { bytes, values } of readSlices(tensor, SLICE_LENGTH)) {
+      const columns = tensor.shape[1] ?? 1;
+      for await (const { bytes, values } of readSlices(tensor, Math.ceil(SLICE_LENGTH / columns) * columns)) {
         // Quantizing would turn these into plausible numbers.
         if (!allFinite(values)) {
           throw new StatorError(Code.DataLoss, `${tensor.path}: tensor ${tensor.name} holds NaN or infinity`);
