@@ -4,6 +4,7 @@ import type { SamplingSettings } from "./sampling.js";
 const GREEDY_TEMPERATURE = 1e-5;
 /** A token this far below the best, in nats, has under 1e-10 of its weight. */
 const NEGLIGIBLE_LOG_WEIGHT = -23;
+const HEAD_LOG_WEIGHT = -8;
 
 /**
  * Picks the token at `position` of a sequence. Filters apply in the order temperature, top-k, top-p, min-p.
@@ -13,25 +14,34 @@ const NEGLIGIBLE_LOG_WEIGHT = -23;
  * with a walk along the cumulative distribution.
  */
 export function sample(logits: Float32Array, settings: SamplingSettings, position: number): number {
-  const best = argmax(logits);
-  const peak = logits[best]!;
-  if (!Number.isFinite(peak)) throw new Error(`the model produced a logit of ${peak}`);
   const { temperature, topK, topP, minP } = settings;
-  if (temperature < GREEDY_TEMPERATURE || topK === 1) return best;
+  const greedy = temperature < GREEDY_TEMPERATURE || topK === 1;
+  const keepsAll = greedy || topK === 0 || topK >= logits.length;
+  const { values, ids } = keepsAll ? { values: logits, ids: undefined } : topCandidates(logits, topK);
+  const best = argmax(values);
+  const peak = values[best];
+  if (peak === undefined || !Number.isFinite(peak))
+    throw new Error(`the model produced a logit of ${peak ?? Number.NaN}`);
+  if (greedy) return best;
 
+  const candidates = { values, ids, best, peak, temperature };
   const key = noiseKey(settings.seed, position);
-  const topKFloor = Math.max(kthLargest(logits, topK), peak + NEGLIGIBLE_LOG_WEIGHT * temperature);
-  const floor = Math.max(topKFloor, peak + Math.log(minP) * temperature);
-  let token = draw(logits, floor, best, temperature, key);
-  if (topP >= 1) return token;
-
+  let winner = draw(candidates, peak + Math.max(Math.log(minP), NEGLIGIBLE_LOG_WEIGHT) * temperature, key);
   // The nucleus is every token whose betters weigh less than top-p. Redrawing among the betters of a token
   // outside it, with the same noise, ends at the nucleus's own winner and needs no sort.
-  const nucleusWeight = topP * weightAbove(logits, justBelow(topKFloor), peak, temperature);
-  while (logits[token]! < peak && weightAbove(logits, logits[token]!, peak, temperature) >= nucleusWeight) {
-    token = draw(logits, justAbove(logits[token]!), best, temperature, key);
-  }
-  return token;
+  const inNucleus = nucleusTest(candidates, topP);
+  while (!inNucleus(values[winner]!)) winner = draw(candidates, justAbove(values[winner]!), key);
+  return ids ? ids[winner]! : winner;
+}
+
+interface Candidates {
+  values: Float32Array;
+  /** The token id of each value. Without it, a value's index is its id. */
+  ids?: readonly number[] | undefined;
+  /** The index of the peak. */
+  best: number;
+  peak: number;
+  temperature: number;
 }
 
 /** The first of the largest values. A NaN in front wins, so that a broken model is noticed. */
@@ -49,51 +59,72 @@ function argmax(logits: Float32Array): number {
 
 // Logits are 32-bit, so a step this small in 64 bits separates `>` from `>=` and nothing else.
 const justAbove = (logit: number): number => logit + Math.max(Math.abs(logit) * 1e-12, Number.MIN_VALUE);
-const justBelow = (logit: number): number => -justAbove(-logit);
 
-function kthLargest(logits: Float32Array, k: number): number {
-  if (k === 0 || k >= logits.length) return Number.NEGATIVE_INFINITY;
+/** The `k` largest logits, and any that tie with the last of them, in one pass. */
+function topCandidates(logits: Float32Array, k: number): Pick<Candidates, "values" | "ids"> {
   // A sorted array is a valid min-heap of the k largest so far.
   const heap = logits.slice(0, k).sort();
+  const contenders = Array.from({ length: k }, (_, id) => id);
+  let least = heap[0]!;
   for (let id = k; id < logits.length; id++) {
-    const logit = logits[id]!;
-    if (logit <= heap[0]!) continue;
-    let parent = 0;
-    for (let child = 1; child < k; child = 2 * parent + 1) {
-      if (child + 1 < k && heap[child + 1]! < heap[child]!) child++;
-      if (heap[child]! >= logit) break;
-      heap[parent] = heap[child]!;
-      parent = child;
-    }
-    heap[parent] = logit;
+    if (!(logits[id]! >= least)) continue;
+    contenders.push(id);
+    least = replaceLeast(heap, logits[id]!);
   }
+  const ids = contenders.filter((id) => logits[id]! >= least);
+  return { values: Float32Array.from(ids, (id) => logits[id]!), ids };
+}
+
+/** Returns the new least. */
+function replaceLeast(heap: Float32Array, value: number): number {
+  let parent = 0;
+  for (let child = 1; child < heap.length; child = 2 * parent + 1) {
+    if (child + 1 < heap.length && heap[child + 1]! < heap[child]!) child++;
+    if (heap[child]! >= value) break;
+    heap[parent] = heap[child]!;
+    parent = child;
+  }
+  heap[parent] = value;
   return heap[0]!;
 }
 
-function weightAbove(logits: Float32Array, threshold: number, peak: number, temperature: number): number {
+function nucleusTest(candidates: Candidates, topP: number): (logit: number) => boolean {
+  const { peak, temperature } = candidates;
+  let total: number | undefined;
+  return (logit) => {
+    if (topP >= 1 || logit === peak) return true;
+    const betters = weightAbove(candidates, logit);
+    // The head's weight is a lower bound on the total that settles most draws, and it needs few exponentials.
+    if (total === undefined && betters < topP * weightAbove(candidates, peak + HEAD_LOG_WEIGHT * temperature))
+      return true;
+    total ??= weightAbove(candidates, peak + NEGLIGIBLE_LOG_WEIGHT * temperature);
+    return betters < topP * total;
+  };
+}
+
+function weightAbove({ values, peak, temperature }: Candidates, threshold: number): number {
   let weight = 0;
-  for (let id = 0; id < logits.length; id++) {
-    if (logits[id]! > threshold) weight += Math.exp((logits[id]! - peak) / temperature);
+  for (let index = 0; index < values.length; index++) {
+    if (values[index]! > threshold) weight += Math.exp((values[index]! - peak) / temperature);
   }
   return weight;
 }
 
-/** The token with the highest noisy score among those at or above `floor`. */
-function draw(logits: Float32Array, floor: number, best: number, temperature: number, key: NoiseKey): number {
-  const peak = logits[best]!;
+/** The index of the highest noisy score among the values at or above `floor`. */
+function draw({ values, ids, best, peak, temperature }: Candidates, floor: number, key: NoiseKey): number {
   const scale = 1 / temperature;
   let winner = best;
-  let winningScore = gumbel(noiseBits(key, best));
-  for (let id = 0; id < logits.length; id++) {
-    if (logits[id]! < floor) continue;
-    const bits = noiseBits(key, id);
-    const logWeight = (logits[id]! - peak) * scale;
+  let winningScore = gumbel(noiseBits(key, ids ? ids[best]! : best));
+  for (let index = 0; index < values.length; index++) {
+    if (values[index]! < floor) continue;
+    const bits = noiseBits(key, ids ? ids[index]! : index);
+    const logWeight = (values[index]! - peak) * scale;
     // The leading zeros bound the noise from above, which spares nearly every token the two logarithms.
     if (logWeight + (Math.clz32(bits) + 1) * Math.LN2 < winningScore) continue;
     const score = logWeight + gumbel(bits);
     if (score > winningScore) {
       winningScore = score;
-      winner = id;
+      winner = index;
     }
   }
   return winner;
