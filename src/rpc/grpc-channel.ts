@@ -21,6 +21,8 @@ export interface ChannelOptions {
  */
 export class GrpcChannel {
   readonly #client: GrpcClient;
+  #openCalls = 0;
+  #closing = false;
 
   constructor(
     address: string,
@@ -48,9 +50,10 @@ export class GrpcChannel {
     return createClient(service, this.#transport);
   }
 
-  /** Calls that have begun go on. */
+  /** Takes effect when the last call has ended: on a closed channel, the next keepalive ping breaks them. */
   close(): void {
-    this.#client.close();
+    this.#closing = true;
+    if (this.#openCalls === 0) this.#client.close();
   }
 
   readonly #transport: Transport = {
@@ -82,6 +85,11 @@ export class GrpcChannel {
     const call = this.#client.makeBidiStreamRequest(path, requestSerialize, responseDeserialize, toMetadata(headers), {
       deadline,
     });
+    this.#openCalls++;
+    call.once("status", () => {
+      this.#openCalls--;
+      if (this.#closing) this.close();
+    });
     // Its status can arrive after the reader has left.
     call.on("error", () => {});
     const stopListening = onAbort(signal, () => call.cancel());
@@ -91,12 +99,21 @@ export class GrpcChannel {
     } catch (cause) {
       if (signal?.reason instanceof StatorError) throw signal.reason;
       const { code, details, message } = cause as ServiceError;
-      throw new StatorError(typeof code === "number" ? (code as number) : Code.Internal, details ?? message, { cause });
+      throw new StatorError(
+        typeof code === "number" ? (code as number) : Code.Internal,
+        unescapeReserved(details ?? message),
+        { cause },
+      );
     } finally {
       stopListening();
       call.cancel();
     }
   }
+}
+
+/** grpc-js decodes a status message with `decodeURI`, which leaves the punctuation that other servers escape. */
+function unescapeReserved(message: string): string {
+  return message.replace(/%(2[346BCF]|3[ABDF]|40)/g, decodeURIComponent);
 }
 
 async function sendAll(
