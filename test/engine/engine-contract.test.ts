@@ -1,0 +1,81 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterAll, afterEach, beforeEach, describe, expect, test, vi } from "vitest";
+import { convertCheckpoint } from "../../src/engine/onnx/convert.js";
+import { startOnnxEngine } from "../../src/engine/onnx/onnx-engine.js";
+import { startSimEngine } from "../../src/engine/sim/sim-engine.js";
+import { collect } from "../support/requests.js";
+import { engineRequest, GREEDY, range } from "../support/sim-scheduler.js";
+import { writeTinyCheckpoint } from "../support/tiny-checkpoint.js";
+
+const folder = mkdtempSync(join(tmpdir(), "stator-test-"));
+vi.stubEnv("STATOR_CACHE", join(folder, "cache"));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+const cache = { blockSize: 4, blockCount: 1024 };
+const limits = { contextLength: 4096, maxSequences: 4, prefillChunkTokens: 8 };
+const never = () => new AbortController().signal;
+
+async function startOnnx(listener, edit?) {
+  const config = { max_position_embeddings: limits.contextLength };
+  const checkpoint = await writeTinyCheckpoint(join(folder, edit ? "edited" : "model"), { config, edit });
+  const model = await convertCheckpoint(checkpoint, { precision: "f32" });
+  const options = { model, cache, threads: 1, spin: false, maxSequences: 4, sampledVocabSize: 50, warn: expect.fail };
+  return startOnnxEngine(options, limits, listener);
+}
+
+const ENGINES = {
+  sim: async (listener) => startSimEngine({ cache, tokenRange: { first: 0, end: 50 }, speedup: 8 }, limits, listener),
+  onnx: startOnnx,
+};
+
+describe.each(Object.keys(ENGINES))("the %s engine", (name) => {
+  let engine;
+  let changes;
+  beforeEach(async () => {
+    changes = [];
+    engine = await ENGINES[name]({ onStep: (news) => changes.push(...news), onFailure: expect.fail });
+  });
+  afterEach(() => engine.close());
+  const tokensOf = async (request) =>
+    (await collect(engine.generate(request, never()))).flatMap(({ tokens }) => tokens);
+
+  test("tells the cached tokens first and the finish last, and reports its stored blocks", async () => {
+    await tokensOf(engineRequest(range(9), 1));
+    const outputs = await collect(engine.generate(engineRequest(range(9), 3), never()));
+    expect(outputs.map(({ cachedTokens, finish }) => [cachedTokens, finish])).toEqual([
+      [8, undefined],
+      [undefined, undefined],
+      [undefined, "length"],
+    ]);
+    expect(changes.flatMap(({ hashes }) => hashes)).toHaveLength(2);
+  });
+
+  test("continues a seeded answer from any point, and another seed gives another", async () => {
+    const sampling = { ...GREEDY, temperature: 1, seed: 5n };
+    const whole = await tokensOf(engineRequest(range(6), 24, { sampling }));
+    const rests = await Promise.all(
+      range(24).map((done) => tokensOf(engineRequest([...range(6), ...whole.slice(0, done)], 24 - done, { sampling }))),
+    );
+    expect(rests).toEqual(range(24).map((done) => whole.slice(done)));
+    expect(await tokensOf(engineRequest(range(6), 24, { sampling: { ...sampling, seed: 6n } }))).not.toEqual(whole);
+  });
+
+  test("stops working on a request whose signal aborts or whose reader leaves", async () => {
+    const abort = new AbortController();
+    const aborted = collect(engine.generate(engineRequest([1], 4000), abort.signal));
+    for await (const _ of engine.generate(engineRequest([2], 4000), never())) break;
+    abort.abort();
+    await expect(aborted).rejects.toThrow("aborted");
+    await expect.poll(() => engine.load).toMatchObject({ running: 0, waiting: 0, usedBlocks: 0 });
+    expect(engine.load.cachedBlocks).toBeLessThan(1000);
+  });
+
+  test("closing fails the running requests and refuses new ones", async () => {
+    const running = expect(tokensOf(engineRequest([1], 4000))).rejects.toThrow("the engine was closed");
+    await engine.close();
+    await running;
+    await expect(tokensOf(engineRequest([1], 1))).rejects.toThrow("the engine was closed");
+  });
+});
