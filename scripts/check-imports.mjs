@@ -5,9 +5,10 @@ import { dirname, join, relative, sep } from "node:path";
 const BASE = ["common", "gen", "kv", "model", "rpc", "telemetry"];
 const PARTS = ["discovery", "engine", "mesh", "router", "text"];
 const ALLOWED = {
-  cli: [...BASE, ...PARTS, "gateway", "worker", "openai"],
+  cli: [...BASE, ...PARTS, "gateway", "worker", "openai", "load"],
   "index.ts": [...BASE, ...PARTS],
   openai: BASE,
+  load: [...BASE, "mesh"],
   gateway: [...BASE, "discovery", "mesh", "router", "text"],
   worker: [...BASE, "engine", "mesh", "text"],
   router: [...BASE, "mesh"],

@@ -1,0 +1,11 @@
+export type { Failure, Sample, Success } from "./measure.js";
+export { type ComparedMetric, type Comparison, compareReports } from "./report/compare.js";
+export { readReport } from "./report/read-report.js";
+export type { Distribution, Report } from "./report/report.js";
+export { comparisonText, reportText } from "./report/text-report.js";
+export { type RunOptions, runLoad } from "./run-load.js";
+export { type MooncakeOptions, mooncakeTokenizer, mooncakeWorkload } from "./workloads/mooncake.js";
+export { readMooncakeTrace, type Trace, type TraceOptions, type TraceRecord } from "./workloads/mooncake-trace.js";
+export { type MultiTurnOptions, multiTurnWorkload } from "./workloads/multi-turn.js";
+export { type SharedPrefixOptions, sharedPrefixWorkload } from "./workloads/shared-prefix.js";
+export type { LoadRequest, Prompt, Reply, Session, Workload } from "./workloads/workload.js";

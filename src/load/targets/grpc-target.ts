@@ -1,0 +1,53 @@
+import { Code, StatorError } from "../../common/stator-error.js";
+import { ConnectionLost, GenerateClient } from "../../rpc/generate-client.js";
+import type { StartInit } from "../../rpc/generate-types.js";
+import type { GrpcChannel } from "../../rpc/grpc-channel.js";
+import type { LoadRequest, Prompt } from "../workloads/workload.js";
+import { type Answer, addPiece, RequestFailure, type SendOptions, type Target } from "./target.js";
+
+/** All requests share one Generate stream, as they do inside the mesh. */
+export class GrpcTarget implements Target {
+  readonly givesTokenIds = true;
+  #client: GenerateClient;
+
+  constructor(
+    readonly url: string,
+    readonly model: string,
+    readonly engines: readonly string[],
+    private readonly channel: GrpcChannel,
+  ) {
+    this.#client = new GenerateClient(channel, url);
+  }
+
+  async send({ prompt, maxTokens }: LoadRequest, { ignoreEos, signal }: SendOptions): Promise<Answer> {
+    if (this.#client.closed) this.#client = new GenerateClient(this.channel, this.url);
+    const start = { model: this.model, input: inputOf(prompt), maxTokens, ignoreEos, sampling: { temperature: 0 } };
+    const answer: Answer = { text: "", tokenIds: [], arrivals: [] };
+    try {
+      for await (const { text, tokenIds, route, finish } of this.#client.generate(start, signal)) {
+        answer.worker ??= route?.workerId;
+        for (const id of tokenIds) answer.tokenIds.push(id);
+        if (tokenIds.length > 0 || text !== "") addPiece(answer, text, performance.now());
+        if (!finish?.usage) continue;
+        const { promptTokens, completionTokens, cachedTokens } = finish.usage;
+        answer.usage = { promptTokens, outputTokens: completionTokens, cachedTokens };
+      }
+    } catch (error) {
+      if (!(error instanceof StatorError) || error instanceof ConnectionLost) throw error;
+      throw new RequestFailure(`gRPC ${Code[error.code]}`, error.message);
+    }
+    if (answer.arrivals.length === 0) answer.arrivals.push(performance.now());
+    return answer;
+  }
+
+  async close(): Promise<void> {
+    this.#client.close();
+    this.channel.close();
+  }
+}
+
+function inputOf(prompt: Prompt): StartInit["input"] {
+  if (prompt.format === "tokens") return { case: "tokens", value: { ids: prompt.ids } };
+  if (prompt.format === "text") return { case: "text", value: prompt.text };
+  return { case: "chat", value: { messages: prompt.messages } };
+}

@@ -1,0 +1,102 @@
+import { z } from "zod";
+import { Code, invalid, messageOf, quote, StatorError } from "../../common/stator-error.js";
+import { Health } from "../../gen/health/v1/health_pb.js";
+import { GrpcChannel } from "../../rpc/grpc-channel.js";
+import { GrpcTarget } from "./grpc-target.js";
+import { HttpApi } from "./http-api.js";
+import { OpenAiTarget } from "./openai-target.js";
+import { RequestFailure, type Target } from "./target.js";
+
+export interface TargetOptions {
+  model?: string | undefined;
+  apiKey?: string | undefined;
+}
+
+const CONNECT_TIMEOUT_MS = 10_000;
+/** A server under load can be slow to answer a ping, and the run has its own timeout. */
+const PEER_TIMEOUT_MS = 120_000;
+
+const modelList = z.object({ data: z.array(z.object({ id: z.string() })) });
+const meshState = z.object({
+  instances: z.array(z.object({ model: z.string().nullish(), engine: z.string().optional() })),
+});
+
+/** Fails if nothing answers at `text`, so that a mistake costs one message and not a run of errors. */
+export function openTarget(text: string, options: TargetOptions): Promise<Target> {
+  const withScheme = text.includes("://") ? text : `http://${text}`;
+  const url = URL.canParse(withScheme) ? new URL(withScheme) : undefined;
+  // Either could put a secret in a report.
+  if (url?.username || url?.password || url?.search) {
+    throw invalid("url", "must have no user, password or query (give an API key on its own)", url.host);
+  }
+  if (url?.protocol === "http:" || url?.protocol === "https:") return openHttp(url, options);
+  if (url?.protocol === "grpc:" && url.port) return openGrpc(url, options);
+  throw invalid("url", "must be an http or https URL, or grpc://HOST:PORT", text);
+}
+
+async function openHttp({ origin, pathname }: URL, { model, apiKey }: TargetOptions): Promise<Target> {
+  const given = pathname.replace(/\/+$/, "").replace(/(\/chat)?\/completions$/, "");
+  const basePath = /\/v\d/.test(given) ? given : `${given}/v1`;
+  const url = origin + basePath;
+  const api = new HttpApi(origin, basePath, apiKey);
+  try {
+    const models = await listModels(api).catch((cause) => {
+      // A server needs no list of models if the model is named. It does have to be there, and to let us in.
+      const answered = cause instanceof RequestFailure || cause instanceof SyntaxError;
+      const kind = cause instanceof RequestFailure ? `${cause.kind} ` : "";
+      if (model && answered && kind !== "HTTP 401 ") return [];
+      throw new StatorError(Code.Unavailable, `cannot read ${url}/models: ${kind}${quote(messageOf(cause))}`, {
+        cause,
+      });
+    });
+    const chosen = model ?? onlyModel(models, url);
+    return new OpenAiTarget(url, chosen, await enginesOf(api, chosen), api);
+  } catch (error) {
+    await api.close();
+    throw error;
+  }
+}
+
+async function openGrpc({ host }: URL, { model, apiKey }: TargetOptions): Promise<Target> {
+  const url = `grpc://${host}`;
+  if (apiKey) throw invalid("url", "must be an http or https URL if there is an API key", url);
+  const channel = new GrpcChannel(host, { peerTimeoutMs: PEER_TIMEOUT_MS });
+  // A public port answers HTTP as well. A mesh port does not, and then the server chooses the model.
+  const api = new HttpApi(`http://${host}`, "/v1");
+  try {
+    await checkReachable(channel, url);
+    const models = await listModels(api).catch(() => undefined);
+    const chosen = model ?? (models ? onlyModel(models, url) : "");
+    return new GrpcTarget(url, chosen, models ? await enginesOf(api, chosen) : [], channel);
+  } catch (error) {
+    channel.close();
+    throw error;
+  } finally {
+    await api.close();
+  }
+}
+
+async function checkReachable(channel: GrpcChannel, url: string): Promise<void> {
+  try {
+    await channel.client(Health).check({}, { timeoutMs: CONNECT_TIMEOUT_MS });
+  } catch (cause) {
+    if (StatorError.from(cause).code === Code.Unimplemented) return;
+    throw new StatorError(Code.Unavailable, `cannot reach ${url}: ${messageOf(cause)}`, { cause });
+  }
+}
+
+async function listModels(api: HttpApi): Promise<string[]> {
+  return modelList.safeParse(await api.get("/models")).data?.data.map(({ id }) => id) ?? [];
+}
+
+function onlyModel(models: readonly string[], url: string): string {
+  if (models.length === 1) return models[0]!;
+  const served = models.length === 0 ? "no model" : `${models.length} models, ${quote(models)}`;
+  throw new StatorError(Code.InvalidArgument, `${url} lists ${served}: name the model to load`, { field: "model" });
+}
+
+/** Other servers have no such route. */
+async function enginesOf(api: HttpApi, model: string): Promise<string[]> {
+  const instances = meshState.safeParse(await api.get("/mesh").catch(() => undefined)).data?.instances ?? [];
+  return [...new Set(instances.flatMap((instance) => (instance.model === model && instance.engine) || []))];
+}
