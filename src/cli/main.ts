@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { StatorError } from "../common/stator-error.js";
 import { printable } from "../telemetry/logger.js";
+import { BENCH_OPTIONS, runBench } from "./commands/bench.js";
 import { CHAT_OPTIONS, runChat } from "./commands/chat.js";
 import { DRAIN_OPTIONS, runDrain } from "./commands/drain.js";
 import { GATEWAY_COMMAND_OPTIONS, runGateway } from "./commands/gateway.js";
@@ -36,6 +37,7 @@ define(
   DRAIN_OPTIONS,
   (values, [target]) => runDrain(values, target!),
 );
+define("bench [reports...]", "load an endpoint and report its speed, or compare reports", BENCH_OPTIONS, runBench);
 
 // A reader that has gone, as `head` does, must not bring down a server.
 for (const output of [process.stdout, process.stderr]) output.on("error", () => {});

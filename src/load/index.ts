@@ -1,3 +1,4 @@
+export { reportPage } from "./html/report-page.js";
 export type { Failure, Sample, Success } from "./measure.js";
 export { type ComparedMetric, type Comparison, compareReports } from "./report/compare.js";
 export { readReport } from "./report/read-report.js";

@@ -10,7 +10,8 @@ export const MAX_COMPARED = 8;
 export interface ComparedMetric {
   name: string;
   unit: keyof typeof FORMATS;
-  better: "lower" | "higher";
+  /** Absent for an amount of work, which should be the same in every run. */
+  better?: "lower" | "higher";
   /** One for each run, or null if the run lacks it. */
   values: (number | null)[];
   /** Each value divided by the first run's, or null if that has no meaning. */
@@ -42,8 +43,8 @@ const METRICS: Metric[] = [
   { name: "Requests per second", unit: "number", better: "higher", of: (report) => report.throughput.requests },
   { name: "Output tokens per second", unit: "number", better: "higher", of: (run) => run.throughput.outputTokens },
   { name: "Cache hit rate", unit: "share", better: "higher", of: (report) => report.cacheHitRate },
-  { name: "Prompt tokens", unit: "number", better: "higher", of: (report) => report.tokens.prompt },
-  { name: "Output tokens", unit: "number", better: "higher", of: (report) => report.tokens.output },
+  { name: "Prompt tokens", unit: "number", of: (report) => report.tokens.prompt },
+  { name: "Output tokens", unit: "number", of: (report) => report.tokens.output },
   { name: "Requests failed", unit: "number", better: "lower", of: (report) => report.requests.failed },
 ];
 

@@ -42,7 +42,7 @@ export interface Session {
 export interface Workload {
   name: string;
   /** Every option, defaults included, for the report. */
-  settings: Record<string, string | number>;
+  settings: Record<string, string | number | undefined>;
   sessions: readonly Session[];
   /** Whether prompts are built from the token ids of replies. */
   needsReplyTokens?: boolean;
