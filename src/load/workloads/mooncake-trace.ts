@@ -29,12 +29,19 @@ export const traceOptions = z.strictObject({
 export type TraceOptions = z.input<typeof traceOptions>;
 
 const MAX_HASH_IDS = 2 ** 25;
+const BLANK_OR_COMMENT = /^\s*(#|\/\/|$)/;
+
+/** Databases export their integers in quotes. */
+function maybeQuoted(schema: z.ZodNumber): z.ZodType<number> {
+  const isNumeral = (value: unknown): boolean => typeof value === "string" && /^-?\d+(\.\d+)?$/.test(value);
+  return z.preprocess((value) => (isNumeral(value) ? Number(value) : value), schema);
+}
 
 const traceLine = z.object({
-  timestamp: z.number().min(0),
-  input_length: tokenCount,
-  output_length: z.int().min(0).max(MAX_TOKENS),
-  hash_ids: z.array(z.int()),
+  timestamp: maybeQuoted(z.number().min(0)),
+  input_length: maybeQuoted(tokenCount),
+  output_length: maybeQuoted(z.int().min(0).max(MAX_TOKENS)),
+  hash_ids: z.array(maybeQuoted(z.int())),
 });
 
 export async function readMooncakeTrace(path: string, options: TraceOptions = {}): Promise<Trace> {
@@ -54,7 +61,7 @@ export async function parseMooncakeTrace(chunks: Chunks, name: string, options: 
   const records: TraceRecord[] = [];
   let hashIds = 0;
   for await (const { number, line } of textLines(chunks, name)) {
-    if (line.trim() === "") continue;
+    if (BLANK_OR_COMMENT.test(line)) continue;
     try {
       // Trimming also drops the byte order mark that joining two files leaves in the middle.
       const record = parseRecord(line.trim(), blockSize);
@@ -72,11 +79,12 @@ export async function parseMooncakeTrace(chunks: Chunks, name: string, options: 
 }
 
 function parseRecord(line: string, blockSize: number): TraceRecord {
+  if (line.startsWith("[")) throw invalid("a trace", "must have one object on each line, not an array", line);
   let value: unknown;
   try {
     value = JSON.parse(line);
-  } catch {
-    throw invalid("the line", "must be one JSON object", line);
+  } catch (cause) {
+    throw invalid("the line", `must be one JSON object (${messageOf(cause)})`, line);
   }
   const { timestamp, input_length, output_length, hash_ids } = parseWith(traceLine, value, "the line");
   const blocks = Math.ceil(input_length / blockSize);
