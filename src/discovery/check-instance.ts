@@ -1,5 +1,5 @@
 import { clone, toBinary } from "@bufbuild/protobuf";
-import { parseAddress } from "../common/address.js";
+import { isWildcard, parseAddress } from "../common/address.js";
 import { invalid } from "../common/stator-error.js";
 import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { type Instance, InstanceSchema, Role } from "../gen/stator/v1/register_pb.js";
@@ -18,7 +18,9 @@ export function checkInstance(record: Instance): Instance {
     throw invalid("instance.id", "must be 1 to 64 letters, digits, hyphens or underscores", instance.id);
   }
   instance.endpoint = formatEndpoint(parseEndpoint(instance.endpoint));
-  parseAddress(instance.address, "instance.address");
+  if (isWildcard(parseAddress(instance.address, "instance.address").host)) {
+    throw invalid("instance.address", "must be one that peers can dial", instance.address);
+  }
   instance.role ||= Role.WORKER;
   if (instance.card) checkCard(instance.card, instance.failure === "");
   const size = toBinary(InstanceSchema, instance).length;

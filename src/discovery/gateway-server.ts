@@ -17,18 +17,26 @@ export class GatewayServer implements RegistryServer {
     this.name = `the gateway at ${address}`;
   }
 
-  hold({ instance, leaving }: Registration, onListed: () => void, signal: AbortSignal): Promise<void> {
-    const requests = new Mailbox<MessageInitShape<typeof RegisterRequestSchema>>();
-    requests.push({ instance });
-    const ignoreLeaving = onAbort(leaving, () => requests.close());
-    return this.#read(signal, (client, options) => client.register(requests, options), onListed)
-      .then(() => {
+  hold({ instance, leaving, replaced }: Registration, onListed: () => void, signal: AbortSignal): Promise<void> {
+    return withAbortScope(signal, async (scope) => {
+      const requests = new Mailbox<MessageInitShape<typeof RegisterRequestSchema>>();
+      requests.push({ instance });
+      // Half-closing would unlist the record that replaces this one.
+      const ignoreLeaving = onAbort(leaving, () => replaced.aborted || requests.close());
+      let ignoreReplacement: (() => void) | undefined;
+      const onAccepted = (): void => {
+        onListed();
+        ignoreReplacement ??= onAbort(replaced, () => scope.abort());
+      };
+      try {
+        await this.#read(scope.signal, (client, options) => client.register(requests, options), onAccepted);
         if (!leaving.aborted) throw new Error("it ended the lease");
-      })
-      .finally(() => {
+      } finally {
         ignoreLeaving();
+        ignoreReplacement?.();
         requests.close();
-      });
+      }
+    });
   }
 
   async watch(

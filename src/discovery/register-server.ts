@@ -1,5 +1,5 @@
 import { equals } from "@bufbuild/protobuf";
-import { onAbort } from "../common/abort.js";
+import { onAbort, pause } from "../common/abort.js";
 import { Mailbox } from "../common/mailbox.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
@@ -11,6 +11,8 @@ import { DEFAULT_OUTAGE_GRACE_MS } from "./outage-filter.js";
 import type { Lease, Registry } from "./registry.js";
 
 const MAX_INSTANCES = 10_000;
+/** Some clients, grpc-js among them, half-close a call as they cancel it. Only what follows tells that from leaving. */
+const CANCEL_WINDOW_MS = 100;
 
 interface Relayed {
   instance: Instance;
@@ -48,12 +50,15 @@ export class RegisterServer {
     const acknowledgements = new Mailbox<object>();
     const read = async (): Promise<void> => {
       for await (const { instance } of requests) {
+        // A record that was relayed after its stream had ended would never expire.
+        if (signal.aborted) return;
         if (!instance) throw invalid("instance", "is required", undefined);
         if (held && instance.id !== held.instance.id) throw invalid("instance.id", "must not change", instance.id);
         held = this.#relay(checkInstance(instance));
         if (acknowledgements.length > 64) throw new StatorError(Code.ResourceExhausted, "responses are not being read");
         acknowledgements.push({});
       }
+      await pause(CANCEL_WINDOW_MS, signal);
       if (held && !signal.aborted) await this.#release(held);
     };
     read().then(

@@ -6,6 +6,7 @@ import type { Instance } from "../gen/stator/v1/register_pb.js";
 import type { Logger } from "../telemetry/logger.js";
 import { OutageFilter } from "./outage-filter.js";
 import type { Lease, RegisterOptions, Registry } from "./registry.js";
+import { SharedWatches } from "./shared-watches.js";
 
 /** How long leaving may hold up a drain. */
 const RELEASE_TIMEOUT_MS = 2000;
@@ -14,7 +15,7 @@ const RELEASE_TIMEOUT_MS = 2000;
 export interface RegistryServer {
   /** For logs. */
   readonly name: string;
-  /** Keeps the instance listed, and calls `onListed` when that has succeeded. Once `leaving` aborts, it unlists it. */
+  /** Keeps the instance listed, and calls `onListed` when that has succeeded. */
   hold(registration: Registration, onListed: () => void, signal: AbortSignal): Promise<void>;
   watch(namespace: string, listener: (instances: readonly Instance[]) => void, signal: AbortSignal): Promise<void>;
   close(): void;
@@ -22,13 +23,19 @@ export interface RegistryServer {
 
 export interface Registration extends RegisterOptions {
   instance: Instance;
+  /** Unlist the instance, and return. */
   leaving: AbortSignal;
+  /** Return once the write in hand is answered. One that was given up could still land, on top of a newer record. */
+  replaced: AbortSignal;
 }
 
 /** A registry on other machines: tries its servers in turn, for ever, and rides out their outages. */
 export class RetryingRegistry implements Registry {
   readonly #closing = new AbortController();
   readonly #leases = new Map<string, { replaced: AbortController; ended: Promise<void> }>();
+  readonly #watches = new SharedWatches((namespace, listener) => this.#watch(namespace, listener));
+  /** New work begins at the server that answered last, and does not wait again on one that is away. */
+  #lastReached = 0;
 
   constructor(
     private readonly servers: readonly RegistryServer[],
@@ -51,13 +58,13 @@ export class RetryingRegistry implements Registry {
       // Two writes of one record must not pass each other.
       earlier?.replaced.abort();
       await earlier?.ended;
-      const registration = { ...options, instance, leaving: leaving.signal };
+      const registration = { ...options, instance, leaving: leaving.signal, replaced: replaced.signal };
       await this.#keepTrying(`register ${instance.id} with`, scope.signal, leaving.signal, (server, succeeded) => {
         const listedNow = (): void => {
           succeeded();
           onListed();
         };
-        return server.hold(registration, listedNow, scope.signal);
+        return server.hold(registration, listedNow, this.#closing.signal);
       });
     };
     const ended = withAbortScope(this.#closing.signal, hold).then(() => {
@@ -73,6 +80,15 @@ export class RetryingRegistry implements Registry {
   }
 
   watch(namespace: string, listener: (instances: readonly Instance[]) => void): () => void {
+    return this.#watches.watch(namespace, listener);
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    for (const server of this.servers) server.close();
+  }
+
+  #watch(namespace: string, listener: (instances: readonly Instance[]) => void): () => void {
     const stopped = new AbortController();
     const ignoreClose = onAbort(this.#closing.signal, () => stopped.abort());
     const filter = new OutageFilter((instances) => stopped.signal.aborted || listener(instances), this.outageGraceMs);
@@ -89,11 +105,6 @@ export class RetryingRegistry implements Registry {
     };
   }
 
-  async close(): Promise<void> {
-    this.#closing.abort();
-    for (const server of this.servers) server.close();
-  }
-
   /** Logs each outage once, however long it lasts. `lastTry` lets the attempt in hand finish, but starts no other. */
   async #keepTrying(
     action: string,
@@ -102,12 +113,13 @@ export class RetryingRegistry implements Registry {
     attempt: (server: RegistryServer, succeeded: () => void) => Promise<void>,
   ): Promise<void> {
     const backoff = new Backoff(25, 1000);
-    for (let turn = 0; !stop.aborted; turn++) {
+    for (let turn = this.#lastReached; !stop.aborted; turn++) {
       const server = this.servers[turn % this.servers.length]!;
       try {
         return await attempt(server, () => {
           if (backoff.failures >= this.servers.length) this.logger.info({}, `reached ${server.name}`);
           backoff.reset();
+          this.#lastReached = turn % this.servers.length;
         });
       } catch (error) {
         if (stop.aborted || lastTry.aborted) return;

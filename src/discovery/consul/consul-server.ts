@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { onAbort, pause, withAbortScope } from "../../common/abort.js";
+import { pause, withAbortScope } from "../../common/abort.js";
 import type { Instance } from "../../gen/stator/v1/register_pb.js";
 import type { Logger } from "../../telemetry/logger.js";
 import type { Registration, RegistryServer } from "../retrying-registry.js";
@@ -33,7 +33,8 @@ export class ConsulServer implements RegistryServer {
   }
 
   /** A failed heartbeat ends the attempt, so that the next one restores a record that the agent has lost. */
-  hold({ instance, relayId, leaving }: Registration, onListed: () => void, signal: AbortSignal): Promise<void> {
+  hold(registration: Registration, onListed: () => void, signal: AbortSignal): Promise<void> {
+    const { instance, relayId, leaving, replaced } = registration;
     const record = toServiceRecord(instance, relayId);
     const passing = instance.failure === "" && !instance.unconfirmed;
     const check: TtlCheck = {
@@ -44,18 +45,16 @@ export class ConsulServer implements RegistryServer {
       deregistercriticalserviceafter: REAP_AFTER,
     };
     return withAbortScope(signal, async (wake) => {
-      onAbort(
-        wake.signal,
-        onAbort(leaving, () => wake.abort()),
-      );
-      if (!leaving.aborted) await this.#api.register(record, check, signal);
+      for (const end of [leaving, replaced]) end.addEventListener("abort", () => wake.abort(), { signal: wake.signal });
+      if (leaving.aborted) wake.abort();
+      else await this.#api.register(record, check, signal);
       // Registering over an existing check keeps its old status, so the first heartbeat follows at once.
       while (!wake.signal.aborted) {
         await this.#api.reportCheck(record.id, passing, signal);
         onListed();
         await pause(HEARTBEAT_MS, wake.signal);
       }
-      if (leaving.aborted) await this.#api.deregister(record.id, signal);
+      if (leaving.aborted && !replaced.aborted) await this.#api.deregister(record.id, signal);
     });
   }
 

@@ -9,10 +9,16 @@ import { fromServiceMeta, namespaceTag } from "./service-record.js";
 /** Keeps a flapping service from turning a watch into a busy loop. */
 const QUERY_GAP_MS = 20;
 
+interface Listing {
+  instance: Instance;
+  /** An operator has run `consul maint` on this record or on its agent. */
+  maintenance: "service" | "node" | undefined;
+}
+
 interface WatchedService {
   stop: AbortController;
   /** Undefined until the first answer. */
-  instances?: Instance[];
+  listings?: Listing[];
   unreadableIds: Set<string>;
 }
 
@@ -51,7 +57,7 @@ export class NamespaceWatch {
       const service: WatchedService = { stop, unreadableIds: new Set() };
       this.#services.set(name, service);
       const onEntries = (entries: HealthEntry[]): void => {
-        service.instances = this.#readAll(entries, service);
+        service.listings = this.#readAll(entries, service);
         this.#tell();
       };
       await this.#follow((index) => this.api.serviceHealth(name, index, stop.signal), onEntries, stop.signal).catch(
@@ -78,17 +84,18 @@ export class NamespaceWatch {
     }
   }
 
-  #readAll(entries: readonly HealthEntry[], service: WatchedService): Instance[] {
-    const instances: Instance[] = [];
+  #readAll(entries: readonly HealthEntry[], service: WatchedService): Listing[] {
+    const listings: Listing[] = [];
     const unreadableIds = new Set<string>();
     for (const { Service, Checks } of entries) {
       if (!Service.Tags?.includes(namespaceTag(this.namespace))) continue;
-      // An operator who runs `consul maint` wants it out of use, however healthy it is.
-      if (Checks.some(({ CheckID }) => /^_(service|node)_maintenance/.test(CheckID))) continue;
       try {
         const instance = fromServiceMeta(Service.Meta ?? {});
         instance.unconfirmed ||= Checks.some(({ Status }) => Status === "critical");
-        if (parseEndpoint(instance.endpoint).namespace === this.namespace) instances.push(instance);
+        const maintenance = (["service", "node"] as const).find((scope) =>
+          Checks.some(({ CheckID }) => CheckID.startsWith(`_${scope}_maintenance`)),
+        );
+        if (parseEndpoint(instance.endpoint).namespace === this.namespace) listings.push({ instance, maintenance });
       } catch (error) {
         unreadableIds.add(Service.ID);
         if (service.unreadableIds.has(Service.ID)) continue;
@@ -96,17 +103,31 @@ export class NamespaceWatch {
       }
     }
     service.unreadableIds = unreadableIds;
-    return instances;
+    return listings;
   }
 
   #tell(): void {
-    const byId = new Map<string, Instance>();
-    for (const { instances } of this.#services.values()) {
-      if (!instances) return;
-      // An instance that has moved to another agent or gateway has a lapsed record beside its live one.
-      for (const instance of instances)
-        if (byId.get(instance.id)?.unconfirmed !== false) byId.set(instance.id, instance);
-    }
-    this.listener([...byId.values()]);
+    const services = [...this.#services.values()];
+    if (services.every(({ listings }) => listings)) this.listener(inUse(services.flatMap(({ listings }) => listings!)));
   }
+}
+
+/**
+ * An instance that has moved to another agent or gateway has a lapsed record beside its live one. The live one speaks
+ * for it, so that a lapsed one can neither cast doubt on it nor bring it out of maintenance.
+ */
+function inUse(listings: readonly Listing[]): Instance[] {
+  const byId = new Map<string, Listing>();
+  for (const listing of listings) {
+    const other = byId.get(listing.instance.id);
+    if (!other || authority(listing) > authority(other)) byId.set(listing.instance.id, listing);
+  }
+  return [...byId.values()].filter(({ maintenance }) => !maintenance).map(({ instance }) => instance);
+}
+
+/** Maintenance of one record is aimed at its instance. That of an agent is not, if the instance has left the agent. */
+function authority({ instance, maintenance }: Listing): number {
+  if (maintenance === "service") return 3;
+  if (!instance.unconfirmed) return 2;
+  return maintenance === "node" ? 1 : 0;
 }
