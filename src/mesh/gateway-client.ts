@@ -29,6 +29,7 @@ export interface GatewayClientOptions {
 export class GatewayClient {
   readonly #gateways: Peer[];
   readonly #changes = new Notifier();
+  readonly #logger: Logger;
   #turn = 0;
   #closed = false;
 
@@ -40,10 +41,8 @@ export class GatewayClient {
     const list = splitList(addresses);
     if (list.length === 0) throw invalid("addresses", "must name at least one gateway", addresses);
     for (const address of list) parseAddress(address, "addresses");
-    const peerOptions = {
-      peerTimeoutMs: options.peerTimeoutMs,
-      logger: options.logger ?? createLogger("stator", "silent"),
-    };
+    this.#logger = options.logger ?? createLogger("stator", "silent");
+    const peerOptions = { peerTimeoutMs: options.peerTimeoutMs, logger: this.#logger };
     this.#gateways = list.map(
       (address) => new Peer(create(InstanceSchema, { address }), peerOptions, () => this.#changes.notify()),
     );
@@ -79,6 +78,7 @@ export class GatewayClient {
       }
       const before = resume.tokenIds.length;
       try {
+        if (losses > 0) await gateway.confirmAlive();
         const timeoutMs = Number.isFinite(timeLeft) ? timeLeft : 0;
         for await (const output of gateway.generate(
           { ...start, timeoutMs, resume: started ? resume : undefined },
@@ -97,7 +97,12 @@ export class GatewayClient {
         // A model that answers in text alone leaves nothing to resume from.
         if (!isRetryable(lastError) || (started && resume.tokenIds.length === 0) || (lost && ++losses > maxFailovers))
           throw lastError;
-        if (lost || resume.tokenIds.length > before) giveUpAt = performance.now() + failoverTimeoutMs;
+        const progressed = resume.tokenIds.length > before;
+        if (lost || progressed) giveUpAt = performance.now() + failoverTimeoutMs;
+        this.#logger[progressed ? "info" : "debug"](
+          { requestId: start.requestId, gateway: gateway.name, cause: lastError.message },
+          "moving a request to another gateway",
+        );
         refused.add(gateway);
       }
     }

@@ -5,7 +5,7 @@ import { Health, HealthCheckResponse_ServingStatus as Status } from "../gen/heal
 import type { Output } from "../gen/stator/v1/generate_pb.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
-import { GenerateClient } from "../rpc/generate-client.js";
+import { ConnectionLost, GenerateClient } from "../rpc/generate-client.js";
 import type { StartInit } from "../rpc/generate-types.js";
 import { DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
 import type { Logger } from "../telemetry/logger.js";
@@ -26,6 +26,7 @@ export class Peer {
   state: PeerState = "connecting";
   #channel!: GrpcChannel;
   #client: GenerateClient | undefined;
+  #confirmation: Promise<void> | undefined;
   readonly #retired = new AbortController();
 
   constructor(
@@ -70,6 +71,18 @@ export class Peer {
     return this.#client.generate(start, signal);
   }
 
+  /**
+   * Resolves once the instance has answered, and throws UNAVAILABLE if it does not. Peers that fall silent together,
+   * as with one host or one partition, are each `ready` until their own timeouts. A request that has just lost one
+   * calls this before it tries the next, so that those it never reached do not count against its failovers.
+   */
+  confirmAlive(): Promise<void> {
+    this.#confirmation ??= this.#checkHealth().finally(() => {
+      this.#confirmation = undefined;
+    });
+    return this.#confirmation;
+  }
+
   /** Takes no more requests, and lets the open ones finish. */
   retire(): void {
     this.#retired.abort();
@@ -81,6 +94,17 @@ export class Peer {
   close(): void {
     this.retire();
     this.#client?.close();
+  }
+
+  async #checkHealth(): Promise<void> {
+    try {
+      await this.#channel
+        .client(Health)
+        .check({}, { timeoutMs: this.options.peerTimeoutMs ?? DEFAULT_PEER_TIMEOUT_MS });
+    } catch (cause) {
+      if (StatorError.from(cause).code === Code.Unimplemented) return;
+      throw new StatorError(Code.Unavailable, `cannot reach ${this.name}: ${messageOf(cause)}`, { cause });
+    }
   }
 
   async #watchHealth(): Promise<void> {
@@ -100,6 +124,8 @@ export class Peer {
           const level = this.instance.unconfirmed && this.state === "connecting" ? "debug" : "warn";
           logger[level]({ address: this.instance.address, cause: messageOf(error) }, `cannot reach ${this.name}`);
         }
+        // A stream that was opened as the connection broke is still waiting to connect, which keepalive does not end.
+        if (this.state === "unreachable") this.#client?.close(new ConnectionLost(this.name, error));
         this.#setState("unreachable");
       }
       await pause(backoff.nextDelayMs(), retired);
