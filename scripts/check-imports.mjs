@@ -11,7 +11,7 @@ const ALLOWED = {
   load: [...BASE, "mesh"],
   gateway: [...BASE, "discovery", "mesh", "router", "text"],
   worker: [...BASE, "engine", "mesh", "text"],
-  router: [...BASE, "mesh"],
+  router: [...BASE, "discovery", "mesh"],
   mesh: [...BASE, "discovery"],
   discovery: BASE,
   engine: BASE,

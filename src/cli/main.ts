@@ -7,6 +7,7 @@ import { BENCH_OPTIONS, runBench } from "./commands/bench.js";
 import { CHAT_OPTIONS, runChat } from "./commands/chat.js";
 import { DRAIN_OPTIONS, runDrain } from "./commands/drain.js";
 import { GATEWAY_COMMAND_OPTIONS, runGateway } from "./commands/gateway.js";
+import { ROUTER_COMMAND_OPTIONS, runRouter } from "./commands/router.js";
 import { runStatus, STATUS_OPTIONS } from "./commands/status.js";
 import { runUp, UP_COMMAND_OPTIONS } from "./commands/up.js";
 import { runWorker, WORKER_COMMAND_OPTIONS } from "./commands/worker.js";
@@ -29,6 +30,7 @@ function define<Specs extends OptionSpecs>(
 define("up", "run a gateway and its workers on this machine", UP_COMMAND_OPTIONS, runUp);
 define("gateway", "serve every model in the mesh on one port", GATEWAY_COMMAND_OPTIONS, runGateway);
 define("worker", "run a model and join a mesh", WORKER_COMMAND_OPTIONS, runWorker);
+define("router", "pick workers for an outside front end", ROUTER_COMMAND_OPTIONS, runRouter);
 define("chat [question...]", "talk to a model", CHAT_OPTIONS, (values, words) => runChat(values, words.join(" ")));
 define("status", "list the mesh's instances", STATUS_OPTIONS, runStatus);
 define(

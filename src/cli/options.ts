@@ -2,7 +2,7 @@ import { z } from "zod";
 import { PRECISIONS } from "../engine/onnx/convert.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../gateway/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../mesh/service.js";
-import { POLICY_NAMES } from "../router/routing-policy.js";
+import { DEFAULT_PREFILL_WEIGHT, POLICY_NAMES } from "../router/routing-policy.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../telemetry/logger.js";
 import { ENGINE_NAMES } from "../worker/load-model.js";
@@ -47,9 +47,28 @@ export const SERVER_OPTIONS = {
   ...LOG_OPTIONS,
 };
 
-export const GATEWAY_OPTIONS = {
+export const ROUTER_OPTIONS = {
   port: option(port.default(8000), "port", "the public port, for HTTP and gRPC; 0 is any", { alias: "http-port" }),
-  router: option(z.enum(POLICY_NAMES).default("round-robin"), "policy", "how a worker is chosen"),
+  router: option(z.enum(POLICY_NAMES).default("kv"), "policy", "how a worker is chosen"),
+  prefillWeight: option(
+    z.number().min(0).max(1000).default(DEFAULT_PREFILL_WEIGHT),
+    "factor",
+    "how much kv routing favours a cached prefix over an even load",
+  ),
+  peerTimeout: option(
+    seconds.min(0.2).default(DEFAULT_PEER_TIMEOUT_MS / 1000),
+    "seconds",
+    "the silence after which a worker counts as dead",
+  ),
+};
+
+export const GATEWAY_OPTIONS = {
+  ...ROUTER_OPTIONS,
+  remoteRouter: option(
+    text.optional(),
+    "host:port",
+    "the mesh port of a `stator router` to ask; without its answer, routing is by load",
+  ),
   maxRequests: option(
     count(1, 1_000_000).default(DEFAULT_MAX_REQUESTS),
     "count",
@@ -64,11 +83,6 @@ export const GATEWAY_OPTIONS = {
     seconds.default(DEFAULT_FAILOVER_LIMITS.failoverTimeoutMs / 1000),
     "seconds",
     "how long a request waits for another worker",
-  ),
-  peerTimeout: option(
-    seconds.min(0.2).default(DEFAULT_PEER_TIMEOUT_MS / 1000),
-    "seconds",
-    "the silence after which a worker counts as dead",
   ),
 };
 

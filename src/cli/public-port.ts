@@ -1,62 +1,86 @@
-import type { RunningGateway } from "../gateway/start-gateway.js";
+import { formatAddress, isWildcard } from "../common/address.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
-import { createHttpHandler } from "../openai/http-routes.js";
-import { GenerateServer } from "../rpc/generate-server.js";
-import type { GenerateHandler } from "../rpc/generate-types.js";
+import type { PeerSet } from "../mesh/peer-set.js";
+import type { Service } from "../mesh/service.js";
+import type { ModelCatalog } from "../router/model-catalog.js";
 import { HealthState } from "../rpc/health.js";
+import { sendJson } from "../rpc/http-json.js";
+import { createHttpRouter, getJson } from "../rpc/http-router.js";
+import type { HttpRoutes } from "../rpc/http-types.js";
 import { PublicServer } from "../rpc/public-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
+import type { ServiceBinding } from "../rpc/service-binding.js";
+import { createMetricsRegistry, type Metric } from "../telemetry/metrics.js";
+
+/** How long a starting server keeps its public port shut while it learns the mesh. */
+const FIRST_VIEW_TIMEOUT_MS = 2000;
+
+/** A gateway or a router, running on its mesh port. */
+export interface RoutingRole {
+  service: Service;
+  peers: PeerSet;
+  catalog: ModelCatalog;
+  metrics: readonly Metric[];
+}
 
 export interface PublicPort {
-  port: number;
-  /** Resolves once the gateway has drained and this port has closed after it. */
+  /** HOST:PORT, for a client on this machine. */
+  publicAddress: string;
+  /** Resolves once the role has drained and this port has closed after it. */
   closed: Promise<void>;
 }
 
-/** Puts a gateway's edges, OpenAI HTTP and GenerateService, on its public port. */
-export async function openPublicPort(running: RunningGateway, host: string, port: number): Promise<PublicPort> {
-  const { gateway, service, peers } = running;
-  const { catalog } = gateway;
-  const { requests } = service;
-  const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
-
+/** Serves a role's own RPCs and routes, beside health, mesh state and metrics. */
+export async function openPublicPort(
+  role: RoutingRole,
+  { host, port }: { host: string; port: number },
+  edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes },
+): Promise<PublicPort> {
+  const { service, catalog } = role;
+  await role.peers.settled(FIRST_VIEW_TIMEOUT_MS);
   const health = new HealthState();
   const updateHealth = (): void => {
-    health.serving = !requests.draining && catalog.models.length > 0;
+    health.serving = !service.requests.draining && catalog.models.length > 0;
   };
   catalog.changes.listen(updateHealth);
   void service.draining.then(updateHealth);
   updateHealth();
 
+  const http = createHttpRouter({ ...edges.routes, ...stateRoutes(role, health) });
+  const server = new PublicServer(withStandardServices(edges.bindings, health), http);
+  const boundPort = await server.listen(host, port);
+  const closed = service.closed.then(() => {
+    health.close();
+    return server.close();
+  });
+  return { publicAddress: formatAddress({ host: isWildcard(host) ? "127.0.0.1" : host, port: boundPort }), closed };
+}
+
+function stateRoutes({ service, peers, catalog, metrics }: RoutingRole, health: HealthState): HttpRoutes {
+  const registry = createMetricsRegistry(metrics);
   // Callers who ask at the same time share one round of questions to the instances.
   let describing: Promise<MeshStatus> | undefined;
-  const http = createHttpHandler({
-    generate,
-    requests,
-    models: () =>
-      catalog.models.map((name) => ({
-        name,
-        contextLength: Math.max(...catalog.find(name).map((pool) => pool.contextLength)),
-      })),
-    health: () => {
-      const status = health.serving ? "ready" : requests.draining ? "draining" : "no model is ready";
-      return { ready: health.serving, details: { status, models: catalog.models, failures: catalog.failures } };
+  return {
+    "/live": getJson(() => ({ status: "live" })),
+    "/health": {
+      method: "GET",
+      serve(_, response) {
+        const status = health.serving ? "ready" : service.requests.draining ? "draining" : "no model is ready";
+        sendJson(response, health.serving ? 200 : 503, { status, models: catalog.models, failures: catalog.failures });
+      },
     },
-    mesh: () => {
+    "/v1/mesh": getJson(() => {
       describing ??= describeMesh(peers).finally(() => {
         describing = undefined;
       });
       return describing;
+    }),
+    "/metrics": {
+      method: "GET",
+      async serve(_, response) {
+        const text = await registry.metrics();
+        response.writeHead(200, { "content-type": registry.contentType }).end(text);
+      },
     },
-  });
-
-  const rpc = new GenerateServer(generate, requests);
-  const server = new PublicServer(withStandardServices([rpc.binding], health), http);
-  const boundPort = await server.listen(host, port);
-  const closed = service.closed.then(() => {
-    rpc.endStreams();
-    health.close();
-    return server.close();
-  });
-  return { port: boundPort, closed };
+  };
 }

@@ -1,9 +1,11 @@
 import { checkNamespace, defaultNamespace } from "../discovery/endpoint.js";
 import { connect, type Mesh } from "../mesh/mesh.js";
-import type { ListenOptions } from "../mesh/service.js";
+import type { ListenOptions, Service } from "../mesh/service.js";
 import { createLogger } from "../telemetry/logger.js";
 import type { Values } from "./option-spec.js";
 import type { SERVER_OPTIONS } from "./options.js";
+import type { PublicPort } from "./public-port.js";
+import { onStopSignal } from "./stop-signals.js";
 
 export type ServerValues = Values<typeof SERVER_OPTIONS>;
 
@@ -22,4 +24,25 @@ export function listenOptions(
   defaultPort: number,
 ): ListenOptions {
   return { host, advertise, port: meshPort ?? defaultPort, drainTimeoutMs: drainTimeout * 1000 };
+}
+
+/** Announces a server that has a public port, and lets a signal drain it. */
+export function superviseServer(mesh: Mesh, { service, publicAddress }: { service: Service } & PublicPort): void {
+  onStopSignal(() => void service.drain());
+  mesh.logger.info({ url: `http://${publicAddress}`, mesh: service.address }, `${service.id} is listening`);
+}
+
+export async function runUntilDrained(
+  role: string,
+  values: ServerValues,
+  open: (mesh: Mesh) => Promise<{ service: Service } & PublicPort>,
+): Promise<void> {
+  const mesh = connectAs(role, values);
+  try {
+    const server = await open(mesh);
+    superviseServer(mesh, server);
+    await server.closed;
+  } finally {
+    await mesh.close();
+  }
 }

@@ -32,6 +32,11 @@ export class BlockPool {
     return this.#slotOfHash.size;
   }
 
+  /** Every cached block. For tests. */
+  hashes(): Iterable<bigint> {
+    return this.#slotOfHash.keys();
+  }
+
   /** The slots of the longest cached prefix, up to `limit` blocks. No side effects. */
   match(hashes: readonly bigint[], limit = hashes.length): number[] {
     const slots: number[] = [];

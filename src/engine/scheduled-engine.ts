@@ -2,7 +2,7 @@ import { onAbort } from "../common/abort.js";
 import { Mailbox } from "../common/mailbox.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import type { EngineLoad } from "../kv/cache-change.js";
+import { type EngineLoad, idleLoad } from "../kv/cache-change.js";
 import type { Engine, EngineListener, EngineOutput, EngineRequest } from "./engine.js";
 import type { CacheShape } from "./model-runner.js";
 import type { LoopCommand, LoopReport } from "./step-loop.js";
@@ -26,8 +26,7 @@ export class ScheduledEngine implements Engine {
     cache: CacheShape,
     private readonly listener: EngineListener,
   ) {
-    const totalBlocks = cache.blockCount;
-    this.load = { running: 0, waiting: 0, prefillTokens: 0, usedBlocks: 0, cachedBlocks: 0, totalBlocks };
+    this.load = idleLoad(cache.blockCount);
     this.#send = connect((report) => this.#receive(report));
   }
 

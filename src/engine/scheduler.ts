@@ -57,10 +57,12 @@ export class Scheduler {
     let prefillTokens = 0;
     for (const { tokens, cachedTokens } of this.#waiting) prefillTokens += tokens.length - cachedTokens;
     for (const { tokens, computed } of this.#running) prefillTokens += tokens.length - computed - 1;
+    const contextTokens = [...this.#waiting, ...this.#running].reduce((sum, { tokens }) => sum + tokens.length, 0);
     return {
       running: this.#running.length,
       waiting: this.#waiting.length,
       prefillTokens,
+      contextTokens,
       usedBlocks: this.pool.size - this.pool.available,
       cachedBlocks: this.pool.cached,
       totalBlocks: this.pool.size,

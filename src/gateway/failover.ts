@@ -1,7 +1,10 @@
 import { Code, StatorError } from "../common/stator-error.js";
-import type { Peer } from "../mesh/peer.js";
+import type { Eligibility } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate-client.js";
 import type { Answer } from "./answer.js";
+
+/** When the best this many are all full, the rest are too, and asking them would only add to the load. */
+const MAX_FULL_WORKERS = 8;
 
 export interface FailoverLimits {
   /** How many workers may die or fail under one request before it is given up. It may be what ends them. */
@@ -13,20 +16,25 @@ export interface FailoverLimits {
 export const DEFAULT_FAILOVER_LIMITS: FailoverLimits = { maxFailovers: 3, failoverTimeoutMs: 30_000 };
 
 /** Decides, for one request, whether a failure is worth another worker. Each method throws the request's final error. */
-export class Failover {
+export class Failover implements Eligibility {
   /** Workers that have failed or refused the request since it last waited. */
-  readonly avoided = new Set<Peer>();
+  readonly excluded = new Set<string>();
+  /** A pin gives way when its worker is lost or leaves, since an answer matters more than where it runs. */
+  only: string | undefined;
   #losses = 0;
   #lastError: StatorError | undefined;
   #stalledSince: number | undefined;
 
   constructor(
     private readonly answer: Pick<Answer, "started" | "resumable">,
+    pinnedWorkerId: string,
     private readonly limits: FailoverLimits,
-  ) {}
+  ) {
+    if (pinnedWorkerId && !answer.started) this.only = pinnedWorkerId;
+  }
 
   /** `progressed` is whether this worker gave any output first. */
-  workerFailed(peer: Peer, error: StatorError, progressed: boolean): void {
+  workerFailed(workerId: string, error: StatorError, progressed: boolean): void {
     // A worker that is full or draining has come to no harm, so it does not count against the request.
     const isLoss = error instanceof ConnectionLost || error.code === Code.Internal;
     const isRefusal = error.code === Code.Unavailable || error.code === Code.ResourceExhausted;
@@ -36,7 +44,9 @@ export class Failover {
       throw new StatorError(Code.Aborted, message, { cause: error });
     }
     if (progressed || isLoss) this.#stalledSince = undefined;
-    this.avoided.add(peer);
+    this.excluded.add(workerId);
+    if (error.code !== Code.ResourceExhausted) this.only = undefined;
+    else if (this.excluded.size >= MAX_FULL_WORKERS && !this.answer.started) throw error;
     this.#lastError = error;
   }
 

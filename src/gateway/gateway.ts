@@ -1,30 +1,28 @@
 import { Code, invalid, messageOf, quote, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
-import type { Peer } from "../mesh/peer.js";
 import { checkStart } from "../model/request-rules.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import type { WorkerPool } from "../router/worker-pool.js";
 import type { OutputInit, RequestContext } from "../rpc/generate-types.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
-import { Failover, type FailoverLimits } from "./failover.js";
+import type { Dispatcher } from "./dispatcher.js";
+import type { FailoverLimits } from "./failover.js";
 import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
 import { Tokenizers } from "./tokenizers.js";
 
 /** How long a new request waits for a listed worker to become reachable. */
 const CONNECT_WAIT_MS = 5000;
-/** How soon a worker that refused is asked again. */
-const RETRY_MS = 100;
 
-/** The path of a request: validate, tokenize, route, dispatch, detokenize, and fail over. It knows no protocol. */
+/** The path of a request: validate, find the model, tokenize, dispatch. It knows no protocol. */
 export class Gateway {
-  failovers = 0;
   readonly #tokenizers = new Tokenizers();
 
   constructor(
-    readonly catalog: ModelCatalog,
+    private readonly catalog: ModelCatalog,
+    private readonly dispatcher: Dispatcher,
     private readonly limits: FailoverLimits,
     private readonly logger: Logger,
   ) {
@@ -46,14 +44,15 @@ export class Gateway {
       const pool = await this.#choosePool(start, signal);
       pool.users++;
       try {
-        finished = yield* this.#dispatch(pool, await this.#prepare(start, pool), start.requestId, signal);
+        finished = yield* this.dispatcher.dispatch(pool, await this.#prepare(start, pool), start, signal);
       } finally {
         pool.users--;
       }
     }
   }
 
-  async #choosePool({ model, resume }: Start, signal: AbortSignal): Promise<WorkerPool> {
+  async #choosePool({ model, resume, workerId }: Start, signal: AbortSignal): Promise<WorkerPool> {
+    if (workerId && !resume) return this.#poolOfWorker(model, workerId);
     const fingerprint = resume?.fingerprint;
     const timeoutMs = resume ? this.limits.failoverTimeoutMs : CONNECT_WAIT_MS;
     if (!resume) this.catalog.find(model);
@@ -69,6 +68,12 @@ export class Gateway {
     }
     const wanted = fingerprint ? ` with the fingerprint ${quote(fingerprint)}` : "";
     throw new StatorError(Code.Unavailable, `the model ${quote(model)} has no ready worker${wanted}`);
+  }
+
+  #poolOfWorker(model: string, workerId: string): WorkerPool {
+    const pool = this.catalog.find(model).find(({ ready }) => ready.some(({ id }) => id === workerId));
+    if (!pool) throw invalid("worker_id", "must name a ready worker of the model", workerId);
+    return pool;
   }
 
   #readyPools(model: string, fingerprint?: string): WorkerPool[] {
@@ -87,56 +92,5 @@ export class Gateway {
     const named = { ...start, model: card.name };
     if (card.input === ModelInput.TEXT) return new TextAnswer(named);
     return TokenAnswer.create(named, { card, contextLength, text: await this.#tokenizers.of(pool) });
-  }
-
-  /** Returns true when the answer is complete, and false if it should begin again in another pool. */
-  async *#dispatch(
-    pool: WorkerPool,
-    answer: Answer,
-    requestId: string,
-    signal: AbortSignal,
-  ): AsyncGenerator<OutputInit, boolean> {
-    const failover = new Failover(answer, this.limits);
-    const allowed = (peer: Peer): boolean =>
-      !failover.avoided.has(peer) &&
-      (answer.tokens.length === 0 || peer.instance.card!.contextLength > answer.tokens.length);
-    for (;;) {
-      signal.throwIfAborted();
-      const booking = pool.book(allowed);
-      if (!booking) {
-        if (!answer.started && pool.ready.length === 0 && this.#readyPools(pool.card.name).length > 0) return false;
-        await this.#waitForWorker(() => pool.ready.some(allowed), failover, signal);
-        continue;
-      }
-      const { peer } = booking;
-      let progressed = false;
-      try {
-        for await (const fromWorker of peer.generate(answer.workerRequest(), signal)) {
-          const output = answer.accept(fromWorker);
-          if (!progressed)
-            output.route = { workerId: peer.id, fingerprint: pool.card.fingerprint, model: pool.card.name };
-          progressed = true;
-          yield output;
-          if (output.finish) return true;
-        }
-      } catch (cause) {
-        signal.throwIfAborted();
-        const error = StatorError.from(cause);
-        failover.workerFailed(peer, error, progressed);
-        if (progressed) this.failovers++;
-        this.logger[progressed ? "info" : "debug"](
-          { requestId, cause: error.message },
-          `moving a request from ${peer.id}`,
-        );
-      } finally {
-        booking.release();
-      }
-    }
-  }
-
-  async #waitForWorker(arrived: () => boolean, failover: Failover, signal: AbortSignal): Promise<void> {
-    failover.checkWorthWaiting();
-    await this.catalog.changes.until(arrived, { signal, timeoutMs: RETRY_MS });
-    failover.avoided.clear();
   }
 }

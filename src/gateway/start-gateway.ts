@@ -1,53 +1,47 @@
-import { RegisterServer } from "../discovery/register-server.js";
-import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
-import type { PeerSet } from "../mesh/peer-set.js";
-import { type ListenOptions, newInstanceId, type Service } from "../mesh/service.js";
-import { ModelCatalog } from "../router/model-catalog.js";
-import type { PolicyName } from "../router/routing-policy.js";
-import { WorkerPool } from "../router/worker-pool.js";
+import { RemoteRouter } from "../router/remote-router.js";
+import { createCatalog, type RouterOptions, type RunningRouter, startRouter } from "../router/start-router.js";
+import { Dispatcher } from "./dispatcher.js";
 import type { FailoverLimits } from "./failover.js";
 import { Gateway } from "./gateway.js";
 
-export interface GatewayOptions extends FailoverLimits {
-  namespace: string;
-  router: PolicyName;
-  listen: ListenOptions;
+export interface GatewayOptions extends RouterOptions, FailoverLimits {
+  /** The HOST:PORT of a standalone router to ask first. */
+  remoteRouter?: string | undefined;
 }
 
-export interface RunningGateway {
+/** Requests that come by the public port count among `service`'s too, and drain with it. */
+export interface RunningGateway extends RunningRouter {
   gateway: Gateway;
-  /** Its mesh port. Requests that come by the public port count among this service's too, and drain with it. */
-  service: Service;
-  peers: PeerSet;
 }
 
 /** Starts the gateway role on its mesh port. */
 export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise<RunningGateway> {
-  const id = newInstanceId("gateway");
-  const peers = mesh.peers(options.namespace);
-  const catalog = new ModelCatalog(peers, (card) => new WorkerPool(card, options.router));
-  const gateway = new Gateway(catalog, options, mesh.logger);
-  const registerServer = new RegisterServer(mesh.registry, id);
-  const stop = (): void => {
-    registerServer.close();
-    catalog.close();
-  };
-  const stats = (): Record<string, number> => ({
-    bookings: catalog.pools.reduce((sum, pool) => sum + pool.bookings, 0),
-    failovers: gateway.failovers,
-  });
-  try {
-    const service = await mesh.serve(
-      `${options.namespace}.gateway.generate`,
-      (start, context) => gateway.generate(start, context),
-      { ...options.listen, id, role: Role.GATEWAY, services: [registerServer.binding], stats },
-    );
-    void service.draining.then(() => registerServer.close());
-    void service.closed.then(stop);
-    return { gateway, service, peers };
-  } catch (error) {
-    stop();
+  const { logger } = mesh;
+  const remote = options.remoteRouter === undefined ? undefined : new RemoteRouter(options.remoteRouter, logger);
+  const catalog = createCatalog(mesh, remote ? { ...options, router: "least-loaded" } : options);
+  const dispatcher = new Dispatcher(catalog, options, logger, remote);
+  const gateway = new Gateway(catalog, dispatcher, options, logger);
+  const running = await startRouter(mesh, options, catalog, {
+    generate: (start, context) => gateway.generate(start, context),
+    stats: () => ({ failovers: dispatcher.failovers }),
+  }).catch((error) => {
+    remote?.close();
     throw error;
-  }
+  });
+  void running.service.closed.then(() => remote?.close());
+  running.metrics.push(
+    {
+      name: "stator_active_requests",
+      help: "Requests open on this gateway.",
+      read: () => running.service.requests.size,
+    },
+    { name: "stator_failovers_total", help: "Answers that moved to another worker.", read: () => dispatcher.failovers },
+    {
+      name: "stator_router_fallbacks_total",
+      help: "Requests routed by load because the standalone router gave no usable answer.",
+      read: () => remote?.fallbacks ?? 0,
+    },
+  );
+  return { ...running, gateway };
 }

@@ -26,7 +26,8 @@ export class TextAnswer implements Answer {
   }
 
   workerRequest(): StartInit {
-    return this.start;
+    // The pin named this worker to this gateway, and means nothing further on.
+    return { ...this.start, workerId: "" };
   }
 
   accept({ text, tokenIds, finish, cachedTokens }: Output): OutputInit {

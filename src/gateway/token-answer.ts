@@ -72,6 +72,7 @@ export class TokenAnswer implements Answer {
       sampling: this.#sampling,
       stopTokenIds: this.#stopTokenIds,
       ignoreEos: this.start.ignoreEos,
+      cacheSalt: this.start.cacheSalt,
     };
   }
 

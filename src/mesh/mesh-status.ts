@@ -24,6 +24,7 @@ export interface InstanceStatus {
 
 export interface MeshStatus {
   instances: InstanceStatus[];
+  /** With the standalone routers. */
   gateways: InstanceStatus[];
 }
 
@@ -34,10 +35,8 @@ export async function describeMesh(peers: PeerSet): Promise<MeshStatus> {
     ...(await Promise.all(listed.map(describePeer))),
     ...peers.retiring.map((peer): InstanceStatus => ({ ...describeRecord(peer), state: "draining" })),
   ].sort((a, b) => a.id.localeCompare(b.id));
-  return {
-    instances: statuses.filter(({ role }) => role !== "gateway"),
-    gateways: statuses.filter(({ role }) => role === "gateway"),
-  };
+  const routes = ({ role }: InstanceStatus): boolean => role === "gateway" || role === "router";
+  return { instances: statuses.filter((status) => !routes(status)), gateways: statuses.filter(routes) };
 }
 
 async function describePeer(peer: Peer): Promise<InstanceStatus> {

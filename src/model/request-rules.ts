@@ -6,6 +6,7 @@ import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 const MAX_STOP_STRINGS = 64;
 const MAX_STOP_LENGTH = 1024;
 const MAX_STOP_TOKENS = 1024;
+const MAX_SALT_LENGTH = 256;
 const MAX_MESSAGES = 10_000;
 const ROLES = ["system", "user", "assistant", "tool"];
 
@@ -25,6 +26,9 @@ export function checkStart(start: Start): void {
   checkInput(start);
   checkSampling(start.sampling);
   if (start.maxTokens === 0) throw invalid("max_tokens", "must be at least 1", 0);
+  if (start.cacheSalt.length > MAX_SALT_LENGTH) {
+    throw invalid("cache_salt", `must have at most ${MAX_SALT_LENGTH} characters`, start.cacheSalt.length);
+  }
   checkCount("stop", start.stop, MAX_STOP_STRINGS);
   checkCount("stop_token_ids", start.stopTokenIds, MAX_STOP_TOKENS);
   for (const [index, stop] of start.stop.entries()) {

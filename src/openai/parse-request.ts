@@ -32,6 +32,8 @@ const common = z.object({
     .nullish(),
   stop: z.union([z.string(), z.array(z.string())], "must be a string or an array of strings").nullish(),
   stop_token_ids: z.array(tokenId).nullish(),
+  cache_salt: z.string().nullish(),
+  worker_id: z.string().nullish(),
   ignore_eos: z.boolean().nullish(),
   stream: z.boolean().nullish(),
   stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
@@ -113,6 +115,8 @@ function toRequest(body: unknown, fields: z.infer<typeof common>, input: StartIn
     },
     stop: [fields.stop || []].flat(),
     stopTokenIds: fields.stop_token_ids ?? [],
+    cacheSalt: fields.cache_salt ?? "",
+    workerId: fields.worker_id ?? "",
     ignoreEos: fields.ignore_eos ?? false,
   });
   return { start, stream: fields.stream ?? false, includeUsage: fields.stream_options?.include_usage ?? false };

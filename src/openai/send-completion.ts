@@ -1,8 +1,8 @@
 import { once } from "node:events";
-import type { OutputInit } from "../rpc/generate-types.js";
+import { type OutputInit, routeHeaders } from "../rpc/generate-types.js";
+import { errorBody } from "../rpc/http-errors.js";
 import { sendJson } from "../rpc/http-json.js";
 import type { HttpResponse } from "../rpc/http-types.js";
-import { errorBody } from "./errors.js";
 import type { CompletionRequest } from "./parse-request.js";
 import { type CompletionRoute, finishReason, usageBody } from "./response-shapes.js";
 
@@ -23,7 +23,7 @@ export async function sendWhole(response: HttpResponse, completion: Completion):
     if (!output.finish) continue;
     const choice = { index: 0, ...route.whole(text), logprobs: null, finish_reason: finishReason(output.finish) };
     const body = { ...envelope(completion, route.object, first), choices: [choice], usage: usageBody(output.finish) };
-    sendJson(response, 200, body, routeHeaders(first));
+    sendJson(response, 200, body, routeHeaders(first.route));
   }
 }
 
@@ -39,7 +39,7 @@ export async function sendStream(response: HttpResponse, completion: Completion)
       let events = "";
       if (head === "") {
         head = `data: ${JSON.stringify(envelope(completion, route.chunkObject, output)).slice(0, -1)},"choices":`;
-        response.writeHead(200, { ...routeHeaders(output), ...EVENT_STREAM_HEADERS });
+        response.writeHead(200, { ...routeHeaders(output.route), ...EVENT_STREAM_HEADERS });
         if (route.opening) events += chunk(route.opening);
       }
       if (output.text) events += chunk(route.piece(output.text));
@@ -67,8 +67,4 @@ const EVENT_STREAM_HEADERS = {
 function envelope({ route, request }: Completion, object: string, first: OutputInit): object {
   const id = route.idPrefix + request.start.requestId;
   return { id, object, created: Math.floor(Date.now() / 1000), model: first.route?.model };
-}
-
-function routeHeaders({ route }: OutputInit): Record<string, string> {
-  return { "x-stator-worker": route?.workerId ?? "" };
 }

@@ -62,6 +62,7 @@ export class ModelCatalog {
 
   close(): void {
     this.#stopListening();
+    for (const pool of this.pools) pool.update([]);
   }
 
   #update(): void {

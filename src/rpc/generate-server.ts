@@ -4,7 +4,7 @@ import { invalid } from "../common/stator-error.js";
 import { GenerateRequestSchema, GenerateService } from "../gen/stator/v1/generate_pb.js";
 import type { ActiveRequests } from "./active-requests.js";
 import { GenerateSession } from "./generate-session.js";
-import { fromRequestError, type GenerateHandler } from "./generate-types.js";
+import { fromRequestError, type GenerateHandler, routeHeaders } from "./generate-types.js";
 import { bind, type ServiceBinding, toConnectError } from "./service-binding.js";
 
 /** Serves GenerateService from a handler that answers one request. */
@@ -30,7 +30,7 @@ export class GenerateServer {
           for (const output of outputs) {
             if (output.error) throw toConnectError(fromRequestError(output.error));
             if (output.route) {
-              responseHeader.set("x-stator-worker", output.route.workerId);
+              for (const [name, value] of Object.entries(routeHeaders(output.route))) responseHeader.set(name, value);
               responseHeader.set("x-request-id", encodeURIComponent(output.requestId));
             }
             yield { output };

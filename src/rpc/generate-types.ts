@@ -35,3 +35,12 @@ export function fromRequestError({ code, message, field }: RequestError): Stator
 export function outputSize({ text, tokenIds }: OutputInit): number {
   return 64 + 3 * (text?.length ?? 0) + 8 * (tokenIds?.length ?? 0);
 }
+
+/** Where a request went and why, for protocols that have response headers. */
+export function routeHeaders(route: OutputInit["route"]): Record<string, string> {
+  const { workerId = "", policy = "", overlapTokens = 0, cost = 0 } = route ?? {};
+  return {
+    "x-stator-worker": workerId,
+    "x-stator-route": `policy=${policy}, overlap=${overlapTokens}, cost=${Math.round(cost)}`,
+  };
+}

@@ -4,3 +4,15 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 export type HttpRequest = IncomingMessage;
 export type HttpResponse = ServerResponse;
 export type HttpHandler = (request: HttpRequest, response: HttpResponse) => void;
+
+export interface HttpRoute {
+  method: "GET" | "POST";
+  /** Whatever it throws is sent as an error. A route that ends in "/" also takes what is below it, as `rest`. */
+  serve(
+    request: HttpRequest,
+    response: HttpResponse,
+    context: { requestId: string; rest: string },
+  ): Promise<void> | void;
+}
+
+export type HttpRoutes = Record<string, HttpRoute>;

@@ -28,7 +28,7 @@ export class TokenWorker {
       maxTokens: start.maxTokens ?? card.contextLength,
       sampling: resolveSampling(start, card),
       stopTokenIds: resolveStopTokens(start, card),
-      cacheSalt: "",
+      cacheSalt: start.cacheSalt,
     };
     let queued = true;
     this.#queued++;

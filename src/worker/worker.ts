@@ -1,9 +1,11 @@
 import type { ProgressListener } from "../common/progress.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import type { EngineListener } from "../engine/engine.js";
 import { ModelFileService } from "../gen/stator/v1/model_file_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+import { KvEventServer } from "./kv-event-server.js";
 import { type LoadedModel, loadModel, type ModelOptions } from "./load-model.js";
 import { TokenWorker } from "./token-worker.js";
 
@@ -21,6 +23,7 @@ export interface WorkerOptions extends ModelOptions {
 export class Worker {
   service!: Service;
   #loaded: { model: LoadedModel; tokens: TokenWorker } | undefined;
+  readonly #events = new KvEventServer();
   #failure: Error | undefined;
 
   private constructor(
@@ -36,10 +39,11 @@ export class Worker {
       (start, context) => worker.#ready.tokens.generate(start, context),
       {
         ...options.listen,
-        services: [worker.#modelFiles()],
+        services: [worker.#modelFiles(), worker.#events.binding],
         stats: () => ({ ...worker.#loaded?.model.engine.load }),
       },
     );
+    void worker.service.draining.then(() => worker.#events.close());
     return worker;
   }
 
@@ -48,9 +52,13 @@ export class Worker {
     const { service, options } = this;
     const { logger } = this.mesh;
     try {
-      const listener = { onStep() {}, onFailure: (error: Error) => this.#fail(error) };
+      const listener: EngineListener = {
+        onStep: (changes, load) => this.#events.publish(changes, load),
+        onFailure: (error) => this.#fail(error),
+      };
       const model = await loadModel(options, { listener, logger, onProgress: options.onProgress });
       this.#loaded = { model, tokens: new TokenWorker(model, options.maxQueue) };
+      this.#events.publish([], model.engine.load);
       const { name, contextLength } = model.card;
       const fields = { address: service.address, engine: options.engine, contextLength };
       void service.announce(model.card).then(() => {

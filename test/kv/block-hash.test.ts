@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { BlockHasher, blockHashes } from "../../src/kv/block-hash.js";
@@ -11,6 +12,17 @@ test("gives Dynamo's sequence hashes, for full blocks only", () => {
     4945711292740353085n,
     12583592247330656132n,
   ]);
+});
+
+// The document's values come from Python's xxhash.
+test("gives every vector in the specification", () => {
+  const rows = [
+    ...readFileSync("docs/kv-events.md", "utf8").matchAll(/^\| ([\d ]+) \| (\d+) \| (?:`(.+)` )?\| ([\d, ]+) \|$/gm),
+  ];
+  expect(rows).toHaveLength(3);
+  for (const [, ids, size, salt, hashes] of rows) {
+    expect(blockHashes(ids.split(" ").map(Number), Number(size), salt).join(", ")).toBe(hashes);
+  }
 });
 
 test("hashing a growing sequence equals hashing it whole", () => {

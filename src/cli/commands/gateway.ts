@@ -1,46 +1,39 @@
-import { formatAddress, isWildcard } from "../../common/address.js";
 import { type RunningGateway, startGateway } from "../../gateway/start-gateway.js";
 import type { Mesh } from "../../mesh/mesh.js";
+import { openAiRoutes } from "../../openai/openai-routes.js";
+import { GenerateServer } from "../../rpc/generate-server.js";
+import type { GenerateHandler } from "../../rpc/generate-types.js";
 import type { Values } from "../option-spec.js";
 import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../options.js";
-import { openPublicPort } from "../public-port.js";
-import { connectAs, listenOptions, namespaceOf } from "../server-setup.js";
-import { onStopSignal } from "../stop-signals.js";
+import { openPublicPort, type PublicPort } from "../public-port.js";
+import { listenOptions, namespaceOf, runUntilDrained } from "../server-setup.js";
 
 export const GATEWAY_COMMAND_OPTIONS = { ...GATEWAY_OPTIONS, ...SERVER_OPTIONS };
 type GatewayValues = Values<typeof GATEWAY_COMMAND_OPTIONS>;
 
-/** How long a starting gateway keeps its public port shut while it learns the mesh. */
-const FIRST_VIEW_TIMEOUT_MS = 2000;
+export type OpenGateway = RunningGateway & PublicPort;
 
-export interface OpenGateway extends RunningGateway {
-  /** The public port as HOST:PORT, for a client on this machine. */
-  publicAddress: string;
-  closed: Promise<void>;
-}
-
+/** Starts the gateway role, and puts its edges, OpenAI HTTP and GenerateService, on its public port. */
 export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<OpenGateway> {
-  const { router, maxFailovers, maxRequests, host } = values;
   const running = await startGateway(mesh, {
+    ...values,
     namespace: namespaceOf(values),
-    router,
-    maxFailovers,
     failoverTimeoutMs: values.failoverTimeout * 1000,
-    listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests },
+    listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests: values.maxRequests },
   });
-  await running.peers.settled(FIRST_VIEW_TIMEOUT_MS);
-  const { port, closed } = await openPublicPort(running, host, values.port);
-  return { ...running, closed, publicAddress: formatAddress({ host: isWildcard(host) ? "127.0.0.1" : host, port }) };
+  const { gateway, catalog, service } = running;
+  const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
+  const contextOf = (name: string): number => Math.max(...catalog.find(name).map((pool) => pool.contextLength));
+  const routes = openAiRoutes({
+    generate,
+    requests: service.requests,
+    models: () => catalog.models.map((name) => ({ name, contextLength: contextOf(name) })),
+  });
+  const rpc = new GenerateServer(generate, service.requests);
+  void service.closed.then(() => rpc.endStreams());
+  return { ...running, ...(await openPublicPort(running, values, { bindings: [rpc.binding], routes })) };
 }
 
-export async function runGateway(values: GatewayValues): Promise<void> {
-  const mesh = connectAs("gateway", values);
-  try {
-    const { service, publicAddress, closed } = await openGateway(mesh, values);
-    onStopSignal(() => void service.drain());
-    mesh.logger.info({ url: `http://${publicAddress}`, mesh: service.address }, `${service.id} is listening`);
-    await closed;
-  } finally {
-    await mesh.close();
-  }
+export function runGateway(values: GatewayValues): Promise<void> {
+  return runUntilDrained("gateway", values, (mesh) => openGateway(mesh, values));
 }

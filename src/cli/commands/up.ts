@@ -5,8 +5,7 @@ import type { Peer } from "../../mesh/peer.js";
 import { toFlags, type Values, variableOf } from "../option-spec.js";
 import { GATEWAY_OPTIONS, SERVER_OPTIONS, UP_OPTIONS, WORKER_OPTIONS } from "../options.js";
 import { readyBanner } from "../ready-banner.js";
-import { connectAs } from "../server-setup.js";
-import { onStopSignal } from "../stop-signals.js";
+import { connectAs, superviseServer } from "../server-setup.js";
 import { Supervisor } from "../supervisor.js";
 import { type OpenGateway, openGateway } from "./gateway.js";
 import { endpointOf, WORKER_COMMAND_OPTIONS } from "./worker.js";
@@ -27,12 +26,8 @@ export async function runUp(given: UpValues): Promise<void> {
   const supervisor = new Supervisor(childEnvironment(), mesh.logger);
   try {
     const gateway = await openOnFreeMeshPort(mesh, values);
-    onStopSignal(() => void gateway.service.drain());
+    superviseServer(mesh, gateway);
     void gateway.service.draining.then(() => supervisor.stopRestarting());
-    mesh.logger.info(
-      { url: `http://${gateway.publicAddress}`, mesh: gateway.service.address },
-      `${gateway.service.id} is listening`,
-    );
     await Promise.race([startWorkers(supervisor, gateway, values), gateway.closed]);
     await gateway.closed;
   } finally {
@@ -52,7 +47,7 @@ async function openOnFreeMeshPort(mesh: Mesh, values: UpValues): Promise<OpenGat
 }
 
 async function startWorkers(supervisor: Supervisor, open: OpenGateway, values: UpValues): Promise<void> {
-  const { gateway, service, publicAddress } = open;
+  const { gateway, catalog, service, publicAddress } = open;
   const usesOwnRegistry = !values.join && !values.consul && !process.env.CONSUL_HTTP_ADDR;
   const flags = toFlags(WORKER_COMMAND_OPTIONS, {
     ...values,
@@ -63,8 +58,8 @@ async function startWorkers(supervisor: Supervisor, open: OpenGateway, values: U
   await Promise.all(Array.from({ length: values.workers }, () => supervisor.start(["worker", ...flags])));
 
   const ownWorkers = (): Peer[] =>
-    gateway.catalog.pools.flatMap(({ ready }) => ready).filter(({ instance }) => supervisor.hasChild(instance.pid));
-  await gateway.catalog.changes.until(() => ownWorkers().length >= values.workers, { timeoutMs: DISCOVERY_TIMEOUT_MS });
+    catalog.pools.flatMap(({ ready }) => ready).filter(({ instance }) => supervisor.hasChild(instance.pid));
+  await catalog.changes.until(() => ownWorkers().length >= values.workers, { timeoutMs: DISCOVERY_TIMEOUT_MS });
   await gateway.loadTokenizers();
   const card = ownWorkers()[0]?.instance.card;
   if (card) process.stdout.write(readyBanner(card, ownWorkers().length, publicAddress));

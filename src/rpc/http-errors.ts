@@ -1,6 +1,6 @@
 import { Code, StatorError } from "../common/stator-error.js";
-import { BodyTooLarge, sendJson } from "../rpc/http-json.js";
-import type { HttpResponse } from "../rpc/http-types.js";
+import { BodyTooLarge, sendJson } from "./http-json.js";
+import type { HttpResponse } from "./http-types.js";
 
 interface Mapping {
   status: number;

@@ -1,0 +1,77 @@
+import { StatorError } from "../common/stator-error.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { ModelCatalog } from "../router/model-catalog.js";
+import { promptOfTokens } from "../router/prompt.js";
+import type { RemoteRouter } from "../router/remote-router.js";
+import type { Placement, WorkerPool } from "../router/worker-pool.js";
+import type { OutputInit } from "../rpc/generate-types.js";
+import type { Logger } from "../telemetry/logger.js";
+import type { Answer } from "./answer.js";
+import { Failover, type FailoverLimits } from "./failover.js";
+
+/** How soon a worker that refused is asked again. */
+const RETRY_MS = 100;
+
+/** Gets an answer out of a pool's workers, however many it takes. */
+export class Dispatcher {
+  failovers = 0;
+
+  constructor(
+    private readonly catalog: ModelCatalog,
+    private readonly limits: FailoverLimits,
+    private readonly logger: Logger,
+    private readonly remote: RemoteRouter | undefined,
+  ) {}
+
+  /** Returns true when the answer is complete, and false if it should begin again in another pool. */
+  async *dispatch(
+    pool: WorkerPool,
+    answer: Answer,
+    start: Start,
+    signal: AbortSignal,
+  ): AsyncGenerator<OutputInit, boolean> {
+    const failover = new Failover(answer, start.workerId, this.limits);
+    for (;;) {
+      signal.throwIfAborted();
+      const prompt = promptOfTokens(answer.tokens, start.cacheSalt);
+      const placement = this.remote ? await this.remote.place(pool, prompt, failover) : pool.place(prompt, failover);
+      if (!placement) {
+        if (!answer.started && pool.ready.length === 0 && this.catalog.models.includes(pool.card.name)) return false;
+        failover.checkWorthWaiting();
+        const arrived = (): boolean => pool.candidates(prompt, failover).length > 0;
+        await this.catalog.changes.until(arrived, { signal, timeoutMs: RETRY_MS });
+        failover.excluded.clear();
+        continue;
+      }
+      const { peer } = placement;
+      let progressed = false;
+      try {
+        for await (const fromWorker of peer.generate(answer.workerRequest(), signal)) {
+          const output = answer.accept(fromWorker);
+          if (!progressed) {
+            progressed = true;
+            placement.prefilled();
+            output.route = routeOf(pool, placement);
+          }
+          // A client that is slow to take its last output is no load on the worker.
+          if (output.finish) placement.release();
+          yield output;
+          if (output.finish) return true;
+        }
+      } catch (cause) {
+        signal.throwIfAborted();
+        const error = StatorError.from(cause);
+        failover.workerFailed(peer.id, error, progressed);
+        if (progressed) this.failovers++;
+        const fields = { requestId: start.requestId, cause: error.message };
+        this.logger[progressed ? "info" : "debug"](fields, `moving a request from ${peer.id}`);
+      } finally {
+        placement.release();
+      }
+    }
+  }
+}
+
+function routeOf({ card }: WorkerPool, { peer, policy, overlapTokens, cost }: Placement): OutputInit["route"] {
+  return { workerId: peer.id, fingerprint: card.fingerprint, model: card.name, policy, overlapTokens, cost };
+}

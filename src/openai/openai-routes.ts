@@ -1,0 +1,62 @@
+import { Code, quote, StatorError } from "../common/stator-error.js";
+import type { ActiveRequests } from "../rpc/active-requests.js";
+import type { GenerateHandler } from "../rpc/generate-types.js";
+import { readJson } from "../rpc/http-json.js";
+import { getJson } from "../rpc/http-router.js";
+import type { HttpRoute, HttpRoutes } from "../rpc/http-types.js";
+import { CHAT, COMPLETIONS, type CompletionRoute } from "./response-shapes.js";
+import { sendStream, sendWhole } from "./send-completion.js";
+
+/** What the OpenAI routes need of a gateway. */
+export interface OpenAiBackend {
+  generate: GenerateHandler;
+  requests: ActiveRequests;
+  models(): { name: string; contextLength: number }[];
+}
+
+const CLIENT_LEFT = new StatorError(Code.Canceled, "the client left");
+
+export function openAiRoutes(backend: OpenAiBackend): HttpRoutes {
+  const created = Math.floor(Date.now() / 1000);
+  const models = (): { id: string }[] =>
+    backend.models().map(({ name, contextLength }) => ({
+      id: name,
+      object: "model",
+      created,
+      owned_by: "stator",
+      max_model_len: contextLength || null,
+    }));
+  return {
+    "/v1/chat/completions": completionRoute(backend, CHAT),
+    "/v1/completions": completionRoute(backend, COMPLETIONS),
+    "/v1/models": getJson(() => ({ object: "list", data: models() })),
+    "/v1/models/": getJson((name) => findModel(models(), name)),
+  };
+}
+
+function completionRoute(backend: OpenAiBackend, route: CompletionRoute): HttpRoute {
+  return {
+    method: "POST",
+    async serve(httpRequest, response, { requestId }) {
+      const active = backend.requests.begin();
+      // It counts until its last byte has left, so that a drain cuts no response short.
+      let answered = false;
+      response.once("close", () => active.end(answered ? undefined : CLIENT_LEFT));
+      const request = route.parse(await readJson(httpRequest));
+      request.start.requestId = requestId;
+      request.start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
+      const { signal } = active;
+      const completion = { route, request, signal, outputs: backend.generate(request.start, { signal }) };
+      await (request.stream ? sendStream : sendWhole)(response, completion);
+      answered = true;
+    },
+  };
+}
+
+function findModel(models: readonly { id: string }[], name: string): object {
+  const model = models.find(({ id }) => [id, encodeURI(id), encodeURIComponent(id)].includes(name));
+  if (model) return model;
+  const known = models.map(({ id }) => quote(id)).join(", ") || "none";
+  const message = `the model ${quote(name)} is not served; the models are ${known}`;
+  throw new StatorError(Code.NotFound, message, { field: "model" });
+}

@@ -1,0 +1,36 @@
+import { KvEventKind, type SubscribeResponse } from "../gen/stator/v1/kv_event_pb.js";
+import type { EventCursor } from "../kv/event-log.js";
+import type { CacheView } from "./cache-view.js";
+import type { Target } from "./target.js";
+
+/** Keeps one target's part of a CacheView equal to the worker's cache, from its events. */
+export class CacheReplica {
+  /** Where to subscribe from. */
+  cursor: EventCursor = { epoch: "", lastEventId: 0n };
+
+  constructor(
+    private readonly view: CacheView,
+    private readonly target: Target,
+  ) {}
+
+  /** False if something was missed. Nothing past the gap is applied, and the caller must subscribe again. */
+  apply({ epoch, snapshot, events, load }: SubscribeResponse): boolean {
+    const { view, target } = this;
+    if (load) target.report(load);
+    if (snapshot) {
+      view.clear(target);
+      view.store(target, snapshot.blockHashes);
+      this.cursor = { epoch, lastEventId: snapshot.lastEventId };
+    }
+    if (epoch !== this.cursor.epoch) return false;
+    for (const { id, kind, blockHashes } of events) {
+      if (id <= this.cursor.lastEventId) continue;
+      if (id !== this.cursor.lastEventId + 1n) return false;
+      if (kind === KvEventKind.STORED) view.store(target, blockHashes);
+      else if (kind === KvEventKind.REMOVED) view.evict(target, blockHashes);
+      else if (kind === KvEventKind.CLEARED) view.clear(target);
+      this.cursor = { epoch, lastEventId: id };
+    }
+    return true;
+  }
+}

@@ -1,0 +1,24 @@
+import { blockHashes } from "../kv/block-hash.js";
+
+/** A request, as a router sees it. */
+export interface Prompt {
+  readonly tokenCount: number;
+  /** Empty for a block size at which it has no hashes. */
+  hashes(blockSize: number): BigUint64Array;
+}
+
+export const NO_HASHES = new BigUint64Array(0);
+
+/** Hashes on demand, once for each block size. */
+export function promptOfTokens(tokens: readonly number[], cacheSalt = ""): Prompt {
+  const hashesBySize = new Map<number, BigUint64Array>();
+  return {
+    tokenCount: tokens.length,
+    hashes(blockSize) {
+      if (blockSize === 0) return NO_HASHES;
+      if (!hashesBySize.has(blockSize))
+        hashesBySize.set(blockSize, new BigUint64Array(blockHashes(tokens, blockSize, cacheSalt)));
+      return hashesBySize.get(blockSize)!;
+    },
+  };
+}

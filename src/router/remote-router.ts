@@ -1,0 +1,87 @@
+import { create } from "@bufbuild/protobuf";
+import { parseAddress } from "../common/address.js";
+import { InstanceSchema } from "../gen/stator/v1/register_pb.js";
+import { type FindBestWorkerResponse, RouterService } from "../gen/stator/v1/router_pb.js";
+import { Peer } from "../mesh/peer.js";
+import type { Logger } from "../telemetry/logger.js";
+import type { Prompt } from "./prompt.js";
+import type { Eligibility, Placement, WorkerPool } from "./worker-pool.js";
+
+/** Past this, a better choice of worker is not worth the wait. */
+const CALL = { timeoutMs: 500 };
+
+/** Asks a standalone router. Whenever that gives no usable answer, the pool's own policy decides. */
+export class RemoteRouter {
+  fallbacks = 0;
+  readonly #link: Peer;
+
+  constructor(address: string, logger: Logger) {
+    parseAddress(address, "--remote-router");
+    this.#link = new Peer(create(InstanceSchema, { address }), { logger }, () => {});
+  }
+
+  async place(pool: WorkerPool, prompt: Prompt, eligibility: Eligibility): Promise<Placement | undefined> {
+    const hasChoice = !eligibility.only && prompt.tokenCount > 0 && pool.candidates(prompt, eligibility).length > 0;
+    if (!hasChoice) return pool.place(prompt, eligibility);
+
+    const found = await this.#ask(pool, prompt, eligibility);
+    // Booked here too, so that the load is known on the day that the router is gone.
+    const local = found && pool.place(prompt, { ...eligibility, only: found.workerId });
+    if (!found || !local) {
+      if (found) this.#update(found, false, true);
+      this.fallbacks++;
+      return pool.place(prompt, eligibility);
+    }
+    let prefilled = false;
+    return {
+      ...local,
+      policy: "remote",
+      overlapTokens: found.overlapTokens,
+      cost: found.cost,
+      prefilled: () => {
+        prefilled = true;
+        local.prefilled();
+        this.#update(found, true, false);
+      },
+      release: () => {
+        local.release();
+        this.#update(found, prefilled, true);
+      },
+    };
+  }
+
+  close(): void {
+    this.#link.close();
+  }
+
+  async #ask(
+    { card }: WorkerPool,
+    prompt: Prompt,
+    { excluded }: Eligibility,
+  ): Promise<FindBestWorkerResponse | undefined> {
+    if (!this.#link.ready) return undefined;
+    const { name: model, fingerprint, blockSize } = card;
+    const blockHashes = [...prompt.hashes(blockSize)];
+    const request = {
+      model,
+      fingerprint,
+      blockSize,
+      blockHashes,
+      tokenCount: prompt.tokenCount,
+      excludedWorkerIds: [...(excluded ?? [])],
+    };
+    return this.#link.channel
+      .client(RouterService)
+      .findBestWorker(request, CALL)
+      .catch(() => undefined);
+  }
+
+  /** A lost update is no harm: the booking expires. */
+  #update({ bookingId }: FindBestWorkerResponse, prefilled: boolean, finished: boolean): void {
+    if (!this.#link.ready) return;
+    this.#link.channel
+      .client(RouterService)
+      .updateBooking({ bookingId, prefilled, finished }, CALL)
+      .catch(() => {});
+  }
+}

@@ -1,0 +1,101 @@
+import { randomUUID } from "node:crypto";
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import {
+  type FindBestWorkerRequest,
+  type FindBestWorkerResponseSchema,
+  RouterService,
+  type UpdateBookingRequest,
+} from "../gen/stator/v1/router_pb.js";
+import { bind, type ServiceBinding, toConnectError } from "../rpc/service-binding.js";
+import type { ModelCatalog } from "./model-catalog.js";
+import { NO_HASHES, type Prompt } from "./prompt.js";
+import type { Booking } from "./router.js";
+
+/** By then the worker's own reports count the request, so expiry loses nothing. */
+const BOOKING_TTL_MS = 30_000;
+const MAX_BOOKINGS = 100_000;
+
+type Found = MessageInitShape<typeof FindBestWorkerResponseSchema>;
+
+/** Serves RouterService from a catalog's pools. */
+export class RouterServer {
+  readonly binding: ServiceBinding = bind(RouterService, {
+    findBestWorker: (request) => {
+      try {
+        return this.findBestWorker(request);
+      } catch (error) {
+        throw toConnectError(error);
+      }
+    },
+    updateBooking: (request) => this.updateBooking(request),
+  });
+  /** Oldest first. */
+  readonly #bookings = new Map<string, { booking: Booking; expiry: NodeJS.Timeout }>();
+
+  constructor(
+    private readonly catalog: ModelCatalog,
+    private readonly bookingTtlMs: number = BOOKING_TTL_MS,
+  ) {}
+
+  findBestWorker(request: FindBestWorkerRequest): Found {
+    const prompt = promptOf(request);
+    const eligibility = { excluded: new Set(request.excludedWorkerIds) };
+    const pools = this.catalog
+      .find(request.model)
+      .filter(({ card }) => !request.fingerprint || card.fingerprint === request.fingerprint);
+    const picks = pools.flatMap((pool) => {
+      const pick = pool.pick(prompt, eligibility);
+      return pick ? [{ pool, ...pick }] : [];
+    });
+    const best = picks.sort((a, b) => a.cost - b.cost)[0];
+    if (!best) {
+      const message = `the model ${quote(request.model)} has no eligible worker for ${request.tokenCount} tokens`;
+      throw new StatorError(Code.Unavailable, message);
+    }
+    const { pool, peer, overlapTokens, cost } = best;
+    const bookingId = request.dryRun ? "" : this.#keep(pool.router.book(best, prompt));
+    return {
+      workerId: peer.id,
+      address: peer.instance.address,
+      fingerprint: pool.card.fingerprint,
+      overlapTokens,
+      cost,
+      bookingId,
+    };
+  }
+
+  updateBooking({ bookingId, prefilled, finished }: UpdateBookingRequest): object {
+    if (prefilled) this.#bookings.get(bookingId)?.booking.prefilled();
+    if (finished) this.#release(bookingId);
+    return {};
+  }
+
+  #keep(booking: Booking): string {
+    if (this.#bookings.size >= MAX_BOOKINGS) this.#release(this.#bookings.keys().next().value!);
+    const id = randomUUID();
+    this.#bookings.set(id, { booking, expiry: setTimeout(() => this.#release(id), this.bookingTtlMs).unref() });
+    return id;
+  }
+
+  #release(id: string): void {
+    const kept = this.#bookings.get(id);
+    this.#bookings.delete(id);
+    clearTimeout(kept?.expiry);
+    kept?.booking.release();
+  }
+}
+
+function promptOf({ blockHashes, tokenCount, blockSize }: FindBestWorkerRequest): Prompt {
+  if (tokenCount === 0) throw invalid("token_count", "must be at least 1", 0);
+  const most = Math.floor(tokenCount / (blockSize || 1));
+  if (blockHashes.length > most) {
+    throw invalid("block_hashes", `must have at most ${most} items for ${tokenCount} tokens`, blockHashes.length);
+  }
+  const hashes = new BigUint64Array(blockHashes);
+  return {
+    tokenCount,
+    hashes: (size) =>
+      size > 0 && size === (blockSize || size) ? hashes.subarray(0, Math.floor(tokenCount / size)) : NO_HASHES,
+  };
+}

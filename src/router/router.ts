@@ -1,0 +1,82 @@
+import { CacheView, type Overlaps } from "./cache-view.js";
+import type { Prompt } from "./prompt.js";
+import type { RoutingPolicy } from "./routing-policy.js";
+import type { Target } from "./target.js";
+
+export interface Decision {
+  target: Target;
+  overlapTokens: number;
+  cost: number;
+  /** Names the longest prefix that was cached anywhere. */
+  prefixHash: bigint | undefined;
+}
+
+/** A request's claim on a target, which counts as load from the moment of the pick. Each method acts only once. */
+export interface Booking {
+  /** The first token has come, so the prompt is no longer queued work. */
+  prefilled(): void;
+  release(): void;
+}
+
+const NO_OVERLAPS: Overlaps = { blocks: new Int32Array(0), longestTokens: 0, longestHash: undefined };
+
+/** Picks targets and keeps the books. It does no I/O, so a replay can drive it in simulated time. */
+export class Router {
+  readonly view: CacheView;
+  bookings = 0;
+  /** Open bookings, by their `prefixHash`. */
+  readonly #sharers = new Map<bigint | undefined, number>();
+
+  constructor(
+    readonly policy: RoutingPolicy,
+    now: () => number = () => performance.now(),
+  ) {
+    this.view = new CacheView(now);
+  }
+
+  /** `candidates` must not be empty. It books nothing. */
+  decide(candidates: readonly Target[], prompt: Prompt): Decision {
+    const { blocks, longestHash: prefixHash } = this.policy.informed ? this.view.overlaps(prompt) : NO_OVERLAPS;
+    const sharers = this.#sharers.get(prefixHash) ?? 0;
+    const { target, cost } = this.policy.choose(candidates, {
+      tokenCount: prompt.tokenCount,
+      overlaps: blocks,
+      sharers,
+    });
+    return { target, cost, prefixHash, overlapTokens: (blocks[target.column] ?? 0) * target.blockSize };
+  }
+
+  book({ target, overlapTokens, prefixHash }: Decision, prompt: Prompt): Booking {
+    const expectation =
+      this.policy.informed && this.view.expect(target, prompt, overlapTokens / (target.blockSize || 1));
+    // A request whose tokens are not known still weighs something.
+    const contextTokens = Math.max(prompt.tokenCount, 1);
+    const prefillTokens = Math.max(prompt.tokenCount - overlapTokens, 0);
+    target.contextTokens += contextTokens;
+    target.prefillTokens += prefillTokens;
+    this.#count(prefixHash, 1);
+    let phase: "queued" | "prefilled" | "released" = "queued";
+    return {
+      prefilled: () => {
+        if (phase !== "queued") return;
+        phase = "prefilled";
+        target.prefillTokens -= prefillTokens;
+      },
+      release: () => {
+        if (phase === "released") return;
+        if (phase === "queued") target.prefillTokens -= prefillTokens;
+        if (expectation) this.view.stopExpecting(expectation, phase === "prefilled");
+        phase = "released";
+        target.contextTokens -= contextTokens;
+        this.#count(prefixHash, -1);
+      },
+    };
+  }
+
+  #count(prefixHash: bigint | undefined, change: number): void {
+    this.bookings += change;
+    const sharers = (this.#sharers.get(prefixHash) ?? 0) + change;
+    if (sharers > 0 && prefixHash !== undefined) this.#sharers.set(prefixHash, sharers);
+    else this.#sharers.delete(prefixHash);
+  }
+}

@@ -1,0 +1,76 @@
+import { Code, StatorError } from "../common/stator-error.js";
+import { RegisterServer } from "../discovery/register-server.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
+import type { Mesh } from "../mesh/mesh.js";
+import type { PeerSet } from "../mesh/peer-set.js";
+import { type ListenOptions, newInstanceId, type Service } from "../mesh/service.js";
+import type { GenerateHandler } from "../rpc/generate-types.js";
+import type { Metric } from "../telemetry/metrics.js";
+import { ModelCatalog } from "./model-catalog.js";
+import { RouterServer } from "./router-server.js";
+import type { RoutingOptions } from "./routing-policy.js";
+import { WorkerPool } from "./worker-pool.js";
+
+export interface RouterOptions extends RoutingOptions {
+  namespace: string;
+  listen: ListenOptions;
+}
+
+export interface RunningRouter {
+  /** Its mesh port. */
+  service: Service;
+  peers: PeerSet;
+  catalog: ModelCatalog;
+  routerServer: RouterServer;
+  metrics: Metric[];
+}
+
+/** What makes a router a gateway. */
+export interface GatewayPart {
+  generate: GenerateHandler;
+  stats(): Record<string, number>;
+}
+
+export function createCatalog(mesh: Mesh, options: RouterOptions): ModelCatalog {
+  return new ModelCatalog(mesh.peers(options.namespace), (card) => new WorkerPool(card, options));
+}
+
+/** Opens a mesh port with RouterService and RegisterService. The catalog closes with it. */
+export async function startRouter(
+  mesh: Mesh,
+  options: RouterOptions,
+  catalog: ModelCatalog = createCatalog(mesh, options),
+  gateway?: GatewayPart,
+): Promise<RunningRouter> {
+  const component = gateway ? "gateway" : "router";
+  const id = newInstanceId(component);
+  const registerServer = new RegisterServer(mesh.registry, id);
+  const routerServer = new RouterServer(catalog);
+  const total = (count: (pool: WorkerPool) => number): number =>
+    catalog.pools.reduce((sum, pool) => sum + count(pool), 0);
+  const bookings = (): number => total(({ router }) => router.bookings);
+  const indexedBlocks = (): number => total(({ router }) => router.view.index.size);
+  const service = await mesh
+    .serve(`${options.namespace}.${component}.generate`, gateway?.generate ?? refuseToGenerate, {
+      ...options.listen,
+      id,
+      role: gateway ? Role.GATEWAY : Role.ROUTER,
+      services: [registerServer.binding, routerServer.binding],
+      stats: () => ({ bookings: bookings(), indexedBlocks: indexedBlocks(), ...gateway?.stats() }),
+    })
+    .catch((error) => {
+      catalog.close();
+      throw error;
+    });
+  void service.draining.then(() => registerServer.close());
+  void service.closed.then(() => catalog.close());
+  const metrics = [
+    { name: "stator_router_bookings", help: "Requests booked on workers.", read: bookings },
+    { name: "stator_router_indexed_blocks", help: "Distinct blocks in the prefix index.", read: indexedBlocks },
+  ];
+  return { service, peers: mesh.peers(options.namespace), catalog, routerServer, metrics };
+}
+
+function refuseToGenerate(): never {
+  throw new StatorError(Code.Unimplemented, "a router only picks workers: call FindBestWorker, or call a gateway");
+}

@@ -1,0 +1,53 @@
+import { isDeepStrictEqual } from "node:util";
+import { pause } from "../common/abort.js";
+import { Notifier } from "../common/notifier.js";
+import { KvEventService, type SubscribeResponse } from "../gen/stator/v1/kv_event_pb.js";
+import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
+import { type EventCursor, KvEventLog } from "../kv/event-log.js";
+import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+
+/** Steps quicker than this share a message, so that events cost a router far less than tokens do. */
+const MIN_MESSAGE_GAP_MS = 20;
+
+/** Serves one cache's KvEventService. Each subscriber reads the log at its own pace, so none has a backlog. */
+export class KvEventServer {
+  readonly binding: ServiceBinding = bind(KvEventService, {
+    subscribe: (from, { signal }) => this.#subscribe(from, signal),
+  });
+  readonly #log = new KvEventLog();
+  readonly #changes = new Notifier();
+  #version = 0;
+  #closed = false;
+
+  publish(changes: readonly CacheChange[], load: EngineLoad): void {
+    // While nothing but the lengths of the answers has changed, routers have nothing to learn.
+    const isNews =
+      changes.length > 0 || !isDeepStrictEqual({ ...load, contextTokens: 0 }, { ...this.#log.load, contextTokens: 0 });
+    this.#log.append(changes);
+    this.#log.load = load;
+    if (!isNews) return;
+    this.#version++;
+    this.#changes.notify();
+  }
+
+  /** Ends the subscriptions. */
+  close(): void {
+    this.#closed = true;
+    this.#changes.notify();
+  }
+
+  async *#subscribe(from: EventCursor, signal: AbortSignal): AsyncGenerator<SubscribeResponse> {
+    let cursor = from;
+    let sentVersion = -1;
+    while (
+      (await this.#changes.until(() => this.#version !== sentVersion || this.#closed, { signal })) &&
+      !this.#closed
+    ) {
+      const response = this.#log.since(cursor);
+      cursor = this.#log.cursor;
+      sentVersion = this.#version;
+      yield response;
+      await pause(MIN_MESSAGE_GAP_MS, signal);
+    }
+  }
+}
