@@ -2,7 +2,7 @@ import { availableParallelism, cpus } from "node:os";
 import { Command } from "commander";
 import { convertCheckpoint } from "../src/engine/onnx/convert.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
-import { parseCount, printTable } from "./support/command-line.js";
+import { median, parseCount, printTable } from "./support/command-line.js";
 import { type EngineSetup, engineSpeeds } from "./support/engine-speeds.js";
 import { type Peer, peerSpeeds, type Speeds, type Workload } from "./support/llama-cpp.js";
 
@@ -100,9 +100,4 @@ async function inTurns(contenders: readonly (() => Promise<Speeds>)[]): Promise<
     prefill: median(own.map(({ prefill }) => prefill)),
     decode: median(own.map(({ decode }) => decode)),
   }));
-}
-
-function median(values: readonly number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1]! + sorted[sorted.length >> 1]!) / 2;
 }

@@ -1,0 +1,58 @@
+import { Command } from "commander";
+import { mooncakeTokenizer, readMooncakeTrace } from "../src/load/index.js";
+import { DEFAULT_PREFILL_WEIGHT } from "../src/router/routing-policy.js";
+import { parseCount, printTable } from "./support/command-line.js";
+import { type ReplayMesh, type ReplayRequest, replay, type WorkerTotals } from "./support/replay.js";
+
+const options = new Command("bench/routing-trace.ts")
+  .description("Replays a Mooncake trace through the real router and scheduler, on simulated workers and time.")
+  .requiredOption("--trace <file>", "the trace, as JSON lines")
+  .option("--workers <count>", "simulated workers", parseCount, 8)
+  .option("--cache-tokens <tokens>", "each worker's cache", parseCount, 1_048_576)
+  .option("--block-size <tokens>", "the workers' block size", parseCount, 64)
+  .option("--prefill-weight <factor>", "as for a gateway", Number, DEFAULT_PREFILL_WEIGHT)
+  .parse()
+  .opts<{ trace: string; workers: number; cacheTokens: number; blockSize: number; prefillWeight: number }>();
+
+const trace = await readMooncakeTrace(options.trace);
+const tokensOf = mooncakeTokenizer(trace);
+const mesh: ReplayMesh = { ...options, router: "kv", gateways: 1, strength: 1 };
+const setups: Record<string, ReplayMesh> = {
+  "one pooled cache": { ...mesh, workers: 1, strength: mesh.workers, cacheTokens: mesh.cacheTokens * mesh.workers },
+  kv: mesh,
+  "kv, two gateways": { ...mesh, gateways: 2 },
+  "round-robin": { ...mesh, router: "round-robin" },
+};
+
+function* requests(): Generator<ReplayRequest> {
+  for (const record of trace.records) {
+    yield { atMs: record.timestampMs, tokens: tokensOf(record), maxTokens: Math.max(record.outputLength, 1) };
+  }
+}
+
+const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
+
+let pooledHitRate: number | undefined;
+const rows = Object.entries(setups).map(([name, setup]) => {
+  console.error(name);
+  const { workers, firstTokenMs } = replay(requests(), setup);
+  const skew = (load: (totals: WorkerTotals) => number): string =>
+    ((Math.max(...workers.map(load)) * workers.length) / sum(workers.map(load))).toFixed(2);
+  const hitRate =
+    sum(workers.map(({ cachedTokens }) => cachedTokens)) / sum(workers.map(({ promptTokens }) => promptTokens));
+  pooledHitRate ??= hitRate;
+  return [
+    name,
+    `${(100 * hitRate).toFixed(1)}%`,
+    (hitRate / pooledHitRate).toFixed(3),
+    skew(({ requests }) => requests),
+    skew(({ promptTokens, outputTokens }) => promptTokens + outputTokens),
+    skew(({ promptTokens, cachedTokens, outputTokens }) => promptTokens - cachedTokens + outputTokens),
+    (sum(firstTokenMs) / firstTokenMs.length).toFixed(0),
+  ];
+});
+console.log(`${trace.records.length} requests, ${mesh.workers} simulated workers of ${mesh.cacheTokens} tokens\n`);
+printTable(
+  ["Routing", "Hit rate", "Of pooled", "Max/mean requests", "Max/mean tokens", "Max/mean computed", "Mean TTFT, ms"],
+  rows,
+);

@@ -1,0 +1,158 @@
+import { Scheduler } from "../../src/engine/scheduler.js";
+import { DEFAULT_SIM_TIMING, SimRunner, stepDuration } from "../../src/engine/sim/sim-runner.js";
+import { KvEventLog } from "../../src/kv/event-log.js";
+import { CacheReplica } from "../../src/router/cache-replica.js";
+import { promptOfTokens } from "../../src/router/prompt.js";
+import { type Booking, Router } from "../../src/router/router.js";
+import { createPolicy, type RoutingOptions } from "../../src/router/routing-policy.js";
+
+const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
+/** Events reach the routers this often: a worker's gap between messages, and then some network. */
+const EVENT_INTERVAL_MS = 25;
+
+export interface ReplayRequest {
+  atMs: number;
+  tokens: number[];
+  maxTokens: number;
+}
+
+export interface ReplayMesh extends RoutingOptions {
+  gateways: number;
+  workers: number;
+  blockSize: number;
+  cacheTokens: number;
+  /** How many workers' worth of speed and batch each one has. */
+  strength: number;
+}
+
+export interface WorkerTotals {
+  requests: number;
+  promptTokens: number;
+  cachedTokens: number;
+  outputTokens: number;
+}
+
+interface Running {
+  booking: Booking;
+  atMs: number;
+}
+
+/** The real scheduler and event log over the simulated runner, on a clock that the replay moves. */
+class ReplayWorker {
+  readonly totals: WorkerTotals = { requests: 0, promptTokens: 0, cachedTokens: 0, outputTokens: 0 };
+  readonly log = new KvEventLog();
+  stepEndsAt = Number.POSITIVE_INFINITY;
+  readonly #runner: SimRunner;
+  readonly #scheduler: Scheduler;
+  readonly #running = new Map<number, Running>();
+  #arrivals: (ReplayRequest & Running)[] = [];
+  #sampled: (number | undefined)[] = [];
+
+  constructor(
+    private readonly mesh: ReplayMesh,
+    private readonly firstTokenMs: number[],
+  ) {
+    const { blockSize, cacheTokens, strength } = mesh;
+    this.#runner = new SimRunner({
+      cache: { blockSize, blockCount: Math.floor(cacheTokens / blockSize) },
+      tokenRange: { first: 0, end: 1000 },
+    });
+    this.#scheduler = new Scheduler(this.#runner, {
+      contextLength: cacheTokens,
+      maxSequences: 64 * strength,
+      prefillChunkTokens: 2048 * strength,
+    });
+    this.log.load = this.#scheduler.load;
+  }
+
+  accept(request: ReplayRequest, booking: Booking): void {
+    this.#arrivals.push({ ...request, booking });
+    if (this.stepEndsAt === Number.POSITIVE_INFINITY) this.#startStep(request.atMs);
+  }
+
+  endStep(): void {
+    const now = this.stepEndsAt;
+    for (const { id, cachedTokens, finish } of this.#scheduler.commit(this.#sampled)) {
+      const { booking, atMs } = this.#running.get(id)!;
+      this.totals.outputTokens++;
+      if (cachedTokens !== undefined) {
+        this.totals.cachedTokens += cachedTokens;
+        this.firstTokenMs.push(now - atMs);
+        booking.prefilled();
+      }
+      if (finish) booking.release();
+    }
+    this.log.append(this.#scheduler.pool.takeChanges());
+    this.log.load = this.#scheduler.load;
+    this.#startStep(now);
+  }
+
+  #startStep(now: number): void {
+    for (const { tokens, maxTokens, booking, atMs } of this.#arrivals.splice(0)) {
+      this.#running.set(this.totals.requests, { booking, atMs });
+      this.#scheduler.add(this.totals.requests++, {
+        tokens,
+        maxTokens,
+        sampling: GREEDY,
+        stopTokenIds: [],
+        cacheSalt: "",
+      });
+      this.totals.promptTokens += tokens.length;
+    }
+    this.stepEndsAt = Number.POSITIVE_INFINITY;
+    if (this.#scheduler.idle) return;
+    const chunks = this.#scheduler.plan();
+    const { stepMs } = DEFAULT_SIM_TIMING;
+    this.stepEndsAt = now + stepMs + (stepDuration(chunks, DEFAULT_SIM_TIMING) - stepMs) / this.mesh.strength;
+    this.#sampled = this.#runner.compute(chunks);
+  }
+}
+
+/** Sends each request, at its time, through the next gateway's router. The routers share nothing but the events. */
+export function replay(
+  requests: Iterable<ReplayRequest>,
+  mesh: ReplayMesh,
+): { workers: WorkerTotals[]; firstTokenMs: number[] } {
+  let now = 0;
+  let nextDeliveryAt = 0;
+  const firstTokenMs: number[] = [];
+  const workers = Array.from({ length: mesh.workers }, () => new ReplayWorker(mesh, firstTokenMs));
+  const gateways = Array.from({ length: mesh.gateways }, () => {
+    const router = new Router(createPolicy(mesh), () => now);
+    const targets = workers.map(() => router.view.addTarget(mesh.blockSize));
+    return { router, targets, replicas: targets.map((target) => new CacheReplica(router.view, target)) };
+  });
+
+  const deliverEvents = (): void => {
+    for (const { replicas } of gateways) {
+      for (const [index, replica] of replicas.entries()) replica.apply(workers[index]!.log.since(replica.cursor));
+    }
+  };
+  const stepUntil = (time: number): void => {
+    for (;;) {
+      const next = workers.reduce((first, worker) => (worker.stepEndsAt < first.stepEndsAt ? worker : first));
+      if (next.stepEndsAt >= time) return;
+      now = next.stepEndsAt;
+      next.endStep();
+    }
+  };
+
+  let turn = 0;
+  for (const request of requests) {
+    // Only the last delivery before a request bears on its routing.
+    if (nextDeliveryAt <= request.atMs) {
+      const deliveryAt = request.atMs - (request.atMs % EVENT_INTERVAL_MS);
+      stepUntil(deliveryAt);
+      deliverEvents();
+      nextDeliveryAt = deliveryAt + EVENT_INTERVAL_MS;
+    }
+    stepUntil(request.atMs);
+    now = request.atMs;
+    const { router, targets } = gateways[turn++ % gateways.length]!;
+    const prompt = promptOfTokens(request.tokens);
+    const decision = router.decide(targets, prompt);
+    workers[decision.target.column]!.accept(request, router.book(decision, prompt));
+  }
+  stepUntil(Number.POSITIVE_INFINITY);
+  return { workers: workers.map(({ totals }) => totals), firstTokenMs };
+}
