@@ -142,6 +142,8 @@ function consulOn(host: Host, servers: readonly Host[]): ConsulAgent {
     "-retry-interval=1s",
     // What Consul recommends for production. Its default, meant for tiny servers, makes elections five times slower.
     "-hcl=performance { raft_multiplier = 1 }",
+    // Or a server that was away comes back without a vote for a while, and the next fault takes the quorum.
+    "-hcl=autopilot { cleanup_dead_servers = false }",
   ];
   return new ConsulAgent({ host: host.address, ports: CONSUL_PORTS, flags, launcher: host.launcher });
 }

@@ -102,7 +102,7 @@ async function strandGateway({ cluster, load, random, lingerMs }: Stage): Promis
   await pause(lingerMs);
   heal();
   await until(`an answer on ${gateway.host.name} to go on`, () => load.moves.length > since);
-  await cluster.whole();
+  await load.flowing();
   return { victim: gateway.host.name, failovers: new Set(load.moves.slice(since).map(({ request }) => request)).size };
 }
 

@@ -1,6 +1,7 @@
 import { pause } from "../../src/common/abort.js";
 import { messageOf } from "../../src/common/stator-error.js";
 import { GatewayClient, type Output } from "../../src/index.js";
+import { until } from "./until.js";
 import { type Case, findMistake } from "./workload.js";
 
 const TICK_MS = 20;
@@ -11,6 +12,8 @@ const STUCK_AFTER_MS = 90_000;
 interface OpenRequest {
   worker?: string;
   tokensLeft: number;
+  /** When it was sent, or last got an output. */
+  heardAt: number;
 }
 
 /** An answer that had begun at `from`, a worker's id or a gateway's address, and went on elsewhere. */
@@ -70,17 +73,22 @@ export class Load {
       .map(([id]) => id);
   }
 
+  /** Waits until no answer is still held up, so that one fault's failovers are not counted as the next one's. */
+  flowing(): Promise<void> {
+    const now = performance.now();
+    return until("every answer to go on", () => [...this.#open.values()].every(({ heardAt }) => heardAt > now));
+  }
+
   async #ask(request: Case): Promise<void> {
     const id = request.start.requestId;
-    const open: OpenRequest = { tokensLeft: request.expected.tokens.length };
+    const open: OpenRequest = { tokensLeft: request.expected.tokens.length, heardAt: performance.now() };
     this.#open.set(id, open);
     const signal = AbortSignal.timeout(STUCK_AFTER_MS);
     const outputs: Output[] = [];
-    let heardAt = performance.now();
     try {
       for await (const output of this.#client.generate(request.start, { signal })) {
-        this.longestSilenceMs = Math.max(this.longestSilenceMs, performance.now() - heardAt);
-        heardAt = performance.now();
+        this.longestSilenceMs = Math.max(this.longestSilenceMs, performance.now() - open.heardAt);
+        open.heardAt = performance.now();
         if (output.route && open.worker) this.moves.push({ request: id, from: open.worker });
         open.worker = output.route?.workerId ?? open.worker;
         open.tokensLeft -= output.tokenIds.length;

@@ -56,6 +56,7 @@ async function inflictAll(): Promise<void> {
     try {
       const { victim, failovers, drained = 0 } = await fault.inflict({ cluster, load, random, lingerMs });
       await cluster.whole();
+      await load.flowing();
       const tally = tallies.get(fault.name);
       tally.times++;
       tally.failovers += failovers;
