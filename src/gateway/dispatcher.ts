@@ -46,6 +46,7 @@ export class Dispatcher {
       const { peer } = placement;
       let progressed = false;
       try {
+        if (failover.losses > 0) await peer.confirmAlive();
         for await (const fromWorker of peer.generate(answer.workerRequest(), signal)) {
           const output = answer.accept(fromWorker);
           if (!progressed) {

@@ -21,7 +21,8 @@ export class Failover implements Eligibility {
   readonly excluded = new Set<string>();
   /** A pin gives way when its worker is lost or leaves, since an answer matters more than where it runs. */
   only: string | undefined;
-  #losses = 0;
+  /** Workers that have died or failed under the request. */
+  losses = 0;
   #lastError: StatorError | undefined;
   #stalledSince: number | undefined;
 
@@ -39,8 +40,8 @@ export class Failover implements Eligibility {
     const isLoss = error instanceof ConnectionLost || error.code === Code.Internal;
     const isRefusal = error.code === Code.Unavailable || error.code === Code.ResourceExhausted;
     if (!(isLoss || isRefusal) || !this.answer.resumable) throw error;
-    if (isLoss && ++this.#losses > this.limits.maxFailovers) {
-      const message = `the request failed on ${this.#losses} workers, past the limit of ${this.limits.maxFailovers} failovers: ${error.message}`;
+    if (isLoss && ++this.losses > this.limits.maxFailovers) {
+      const message = `the request failed on ${this.losses} workers, past the limit of ${this.limits.maxFailovers} failovers: ${error.message}`;
       throw new StatorError(Code.Aborted, message, { cause: error });
     }
     if (progressed || isLoss) this.#stalledSince = undefined;
