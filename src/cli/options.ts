@@ -5,6 +5,7 @@ import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../mesh/service.
 import { DEFAULT_PREFILL_WEIGHT, POLICY_NAMES } from "../router/routing-policy.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../telemetry/logger.js";
+import { PREFIX_PULL_MODES } from "../worker/kv-receiver.js";
 import { ENGINE_NAMES } from "../worker/load-model.js";
 import { option } from "./option-spec.js";
 
@@ -96,7 +97,7 @@ export const WORKER_OPTIONS = {
   endpoint: option(
     text.optional(),
     "dyn://…",
-    "where the worker registers (default: dyn://NAMESPACE.backend.generate)",
+    "where the worker registers (default: dyn://NAMESPACE.backend.generate, or .prefill.generate)",
   ),
   engine: option(
     z.enum(ENGINE_NAMES).default("onnx"),
@@ -128,6 +129,11 @@ export const WORKER_OPTIONS = {
     "prompt tokens computed per step (default: 128, or 2048 with sim)",
   ),
   threads: option(count(1, 1024).optional(), "count", "compute threads (default: this worker's share of the cores)"),
+  prefixPull: option(
+    z.enum(PREFIX_PULL_MODES).default("auto"),
+    "when",
+    "pull a prefix that another worker has; auto does if that is quicker than computing it",
+  ),
   simSpeedup: option(
     z.number().positive().default(1),
     "factor",
@@ -135,12 +141,20 @@ export const WORKER_OPTIONS = {
   ),
 };
 
-export const WORKER_SHARE_OPTION = {
+/** What `up` decides for each of its workers. */
+export const WORKER_PLACE_OPTIONS = {
+  role: option(
+    z.enum(["worker", "prefill", "decode"]).default("worker"),
+    "role",
+    "prefill computes prompts for others; decode implies --remote-prefill",
+  ),
+  kvTransferPort: option(port.default(0), "port", "the port for KV transfers; 0 is any"),
   workersOnHost: option(count(1, 1024).default(1), "count", "how many workers share this machine's cores and memory"),
 };
 
 export const UP_OPTIONS = {
   workers: option(count(1, 1024).default(2), "count", "worker processes", { alias: "num-workers" }),
+  prefillWorkers: option(count(0, 1024).default(0), "count", "more processes, which compute the others' prompts"),
 };
 
 export const URL_OPTION = {

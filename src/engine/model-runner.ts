@@ -40,6 +40,9 @@ export interface ModelRunner {
    */
   step(chunks: readonly Chunk[]): Promise<(number | undefined)[]>;
 
+  /** The memory of a slot, to read or to write. Never used during a step. */
+  block(slot: number): Uint8Array;
+
   /** Forgets a sequence, known or not. Its blocks stay in the pool. Never called during a step. */
   release(sequence: number): void;
 

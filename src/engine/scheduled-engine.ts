@@ -3,9 +3,11 @@ import { Mailbox } from "../common/mailbox.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { type EngineLoad, idleLoad } from "../kv/cache-change.js";
-import type { Engine, EngineListener, EngineOutput, EngineRequest } from "./engine.js";
+import type { BlockHold, Engine, EngineListener, EngineOutput, EngineRequest, EngineWork } from "./engine.js";
 import type { CacheShape } from "./model-runner.js";
-import type { LoopCommand, LoopReport } from "./step-loop.js";
+import type { BlockCommand, BlockReply, LoopCommand, LoopReport } from "./step-loop.js";
+
+const NOTHING_HELD: BlockReply = { kind: "reply", held: 0, blocks: [] };
 
 /** Starts a StepLoop, on this thread or another, and gives the way to send to it. */
 export type LoopConnector = (onReport: (report: LoopReport) => void) => (command: LoopCommand) => void;
@@ -13,9 +15,12 @@ export type LoopConnector = (onReport: (report: LoopReport) => void) => (command
 /** The Engine over Stator's own scheduler: turns a StepLoop's reports into a stream for each request. */
 export class ScheduledEngine implements Engine {
   load: EngineLoad;
+  work: EngineWork = { computedPromptTokens: 0, preemptions: 0, prefillMsPerToken: 0 };
   readonly #send: (command: LoopCommand) => void;
   /** A mailbox holds at most its request's `maxTokens` outputs. */
   readonly #open = new Map<number, { outputs: Mailbox<EngineOutput>; ignoreAbort(): void }>();
+  /** Oldest first. */
+  readonly #awaitingReply: ((reply: BlockReply) => void)[] = [];
   readonly #changes = new Notifier();
   #nextId = 0;
   #refusal: StatorError | undefined;
@@ -40,20 +45,43 @@ export class ScheduledEngine implements Engine {
     return open.outputs;
   }
 
+  hold(hashes: readonly bigint[]): BlockHold {
+    const id = this.#nextId++;
+    if (!this.#refusal) this.#send({ kind: "hold", id, hashes });
+    return {
+      count: async () => (await this.#ask({ kind: "read", id, from: hashes.length })).held,
+      read: async (from) => (await this.#ask({ kind: "read", id, from })).blocks,
+      write: async (from, blocks) =>
+        (await this.#ask({ kind: "write", id, from, blocks })).held >= from + blocks.length,
+      release: () => {
+        if (!this.#refusal) this.#send({ kind: "release", id });
+      },
+    };
+  }
+
   async close(): Promise<void> {
     this.#failAll(new StatorError(Code.Unavailable, "the engine was closed"));
     if (!this.#loopEnded) this.#send({ kind: "close" });
     await this.#changes.until(() => this.#loopEnded);
   }
 
+  #ask(command: BlockCommand): Promise<BlockReply> {
+    if (this.#refusal) return Promise.resolve(NOTHING_HELD);
+    this.#send(command);
+    return new Promise((resolve) => this.#awaitingReply.push(resolve));
+  }
+
   #receive(report: LoopReport): void {
     if (report.kind === "step") {
       this.load = report.load;
+      this.work = report.work;
       this.listener.onStep(report.changes, report.load);
       for (const { id, ...output } of report.outputs) {
         this.#open.get(id)?.outputs.push(output);
         if (output.finish) this.#end(id);
       }
+    } else if (report.kind === "reply") {
+      this.#awaitingReply.shift()?.(report);
     } else if (!this.#loopEnded) {
       this.#loopEnded = true;
       this.#changes.notify();
@@ -78,6 +106,7 @@ export class ScheduledEngine implements Engine {
 
   #failAll(error: StatorError): void {
     this.#refusal ??= error;
+    for (const resolve of this.#awaitingReply.splice(0)) resolve(NOTHING_HELD);
     for (const id of this.#open.keys()) this.#end(id, error);
   }
 }

@@ -1,5 +1,6 @@
 import { BlockHasher } from "../kv/block-hash.js";
 import type { EngineLoad } from "../kv/cache-change.js";
+import { BlockHolds } from "./block-holds.js";
 import { BlockPool } from "./block-pool.js";
 import type { EngineOutput, EngineRequest } from "./engine.js";
 import type { Chunk, ModelRunner } from "./model-runner.js";
@@ -34,6 +35,8 @@ interface Sequence {
 /** Continuous batching, first come first served: plans a step, then takes its result. It never touches a tensor. */
 export class Scheduler {
   readonly pool: BlockPool;
+  readonly holds: BlockHolds;
+  computedPromptTokens = 0;
   preemptions = 0;
   readonly #blockSize: number;
   readonly #waiting: Sequence[] = [];
@@ -46,6 +49,7 @@ export class Scheduler {
     private readonly limits: SchedulerLimits,
   ) {
     this.pool = new BlockPool(runner.cache.blockCount);
+    this.holds = new BlockHolds(this.pool);
     this.#blockSize = runner.cache.blockSize;
   }
 
@@ -86,6 +90,11 @@ export class Scheduler {
     if (index >= 0) this.#waiting.splice(index, 1);
   }
 
+  /** Caches a block of a hold, unless running sequences may need its room. Not between `plan` and `commit`. */
+  insertBlock(hold: number, index: number, fill: (slot: number) => void): boolean {
+    return this.holds.insert(hold, index, this.#running.length, fill);
+  }
+
   /** The next step: a token for every decoding sequence, and one chunk's worth of prompts. */
   plan(): Chunk[] {
     this.#makeRoomToGrow();
@@ -116,17 +125,20 @@ export class Scheduler {
       const token = sampled[index];
       if (token !== undefined) outputs.push(this.#append(sequence, token));
     }
+    // Before the next plan can evict what a finished prefill has just let go of.
+    this.holds.growAll();
     return outputs;
   }
 
-  /** Throws unless the pool's holds are exactly the running sequences' slots. For tests. */
+  /** Throws unless the pool's holds are exactly the running sequences' and the transfers' slots. For tests. */
   checkIntegrity(): void {
-    this.pool.checkIntegrity(this.#running.flatMap((sequence) => sequence.slots));
+    this.pool.checkIntegrity([...this.#running.flatMap((sequence) => sequence.slots), ...this.holds.slots]);
   }
 
   /** Gives each running sequence room for its newest token, preempting the youngest sequences if it must. */
   #makeRoomToGrow(): void {
     const missing = (): number => this.#running.reduce((sum, sequence) => sum + this.#missingSlots(sequence), 0);
+    if (missing() > this.pool.available) this.holds.loosenAll();
     while (this.#running.length > 1 && (missing() > this.pool.available || !this.#runnerFits(this.#running))) {
       const youngest = this.#running.at(-1)!;
       this.#stop(youngest);
@@ -143,7 +155,11 @@ export class Scheduler {
     const reused = this.#reusableSlots(sequence);
     const needed = this.#missingSlots(sequence) - reused.length + this.pool.countEvictable(reused);
     // A spare block for each neighbour keeps a newcomer from being preempted at once.
-    if (needed + this.#running.length > this.pool.available) return false;
+    if (needed + this.#running.length > this.pool.available) {
+      if (this.#running.length > 0) return false;
+      // With nothing running, only holds can be in the way.
+      this.holds.loosenAll();
+    }
     if (!this.#runnerFits([...this.#running, sequence])) return false;
 
     for (const slot of reused) this.pool.hold(slot);
@@ -176,6 +192,7 @@ export class Scheduler {
   #advance(sequence: Sequence, count: number): void {
     const { hasher, hashes, tokens, slots } = sequence;
     const firstOpenBlock = Math.floor(sequence.computed / this.#blockSize);
+    if (sequence.computed < sequence.request.tokens.length) this.computedPromptTokens += count;
     sequence.computed += count;
     hasher.extend(hashes, tokens);
     for (let block = firstOpenBlock; (block + 1) * this.#blockSize <= sequence.computed; block++) {

@@ -1,22 +1,45 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { MovingRatio } from "../common/moving-ratio.js";
 import { messageOf } from "../common/stator-error.js";
 import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
-import type { EngineRequest } from "./engine.js";
+import type { EngineRequest, EngineWork } from "./engine.js";
 import type { ModelRunner } from "./model-runner.js";
 import { Scheduler, type SchedulerLimits, type SequenceOutput } from "./scheduler.js";
 
+/** A busy engine answers one read a step, so a read must cover more than a step computes. */
+const MAX_READ_BYTES = 32 * 1024 * 1024;
+
 /** Commands and reports are plain data, so that they can cross a thread boundary. */
 export type LoopCommand =
-  { kind: "add"; id: number; request: EngineRequest } | { kind: "cancel"; id: number } | { kind: "close" };
+  | { kind: "add"; id: number; request: EngineRequest }
+  | { kind: "cancel"; id: number }
+  | { kind: "hold"; id: number; hashes: readonly bigint[] }
+  | { kind: "release"; id: number }
+  | BlockCommand
+  | { kind: "close" };
+
+/** Each gets one BlockReply, in order. */
+export type BlockCommand =
+  | { kind: "read"; id: number; from: number }
+  | { kind: "write"; id: number; from: number; blocks: readonly Uint8Array[] };
+
+export interface BlockReply {
+  kind: "reply";
+  /** How many blocks the hold has now. */
+  held: number;
+  blocks: Uint8Array<ArrayBuffer>[];
+}
 
 export type LoopReport =
-  | { kind: "step"; outputs: SequenceOutput[]; changes: CacheChange[]; load: EngineLoad }
+  | { kind: "step"; outputs: SequenceOutput[]; changes: CacheChange[]; load: EngineLoad; work: EngineWork }
+  | BlockReply
   | { kind: "failed"; message: string }
   | { kind: "closed" };
 
 /** Steps a runner for as long as there is work, and applies commands only between steps. */
 export class StepLoop {
   readonly #scheduler: Scheduler;
+  readonly #prefillMsPerToken = new MovingRatio();
   #inbox: LoopCommand[] = [];
   #running = false;
 
@@ -41,25 +64,53 @@ export class StepLoop {
     do {
       // Lets commands arrive, above all cancels, even when the runner never yields.
       await nextTurn();
-      if (!this.#applyCommands()) {
-        await this.runner.close();
-        return this.report({ kind: "closed" });
+      for (const command of this.#inbox.splice(0)) {
+        if (command.kind === "close") return this.runner.close().then(() => this.report({ kind: "closed" }));
+        this.#apply(command);
       }
-      const outputs = scheduler.idle ? [] : scheduler.commit(await this.runner.step(scheduler.plan()));
-      this.report({ kind: "step", outputs, changes: scheduler.pool.takeChanges(), load: scheduler.load });
+      const outputs = scheduler.idle ? [] : await this.#step();
+      const { load, computedPromptTokens, preemptions } = scheduler;
+      const work = { computedPromptTokens, preemptions, prefillMsPerToken: this.#prefillMsPerToken.value ?? 0 };
+      this.report({ kind: "step", outputs, changes: scheduler.pool.takeChanges(), load, work });
     } while (!scheduler.idle || this.#inbox.length > 0);
     this.#running = false;
   }
 
-  /** False when told to close. */
-  #applyCommands(): boolean {
-    const commands = this.#inbox;
-    this.#inbox = [];
-    for (const command of commands) {
-      if (command.kind === "close") return false;
-      if (command.kind === "add") this.#scheduler.add(command.id, command.request);
-      else this.#scheduler.cancel(command.id);
+  async #step(): Promise<SequenceOutput[]> {
+    const chunks = this.#scheduler.plan();
+    const startedAt = performance.now();
+    const sampled = await this.runner.step(chunks);
+    const prefillTokens = chunks.reduce((sum, { tokens }) => sum + (tokens.length > 1 ? tokens.length : 0), 0);
+    if (prefillTokens > 0) this.#prefillMsPerToken.add(performance.now() - startedAt, prefillTokens);
+    return this.#scheduler.commit(sampled);
+  }
+
+  #apply(command: Exclude<LoopCommand, { kind: "close" }>): void {
+    const scheduler = this.#scheduler;
+    const { kind, id } = command;
+    if (kind === "add") scheduler.add(id, command.request);
+    else if (kind === "cancel") scheduler.cancel(id);
+    else if (kind === "hold") scheduler.holds.add(id, command.hashes);
+    else if (kind === "release") scheduler.holds.release(id);
+    else this.report(kind === "read" ? this.#read(id, command.from) : this.#write(id, command.from, command.blocks));
+  }
+
+  #read(id: number, from: number): BlockReply {
+    const slots = this.#scheduler.holds.grow(id);
+    const most = Math.ceil(MAX_READ_BYTES / this.runner.block(0).length);
+    return {
+      kind: "reply",
+      held: slots.length,
+      blocks: slots.slice(from, from + most).map((slot) => this.runner.block(slot).slice()),
+    };
+  }
+
+  #write(id: number, from: number, blocks: readonly Uint8Array[]): BlockReply {
+    const { runner } = this;
+    for (const [offset, bytes] of blocks.entries()) {
+      if (bytes.length !== runner.block(0).length) break;
+      if (!this.#scheduler.insertBlock(id, from + offset, (slot) => runner.block(slot).set(bytes))) break;
     }
-    return true;
+    return { kind: "reply", held: this.#scheduler.holds.grow(id).length, blocks: [] };
   }
 }

@@ -1,9 +1,12 @@
-import { StatorError } from "../common/stator-error.js";
+import { Code, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { Peer } from "../mesh/peer.js";
+import { type KvPlan, planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { promptOfTokens } from "../router/prompt.js";
 import type { RemoteRouter } from "../router/remote-router.js";
 import type { Placement, WorkerPool } from "../router/worker-pool.js";
+import { ConnectionLost } from "../rpc/generate-client.js";
 import type { OutputInit } from "../rpc/generate-types.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
@@ -12,13 +15,18 @@ import { Failover, type FailoverLimits } from "./failover.js";
 /** How soon a worker that refused is asked again. */
 const RETRY_MS = 100;
 
+export interface DispatchOptions extends FailoverLimits {
+  /** For workers whose records state no policy of their own. */
+  remotePrefill?: RemotePrefillPolicy | undefined;
+}
+
 /** Gets an answer out of a pool's workers, however many it takes. */
 export class Dispatcher {
   failovers = 0;
 
   constructor(
     private readonly catalog: ModelCatalog,
-    private readonly limits: FailoverLimits,
+    private readonly options: DispatchOptions,
     private readonly logger: Logger,
     private readonly remote: RemoteRouter | undefined,
   ) {}
@@ -30,7 +38,8 @@ export class Dispatcher {
     start: Start,
     signal: AbortSignal,
   ): AsyncGenerator<OutputInit, boolean> {
-    const failover = new Failover(answer, start.workerId, this.limits);
+    const failover = new Failover(answer, start.workerId, this.options);
+    let handedOverBy: Peer | undefined;
     for (;;) {
       signal.throwIfAborted();
       const prompt = promptOfTokens(answer.tokens, start.cacheSalt);
@@ -44,15 +53,19 @@ export class Dispatcher {
         continue;
       }
       const { peer } = placement;
+      const plan = planKv(pool, placement, prompt, { remotePrefill: this.options.remotePrefill, handedOverBy });
+      const request = { ...answer.workerRequest(), ...plan.hints };
       let progressed = false;
       try {
         if (failover.losses > 0) await peer.confirmAlive();
-        for await (const fromWorker of peer.generate(answer.workerRequest(), signal)) {
+        for await (const fromWorker of peer.generate(request, signal)) {
           const output = answer.accept(fromWorker);
           if (!progressed) {
             progressed = true;
             placement.prefilled();
-            output.route = routeOf(pool, placement);
+            plan.booking?.prefilled();
+            plan.booking?.release();
+            output.route = routeOf(pool, placement, plan);
           }
           // A client that is slow to take its last output is no load on the worker.
           if (output.finish) placement.release();
@@ -63,16 +76,30 @@ export class Dispatcher {
         signal.throwIfAborted();
         const error = StatorError.from(cause);
         failover.workerFailed(peer.id, error, progressed);
-        if (progressed) this.failovers++;
+        if (progressed) {
+          this.failovers++;
+          handedOverBy = error.code === Code.Unavailable && !(error instanceof ConnectionLost) ? peer : undefined;
+        }
         const fields = { requestId: start.requestId, cause: error.message };
         this.logger[progressed ? "info" : "debug"](fields, `moving a request from ${peer.id}`);
       } finally {
+        plan.booking?.release();
         placement.release();
       }
     }
   }
 }
 
-function routeOf({ card }: WorkerPool, { peer, policy, overlapTokens, cost }: Placement): OutputInit["route"] {
-  return { workerId: peer.id, fingerprint: card.fingerprint, model: card.name, policy, overlapTokens, cost };
+function routeOf({ card }: WorkerPool, placement: Placement, plan: KvPlan): OutputInit["route"] {
+  const { peer, policy, overlapTokens, cost } = placement;
+  const prefillWorkerId = plan.booking && plan.hints.prefillWorker?.instanceId;
+  return {
+    workerId: peer.id,
+    fingerprint: card.fingerprint,
+    model: card.name,
+    policy,
+    overlapTokens,
+    cost,
+    prefillWorkerId,
+  };
 }

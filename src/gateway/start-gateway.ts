@@ -1,11 +1,10 @@
 import type { Mesh } from "../mesh/mesh.js";
 import { RemoteRouter } from "../router/remote-router.js";
 import { createCatalog, type RouterOptions, type RunningRouter, startRouter } from "../router/start-router.js";
-import { Dispatcher } from "./dispatcher.js";
-import type { FailoverLimits } from "./failover.js";
+import { Dispatcher, type DispatchOptions } from "./dispatcher.js";
 import { Gateway } from "./gateway.js";
 
-export interface GatewayOptions extends RouterOptions, FailoverLimits {
+export interface GatewayOptions extends RouterOptions, DispatchOptions {
   /** The HOST:PORT of a standalone router to ask first. */
   remoteRouter?: string | undefined;
 }

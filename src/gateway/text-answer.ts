@@ -26,8 +26,8 @@ export class TextAnswer implements Answer {
   }
 
   workerRequest(): StartInit {
-    // The pin named this worker to this gateway, and means nothing further on.
-    return { ...this.start, workerId: "" };
+    // The pin was for this gateway, and a client must not choose whom a worker dials.
+    return { ...this.start, workerId: "", prefixHolder: undefined, prefillWorker: undefined };
   }
 
   accept({ text, tokenIds, finish, cachedTokens }: Output): OutputInit {

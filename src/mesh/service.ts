@@ -27,6 +27,9 @@ const FAILURE_NOTICE_MS = 1000;
 /** A ModelCard in which any field may be left out. */
 export type ModelCardInit = MessageInitShape<typeof ModelCardSchema>;
 
+/** The parts of an instance's record that only some roles have. */
+export type InstanceDetails = Pick<MessageInitShape<typeof InstanceSchema>, "kvTransferAddress" | "remotePrefill">;
+
 export interface ListenOptions {
   /** Defaults to 127.0.0.1. */
   host?: string | undefined;
@@ -95,8 +98,8 @@ export class Service {
    * Joins the registry, with a model if gateways are to offer one. Calling it again replaces the model.
    * Throws at once on a bad card. It resolves when the registry has the record, however long that is away.
    */
-  announce(model?: ModelCardInit): Promise<void> {
-    const listed = this.#register(model, "");
+  announce(model?: ModelCardInit, details: InstanceDetails = {}): Promise<void> {
+    const listed = this.#register(model, "", details);
     this.health.serving = this.#phase === "open";
     return listed;
   }
@@ -137,11 +140,11 @@ export class Service {
     this.#changes.notify();
   }
 
-  #register(card: ModelCardInit | undefined, failure: string): Promise<void> {
+  #register(card: ModelCardInit | undefined, failure: string, details: InstanceDetails = {}): Promise<void> {
     const { id, address } = this;
     const { role = Role.WORKER } = this.options;
     const record = { id, endpoint: formatEndpoint(this.endpoint), address, role, card, pid: process.pid, failure };
-    const instance = checkInstance(create(InstanceSchema, record));
+    const instance = checkInstance(create(InstanceSchema, { ...record, ...details }));
     if (this.#phase !== "open") return Promise.resolve();
     this.#lease = this.mesh.registry.register(instance);
     return this.#lease.listed;

@@ -9,6 +9,10 @@ export interface Decision {
   cost: number;
   /** Names the longest prefix that was cached anywhere. */
   prefixHash: bigint | undefined;
+  /** The length of that prefix. */
+  longestTokens: number;
+  /** Every target's overlap in blocks, by column. The next decision overwrites it. */
+  overlaps: Int32Array;
 }
 
 /** A request's claim on a target, which counts as load from the moment of the pick. Each method acts only once. */
@@ -35,15 +39,16 @@ export class Router {
   }
 
   /** `candidates` must not be empty. It books nothing. */
-  decide(candidates: readonly Target[], prompt: Prompt): Decision {
-    const { blocks, longestHash: prefixHash } = this.policy.informed ? this.view.overlaps(prompt) : NO_OVERLAPS;
+  decide(candidates: readonly Target[], prompt: Prompt, policy: RoutingPolicy = this.policy): Decision {
+    const {
+      blocks: overlaps,
+      longestHash: prefixHash,
+      longestTokens,
+    } = policy.informed ? this.view.overlaps(prompt) : NO_OVERLAPS;
     const sharers = this.#sharers.get(prefixHash) ?? 0;
-    const { target, cost } = this.policy.choose(candidates, {
-      tokenCount: prompt.tokenCount,
-      overlaps: blocks,
-      sharers,
-    });
-    return { target, cost, prefixHash, overlapTokens: (blocks[target.column] ?? 0) * target.blockSize };
+    const { target, cost } = policy.choose(candidates, { tokenCount: prompt.tokenCount, overlaps, sharers });
+    const overlapTokens = (overlaps[target.column] ?? 0) * target.blockSize;
+    return { target, cost, overlapTokens, prefixHash, longestTokens, overlaps };
   }
 
   book({ target, overlapTokens, prefixHash }: Decision, prompt: Prompt): Booking {
@@ -52,6 +57,7 @@ export class Router {
     // A request whose tokens are not known still weighs something.
     const contextTokens = Math.max(prompt.tokenCount, 1);
     const prefillTokens = Math.max(prompt.tokenCount - overlapTokens, 0);
+    target.requests++;
     target.contextTokens += contextTokens;
     target.prefillTokens += prefillTokens;
     this.#count(prefixHash, 1);
@@ -67,6 +73,7 @@ export class Router {
         if (phase === "queued") target.prefillTokens -= prefillTokens;
         if (expectation) this.view.stopExpecting(expectation, phase === "prefilled");
         phase = "released";
+        target.requests--;
         target.contextTokens -= contextTokens;
         this.#count(prefixHash, -1);
       },

@@ -3,17 +3,21 @@ import type { EngineLoad } from "../kv/cache-change.js";
 /** Assumed of a worker that does not report the size of its cache. */
 const ASSUMED_CACHE_TOKENS = 1_048_576;
 
+/** The measures of load that a router both books and hears reported. */
+const MEASURES = ["requests", "prefillTokens", "contextTokens"] as const;
+
 /** What a router knows of one place where requests can go. */
 export class Target {
-  /** Prompt tokens queued there: this router's bookings, plus what the last report showed beyond them. */
+  /** This router's bookings there, plus what the last report showed beyond them. So are the next two. */
+  requests = 0;
+  /** Prompt tokens that those requests have yet to compute. */
   prefillTokens = 0;
-  /** The lengths of the requests there, counted in the same way. */
+  /** Their lengths, added up. */
   contextTokens = 0;
   /** Tokens that have entered its cache lately. `CacheView` fades the count. */
   writtenTokens = 0;
   cacheTokens = ASSUMED_CACHE_TOKENS;
-  #othersPrefillTokens = 0;
-  #othersContextTokens = 0;
+  readonly #others = { requests: 0, prefillTokens: 0, contextTokens: 0 };
 
   constructor(
     /** Its number in the index, and in each list of overlaps. */
@@ -23,13 +27,13 @@ export class Target {
   ) {}
 
   /** A report counts every router's requests, so what exceeds this router's bookings is the others' work. */
-  report(load: Pick<EngineLoad, "prefillTokens" | "contextTokens" | "totalBlocks">): void {
-    const ownPrefillTokens = this.prefillTokens - this.#othersPrefillTokens;
-    const ownContextTokens = this.contextTokens - this.#othersContextTokens;
-    this.prefillTokens = Math.max(load.prefillTokens, ownPrefillTokens);
-    this.contextTokens = Math.max(load.contextTokens, ownContextTokens);
-    this.#othersPrefillTokens = this.prefillTokens - ownPrefillTokens;
-    this.#othersContextTokens = this.contextTokens - ownContextTokens;
+  report(load: EngineLoad): void {
+    const reported = { ...load, requests: load.running + load.waiting };
+    for (const measure of MEASURES) {
+      const own = this[measure] - this.#others[measure];
+      this[measure] = Math.max(reported[measure], own);
+      this.#others[measure] = this[measure] - own;
+    }
     this.cacheTokens = load.totalBlocks * this.blockSize || this.cacheTokens;
   }
 }

@@ -1,9 +1,11 @@
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import { followEvents } from "./follow-events.js";
+import { canSendTo } from "./kv-plan.js";
 import type { Prompt } from "./prompt.js";
 import { type Booking, type Decision, Router } from "./router.js";
-import { createPolicy, type RoutingOptions } from "./routing-policy.js";
+import { createPolicy, type RoutingOptions, type RoutingPolicy } from "./routing-policy.js";
 import type { Target } from "./target.js";
 
 /** Which workers may take a request. */
@@ -18,6 +20,8 @@ export interface Eligibility {
 export interface WorkerPick extends Decision {
   peer: Peer;
   policy: string;
+  /** The worker with the longest prefix that could be sent to `peer`. It may be `peer` itself. */
+  holder: { peer: Peer; tokenCount: number } | undefined;
 }
 
 export type Placement = WorkerPick & Booking;
@@ -26,15 +30,19 @@ export type Placement = WorkerPick & Booking;
 export class WorkerPool {
   /** Ready or not. */
   members: readonly Peer[] = [];
+  /** Those that take requests now, which prefill workers never do. */
   ready: readonly Peer[] = [];
-  /** The longest among the members. */
+  /** The longest among the members that take requests. */
   contextLength = 0;
   /** Requests that will want this pool's next worker, even if it has none now. */
   users = 0;
   readonly router: Router;
   readonly #followed = new Map<Peer, { target: Target; stop: AbortController }>();
   readonly #peerOf = new Map<Target, Peer>();
+  /** Apart from the main one, so that the two do not take each other's turns. */
+  readonly #prefillPolicy: RoutingPolicy;
   #readyTargets: readonly Target[] = [];
+  #prefillWorkers: readonly Peer[] = [];
   #shortestContext = 0;
 
   constructor(
@@ -43,6 +51,7 @@ export class WorkerPool {
     options: RoutingOptions,
   ) {
     this.router = new Router(createPolicy(options));
+    this.#prefillPolicy = createPolicy(options);
   }
 
   /** Equal for the cards of interchangeable workers. */
@@ -57,12 +66,14 @@ export class WorkerPool {
     }
     for (const peer of members) if (!this.#followed.has(peer)) this.#follow(peer);
     this.members = members;
-    this.ready = members.filter((peer) => peer.ready);
+    const answering = members.filter(({ instance }) => instance.role !== Role.PREFILL);
+    this.ready = answering.filter((peer) => peer.ready);
+    this.#prefillWorkers = members.filter((peer) => peer.ready && peer.instance.role === Role.PREFILL);
     this.#readyTargets = this.ready.map((peer) => this.#followed.get(peer)!.target);
-    if (members.length === 0) return;
-    this.card = members[0]!.instance.card!;
-    this.contextLength = Math.max(...members.map(({ instance }) => instance.card!.contextLength));
-    this.#shortestContext = Math.min(...members.map(contextOf));
+    if (answering.length === 0) return;
+    this.card = answering[0]!.instance.card!;
+    this.contextLength = Math.max(...answering.map(({ instance }) => instance.card!.contextLength));
+    this.#shortestContext = Math.min(...answering.map(contextOf));
   }
 
   /** The ready targets that are eligible and have room for an answer to the prompt. */
@@ -79,17 +90,37 @@ export class WorkerPool {
     const candidates = this.candidates(prompt, eligibility);
     if (candidates.length === 0) return undefined;
     const decision = this.router.decide(candidates, prompt);
-    return {
-      ...decision,
-      peer: this.#peerOf.get(decision.target)!,
-      policy: eligibility.only ? "pinned" : this.router.policy.name,
-    };
+    const peer = this.#peerOf.get(decision.target)!;
+    const policy = eligibility.only ? "pinned" : this.router.policy.name;
+    return { ...decision, peer, policy, holder: this.#bestHolder(decision, peer) };
+  }
+
+  /** The best of the ready prefill workers that are `suitable`. It books nothing. */
+  pickPrefill(prompt: Prompt, suitable: (peer: Peer) => boolean): (Decision & { peer: Peer }) | undefined {
+    const peers = this.#prefillWorkers.filter((peer) => suitable(peer) && prompt.tokenCount < contextOf(peer));
+    if (peers.length === 0) return undefined;
+    const decision = this.router.decide(
+      peers.map((peer) => this.#followed.get(peer)!.target),
+      prompt,
+      this.#prefillPolicy,
+    );
+    return { ...decision, peer: this.#peerOf.get(decision.target)! };
   }
 
   /** Picks and books. */
   place(prompt: Prompt, eligibility: Eligibility): Placement | undefined {
     const pick = this.pick(prompt, eligibility);
     return pick && { ...pick, ...this.router.book(pick, prompt) };
+  }
+
+  #bestHolder({ overlapTokens, longestTokens, overlaps }: Decision, chosen: Peer): WorkerPick["holder"] {
+    let best = { peer: chosen, tokenCount: overlapTokens };
+    for (const [target, peer] of this.#peerOf) {
+      if (best.tokenCount >= longestTokens) break;
+      const tokenCount = overlaps[target.column]! * target.blockSize;
+      if (tokenCount > best.tokenCount && peer.ready && canSendTo(peer, chosen)) best = { peer, tokenCount };
+    }
+    return best.tokenCount > 0 ? best : undefined;
   }
 
   #follow(peer: Peer): void {

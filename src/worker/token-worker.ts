@@ -8,15 +8,19 @@ import {
   resolveStopTokens,
 } from "../model/request-rules.js";
 import type { OutputInit, RequestContext } from "../rpc/generate-types.js";
+import type { FetchedPrefix, KvReceiver } from "./kv-receiver.js";
 import type { LoadedModel } from "./load-model.js";
 
 /** Answers Generate from an engine: token ids in, token ids out. */
 export class TokenWorker {
+  /** Whether a drain has sent running requests elsewhere, so that their KV will be asked for. */
+  handedOver = false;
   /** Requests that have been accepted and have no token yet. Counted here, as the engine's count is a step old. */
   #queued = 0;
 
   constructor(
     private readonly model: LoadedModel,
+    private readonly receiver: KvReceiver,
     private readonly maxQueue: number,
   ) {}
 
@@ -31,16 +35,29 @@ export class TokenWorker {
       cacheSalt: start.cacheSalt,
     };
     let queued = true;
+    let prefix: FetchedPrefix | undefined;
+    const leaveQueue = (): void => {
+      if (!queued) return;
+      queued = false;
+      this.#queued--;
+      prefix?.release();
+    };
     this.#queued++;
     try {
+      if (start.prefixHolder || start.prefillWorker) prefix = await this.receiver.fetch(tokens, start, signal);
       for await (const { tokens: tokenIds, cachedTokens = 0, finish } of engine.generate(request, signal)) {
-        if (queued) this.#queued--;
-        queued = false;
+        leaveQueue();
         const reason = finish === "length" ? FinishReason.LENGTH : FinishReason.STOP;
-        yield { tokenIds, cachedTokens, finish: finish && { reason } };
+        // What a prefill worker has just computed was no cache hit.
+        yield {
+          tokenIds,
+          cachedTokens: Math.max(cachedTokens - (prefix?.computedTokens ?? 0), 0),
+          finish: finish && { reason },
+        };
       }
     } finally {
-      if (queued) this.#queued--;
+      this.handedOver ||= !queued && signal.reason?.code === Code.Unavailable;
+      leaveQueue();
     }
   }
 

@@ -1,29 +1,47 @@
+import { advertisedAddress, parseAddress } from "../common/address.js";
 import type { ProgressListener } from "../common/progress.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { EngineListener } from "../engine/engine.js";
-import { ModelFileService } from "../gen/stator/v1/model_file_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
-import type { ListenOptions, Service } from "../mesh/service.js";
-import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+import type { InstanceDetails, ListenOptions, Service } from "../mesh/service.js";
+import type { GenerateHandler } from "../rpc/generate-types.js";
+import { GrpcServer } from "../rpc/grpc-server.js";
+import { withStandardServices } from "../rpc/reflection.js";
 import { KvEventServer } from "./kv-event-server.js";
+import { KvReceiver, type PrefixPullMode } from "./kv-receiver.js";
+import { KvSender } from "./kv-sender.js";
 import { type LoadedModel, loadModel, type ModelOptions } from "./load-model.js";
+import { modelFileBinding } from "./model-files.js";
 import { TokenWorker } from "./token-worker.js";
-
-const FILE_PIECE_BYTES = 1024 * 1024;
 
 export interface WorkerOptions extends ModelOptions {
   endpoint: string;
   /** Past this many requests that wait for their first token, new ones are refused. */
   maxQueue: number;
   listen: ListenOptions;
+  /** 0 is any free port. */
+  kvTransferPort: number;
+  kvLeaseMs?: number | undefined;
+  prefixPull: PrefixPullMode;
+  /** Asks gateways to send this worker's prompts to prefill workers. */
+  remotePrefill?: InstanceDetails["remotePrefill"];
   onProgress?: ProgressListener | undefined;
 }
 
-/** The worker role: one engine behind one endpoint. */
+/** What exists once the model has loaded. */
+interface Serving {
+  model: LoadedModel;
+  tokens: TokenWorker;
+  receiver: KvReceiver;
+  sender: KvSender;
+  transferServer: GrpcServer;
+}
+
+/** The worker role: one engine behind one endpoint, with a second port for KV transfers. */
 export class Worker {
   service!: Service;
-  #loaded: { model: LoadedModel; tokens: TokenWorker } | undefined;
   readonly #events = new KvEventServer();
+  #serving: Serving | undefined;
   #failure: Error | undefined;
 
   private constructor(
@@ -34,71 +52,82 @@ export class Worker {
   /** Opens the port, so that health checks are answered while the model loads. */
   static async listen(mesh: Mesh, options: WorkerOptions): Promise<Worker> {
     const worker = new Worker(mesh, options);
-    worker.service = await mesh.listen(
-      options.endpoint,
-      (start, context) => worker.#ready.tokens.generate(start, context),
-      {
-        ...options.listen,
-        services: [worker.#modelFiles(), worker.#events.binding],
-        stats: () => ({ ...worker.#loaded?.model.engine.load }),
-      },
-    );
+    worker.service = await mesh.listen(options.endpoint, worker.#generate, {
+      ...options.listen,
+      services: [modelFileBinding(() => worker.#ready.model.textFiles), worker.#events.binding],
+      stats: () => worker.stats,
+    });
     void worker.service.draining.then(() => worker.#events.close());
     return worker;
   }
 
+  get loading(): boolean {
+    return !this.#serving && !this.#failure;
+  }
+
+  get stats(): Record<string, number> {
+    if (!this.#serving) return {};
+    const { model, receiver, sender } = this.#serving;
+    return { ...model.engine.load, ...model.engine.work, ...receiver.stats, ...sender.stats };
+  }
+
   /** Loads the model and serves it until the service has drained. A failure is told to the mesh, then thrown. */
   async run(onListed?: () => void): Promise<void> {
-    const { service, options } = this;
-    const { logger } = this.mesh;
     try {
-      const listener: EngineListener = {
-        onStep: (changes, load) => this.#events.publish(changes, load),
-        onFailure: (error) => this.#fail(error),
-      };
-      const model = await loadModel(options, { listener, logger, onProgress: options.onProgress });
-      this.#loaded = { model, tokens: new TokenWorker(model, options.maxQueue) };
-      this.#events.publish([], model.engine.load);
-      const { name, contextLength } = model.card;
-      const fields = { address: service.address, engine: options.engine, contextLength };
-      void service.announce(model.card).then(() => {
-        if (!service.health.serving) return;
-        logger.info(fields, `${service.id} serves ${name}`);
-        onListed?.();
-      });
+      this.#serving = await this.#load();
+      await this.#announce(this.#serving, onListed);
     } catch (error) {
       this.#fail(StatorError.from(error));
     }
-    await service.closed;
-    await this.#loaded?.model.engine.close();
+    await this.service.closed;
+    if (this.#serving?.tokens.handedOver && !this.#failure) await this.#serving.sender.awaitHandover();
+    await this.#serving?.transferServer.close();
+    await this.#serving?.model.engine.close();
     if (this.#failure) throw this.#failure;
   }
 
-  get loading(): boolean {
-    return !this.#loaded && !this.#failure;
+  async #load(): Promise<Serving> {
+    const { service, options } = this;
+    const { logger } = this.mesh;
+    const listener: EngineListener = {
+      onStep: (changes, load) => this.#events.publish(changes, load),
+      onFailure: (error) => this.#fail(error),
+    };
+    const model = await loadModel(options, { listener, logger, onProgress: options.onProgress });
+    this.#events.publish([], model.engine.load);
+    const receiver = new KvReceiver(model, { selfId: service.id, prefixPull: options.prefixPull, logger });
+    const sender = new KvSender(model, { generate: this.#generate, requests: service.requests }, options.kvLeaseMs);
+    const transferServer = new GrpcServer(withStandardServices([sender.binding], service.health), service.id);
+    return { model, tokens: new TokenWorker(model, receiver, options.maxQueue), receiver, sender, transferServer };
   }
 
-  get #ready(): { model: LoadedModel; tokens: TokenWorker } {
-    if (!this.#loaded) throw new StatorError(Code.Unavailable, `${this.service.id} has not loaded its model`);
-    return this.#loaded;
+  async #announce({ model: { card }, transferServer }: Serving, onListed?: () => void): Promise<void> {
+    const { service } = this;
+    const { listen, kvTransferPort, remotePrefill, engine } = this.options;
+    const port = await transferServer.listen(listen.host ?? "127.0.0.1", kvTransferPort);
+    const kvTransferAddress = advertisedAddress(
+      { host: parseAddress(service.address, "address").host, port },
+      undefined,
+    );
+    void service.announce(card, { kvTransferAddress, remotePrefill }).then(() => {
+      if (!service.health.serving) return;
+      const fields = { address: service.address, engine, contextLength: card.contextLength };
+      this.mesh.logger.info(fields, `${service.id} serves ${card.name}`);
+      onListed?.();
+    });
+  }
+
+  readonly #generate: GenerateHandler = (start, context) => this.#ready.tokens.generate(start, context);
+
+  get #ready(): Serving {
+    if (!this.#serving) throw new StatorError(Code.Unavailable, `${this.service.id} has not loaded its model`);
+    return this.#serving;
   }
 
   #fail(error: Error): void {
     this.#failure = error;
-    const name = this.#loaded?.model.card.name ?? this.options.servedModelName ?? this.options.model;
+    const name = this.#serving?.model.card.name ?? this.options.servedModelName ?? this.options.model;
     // After this turn, so that the requests that the engine failed are told why before the rest are handed over.
     setImmediate(() => void this.service.fail(name.slice(-256) || "unnamed", messageOf(error)));
-  }
-
-  #modelFiles(): ServiceBinding {
-    const files = (): LoadedModel["textFiles"] => this.#ready.model.textFiles;
-    return bind(ModelFileService, {
-      async *getTokenizerFiles() {
-        for (const [name, bytes] of files()) {
-          for (let at = 0; at < bytes.length; at += FILE_PIECE_BYTES)
-            yield { name, data: bytes.subarray(at, at + FILE_PIECE_BYTES) };
-        }
-      },
-    });
   }
 }

@@ -5,6 +5,7 @@ import { afterAll, afterEach, beforeEach, describe, expect, test, vi } from "vit
 import { convertCheckpoint } from "../../src/engine/onnx/convert.js";
 import { startOnnxEngine } from "../../src/engine/onnx/onnx-engine.js";
 import { startSimEngine } from "../../src/engine/sim/sim-engine.js";
+import { blockHashes } from "../../src/kv/block-hash.js";
 import { collect } from "../support/requests.js";
 import { engineRequest, GREEDY, range } from "../support/sim-scheduler.js";
 import { writeTinyCheckpoint } from "../support/tiny-checkpoint.js";
@@ -60,6 +61,24 @@ describe.each(Object.keys(ENGINES))("the %s engine", (name) => {
     );
     expect(rests).toEqual(range(24).map((done) => whole.slice(done)));
     expect(await tokensOf(engineRequest(range(6), 24, { sampling: { ...sampling, seed: 6n } }))).not.toEqual(whole);
+  });
+
+  test("blocks read from one engine and written to another give the same answer, without being computed", async () => {
+    const request = engineRequest(range(21), 8);
+    const expected = await tokensOf(request);
+    const hashes = blockHashes(range(20), 4);
+    const blocks = await engine.hold(hashes).read(0);
+    await engine.close();
+    engine = await ENGINES[name]({ onStep() {}, onFailure: expect.fail });
+    const hold = engine.hold(hashes);
+    expect([await hold.write(1, blocks.slice(1)), await hold.write(0, [blocks[0].subarray(1)])]).toEqual([
+      false,
+      false,
+    ]);
+    expect([await hold.write(0, blocks), await hold.count()]).toEqual([true, 5]);
+    expect([await tokensOf(request), engine.work.computedPromptTokens]).toEqual([expected, 1]);
+    hold.release();
+    await expect.poll(() => engine.load.usedBlocks).toBe(0);
   });
 
   test("stops working on a request whose signal aborts or whose reader leaves", async () => {

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { blockHashes } from "../../src/kv/block-hash.js";
 import { engineRequest, range, SimScheduler } from "../support/sim-scheduler.js";
 
 test("batching, chunking, reuse, eviction, preemption and cancels never change an answer or leak a block", () => {
@@ -98,4 +99,38 @@ test("an answer ends at a stop token, at max_tokens, or where the context does",
   expect(sim.run(engineRequest([1, 2], 3))).toMatchObject({ tokens: tokens.slice(0, 3), finish: "length" });
   const stopped = sim.run(engineRequest([1, 2], 1000, { stopTokenIds: [tokens[5]] }));
   expect(stopped).toMatchObject({ tokens: tokens.slice(0, tokens.indexOf(tokens[5]) + 1), finish: "stop" });
+});
+
+test("holds never starve a request, and leave nothing held when released", () => {
+  const hold = fc.record({
+    first: fc.nat(2),
+    blocks: fc.integer({ min: 1, max: 12 }),
+    length: fc.integer({ min: 1, max: 40 }),
+    steps: fc.nat(6),
+  });
+  fc.assert(
+    fc.property(fc.array(hold, { maxLength: 10 }), (rounds) => {
+      const sim = new SimScheduler({ blockCount: 12 });
+      const { holds } = sim.scheduler;
+      for (const [id, { first, blocks, length, steps }] of rounds.entries()) {
+        holds.add(id, blockHashes(range(4 * blocks, 100 + first), 4));
+        for (const index of range(blocks)) sim.scheduler.insertBlock(id, index, () => {});
+        sim.add(engineRequest(range(length, first), 8));
+        for (const _ of range(steps)) sim.step();
+      }
+      sim.finish();
+      expect([...sim.answers.values()].map(({ tokens }) => tokens.length)).toEqual(rounds.map(() => 8));
+      for (const id of rounds.keys()) holds.release(id);
+      sim.scheduler.checkIntegrity();
+      expect(sim.scheduler.load.usedBlocks).toBe(0);
+    }),
+  );
+});
+
+test("a hold keeps a prefix through traffic that would evict it", () => {
+  const sim = new SimScheduler({ blockCount: 12 });
+  sim.scheduler.holds.add(0, blockHashes(range(16), 4));
+  sim.run(engineRequest(range(16), 1));
+  for (const other of range(5, 1)) sim.run(engineRequest(range(24, 100 * other), 1));
+  expect(sim.run(engineRequest(range(17), 1)).cachedTokens).toBe(16);
 });

@@ -17,7 +17,7 @@ beforeEach(() => {
 });
 afterEach(() => local.close());
 
-const FAST = { simSpeedup: 20 };
+const FAST = { simSpeedup: 20, prefixPull: "never" };
 const promptOf = (group: number, length = 100) => range(length, 1000 * group);
 const workers = (count: number, flags = {}) => Promise.all(range(count).map(() => local.worker({ ...FAST, ...flags })));
 

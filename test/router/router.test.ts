@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { blockHashes } from "../../src/kv/block-hash.js";
+import { idleLoad } from "../../src/kv/cache-change.js";
 import { promptOfTokens } from "../../src/router/prompt.js";
 import { Router } from "../../src/router/router.js";
 import { createPolicy, DEFAULT_PREFILL_WEIGHT, POLICY_NAMES } from "../../src/router/routing-policy.js";
@@ -44,7 +45,7 @@ test("at a weight of 1 the costs are Dynamo's: overlaps 2, 5, 8 and loads 10, 5,
     [8, 9],
   ].entries()) {
     view.store(targets[index], blockHashes(range(4 * overlap), 4));
-    targets[index].report({ prefillTokens: 0, contextTokens: 4 * load, totalBlocks: 1e6 });
+    targets[index].report({ ...idleLoad(0), prefillTokens: 0, contextTokens: 4 * load, totalBlocks: 1e6 });
   }
   const prompt = promptOfTokens(range(40));
   expect(targets.map((target) => Math.round(router.decide([target], prompt).cost / 4))).toEqual([18, 10, 11]);
@@ -54,8 +55,8 @@ test("at a weight of 1 the costs are Dynamo's: overlaps 2, 5, 8 and loads 10, 5,
 test("least-loaded counts other routers' requests from reports, and its own only once", () => {
   const { targets, send } = routerOf("least-loaded", [4, 4]);
   const own = send(range(100), [targets[0]]);
-  targets[0].report({ prefillTokens: 100, contextTokens: 100, totalBlocks: 99 });
-  targets[1].report({ prefillTokens: 0, contextTokens: 250, totalBlocks: 99 });
+  targets[0].report({ ...idleLoad(0), prefillTokens: 100, contextTokens: 100, totalBlocks: 99 });
+  targets[1].report({ ...idleLoad(0), prefillTokens: 0, contextTokens: 250, totalBlocks: 99 });
   expect(send([1])).toMatchObject({ column: 0, cost: 200 });
   own.release();
   expect(targets[0].contextTokens).toBe(1);
@@ -91,7 +92,8 @@ test("a conversation of its own stays with its worker under a load that would se
 
 test("new conversations fill every cache, though only one has the chat template yet", () => {
   const { view, targets, send, clock } = routerOf("kv", [4, 4]);
-  for (const target of targets) target.report({ prefillTokens: 0, contextTokens: 0, totalBlocks: 1000 });
+  for (const target of targets)
+    target.report({ ...idleLoad(0), prefillTokens: 0, contextTokens: 0, totalBlocks: 1000 });
   const columns = range(6).map((conversation) => {
     const tokens = [...range(24), ...range(1000, 1000 * (conversation + 1))];
     const booking = send(tokens);

@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../../src/cli/commands/gateway.js";
-import { WORKER_COMMAND_OPTIONS } from "../../src/cli/commands/worker.js";
+import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/cli/commands/worker.js";
 import { resolveOptions } from "../../src/cli/option-spec.js";
 import { ModelCardSchema } from "../../src/gen/stator/v1/model_card_pb.js";
 import { connect } from "../../src/index.js";
@@ -28,17 +28,16 @@ export class LocalMesh {
   }
 
   /** On the simulated engine, unless the flags say otherwise. */
-  async worker(flags = {}) {
+  async worker(flags = {}, overrides = {}) {
     const values = resolveOptions(WORKER_COMMAND_OPTIONS, { model: MODEL, engine: "sim", ...flags }, {});
-    const listen = { port: values.meshPort };
-    const worker = await Worker.listen(this.mesh, { ...values, endpoint: ENDPOINT, threads: 1, spin: false, listen });
+    const worker = await Worker.listen(this.mesh, { ...workerOptionsOf(values), threads: 1, ...overrides });
     let running: Promise<void>;
     await new Promise<void>((resolve, reject) => {
       running = worker.run(resolve).catch(reject);
     });
     this.#closers.push(() => worker.service.drain(0).then(() => running));
     await this.#reached(worker.service.id);
-    return worker.service;
+    return Object.assign(worker.service, { stats: () => worker.stats, stopped: running });
   }
 
   /** A worker made of a handler. By default it takes tokens, with the real model's tokenizer. */

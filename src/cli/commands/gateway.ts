@@ -3,12 +3,13 @@ import type { Mesh } from "../../mesh/mesh.js";
 import { openAiRoutes } from "../../openai/openai-routes.js";
 import { GenerateServer } from "../../rpc/generate-server.js";
 import type { GenerateHandler } from "../../rpc/generate-types.js";
+import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../disaggregation.js";
 import type { Values } from "../option-spec.js";
 import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../options.js";
 import { openPublicPort, type PublicPort } from "../public-port.js";
 import { listenOptions, namespaceOf, runUntilDrained } from "../server-setup.js";
 
-export const GATEWAY_COMMAND_OPTIONS = { ...GATEWAY_OPTIONS, ...SERVER_OPTIONS };
+export const GATEWAY_COMMAND_OPTIONS = { ...GATEWAY_OPTIONS, ...REMOTE_PREFILL_OPTIONS, ...SERVER_OPTIONS };
 type GatewayValues = Values<typeof GATEWAY_COMMAND_OPTIONS>;
 
 export type OpenGateway = RunningGateway & PublicPort;
@@ -18,6 +19,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Op
   const running = await startGateway(mesh, {
     ...values,
     namespace: namespaceOf(values),
+    remotePrefill: remotePrefillOf(values),
     failoverTimeoutMs: values.failoverTimeout * 1000,
     listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests: values.maxRequests },
   });

@@ -3,14 +3,14 @@ import { parseEndpoint } from "../../discovery/endpoint.js";
 import type { Mesh } from "../../mesh/mesh.js";
 import type { Peer } from "../../mesh/peer.js";
 import { toFlags, type Values, variableOf } from "../option-spec.js";
-import { GATEWAY_OPTIONS, SERVER_OPTIONS, UP_OPTIONS, WORKER_OPTIONS } from "../options.js";
+import { UP_OPTIONS, WORKER_OPTIONS } from "../options.js";
 import { readyBanner } from "../ready-banner.js";
 import { connectAs, superviseServer } from "../server-setup.js";
 import { Supervisor } from "../supervisor.js";
-import { type OpenGateway, openGateway } from "./gateway.js";
+import { GATEWAY_COMMAND_OPTIONS, type OpenGateway, openGateway } from "./gateway.js";
 import { endpointOf, WORKER_COMMAND_OPTIONS } from "./worker.js";
 
-export const UP_COMMAND_OPTIONS = { ...UP_OPTIONS, ...WORKER_OPTIONS, ...GATEWAY_OPTIONS, ...SERVER_OPTIONS };
+export const UP_COMMAND_OPTIONS = { ...UP_OPTIONS, ...WORKER_OPTIONS, ...GATEWAY_COMMAND_OPTIONS };
 type UpValues = Values<typeof UP_COMMAND_OPTIONS>;
 
 /** How long the banner waits for the gateway to see every worker that has started. */
@@ -49,17 +49,26 @@ async function openOnFreeMeshPort(mesh: Mesh, values: UpValues): Promise<OpenGat
 async function startWorkers(supervisor: Supervisor, open: OpenGateway, values: UpValues): Promise<void> {
   const { gateway, catalog, service, publicAddress } = open;
   const usesOwnRegistry = !values.join && !values.consul && !process.env.CONSUL_HTTP_ADDR;
-  const flags = toFlags(WORKER_COMMAND_OPTIONS, {
+  const { workers, prefillWorkers } = values;
+  const roles = [
+    ...Array(workers).fill(prefillWorkers > 0 ? "decode" : "worker"),
+    ...Array(prefillWorkers).fill("prefill"),
+  ];
+  const shared = {
     ...values,
     join: usesOwnRegistry ? service.address : values.join,
     meshPort: 0,
-    workersOnHost: values.workers,
-  });
-  await Promise.all(Array.from({ length: values.workers }, () => supervisor.start(["worker", ...flags])));
+    workersOnHost: roles.length,
+  };
+  await Promise.all(
+    roles.map((role) => supervisor.start(["worker", ...toFlags(WORKER_COMMAND_OPTIONS, { ...shared, role })])),
+  );
 
   const ownWorkers = (): Peer[] =>
-    catalog.pools.flatMap(({ ready }) => ready).filter(({ instance }) => supervisor.hasChild(instance.pid));
-  await catalog.changes.until(() => ownWorkers().length >= values.workers, { timeoutMs: DISCOVERY_TIMEOUT_MS });
+    catalog.pools
+      .flatMap(({ members }) => members)
+      .filter(({ ready, instance }) => ready && supervisor.hasChild(instance.pid));
+  await catalog.changes.until(() => ownWorkers().length >= roles.length, { timeoutMs: DISCOVERY_TIMEOUT_MS });
   await gateway.loadTokenizers();
   const card = ownWorkers()[0]?.instance.card;
   if (card) process.stdout.write(readyBanner(card, ownWorkers().length, publicAddress));

@@ -70,6 +70,11 @@ export class OnnxRunner implements ModelRunner {
     return chunks.map((chunk) => picks.get(chunk));
   }
 
+  block(slot: number): Uint8Array {
+    const { buffer, byteOffset, byteLength } = this.#pool.block(slot);
+    return new Uint8Array(buffer, byteOffset, byteLength);
+  }
+
   release(sequence: number): void {
     this.#arena.release(sequence);
   }

@@ -9,7 +9,7 @@ const port = parentPort!;
 const { runner: runnerOptions, limits } = workerData as ThreadSetup;
 
 function post(message: ThreadMessage): void {
-  port.postMessage(message);
+  port.postMessage(message, message.kind === "reply" ? message.blocks.map(({ buffer }) => buffer) : []);
   // The thread ends by running out of work, since terminating it during a run would abort the process.
   if (message.kind === "closed" || message.kind === "failed") port.close();
 }

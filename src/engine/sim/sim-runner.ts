@@ -69,6 +69,11 @@ export class SimRunner implements ModelRunner {
     });
   }
 
+  block(slot: number): Uint8Array {
+    const { buffer, BYTES_PER_ELEMENT: size } = this.#stateAfterBlock;
+    return new Uint8Array(buffer, slot * size, size);
+  }
+
   release(sequence: number): void {
     this.#stateOfSequence.delete(sequence);
   }

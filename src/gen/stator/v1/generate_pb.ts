@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/generate.proto.
  */
 export const file_stator_v1_generate: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQi8AIKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCUIHCgVpbnB1dEINCgtfbWF4X3Rva2VucyIwCgRDaGF0EigKCG1lc3NhZ2VzGAEgAygLMhYuc3RhdG9yLnYxLkNoYXRNZXNzYWdlIiwKC0NoYXRNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCSIuCgZUb2tlbnMSCwoDaWRzGAEgAygNEhcKD2dlbmVyYXRlZF9jb3VudBgCIAEoDSKqAQoIU2FtcGxpbmcSGAoLdGVtcGVyYXR1cmUYASABKAFIAIgBARISCgV0b3BfaxgCIAEoDUgBiAEBEhIKBXRvcF9wGAMgASgBSAKIAQESEgoFbWluX3AYBCABKAFIA4gBARIRCgRzZWVkGAUgASgDSASIAQFCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQgcKBV9zZWVkIkcKBlJlc3VtZRIRCgl0b2tlbl9pZHMYASADKA0SEwoLZmluZ2VycHJpbnQYAiABKAkSFQoNY2FjaGVkX3Rva2VucxgDIAEoDSIcCgZDYW5jZWwSEgoKcmVxdWVzdF9pZBgBIAEoCSK5AQoGT3V0cHV0EhIKCnJlcXVlc3RfaWQYASABKAkSEQoJdG9rZW5faWRzGAIgAygNEgwKBHRleHQYAyABKAkSIQoGZmluaXNoGAQgASgLMhEuc3RhdG9yLnYxLkZpbmlzaBIfCgVlcnJvchgFIAEoCzIQLnN0YXRvci52MS5FcnJvchIVCg1jYWNoZWRfdG9rZW5zGAYgASgNEh8KBXJvdXRlGAcgASgLMhAuc3RhdG9yLnYxLlJvdXRlImcKBkZpbmlzaBInCgZyZWFzb24YASABKA4yFy5zdGF0b3IudjEuRmluaXNoUmVhc29uEhMKC3N0b3Bfc3RyaW5nGAIgASgJEh8KBXVzYWdlGAMgASgLMhAuc3RhdG9yLnYxLlVzYWdlIlAKBVVzYWdlEhUKDXByb21wdF90b2tlbnMYASABKA0SGQoRY29tcGxldGlvbl90b2tlbnMYAiABKA0SFQoNY2FjaGVkX3Rva2VucxgDIAEoDSJ0CgVSb3V0ZRIRCgl3b3JrZXJfaWQYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSDQoFbW9kZWwYAyABKAkSDgoGcG9saWN5GAQgASgJEhYKDm92ZXJsYXBfdG9rZW5zGAUgASgNEgwKBGNvc3QYBiABKAEiSwoFRXJyb3ISIgoEY29kZRgBIAEoDjIULnN0YXRvci52MS5FcnJvckNvZGUSDwoHbWVzc2FnZRgCIAEoCRINCgVmaWVsZBgDIAEoCSpfCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAIqqwIKCUVycm9yQ29kZRIaChZFUlJPUl9DT0RFX1VOU1BFQ0lGSUVEEAASFwoTRVJST1JfQ09ERV9DQU5DRUxFRBABEh8KG0VSUk9SX0NPREVfSU5WQUxJRF9BUkdVTUVOVBADEiAKHEVSUk9SX0NPREVfREVBRExJTkVfRVhDRUVERUQQBBIYChRFUlJPUl9DT0RFX05PVF9GT1VORBAFEiEKHUVSUk9SX0NPREVfUkVTT1VSQ0VfRVhIQVVTVEVEEAgSFgoSRVJST1JfQ09ERV9BQk9SVEVEEAoSHAoYRVJST1JfQ09ERV9VTklNUExFTUVOVEVEEAwSFwoTRVJST1JfQ09ERV9JTlRFUk5BTBANEhoKFkVSUk9SX0NPREVfVU5BVkFJTEFCTEUQDjKqAQoPR2VuZXJhdGVTZXJ2aWNlEkcKCEdlbmVyYXRlEhouc3RhdG9yLnYxLkdlbmVyYXRlUmVxdWVzdBobLnN0YXRvci52MS5HZW5lcmF0ZVJlc3BvbnNlKAEwARJOCgtHZW5lcmF0ZU9uZRIdLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlcXVlc3QaHi5zdGF0b3IudjEuR2VuZXJhdGVPbmVSZXNwb25zZTABYgZwcm90bzM");
+  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQi6wMKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDUIHCgVpbnB1dEINCgtfbWF4X3Rva2VucyJFCghLdlNvdXJjZRITCgtpbnN0YW5jZV9pZBgBIAEoCRIPCgdhZGRyZXNzGAIgASgJEhMKC3Rva2VuX2NvdW50GAMgASgNIjAKBENoYXQSKAoIbWVzc2FnZXMYASADKAsyFi5zdGF0b3IudjEuQ2hhdE1lc3NhZ2UiLAoLQ2hhdE1lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJIi4KBlRva2VucxILCgNpZHMYASADKA0SFwoPZ2VuZXJhdGVkX2NvdW50GAIgASgNIqoBCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgNSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhEKBHNlZWQYBSABKANIBIgBAUIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCBwoFX3NlZWQiRwoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIhwKBkNhbmNlbBISCgpyZXF1ZXN0X2lkGAEgASgJIrkBCgZPdXRwdXQSEgoKcmVxdWVzdF9pZBgBIAEoCRIRCgl0b2tlbl9pZHMYAiADKA0SDAoEdGV4dBgDIAEoCRIhCgZmaW5pc2gYBCABKAsyES5zdGF0b3IudjEuRmluaXNoEh8KBWVycm9yGAUgASgLMhAuc3RhdG9yLnYxLkVycm9yEhUKDWNhY2hlZF90b2tlbnMYBiABKA0SHwoFcm91dGUYByABKAsyEC5zdGF0b3IudjEuUm91dGUiZwoGRmluaXNoEicKBnJlYXNvbhgBIAEoDjIXLnN0YXRvci52MS5GaW5pc2hSZWFzb24SEwoLc3RvcF9zdHJpbmcYAiABKAkSHwoFdXNhZ2UYAyABKAsyEC5zdGF0b3IudjEuVXNhZ2UiUAoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoDRIZChFjb21wbGV0aW9uX3Rva2VucxgCIAEoDRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIo8BCgVSb3V0ZRIRCgl3b3JrZXJfaWQYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSDQoFbW9kZWwYAyABKAkSDgoGcG9saWN5GAQgASgJEhYKDm92ZXJsYXBfdG9rZW5zGAUgASgNEgwKBGNvc3QYBiABKAESGQoRcHJlZmlsbF93b3JrZXJfaWQYByABKAkiSwoFRXJyb3ISIgoEY29kZRgBIAEoDjIULnN0YXRvci52MS5FcnJvckNvZGUSDwoHbWVzc2FnZRgCIAEoCRINCgVmaWVsZBgDIAEoCSpfCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAIqqwIKCUVycm9yQ29kZRIaChZFUlJPUl9DT0RFX1VOU1BFQ0lGSUVEEAASFwoTRVJST1JfQ09ERV9DQU5DRUxFRBABEh8KG0VSUk9SX0NPREVfSU5WQUxJRF9BUkdVTUVOVBADEiAKHEVSUk9SX0NPREVfREVBRExJTkVfRVhDRUVERUQQBBIYChRFUlJPUl9DT0RFX05PVF9GT1VORBAFEiEKHUVSUk9SX0NPREVfUkVTT1VSQ0VfRVhIQVVTVEVEEAgSFgoSRVJST1JfQ09ERV9BQk9SVEVEEAoSHAoYRVJST1JfQ09ERV9VTklNUExFTUVOVEVEEAwSFwoTRVJST1JfQ09ERV9JTlRFUk5BTBANEhoKFkVSUk9SX0NPREVfVU5BVkFJTEFCTEUQDjKqAQoPR2VuZXJhdGVTZXJ2aWNlEkcKCEdlbmVyYXRlEhouc3RhdG9yLnYxLkdlbmVyYXRlUmVxdWVzdBobLnN0YXRvci52MS5HZW5lcmF0ZVJlc3BvbnNlKAEwARJOCgtHZW5lcmF0ZU9uZRIdLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlcXVlc3QaHi5zdGF0b3IudjEuR2VuZXJhdGVPbmVSZXNwb25zZTABYgZwcm90bzM");
 
 /**
  * One command on a Generate stream.
@@ -227,6 +227,27 @@ export type Start = Message<"stator.v1.Start"> & {
    * @generated from field: string worker_id = 14;
    */
   workerId: string;
+
+  /**
+   * From a gateway to a worker: who has the longest prefix of this prompt. The worker may pull it, or ignore this.
+   *
+   * @generated from field: stator.v1.KvSource prefix_holder = 15;
+   */
+  prefixHolder?: KvSource | undefined;
+
+  /**
+   * From a gateway to a worker: who should compute the rest of the prompt. The worker may ignore this.
+   *
+   * @generated from field: stator.v1.KvSource prefill_worker = 16;
+   */
+  prefillWorker?: KvSource | undefined;
+
+  /**
+   * With prefill_worker: the worker computes the prompt itself if it finds that it lacks no more tokens than this.
+   *
+   * @generated from field: uint32 max_local_prefill_length = 17;
+   */
+  maxLocalPrefillLength: number;
 };
 
 /**
@@ -235,6 +256,41 @@ export type Start = Message<"stator.v1.Start"> & {
  */
 export const StartSchema: GenMessage<Start> = /*@__PURE__*/
   messageDesc(file_stator_v1_generate, 4);
+
+/**
+ * A worker from which KV blocks can be pulled, by KvTransferService.
+ *
+ * @generated from message stator.v1.KvSource
+ */
+export type KvSource = Message<"stator.v1.KvSource"> & {
+  /**
+   * Its instance id.
+   *
+   * @generated from field: string instance_id = 1;
+   */
+  instanceId: string;
+
+  /**
+   * The "host:port" of its KvTransferService.
+   *
+   * @generated from field: string address = 2;
+   */
+  address: string;
+
+  /**
+   * How many of the prompt's tokens it is believed to have, or is to compute.
+   *
+   * @generated from field: uint32 token_count = 3;
+   */
+  tokenCount: number;
+};
+
+/**
+ * Describes the message stator.v1.KvSource.
+ * Use `create(KvSourceSchema)` to create a new message.
+ */
+export const KvSourceSchema: GenMessage<KvSource> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 5);
 
 /**
  * A conversation.
@@ -255,7 +311,7 @@ export type Chat = Message<"stator.v1.Chat"> & {
  * Use `create(ChatSchema)` to create a new message.
  */
 export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 5);
+  messageDesc(file_stator_v1_generate, 6);
 
 /**
  * One turn of a conversation.
@@ -283,7 +339,7 @@ export type ChatMessage = Message<"stator.v1.ChatMessage"> & {
  * Use `create(ChatMessageSchema)` to create a new message.
  */
 export const ChatMessageSchema: GenMessage<ChatMessage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 6);
+  messageDesc(file_stator_v1_generate, 7);
 
 /**
  * A prompt as token ids.
@@ -312,7 +368,7 @@ export type Tokens = Message<"stator.v1.Tokens"> & {
  * Use `create(TokensSchema)` to create a new message.
  */
 export const TokensSchema: GenMessage<Tokens> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 7);
+  messageDesc(file_stator_v1_generate, 8);
 
 /**
  * Filters apply in the order temperature, top-k, top-p, min-p. An absent field takes the model's default.
@@ -362,7 +418,7 @@ export type Sampling = Message<"stator.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 8);
+  messageDesc(file_stator_v1_generate, 9);
 
 /**
  * The part of an answer that the client already has.
@@ -397,7 +453,7 @@ export type Resume = Message<"stator.v1.Resume"> & {
  * Use `create(ResumeSchema)` to create a new message.
  */
 export const ResumeSchema: GenMessage<Resume> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 9);
+  messageDesc(file_stator_v1_generate, 10);
 
 /**
  * Ends a request. It gets a last output with a CANCELED error, unless it has ended already.
@@ -418,7 +474,7 @@ export type Cancel = Message<"stator.v1.Cancel"> & {
  * Use `create(CancelSchema)` to create a new message.
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 10);
+  messageDesc(file_stator_v1_generate, 11);
 
 /**
  * A piece of an answer. A request's last output, and no other, has a finish or an error.
@@ -481,7 +537,7 @@ export type Output = Message<"stator.v1.Output"> & {
  * Use `create(OutputSchema)` to create a new message.
  */
 export const OutputSchema: GenMessage<Output> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 11);
+  messageDesc(file_stator_v1_generate, 12);
 
 /**
  * How an answer ended.
@@ -516,7 +572,7 @@ export type Finish = Message<"stator.v1.Finish"> & {
  * Use `create(FinishSchema)` to create a new message.
  */
 export const FinishSchema: GenMessage<Finish> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 12);
+  messageDesc(file_stator_v1_generate, 13);
 
 /**
  * The size of a request, in tokens.
@@ -551,7 +607,7 @@ export type Usage = Message<"stator.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 13);
+  messageDesc(file_stator_v1_generate, 14);
 
 /**
  * Where a request was sent.
@@ -600,6 +656,13 @@ export type Route = Message<"stator.v1.Route"> & {
    * @generated from field: double cost = 6;
    */
   cost: number;
+
+  /**
+   * The prefill worker that was booked for the prompt, if one was.
+   *
+   * @generated from field: string prefill_worker_id = 7;
+   */
+  prefillWorkerId: string;
 };
 
 /**
@@ -607,7 +670,7 @@ export type Route = Message<"stator.v1.Route"> & {
  * Use `create(RouteSchema)` to create a new message.
  */
 export const RouteSchema: GenMessage<Route> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 14);
+  messageDesc(file_stator_v1_generate, 15);
 
 /**
  * The failure of one request.
@@ -642,7 +705,7 @@ export type Error = Message<"stator.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 15);
+  messageDesc(file_stator_v1_generate, 16);
 
 /**
  * Why an answer ended.

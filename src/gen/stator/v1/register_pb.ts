@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/register.proto.
  */
 export const file_stator_v1_register: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEvcmVnaXN0ZXIucHJvdG8SCXN0YXRvci52MSI4Cg9SZWdpc3RlclJlcXVlc3QSJQoIaW5zdGFuY2UYASABKAsyEy5zdGF0b3IudjEuSW5zdGFuY2UiEgoQUmVnaXN0ZXJSZXNwb25zZSIhCgxXYXRjaFJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJIkwKDVdhdGNoUmVzcG9uc2USJgoJaW5zdGFuY2VzGAEgAygLMhMuc3RhdG9yLnYxLkluc3RhbmNlEhMKC3JlbW92ZWRfaWRzGAIgAygJIq8BCghJbnN0YW5jZRIKCgJpZBgBIAEoCRIQCghlbmRwb2ludBgCIAEoCRIPCgdhZGRyZXNzGAMgASgJEh0KBHJvbGUYBCABKA4yDy5zdGF0b3IudjEuUm9sZRIiCgRjYXJkGAUgASgLMhQuc3RhdG9yLnYxLk1vZGVsQ2FyZBILCgNwaWQYBiABKA0SDwoHZmFpbHVyZRgHIAEoCRITCgt1bmNvbmZpcm1lZBgIIAEoCCpQCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABIPCgtST0xFX1dPUktFUhABEhAKDFJPTEVfR0FURVdBWRACEg8KC1JPTEVfUk9VVEVSEAMymAEKD1JlZ2lzdGVyU2VydmljZRJHCghSZWdpc3RlchIaLnN0YXRvci52MS5SZWdpc3RlclJlcXVlc3QaGy5zdGF0b3IudjEuUmVnaXN0ZXJSZXNwb25zZSgBMAESPAoFV2F0Y2gSFy5zdGF0b3IudjEuV2F0Y2hSZXF1ZXN0Ghguc3RhdG9yLnYxLldhdGNoUmVzcG9uc2UwAWIGcHJvdG8z", [file_stator_v1_model_card]);
+  fileDesc("ChhzdGF0b3IvdjEvcmVnaXN0ZXIucHJvdG8SCXN0YXRvci52MSI4Cg9SZWdpc3RlclJlcXVlc3QSJQoIaW5zdGFuY2UYASABKAsyEy5zdGF0b3IudjEuSW5zdGFuY2UiEgoQUmVnaXN0ZXJSZXNwb25zZSIhCgxXYXRjaFJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJIkwKDVdhdGNoUmVzcG9uc2USJgoJaW5zdGFuY2VzGAEgAygLMhMuc3RhdG9yLnYxLkluc3RhbmNlEhMKC3JlbW92ZWRfaWRzGAIgAygJIv4BCghJbnN0YW5jZRIKCgJpZBgBIAEoCRIQCghlbmRwb2ludBgCIAEoCRIPCgdhZGRyZXNzGAMgASgJEh0KBHJvbGUYBCABKA4yDy5zdGF0b3IudjEuUm9sZRIiCgRjYXJkGAUgASgLMhQuc3RhdG9yLnYxLk1vZGVsQ2FyZBILCgNwaWQYBiABKA0SDwoHZmFpbHVyZRgHIAEoCRITCgt1bmNvbmZpcm1lZBgIIAEoCBIbChNrdl90cmFuc2Zlcl9hZGRyZXNzGAkgASgJEjAKDnJlbW90ZV9wcmVmaWxsGAogASgLMhguc3RhdG9yLnYxLlJlbW90ZVByZWZpbGwiZgoNUmVtb3RlUHJlZmlsbBITCgtjb25kaXRpb25hbBgBIAEoCBIgChhtYXhfbG9jYWxfcHJlZmlsbF9sZW5ndGgYAiABKA0SHgoWbWF4X3ByZWZpbGxfcXVldWVfc2l6ZRgDIAEoDSpzCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABIPCgtST0xFX1dPUktFUhABEhAKDFJPTEVfR0FURVdBWRACEg8KC1JPTEVfUk9VVEVSEAMSEAoMUk9MRV9QUkVGSUxMEAQSDwoLUk9MRV9ERUNPREUQBTKYAQoPUmVnaXN0ZXJTZXJ2aWNlEkcKCFJlZ2lzdGVyEhouc3RhdG9yLnYxLlJlZ2lzdGVyUmVxdWVzdBobLnN0YXRvci52MS5SZWdpc3RlclJlc3BvbnNlKAEwARI8CgVXYXRjaBIXLnN0YXRvci52MS5XYXRjaFJlcXVlc3QaGC5zdGF0b3IudjEuV2F0Y2hSZXNwb25zZTABYgZwcm90bzM", [file_stator_v1_model_card]);
 
 /**
  * Lists an instance, or replaces what the stream listed before.
@@ -161,6 +161,20 @@ export type Instance = Message<"stator.v1.Instance"> & {
    * @generated from field: bool unconfirmed = 8;
    */
   unconfirmed: boolean;
+
+  /**
+   * The "host:port" of its KvTransferService. Without one it neither sends nor receives KV blocks.
+   *
+   * @generated from field: string kv_transfer_address = 9;
+   */
+  kvTransferAddress: string;
+
+  /**
+   * If present, gateways have prefill workers compute this worker's prompts.
+   *
+   * @generated from field: stator.v1.RemotePrefill remote_prefill = 10;
+   */
+  remotePrefill?: RemotePrefill | undefined;
 };
 
 /**
@@ -169,6 +183,41 @@ export type Instance = Message<"stator.v1.Instance"> & {
  */
 export const InstanceSchema: GenMessage<Instance> = /*@__PURE__*/
   messageDesc(file_stator_v1_register, 4);
+
+/**
+ * When a prompt goes to a prefill worker.
+ *
+ * @generated from message stator.v1.RemotePrefill
+ */
+export type RemotePrefill = Message<"stator.v1.RemotePrefill"> & {
+  /**
+   * If false, always. If true, only when both limits below allow it.
+   *
+   * @generated from field: bool conditional = 1;
+   */
+  conditional: boolean;
+
+  /**
+   * It goes when more than this many of its tokens are cached nowhere,
+   *
+   * @generated from field: uint32 max_local_prefill_length = 2;
+   */
+  maxLocalPrefillLength: number;
+
+  /**
+   * and the chosen prefill worker has fewer than this many prompts running or waiting.
+   *
+   * @generated from field: uint32 max_prefill_queue_size = 3;
+   */
+  maxPrefillQueueSize: number;
+};
+
+/**
+ * Describes the message stator.v1.RemotePrefill.
+ * Use `create(RemotePrefillSchema)` to create a new message.
+ */
+export const RemotePrefillSchema: GenMessage<RemotePrefill> = /*@__PURE__*/
+  messageDesc(file_stator_v1_register, 5);
 
 /**
  * An instance's place in the mesh.
@@ -203,6 +252,20 @@ export enum Role {
    * @generated from enum value: ROLE_ROUTER = 3;
    */
   ROUTER = 3,
+
+  /**
+   * Computes prompts for other workers. Gateways send it no requests.
+   *
+   * @generated from enum value: ROLE_PREFILL = 4;
+   */
+  PREFILL = 4,
+
+  /**
+   * Answers requests whose prompts a prefill worker has computed, and whole ones when there is none.
+   *
+   * @generated from enum value: ROLE_DECODE = 5;
+   */
+  DECODE = 5,
 }
 
 /**
