@@ -68,6 +68,12 @@ export function toFlags(specs: OptionSpecs, values: Record<string, unknown>): st
   });
 }
 
+/** A child gets each of these options as a flag, so a variable that was meant for its parent must not reach it. */
+export function environmentWithout(specs: OptionSpecs): NodeJS.ProcessEnv {
+  const variables = Object.keys(specs).map(variableOf);
+  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !variables.includes(name)));
+}
+
 const BOOLEANS = new Map([
   ["true", true],
   ["1", true],

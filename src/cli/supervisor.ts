@@ -11,7 +11,8 @@ const ENTRY = fileURLToPath(new URL("./main.js", import.meta.url));
 const CHILD_VARIABLE = "STATOR_SUPERVISED";
 /** A child that lived this long was not crash-looping. */
 const STABLE_MS = 30_000;
-const EXIT_TIMEOUT_MS = 5000;
+/** Covers a handover of KV after the drain deadline. */
+const EXIT_TIMEOUT_MS = 15_000;
 
 type ChildMessage = { kind: "started" } | { kind: "failed"; message: string };
 
@@ -37,6 +38,11 @@ export class Supervisor {
     return [...this.#children].some((child) => child.pid === pid);
   }
 
+  /** Resolves when every child that was started has ended for good. */
+  async ended(): Promise<void> {
+    await Promise.all(this.#runs);
+  }
+
   /** Restarts nothing from now on. */
   stopRestarting(): void {
     this.#stopping.abort();
@@ -47,9 +53,9 @@ export class Supervisor {
     this.stopRestarting();
     // A message, since after a Ctrl-C that they got too, a signal would be their second.
     for (const child of this.#children) child.send({ drainTimeoutMs }, () => {});
-    if (await settlesWithin(Promise.all(this.#runs), drainTimeoutMs + EXIT_TIMEOUT_MS)) return;
+    if (await settlesWithin(this.ended(), drainTimeoutMs + EXIT_TIMEOUT_MS)) return;
     for (const child of this.#children) child.kill("SIGKILL");
-    await Promise.all(this.#runs);
+    await this.ended();
   }
 
   async #keepRunning(args: readonly string[], onStarted: () => void): Promise<void> {

@@ -28,9 +28,17 @@ export function advertisedAddress(bound: Address, advertise: string | undefined)
   if (advertise === undefined) {
     return formatAddress({ host: isWildcard(bound.host) ? firstExternalHost() : bound.host, port: bound.port });
   }
-  const hasPort = !isIPv6(advertise) && /:\d+$/.test(advertise);
-  const address = hasPort ? advertise : formatAddress({ host: advertise, port: bound.port });
-  return formatAddress(parseAddress(address, "advertise"));
+  return formatAddress(parseHostOrAddress(advertise, bound.port, "advertise"));
+}
+
+/** Parses "host" or "host:port". */
+export function parseHostOrAddress(text: string, defaultPort: number, field: string): Address {
+  const hasPort = !isIPv6(text) && /:\d+$/.test(text);
+  return parseAddress(hasPort ? text : formatAddress({ host: text, port: defaultPort }), field);
+}
+
+export function hostOf(advertise: string): string {
+  return parseHostOrAddress(advertise, 1, "advertise").host;
 }
 
 function firstExternalHost(): string {

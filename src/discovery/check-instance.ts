@@ -8,24 +8,32 @@ import { formatEndpoint, parseEndpoint } from "./endpoint.js";
 
 /** What fits in a Consul service's metadata, with room to spare. */
 const MAX_RECORD_BYTES = 16 * 1024;
-const MAX_NAME_LENGTH = 256;
+export const MAX_NAME_LENGTH = 256;
 const MAX_BLOCK_SIZE = 65_536;
 
 /** Refuses a record that clients could not use, and gives a copy with its defaults spelt out. */
 export function checkInstance(record: Instance): Instance {
   const instance = clone(InstanceSchema, record);
-  if (!/^[\w-]{1,64}$/.test(instance.id)) {
-    throw invalid("instance.id", "must be 1 to 64 letters, digits, hyphens or underscores", instance.id);
-  }
+  checkId(instance.id, "instance.id");
   instance.endpoint = formatEndpoint(parseEndpoint(instance.endpoint));
-  if (isWildcard(parseAddress(instance.address, "instance.address").host)) {
-    throw invalid("instance.address", "must be one that peers can dial", instance.address);
+  checkAddress(instance.address, "instance.address");
+  for (const { instanceId, address } of instance.dataParallel?.ranks ?? []) {
+    checkId(instanceId, "ranks.instance_id");
+    checkAddress(address, "ranks.address");
   }
   instance.role ||= Role.WORKER;
   if (instance.card) checkCard(instance.card, instance.failure === "");
   const size = toBinary(InstanceSchema, instance).length;
   if (size > MAX_RECORD_BYTES) throw invalid("instance", `must take at most ${MAX_RECORD_BYTES} bytes`, size);
   return instance;
+}
+
+function checkId(id: string, field: string): void {
+  if (!/^[\w-]{1,64}$/.test(id)) throw invalid(field, "must be 1 to 64 letters, digits, hyphens or underscores", id);
+}
+
+function checkAddress(address: string, field: string): void {
+  if (isWildcard(parseAddress(address, field).host)) throw invalid(field, "must be one that peers can dial", address);
 }
 
 function checkCard(card: ModelCard, serves: boolean): void {

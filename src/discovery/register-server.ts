@@ -34,6 +34,8 @@ export class RegisterServer {
     private readonly registry: Registry,
     private readonly relayId: string,
     private readonly graceMs: number = DEFAULT_OUTAGE_GRACE_MS,
+    /** Throws to turn an instance away. */
+    private readonly admit: (instance: Instance) => void = () => {},
   ) {}
 
   /** Ends every stream, which sends its client to another gateway. Their records are left to lapse. */
@@ -54,7 +56,9 @@ export class RegisterServer {
         if (signal.aborted) return;
         if (!instance) throw invalid("instance", "is required", undefined);
         if (held && instance.id !== held.instance.id) throw invalid("instance.id", "must not change", instance.id);
-        held = this.#relay(checkInstance(instance));
+        const checked = checkInstance(instance);
+        this.admit(checked);
+        held = this.#relay(checked);
         if (acknowledgements.length > 64) throw new StatorError(Code.ResourceExhausted, "responses are not being read");
         acknowledgements.push({});
       }
@@ -128,7 +132,7 @@ export class RegisterServer {
   }
 }
 
-const DRAINING = new StatorError(Code.Unavailable, "the gateway is draining");
+export const DRAINING = new StatorError(Code.Unavailable, "the gateway is draining");
 
 function sameInstance(instance: Instance, other: Instance | undefined): boolean {
   return instance === other || (other !== undefined && equals(InstanceSchema, instance, other));

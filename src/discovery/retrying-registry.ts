@@ -1,10 +1,11 @@
 import { setMaxListeners } from "node:events";
 import { onAbort, pause, settlesWithin, withAbortScope } from "../common/abort.js";
 import { Backoff } from "../common/backoff.js";
-import { messageOf } from "../common/stator-error.js";
+import { Code, StatorError } from "../common/stator-error.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import type { Logger } from "../telemetry/logger.js";
 import { OutageFilter } from "./outage-filter.js";
+import { DRAINING } from "./register-server.js";
 import type { Lease, RegisterOptions, Registry } from "./registry.js";
 import { SharedWatches } from "./shared-watches.js";
 
@@ -105,7 +106,7 @@ export class RetryingRegistry implements Registry {
     };
   }
 
-  /** Logs each outage once, however long it lasts. `lastTry` lets the attempt in hand finish, but starts no other. */
+  /** Warns once of an outage, however long it lasts, and once of each refusal. `lastTry` lets the attempt in hand finish, but starts no other. */
   async #keepTrying(
     action: string,
     stop: AbortSignal,
@@ -113,18 +114,25 @@ export class RetryingRegistry implements Registry {
     attempt: (server: RegistryServer, succeeded: () => void) => Promise<void>,
   ): Promise<void> {
     const backoff = new Backoff(25, 1000);
+    let warnedOf: string | undefined;
     for (let turn = this.#lastReached; !stop.aborted; turn++) {
       const server = this.servers[turn % this.servers.length]!;
       try {
         return await attempt(server, () => {
-          if (backoff.failures >= this.servers.length) this.logger.info({}, `reached ${server.name}`);
+          if (warnedOf !== undefined) this.logger.info({}, `reached ${server.name}`);
+          warnedOf = undefined;
           backoff.reset();
           this.#lastReached = turn % this.servers.length;
         });
       } catch (error) {
         if (stop.aborted || lastTry.aborted) return;
-        const level = backoff.failures === this.servers.length - 1 ? "warn" : "debug";
-        this.logger[level]({ cause: messageOf(error) }, `cannot ${action} ${server.name}; will keep trying`);
+        const { code, message } = StatorError.from(error, Code.Unavailable);
+        const trouble = code === Code.Unavailable ? "an outage" : message;
+        // A gateway that drains says so, and its successor or its end follows.
+        const isNews =
+          backoff.failures >= this.servers.length - 1 && trouble !== warnedOf && message !== DRAINING.message;
+        if (isNews) warnedOf = trouble;
+        this.logger[isNews ? "warn" : "debug"]({ cause: message }, `cannot ${action} ${server.name}; will keep trying`);
         await pause(backoff.nextDelayMs(), stop);
       }
     }

@@ -94,7 +94,8 @@ function routeOf({ card }: WorkerPool, placement: Placement, plan: KvPlan): Outp
   const { peer, policy, overlapTokens, cost } = placement;
   const prefillWorkerId = plan.booking && plan.hints.prefillWorker?.instanceId;
   return {
-    workerId: peer.id,
+    workerId: peer.workerId,
+    rank: peer.rank,
     fingerprint: card.fingerprint,
     model: card.name,
     policy,

@@ -71,7 +71,9 @@ export class Gateway {
   }
 
   #poolOfWorker(model: string, workerId: string): WorkerPool {
-    const pool = this.catalog.find(model).find(({ ready }) => ready.some(({ id }) => id === workerId));
+    const pool = this.catalog
+      .find(model)
+      .find(({ ready }) => ready.some((peer) => peer.id === workerId || peer.workerId === workerId));
     if (!pool) throw invalid("worker_id", "must name a ready worker of the model", workerId);
     return pool;
   }

@@ -64,6 +64,6 @@ export class EndpointClient {
   }
 
   #ready(): Peer[] {
-    return [...this.peers].filter((peer) => peer.ready && peer.instance.endpoint === this.endpoint);
+    return [...this.peers].filter((peer) => peer.ready && !peer.headId && peer.instance.endpoint === this.endpoint);
   }
 }

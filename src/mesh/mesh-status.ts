@@ -20,6 +20,12 @@ export interface InstanceStatus {
   fingerprint?: string;
   failure?: string;
   stats: Record<string, number>;
+  /** For a data-parallel worker: those that are up, of `dataParallelSize`. */
+  ranks?: InstanceStatus[];
+  dataParallelSize?: number;
+  /** For one of those. */
+  rank?: number;
+  headId?: string;
 }
 
 export interface MeshStatus {
@@ -31,12 +37,24 @@ export interface MeshStatus {
 /** Asks every instance what it is doing. */
 export async function describeMesh(peers: PeerSet): Promise<MeshStatus> {
   const listed = [...peers].filter((peer) => peer.present || peer.instance.failure !== "");
-  const statuses = [
+  const all = [
     ...(await Promise.all(listed.map(describePeer))),
     ...peers.retiring.map((peer): InstanceStatus => ({ ...describeRecord(peer), state: "draining" })),
   ].sort((a, b) => a.id.localeCompare(b.id));
+  const statuses = nestRanks(all);
   const routes = ({ role }: InstanceStatus): boolean => role === "gateway" || role === "router";
   return { instances: statuses.filter((status) => !routes(status)), gateways: statuses.filter(routes) };
+}
+
+/** A rank whose head is gone stands on its own. */
+function nestRanks(all: readonly InstanceStatus[]): InstanceStatus[] {
+  const headIds = new Set(all.filter(({ dataParallelSize }) => dataParallelSize).map(({ id }) => id));
+  return all.flatMap((status) => {
+    if (status.headId && headIds.has(status.headId)) return [];
+    if (!headIds.has(status.id)) return [status];
+    const ranks = all.filter(({ headId }) => headId === status.id).sort((a, b) => a.rank! - b.rank!);
+    return [{ ...status, ranks, activeRequests: ranks.reduce((sum, { activeRequests }) => sum + activeRequests, 0) }];
+  });
 }
 
 async function describePeer(peer: Peer): Promise<InstanceStatus> {
@@ -52,7 +70,7 @@ async function describePeer(peer: Peer): Promise<InstanceStatus> {
   }
 }
 
-function describeRecord({ instance, state, openRequests }: Peer): InstanceStatus {
+function describeRecord({ instance, state, openRequests, isHead, headId, rank }: Peer): InstanceStatus {
   const { id, role, card, address, pid, endpoint, failure } = instance;
   return {
     id,
@@ -65,6 +83,8 @@ function describeRecord({ instance, state, openRequests }: Peer): InstanceStatus
     endpoint,
     ...(card && { engine: card.engine, fingerprint: card.fingerprint }),
     ...(failure && { failure }),
+    ...(isHead && { dataParallelSize: instance.dataParallel!.size }),
+    ...(headId && { headId, rank }),
     stats: {},
   };
 }

@@ -3,7 +3,7 @@ import type { Registry } from "../discovery/registry.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { Peer, type PeerOptions } from "./peer.js";
 
-/** A live link to every instance of a namespace. */
+/** A live link to every instance of a namespace, and to every rank of those that are data-parallel. */
 export class PeerSet implements Iterable<Peer> {
   /** Fires when a peer comes, goes, or changes its record or state. */
   readonly changes = new Notifier();
@@ -47,11 +47,12 @@ export class PeerSet implements Iterable<Peer> {
   #update(instances: readonly Instance[]): void {
     const earlier = this.#peers;
     this.#peers = new Map();
-    for (const instance of instances) {
+    for (const { instance, headId } of withRanks(instances)) {
       let peer = earlier.get(instance.id);
       if (peer?.instance.address === instance.address) earlier.delete(instance.id);
       else peer = new Peer(instance, this.options, () => this.changes.notify());
       peer.instance = instance;
+      peer.headId = headId;
       this.#peers.set(instance.id, peer);
     }
     for (const peer of earlier.values()) peer.retire();
@@ -59,4 +60,18 @@ export class PeerSet implements Iterable<Peer> {
     this.synced = true;
     this.changes.notify();
   }
+}
+
+function withRanks(instances: readonly Instance[]): Iterable<{ instance: Instance; headId?: string }> {
+  const byId = new Map<string, { instance: Instance; headId?: string }>();
+  for (const head of instances) {
+    byId.set(head.id, { instance: head });
+    for (const { rank, instanceId: id, address, kvTransferAddress, pid } of head.dataParallel?.ranks ?? []) {
+      // A rank that outlived its head is in the old head's lapsed record as well as in the new one's.
+      if (head.unconfirmed && byId.has(id)) continue;
+      const dataParallel = { ...head.dataParallel!, ranks: [], rank };
+      byId.set(id, { instance: { ...head, id, address, kvTransferAddress, pid, dataParallel }, headId: head.id });
+    }
+  }
+  return byId.values();
 }

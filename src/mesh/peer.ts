@@ -24,6 +24,8 @@ export interface PeerOptions {
 /** This process's link to one instance. It watches the instance's health itself, so it knows before the registry does. */
 export class Peer {
   state: PeerState = "connecting";
+  /** For a rank: the id of the data-parallel worker that it is part of. */
+  headId: string | undefined;
   #channel!: GrpcChannel;
   #client: GenerateClient | undefined;
   #confirmation: Promise<void> | undefined;
@@ -39,6 +41,20 @@ export class Peer {
 
   get id(): string {
     return this.instance.id;
+  }
+
+  /** The id that users know it by. */
+  get workerId(): string {
+    return this.headId ?? this.id;
+  }
+
+  get rank(): number | undefined {
+    return this.instance.dataParallel?.rank;
+  }
+
+  /** Whether it only stands for its ranks, which are peers of their own. */
+  get isHead(): boolean {
+    return this.instance.dataParallel !== undefined && this.rank === undefined;
   }
 
   /** For messages. A gateway that is dialled by address has no id. */

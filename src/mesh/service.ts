@@ -3,7 +3,7 @@ import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { pause, settlesWithin } from "../common/abort.js";
 import { advertisedAddress } from "../common/address.js";
 import { Notifier } from "../common/notifier.js";
-import { checkInstance } from "../discovery/check-instance.js";
+import { checkInstance, MAX_NAME_LENGTH } from "../discovery/check-instance.js";
 import { type Endpoint, formatEndpoint } from "../discovery/endpoint.js";
 import type { Lease, Registry } from "../discovery/registry.js";
 import { ControlService } from "../gen/stator/v1/control_pb.js";
@@ -28,7 +28,10 @@ const FAILURE_NOTICE_MS = 1000;
 export type ModelCardInit = MessageInitShape<typeof ModelCardSchema>;
 
 /** The parts of an instance's record that only some roles have. */
-export type InstanceDetails = Pick<MessageInitShape<typeof InstanceSchema>, "kvTransferAddress" | "remotePrefill">;
+export type InstanceDetails = Pick<
+  MessageInitShape<typeof InstanceSchema>,
+  "kvTransferAddress" | "remotePrefill" | "dataParallel"
+>;
 
 export interface ListenOptions {
   /** Defaults to 127.0.0.1. */
@@ -59,6 +62,8 @@ export class Service {
   readonly id: string;
   /** The HOST:PORT that peers dial. */
   address = "";
+  /** Of the drain that is under way, or else the default. */
+  drainTimeoutMs: number;
   readonly health = new HealthState();
   readonly requests: ActiveRequests;
   /** Resolves when a drain begins, whoever asked for it. */
@@ -79,6 +84,7 @@ export class Service {
     private readonly mesh: { registry: Registry; logger: Logger },
   ) {
     this.id = options.id ?? newInstanceId(endpoint.component);
+    this.drainTimeoutMs = options.drainTimeoutMs ?? DEFAULT_DRAIN_TIMEOUT_MS;
     this.requests = new ActiveRequests(this.id, options.maxRequests ?? DEFAULT_MAX_REQUESTS);
     this.#generate = new GenerateServer(handler, this.requests);
     const bindings = [this.#generate.binding, this.#controlBinding(), ...(options.services ?? [])];
@@ -105,9 +111,10 @@ export class Service {
   }
 
   /** Tells the mesh why this instance cannot serve `modelName`, for gateways to report, and then closes. */
-  async fail(modelName: string, cause: string): Promise<void> {
+  async fail(modelName: string, cause: string, details: InstanceDetails = {}): Promise<void> {
     this.health.serving = false;
-    const listed = this.#register({ name: modelName }, cause.slice(0, MAX_FAILURE_LENGTH) || "unknown");
+    const card = { name: modelName.slice(-MAX_NAME_LENGTH) || "unnamed" };
+    const listed = this.#register(card, cause.slice(0, MAX_FAILURE_LENGTH) || "unknown", details);
     void this.requests.drain(0);
     if (await settlesWithin(listed, FAILURE_NOTICE_MS)) await pause(FAILURE_NOTICE_MS);
     await this.drain(0);
@@ -118,7 +125,8 @@ export class Service {
    * Requests still open after `timeoutMs` end as UNAVAILABLE, and gateways continue them elsewhere.
    * A second call can bring the deadline forward.
    */
-  async drain(timeoutMs: number = this.options.drainTimeoutMs ?? DEFAULT_DRAIN_TIMEOUT_MS): Promise<void> {
+  async drain(timeoutMs: number = this.drainTimeoutMs): Promise<void> {
+    this.drainTimeoutMs = timeoutMs;
     if (this.#phase === "open") {
       this.mesh.logger.info({ requests: this.requests.size }, `${this.id} is draining`);
       this.health.serving = false;

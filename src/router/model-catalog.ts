@@ -70,7 +70,7 @@ export class ModelCatalog {
     for (const peer of this.peers) {
       const { card, failure, id } = peer.instance;
       if (card && failure) this.#recordFailure({ model: card.name, instance: id, cause: failure });
-      if (!card || failure || !peer.present) continue;
+      if (!card || failure || !peer.present || peer.isHead) continue;
       const key = WorkerPool.keyOf(card);
       if (!this.#pools.has(key)) this.#pools.set(key, this.createPool(card));
       members.set(key, [...(members.get(key) ?? []), peer]);

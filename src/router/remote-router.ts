@@ -26,7 +26,7 @@ export class RemoteRouter {
 
     const found = await this.#ask(pool, prompt, eligibility);
     // Booked here too, so that the load is known on the day that the router is gone.
-    const local = found && pool.place(prompt, { ...eligibility, only: found.workerId });
+    const local = found && pool.place(prompt, { ...eligibility, only: found.rankId || found.workerId });
     if (!found || !local) {
       if (found) this.#update(found, false, true);
       this.fallbacks++;

@@ -56,7 +56,9 @@ export class RouterServer {
     const { pool, peer, overlapTokens, cost } = best;
     const bookingId = request.dryRun ? "" : this.#keep(pool.router.book(best, prompt));
     return {
-      workerId: peer.id,
+      workerId: peer.workerId,
+      rank: peer.rank,
+      rankId: peer.headId && peer.id,
       address: peer.instance.address,
       fingerprint: pool.card.fingerprint,
       overlapTokens,

@@ -10,7 +10,7 @@ import type { Target } from "./target.js";
 
 /** Which workers may take a request. */
 export interface Eligibility {
-  /** Instance ids. */
+  /** Instance ids, of workers or of single ranks. */
   excluded?: ReadonlySet<string> | undefined;
   /** The one instance id that will do. */
   only?: string | undefined;
@@ -81,7 +81,8 @@ export class WorkerPool {
     if (!excluded?.size && !only && tokenCount < this.#shortestContext) return this.#readyTargets;
     return this.#readyTargets.filter((target) => {
       const peer = this.#peerOf.get(target)!;
-      return !excluded?.has(peer.id) && (!only || peer.id === only) && tokenCount < contextOf(peer);
+      const isExcluded = excluded?.has(peer.id) || excluded?.has(peer.workerId);
+      return !isExcluded && (!only || only === peer.id || only === peer.workerId) && tokenCount < contextOf(peer);
     });
   }
 

@@ -38,9 +38,9 @@ export function outputSize({ text, tokenIds }: OutputInit): number {
 
 /** Where a request went and why, for protocols that have response headers. */
 export function routeHeaders(route: OutputInit["route"]): Record<string, string> {
-  const { workerId = "", policy = "", overlapTokens = 0, cost = 0, prefillWorkerId } = route ?? {};
-  return {
-    "x-stator-worker": workerId,
-    "x-stator-route": `policy=${policy}, overlap=${overlapTokens}, cost=${Math.round(cost)}${prefillWorkerId ? `, prefill=${prefillWorkerId}` : ""}`,
-  };
+  const { workerId = "", policy = "", overlapTokens = 0, cost = 0, prefillWorkerId, rank } = route ?? {};
+  const reasons = [`policy=${policy}`, `overlap=${overlapTokens}`, `cost=${Math.round(cost)}`];
+  if (rank !== undefined) reasons.push(`rank=${rank}`);
+  if (prefillWorkerId) reasons.push(`prefill=${prefillWorkerId}`);
+  return { "x-stator-worker": workerId, "x-stator-route": reasons.join(", ") };
 }

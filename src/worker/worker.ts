@@ -25,6 +25,8 @@ export interface WorkerOptions extends ModelOptions {
   prefixPull: PrefixPullMode;
   /** Asks gateways to send this worker's prompts to prefill workers. */
   remotePrefill?: InstanceDetails["remotePrefill"];
+  /** For a rank of a data-parallel worker. */
+  dataParallel?: InstanceDetails["dataParallel"];
   onProgress?: ProgressListener | undefined;
 }
 
@@ -103,13 +105,13 @@ export class Worker {
 
   async #announce({ model: { card }, transferServer }: Serving, onListed?: () => void): Promise<void> {
     const { service } = this;
-    const { listen, kvTransferPort, remotePrefill, engine } = this.options;
+    const { listen, kvTransferPort, remotePrefill, dataParallel, engine } = this.options;
     const port = await transferServer.listen(listen.host ?? "127.0.0.1", kvTransferPort);
     const kvTransferAddress = advertisedAddress(
       { host: parseAddress(service.address, "address").host, port },
       undefined,
     );
-    void service.announce(card, { kvTransferAddress, remotePrefill }).then(() => {
+    void service.announce(card, { kvTransferAddress, remotePrefill, dataParallel }).then(() => {
       if (!service.health.serving) return;
       const fields = { address: service.address, engine, contextLength: card.contextLength };
       this.mesh.logger.info(fields, `${service.id} serves ${card.name}`);
@@ -128,6 +130,6 @@ export class Worker {
     this.#failure = error;
     const name = this.#serving?.model.card.name ?? this.options.servedModelName ?? this.options.model;
     // After this turn, so that the requests that the engine failed are told why before the rest are handed over.
-    setImmediate(() => void this.service.fail(name.slice(-256) || "unnamed", messageOf(error)));
+    setImmediate(() => void this.service.fail(name, messageOf(error), { dataParallel: this.options.dataParallel }));
   }
 }

@@ -50,7 +50,7 @@ async function locate(target: string, source: MeshSource): Promise<{ address: st
     return { address: target };
   }
   const { instances, gateways } = await readMesh(source);
-  const all = [...gateways, ...instances];
+  const all = [...gateways, ...instances, ...instances.flatMap(({ ranks }) => ranks ?? [])];
   const found = all.find(({ id }) => id === target);
   if (found) return found;
   throw new StatorError(

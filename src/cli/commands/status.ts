@@ -18,12 +18,14 @@ export async function runStatus(values: Values<typeof STATUS_OPTIONS>): Promise<
     process.stdout.write(`${JSON.stringify(status, null, 2)}\n`);
     return;
   }
-  const all = [...status.gateways, ...status.instances];
+  const all = [...status.gateways, ...status.instances].flatMap((instance) => [instance, ...(instance.ranks ?? [])]);
   process.stdout.write(textTable([HEADINGS, ...all.map(toRow)]));
   for (const { id, failure } of all) if (failure) process.stdout.write(`${printable(`${id} failed: ${failure}`)}\n`);
 }
 
-function toRow({ id, role, state, model, address, pid, activeRequests, stats }: InstanceStatus): string[] {
+function toRow(status: InstanceStatus): string[] {
+  const { id, rank, state, model, address, pid, activeRequests, stats } = status;
+  const role = rank === undefined ? status.role : `  rank ${rank}`;
   const kvUsed = stats.totalBlocks ? `${Math.round((100 * (stats.usedBlocks ?? 0)) / stats.totalBlocks)}%` : "-";
   return [id, role, state, model ?? "-", address, String(pid || "-"), String(activeRequests), kvUsed].map(printable);
 }

@@ -1,8 +1,10 @@
+import { hostOf } from "../../common/address.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 import { parseEndpoint } from "../../discovery/endpoint.js";
 import type { Mesh } from "../../mesh/mesh.js";
 import type { Peer } from "../../mesh/peer.js";
-import { toFlags, type Values, variableOf } from "../option-spec.js";
+import { DATA_PARALLEL_OPTIONS } from "../data-parallel.js";
+import { environmentWithout, toFlags, type Values } from "../option-spec.js";
 import { UP_OPTIONS, WORKER_OPTIONS } from "../options.js";
 import { readyBanner } from "../ready-banner.js";
 import { connectAs, superviseServer } from "../server-setup.js";
@@ -10,7 +12,12 @@ import { Supervisor } from "../supervisor.js";
 import { GATEWAY_COMMAND_OPTIONS, type OpenGateway, openGateway } from "./gateway.js";
 import { endpointOf, WORKER_COMMAND_OPTIONS } from "./worker.js";
 
-export const UP_COMMAND_OPTIONS = { ...UP_OPTIONS, ...WORKER_OPTIONS, ...GATEWAY_COMMAND_OPTIONS };
+export const UP_COMMAND_OPTIONS = {
+  ...UP_OPTIONS,
+  ...WORKER_OPTIONS,
+  ...DATA_PARALLEL_OPTIONS,
+  ...GATEWAY_COMMAND_OPTIONS,
+};
 type UpValues = Values<typeof UP_COMMAND_OPTIONS>;
 
 /** How long the banner waits for the gateway to see every worker that has started. */
@@ -19,11 +26,11 @@ const DISCOVERY_TIMEOUT_MS = 30_000;
 /** A gateway in this process, and workers as its children. */
 export async function runUp(given: UpValues): Promise<void> {
   const values = { ...given, namespace: parseEndpoint(endpointOf(given)).namespace };
-  if (/^[^:]*:\d+$|\]:\d+$/.test(values.advertise ?? "")) {
+  if (values.advertise && hostOf(values.advertise) !== values.advertise) {
     throw invalid("--advertise", "must be a host without a port, as each process has its own", values.advertise);
   }
   const mesh = connectAs("gateway", values);
-  const supervisor = new Supervisor(childEnvironment(), mesh.logger);
+  const supervisor = new Supervisor(environmentWithout(WORKER_COMMAND_OPTIONS), mesh.logger);
   try {
     const gateway = await openOnFreeMeshPort(mesh, values);
     superviseServer(mesh, gateway);
@@ -47,7 +54,7 @@ async function openOnFreeMeshPort(mesh: Mesh, values: UpValues): Promise<OpenGat
 }
 
 async function startWorkers(supervisor: Supervisor, open: OpenGateway, values: UpValues): Promise<void> {
-  const { gateway, catalog, service, publicAddress } = open;
+  const { gateway, catalog, peers, service, publicAddress } = open;
   const usesOwnRegistry = !values.join && !values.consul && !process.env.CONSUL_HTTP_ADDR;
   const { workers, prefillWorkers } = values;
   const roles = [
@@ -65,17 +72,13 @@ async function startWorkers(supervisor: Supervisor, open: OpenGateway, values: U
   );
 
   const ownWorkers = (): Peer[] =>
-    catalog.pools
-      .flatMap(({ members }) => members)
-      .filter(({ ready, instance }) => ready && supervisor.hasChild(instance.pid));
-  await catalog.changes.until(() => ownWorkers().length >= roles.length, { timeoutMs: DISCOVERY_TIMEOUT_MS });
+    [...peers].filter(({ ready, instance }) => ready && instance.card && supervisor.hasChild(instance.pid));
+  const isWhole = ({ id, instance }: Peer): boolean =>
+    [...peers].filter((peer) => peer.ready && peer.headId === id).length >= (instance.dataParallel?.ranks.length ?? 0);
+  await catalog.changes.until(() => ownWorkers().filter(isWhole).length >= roles.length, {
+    timeoutMs: DISCOVERY_TIMEOUT_MS,
+  });
   await gateway.loadTokenizers();
   const card = ownWorkers()[0]?.instance.card;
   if (card) process.stdout.write(readyBanner(card, ownWorkers().length, publicAddress));
-}
-
-/** Children get every option as a flag, so a variable that was meant for the gateway must not reach them. */
-function childEnvironment(): NodeJS.ProcessEnv {
-  const variables = Object.keys(WORKER_COMMAND_OPTIONS).map(variableOf);
-  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !variables.includes(name)));
 }

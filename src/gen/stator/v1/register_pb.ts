@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/register.proto.
  */
 export const file_stator_v1_register: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEvcmVnaXN0ZXIucHJvdG8SCXN0YXRvci52MSI4Cg9SZWdpc3RlclJlcXVlc3QSJQoIaW5zdGFuY2UYASABKAsyEy5zdGF0b3IudjEuSW5zdGFuY2UiEgoQUmVnaXN0ZXJSZXNwb25zZSIhCgxXYXRjaFJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJIkwKDVdhdGNoUmVzcG9uc2USJgoJaW5zdGFuY2VzGAEgAygLMhMuc3RhdG9yLnYxLkluc3RhbmNlEhMKC3JlbW92ZWRfaWRzGAIgAygJIv4BCghJbnN0YW5jZRIKCgJpZBgBIAEoCRIQCghlbmRwb2ludBgCIAEoCRIPCgdhZGRyZXNzGAMgASgJEh0KBHJvbGUYBCABKA4yDy5zdGF0b3IudjEuUm9sZRIiCgRjYXJkGAUgASgLMhQuc3RhdG9yLnYxLk1vZGVsQ2FyZBILCgNwaWQYBiABKA0SDwoHZmFpbHVyZRgHIAEoCRITCgt1bmNvbmZpcm1lZBgIIAEoCBIbChNrdl90cmFuc2Zlcl9hZGRyZXNzGAkgASgJEjAKDnJlbW90ZV9wcmVmaWxsGAogASgLMhguc3RhdG9yLnYxLlJlbW90ZVByZWZpbGwiZgoNUmVtb3RlUHJlZmlsbBITCgtjb25kaXRpb25hbBgBIAEoCBIgChhtYXhfbG9jYWxfcHJlZmlsbF9sZW5ndGgYAiABKA0SHgoWbWF4X3ByZWZpbGxfcXVldWVfc2l6ZRgDIAEoDSpzCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABIPCgtST0xFX1dPUktFUhABEhAKDFJPTEVfR0FURVdBWRACEg8KC1JPTEVfUk9VVEVSEAMSEAoMUk9MRV9QUkVGSUxMEAQSDwoLUk9MRV9ERUNPREUQBTKYAQoPUmVnaXN0ZXJTZXJ2aWNlEkcKCFJlZ2lzdGVyEhouc3RhdG9yLnYxLlJlZ2lzdGVyUmVxdWVzdBobLnN0YXRvci52MS5SZWdpc3RlclJlc3BvbnNlKAEwARI8CgVXYXRjaBIXLnN0YXRvci52MS5XYXRjaFJlcXVlc3QaGC5zdGF0b3IudjEuV2F0Y2hSZXNwb25zZTABYgZwcm90bzM", [file_stator_v1_model_card]);
+  fileDesc("ChhzdGF0b3IvdjEvcmVnaXN0ZXIucHJvdG8SCXN0YXRvci52MSI4Cg9SZWdpc3RlclJlcXVlc3QSJQoIaW5zdGFuY2UYASABKAsyEy5zdGF0b3IudjEuSW5zdGFuY2UiEgoQUmVnaXN0ZXJSZXNwb25zZSIhCgxXYXRjaFJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJIkwKDVdhdGNoUmVzcG9uc2USJgoJaW5zdGFuY2VzGAEgAygLMhMuc3RhdG9yLnYxLkluc3RhbmNlEhMKC3JlbW92ZWRfaWRzGAIgAygJIq4CCghJbnN0YW5jZRIKCgJpZBgBIAEoCRIQCghlbmRwb2ludBgCIAEoCRIPCgdhZGRyZXNzGAMgASgJEh0KBHJvbGUYBCABKA4yDy5zdGF0b3IudjEuUm9sZRIiCgRjYXJkGAUgASgLMhQuc3RhdG9yLnYxLk1vZGVsQ2FyZBILCgNwaWQYBiABKA0SDwoHZmFpbHVyZRgHIAEoCRITCgt1bmNvbmZpcm1lZBgIIAEoCBIbChNrdl90cmFuc2Zlcl9hZGRyZXNzGAkgASgJEjAKDnJlbW90ZV9wcmVmaWxsGAogASgLMhguc3RhdG9yLnYxLlJlbW90ZVByZWZpbGwSLgoNZGF0YV9wYXJhbGxlbBgLIAEoCzIXLnN0YXRvci52MS5EYXRhUGFyYWxsZWwiWAoMRGF0YVBhcmFsbGVsEgwKBHNpemUYASABKA0SHgoFcmFua3MYAiADKAsyDy5zdGF0b3IudjEuUmFuaxIRCgRyYW5rGAMgASgNSACIAQFCBwoFX3JhbmsiZAoEUmFuaxIMCgRyYW5rGAEgASgNEhMKC2luc3RhbmNlX2lkGAIgASgJEg8KB2FkZHJlc3MYAyABKAkSGwoTa3ZfdHJhbnNmZXJfYWRkcmVzcxgEIAEoCRILCgNwaWQYBSABKA0iZgoNUmVtb3RlUHJlZmlsbBITCgtjb25kaXRpb25hbBgBIAEoCBIgChhtYXhfbG9jYWxfcHJlZmlsbF9sZW5ndGgYAiABKA0SHgoWbWF4X3ByZWZpbGxfcXVldWVfc2l6ZRgDIAEoDSpzCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABIPCgtST0xFX1dPUktFUhABEhAKDFJPTEVfR0FURVdBWRACEg8KC1JPTEVfUk9VVEVSEAMSEAoMUk9MRV9QUkVGSUxMEAQSDwoLUk9MRV9ERUNPREUQBTKYAQoPUmVnaXN0ZXJTZXJ2aWNlEkcKCFJlZ2lzdGVyEhouc3RhdG9yLnYxLlJlZ2lzdGVyUmVxdWVzdBobLnN0YXRvci52MS5SZWdpc3RlclJlc3BvbnNlKAEwARI8CgVXYXRjaBIXLnN0YXRvci52MS5XYXRjaFJlcXVlc3QaGC5zdGF0b3IudjEuV2F0Y2hSZXNwb25zZTABYgZwcm90bzM", [file_stator_v1_model_card]);
 
 /**
  * Lists an instance, or replaces what the stream listed before.
@@ -175,6 +175,13 @@ export type Instance = Message<"stator.v1.Instance"> & {
    * @generated from field: stator.v1.RemotePrefill remote_prefill = 10;
    */
   remotePrefill?: RemotePrefill | undefined;
+
+  /**
+   * Present for a worker that is made of ranks, and for each of those ranks.
+   *
+   * @generated from field: stator.v1.DataParallel data_parallel = 11;
+   */
+  dataParallel?: DataParallel | undefined;
 };
 
 /**
@@ -183,6 +190,91 @@ export type Instance = Message<"stator.v1.Instance"> & {
  */
 export const InstanceSchema: GenMessage<Instance> = /*@__PURE__*/
   messageDesc(file_stator_v1_register, 4);
+
+/**
+ * A data-parallel worker. Each rank is a whole worker that registers with the head, and not with the mesh.
+ * The head lists them in its own record, and gateways call them directly.
+ *
+ * @generated from message stator.v1.DataParallel
+ */
+export type DataParallel = Message<"stator.v1.DataParallel"> & {
+  /**
+   * How many ranks there are when all are up.
+   *
+   * @generated from field: uint32 size = 1;
+   */
+  size: number;
+
+  /**
+   * In the head's record: the ranks that are ready.
+   *
+   * @generated from field: repeated stator.v1.Rank ranks = 2;
+   */
+  ranks: Rank[];
+
+  /**
+   * In a rank's record: its number, from 0.
+   *
+   * @generated from field: optional uint32 rank = 3;
+   */
+  rank?: number | undefined;
+};
+
+/**
+ * Describes the message stator.v1.DataParallel.
+ * Use `create(DataParallelSchema)` to create a new message.
+ */
+export const DataParallelSchema: GenMessage<DataParallel> = /*@__PURE__*/
+  messageDesc(file_stator_v1_register, 5);
+
+/**
+ * One engine of a data-parallel worker, with its own cache and events. The head's card and role stand for it.
+ *
+ * @generated from message stator.v1.Rank
+ */
+export type Rank = Message<"stator.v1.Rank"> & {
+  /**
+   * Its number, from 0.
+   *
+   * @generated from field: uint32 rank = 1;
+   */
+  rank: number;
+
+  /**
+   * Its own instance id.
+   *
+   * @generated from field: string instance_id = 2;
+   */
+  instanceId: string;
+
+  /**
+   * The "host:port" of its GenerateService and KvEventService.
+   *
+   * @generated from field: string address = 3;
+   */
+  address: string;
+
+  /**
+   * The "host:port" of its KvTransferService, if it has one.
+   *
+   * @generated from field: string kv_transfer_address = 4;
+   */
+  kvTransferAddress: string;
+
+  /**
+   * Its process id on its own host.
+   *
+   * @generated from field: uint32 pid = 5;
+   */
+  pid: number;
+};
+
+/**
+ * Describes the message stator.v1.Rank.
+ * Use `create(RankSchema)` to create a new message.
+ */
+export const RankSchema: GenMessage<Rank> = /*@__PURE__*/
+  messageDesc(file_stator_v1_register, 6);
 
 /**
  * When a prompt goes to a prefill worker.
@@ -217,7 +309,7 @@ export type RemotePrefill = Message<"stator.v1.RemotePrefill"> & {
  * Use `create(RemotePrefillSchema)` to create a new message.
  */
 export const RemotePrefillSchema: GenMessage<RemotePrefill> = /*@__PURE__*/
-  messageDesc(file_stator_v1_register, 5);
+  messageDesc(file_stator_v1_register, 7);
 
 /**
  * An instance's place in the mesh.

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/router.proto.
  */
 export const file_stator_v1_router: GenFile = /*@__PURE__*/
-  fileDesc("ChZzdGF0b3IvdjEvcm91dGVyLnByb3RvEglzdGF0b3IudjEiqAEKFUZpbmRCZXN0V29ya2VyUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIUCgxibG9ja19oYXNoZXMYAiADKAYSEwoLdG9rZW5fY291bnQYAyABKA0SEgoKYmxvY2tfc2l6ZRgEIAEoDRITCgtmaW5nZXJwcmludBgFIAEoCRIbChNleGNsdWRlZF93b3JrZXJfaWRzGAYgAygJEg8KB2RyeV9ydW4YByABKAgiiwEKFkZpbmRCZXN0V29ya2VyUmVzcG9uc2USEQoJd29ya2VyX2lkGAEgASgJEg8KB2FkZHJlc3MYAiABKAkSEwoLZmluZ2VycHJpbnQYAyABKAkSFgoOb3ZlcmxhcF90b2tlbnMYBCABKA0SDAoEY29zdBgFIAEoARISCgpib29raW5nX2lkGAYgASgJIk8KFFVwZGF0ZUJvb2tpbmdSZXF1ZXN0EhIKCmJvb2tpbmdfaWQYASABKAkSEQoJcHJlZmlsbGVkGAIgASgIEhAKCGZpbmlzaGVkGAMgASgIIhcKFVVwZGF0ZUJvb2tpbmdSZXNwb25zZTK6AQoNUm91dGVyU2VydmljZRJVCg5GaW5kQmVzdFdvcmtlchIgLnN0YXRvci52MS5GaW5kQmVzdFdvcmtlclJlcXVlc3QaIS5zdGF0b3IudjEuRmluZEJlc3RXb3JrZXJSZXNwb25zZRJSCg1VcGRhdGVCb29raW5nEh8uc3RhdG9yLnYxLlVwZGF0ZUJvb2tpbmdSZXF1ZXN0GiAuc3RhdG9yLnYxLlVwZGF0ZUJvb2tpbmdSZXNwb25zZWIGcHJvdG8z");
+  fileDesc("ChZzdGF0b3IvdjEvcm91dGVyLnByb3RvEglzdGF0b3IudjEiqAEKFUZpbmRCZXN0V29ya2VyUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIUCgxibG9ja19oYXNoZXMYAiADKAYSEwoLdG9rZW5fY291bnQYAyABKA0SEgoKYmxvY2tfc2l6ZRgEIAEoDRITCgtmaW5nZXJwcmludBgFIAEoCRIbChNleGNsdWRlZF93b3JrZXJfaWRzGAYgAygJEg8KB2RyeV9ydW4YByABKAgiuAEKFkZpbmRCZXN0V29ya2VyUmVzcG9uc2USEQoJd29ya2VyX2lkGAEgASgJEg8KB2FkZHJlc3MYAiABKAkSEwoLZmluZ2VycHJpbnQYAyABKAkSFgoOb3ZlcmxhcF90b2tlbnMYBCABKA0SDAoEY29zdBgFIAEoARISCgpib29raW5nX2lkGAYgASgJEhEKBHJhbmsYByABKA1IAIgBARIPCgdyYW5rX2lkGAggASgJQgcKBV9yYW5rIk8KFFVwZGF0ZUJvb2tpbmdSZXF1ZXN0EhIKCmJvb2tpbmdfaWQYASABKAkSEQoJcHJlZmlsbGVkGAIgASgIEhAKCGZpbmlzaGVkGAMgASgIIhcKFVVwZGF0ZUJvb2tpbmdSZXNwb25zZTK6AQoNUm91dGVyU2VydmljZRJVCg5GaW5kQmVzdFdvcmtlchIgLnN0YXRvci52MS5GaW5kQmVzdFdvcmtlclJlcXVlc3QaIS5zdGF0b3IudjEuRmluZEJlc3RXb3JrZXJSZXNwb25zZRJSCg1VcGRhdGVCb29raW5nEh8uc3RhdG9yLnYxLlVwZGF0ZUJvb2tpbmdSZXF1ZXN0GiAuc3RhdG9yLnYxLlVwZGF0ZUJvb2tpbmdSZXNwb25zZWIGcHJvdG8z");
 
 /**
  * A prompt, as the router needs to know it.
@@ -122,6 +122,20 @@ export type FindBestWorkerResponse = Message<"stator.v1.FindBestWorkerResponse">
    * @generated from field: string booking_id = 6;
    */
   bookingId: string;
+
+  /**
+   * Which of the worker's ranks, if it is data-parallel. The address is then the rank's.
+   *
+   * @generated from field: optional uint32 rank = 7;
+   */
+  rank?: number | undefined;
+
+  /**
+   * That rank's own instance id, by which it alone can be excluded.
+   *
+   * @generated from field: string rank_id = 8;
+   */
+  rankId: string;
 };
 
 /**

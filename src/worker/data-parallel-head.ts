@@ -1,0 +1,108 @@
+import type { Address } from "../common/address.js";
+import { Code, StatorError } from "../common/stator-error.js";
+import { parseEndpoint } from "../discovery/endpoint.js";
+import { RegisterServer } from "../discovery/register-server.js";
+import { ControlService } from "../gen/stator/v1/control_pb.js";
+import { connect, type Mesh } from "../mesh/mesh.js";
+import type { Peer } from "../mesh/peer.js";
+import type { PeerSet } from "../mesh/peer-set.js";
+import type { ListenOptions, Service } from "../mesh/service.js";
+import type { GenerateHandler } from "../rpc/generate-types.js";
+import { GrpcServer } from "../rpc/grpc-server.js";
+import { withStandardServices } from "../rpc/reflection.js";
+import { checkRank } from "./rank-roster.js";
+
+const DRAIN_CALL = { timeoutMs: 2000 };
+
+export interface HeadOptions {
+  endpoint: string;
+  size: number;
+  listen: ListenOptions;
+  /** Where ranks join. A port of 0 is any. */
+  handshake: Address;
+}
+
+/**
+ * Makes one worker out of several. Ranks are ordinary workers that join its own little registry, and it lists them in
+ * one record of the mesh's. Gateways then call each rank directly, so no token passes through here.
+ */
+export class DataParallelHead {
+  service!: Service;
+  handshakePort = 0;
+  readonly ranks: PeerSet;
+  readonly #inner: Mesh;
+  #announced = "";
+
+  private constructor(
+    mesh: Mesh,
+    private readonly options: HeadOptions,
+  ) {
+    this.#inner = connect({ consul: [], logger: mesh.logger });
+    this.ranks = this.#inner.peers(parseEndpoint(options.endpoint).namespace);
+  }
+
+  static async listen(mesh: Mesh, options: HeadOptions): Promise<DataParallelHead> {
+    const head = new DataParallelHead(mesh, options);
+    const service = await mesh.listen(options.endpoint, head.#generate, options.listen);
+    head.service = service;
+    const registerServer = new RegisterServer(head.#inner.registry, service.id, undefined, (instance) =>
+      checkRank(
+        instance,
+        options.size,
+        [...head.ranks].filter((rank) => rank.present),
+      ),
+    );
+    const handshake = new GrpcServer(withStandardServices([registerServer.binding], service.health));
+    head.handshakePort = await handshake.listen(options.handshake.host, options.handshake.port);
+    head.ranks.changes.listen(() => head.#announce());
+    void service.draining.then(() => head.#drainRanks());
+    void service.closed.then(async () => {
+      registerServer.close();
+      await Promise.all([handshake.close(), head.#inner.close()]);
+    });
+    return head;
+  }
+
+  get #ready(): Peer[] {
+    return [...this.ranks].filter((rank) => rank.ready).sort((a, b) => a.rank! - b.rank!);
+  }
+
+  /** For callers that know nothing of ranks. */
+  readonly #generate: GenerateHandler = (start, { signal }) => {
+    const [idlest] = this.#ready.sort((a, b) => a.openRequests - b.openRequests);
+    if (!idlest) throw new StatorError(Code.Unavailable, `${this.service.id} has no ready rank`);
+    return idlest.generate(start, signal);
+  };
+
+  #announce(): void {
+    const ready = this.#ready.map(({ instance }) => instance);
+    const ids = ready.map(({ id }) => id).join();
+    if (ids === this.#announced) return;
+    this.#announced = ids;
+    const ranks = ready.map(({ id, dataParallel, address, kvTransferAddress, pid }) => ({
+      rank: dataParallel!.rank!,
+      instanceId: id,
+      address,
+      kvTransferAddress,
+      pid,
+    }));
+    const [first] = ready;
+    // Caches are sized by each host's memory, and the record can promise only the smallest.
+    const card = first && { ...first.card!, contextLength: Math.min(...ready.map(({ card }) => card!.contextLength)) };
+    void this.service.announce(card, {
+      dataParallel: { size: this.options.size, ranks },
+      remotePrefill: first?.remotePrefill,
+    });
+  }
+
+  /** Draining the head drains the whole worker, on every host. */
+  #drainRanks(): void {
+    const request = { timeoutMs: Math.round(this.service.drainTimeoutMs) };
+    // One that cannot be told has left already, or has a supervisor of its own to answer to.
+    for (const rank of this.ranks)
+      rank.channel
+        .client(ControlService)
+        .drain(request, DRAIN_CALL)
+        .catch(() => {});
+  }
+}
