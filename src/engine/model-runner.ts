@@ -1,3 +1,4 @@
+import type { MediaSpan } from "../kv/media-span.js";
 import type { SamplingSettings } from "./sampling.js";
 
 /** One sequence's share of a step: a prefill chunk, or a single token to decode. */
@@ -12,6 +13,8 @@ export interface Chunk {
    * The runner writes a block to its slot in the step that fills it.
    */
   slots: readonly number[];
+  /** All of the sequence's spans, at their places in the sequence. Those that `tokens` overlaps replace its embeddings. */
+  media?: readonly MediaSpan[] | undefined;
   /** Present when the step must pick the token that follows `tokens`. */
   sampling: SamplingSettings | undefined;
 }
