@@ -112,6 +112,7 @@ export const WORKER_OPTIONS = {
     "tokens",
     "the size of the KV cache (default: by memory, at most 65536)",
   ),
+  kvCacheMemory: option(count(1, 2 ** 50).optional(), "bytes", "the same, as the memory that it may take"),
   contextLength: option(
     count(2, 2 ** 24).optional(),
     "tokens",
@@ -126,7 +127,7 @@ export const WORKER_OPTIONS = {
   prefillChunk: option(
     count(1, 2 ** 20).optional(),
     "tokens",
-    "prompt tokens computed per step (default: 128, or 2048 with sim)",
+    "prompt tokens computed per step (default: 128; 16 on a decode worker that is decoding; 2048 with sim)",
   ),
   threads: option(count(1, 1024).optional(), "count", "compute threads (default: this worker's share of the cores)"),
   prefixPull: option(

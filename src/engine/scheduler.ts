@@ -12,6 +12,8 @@ export interface SchedulerLimits {
   maxSequences: number;
   /** Prompt tokens computed per step. It bounds how long a prefill holds up other requests' tokens. */
   prefillChunkTokens: number;
+  /** Takes its place while any request is decoding. */
+  prefillChunkWhileDecoding?: number | undefined;
 }
 
 export interface SequenceOutput extends EngineOutput {
@@ -98,7 +100,9 @@ export class Scheduler {
   /** The next step: a token for every decoding sequence, and one chunk's worth of prompts. */
   plan(): Chunk[] {
     this.#makeRoomToGrow();
-    let budget = this.limits.prefillChunkTokens;
+    const { prefillChunkTokens, prefillChunkWhileDecoding = prefillChunkTokens } = this.limits;
+    const isDecoding = this.#running.some(({ tokens, request }) => tokens.length > request.tokens.length);
+    let budget = isDecoding ? prefillChunkWhileDecoding : prefillChunkTokens;
     this.#planned = [];
     // Admitting only while budget is left lets a burst with one prefix find it cached by the first.
     for (let index = 0; index < this.#running.length || (budget > 0 && this.#admit()); index++) {

@@ -23,6 +23,9 @@ const MIN_DEFAULT_CACHE_TOKENS = 1024;
 /** The share of the machine's memory that its workers' KV caches may take by default. */
 const CACHE_MEMORY_SHARE = 1 / 3;
 
+/** What a simulated token counts as against a memory budget: that of an 8B model in 16 bits. */
+const SIM_BYTES_PER_TOKEN = 128 * 1024;
+
 export interface ModelSource {
   /** A hub id or a folder. */
   model: string;
@@ -34,9 +37,13 @@ export interface ModelOptions extends ModelSource {
   servedModelName?: string | undefined;
   blockSize: number;
   kvCacheTokens?: number | undefined;
+  /** In bytes. `kvCacheTokens` wins over it. */
+  kvCacheMemory?: number | undefined;
   contextLength?: number | undefined;
   maxBatchSize: number;
   prefillChunk?: number | undefined;
+  /** Whether a steady pace of tokens matters more than quick local prefill, as it does on a decode worker. */
+  favoursDecoding: boolean;
   threads: number;
   /** How many workers share this machine's memory. */
   workersOnHost: number;
@@ -87,6 +94,7 @@ export async function loadModel(
     contextLength: Math.min(options.contextLength ?? modelContext ?? Infinity, cache.blockCount * cache.blockSize),
     maxSequences: options.maxBatchSize,
     prefillChunkTokens: options.prefillChunk ?? (converted ? 128 : 2048),
+    prefillChunkWhileDecoding: options.prefillChunk ?? (converted && options.favoursDecoding ? 16 : undefined),
   };
   const vocabSize = Math.min(text.vocabSize, converted?.architecture.vocabSize ?? Infinity);
   const tokenizerDigest = digest(textFiles);
@@ -121,9 +129,18 @@ function cacheShape(options: ModelOptions, converted: ConvertedModel | undefined
   const { blockSize } = options;
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   // The ONNX runner keeps a token twice: in the pool, and in the row that is computing on it.
-  const affordable = (memory * CACHE_MEMORY_SHARE) / options.workersOnHost / (2 * (converted?.kvBytesPerToken ?? 1));
-  const tokens =
-    options.kvCacheTokens ?? Math.max(MIN_DEFAULT_CACHE_TOKENS, Math.min(affordable, MAX_DEFAULT_CACHE_TOKENS));
+  const bytesPerToken = 2 * (converted?.kvBytesPerToken ?? SIM_BYTES_PER_TOKEN);
+  const affordable = (memory * CACHE_MEMORY_SHARE) / options.workersOnHost / (converted ? bytesPerToken : 1);
+  const byDefault = Math.max(MIN_DEFAULT_CACHE_TOKENS, Math.min(affordable, MAX_DEFAULT_CACHE_TOKENS));
+  const { kvCacheTokens, kvCacheMemory } = options;
+  if (kvCacheTokens === undefined && kvCacheMemory !== undefined && kvCacheMemory < 2 * blockSize * bytesPerToken) {
+    throw invalid(
+      "--kv-cache-memory",
+      `must be at least two blocks, ${2 * blockSize * bytesPerToken} bytes`,
+      kvCacheMemory,
+    );
+  }
+  const tokens = kvCacheTokens ?? (kvCacheMemory === undefined ? byDefault : kvCacheMemory / bytesPerToken);
   if (tokens < 2 * blockSize)
     throw invalid("--kv-cache-tokens", `must be at least two blocks, ${2 * blockSize}`, tokens);
   return { blockSize, blockCount: Math.floor(tokens / blockSize) };

@@ -134,3 +134,10 @@ test("a hold keeps a prefix through traffic that would evict it", () => {
   for (const other of range(5, 1)) sim.run(engineRequest(range(24, 100 * other), 1));
   expect(sim.run(engineRequest(range(17), 1)).cachedTokens).toBe(16);
 });
+
+test("a worker that favours decoding takes prompts in small chunks only while it has a request decoding", () => {
+  const sim = new SimScheduler({ prefillChunkWhileDecoding: 4 });
+  sim.add(engineRequest(range(16), 3));
+  sim.add(engineRequest(range(40, 100), 1));
+  expect(range(4).map(() => sim.step().map(({ tokens }) => tokens.length))).toEqual([[16], [1, 4], [1, 4], [16]]);
+});

@@ -39,6 +39,7 @@ export function workerOptionsOf(values: WorkerValues): WorkerOptions {
     ...values,
     endpoint: endpointOf(values),
     threads,
+    favoursDecoding: role === "decode",
     spin: threads * workersOnHost <= cores,
     listen: { ...listenOptions(values, 0), role: ROLES[role] },
     dataParallel: rank === undefined ? undefined : { size: values.dataParallelSize, rank },
