@@ -11,7 +11,7 @@ import { ROUTER_COMMAND_OPTIONS, runRouter } from "./commands/router.js";
 import { runStatus, STATUS_OPTIONS } from "./commands/status.js";
 import { runUp, UP_COMMAND_OPTIONS } from "./commands/up.js";
 import { runWorker, WORKER_COMMAND_OPTIONS } from "./commands/worker.js";
-import { addOptions, type OptionSpecs, resolveOptions, type Values } from "./option-spec.js";
+import { addOptions, type OptionSpecs, resolveOptions, type Settings, type Values } from "./option-spec.js";
 import { supervised } from "./supervisor.js";
 
 const { version, description } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
@@ -21,13 +21,15 @@ function define<Specs extends OptionSpecs>(
   usage: string,
   summary: string,
   specs: Specs,
-  run: (values: Values<Specs>, args: string[]) => Promise<void>,
+  run: (values: Values<Specs>, args: string[], flags: Settings) => Promise<void>,
 ): void {
   const command = addOptions(program.command(usage).description(summary), specs);
-  command.action(() => run(resolveOptions(specs, command.opts()), command.args));
+  command.action(() => run(resolveOptions(specs, command.opts()), command.args, command.opts()));
 }
 
-define("up", "run a gateway and its workers on this machine", UP_COMMAND_OPTIONS, runUp);
+define("up", "run a gateway and its workers on this machine", UP_COMMAND_OPTIONS, (values, _, flags) =>
+  runUp(values, flags),
+);
 define("gateway", "serve every model in the mesh on one port", GATEWAY_COMMAND_OPTIONS, runGateway);
 define("worker", "run a model and join a mesh", WORKER_COMMAND_OPTIONS, runWorker);
 define("router", "pick workers for an outside front end", ROUTER_COMMAND_OPTIONS, runRouter);

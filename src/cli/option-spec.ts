@@ -8,18 +8,22 @@ export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   placeholder: string;
   help: string;
   alias?: string;
+  /** A one-letter flag, for an option without an alias. */
+  short?: string;
   /** Whether the flag may be repeated, which is the same as listing its values with commas. */
   list?: boolean;
 }
 
 export type OptionSpecs = Record<string, OptionSpec>;
+/** What one source says, by option name. It has no entry for an option that it leaves open. */
+export type Settings = Record<string, unknown>;
 export type Values<Specs extends OptionSpecs> = { [Name in keyof Specs]: z.output<Specs[Name]["schema"]> };
 
 export function option<Schema extends z.ZodType>(
   schema: Schema,
   placeholder: string,
   help: string,
-  extras: Pick<OptionSpec, "alias" | "list"> = {},
+  extras: Pick<OptionSpec, "alias" | "short" | "list"> = {},
 ): OptionSpec<Schema> {
   return { schema, placeholder, help, ...extras };
 }
@@ -29,13 +33,14 @@ export const variableOf = (name: string): string => `STATOR_${kebabCase(name).re
 const flagOf = (name: string): string => `--${kebabCase(name)}`;
 
 export function addOptions(command: Command, specs: OptionSpecs): Command {
-  for (const [name, { schema, placeholder, help, alias, list }] of Object.entries(specs)) {
+  for (const [name, { schema, placeholder, help, alias, short, list }] of Object.entries(specs)) {
     const { type, enum: choices, default: fallback } = z.toJSONSchema(schema);
     const notes = [choices?.join(", "), fallback !== undefined && type !== "boolean" && `default: ${fallback}`].filter(
       Boolean,
     );
+    const otherFlag = alias ? `--${alias}, ` : short ? `-${short}, ` : "";
     // Commander names an option after its last flag.
-    const flags = `${alias ? `--${alias}, ` : ""}${flagOf(name)}${type === "boolean" ? "" : ` <${placeholder}>`}`;
+    const flags = `${otherFlag}${flagOf(name)}${type === "boolean" ? "" : ` <${placeholder}>`}`;
     const flag = new Option(flags, notes.length > 0 ? `${help} (${notes.join("; ")})` : help);
     if (list) flag.argParser((value: string, earlier: string | undefined) => (earlier ? `${earlier},${value}` : value));
     command.addOption(flag);
@@ -46,17 +51,32 @@ export function addOptions(command: Command, specs: OptionSpecs): Command {
 /** A flag wins over a variable, and that over the default. */
 export function resolveOptions<Specs extends OptionSpecs>(
   specs: Specs,
-  flags: Record<string, unknown>,
+  flags: Settings,
   environment: NodeJS.ProcessEnv = process.env,
 ): Values<Specs> {
-  const entries = Object.entries(specs).map(([name, { schema }]) => {
+  const given = givenOptions(specs, flags, environment);
+  const entries = Object.entries(specs).map(([name, { schema }]) => [
+    name,
+    given[name] ?? parseWith(schema, undefined, flagOf(name)),
+  ]);
+  return Object.fromEntries(entries) as Values<Specs>;
+}
+
+/** The same without the defaults, for a caller that has a source of its own to put before them. */
+export function givenOptions(specs: OptionSpecs, flags: Settings, environment: NodeJS.ProcessEnv): Settings {
+  const entries = Object.entries(specs).flatMap(([name, spec]) => {
+    if (flags[name] !== undefined) return [[name, parseOption(spec, flags[name], flagOf(name))]];
     const variable = environment[variableOf(name)];
     // Kubernetes sets STATOR_PORT=tcp://… in every pod that can see a service named "stator".
-    const useVariable = flags[name] === undefined && !!variable && !variable.startsWith("tcp://");
-    const given = useVariable ? variable : flags[name];
-    return [name, parseWith(schema, fromText(schema, given), useVariable ? variableOf(name) : flagOf(name))];
+    if (!variable || variable.startsWith("tcp://")) return [];
+    return [[name, parseOption(spec, variable, variableOf(name))]];
   });
-  return Object.fromEntries(entries) as Values<Specs>;
+  return Object.fromEntries(entries);
+}
+
+/** `source` names the flag, variable or key in an error. */
+export function parseOption({ schema }: OptionSpec, value: unknown, source: string): unknown {
+  return parseWith(schema, fromText(schema, value), source);
 }
 
 /** The flags that give a child process these values. */

@@ -1,8 +1,28 @@
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { printable } from "../telemetry/logger.js";
 
-/** What `up` prints once it serves: commands that work as pasted. */
-export function readyBanner({ name: model, kinds, engine }: ModelCard, workers: number, address: string): string {
+export interface ServedModel {
+  card: ModelCard;
+  workers: number;
+}
+
+/** What `up` prints once it serves. Without a `front`, its workers serve a mesh that is elsewhere. */
+export function readyBanner(models: readonly ServedModel[], front?: { address: string; generates: boolean }): string {
+  const summary = models.map(describeModel).join(" and ") || "no model of its own";
+  const lines = [
+    `Stator is ready: ${summary}${front ? ` at http://${front.address}` : ""}`,
+    ...(front?.generates && models[0] ? sampleCommands(models[0].card, front.address) : []),
+    "Ctrl-C stops it.",
+  ];
+  return lines.map((line) => `\n${printable(line)}\n`).join("");
+}
+
+function describeModel({ card, workers }: ServedModel): string {
+  return `${card.name} on ${workers} ${card.engine === "sim" ? "simulated " : ""}worker${workers === 1 ? "" : "s"}`;
+}
+
+/** They work as pasted. */
+function sampleCommands({ name: model, kinds }: ModelCard, address: string): string[] {
   const isChat = kinds.includes(ModelKind.CHAT);
   const messages = [{ role: "user", content: "What is the capital of France?" }];
   const text = "The capital of France is";
@@ -10,17 +30,10 @@ export function readyBanner({ name: model, kinds, engine }: ModelCard, workers: 
   const httpBody = { model, ...(isChat ? { messages } : { prompt: text }), ...limits, temperature: 0 };
   const start = { model, ...(isChat ? { chat: { messages } } : { text }), ...limits, sampling: { temperature: 0 } };
   const path = isChat ? "/v1/chat/completions" : "/v1/completions";
-  const lines = [
-    "",
-    `Stator is ready: ${model} on ${workers} ${engine === "sim" ? "simulated " : ""}worker${workers === 1 ? "" : "s"} at http://${address}`,
-    "",
+  return [
     `  curl http://${address}${path} -H 'Content-Type: application/json' -d ${shellJson(httpBody)}`,
-    "",
     `  grpcurl -plaintext -d ${shellJson({ start })} ${address} stator.v1.GenerateService/Generate`,
-    "",
-    "Ctrl-C stops it.",
   ];
-  return `${lines.map(printable).join("\n")}\n`;
 }
 
 /** JSON has its own escape for the one character that would end the shell's quotes. */

@@ -6,6 +6,7 @@ import type { Values } from "./option-spec.js";
 import type { SERVER_OPTIONS } from "./options.js";
 import type { PublicPort } from "./public-port.js";
 import { onStopSignal } from "./stop-signals.js";
+import { supervised } from "./supervisor.js";
 
 export type ServerValues = Values<typeof SERVER_OPTIONS>;
 
@@ -41,6 +42,8 @@ export async function runUntilDrained(
   try {
     const server = await open(mesh);
     superviseServer(mesh, server);
+    supervised.onDrain((timeoutMs) => void server.service.drain(timeoutMs));
+    await supervised.tell({ kind: "started" });
     await server.closed;
   } finally {
     await mesh.close();

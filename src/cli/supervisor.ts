@@ -28,9 +28,9 @@ export class Supervisor {
   ) {}
 
   /** Resolves when the child has first started. If it fails before that, a restart would not help, so it rejects. */
-  start(args: readonly string[]): Promise<void> {
+  start(args: readonly string[], variables: NodeJS.ProcessEnv = {}): Promise<void> {
     return new Promise((resolve, reject) => {
-      this.#runs.push(this.#keepRunning(args, resolve).catch(reject));
+      this.#runs.push(this.#keepRunning(args, variables, resolve).catch(reject));
     });
   }
 
@@ -58,13 +58,13 @@ export class Supervisor {
     await this.ended();
   }
 
-  async #keepRunning(args: readonly string[], onStarted: () => void): Promise<void> {
+  async #keepRunning(args: readonly string[], variables: NodeJS.ProcessEnv, onStarted: () => void): Promise<void> {
     const { signal } = this.#stopping;
     const backoff = new Backoff(250, 30_000);
     let hasStarted = false;
     while (!signal.aborted) {
       const forkedAt = performance.now();
-      const failure = await this.#runOnce(args, () => {
+      const failure = await this.#runOnce(args, variables, () => {
         hasStarted = true;
         onStarted();
       });
@@ -79,8 +79,8 @@ export class Supervisor {
   }
 
   /** Resolves to why the child failed, if it did. */
-  #runOnce(args: readonly string[], onStarted: () => void): Promise<string | undefined> {
-    const env = { ...this.environment, [CHILD_VARIABLE]: "1" };
+  #runOnce(args: readonly string[], variables: NodeJS.ProcessEnv, onStarted: () => void): Promise<string | undefined> {
+    const env = { ...this.environment, ...variables, [CHILD_VARIABLE]: "1" };
     const child = fork(ENTRY, args, { env, stdio: ["ignore", "inherit", "inherit", "ipc"] });
     this.#children.add(child);
     let reported: string | undefined;

@@ -1,0 +1,45 @@
+import { StatorError } from "../../common/stator-error.js";
+import type { Settings, Values } from "../option-spec.js";
+import type { UP_OPTIONS } from "../options.js";
+import type { RoleName } from "./roles.js";
+
+/** A mesh as a user asks for it, by flags or in a file. */
+export interface MeshDeclaration {
+  common: Settings;
+  services: ServiceDeclaration[];
+}
+
+export interface ServiceDeclaration {
+  name: string;
+  role: RoleName;
+  replicas: number;
+  settings: Settings;
+  /** How many devices each replica gets, or the ids that the replicas divide. */
+  gpu?: number | string[] | undefined;
+  /** FILE:LINE, if it comes from a file. */
+  source?: string;
+}
+
+/** The mesh of `stator up` without a file. */
+export function declareFromFlags({ workers, prefillWorkers }: Values<typeof UP_OPTIONS>): MeshDeclaration {
+  const services = [
+    plainService("gateway", 1),
+    plainService(prefillWorkers > 0 ? "decode" : "worker", workers),
+    plainService("prefill", prefillWorkers),
+  ];
+  return { common: {}, services };
+}
+
+export function plainService(role: RoleName, replicas: number): ServiceDeclaration {
+  return { name: role, role, replicas, settings: {} };
+}
+
+/** Runs `step`, and says in its error which service of the file is at fault. */
+export function about<Result>({ name, source }: ServiceDeclaration, step: () => Result): Result {
+  try {
+    return step();
+  } catch (error) {
+    if (!source || !(error instanceof StatorError)) throw error;
+    throw new StatorError(error.code, `${source}: in the service ${name}, ${error.message}`, { cause: error });
+  }
+}
