@@ -1,0 +1,55 @@
+import { Code, invalid, StatorError } from "../../common/stator-error.js";
+import type { DecodeLimits } from "../media.js";
+import { inSlices } from "./in-slices.js";
+import { resample } from "./resample.js";
+import type { SampleFormat, Wav } from "./wav-header.js";
+
+const SAMPLE_READERS: Record<SampleFormat, (data: DataView, offset: number) => number> = {
+  u8: (data, offset) => data.getUint8(offset) / 2 ** 7 - 1,
+  s16: (data, offset) => data.getInt16(offset, true) / 2 ** 15,
+  s24: (data, offset) => (data.getInt16(offset + 1, true) * 2 ** 8 + data.getUint8(offset)) / 2 ** 23,
+  s32: (data, offset) => data.getInt32(offset, true) / 2 ** 31,
+  f32: (data, offset) => data.getFloat32(offset, true),
+  f64: (data, offset) => data.getFloat64(offset, true),
+};
+
+/** Gives one channel at `sampleRate`. A recording that is too long is refused before any sample is read. */
+export async function decodeWav(
+  wav: Wav,
+  sampleRate: number,
+  { maxSeconds, timeoutMs }: DecodeLimits,
+  signal: AbortSignal,
+): Promise<Float32Array> {
+  const seconds = wav.frames / wav.sampleRate;
+  if (seconds > maxSeconds) {
+    throw invalid("audio", `must last at most ${maxSeconds} seconds`, Math.ceil(seconds * 100) / 100);
+  }
+  const timeout = AbortSignal.timeout(timeoutMs);
+  const either = AbortSignal.any([signal, timeout]);
+  try {
+    return await resample(await mixDown(wav, either), wav.sampleRate, sampleRate, either);
+  } catch (error) {
+    if (!timeout.aborted || error !== timeout.reason) throw error;
+    throw new StatorError(Code.InvalidArgument, `audio must decode within ${timeoutMs} ms`, { field: "audio" });
+  }
+}
+
+async function mixDown(wav: Wav, signal: AbortSignal): Promise<Float32Array> {
+  const { frames, channels, sampleBytes } = wav;
+  const data = new DataView(wav.data.buffer, wav.data.byteOffset, wav.data.byteLength);
+  const read = SAMPLE_READERS[wav.sampleFormat];
+  const mono = new Float32Array(frames);
+  await inSlices(frames, channels, signal, (start, end) => {
+    for (let frame = start; frame < end; frame++) {
+      let sum = 0;
+      for (let channel = 0; channel < channels; channel++) {
+        const sample = read(data, (frame * channels + channel) * sampleBytes);
+        if (!Number.isFinite(sample)) throw invalid("audio", "must hold only finite samples", sample);
+        // Floats may go past full scale, where a player would clip them too.
+        sum += Math.max(-1, Math.min(1, sample));
+      }
+      mono[frame] = sum / channels;
+    }
+  });
+  return mono;
+}
