@@ -1,6 +1,22 @@
-import { join } from "node:path";
-import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
-import { isJsonObject, readJsonObject } from "./json-object.js";
+import { invalid } from "../common/stator-error.js";
+import {
+  type Config,
+  choice,
+  flag,
+  parseConfigFile,
+  parseSection,
+  positive,
+  requireNeutral,
+  size,
+  unsupported,
+} from "./config-fields.js";
+import { isJsonObject } from "./json-object.js";
+import {
+  completeTextConfig,
+  MULTIMODAL_FAMILIES,
+  type MultimodalFamily,
+  multimodalFamilyOf,
+} from "./multimodal-family.js";
 
 export type Family = "llama" | "qwen2" | "qwen3";
 
@@ -24,6 +40,8 @@ export interface Architecture {
   mlpBias: boolean;
   /** Whether each head of the queries and keys has an RMS norm. */
   qkNorm: boolean;
+  /** Present when the language model is one part of a multimodal checkpoint. */
+  multimodal?: MultimodalFamily;
 }
 
 export interface Rope {
@@ -31,14 +49,12 @@ export interface Rope {
   llama3?: { factor: number; lowFrequencyFactor: number; highFrequencyFactor: number; originalContextLength: number };
 }
 
-type Config = Record<string, unknown>;
-
 const CLASS_NAMES: Record<Family, string> = {
   llama: "LlamaForCausalLM",
   qwen2: "Qwen2ForCausalLM",
   qwen3: "Qwen3ForCausalLM",
 };
-const MAX_SIZE = 2 ** 20;
+const FAMILIES = Object.keys(CLASS_NAMES) as Family[];
 const MAX_LAYERS = 1024;
 const MAX_HEAD_SIZE = 512;
 /** ONNX Runtime's attention rotates heads only in multiples of this. */
@@ -62,15 +78,27 @@ const ROPE_KEYS = ["rope_type", "type", "rope_theta", "partial_rotary_factor"];
 const LLAMA3_ROPE_KEYS = ["factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"];
 
 /** Reads a checkpoint's `config.json`. Refuses, by name, whatever would make our graph compute something else. */
-export async function readArchitecture(directory: string): Promise<Architecture> {
-  const path = join(directory, "config.json");
-  const config = await readJsonObject(path);
-  try {
-    return parseArchitecture(config);
-  } catch (error) {
-    if (!(error instanceof StatorError)) throw error;
-    throw new StatorError(error.code, `${path}: ${error.message}`, { field: error.field });
-  }
+export function readArchitecture(directory: string): Promise<Architecture> {
+  return parseConfigFile(directory, "config.json", (config) => {
+    const multimodal = multimodalFamilyOf(config);
+    return multimodal === undefined ? parseArchitecture(config) : parseLanguageModel(config, multimodal);
+  });
+}
+
+/** The media that a checkpoint has an encoder for: none if it is a text model, or one that we do not know. */
+export async function mediaKindsOf(directory: string): Promise<("image" | "video" | "audio")[]> {
+  const family = await parseConfigFile(directory, "config.json", multimodalFamilyOf);
+  return family === undefined ? [] : [...MULTIMODAL_FAMILIES[family].kinds];
+}
+
+function parseLanguageModel(config: Config, multimodal: MultimodalFamily): Architecture {
+  requireNeutral(config, "quantization_config", null);
+  requireNeutral(config, "quantization", null);
+  return parseSection(config, "text_config", (section) => {
+    const text = completeTextConfig(multimodal, config, section);
+    choice(text, "model_type", FAMILIES);
+    return { ...parseArchitecture(text), multimodal };
+  });
 }
 
 /** The defaults are those of each family's config class in `transformers`. */
@@ -113,10 +141,10 @@ function parseArchitecture(config: Config): Architecture {
 }
 
 function parseFamily({ model_type: type, architectures }: Config): Family {
-  const families = Object.keys(CLASS_NAMES) as Family[];
-  const known = `the supported ones are ${Object.values(CLASS_NAMES).join(", ")}`;
+  const multimodal = Object.values(MULTIMODAL_FAMILIES).map(({ className }) => className);
+  const known = `the supported ones are ${[...Object.values(CLASS_NAMES), ...multimodal].join(", ")}`;
   const className: unknown = Array.isArray(architectures) ? architectures[0] : architectures;
-  const family = families.find((name) => (className == null ? name === type : CLASS_NAMES[name] === className));
+  const family = FAMILIES.find((name) => (className == null ? name === type : CLASS_NAMES[name] === className));
   if (family === undefined) {
     throw className == null ? unsupported("model_type", type, known) : unsupported("architectures", className, known);
   }
@@ -167,31 +195,4 @@ function parseRope(config: Config, contextLength: number): Rope {
   const factor = positive(rope, `${field}.factor`);
   const originalContextLength = size(rope, `${field}.original_max_position_embeddings`, contextLength);
   return { theta, llama3: { factor, lowFrequencyFactor, highFrequencyFactor, originalContextLength } };
-}
-
-function requireNeutral(config: Config, field: string, neutral: unknown): void {
-  if ((config[field] ?? neutral) === neutral) return;
-  throw unsupported(field, config[field], neutral === null ? "it must be absent" : `it must be ${quote(neutral)}`);
-}
-
-function size(config: Config, field: string, fallback?: number, limit: number = MAX_SIZE): number {
-  const value = config[field] ?? fallback;
-  if (typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= limit) return value;
-  throw invalid(field, `must be an integer from 1 to ${limit}`, value);
-}
-
-function positive(config: Config, field: string, fallback?: number): number {
-  const value = config[field] ?? fallback;
-  if (typeof value === "number" && Number.isFinite(value) && value > 0) return value;
-  throw invalid(field, "must be a positive number", value);
-}
-
-function flag(config: Config, field: string): boolean {
-  const value = config[field] ?? false;
-  if (typeof value === "boolean") return value;
-  throw invalid(field, "must be true or false", value);
-}
-
-function unsupported(field: string, value: unknown, remedy: string): StatorError {
-  return new StatorError(Code.Unimplemented, `${field} ${quote(value)} is not supported: ${remedy}`, { field });
 }

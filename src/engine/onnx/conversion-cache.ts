@@ -5,7 +5,7 @@ import { z } from "zod";
 import { withFileLock } from "../../common/file-lock.js";
 
 /** Raise it with any change to the graph, the quantizer or the files, so that older conversions are not reused. */
-export const FORMAT_VERSION = 2;
+export const FORMAT_VERSION = 3;
 const MANIFEST_FILE = "manifest.json";
 
 const Manifest = z.object({

@@ -4,9 +4,7 @@ import { DataType, GraphBuilder, sequenceType, tensorType } from "./graph-builde
 import { Port, pastPort, presentPort } from "./graph-ports.js";
 import { rotaryFrequencies, rotaryRows } from "./rotary.js";
 import type { Matrix, WeightWriter } from "./weight-writer.js";
-
-/** Has `MatMulNBits` multiply in 8-bit integers. It quantizes each token apart, so rows never affect each other. */
-const INT8_ACCURACY = 4n;
+import { WeightedLayers } from "./weighted-layers.js";
 
 export interface WeightBits {
   layers: Matrix["bits"];
@@ -34,11 +32,13 @@ class DecoderGraph {
   readonly #architecture: Architecture;
   readonly #weights: WeightWriter;
   readonly #bits: WeightBits;
+  readonly #layers: WeightedLayers;
 
   constructor(architecture: Architecture, weights: WeightWriter, bits: WeightBits) {
     this.#architecture = architecture;
     this.#weights = weights;
     this.#bits = bits;
+    this.#layers = new WeightedLayers(this.#graph, weights, bits.layers);
   }
 
   async build(): Promise<Uint8Array> {
@@ -46,7 +46,7 @@ class DecoderGraph {
     this.#declarePorts();
     const rotary = [await this.#rotaryTable(Math.cos), await this.#rotaryTable(Math.sin)];
     const embedding = await this.#weights.matrix([EMBEDDING], this.#bits.vocabulary);
-    const embedded = this.#lookUp(embedding);
+    const embedded = this.#graph.apply("ScatterND", [this.#lookUp(embedding), Port.mediaPlaces, Port.mediaRows]);
     let stream: Stream = {
       residual: embedded,
       normalized: await this.#normalize(embedded, "model.layers.0.input_layernorm"),
@@ -62,7 +62,7 @@ class DecoderGraph {
         attended = this.#keepWanted(attended, heads * headSize);
         residual = this.#keepWanted(residual, hiddenSize);
       }
-      const attention = await this.#linear(attended, `${layer}.self_attn.o_proj`);
+      const attention = await this.#layers.linear(attended, `${layer}.self_attn.o_proj`);
       stream = await this.#addAndNormalize(attention, residual, `${layer}.post_attention_layernorm`);
       const mlp = await this.#mlp(stream.normalized, `${layer}.mlp`);
       const nextNorm = isLast ? "model.norm" : `model.layers.${index + 1}.input_layernorm`;
@@ -70,18 +70,20 @@ class DecoderGraph {
     }
 
     const head = tiedEmbeddings ? embedding : await this.#weights.matrix([HEAD], this.#bits.vocabulary);
-    this.#multiply(stream.normalized, head, Port.logits);
+    this.#layers.multiply(stream.normalized, head, Port.logits);
     return this.#graph.serialize(family);
   }
 
   #declarePorts(): void {
-    const { layers, kvHeads, headSize, vocabSize } = this.#architecture;
+    const { layers, hiddenSize, kvHeads, headSize, vocabSize } = this.#architecture;
     const graph = this.#graph;
     const scalar = tensorType(DataType.INT32, []);
     graph.input(Port.tokens, tensorType(DataType.INT32, ["rows", "new_tokens"]));
     graph.input(Port.lastPositions, tensorType(DataType.INT32, ["rows"]));
     graph.input(Port.longest, scalar);
     graph.input(Port.wanted, tensorType(DataType.INT32, ["wanted"]));
+    graph.input(Port.mediaPlaces, tensorType(DataType.INT64, ["media", 2]));
+    graph.input(Port.mediaRows, tensorType(DataType.FLOAT, ["media", hiddenSize]));
     graph.node("SequenceConstruct", [Port.longest], [Port.tripwire]);
     graph.output(Port.tripwire, sequenceType(scalar));
     graph.output(Port.logits, tensorType(DataType.FLOAT, ["wanted", vocabSize]));
@@ -107,11 +109,11 @@ class DecoderGraph {
     const [query, key, value] = [`${module}.q_proj`, `${module}.k_proj`, `${module}.v_proj`];
     const projected = qkNorm
       ? [
-          await this.#normalizeHeads(await this.#linear(input, query), heads, `${module}.q_norm`),
-          await this.#normalizeHeads(await this.#linear(input, key), kvHeads, `${module}.k_norm`),
-          await this.#linear(input, value),
+          await this.#normalizeHeads(await this.#layers.linear(input, query), heads, `${module}.q_norm`),
+          await this.#normalizeHeads(await this.#layers.linear(input, key), kvHeads, `${module}.k_norm`),
+          await this.#layers.linear(input, value),
         ]
-      : [await this.#linear(input, query, key, value), "", ""];
+      : [await this.#layers.linear(input, query, key, value), "", ""];
     const planes = [2 * index, 2 * index + 1];
     const output = this.#graph.uniqueName("attended");
     this.#graph.node(
@@ -124,12 +126,12 @@ class DecoderGraph {
   }
 
   async #mlp(input: string, module: string): Promise<string> {
-    const both = await this.#linear(input, `${module}.gate_proj`, `${module}.up_proj`);
+    const both = await this.#layers.linear(input, `${module}.gate_proj`, `${module}.up_proj`);
     const [gate, up] = [this.#graph.uniqueName("gate"), this.#graph.uniqueName("up")];
     this.#graph.node("Split", [both], [gate, up], { axis: -1n, num_outputs: 2n });
     // QuickGelu is x * sigmoid(alpha * x), so this is SiLU.
     const activated = this.#graph.apply("com.microsoft:QuickGelu", [gate], { alpha: 1 });
-    return this.#linear(this.#graph.apply("Mul", [activated, up]), `${module}.down_proj`);
+    return this.#layers.linear(this.#graph.apply("Mul", [activated, up]), `${module}.down_proj`);
   }
 
   #keepWanted(input: string, width: number): string {
@@ -137,7 +139,7 @@ class DecoderGraph {
   }
 
   async #normalize(input: string, module: string): Promise<string> {
-    const scale = await this.#vector([`${module}.weight`]);
+    const scale = await this.#layers.tensor(`${module}.weight`);
     const epsilon = this.#architecture.normEpsilon;
     return this.#graph.apply("SimplifiedLayerNormalization", [input, scale], { axis: -1n, epsilon });
   }
@@ -152,45 +154,11 @@ class DecoderGraph {
     const stream = { residual: this.#graph.uniqueName("residual"), normalized: this.#graph.uniqueName("normalized") };
     this.#graph.node(
       "com.microsoft:SkipSimplifiedLayerNormalization",
-      [update, residual, await this.#vector([`${module}.weight`])],
+      [update, residual, await this.#layers.tensor(`${module}.weight`)],
       [stream.normalized, "", "", stream.residual],
       { epsilon: this.#architecture.normEpsilon },
     );
     return stream;
-  }
-
-  /** Several modules become one product, with their outputs side by side, so the threads meet less often. */
-  async #linear(input: string, ...modules: string[]): Promise<string> {
-    const weights = modules.map((module) => `${module}.weight`);
-    const biases = modules.map((module) => `${module}.bias`).filter((name) => this.#weights.has(name));
-    const product = this.#graph.uniqueName("product");
-    this.#multiply(input, await this.#weights.matrix(weights, this.#bits.layers), product);
-    return biases.length === 0 ? product : this.#graph.apply("Add", [product, await this.#vector(biases)]);
-  }
-
-  #multiply(input: string, matrix: Matrix, output: string): void {
-    const graph = this.#graph;
-    const { rows, columns } = matrix;
-    if (matrix.bits === 32) {
-      const values = graph.external(DataType.FLOAT, [rows, columns], matrix.values);
-      graph.node("com.microsoft:FusedMatMul", [input, values], [output], { transB: 1n });
-      return;
-    }
-    const { bits, blockSize, zeroPoints } = matrix;
-    const blocks = columns / blockSize;
-    const weights = [
-      graph.external(DataType.UINT8, [rows, blocks, (blockSize * bits) / 8], matrix.codes),
-      graph.external(DataType.FLOAT, [rows, blocks], matrix.scales),
-    ];
-    if (zeroPoints.length > 0)
-      weights.push(graph.external(DataType.UINT8, [rows, zeroPoints.length / rows], zeroPoints));
-    graph.node("com.microsoft:MatMulNBits", [input, ...weights], [output], {
-      N: BigInt(rows),
-      K: BigInt(columns),
-      bits: BigInt(bits),
-      block_size: BigInt(blockSize),
-      accuracy_level: INT8_ACCURACY,
-    });
   }
 
   /** Reads rows straight from the mapped file, so a table that is tied to the head is stored once. */
@@ -208,10 +176,5 @@ class DecoderGraph {
       gather_axis: 0n,
       quantize_axis: 1n,
     });
-  }
-
-  async #vector(names: readonly string[]): Promise<string> {
-    const data = await this.#weights.vector(names);
-    return this.#graph.external(DataType.FLOAT, [data.length / Float32Array.BYTES_PER_ELEMENT], data);
   }
 }

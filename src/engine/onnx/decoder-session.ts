@@ -1,18 +1,14 @@
 import type { InferenceSession, Tensor } from "onnxruntime-node";
-import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import type { Architecture } from "../../model/architecture.js";
 import type { ConvertedModel } from "./convert.js";
 import { Port, pastPort, presentPort } from "./graph-ports.js";
 import { chooseRunGraph, type RunGraph } from "./in-place.js";
 import { KvArena, type KvRows } from "./kv-arena.js";
+import { type MediaRows, packMediaRows } from "./media-rows.js";
+import { cannotRun, openSession, type ThreadOptions } from "./open-session.js";
 import { loadRuntime, type Runtime } from "./runtime.js";
 
-const LOG_ERRORS_ONLY = 3;
-
-export interface SessionOptions {
-  threads: number;
-  /** Whether idle threads busy-wait. Faster on cores of their own, and much slower on shared ones. */
-  spin: boolean;
+export interface SessionOptions extends ThreadOptions {
   warn: (message: string) => void;
 }
 
@@ -26,6 +22,7 @@ export interface ForwardPass {
   tokens: readonly number[];
   /** The indices into `tokens` whose logits are wanted. */
   wanted: readonly number[];
+  media?: readonly MediaRows[];
 }
 
 /** A converted model, loaded into ONNX Runtime. It keeps nothing between passes. */
@@ -44,23 +41,14 @@ export class DecoderSession {
 
   static async open(model: ConvertedModel, { threads, spin, warn }: SessionOptions): Promise<DecoderSession> {
     const runtime = await loadRuntime();
-    let session: InferenceSession | undefined;
+    const session = await openSession(model.graphPath, { threads, spin });
     try {
-      session = await runtime.InferenceSession.create(model.graphPath, {
-        executionProviders: ["cpu"],
-        intraOpNumThreads: threads,
-        // The runtime would keep a memory plan for every shape it sees, and ours change with each step.
-        enableMemPattern: false,
-        logSeverityLevel: LOG_ERRORS_ONLY,
-        extra: { session: { intra_op: { allow_spinning: spin ? "1" : "0" } } },
-      });
       const decoder = new DecoderSession(runtime, session, model.architecture);
       decoder.#run = await chooseRunGraph((run) => decoder.#probe(run), warn);
       return decoder;
     } catch (cause) {
-      await session?.release();
-      const message = `cannot run ${model.graphPath}; delete its folder to convert it again: ${messageOf(cause)}`;
-      throw new StatorError(Code.Internal, message, { cause });
+      await session.release();
+      throw cannotRun(model.graphPath, cause);
     }
   }
 
@@ -73,9 +61,9 @@ export class DecoderSession {
     return this.#session.release();
   }
 
-  async #forward({ kv, positions, tokens, wanted }: ForwardPass, run: RunGraph): Promise<Float32Array[]> {
+  async #forward({ kv, positions, tokens, wanted, media = [] }: ForwardPass, run: RunGraph): Promise<Float32Array[]> {
     const { Tensor } = this.#runtime;
-    const { kvHeads, headSize, vocabSize, contextLength } = this.#architecture;
+    const { hiddenSize, kvHeads, headSize, vocabSize, contextLength } = this.#architecture;
     const rows = positions.length;
     const newTokens = tokens.length / rows;
     const longest = Math.max(...positions) + newTokens;
@@ -85,11 +73,14 @@ export class DecoderSession {
     const logits = this.#logits.subarray(0, wanted.length * vocabSize);
 
     const lastPositions = Int32Array.from(positions, (position) => position + newTokens - 1);
+    const replaced = packMediaRows(media, newTokens, hiddenSize);
     const inputs: Record<string, Tensor> = {
       [Port.tokens]: new Tensor(Int32Array.from(tokens), [rows, newTokens]),
       [Port.lastPositions]: new Tensor(lastPositions, [rows]),
       [Port.longest]: new Tensor(Int32Array.of(longest), []),
       [Port.wanted]: new Tensor(Int32Array.from(wanted), [wanted.length]),
+      [Port.mediaPlaces]: new Tensor(replaced.places, [replaced.count, 2]),
+      [Port.mediaRows]: new Tensor(replaced.values, [replaced.count, hiddenSize]),
     };
     const outputs: Record<string, Tensor> = { [Port.logits]: new Tensor(logits, [wanted.length, vocabSize]) };
     kv.planes.forEach((plane, index) => {

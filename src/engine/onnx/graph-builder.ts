@@ -20,7 +20,7 @@ const OPSETS = [
 ];
 
 /** A bigint is an ONNX int, and a number an ONNX float. */
-export type Attributes = Record<string, bigint | number>;
+export type Attributes = Record<string, bigint | number | string | readonly bigint[]>;
 export type ValueType = MessageInitShape<typeof TypeProtoSchema>;
 
 /** A range of a file that lies beside the graph. */
@@ -73,21 +73,26 @@ export class GraphBuilder {
 
   node(operator: string, input: string[], output: string[], attributes: Attributes = {}): void {
     const [opType, domain = ""] = operator.split(":").reverse() as [string, string?];
-    const attribute = Object.entries(attributes).map(
-      ([name, value]): MessageInitShape<typeof AttributeProtoSchema> =>
-        typeof value === "bigint"
-          ? { name, type: AttributeType.INT, i: value }
-          : { name, type: AttributeType.FLOAT, f: value },
-    );
+    const attribute = Object.entries(attributes).map(([name, value]) => attributeOf(name, value));
     this.#nodes.push({ name: this.uniqueName(opType), opType, domain, input, output, attribute });
   }
 
   /** As in ONNX, a size of 0 keeps the input's and -1 takes what is left. */
   reshape(input: string, shape: readonly number[]): string {
-    const name = this.uniqueName("shape");
-    const int64Data = shape.map(BigInt);
-    this.#initializers.push({ name, dataType: DataType.INT64, dims: [BigInt(shape.length)], int64Data });
-    return this.apply("Reshape", [input, name]);
+    return this.apply("Reshape", [input, this.integers(shape)]);
+  }
+
+  /** Axis `n` of the result is axis `order[n]` of the input. */
+  transpose(input: string, order: readonly number[]): string {
+    return this.apply("Transpose", [input], { perm: order.map(BigInt) });
+  }
+
+  /** A constant list of int64, as operators take their shapes, axes and bounds. */
+  integers(values: readonly number[]): string {
+    const name = this.uniqueName("integers");
+    const int64Data = values.map(BigInt);
+    this.#initializers.push({ name, dataType: DataType.INT64, dims: [BigInt(values.length)], int64Data });
+    return name;
   }
 
   /** A constant whose bytes stay in their file. Several may view the same bytes. */
@@ -110,4 +115,11 @@ export class GraphBuilder {
     const model = { irVersion: IR_VERSION, opsetImport: OPSETS, producerName: "stator", graph };
     return toBinary(ModelProtoSchema, create(ModelProtoSchema, model));
   }
+}
+
+function attributeOf(name: string, value: Attributes[string]): MessageInitShape<typeof AttributeProtoSchema> {
+  if (typeof value === "bigint") return { name, type: AttributeType.INT, i: value };
+  if (typeof value === "number") return { name, type: AttributeType.FLOAT, f: value };
+  if (typeof value === "string") return { name, type: AttributeType.STRING, s: new TextEncoder().encode(value) };
+  return { name, type: AttributeType.INTS, ints: [...value] };
 }

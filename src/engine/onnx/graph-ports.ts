@@ -8,6 +8,10 @@ export const Port = {
   longest: "longest",
   /** In: int32 [wanted], the indices into the flattened `tokens` that get logits. May be empty. */
   wanted: "wanted",
+  /** In: int64 [media, 2], the places in `tokens` whose embeddings are replaced. Empty for text. */
+  mediaPlaces: "media_places",
+  /** In: float [media, hidden size], what replaces them. */
+  mediaRows: "media_rows",
   /** Out: float [wanted, vocabulary]. */
   logits: "logits",
   /** Out, and first among the outputs: a sequence that holds nothing of use. See `in-place.ts`. */

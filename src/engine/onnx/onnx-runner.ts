@@ -4,6 +4,7 @@ import { BlockStore } from "./block-store.js";
 import type { ConvertedModel } from "./convert.js";
 import { DecoderSession, type SessionOptions } from "./decoder-session.js";
 import { KvArena } from "./kv-arena.js";
+import { mediaRowsOf } from "./media-rows.js";
 
 export interface OnnxRunnerOptions extends SessionOptions {
   model: ConvertedModel;
@@ -23,6 +24,7 @@ export class OnnxRunner implements ModelRunner {
   readonly #session: DecoderSession;
   readonly #arena: KvArena;
   readonly #pool: BlockStore;
+  readonly #hiddenSize: number;
   readonly #maxSequences: number;
   readonly #sampledVocabSize: number;
 
@@ -31,6 +33,7 @@ export class OnnxRunner implements ModelRunner {
     this.#session = session;
     this.#arena = new KvArena(model.architecture, cache.blockCount * cache.blockSize);
     this.#pool = new BlockStore(model.architecture, cache);
+    this.#hiddenSize = model.architecture.hiddenSize;
     this.#maxSequences = maxSequences;
     this.#sampledVocabSize = sampledVocabSize;
   }
@@ -96,6 +99,7 @@ export class OnnxRunner implements ModelRunner {
       positions: batch.map(({ position }) => position),
       tokens: batch.flatMap(({ tokens }) => tokens),
       wanted: batch.flatMap(({ tokens, sampling }, row) => (sampling ? [(row + 1) * tokens.length - 1] : [])),
+      media: mediaRowsOf(batch, this.#hiddenSize),
     });
     sampled.forEach((chunk, index) => {
       picks.set(chunk, sample(logits[index]!.subarray(0, this.#sampledVocabSize), chunk.sampling!, endOf(chunk)));

@@ -34,11 +34,15 @@ export class WeightWriter {
     return this.#tensors.has(name);
   }
 
-  /** Writes these tensors as one matrix, each below the last. */
+  shapeOf(name: string): readonly number[] {
+    return this.#tensors.get(name)!.shape;
+  }
+
+  /** Writes these tensors as one matrix, each below the last. Axes after the first are flattened into a row. */
   async matrix(names: readonly string[], bits: Matrix["bits"]): Promise<Matrix> {
     const tensors = names.map((name) => this.#tensors.get(name)!);
     const rows = tensors.reduce((sum, tensor) => sum + tensor.shape[0]!, 0);
-    const columns = tensors[0]!.shape[1]!;
+    const columns = rowLength(tensors[0]!);
     if (bits === 32) {
       const values = this.#reserve(rows * columns * 4);
       for await (const slice of this.#read(tensors)) await values.append(slice);
@@ -65,7 +69,7 @@ export class WeightWriter {
   /** Writes these tensors end to end, unquantized. */
   async vector(names: readonly string[]): Promise<ExternalData> {
     const tensors = names.map((name) => this.#tensors.get(name)!);
-    const values = this.#reserve(tensors.reduce((sum, tensor) => sum + tensor.shape[0]! * 4, 0));
+    const values = this.#reserve(tensors.reduce((sum, tensor) => sum + tensor.shape[0]! * rowLength(tensor) * 4, 0));
     for await (const slice of this.#read(tensors)) await values.append(slice);
     return values.data;
   }
@@ -91,7 +95,7 @@ export class WeightWriter {
   async *#read(tensors: readonly StoredTensor[]): AsyncGenerator<Float32Array> {
     for (const tensor of tensors) {
       this.#hash.update(tensor.dtype);
-      const columns = tensor.shape[1] ?? 1;
+      const columns = rowLength(tensor);
       for await (const { bytes, values } of readSlices(tensor, Math.ceil(SLICE_LENGTH / columns) * columns)) {
         // Quantizing would turn these into plausible numbers.
         if (!allFinite(values)) {
@@ -131,6 +135,10 @@ class Region {
       this.#position += bytesWritten;
     }
   }
+}
+
+function rowLength({ shape }: StoredTensor): number {
+  return shape.slice(1).reduce((product, size) => product * size, 1);
 }
 
 function allFinite(values: Float32Array): boolean {

@@ -12,6 +12,8 @@ const OPTIONAL_FILES = [
   "special_tokens_map.json",
   "chat_template.jinja",
   "chat_template.json",
+  "preprocessor_config.json",
+  "processor_config.json",
   TOKENIZER_FILE,
 ];
 const WEIGHTS_FILE = "model.safetensors";
