@@ -1,0 +1,37 @@
+import { Code, StatorError } from "../../common/stator-error.js";
+import type { DecodeLimits } from "../media.js";
+
+export type StreamKind = "video" | "audio";
+
+const FORMATS: Record<StreamKind, string> = {
+  video: "MP4, MOV, WebM, MKV, AVI or GIF",
+  audio: "WAV, MP3, FLAC, Ogg, M4A, AAC or WebM",
+};
+
+export function undecodable(kind: StreamKind, cause?: unknown): StatorError {
+  const message = `The file is corrupt, holds no ${kind}, or is not ${FORMATS[kind]}.`;
+  return new StatorError(Code.InvalidArgument, message, { cause });
+}
+
+export function tooLong(kind: StreamKind, { maxSeconds }: DecodeLimits): StatorError {
+  return new StatorError(Code.InvalidArgument, `The ${kind} is longer than the limit of ${maxSeconds} s.`);
+}
+
+export function tooManyPixels({ maxPixels }: DecodeLimits): StatorError {
+  return new StatorError(Code.InvalidArgument, `A frame of the video has more than the limit of ${maxPixels} pixels.`);
+}
+
+export function tooSlow(kind: StreamKind, { timeoutMs }: DecodeLimits): StatorError {
+  const message = `Decoding the ${kind} took longer than the limit of ${timeoutMs / 1000} s.`;
+  return new StatorError(Code.InvalidArgument, message);
+}
+
+export function cannotStart(kind: StreamKind, cause: NodeJS.ErrnoException): StatorError {
+  if (cause.code !== "ENOENT" && cause.code !== "EACCES") {
+    return new StatorError(Code.Unavailable, `Could not start ffmpeg: ${cause.message}`, { cause });
+  }
+  const message =
+    `Decoding this ${kind} needs ffmpeg on the encoder's PATH. ` +
+    "Install it, for example with `apt-get install ffmpeg` or `brew install ffmpeg`.";
+  return new StatorError(Code.FailedPrecondition, message, { cause });
+}
