@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import type { DecodeLimits } from "../media.js";
 import type { StreamKind } from "./refusals.js";
 
@@ -11,6 +12,19 @@ const MAX_STREAMS = 32;
 const MAX_ALLOCATION_BYTES = 256 * 2 ** 20;
 /** Decoders count the padding of a frame against their limit, so theirs is this much wider and taller. */
 const FRAME_PADDING = 64;
+
+/** Part of util-linux. It sets a limit and then becomes the program, under the same process id. */
+const PRLIMIT = "/usr/bin/prlimit";
+const BASE_MEMORY_BYTES = 2 ** 30;
+/** Room for the reference frames that a decoder keeps. */
+const MEMORY_BYTES_PER_PIXEL = 32;
+
+/** How to start ffmpeg: with a cap on all its memory where the system offers one, since its own is per allocation. */
+export function confinedCommand(limits: DecodeLimits): [program: string, ...args: string[]] {
+  if (!existsSync(PRLIMIT)) return ["ffmpeg"];
+  const memoryBytes = Math.ceil(BASE_MEMORY_BYTES + MEMORY_BYTES_PER_PIXEL * limits.maxPixels);
+  return [PRLIMIT, `--data=${memoryBytes}`, "--core=0", "--", "ffmpeg"];
+}
 
 /** The arguments that make ffmpeg read one untrusted file from its standard input, and nothing else. */
 export function confinedInput(kind: StreamKind, limits: DecodeLimits): string[] {
@@ -30,5 +44,6 @@ export function confinedInput(kind: StreamKind, limits: DecodeLimits): string[] 
 /** Enough to find and load ffmpeg. A process that parses strangers' files has no use for tokens and keys. */
 export function confinedEnvironment(): NodeJS.ProcessEnv {
   const { PATH, LD_LIBRARY_PATH, TMPDIR } = process.env;
-  return { PATH, LD_LIBRARY_PATH, TMPDIR };
+  // Some builds link OpenBLAS, which on loading would reserve memory for every core.
+  return { PATH, LD_LIBRARY_PATH, TMPDIR, OPENBLAS_NUM_THREADS: "1" };
 }

@@ -26,10 +26,11 @@ export function tooSlow(kind: StreamKind, { timeoutMs }: DecodeLimits): StatorEr
   return new StatorError(Code.InvalidArgument, message);
 }
 
-export function cannotStart(kind: StreamKind, cause: NodeJS.ErrnoException): StatorError {
-  if (cause.code !== "ENOENT" && cause.code !== "EACCES") {
-    return new StatorError(Code.Unavailable, `Could not start ffmpeg: ${cause.message}`, { cause });
-  }
+export function cannotStart(cause: Error): StatorError {
+  return new StatorError(Code.Unavailable, `Could not start ffmpeg: ${cause.message}`, { cause });
+}
+
+export function notInstalled(kind: StreamKind, cause: Error): StatorError {
   const message =
     `Decoding this ${kind} needs ffmpeg on the encoder's PATH. ` +
     "Install it, for example with `apt-get install ffmpeg` or `brew install ffmpeg`.";

@@ -2,10 +2,11 @@ import { spawn } from "node:child_process";
 import { onAbort } from "../../common/abort.js";
 import type { StatorError } from "../../common/stator-error.js";
 import type { DecodeLimits } from "../media.js";
-import { confinedEnvironment, confinedInput } from "./confinement.js";
-import { cannotStart, type StreamKind, tooManyPixels, undecodable } from "./refusals.js";
+import { confinedCommand, confinedEnvironment, confinedInput } from "./confinement.js";
+import { cannotStart, notInstalled, type StreamKind, tooManyPixels, undecodable } from "./refusals.js";
 
 const MAX_LOG_LENGTH = 2048;
+const COMMAND_NOT_FOUND = 127;
 /** A decoder says this of an oversized frame, and then ffmpeg carries on with the next. */
 const PIXEL_LIMIT_LOG = "exceeds specified max pixel count";
 
@@ -24,15 +25,16 @@ export async function runFfmpeg(bytes: Uint8Array, job: FfmpegJob, signal: Abort
   signal.throwIfAborted();
   const { kind, limits, inputOptions = [], outputOptions } = job;
   const args = [...inputOptions, ...confinedInput(kind, limits), ...outputOptions, "-threads", "1", "pipe:1"];
-  const child = spawn("ffmpeg", args, { env: confinedEnvironment() });
+  const [program, ...prefix] = confinedCommand(limits);
+  const child = spawn(program, [...prefix, ...args], { env: confinedEnvironment() });
 
   let failure: StatorError | undefined;
   const fail = (error: StatorError): void => {
     failure ??= error;
     child.kill("SIGKILL");
   };
-  child.on("error", (error) => {
-    failure ??= cannotStart(kind, error);
+  child.on("error", (error: NodeJS.ErrnoException) => {
+    failure ??= error.code === "ENOENT" ? notInstalled(kind, error) : cannotStart(error);
   });
 
   // The pipes are missing when the system had no descriptors left for them.
@@ -59,6 +61,7 @@ export async function runFfmpeg(bytes: Uint8Array, job: FfmpegJob, signal: Abort
   stopListening();
   signal.throwIfAborted();
   if (failure) throw failure;
+  if (exitCode === COMMAND_NOT_FOUND) throw notInstalled(kind, new Error(log));
   if (exitCode !== 0) throw undecodable(kind, new Error(`ffmpeg ended with ${exitCode ?? child.signalCode}: ${log}`));
   return Buffer.concat(output);
 }

@@ -6,6 +6,7 @@ import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { Code } from "../../../src/common/stator-error.js";
 import { decodeAudio } from "../../../src/multimodal/ffmpeg/decode-audio.js";
 import { sampleFrames } from "../../../src/multimodal/ffmpeg/sample-frames.js";
+import { convert } from "../../support/clips.js";
 import { lacks } from "../../support/programs.js";
 import { serve } from "../fetch/local-server.js";
 import { LIMITS, NEVER, refused } from "./limits.js";
@@ -42,6 +43,12 @@ describe.skipIf(lacks("ffmpeg"))("a file that names other things to open", () =>
     }
     expect(server.connections.made).toBe(0);
   });
+
+  it("has no way in through another format, since even a harmless one must be on the list", async () => {
+    const silence = (format: string) => convert(Buffer.alloc(8000), format, [], ["-f", "s16le"]);
+    expect(await decode(silence("wav"))).not.toHaveLength(0);
+    await expect(decode(silence("au"))).rejects.toMatchObject(refused("or is not WAV"));
+  });
 });
 
 describe("the ffmpeg process", () => {
@@ -65,6 +72,17 @@ describe("the ffmpeg process", () => {
     const noted = readFileSync(note, "utf8");
     expect(noted).not.toContain("secret");
     expect(() => process.kill(Number.parseInt(noted, 10), 0)).toThrow("ESRCH");
+  });
+
+  it.runIf(existsSync("/usr/bin/prlimit"))("has a cap on its memory", async () => {
+    const note = installHangingFfmpeg();
+    const caller = new AbortController();
+    const outcome = decode(Buffer.alloc(1), LIMITS, caller.signal).catch(() => {});
+    await expect.poll(() => existsSync(note)).toBe(true);
+    const limits = readFileSync(`/proc/${Number.parseInt(readFileSync(note, "utf8"), 10)}/limits`, "utf8");
+    caller.abort();
+    await outcome;
+    expect(limits).toMatch(/Max data size +\d+/);
   });
 
   it("is stopped at the time limit", async () => {
