@@ -41,7 +41,10 @@ export interface BlockHold {
   count(): Promise<number>;
   /** Copies of the next cached blocks, from index `from` on: some or all of them, or none if that block is not cached. */
   read(from: number): Promise<Uint8Array[]>;
-  /** Caches blocks from index `from` on. False if they did not all fit, or did not follow on from what is cached. */
+  /**
+   * Caches blocks from index `from` on, and may take their memory from the caller.
+   * False if they did not all fit, or did not follow on from what is cached.
+   */
   write(from: number, blocks: readonly Uint8Array[]): Promise<boolean>;
   /** May be called more than once, and apart from its object. */
   release: () => void;

@@ -2,5 +2,6 @@ import { xxh3 } from "@node-rs/xxhash";
 
 /** Seeded with the block's sequence hash, so that good bytes under the wrong name fail too. */
 export function blockChecksum(hash: bigint, data: Uint8Array): bigint {
-  return xxh3.xxh64(data, hash);
+  // The one-shot function copies its input first, and is ten times slower on a block.
+  return xxh3.Xxh3.withSeed(hash).update(data).digest();
 }

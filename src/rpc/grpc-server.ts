@@ -41,15 +41,14 @@ export class GrpcServer {
     bindings: readonly ServiceBinding[],
     private readonly instanceId?: string,
   ) {
-    for (const { service, handlers } of bindings) {
+    for (const { service, handlers, encodeResponse } of bindings) {
       for (const method of service.methods) {
         const handler = handlers[method.localName]!.bind(handlers);
         const serve = (call: Call, respond?: sendUnaryData<unknown>): void =>
           void this.#serve(method, handler, call, respond);
-        this.#server.addService(
-          { [method.name]: methodDefinition(method) },
-          { [method.name]: serve as UntypedHandleCall },
-        );
+        const definition = methodDefinition(method);
+        if (encodeResponse) definition.responseSerialize = encodeResponse as typeof definition.responseSerialize;
+        this.#server.addService({ [method.name]: definition }, { [method.name]: serve as UntypedHandleCall });
       }
     }
   }

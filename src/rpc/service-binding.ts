@@ -7,6 +7,8 @@ export interface ServiceBinding {
   service: DescService;
   /** By each method's local name. */
   handlers: Record<string, (input: unknown, context: HandlerContext) => unknown>;
+  /** Serialises the responses of a service of bulk data, on a mesh port, in place of the protobuf library. */
+  encodeResponse?: (response: never) => Buffer;
 }
 
 export function bind<Service extends DescService>(service: Service, handlers: ServiceImpl<Service>): ServiceBinding {

@@ -10,6 +10,7 @@ import type { ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import type { LoadedModel } from "./load-model.js";
+import { encodePullResponse } from "./pull-encoding.js";
 
 export const DEFAULT_LEASE_MS = 30_000;
 const MESSAGE_BYTES = 1024 * 1024;
@@ -31,9 +32,10 @@ interface Prefill {
 
 /** The sending side of KvTransferService: gives blocks from the cache, and computes them first if asked to. */
 export class KvSender {
-  readonly binding: ServiceBinding = bind(KvTransferService, {
-    pull: (request, { signal }) => this.#pull(request, signal),
-  });
+  readonly binding: ServiceBinding = {
+    ...bind(KvTransferService, { pull: (request, { signal }) => this.#pull(request, signal) }),
+    encodeResponse: encodePullResponse,
+  };
   readonly stats = { sentBlocks: 0, leases: 0 };
   readonly #changes = new Notifier();
   #plainPulls = 0;
