@@ -1,0 +1,140 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { invalid } from "../../common/stator-error.js";
+import {
+  type Config,
+  flag,
+  parseConfigFile,
+  parseSection,
+  requireNeutral,
+  size,
+  unsupported,
+} from "../../model/config-fields.js";
+import { completeTextConfig, MULTIMODAL_FAMILIES, multimodalFamilyOf } from "../../model/multimodal-family.js";
+import { FRAME_SAMPLES, HOP_SAMPLES, SAMPLE_RATE, WINDOW_SECONDS } from "./log-mel.js";
+import { WINDOW_POSITIONS } from "./window-lengths.js";
+
+export interface StackShape {
+  layers: number;
+  width: number;
+  heads: number;
+  innerWidth: number;
+}
+
+export interface EncoderShape extends StackShape {
+  melBins: number;
+}
+
+export interface DecoderShape extends StackShape {
+  vocabSize: number;
+  contextLength: number;
+  tiedEmbeddings: boolean;
+}
+
+/** Every value of `config.json` that changes what an audio model computes, with defaults filled in. */
+export type AudioConfig =
+  | { family: "whisper"; encoder: EncoderShape; decoder: DecoderShape }
+  | { family: "qwen2_audio"; encoder: EncoderShape; embeddingSize: number };
+
+const FEATURES_FILE = "preprocessor_config.json";
+const WHISPER_CLASS = "WhisperForConditionalGeneration";
+const MAX_LAYERS = 1024;
+const MAX_MEL_BINS = 256;
+const MAX_CONTEXT_LENGTH = 4096;
+
+/** The defaults of each family's config class in `transformers`. */
+const WHISPER_DEFAULTS: Config = {
+  num_mel_bins: 80,
+  d_model: 384,
+  encoder_layers: 4,
+  encoder_attention_heads: 6,
+  encoder_ffn_dim: 1536,
+  decoder_layers: 4,
+  decoder_attention_heads: 6,
+  decoder_ffn_dim: 1536,
+  vocab_size: 51_865,
+  max_target_positions: 448,
+};
+const QWEN2_AUDIO_DEFAULTS: Config = {
+  num_mel_bins: 128,
+  d_model: 1280,
+  encoder_layers: 32,
+  encoder_attention_heads: 20,
+  encoder_ffn_dim: 5120,
+};
+
+/** Options that change the computation, each with the one value that we implement. */
+const NEUTRAL_ENCODER: Config = {
+  activation_function: "gelu",
+  scale_embedding: false,
+  max_source_positions: WINDOW_POSITIONS,
+};
+const NEUTRAL_FEATURES: Config = {
+  feature_extractor_type: "WhisperFeatureExtractor",
+  sampling_rate: SAMPLE_RATE,
+  chunk_length: WINDOW_SECONDS,
+  n_fft: FRAME_SAMPLES,
+  hop_length: HOP_SAMPLES,
+  padding_side: "right",
+  padding_value: 0,
+  dither: 0,
+};
+
+/** Refuses, by name, whatever would make our features or graphs compute something else. */
+export async function readAudioConfig(directory: string): Promise<AudioConfig> {
+  const config = await parseConfigFile(directory, "config.json", parseAudioConfig);
+  if (existsSync(join(directory, FEATURES_FILE))) {
+    await parseConfigFile(directory, FEATURES_FILE, (features) =>
+      requireAllNeutral(features, { ...NEUTRAL_FEATURES, feature_size: config.encoder.melBins }),
+    );
+  }
+  return config;
+}
+
+function parseAudioConfig(config: Config): AudioConfig {
+  requireNeutral(config, "quantization_config", null);
+  if (multimodalFamilyOf(config) === "qwen2_audio") {
+    return {
+      family: "qwen2_audio",
+      encoder: parseSection(config, "audio_config", (audio) => parseEncoder({ ...QWEN2_AUDIO_DEFAULTS, ...audio })),
+      embeddingSize: parseSection(config, "text_config", (text) =>
+        size(completeTextConfig("qwen2_audio", config, text), "hidden_size"),
+      ),
+    };
+  }
+  const [className] = [config.architectures].flat();
+  if (className == null ? config.model_type !== "whisper" : className !== WHISPER_CLASS) {
+    const known = `the supported ones for audio are ${WHISPER_CLASS}, ${MULTIMODAL_FAMILIES.qwen2_audio.className}`;
+    throw className == null
+      ? unsupported("model_type", config.model_type, known)
+      : unsupported("architectures", className, known);
+  }
+  const whisper = { ...WHISPER_DEFAULTS, ...config };
+  return { family: "whisper", encoder: parseEncoder(whisper), decoder: parseDecoder(whisper) };
+}
+
+function parseEncoder(config: Config): EncoderShape {
+  requireAllNeutral(config, NEUTRAL_ENCODER);
+  return { ...parseStack(config, "encoder"), melBins: size(config, "num_mel_bins", undefined, MAX_MEL_BINS) };
+}
+
+function parseDecoder(config: Config): DecoderShape {
+  return {
+    ...parseStack(config, "decoder"),
+    vocabSize: size(config, "vocab_size"),
+    contextLength: size(config, "max_target_positions", undefined, MAX_CONTEXT_LENGTH),
+    tiedEmbeddings: flag(config, "tie_word_embeddings", true),
+  };
+}
+
+function parseStack(config: Config, stack: "encoder" | "decoder"): StackShape {
+  const width = size(config, "d_model");
+  const heads = size(config, `${stack}_attention_heads`);
+  if (width % heads !== 0) throw invalid(`${stack}_attention_heads`, `must divide the d_model of ${width}`, heads);
+  const layers = size(config, `${stack}_layers`, undefined, MAX_LAYERS);
+  return { layers, width, heads, innerWidth: size(config, `${stack}_ffn_dim`) };
+}
+
+function requireAllNeutral(config: Config, neutralValues: Config): void {
+  for (const [field, neutral] of Object.entries(neutralValues)) requireNeutral(config, field, neutral);
+}
