@@ -96,8 +96,12 @@ export function environmentWithout(specs: OptionSpecs): NodeJS.ProcessEnv {
 
 const BOOLEANS = new Map([
   ["true", true],
+  ["yes", true],
+  ["on", true],
   ["1", true],
   ["false", false],
+  ["no", false],
+  ["off", false],
   ["0", false],
 ]);
 

@@ -1,14 +1,17 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
+import { parseMeshFile } from "../mesh-file/parse-mesh-file.js";
+import { readText } from "../mesh-file/read-text.js";
 import { givenOptions, option, type Settings, type Values } from "../option-spec.js";
 import { UP_OPTIONS } from "../options.js";
-import { declareFromFlags } from "../up/declaration.js";
+import { declareFromFlags, resized } from "../up/declaration.js";
 import { describePlan } from "../up/describe-plan.js";
 import { planMesh } from "../up/plan.js";
 import { ALL_OPTIONS, settable } from "../up/roles.js";
 import { runPlan } from "../up/run-plan.js";
 
 const OWN_OPTIONS = {
+  file: option(z.string().min(1).optional(), "path", "a mesh file, which declares the services to run", { short: "f" }),
   dryRun: option(z.boolean().default(false), "", "check the options, print each process's command, and start nothing"),
   ...UP_OPTIONS,
 };
@@ -20,7 +23,8 @@ export const UP_COMMAND_OPTIONS: typeof OWN_OPTIONS = { ...OWN_OPTIONS, ...SERVI
 /** `flags` are as they were typed: `values` cannot tell a default from a choice. */
 export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Settings): Promise<void> {
   const given = givenOptions(UP_COMMAND_OPTIONS, flags, process.env);
-  const declaration = declareFromFlags(values);
+  const { file } = values;
+  const declaration = file ? resized(parseMeshFile(await readText(file), file), given) : declareFromFlags(values);
   const plan = planMesh(declaration, { given, environment: process.env, cores: availableParallelism() });
   if (values.dryRun) process.stdout.write(describePlan(plan));
   else await runPlan(plan);

@@ -1,5 +1,5 @@
-import { StatorError } from "../../common/stator-error.js";
-import type { Settings, Values } from "../option-spec.js";
+import { Code, StatorError } from "../../common/stator-error.js";
+import { kebabCase, type Settings, type Values } from "../option-spec.js";
 import type { UP_OPTIONS } from "../options.js";
 import type { RoleName } from "./roles.js";
 
@@ -28,6 +28,27 @@ export function declareFromFlags({ workers, prefillWorkers }: Values<typeof UP_O
     plainService("prefill", prefillWorkers),
   ];
   return { common: {}, services };
+}
+
+const ROLES_SIZED_BY: Record<string, RoleName[]> = { workers: ["worker", "decode"], prefillWorkers: ["prefill"] };
+
+/** Lets --workers and --prefill-workers replace a file's replicas, where it is plain whose they mean. */
+export function resized(declaration: MeshDeclaration, given: Settings): MeshDeclaration {
+  let { services } = declaration;
+  for (const [name, roles] of Object.entries(ROLES_SIZED_BY)) {
+    const replicas = given[name];
+    if (typeof replicas !== "number") continue;
+    const meant = services.filter(({ role }) => roles.includes(role));
+    if (meant.length !== 1 && replicas > 0) {
+      const rule = `sets the replicas of the file's one ${roles.join(" or ")} service, but it has ${meant.length}`;
+      throw new StatorError(Code.InvalidArgument, `--${kebabCase(name)} ${rule}`);
+    }
+    services = services.map((service) => (meant.includes(service) ? { ...service, replicas } : service));
+  }
+  if (services.every(({ replicas }) => replicas === 0)) {
+    throw new StatorError(Code.InvalidArgument, "--prefill-workers 0 leaves the file nothing to run");
+  }
+  return { ...declaration, services };
 }
 
 export function plainService(role: RoleName, replicas: number): ServiceDeclaration {

@@ -2,16 +2,26 @@ import type { Peer } from "../../mesh/peer.js";
 import type { PeerSet } from "../../mesh/peer-set.js";
 import type { ServedModel } from "../ready-banner.js";
 import type { Supervisor } from "../supervisor.js";
+import type { Replica } from "./plan.js";
 
 /** How long the banner waits for the mesh to show every process that has started. */
 const DISCOVERY_TIMEOUT_MS = 30_000;
 
-/** Waits until `count` of the supervisor's children are ready, with all their ranks. Gives those that are ready. */
-export async function untilDiscovered(peers: PeerSet, supervisor: Supervisor, count: number): Promise<Peer[]> {
-  const own = (): Peer[] => [...peers].filter(({ ready, instance }) => ready && supervisor.hasChild(instance.pid));
-  const isWhole = ({ id, instance }: Peer): boolean =>
-    [...peers].filter((peer) => peer.ready && peer.headId === id).length >= (instance.dataParallel?.ranks.length ?? 0);
-  await peers.changes.until(() => own().filter(isWhole).length >= count, { timeoutMs: DISCOVERY_TIMEOUT_MS });
+/** Waits until the supervisor's children are ready, with their ranks on this host. Gives those that are ready. */
+export async function untilDiscovered(
+  peers: PeerSet,
+  supervisor: Supervisor,
+  expected: readonly Replica[],
+): Promise<Peer[]> {
+  const ready = (): Peer[] => [...peers].filter((peer) => peer.ready);
+  const own = (): Peer[] => ready().filter(({ instance }) => supervisor.hasChild(instance.pid));
+  // By the plan, since a head's record may not list every rank yet.
+  const rankCount = expected.flatMap(({ ranks }) => ranks?.localRanks ?? []).length;
+  const isWhole = (): boolean => {
+    const ids = new Set(own().map(({ id }) => id));
+    return ids.size >= expected.length && ready().filter(({ headId }) => headId && ids.has(headId)).length >= rankCount;
+  };
+  await peers.changes.until(isWhole, { timeoutMs: DISCOVERY_TIMEOUT_MS });
   return own();
 }
 

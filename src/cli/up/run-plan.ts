@@ -73,10 +73,10 @@ async function announce(
   namespace: string,
   front?: Front,
 ): Promise<void> {
-  const expected = children.filter(registers).length;
-  const found = expected > 0 ? await untilDiscovered(mesh.peers(namespace), supervisor, expected) : [];
-  if (found.length < expected) {
-    mesh.logger.warn({}, `only ${found.length} of the ${expected} processes that started are ready in the mesh`);
+  const expected = children.filter(registers);
+  const found = expected.length > 0 ? await untilDiscovered(mesh.peers(namespace), supervisor, expected) : [];
+  if (found.length < expected.length) {
+    mesh.logger.warn({}, `only ${found.length} of the ${expected.length} processes that started are ready in the mesh`);
     if (found.length === 0) return;
   }
   await front?.gateway?.loadTokenizers();

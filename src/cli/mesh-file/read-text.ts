@@ -1,0 +1,33 @@
+import { isUtf8 } from "node:buffer";
+import { createReadStream } from "node:fs";
+import { buffer } from "node:stream/consumers";
+import { Code, messageOf, StatorError } from "../../common/stator-error.js";
+
+const MAX_BYTES = 128 * 1024;
+const REASONS: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };
+
+export async function readText(path: string): Promise<string> {
+  const refuse = (reason: string, cause?: unknown): StatorError =>
+    new StatorError(Code.InvalidArgument, `cannot read the mesh file ${path}: ${reason}`, { cause });
+  // A stream, since a pipe has no size to ask for. `end` is inclusive.
+  const bytes = await buffer(createReadStream(path, { end: MAX_BYTES })).catch((cause) => {
+    throw refuse(REASONS[cause.code] ?? messageOf(cause), cause);
+  });
+  if (bytes.length > MAX_BYTES) throw refuse(`it is larger than ${MAX_BYTES / 1024} KiB`);
+  const text = decodeText(bytes);
+  if (text.includes("\0")) throw refuse("it is not text in UTF-8 or UTF-16");
+  return text;
+}
+
+/** Drops a byte order mark, and ends every line with \n. */
+export function decodeText(bytes: Uint8Array): string {
+  return new TextDecoder(encodingOf(bytes)).decode(bytes).replace(/\r\n?/g, "\n");
+}
+
+/** YAML starts with a mark or an ASCII character, so two bytes show UTF-16. */
+function encodingOf(bytes: Uint8Array): string {
+  const [first, second] = bytes;
+  if ((first === 0xff && second === 0xfe) || second === 0) return "utf-16le";
+  if ((first === 0xfe && second === 0xff) || first === 0) return "utf-16be";
+  return isUtf8(bytes) ? "utf-8" : "windows-1252";
+}

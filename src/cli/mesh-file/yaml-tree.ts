@@ -1,0 +1,101 @@
+import { isAlias, isMap, isScalar, isSeq, LineCounter, type ParsedNode, parseDocument, type YAMLMap } from "yaml";
+import { Code, StatorError } from "../../common/stator-error.js";
+
+/**
+ * YAML with the FILE:LINE of each part. A scalar stays text until its option says what it is, so that a name such as
+ * 1.10 is not read as a number.
+ */
+export type Tree = { at: string } & (
+  | { kind: "nothing" }
+  | { kind: "text"; text: string }
+  | { kind: "list"; items: Tree[] }
+  | { kind: "mapping"; entries: Entry[] }
+);
+
+export interface Entry {
+  key: string;
+  at: string;
+  value: Tree;
+  /** Whether it came by `<<`, and so yields to an earlier entry. These come last. */
+  merged?: boolean;
+}
+
+const MAX_DEPTH = 16;
+/** An alias shares its anchor's tree, so only `<<` makes the tree larger than the text. */
+const MAX_MERGED_ENTRIES = 10_000;
+
+const ADVICE: Record<string, string> = {
+  TAB_AS_INDENT: "YAML is indented with spaces, and this line has a tab",
+  MULTIPLE_DOCS: "a second YAML document starts here, and a mesh file holds one",
+};
+
+export function faultAt(at: string, message: string): StatorError {
+  return new StatorError(Code.InvalidArgument, `${at}: ${message}`);
+}
+
+export function parseYaml(text: string, file: string): Tree {
+  const lineCounter = new LineCounter();
+  const locate = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
+  // Duplicate keys are found later, where their spellings are known.
+  const { contents, errors } = parseDocument(text, { lineCounter, uniqueKeys: false, prettyErrors: false });
+  // To YAML this is part of a key, which would move the line to another section.
+  const pastedIndent = /^ *\u00a0/m.exec(text);
+  if (pastedIndent) throw faultAt(locate(pastedIndent.index), "this line is indented with a no-break space");
+  const error = errors.find(({ code }) => code in ADVICE) ?? errors[0];
+  if (error) throw faultAt(locate(error.pos[0]), ADVICE[error.code] ?? `this is not valid YAML: ${error.message}`);
+  return new TreeBuilder(locate).build(contents, `${file}:1`, 0);
+}
+
+/** What an error shows as the value that it got. */
+export function shown(tree: Tree): unknown {
+  if (tree.kind === "text") return tree.text;
+  // One level only, since aliases can make the whole exponentially large.
+  const brief = (part: Tree): string => (part.kind === "text" ? part.text : "…");
+  if (tree.kind === "list") return tree.items.map(brief);
+  if (tree.kind === "mapping") return Object.fromEntries(tree.entries.map(({ key, value }) => [key, brief(value)]));
+  return undefined;
+}
+
+class TreeBuilder {
+  readonly #anchors = new Map<string, Tree>();
+  #mergedEntries = 0;
+
+  constructor(private readonly locate: (offset: number) => string) {}
+
+  build(node: ParsedNode | null, parentAt: string, depth: number): Tree {
+    if (!node) return { kind: "nothing", at: parentAt };
+    const at = this.locate(node.range[0]);
+    if (depth > MAX_DEPTH) throw faultAt(at, `this is nested more than ${MAX_DEPTH} deep`);
+    if (isAlias(node)) {
+      const target = this.#anchors.get(node.source);
+      if (!target) throw faultAt(at, `*${node.source} names no anchor that ends before it`);
+      return target;
+    }
+    let tree: Tree;
+    if (isMap(node)) tree = { kind: "mapping", at, entries: this.#entries(node, at, depth + 1) };
+    else if (isSeq(node)) tree = { kind: "list", at, items: node.items.map((item) => this.build(item, at, depth + 1)) };
+    else tree = node.value === null ? { kind: "nothing", at } : { kind: "text", at, text: node.source };
+    if (node.anchor) this.#anchors.set(node.anchor, tree);
+    return tree;
+  }
+
+  #entries({ items }: YAMLMap.Parsed, parentAt: string, depth: number): Entry[] {
+    const entries = items.map(({ key, value }): Entry => {
+      if (!isScalar(key)) throw faultAt(parentAt, "a key must be plain text");
+      const at = this.locate(key.range[0]);
+      return { key: key.source, at, value: this.build(value, at, depth) };
+    });
+    const merges = entries.filter(({ key }) => key === "<<");
+    return [...entries.filter(({ key }) => key !== "<<"), ...merges.flatMap((merge) => this.#merge(merge))];
+  }
+
+  #merge({ at, value }: Entry): Entry[] {
+    return (value.kind === "list" ? value.items : [value]).flatMap((source) => {
+      if (source.kind !== "mapping") throw faultAt(at, "<< must name a mapping, or a list of them");
+      this.#mergedEntries += source.entries.length + 1;
+      if (this.#mergedEntries > MAX_MERGED_ENTRIES)
+        throw faultAt(at, `aliases expand to over ${MAX_MERGED_ENTRIES} keys`);
+      return source.entries.map((entry) => ({ ...entry, merged: true }));
+    });
+  }
+}
