@@ -25,7 +25,7 @@ export async function encodeWindow(
   });
 }
 
-/** Starts an empty sequence that attends to one window. Its keys and values live as long as the function given. */
+/** Starts an empty sequence that attends to one window. The step that it gives holds the KV cache. */
 export async function startDecoding(
   decoder: InferenceSession,
   { layers, heads, width }: DecoderShape,

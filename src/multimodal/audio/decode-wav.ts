@@ -1,4 +1,5 @@
-import { Code, invalid, StatorError } from "../../common/stator-error.js";
+import { invalid } from "../../common/stator-error.js";
+import { withDecodeSlot } from "../ffmpeg/decode-slot.js";
 import type { DecodeLimits } from "../media.js";
 import { inSlices } from "./in-slices.js";
 import { resample } from "./resample.js";
@@ -17,21 +18,16 @@ const SAMPLE_READERS: Record<SampleFormat, (data: DataView, offset: number) => n
 export async function decodeWav(
   wav: Wav,
   sampleRate: number,
-  { maxSeconds, timeoutMs }: DecodeLimits,
+  limits: DecodeLimits,
   signal: AbortSignal,
 ): Promise<Float32Array> {
   const seconds = wav.frames / wav.sampleRate;
-  if (seconds > maxSeconds) {
-    throw invalid("audio", `must last at most ${maxSeconds} seconds`, Math.ceil(seconds * 100) / 100);
+  if (seconds > limits.maxSeconds) {
+    throw invalid("audio", `must last at most ${limits.maxSeconds} seconds`, Math.ceil(seconds * 100) / 100);
   }
-  const timeout = AbortSignal.timeout(timeoutMs);
-  const either = AbortSignal.any([signal, timeout]);
-  try {
-    return await resample(await mixDown(wav, either), wav.sampleRate, sampleRate, either);
-  } catch (error) {
-    if (!timeout.aborted || error !== timeout.reason) throw error;
-    throw new StatorError(Code.InvalidArgument, `audio must decode within ${timeoutMs} ms`, { field: "audio" });
-  }
+  return withDecodeSlot("audio", limits, signal, async (deadline) =>
+    resample(await mixDown(wav, deadline), wav.sampleRate, sampleRate, deadline),
+  );
 }
 
 async function mixDown(wav: Wav, signal: AbortSignal): Promise<Float32Array> {

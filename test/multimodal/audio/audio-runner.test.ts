@@ -4,8 +4,7 @@ import { convertCheckpoint } from "../../../src/engine/onnx/convert.js";
 import { DecoderSession } from "../../../src/engine/onnx/decoder-session.js";
 import { KvArena } from "../../../src/engine/onnx/kv-arena.js";
 import { openSession } from "../../../src/engine/onnx/open-session.js";
-import type { Checkpoint } from "../../../src/model/checkpoint.js";
-import { openCheckpoint } from "../../../src/model/checkpoint.js";
+import { type Checkpoint, openCheckpoint } from "../../../src/model/checkpoint.js";
 import { createAudioFrontEnd } from "../../../src/multimodal/audio/audio-front-end.js";
 import { type AudioModel, prepareAudioModel } from "../../../src/multimodal/audio/audio-model.js";
 import { AudioPort } from "../../../src/multimodal/audio/audio-ports.js";
@@ -98,11 +97,7 @@ describe("a tiny Qwen2-Audio", () => {
   });
 });
 
-describe.skipIf(lacks("espeak-ng")).each([
-  { precision: "f32", cases: REFERENCE.speech },
-  // Rounding may tip a word that the model is unsure of, so only what it hears rightly must stay the same.
-  { precision: "q8", cases: REFERENCE.speech.filter(({ spoken, heard }) => spoken === heard) },
-] as const)("openai/whisper-tiny in $precision", ({ precision, cases }) => {
+describe.skipIf(lacks("espeak-ng")).each(["f32", "q8"] as const)("openai/whisper-tiny in %s", (precision) => {
   let model: AudioModel;
   let runner: PieceRunner;
   beforeAll(async () => {
@@ -111,7 +106,7 @@ describe.skipIf(lacks("espeak-ng")).each([
   });
   afterAll(() => runner?.close());
 
-  it.each(cases)("hears $spoken as transformers does", async ({ voice, spoken, heard }) => {
+  it.each(REFERENCE.speech)("hears $spoken as transformers does", async ({ voice, spoken, heard }) => {
     const { pieces } = await prepareFile(model, speak(spoken, voice));
     expect(await runner.run(pieces[0]!)).toEqual({ text: heard });
   });

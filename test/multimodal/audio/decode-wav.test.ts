@@ -90,7 +90,7 @@ describe("decoding WAV", () => {
 
   it("stops at the time limit, and when its caller gives up", async () => {
     const bytes = encodeWav(new Float32Array(100_000), { sampleRate: 1000 });
-    await expect(decode(bytes, { timeoutMs: 0 })).rejects.toThrow("audio must decode within 0 ms");
+    await expect(decode(bytes, { timeoutMs: 0 })).rejects.toThrow("longer than the limit of 0 s");
     const caller = new AbortController();
     setImmediate(() => caller.abort(new Error("gone")));
     await expect(decode(bytes, {}, caller.signal)).rejects.toThrow("gone");
