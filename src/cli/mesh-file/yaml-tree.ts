@@ -29,6 +29,12 @@ const ADVICE: Record<string, string> = {
   MULTIPLE_DOCS: "a second YAML document starts here, and a mesh file holds one",
 };
 
+/** YAML reads these as part of a key or a value, and then blames something else, or nothing. */
+const PASTING_FAULTS: [RegExp, string][] = [
+  [/^ *(?:[\w-]+: *)?\u00a0/m, "this line has a no-break space where YAML needs a plain one"],
+  [/^```/m, "this line is a Markdown fence; remove it"],
+];
+
 export function faultAt(at: string, message: string): StatorError {
   return new StatorError(Code.InvalidArgument, `${at}: ${message}`);
 }
@@ -38,9 +44,10 @@ export function parseYaml(text: string, file: string): Tree {
   const locate = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
   // Duplicate keys are found later, where their spellings are known.
   const { contents, errors } = parseDocument(text, { lineCounter, uniqueKeys: false, prettyErrors: false });
-  // To YAML this is part of a key, which would move the line to another section.
-  const pastedIndent = /^ *\u00a0/m.exec(text);
-  if (pastedIndent) throw faultAt(locate(pastedIndent.index), "this line is indented with a no-break space");
+  for (const [pattern, advice] of PASTING_FAULTS) {
+    const found = pattern.exec(text);
+    if (found) throw faultAt(locate(found.index), advice);
+  }
   const error = errors.find(({ code }) => code in ADVICE) ?? errors[0];
   if (error) throw faultAt(locate(error.pos[0]), ADVICE[error.code] ?? `this is not valid YAML: ${error.message}`);
   return new TreeBuilder(locate).build(contents, `${file}:1`, 0);
