@@ -1,7 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { type Architecture, readArchitecture } from "../../src/model/architecture.js";
+import { type Architecture, mediaKindsOf, readArchitecture } from "../../src/model/architecture.js";
 import { scratchFolder } from "../common/support/scratch-folder.js";
 import { tinyConfig } from "../support/tiny-checkpoint.js";
 
@@ -91,4 +91,38 @@ test.each<[string, Config, string]>([
 
 test.each(["", "{", "[]", "null"])("names the file when it holds %j", async (text) => {
   await expect(readText(text)).rejects.toThrow(/cannot read .*config\.json/);
+});
+
+test("fills in what a multimodal checkpoint's text_config leaves out", async () => {
+  const llava = { model_type: "llava", text_config: { max_position_embeddings: 4096, vocab_size: 32_064 } };
+  expect(await readText(JSON.stringify(llava))).toMatchObject({
+    family: "llama",
+    multimodal: "llava",
+    vocabSize: 32_064,
+    layers: 32,
+    hiddenSize: 4096,
+    intermediateSize: 11_008,
+    kvHeads: 32,
+  });
+  const audio = { architectures: ["Qwen2AudioForConditionalGeneration"], text_config: { intermediate_size: 11_008 } };
+  expect(await readText(JSON.stringify(audio))).toMatchObject({ family: "qwen2", vocabSize: 151_936, qkvBias: true });
+});
+
+test.each<[Config, string]>([
+  [{ text_config: { model_type: "mistral" } }, 'text_config.model_type "mistral" is not supported'],
+  [{ text_config: { hidden_act: "gelu" } }, 'text_config.hidden_act "gelu" is not supported'],
+  [{ quantization_config: { bits: 4 } }, 'quantization_config {"bits":4} is not supported'],
+])("refuses LLaVA with %j", async (config, message) => {
+  await expect(readText(JSON.stringify({ model_type: "llava", ...config }))).rejects.toThrow(message);
+});
+
+test.each<[Config, string[]]>([
+  [{ architectures: ["SmolVLMForConditionalGeneration"] }, ["image", "video"]],
+  [{ model_type: "qwen2_audio" }, ["audio"]],
+  [{ architectures: ["LlamaForCausalLM"] }, []],
+  [{ architectures: 7, model_type: "constructor" }, []],
+])("%j takes the media %j", async (config, kinds) => {
+  const folder = scratchFolder();
+  await writeFile(join(folder, "config.json"), JSON.stringify(config));
+  expect(await mediaKindsOf(folder)).toEqual(kinds);
 });

@@ -53,7 +53,7 @@ export async function writeTinyCheckpoint(directory: string, options: TinyCheckp
 }
 
 /** `make_reference.py` has the same formula. Every value is exact in bf16 and f16, so the dtype changes no logit. */
-function tinyWeights(name: string, count: number, seed: number): Float32Array {
+export function tinyWeights(name: string, count: number, seed: number): Float32Array {
   const key = Buffer.from(name).reduce((hash, byte) => (Math.imul(hash, 31) + byte) | 0, seed);
   const isNorm = name.endsWith("norm.weight");
   return Float32Array.from({ length: count }, (_, index) => {
