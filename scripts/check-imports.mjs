@@ -5,12 +5,13 @@ import { dirname, join, relative, sep } from "node:path";
 const BASE = ["common", "gen", "kv", "model", "rpc", "telemetry"];
 const PARTS = ["discovery", "engine", "mesh", "router", "text"];
 const ALLOWED = {
-  cli: [...BASE, ...PARTS, "gateway", "worker", "openai", "load"],
+  cli: [...BASE, ...PARTS, "gateway", "worker", "multimodal", "openai", "load"],
   "index.ts": [...BASE, ...PARTS],
   openai: BASE,
   load: [...BASE, "mesh"],
   gateway: [...BASE, "discovery", "mesh", "router", "text"],
-  worker: [...BASE, "engine", "mesh", "text"],
+  multimodal: [...BASE, "engine", "mesh", "text"],
+  worker: [...BASE, "discovery", "engine", "mesh", "text"],
   router: [...BASE, "discovery", "mesh"],
   mesh: [...BASE, "discovery"],
   discovery: BASE,

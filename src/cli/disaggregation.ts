@@ -27,12 +27,7 @@ export const REMOTE_PREFILL_OPTIONS = {
   ),
 };
 
-export function remotePrefillOf(
-  values: Values<typeof REMOTE_PREFILL_OPTIONS>,
-  implied = false,
-): RemotePrefillPolicy | undefined {
+export function remotePrefillOf(values: Values<typeof REMOTE_PREFILL_OPTIONS>): RemotePrefillPolicy | undefined {
   const { remotePrefill, conditionalDisagg: conditional, maxLocalPrefillLength, maxPrefillQueueSize } = values;
-  return implied || remotePrefill || conditional
-    ? { conditional, maxLocalPrefillLength, maxPrefillQueueSize }
-    : undefined;
+  return remotePrefill || conditional ? { conditional, maxLocalPrefillLength, maxPrefillQueueSize } : undefined;
 }

@@ -6,7 +6,9 @@ import { printable } from "../telemetry/logger.js";
 import { BENCH_OPTIONS, runBench } from "./commands/bench.js";
 import { CHAT_OPTIONS, runChat } from "./commands/chat.js";
 import { DRAIN_OPTIONS, runDrain } from "./commands/drain.js";
+import { ENCODER_COMMAND_OPTIONS, runEncoder } from "./commands/encoder.js";
 import { GATEWAY_COMMAND_OPTIONS, runGateway } from "./commands/gateway.js";
+import { PROCESSOR_COMMAND_OPTIONS, runProcessor } from "./commands/processor.js";
 import { ROUTER_COMMAND_OPTIONS, runRouter } from "./commands/router.js";
 import { runStatus, STATUS_OPTIONS } from "./commands/status.js";
 import { runUp, UP_COMMAND_OPTIONS } from "./commands/up.js";
@@ -33,6 +35,13 @@ define("up", "run a gateway and its workers on this machine", UP_COMMAND_OPTIONS
 define("gateway", "serve every model in the mesh on one port", GATEWAY_COMMAND_OPTIONS, runGateway);
 define("worker", "run a model and join a mesh", WORKER_COMMAND_OPTIONS, runWorker);
 define("router", "pick workers for an outside front end", ROUTER_COMMAND_OPTIONS, runRouter);
+define(
+  "processor",
+  "turn chats with media into prompts for a model's workers",
+  PROCESSOR_COMMAND_OPTIONS,
+  runProcessor,
+);
+define("encoder", "turn pictures, clips and recordings into embeddings", ENCODER_COMMAND_OPTIONS, runEncoder);
 define("chat [question...]", "talk to a model", CHAT_OPTIONS, (values, words) => runChat(values, words.join(" ")));
 define("status", "list the mesh's instances", STATUS_OPTIONS, runStatus);
 define(

@@ -1,4 +1,4 @@
-import type { z } from "zod";
+import { z } from "zod";
 import { invalid } from "./stator-error.js";
 
 const TYPE_NAMES: Record<string, string> = {
@@ -15,6 +15,28 @@ export function parseWith<Schema extends z.ZodType>(schema: Schema, value: unkno
   const issue = result.error.issues[0]!;
   const path = issue.path.map((key) => (typeof key === "number" ? `[${key}]` : `.${String(key)}`)).join("");
   throw invalid(path.startsWith(".") ? path.slice(1) : name + path, ruleOf(issue), issue.input);
+}
+
+/** An array that stops at its first fault. `z.array` reports every one, and millions of them exhaust the heap. */
+export function listOf<Item extends z.ZodType>(item: Item, most: number): z.ZodType<z.output<Item>[]> {
+  return z.unknown().transform((input, { issues }) => {
+    const fault = (message: string, value: unknown, path: PropertyKey[] = []): never => {
+      issues.push({ code: "custom", message, input: value, path });
+      return z.NEVER;
+    };
+    if (!Array.isArray(input)) return fault("must be an array", input);
+    if (input.length > most) return fault(`must have at most ${most} items`, input.length);
+    const items: z.output<Item>[] = [];
+    for (const value of input) {
+      const { success, data } = item.safeParse(value);
+      if (!success) {
+        const issue = item.safeParse(value, { reportInput: true }).error!.issues[0]!;
+        return fault(ruleOf(issue), issue.input, [items.length, ...issue.path]);
+      }
+      items.push(data);
+    }
+    return items;
+  });
 }
 
 function ruleOf(issue: z.core.$ZodIssue): string {

@@ -31,6 +31,11 @@ export function invalid(field: string, rule: string, value: unknown): StatorErro
   return new StatorError(Code.InvalidArgument, `${field} ${rule}, got ${quote(value)}`, { field });
 }
 
+/** A known parameter that Stator cannot honour. */
+export function unsupported(field: string, value: unknown): StatorError {
+  return new StatorError(Code.Unimplemented, `${field} is not supported, got ${quote(value)}`, { field });
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -1,4 +1,5 @@
 import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
+import type { MediaSpan } from "../kv/media-span.js";
 import type { SamplingSettings } from "./sampling.js";
 
 /** A validated request: its tokens are in the vocabulary, and leave room in the context for at least one more. */
@@ -10,6 +11,8 @@ export interface EngineRequest {
   stopTokenIds: readonly number[];
   /** Requests share cached blocks only if their salts are equal. */
   cacheSalt: string;
+  /** In order. Any part of a span that lies past the prompt is never reached by a request for one token. */
+  media?: readonly MediaSpan[] | undefined;
 }
 
 export interface EngineOutput {

@@ -76,7 +76,7 @@ export class Scheduler {
   }
 
   add(id: number, request: EngineRequest): void {
-    const hasher = new BlockHasher(this.#blockSize, request.cacheSalt);
+    const hasher = new BlockHasher(this.#blockSize, request.cacheSalt, request.media);
     const tokens = [...request.tokens];
     const hashes = hasher.extend([], tokens);
     const sequence = { id, request, hasher, tokens, hashes, slots: [], computed: 0, cachedTokens: 0, preempted: false };
@@ -117,6 +117,7 @@ export class Scheduler {
       position: computed,
       tokens: tokens.slice(computed, computed + count),
       slots,
+      media: request.media,
       sampling: computed + count === tokens.length ? request.sampling : undefined,
     }));
   }

@@ -1,4 +1,5 @@
 import type { Output } from "../gen/stator/v1/generate_pb.js";
+import type { MediaSpan } from "../kv/media-span.js";
 import type { OutputInit, StartInit } from "../rpc/generate-types.js";
 
 /** One request's progress, kept at the gateway so that it outlives any worker. */
@@ -9,6 +10,9 @@ export interface Answer {
   readonly resumable: boolean;
   /** The tokens that a worker must hold before it can add one. Empty if the gateway does not see tokens. */
   readonly tokens: readonly number[];
+  readonly media: readonly MediaSpan[];
+  /** The instance that must be tried first, or empty. */
+  readonly pinnedWorkerId: string;
   /** What to ask of the next worker. */
   workerRequest(): StartInit;
   /** Turns a worker's output into the client's. Once that has a finish, the answer is complete. */

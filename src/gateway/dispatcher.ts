@@ -1,5 +1,5 @@
 import { Code, StatorError } from "../common/stator-error.js";
-import type { Start } from "../gen/stator/v1/generate_pb.js";
+import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import { type KvPlan, planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
@@ -10,7 +10,7 @@ import { ConnectionLost } from "../rpc/generate-client.js";
 import type { OutputInit } from "../rpc/generate-types.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
-import { Failover, type FailoverLimits } from "./failover.js";
+import { Failover, type FailoverLimits, type Toll } from "./failover.js";
 
 /** How soon a worker that refused is asked again. */
 const RETRY_MS = 100;
@@ -36,13 +36,14 @@ export class Dispatcher {
     pool: WorkerPool,
     answer: Answer,
     start: Start,
+    toll: Toll,
     signal: AbortSignal,
   ): AsyncGenerator<OutputInit, boolean> {
-    const failover = new Failover(answer, start.workerId, this.options);
+    const failover = new Failover(answer, toll, this.options);
     let handedOverBy: Peer | undefined;
     for (;;) {
       signal.throwIfAborted();
-      const prompt = promptOfTokens(answer.tokens, start.cacheSalt);
+      const prompt = promptOfTokens(answer.tokens, start.cacheSalt, answer.media);
       const placement = this.remote ? await this.remote.place(pool, prompt, failover) : pool.place(prompt, failover);
       if (!placement) {
         if (!answer.started && pool.ready.length === 0 && this.catalog.models.includes(pool.card.name)) return false;
@@ -57,15 +58,18 @@ export class Dispatcher {
       const request = { ...answer.workerRequest(), ...plan.hints };
       let progressed = false;
       try {
-        if (failover.losses > 0) await peer.confirmAlive();
+        if (toll.losses > 0) await peer.confirmAlive();
         for await (const fromWorker of peer.generate(request, signal)) {
+          if (fromWorker.finish && !failover.only && hasOutgrown(peer, pool, answer, fromWorker))
+            fromWorker.finish = undefined;
           const output = answer.accept(fromWorker);
           if (!progressed) {
             progressed = true;
             placement.prefilled();
             plan.booking?.prefilled();
             plan.booking?.release();
-            output.route = routeOf(pool, placement, plan);
+            // A processor tells the route that it took itself.
+            output.route ??= routeOf(pool, placement, plan);
           }
           // A client that is slow to take its last output is no load on the worker.
           if (output.finish) placement.release();
@@ -88,6 +92,13 @@ export class Dispatcher {
       }
     }
   }
+}
+
+/** Whether the answer has only filled this worker's context, and another has room for more. */
+function hasOutgrown(peer: Peer, pool: WorkerPool, { tokens }: Answer, { tokenIds, finish }: Output): boolean {
+  const length = tokens.length + tokenIds.length;
+  const hasRoom = ({ instance }: Peer): boolean => instance.card!.contextLength > length;
+  return finish?.reason === FinishReason.LENGTH && tokens.length > 0 && !hasRoom(peer) && pool.ready.some(hasRoom);
 }
 
 function routeOf({ card }: WorkerPool, placement: Placement, plan: KvPlan): OutputInit["route"] {

@@ -15,23 +15,26 @@ export interface FailoverLimits {
 
 export const DEFAULT_FAILOVER_LIMITS: FailoverLimits = { maxFailovers: 3, failoverTimeoutMs: 30_000 };
 
+/** Workers that have died or failed under one request, in whatever pool. */
+export interface Toll {
+  losses: number;
+}
+
 /** Decides, for one request, whether a failure is worth another worker. Each method throws the request's final error. */
 export class Failover implements Eligibility {
   /** Workers that have failed or refused the request since it last waited. */
   readonly excluded = new Set<string>();
   /** A pin gives way when its worker is lost or leaves, since an answer matters more than where it runs. */
   only: string | undefined;
-  /** Workers that have died or failed under the request. */
-  losses = 0;
   #lastError: StatorError | undefined;
   #stalledSince: number | undefined;
 
   constructor(
-    private readonly answer: Pick<Answer, "started" | "resumable">,
-    pinnedWorkerId: string,
+    private readonly answer: Pick<Answer, "started" | "resumable" | "pinnedWorkerId">,
+    private readonly toll: Toll,
     private readonly limits: FailoverLimits,
   ) {
-    if (pinnedWorkerId && !answer.started) this.only = pinnedWorkerId;
+    this.only = answer.pinnedWorkerId || undefined;
   }
 
   /** `progressed` is whether this worker gave any output first. */
@@ -40,8 +43,8 @@ export class Failover implements Eligibility {
     const isLoss = error instanceof ConnectionLost || error.code === Code.Internal;
     const isRefusal = error.code === Code.Unavailable || error.code === Code.ResourceExhausted;
     if (!(isLoss || isRefusal) || !this.answer.resumable) throw error;
-    if (isLoss && ++this.losses > this.limits.maxFailovers) {
-      const message = `the request failed on ${this.losses} workers, past the limit of ${this.limits.maxFailovers} failovers: ${error.message}`;
+    if (isLoss && ++this.toll.losses > this.limits.maxFailovers) {
+      const message = `the request failed on ${this.toll.losses} workers, past the limit of ${this.limits.maxFailovers} failovers: ${error.message}`;
       throw new StatorError(Code.Aborted, message, { cause: error });
     }
     if (progressed || isLoss) this.#stalledSince = undefined;

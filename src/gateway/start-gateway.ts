@@ -1,7 +1,7 @@
 import type { Mesh } from "../mesh/mesh.js";
 import { RemoteRouter } from "../router/remote-router.js";
 import { createCatalog, type RouterOptions, type RunningRouter, startRouter } from "../router/start-router.js";
-import { Dispatcher, type DispatchOptions } from "./dispatcher.js";
+import type { DispatchOptions } from "./dispatcher.js";
 import { Gateway } from "./gateway.js";
 
 export interface GatewayOptions extends RouterOptions, DispatchOptions {
@@ -19,8 +19,8 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
   const { logger } = mesh;
   const remote = options.remoteRouter === undefined ? undefined : new RemoteRouter(options.remoteRouter, logger);
   const catalog = createCatalog(mesh, remote ? { ...options, router: "least-loaded" } : options);
-  const dispatcher = new Dispatcher(catalog, options, logger, remote);
-  const gateway = new Gateway(catalog, dispatcher, options, logger);
+  const gateway = new Gateway({ catalog, logger, remote }, options);
+  const { dispatcher } = gateway;
   const running = await startRouter(mesh, options, catalog, {
     generate: (start, context) => gateway.generate(start, context),
     stats: () => ({ failovers: dispatcher.failovers }),

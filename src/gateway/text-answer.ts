@@ -10,6 +10,7 @@ import type { Answer } from "./answer.js";
  */
 export class TextAnswer implements Answer {
   readonly tokens = [];
+  readonly media = [];
   started = false;
   readonly #stops: StopMatcher;
   #completionTokens = 0;
@@ -18,6 +19,10 @@ export class TextAnswer implements Answer {
     if (start.input.case === "tokens") throw invalid("prompt", "must be text for this model", start.input.value.ids);
     if (start.resume) throw new StatorError(Code.Unimplemented, "this model cannot resume", { field: "resume" });
     this.#stops = new StopMatcher(start.stop);
+  }
+
+  get pinnedWorkerId(): string {
+    return this.start.workerId;
   }
 
   /** Text cannot be turned back into the worker's state. */

@@ -1,6 +1,6 @@
 import { invalid } from "../common/stator-error.js";
 import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
-import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { type MediaSpan, spansToWire } from "../kv/media-span.js";
 import {
   checkPromptLength,
   checkTokenIds,
@@ -9,15 +9,10 @@ import {
   type SamplingSettings,
 } from "../model/request-rules.js";
 import type { OutputInit, StartInit } from "../rpc/generate-types.js";
+import type { EncodedPrompt, TokenModel } from "../text/prompt-encoder.js";
 import { StopMatcher } from "../text/stop-matcher.js";
-import type { Detokenizer, TextModel } from "../text/text-model.js";
+import type { Detokenizer } from "../text/text-model.js";
 import type { Answer } from "./answer.js";
-
-interface Model {
-  card: ModelCard;
-  contextLength: number;
-  text: TextModel;
-}
 
 /**
  * An answer from workers that see only tokens. The gateway decides the end itself, token by token, so the result is
@@ -25,6 +20,9 @@ interface Model {
  */
 export class TokenAnswer implements Answer {
   readonly resumable = true;
+  readonly tokens: number[];
+  readonly media: readonly MediaSpan[];
+  readonly pinnedWorkerId: string;
   started = false;
   readonly #promptLength: number;
   readonly #maxLength: number;
@@ -34,20 +32,17 @@ export class TokenAnswer implements Answer {
   readonly #stops: StopMatcher;
   #cachedTokens = 0;
 
-  static async create(start: Start, model: Model): Promise<TokenAnswer> {
-    const { vocabSize } = model.text;
-    checkTokenIds("stop_token_ids", start.stopTokenIds, vocabSize);
-    checkTokenIds("resume.token_ids", start.resume?.tokenIds ?? [], vocabSize);
-    const prompt = await encodePrompt(start, model.text);
-    checkPromptLength(start.input.case === "chat" ? "messages" : "prompt", prompt.length, model.contextLength);
-    return new TokenAnswer(start, prompt, model);
-  }
-
-  private constructor(
+  constructor(
     private readonly start: Start,
-    readonly tokens: number[],
-    { card, contextLength, text }: Model,
+    { tokens, media }: EncodedPrompt,
+    { card, contextLength, text }: TokenModel,
   ) {
+    checkTokenIds("stop_token_ids", start.stopTokenIds, text.vocabSize);
+    checkTokenIds("resume.token_ids", start.resume?.tokenIds ?? [], text.vocabSize);
+    checkPromptLength(start.input.case === "chat" ? "messages" : "prompt", tokens.length, contextLength);
+    this.tokens = tokens;
+    this.media = media;
+    this.pinnedWorkerId = start.resume ? "" : start.workerId;
     this.#promptLength = tokens.length;
     this.#maxLength = Math.min(tokens.length + (start.maxTokens ?? contextLength), contextLength);
     this.#sampling = resolveSampling(start, card);
@@ -67,10 +62,17 @@ export class TokenAnswer implements Answer {
     const { tokens } = this;
     return {
       model: this.start.model,
-      input: { case: "tokens", value: { ids: [...tokens], generatedCount: tokens.length - this.#promptLength } },
+      input: {
+        case: "tokens",
+        value: {
+          ids: [...tokens],
+          generatedCount: tokens.length - this.#promptLength,
+          embeddings: spansToWire(this.media),
+        },
+      },
       maxTokens: this.#maxLength - tokens.length,
       sampling: this.#sampling,
-      stopTokenIds: this.#stopTokenIds,
+      stopTokenIds: this.start.stopTokenIds,
       ignoreEos: this.start.ignoreEos,
       cacheSalt: this.start.cacheSalt,
     };
@@ -109,13 +111,4 @@ export class TokenAnswer implements Answer {
     const finish = { reason, stopString: this.#stops.matched ?? "", usage };
     return { tokenIds: taken, text: text + this.#stops.flush(), finish };
   }
-}
-
-async function encodePrompt({ input }: Start, text: TextModel): Promise<number[]> {
-  if (input.case === "chat")
-    return text.encodeChat(input.value.messages.map(({ role, content }) => ({ role, content })));
-  if (input.case === "text") return text.encodeText(input.value);
-  const ids = [...(input.value?.ids ?? [])];
-  checkTokenIds("prompt", ids, text.vocabSize);
-  return ids;
 }

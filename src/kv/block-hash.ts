@@ -1,5 +1,9 @@
 import { xxh3 } from "@node-rs/xxhash";
 
+import type { MediaSpan } from "./media-span.js";
+
+export type HashedSpan = Pick<MediaSpan, "offset" | "length" | "hash">;
+
 const BASE_SEED = 1337n;
 
 /** Hashes a sequence's full blocks so that each hash names the whole prefix. docs/kv-events.md is the specification. */
@@ -11,6 +15,7 @@ export class BlockHasher {
   constructor(
     readonly blockSize: number,
     cacheSalt = "",
+    private readonly media: readonly HashedSpan[] = [],
   ) {
     this.#seed = cacheSalt === "" ? BASE_SEED : xxh3.xxh64(cacheSalt, BASE_SEED);
     this.#block = Buffer.alloc(blockSize * 4);
@@ -30,7 +35,13 @@ export class BlockHasher {
     for (let offset = 0; offset < this.blockSize; offset++) {
       this.#block.writeUInt32LE(tokens[start + offset]!, offset * 4);
     }
-    return xxh3.xxh64(this.#block, this.#seed);
+    const touching = this.media.filter(
+      ({ offset, length }) => offset < start + this.blockSize && offset + length > start,
+    );
+    if (touching.length === 0) return xxh3.xxh64(this.#block, this.#seed);
+    const mediaHashes = Buffer.alloc(8 * touching.length);
+    for (const [index, { hash }] of touching.entries()) mediaHashes.writeBigUInt64LE(hash, 8 * index);
+    return xxh3.xxh64(Buffer.concat([this.#block, mediaHashes]), this.#seed);
   }
 
   #chain(parent: bigint, local: bigint): bigint {
@@ -41,6 +52,11 @@ export class BlockHasher {
 }
 
 /** The sequence hash of every full block of `tokens`. */
-export function blockHashes(tokens: ArrayLike<number>, blockSize: number, cacheSalt = ""): bigint[] {
-  return new BlockHasher(blockSize, cacheSalt).extend([], tokens);
+export function blockHashes(
+  tokens: ArrayLike<number>,
+  blockSize: number,
+  cacheSalt = "",
+  media: readonly HashedSpan[] = [],
+): bigint[] {
+  return new BlockHasher(blockSize, cacheSalt, media).extend([], tokens);
 }

@@ -3,14 +3,14 @@ import { parseAddress } from "../common/address.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { splitList } from "../discovery/open-registry.js";
-import { type Output, ResumeSchema, SamplingSchema, StartSchema } from "../gen/stator/v1/generate_pb.js";
+import { type Output, StartSchema } from "../gen/stator/v1/generate_pb.js";
 import { InstanceSchema } from "../gen/stator/v1/register_pb.js";
-import { randomSeed } from "../model/request-rules.js";
 import { ConnectionLost } from "../rpc/generate-client.js";
-import type { StartInit } from "../rpc/generate-types.js";
+import { type StartInit, sendable } from "../rpc/generate-types.js";
 import { createLogger, type Logger } from "../telemetry/logger.js";
 import type { CallOptions } from "./endpoint-client.js";
 import { Peer } from "./peer.js";
+import { ResumePoint } from "./resume-point.js";
 
 /** How soon a gateway that refused is asked again. */
 const RETRY_MS = 100;
@@ -51,12 +51,9 @@ export class GatewayClient {
   /** The last output has a `finish`; a failure is thrown as a StatorError. */
   async *generate(init: StartInit, { signal }: CallOptions = {}): AsyncGenerator<Output> {
     const { maxFailovers = 3, failoverTimeoutMs = 30_000 } = this.options;
-    const start = { ...create(StartSchema, init) };
-    // Every gateway must draw with the same seed.
-    start.sampling = { ...create(SamplingSchema, start.sampling), seed: start.sampling?.seed ?? randomSeed() };
+    const start = sendable(StartSchema, init, Code.InvalidArgument);
+    const point = new ResumePoint(start);
     const deadline = start.timeoutMs > 0 ? performance.now() + start.timeoutMs : Number.POSITIVE_INFINITY;
-    const resume = { ...create(ResumeSchema, start.resume), tokenIds: [...(start.resume?.tokenIds ?? [])] };
-    let started = start.resume !== undefined;
     let losses = 0;
     let giveUpAt = performance.now() + failoverTimeoutMs;
     let lastError = new StatorError(Code.Unavailable, `no gateway was ready within ${failoverTimeoutMs} ms`);
@@ -71,33 +68,25 @@ export class GatewayClient {
       const candidates = (): Peer[] => this.#gateways.filter((gateway) => gateway.ready && !refused.has(gateway));
       const gateway = candidates()[this.#turn++ % candidates().length];
       if (!gateway) {
-        if (performance.now() > giveUpAt || (!started && isFinalRefusal(lastError))) throw lastError;
+        if (performance.now() > giveUpAt || (!point.started && isFinalRefusal(lastError))) throw lastError;
         await this.#changes.until(() => candidates().length > 0, { signal, timeoutMs: RETRY_MS });
         refused.clear();
         continue;
       }
-      const before = resume.tokenIds.length;
+      const before = point.tokenCount;
       try {
         if (losses > 0) await gateway.confirmAlive();
         const timeoutMs = Number.isFinite(timeLeft) ? timeLeft : 0;
-        for await (const output of gateway.generate(
-          { ...start, timeoutMs, resume: started ? resume : undefined },
-          signal,
-        )) {
-          if (!started)
-            Object.assign(resume, { fingerprint: output.route?.fingerprint, cachedTokens: output.cachedTokens });
-          started = true;
-          for (const token of output.tokenIds) resume.tokenIds.push(token);
+        for await (const output of gateway.generate({ ...point.request(), timeoutMs }, signal)) {
+          point.record(output);
           yield output;
         }
         return;
       } catch (error) {
         lastError = StatorError.from(error);
         const lost = lastError instanceof ConnectionLost;
-        // A model that answers in text alone leaves nothing to resume from.
-        if (!isRetryable(lastError) || (started && resume.tokenIds.length === 0) || (lost && ++losses > maxFailovers))
-          throw lastError;
-        const progressed = resume.tokenIds.length > before;
+        if (!isRetryable(lastError) || !point.resumable || (lost && ++losses > maxFailovers)) throw lastError;
+        const progressed = point.tokenCount > before;
         if (lost || progressed) giveUpAt = performance.now() + failoverTimeoutMs;
         this.#logger[progressed ? "info" : "debug"](
           { requestId: start.requestId, gateway: gateway.name, cause: lastError.message },

@@ -47,6 +47,8 @@ export interface ListenOptions {
   maxRequests?: number | undefined;
   /** How long a drain waits for open requests before it hands them to other instances. */
   drainTimeoutMs?: number | undefined;
+  /** Drains whatever else belongs to the instance. The port stays open until it resolves. */
+  onDrain?: ((timeoutMs: number) => Promise<unknown>) | undefined;
   /** More gRPC services for the same port. */
   services?: readonly ServiceBinding[] | undefined;
   /** Counts to show in `stator status`. */
@@ -62,8 +64,6 @@ export class Service {
   readonly id: string;
   /** The HOST:PORT that peers dial. */
   address = "";
-  /** Of the drain that is under way, or else the default. */
-  drainTimeoutMs: number;
   readonly health = new HealthState();
   readonly requests: ActiveRequests;
   /** Resolves when a drain begins, whoever asked for it. */
@@ -84,7 +84,6 @@ export class Service {
     private readonly mesh: { registry: Registry; logger: Logger },
   ) {
     this.id = options.id ?? newInstanceId(endpoint.component);
-    this.drainTimeoutMs = options.drainTimeoutMs ?? DEFAULT_DRAIN_TIMEOUT_MS;
     this.requests = new ActiveRequests(this.id, options.maxRequests ?? DEFAULT_MAX_REQUESTS);
     this.#generate = new GenerateServer(handler, this.requests);
     const bindings = [this.#generate.binding, this.#controlBinding(), ...(options.services ?? [])];
@@ -125,14 +124,13 @@ export class Service {
    * Requests still open after `timeoutMs` end as UNAVAILABLE, and gateways continue them elsewhere.
    * A second call can bring the deadline forward.
    */
-  async drain(timeoutMs: number = this.drainTimeoutMs): Promise<void> {
-    this.drainTimeoutMs = timeoutMs;
+  async drain(timeoutMs: number = this.options.drainTimeoutMs ?? DEFAULT_DRAIN_TIMEOUT_MS): Promise<void> {
     if (this.#phase === "open") {
       this.mesh.logger.info({ requests: this.requests.size }, `${this.id} is draining`);
       this.health.serving = false;
       this.#enter("draining");
     }
-    await Promise.all([this.#lease?.release(), this.requests.drain(timeoutMs)]);
+    await Promise.all([this.#lease?.release(), this.requests.drain(timeoutMs), this.options.onDrain?.(timeoutMs)]);
     if (this.#phase === "draining") {
       this.#enter("closing");
       this.#generate.endStreams();

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { readJsonObject } from "./json-object.js";
+import { isJsonObject, readJsonObject } from "./json-object.js";
 
 /** What a checkpoint says about generating, apart from its architecture. */
 export interface GenerationConfig {
@@ -16,7 +16,9 @@ export interface GenerationConfig {
 const UNSUPPORTED_DEFAULTS = { repetition_penalty: 1, no_repeat_ngram_size: 0, typical_p: 1, num_beams: 1 };
 
 export async function readGenerationConfig(directory: string): Promise<GenerationConfig> {
-  const model = await readJsonObject(join(directory, "config.json"));
+  const config = await readJsonObject(join(directory, "config.json"));
+  // A multimodal checkpoint nests its language model.
+  const model = isJsonObject(config.text_config) ? config.text_config : config;
   const path = join(directory, "generation_config.json");
   const generation = existsSync(path) ? await readJsonObject(path) : {};
   const endTokens = [generation.eos_token_id, model.eos_token_id].flat();

@@ -1,13 +1,17 @@
 import { randomInt } from "node:crypto";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
-import type { Sampling, Start } from "../gen/stator/v1/generate_pb.js";
+import type { ChatMessage, Sampling, Start } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { mediaKindsIn, mediaName, textOf } from "./chat-media.js";
 
-const MAX_STOP_STRINGS = 64;
+export const MAX_STOP_STRINGS = 64;
 const MAX_STOP_LENGTH = 1024;
-const MAX_STOP_TOKENS = 1024;
+export const MAX_STOP_TOKENS = 1024;
 const MAX_SALT_LENGTH = 256;
-const MAX_MESSAGES = 10_000;
+export const MAX_MESSAGES = 10_000;
+export const MAX_PARTS = 1024;
+/** Real text has about 4. Tokenizing cannot be cancelled, so text that could never fit is refused before it. */
+const MAX_CHARACTERS_PER_TOKEN = 32;
 const ROLES = ["system", "user", "assistant", "tool"];
 
 /** Validated sampling settings, with every default filled in. */
@@ -38,7 +42,8 @@ export function checkStart(start: Start): void {
   }
 }
 
-function checkInput({ input }: Start): void {
+function checkInput(start: Start): void {
+  const { input } = start;
   if (input.case === undefined) throw invalid("input", "must be one of chat, text and tokens", undefined);
   if (input.case === "text" && input.value === "") throw invalid("prompt", "must not be empty", "");
   if (input.case === "tokens" && input.value.ids.length === 0) throw invalid("prompt", "must not be empty", []);
@@ -46,9 +51,34 @@ function checkInput({ input }: Start): void {
   const { messages } = input.value;
   if (messages.length === 0) throw invalid("messages", "must have at least 1 item", 0);
   checkCount("messages", messages, MAX_MESSAGES);
-  for (const [index, { role }] of messages.entries()) {
-    if (!ROLES.includes(role)) throw invalid(`messages[${index}].role`, `must be one of ${ROLES.join(", ")}`, role);
-  }
+  for (const [index, message] of messages.entries()) checkMessage(message, `messages[${index}]`);
+  const kinds = [...new Set(mediaKindsIn(start))];
+  if (kinds.length > 1)
+    throw invalid("messages", "must hold only one kind of media", kinds.map(mediaName).join(" and "));
+}
+
+function checkMessage({ role, content, parts }: ChatMessage, field: string): void {
+  if (!ROLES.includes(role)) throw invalid(`${field}.role`, `must be one of ${ROLES.join(", ")}`, role);
+  if (content !== "" && parts.length > 0) throw invalid(`${field}.content`, "must be empty beside parts", content);
+  checkCount(`${field}.parts`, parts, MAX_PARTS);
+  const incomplete = parts.findIndex(
+    ({ part }) => part.case === "media" && !(part.value.kind && part.value.source.value?.length),
+  );
+  if (incomplete >= 0)
+    throw invalid(`${field}.content[${incomplete}]`, "must have a kind, and a URL or data", undefined);
+}
+
+/** How much there is to tokenize. */
+export function textLengthOf({ input }: Start): number {
+  if (input.case === "chat") return input.value.messages.reduce((sum, message) => sum + textOf(message).length, 0);
+  return input.case === "text" ? input.value.length : 0;
+}
+
+export function checkTextLength(start: Start, contextLength: number): void {
+  const length = textLengthOf(start);
+  if (length <= contextLength * MAX_CHARACTERS_PER_TOKEN) return;
+  const message = `the prompt has ${length} characters, far more than fit in a context of ${contextLength} tokens`;
+  throw new StatorError(Code.InvalidArgument, message, { field: start.input.case === "chat" ? "messages" : "prompt" });
 }
 
 export function checkSampling(sampling: Pick<Sampling, "temperature" | "topP" | "minP"> | undefined): void {

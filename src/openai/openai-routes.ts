@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import { Code, quote, StatorError } from "../common/stator-error.js";
 import type { ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
@@ -42,6 +43,12 @@ function completionRoute(backend: OpenAiBackend, route: CompletionRoute): HttpRo
       // It counts until its last byte has left, so that a drain cuts no response short.
       let answered = false;
       response.once("close", () => active.end(answered ? undefined : CLIENT_LEFT));
+      // A pipelined response has no socket until its turn, and is not closed with the connection.
+      if (!response.socket)
+        response.once(
+          "close",
+          onClose(httpRequest.socket, () => active.end(CLIENT_LEFT)),
+        );
       const request = route.parse(await readJson(httpRequest));
       request.start.requestId = requestId;
       request.start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
@@ -51,6 +58,12 @@ function completionRoute(backend: OpenAiBackend, route: CompletionRoute): HttpRo
       answered = true;
     },
   };
+}
+
+/** Returns the way to stop listening. */
+function onClose(socket: Socket, listener: () => void): () => void {
+  socket.setMaxListeners(0).once("close", listener);
+  return () => socket.off("close", listener);
 }
 
 function findModel(models: readonly { id: string }[], name: string): object {

@@ -1,9 +1,11 @@
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
-import { parseWith } from "../common/parse-with.js";
-import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import { listOf, parseWith } from "../common/parse-with.js";
+import { quote, unsupported } from "../common/stator-error.js";
 import { type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
+import { MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../model/request-rules.js";
 import type { StartInit } from "../rpc/generate-types.js";
+import { messageList, toChatMessages } from "./chat-messages.js";
 
 export interface CompletionRequest {
   start: Start;
@@ -12,6 +14,7 @@ export interface CompletionRequest {
 }
 
 const MAX_UINT32 = 2 ** 32 - 1;
+const MAX_PROMPT_TOKENS = 2 ** 24;
 const tokenId = z.int().min(0).max(MAX_UINT32);
 const tokenLimit = z.int().min(1).nullish();
 
@@ -30,8 +33,10 @@ const common = z.object({
     .max(2 ** 64)
     .refine(Number.isInteger, "must be an integer")
     .nullish(),
-  stop: z.union([z.string(), z.array(z.string())], "must be a string or an array of strings").nullish(),
-  stop_token_ids: z.array(tokenId).nullish(),
+  stop: z
+    .union([z.string(), listOf(z.string(), MAX_STOP_STRINGS)], `must be a string or up to ${MAX_STOP_STRINGS} of them`)
+    .nullish(),
+  stop_token_ids: listOf(tokenId, MAX_STOP_TOKENS).nullish(),
   cache_salt: z.string().nullish(),
   worker_id: z.string().nullish(),
   ignore_eos: z.boolean().nullish(),
@@ -39,15 +44,12 @@ const common = z.object({
   stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
 });
 
-const textPart = z.object({ type: z.literal("text"), text: z.string() });
-const content = z.union([z.string(), z.array(textPart)], 'must be a string, or an array of parts of type "text"');
-const message = z.object({ role: z.string(), content: content.nullish(), tool_calls: z.array(z.unknown()).nullish() });
-const chatBody = common.extend({ messages: z.array(message) });
+const chatBody = common.extend({ messages: messageList });
 
-const onePrompt = z.union([z.string(), z.array(tokenId)]);
+const onePrompt = z.union([z.string(), listOf(tokenId, MAX_PROMPT_TOKENS)]);
 const promptRule = "must be one prompt: a string or an array of token ids";
 const completionBody = common.extend({
-  prompt: z.union([onePrompt, z.tuple([onePrompt]).transform(([only]) => only)], promptRule),
+  prompt: z.union([onePrompt, listOf(onePrompt, 1).transform(([only = ""]) => only)], promptRule),
 });
 
 /** Parameters that Stator cannot honour, each with the values that ask for nothing. Null always asks for nothing. */
@@ -76,15 +78,7 @@ const UNSUPPORTED: Record<string, string[]> = {
 
 export function parseChatRequest(body: unknown): CompletionRequest {
   const fields = parseWith(chatBody, body, "the body");
-  const messages = fields.messages.map(({ role, content, tool_calls }, index) => {
-    if (tool_calls?.length) throw unsupported(`messages[${index}].tool_calls`, tool_calls);
-    if (content == null && role !== "assistant") throw invalid(`messages[${index}].content`, "is required", content);
-    return {
-      role: role === "developer" ? "system" : role,
-      content: typeof content === "string" ? content : (content ?? []).map(({ text }) => text).join("\n"),
-    };
-  });
-  return toRequest(body, fields, { case: "chat", value: { messages } });
+  return toRequest(body, fields, { case: "chat", value: { messages: toChatMessages(fields.messages) } });
 }
 
 export function parseCompletionRequest(body: unknown): CompletionRequest {
@@ -124,8 +118,4 @@ function toRequest(body: unknown, fields: z.infer<typeof common>, input: StartIn
 
 function toUint32(value: number | null | undefined): number | undefined {
   return value == null ? undefined : Math.min(Math.max(value, 0), MAX_UINT32);
-}
-
-function unsupported(field: string, value: unknown): StatorError {
-  return new StatorError(Code.Unimplemented, `${field} is not supported, got ${quote(value)}`, { field });
 }

@@ -1,12 +1,14 @@
 import { create } from "@bufbuild/protobuf";
 import { type KvSource, KvSourceSchema } from "../gen/stator/v1/generate_pb.js";
-import type { RemotePrefill } from "../gen/stator/v1/register_pb.js";
+import { type RemotePrefill, Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { Prompt } from "./prompt.js";
 import type { Booking } from "./router.js";
 import type { Placement, WorkerPool } from "./worker-pool.js";
 
 export type RemotePrefillPolicy = Pick<RemotePrefill, "conditional" | "maxLocalPrefillLength" | "maxPrefillQueueSize">;
+
+const ALWAYS: RemotePrefillPolicy = { conditional: false, maxLocalPrefillLength: 0, maxPrefillQueueSize: 0 };
 
 /** Where a worker can get a prompt's KV without computing it. They are hints: the worker copes if they are wrong. */
 export interface KvPlan {
@@ -30,7 +32,8 @@ export function planKv(pool: WorkerPool, placement: Placement, prompt: Prompt, o
   const holder = handedOverBy && canSendTo(handedOverBy, peer) ? { peer: handedOverBy, tokenCount } : placement.holder;
   const prefixHolder = holder && sourceOf(holder.peer, holder.tokenCount);
 
-  const policy = peer.instance.remotePrefill ?? options.remotePrefill;
+  const policy =
+    peer.instance.remotePrefill ?? options.remotePrefill ?? (peer.instance.role === Role.DECODE ? ALWAYS : undefined);
   const maxLocalPrefillLength = policy?.conditional ? policy.maxLocalPrefillLength : 0;
   const mayGoRemote = policy !== undefined && tokenCount > Math.max(maxLocalPrefillLength, target.blockSize);
   const prefill = mayGoRemote ? pool.pickPrefill(prompt, (sender) => canSendTo(sender, peer)) : undefined;

@@ -1,6 +1,7 @@
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { WorkerPool } from "./worker-pool.js";
@@ -26,6 +27,7 @@ export class ModelCatalog {
   constructor(
     private readonly peers: PeerSet,
     private readonly createPool: (card: ModelCard) => WorkerPool,
+    private readonly isWanted: (card: ModelCard) => boolean = () => true,
   ) {
     this.#stopListening = peers.changes.listen(() => this.#update());
     this.#update();
@@ -68,9 +70,9 @@ export class ModelCatalog {
   #update(): void {
     const members = new Map<string, Peer[]>([...this.#pools.keys()].map((key) => [key, []]));
     for (const peer of this.peers) {
-      const { card, failure, id } = peer.instance;
+      const { card, failure, id, role } = peer.instance;
       if (card && failure) this.#recordFailure({ model: card.name, instance: id, cause: failure });
-      if (!card || failure || !peer.present || peer.isHead) continue;
+      if (!card || failure || !peer.present || peer.isHead || role === Role.ENCODER || !this.isWanted(card)) continue;
       const key = WorkerPool.keyOf(card);
       if (!this.#pools.has(key)) this.#pools.set(key, this.createPool(card));
       members.set(key, [...(members.get(key) ?? []), peer]);

@@ -43,6 +43,7 @@ export class RouterServer {
     const eligibility = { excluded: new Set(request.excludedWorkerIds) };
     const pools = this.catalog
       .find(request.model)
+      .filter(({ card }) => !card.resumable)
       .filter(({ card }) => !request.fingerprint || card.fingerprint === request.fingerprint);
     const picks = pools.flatMap((pool) => {
       const pick = pool.pick(prompt, eligibility);

@@ -76,6 +76,11 @@ export class WorkerPool {
     this.#shortestContext = Math.min(...answering.map(contextOf));
   }
 
+  /** The ready worker with this id, or the ready ranks that it stands for. */
+  named(id: string): Peer[] {
+    return id === "" ? [] : this.ready.filter((peer) => peer.id === id || peer.workerId === id);
+  }
+
   /** The ready targets that are eligible and have room for an answer to the prompt. */
   candidates({ tokenCount }: Prompt, { excluded, only }: Eligibility): readonly Target[] {
     if (!excluded?.size && !only && tokenCount < this.#shortestContext) return this.#readyTargets;

@@ -12,7 +12,7 @@ import {
   type Start,
 } from "../gen/stator/v1/generate_pb.js";
 import type { ActiveRequest, ActiveRequests } from "./active-requests.js";
-import { type GenerateHandler, type OutputInit, outputSize, toRequestError } from "./generate-types.js";
+import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestError } from "./generate-types.js";
 
 const MAX_REQUEST_ID_LENGTH = 128;
 /** Handlers pause while this much is unsent. */
@@ -123,7 +123,8 @@ export class GenerateSession {
   }
 
   #send(requestId: string, output: OutputInit): void {
-    this.#outbox.push({ ...create(OutputSchema, output), requestId });
+    const message = isPlain(output) ? create(OutputSchema, output) : sendable(OutputSchema, output, Code.Internal);
+    this.#outbox.push({ ...message, requestId });
     this.#outboxBytes += outputSize(output);
     if (this.#outbox.length === 1) this.#changes.notify();
   }
@@ -133,4 +134,10 @@ export class GenerateSession {
   #cancelAll(): void {
     for (const request of this.#open.values()) request.end(CANCELLED);
   }
+}
+
+/** Whether it is good tokens and text alone, as nearly every output is, so that it needs no trial serialisation. */
+function isPlain({ tokenIds = [], text = "", cachedTokens, finish, error, route }: OutputInit): boolean {
+  const hasGoodTokens = Array.isArray(tokenIds) && tokenIds.every((id) => id === id >>> 0);
+  return hasGoodTokens && typeof text === "string" && !(cachedTokens || finish || error || route);
 }

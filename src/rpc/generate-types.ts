@@ -1,5 +1,5 @@
-import type { MessageInitShape } from "@bufbuild/protobuf";
-import { Code, StatorError } from "../common/stator-error.js";
+import { create, type DescMessage, type MessageInitShape, type MessageShape, toBinary } from "@bufbuild/protobuf";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import {
   ErrorCode,
   type ErrorSchema,
@@ -29,6 +29,21 @@ export function toRequestError(error: unknown): MessageInitShape<typeof ErrorSch
 
 export function fromRequestError({ code, message, field }: RequestError): StatorError {
   return new StatorError(code in Code ? (code as number) : Code.Internal, message, { field: field || undefined });
+}
+
+/** A value that cannot be serialised would break the whole stream, and with it other people's requests. */
+export function sendable<Schema extends DescMessage>(
+  schema: Schema,
+  init: MessageInitShape<Schema>,
+  code: Code,
+): MessageShape<Schema> {
+  try {
+    const message = create(schema, init);
+    toBinary(schema, message);
+    return message;
+  } catch (cause) {
+    throw new StatorError(code, `the ${schema.name} is not valid: ${messageOf(cause)}`, { cause });
+  }
 }
 
 /** About how many bytes an output takes, on the wire or in a queue. */

@@ -4,7 +4,8 @@ import type { SpecialTokens } from "./tokenizer-config.js";
 
 export interface ChatMessage {
   role: string;
-  content: string;
+  /** Parts are for the templates of multimodal models. */
+  content: string | readonly object[];
 }
 
 /** A model's Jinja template, which lays a conversation out the way the model was trained on. */

@@ -17,6 +17,7 @@ export class TextModel {
   readonly eosTokenId: number | undefined;
   readonly hasChatTemplate: boolean;
   readonly #encoder: Tokenizer;
+  readonly #bosToken: string | undefined;
   readonly #table: TokenTable;
   readonly #template: ChatTemplate | undefined;
 
@@ -28,10 +29,11 @@ export class TextModel {
 
   private constructor({ encoder, table }: LoadedTokenizer, { specialTokens, chatTemplate }: TokenizerConfig) {
     this.#encoder = encoder;
+    this.#bosToken = specialTokens.bos_token;
     this.#table = table;
     this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
     this.vocabSize = table.size;
-    this.eosTokenId = specialTokens.eos_token ? (encoder.tokenToId(specialTokens.eos_token) ?? undefined) : undefined;
+    this.eosTokenId = specialTokens.eos_token ? this.tokenId(specialTokens.eos_token) : undefined;
     this.hasChatTemplate = this.#template !== undefined;
   }
 
@@ -42,17 +44,23 @@ export class TextModel {
 
   /** The prompt for the assistant's next turn. `variables` go to the template, such as Qwen3's `enable_thinking`. */
   async encodeChat(messages: readonly ChatMessage[], variables?: Record<string, unknown>): Promise<number[]> {
-    if (!this.#template) {
-      throw new StatorError(
-        Code.InvalidArgument,
-        "This model has no chat template; send a prompt instead of messages",
-        {
-          field: "messages",
-        },
-      );
-    }
     // The template writes every special token itself, so adding the tokenizer's would double the BOS.
-    return this.#encode(this.#template.render(messages, variables), { addSpecialTokens: false });
+    return this.#encode(this.renderChat(messages, variables), { addSpecialTokens: false });
+  }
+
+  renderChat(messages: readonly ChatMessage[], variables?: Record<string, unknown>): string {
+    if (this.#template) return this.#template.render(messages, variables);
+    const message = "This model has no chat template; send a prompt instead of messages";
+    throw new StatorError(Code.InvalidArgument, message, { field: "messages" });
+  }
+
+  /** As a multimodal processor does it: the tokenizer adds its BOS, unless the template has written one. */
+  encodeRendered(text: string): Promise<number[]> {
+    return this.#encode(text, { addSpecialTokens: !(this.#bosToken && text.startsWith(this.#bosToken)) });
+  }
+
+  tokenId(token: string): number | undefined {
+    return this.#encoder.tokenToId(token) ?? undefined;
   }
 
   /** `context` is the tokens that the output continues: the prompt for a completion, none for a chat answer. */

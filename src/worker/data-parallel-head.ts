@@ -2,7 +2,7 @@ import type { Address } from "../common/address.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { parseEndpoint } from "../discovery/endpoint.js";
 import { RegisterServer } from "../discovery/register-server.js";
-import { ControlService } from "../gen/stator/v1/control_pb.js";
+import { drainInstance } from "../mesh/drain-instance.js";
 import { connect, type Mesh } from "../mesh/mesh.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
@@ -11,8 +11,6 @@ import type { GenerateHandler } from "../rpc/generate-types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { checkRank } from "./rank-roster.js";
-
-const DRAIN_CALL = { timeoutMs: 2000 };
 
 export interface HeadOptions {
   endpoint: string;
@@ -43,7 +41,10 @@ export class DataParallelHead {
 
   static async listen(mesh: Mesh, options: HeadOptions): Promise<DataParallelHead> {
     const head = new DataParallelHead(mesh, options);
-    const service = await mesh.listen(options.endpoint, head.#generate, options.listen);
+    const service = await mesh.listen(options.endpoint, head.#generate, {
+      ...options.listen,
+      onDrain: (timeoutMs) => head.#drainRanks(timeoutMs),
+    });
     head.service = service;
     const registerServer = new RegisterServer(head.#inner.registry, service.id, undefined, (instance) =>
       checkRank(
@@ -55,7 +56,6 @@ export class DataParallelHead {
     const handshake = new GrpcServer(withStandardServices([registerServer.binding], service.health));
     head.handshakePort = await handshake.listen(options.handshake.host, options.handshake.port);
     head.ranks.changes.listen(() => head.#announce());
-    void service.draining.then(() => head.#drainRanks());
     void service.closed.then(async () => {
       registerServer.close();
       await Promise.all([handshake.close(), head.#inner.close()]);
@@ -96,13 +96,8 @@ export class DataParallelHead {
   }
 
   /** Draining the head drains the whole worker, on every host. */
-  #drainRanks(): void {
-    const request = { timeoutMs: Math.round(this.service.drainTimeoutMs) };
+  #drainRanks(timeoutMs: number): Promise<unknown> {
     // One that cannot be told has left already, or has a supervisor of its own to answer to.
-    for (const rank of this.ranks)
-      rank.channel
-        .client(ControlService)
-        .drain(request, DRAIN_CALL)
-        .catch(() => {});
+    return Promise.allSettled([...this.ranks].map(({ instance }) => drainInstance(instance, timeoutMs)));
   }
 }

@@ -2,11 +2,12 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { onAbort, withAbortScope } from "../common/abort.js";
 import { parseAddress } from "../common/address.js";
 import { messageOf } from "../common/stator-error.js";
-import type { BlockHold } from "../engine/engine.js";
+import type { BlockHold, EngineRequest } from "../engine/engine.js";
 import type { KvSource, Start } from "../gen/stator/v1/generate_pb.js";
 import { type KvBlock, KvTransferService, type PrefillJobSchema } from "../gen/stator/v1/kv_transfer_pb.js";
 import { blockChecksum } from "../kv/block-checksum.js";
 import { blockHashes } from "../kv/block-hash.js";
+import { spansToWire } from "../kv/media-span.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
 import { DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
 import type { Logger } from "../telemetry/logger.js";
@@ -46,11 +47,11 @@ export class KvReceiver {
     private readonly options: { selfId: string; prefixPull: PrefixPullMode; logger: Logger },
   ) {}
 
-  async fetch(tokens: readonly number[], start: Start, signal: AbortSignal): Promise<FetchedPrefix> {
+  async fetch({ tokens, media = [] }: EngineRequest, start: Start, signal: AbortSignal): Promise<FetchedPrefix> {
     const { engine, card } = this.model;
     const { prefixHolder, prefillWorker, cacheSalt } = start;
     // The last token is always computed here, since its logits give the first of the answer.
-    const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheSalt);
+    const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheSalt, media);
     const hold = engine.hold(hashes);
     const transfer = { hold, held: await hold.count() };
 
@@ -63,7 +64,12 @@ export class KvReceiver {
       heldBefore >= hashes.length || tokens.length - heldBefore * card.blockSize <= start.maxLocalPrefillLength;
     if (!prefillWorker || isShort) return { computedTokens: 0, release: hold.release };
 
-    const job = { tokenIds: tokens.slice(0, hashes.length * card.blockSize), cacheSalt, prefixHolder };
+    const job = {
+      tokenIds: tokens.slice(0, hashes.length * card.blockSize),
+      cacheSalt,
+      prefixHolder,
+      embeddings: spansToWire(media),
+    };
     const cachedThere = await this.#pull(prefillWorker, hashes, transfer, job, signal);
     if (transfer.held > heldBefore) this.stats.remotePrefills++;
     const computedTokens = transfer.held * card.blockSize - Math.max(heldBefore * card.blockSize, cachedThere);

@@ -112,9 +112,9 @@ export class KvSender {
   }
 
   #startPrefill({ prefill: job }: PullRequest, lease: AbortSignal): Prefill {
-    const { tokenIds: ids, cacheSalt, prefixHolder } = job!;
+    const { tokenIds: ids, cacheSalt, prefixHolder, embeddings } = job!;
     const start = create(StartSchema, {
-      input: { case: "tokens", value: { ids } },
+      input: { case: "tokens", value: { ids, embeddings } },
       maxTokens: 1,
       cacheSalt,
       prefixHolder,

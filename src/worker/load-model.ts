@@ -9,7 +9,8 @@ import { type ConvertedModel, convertCheckpoint, type Precision } from "../engin
 import { startOnnxEngine } from "../engine/onnx/onnx-engine.js";
 import { startSimEngine } from "../engine/sim/sim-engine.js";
 import { type ModelCard, ModelCardSchema, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
-import { readArchitecture } from "../model/architecture.js";
+import { mediaKindsOf, readArchitecture } from "../model/architecture.js";
+import { mediaKindOf } from "../model/chat-media.js";
 import { type Checkpoint, openCheckpoint } from "../model/checkpoint.js";
 import { readGenerationConfig } from "../model/generation-config.js";
 import type { Logger } from "../telemetry/logger.js";
@@ -56,6 +57,8 @@ export interface LoadedModel {
   engine: Engine;
   card: ModelCard;
   vocabSize: number;
+  /** The width of a row of embeddings. 0 on an engine that reads none. */
+  embeddingSize: number;
   textFiles: TextFiles;
 }
 
@@ -97,6 +100,7 @@ export async function loadModel(
     prefillChunkWhileDecoding: options.prefillChunk ?? (converted && options.favoursDecoding ? 16 : undefined),
   };
   const vocabSize = Math.min(text.vocabSize, converted?.architecture.vocabSize ?? Infinity);
+  const mediaKinds = await mediaKindsOf(checkpoint.directory);
   const tokenizerDigest = digest(textFiles);
   const card = create(ModelCardSchema, {
     name: options.servedModelName ?? checkpoint.name,
@@ -111,6 +115,8 @@ export async function loadModel(
     tokenizer: { source: { case: "workerDigest", value: tokenizerDigest } },
     fingerprint: converted?.fingerprint ?? `sim-${tokenizerDigest}`,
     engine: options.engine,
+    media: mediaKinds.map(mediaKindOf),
+    mediaPlaceholder: mediaKinds.length === 0 ? "" : mediaKinds.includes("audio") ? "<|AUDIO|>" : "<image>",
   });
 
   const { threads, spin, maxBatchSize: maxSequences } = options;
@@ -122,7 +128,7 @@ export async function loadModel(
         listener,
       )
     : startSimEngine({ cache, tokenRange: ordinaryTokens(vocabSize), speedup: options.simSpeedup }, limits, listener);
-  return { engine, card, vocabSize, textFiles };
+  return { engine, card, vocabSize, embeddingSize: converted?.architecture.hiddenSize ?? 0, textFiles };
 }
 
 function cacheShape(options: ModelOptions, converted: ConvertedModel | undefined): CacheShape {

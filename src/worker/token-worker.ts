@@ -1,5 +1,6 @@
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Start } from "../gen/stator/v1/generate_pb.js";
+import { type MediaSpan, spansFromWire } from "../kv/media-span.js";
 import {
   checkPromptLength,
   checkStart,
@@ -26,9 +27,10 @@ export class TokenWorker {
 
   async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
     const { engine, card } = this.model;
-    const tokens = this.#check(start);
+    const { tokens, media } = this.#check(start);
     const request = {
       tokens,
+      media,
       maxTokens: start.maxTokens ?? card.contextLength,
       sampling: resolveSampling(start, card),
       stopTokenIds: resolveStopTokens(start, card),
@@ -44,7 +46,7 @@ export class TokenWorker {
     };
     this.#queued++;
     try {
-      if (start.prefixHolder || start.prefillWorker) prefix = await this.receiver.fetch(tokens, start, signal);
+      if (start.prefixHolder || start.prefillWorker) prefix = await this.receiver.fetch(request, start, signal);
       for await (const { tokens: tokenIds, cachedTokens = 0, finish } of engine.generate(request, signal)) {
         leaveQueue();
         const reason = finish === "length" ? FinishReason.LENGTH : FinishReason.STOP;
@@ -61,8 +63,8 @@ export class TokenWorker {
     }
   }
 
-  #check(start: Start): number[] {
-    const { card, vocabSize } = this.model;
+  #check(start: Start): { tokens: number[]; media: MediaSpan[] } {
+    const { card, vocabSize, embeddingSize } = this.model;
     checkStart(start);
     if (start.input.case !== "tokens") {
       throw invalid("input", "must be tokens on a worker's port; a gateway takes chat and text", start.input.case);
@@ -72,7 +74,7 @@ export class TokenWorker {
     if (start.resume)
       throw invalid("resume", "is for gateways; put the answer so far in tokens", start.resume.tokenIds);
     if (start.model && start.model !== card.name) throw invalid("model", `must be ${card.name}`, start.model);
-    const { ids, generatedCount } = start.input.value;
+    const { ids, generatedCount, embeddings } = start.input.value;
     checkTokenIds("prompt", ids, vocabSize);
     checkPromptLength("prompt", ids.length, card.contextLength);
     // An answer that is half sent has nowhere else to go, so it may overfill the queue.
@@ -80,6 +82,6 @@ export class TokenWorker {
     if (this.#queued >= limit) {
       throw new StatorError(Code.ResourceExhausted, `the worker's queue is at its limit of ${this.maxQueue} requests`);
     }
-    return ids;
+    return { tokens: ids, media: spansFromWire(embeddings, embeddingSize) };
   }
 }

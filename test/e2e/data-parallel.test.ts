@@ -63,6 +63,15 @@ test("ranks serve as one worker, each with its own cache, and losing one leaves 
   await expect.poll(() => ranks.map(({ pid }) => pid).filter(isAlive)).toEqual([]);
 });
 
+test("draining the head waits for its ranks' answers, for as long as it was told to", async () => {
+  const up = await spawnUp(["--engine=sim", "--workers=1", "--data-parallel-size=2", "--drain-timeout=0"]);
+  const [{ id }] = (await meshOf(up)).instances;
+  const running = await postJson(`${up.url}/v1/completions`, { prompt: "Hi", max_tokens: 800, stream: true });
+  expect((await runStator(["drain", id, "--url", up.url, "--timeout=60"])).code).toBe(0);
+  expect((await meshOf(up)).gateways[0].activeRequests).toBe(0);
+  expect(await running.text()).toMatch(/"finish_reason":"length"/);
+});
+
 test.each([
   [
     ["--data-parallel-size=2", "--data-parallel-start-rank=2"],

@@ -147,3 +147,35 @@ test("the library's client goes on at another gateway, with the same text and us
   expect(moved.finish.usage).toMatchObject({ completionTokens: 300, cachedTokens: 0 });
   expect(moved.text).toBe((await readAnswer(client.generate(request))).text);
 });
+
+test("the failover limit holds across fingerprints", async () => {
+  let attempts = 0;
+  const gateway = await local.gateway({ maxFailovers: 1 });
+  for (const fingerprint of ["a", "b", "c", "d"]) {
+    const isGone = () =>
+      gateway.catalog.pools.some(({ card, ready }) => card.fingerprint === fingerprint && ready.length === 0);
+    const dies = async function* () {
+      attempts++;
+      service.health.serving = false;
+      await gateway.catalog.changes.until(isGone);
+      yield { error: { code: Code.Internal } };
+    };
+    const service = await local.custom(dies, { fingerprint });
+  }
+  await expect(readAnswer(clientOf(gateway).generate({ input }))).rejects.toMatchObject({ code: Code.Aborted });
+  expect(attempts).toBe(2);
+});
+
+test("an answer that fills one worker's context goes on where there is room, and a pinned prompt must fit its worker", async () => {
+  const [small, large] = [
+    await local.worker({ contextLength: 64, simSpeedup: 20 }),
+    await local.worker({ simSpeedup: 20 }),
+  ];
+  const client = clientOf(await local.gateway({ router: "round-robin" }));
+  const request = { input, maxTokens: 60, sampling: { temperature: 0 } };
+  const answers = [await readAnswer(client.generate(request)), await readAnswer(client.generate(request))];
+  expect(answers.map(({ workers }) => workers)).toContainEqual([small.id, large.id]);
+  expect([answers[0].tokens.length, answers[0].text]).toEqual([60, answers[1].text]);
+  const tooLong = { input: chatInput("word ".repeat(100)), workerId: small.id };
+  await expect(readAnswer(client.generate(tooLong))).rejects.toThrow("must fit in a context of 64");
+});

@@ -1,4 +1,5 @@
 import { request as httpRequest } from "node:http";
+import { connect as connectTcp } from "node:net";
 import { text as readText } from "node:stream/consumers";
 import { afterEach, beforeEach, expect, onTestFinished, test } from "vitest";
 import { Code, GatewayClient, ModelInput } from "../../src/index.js";
@@ -138,4 +139,15 @@ test("a reader that stalls holds up no other request, and loses nothing", async 
   expect(gateway.service.requests.size).toBeGreaterThan(0);
   const chunks = await collect(events(new Response(await readText(stalled))));
   expect(chunks.reduce((sum, { choices }) => sum + choices[0].text.length, 0)).toBe(900 * piece.length);
+});
+
+test("pipelined requests end with their connection", async () => {
+  const worker = await local.worker();
+  const gateway = await local.gateway();
+  const body = JSON.stringify({ prompt: "Hi", stream: true });
+  const socket = connectTcp(Number(gateway.address.split(":")[1]), "127.0.0.1");
+  socket.write(`POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: ${body.length}\r\n\r\n${body}`.repeat(3));
+  await expect.poll(() => worker.requests.size).toBe(3);
+  socket.destroy();
+  await expectNothingLeft(gateway);
 });

@@ -48,6 +48,13 @@ test("a changed token changes its block's hash and every later one, and no earli
   );
 });
 
+test("a file's hash changes the blocks that its span touches and those after, and no earlier one", () => {
+  const hashesWith = (hash: bigint) => blockHashes(Array(16).fill(7), 4, "", [{ offset: 7, length: 2, hash }]);
+  expect(hashesWith(1n).map((hash, block) => hash === hashesWith(2n)[block])).toEqual([true, false, false, false]);
+  // From Python's xxhash.
+  expect(blockHashes([1, 2, 3, 4], 4, "", [{ offset: 1, length: 2, hash: 99n }])).toEqual([13948190333068975462n]);
+});
+
 test("different salts share no hash", () => {
   fc.assert(
     fc.property(tokens, blockSize, fc.string({ minLength: 1 }), (all, size, salt) => {

@@ -104,3 +104,24 @@ test("at the drain deadline a request ends as UNAVAILABLE, even if its handler i
     code: Code.Unavailable,
   });
 });
+
+test("a request or an output that cannot be serialised fails alone", async () => {
+  let release: (value?: unknown) => void;
+  await mesh.serve(ENDPOINT, async function* ({ input }) {
+    yield input.value === "ping" ? { text: "first" } : { finish: { usage: { promptTokens: 1.5 } } };
+    await new Promise((resolve) => {
+      release = resolve;
+    });
+  });
+  const client = mesh.client(ENDPOINT);
+  await client.waitForInstances();
+  const bystander = await readAnswer(client.roundRobin(request), async ({ finish }) => {
+    if (finish) return;
+    await expect(collect(client.roundRobin({ ...request, maxTokens: -1 }))).rejects.toMatchObject({
+      code: Code.InvalidArgument,
+    });
+    await expect(collect(client.roundRobin({ input: textInput("bad") }))).rejects.toThrow("the Output is not valid");
+    release();
+  });
+  expect(bystander.text).toBe("first");
+});

@@ -78,7 +78,11 @@ describe("bad input", () => {
       'must be one of system, user, assistant, tool, got "wizard"',
     ],
     [{ messages: [{ role: "user" }] }, "messages[0].content", "is required"],
-    [{ messages: [{ role: "user", content: [{ type: "image_url" }] }] }, "messages[0].content", 'parts of type "text"'],
+    [
+      { messages: [{ role: "user", content: [{ type: "image_url" }] }] },
+      "messages[0].content[0].image_url",
+      "must be an object",
+    ],
     [{ temperature: 2.5 }, "temperature", "temperature must be from 0 to 2, got 2.5"],
     [{ temperature: "hot" }, "temperature", 'temperature must be a number, got "hot"'],
     [{ top_p: -1 }, "top_p", "top_p must be from 0 to 1, got -1"],
@@ -86,8 +90,19 @@ describe("bad input", () => {
     [{ max_tokens: 1.5 }, "max_tokens", "max_tokens must be an integer, got 1.5"],
     [{ stop: ["ok", ""] }, "stop[1]", "must have 1 to 1024 characters, got 0"],
     [{ stop_token_ids: [99_999] }, "stop_token_ids[0]", "below the vocabulary size of 49152, got 99999"],
+    [{ messages: Array(2_000_000).fill(1) }, "messages", "must have at most 10000 items, got 2000000"],
+    [
+      { messages: [{ role: "user", content: "x".repeat(2_000_000) }] },
+      "messages",
+      "2000000 characters, far more than fit in a context of 256",
+    ],
+    [
+      { messages: [{ role: "user", content: [{ type: "image_url", image_url: "data:,x" }] }] },
+      "messages",
+      'what "sim" takes, which is text, got "image"',
+    ],
     [{ n: 2 }, "n", "n is not supported, got 2"],
-  ])("%j gets a 400 that names the field", async (changes, param, message) => {
+  ])("case %# gets a 400 that names the field", async (changes, param, message) => {
     expect(await refusal(await chat({ ...valid, ...changes }))).toMatchObject({
       status: 400,
       param,
@@ -153,6 +168,12 @@ test("requests as clients really send them give the clean form's answer", async 
   expect(
     await answerTo(null, { body: gzipSync(JSON.stringify(clean)), headers: { "content-encoding": "gzip" } }),
   ).toEqual(expected);
+});
+
+test("as many stop token ids as the limit allows are taken, beside the model's own", async () => {
+  expect(
+    (await chat({ ...valid, stop_token_ids: Array.from({ length: 1024 }, (_, index) => 100 + index) })).status,
+  ).toBe(200);
 });
 
 test("the same port streams over HTTP/2", async () => {

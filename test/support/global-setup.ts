@@ -1,8 +1,9 @@
 import { spawnSync } from "node:child_process";
 import { createProgressDisplay } from "../../src/cli/progress-display.js";
+import { prepareMediaModels } from "../../src/multimodal/media-models.js";
 import { prepareModel } from "../../src/worker/load-model.js";
 import { findProgram, TOOLS } from "./programs.js";
-import { MODEL } from "./stator-process.js";
+import { MODEL, SPEECH_MODEL, VISION_MODEL } from "./stator-process.js";
 
 /** Does the slow first-run work once, outside any test's time limit. */
 export default async function setUp() {
@@ -13,7 +14,19 @@ export default async function setUp() {
     const args = ["create", "-y", "-q", "-p", TOOLS, "--override-channels", "-c", "conda-forge", "consul", "grpcurl"];
     spawnSync(installer, args, { stdio: "inherit" });
   }
-  for (const precision of ["f32", "q8"] as const) {
-    await prepareModel({ model: MODEL, engine: "onnx", precision }, createProgressDisplay());
+  const onProgress = createProgressDisplay();
+  for (const [model, precision] of [
+    [MODEL, "f32"],
+    [MODEL, "q8"],
+    [VISION_MODEL, "f32"],
+  ] as const) {
+    await prepareModel({ model, engine: "onnx", precision }, onProgress);
   }
+  await prepareMediaModels({
+    model: VISION_MODEL,
+    audioModel: SPEECH_MODEL,
+    precision: "f32",
+    videoFrames: 1,
+    onProgress,
+  });
 }

@@ -1,9 +1,12 @@
 import { create } from "@bufbuild/protobuf";
+import { ENCODER_COMMAND_OPTIONS, encoderOptionsOf } from "../../src/cli/commands/encoder.js";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../../src/cli/commands/gateway.js";
+import { openProcessor, PROCESSOR_COMMAND_OPTIONS } from "../../src/cli/commands/processor.js";
 import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/cli/commands/worker.js";
 import { resolveOptions } from "../../src/cli/option-spec.js";
 import { ModelCardSchema } from "../../src/gen/stator/v1/model_card_pb.js";
 import { connect } from "../../src/index.js";
+import { Encoder } from "../../src/multimodal/encoder.js";
 import { createLogger } from "../../src/telemetry/logger.js";
 import { Worker } from "../../src/worker/worker.js";
 import { MODEL } from "./stator-process.js";
@@ -31,13 +34,16 @@ export class LocalMesh {
   async worker(flags = {}, overrides = {}) {
     const values = resolveOptions(WORKER_COMMAND_OPTIONS, { model: MODEL, engine: "sim", ...flags }, {});
     const worker = await Worker.listen(this.mesh, { ...workerOptionsOf(values), threads: 1, ...overrides });
-    let running: Promise<void>;
-    await new Promise<void>((resolve, reject) => {
-      running = worker.run(resolve).catch(reject);
-    });
-    this.#closers.push(() => worker.service.drain(0).then(() => running));
-    await this.#reached(worker.service.id);
-    return Object.assign(worker.service, { stats: () => worker.stats, stopped: running });
+    return Object.assign(await this.#run(worker), { stats: () => worker.stats });
+  }
+
+  async encoder(flags = {}) {
+    const values = resolveOptions(ENCODER_COMMAND_OPTIONS, { model: MODEL, threads: 1, ...flags }, {});
+    return this.#run(await Encoder.listen(this.mesh, encoderOptionsOf(values)));
+  }
+
+  async processor(flags = {}) {
+    return this.#run(await openProcessor(this.mesh, resolveOptions(PROCESSOR_COMMAND_OPTIONS, flags, {})));
   }
 
   /** A worker made of a handler. By default it takes tokens, with the real model's tokenizer. */
@@ -53,6 +59,17 @@ export class LocalMesh {
   async close() {
     await Promise.all(this.#closers.splice(0).map((close) => close()));
     await this.mesh.close();
+  }
+
+  async #run(server) {
+    const { service } = server;
+    let stopped: Promise<void>;
+    this.#closers.push(() => service.drain(0).then(() => stopped));
+    await new Promise<void>((resolve, reject) => {
+      stopped = server.run(resolve).catch(reject);
+    });
+    await this.#reached(service.id);
+    return Object.assign(service, { stopped });
   }
 
   async #reached(id: string) {

@@ -3,6 +3,8 @@ import { fileURLToPath } from "node:url";
 import { Notifier } from "../../src/common/notifier.js";
 
 export const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+export const VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct";
+export const SPEECH_MODEL = "openai/whisper-tiny";
 export const STATOR = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
 const running = new Set<StatorProcess>();

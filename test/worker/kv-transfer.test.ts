@@ -102,7 +102,7 @@ describe("remote prefill", () => {
     "--conditional-disagg on the %s sends only long prompts, to a short queue",
     async (where) => {
       const policy = { conditionalDisagg: true, maxLocalPrefillLength: 100, maxPrefillQueueSize: 2 };
-      const decode = await local.worker(where === "worker" ? policy : {});
+      const decode = await local.worker(where === "worker" ? policy : { role: "decode" });
       await local.worker({ role: "prefill", prefillChunk: 16 });
       const { ask } = await client(where === "gateway" ? policy : {});
       const remoteAfter = async (...requests) =>

@@ -1,4 +1,3 @@
-import { availableParallelism } from "node:os";
 import { hostOf } from "../../common/address.js";
 import { formatEndpoint, parseEndpoint } from "../../discovery/endpoint.js";
 import { Role } from "../../gen/stator/v1/register_pb.js";
@@ -6,13 +5,13 @@ import type { Mesh } from "../../mesh/mesh.js";
 import { Worker, type WorkerOptions } from "../../worker/worker.js";
 import { DATA_PARALLEL_OPTIONS, RANK_OPTION, type RankLayout, rankLayoutOf } from "../data-parallel.js";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../disaggregation.js";
+import { runModelServer, shareOfCores } from "../model-server.js";
 import { environmentWithout, toFlags, type Values } from "../option-spec.js";
 import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../options.js";
 import { createProgressDisplay } from "../progress-display.js";
 import { runRanks } from "../run-ranks.js";
 import { connectAs, listenOptions, namespaceOf } from "../server-setup.js";
-import { exitNow, onStopSignal } from "../stop-signals.js";
-import { Supervisor, supervised } from "../supervisor.js";
+import { Supervisor } from "../supervisor.js";
 
 export const WORKER_COMMAND_OPTIONS = {
   ...WORKER_OPTIONS,
@@ -32,18 +31,15 @@ export function endpointOf(values: Pick<WorkerValues, "endpoint" | "namespace"> 
 }
 
 export function workerOptionsOf(values: WorkerValues): WorkerOptions {
-  const { role, workersOnHost, dataParallelRank: rank } = values;
-  const cores = availableParallelism();
-  const threads = values.threads ?? Math.max(1, Math.floor(cores / workersOnHost));
+  const { role, dataParallelRank: rank } = values;
   return {
     ...values,
     endpoint: endpointOf(values),
-    threads,
+    ...shareOfCores(values),
     favoursDecoding: role === "decode",
-    spin: threads * workersOnHost <= cores,
     listen: { ...listenOptions(values, 0), role: ROLES[role] },
     dataParallel: rank === undefined ? undefined : { size: values.dataParallelSize, rank },
-    remotePrefill: role === "prefill" ? undefined : remotePrefillOf(values, role === "decode"),
+    remotePrefill: role === "prefill" ? undefined : remotePrefillOf(values),
   };
 }
 
@@ -62,24 +58,16 @@ export async function runWorker(values: WorkerValues): Promise<void> {
 }
 
 async function runEngine(mesh: Mesh, options: WorkerOptions): Promise<void> {
-  const worker = await Worker.listen(mesh, { ...options, onProgress: createProgressDisplay() });
-  const { service } = worker;
-  onStopSignal(() => void service.drain());
-  supervised.onDrain((timeoutMs) => void service.drain(timeoutMs));
-  // A download or a conversion can be dropped at any point, and nothing else is running yet.
-  void service.draining.then(() => worker.loading && exitNow());
-  await worker.run(() => void supervised.tell({ kind: "started" }));
+  await runModelServer(await Worker.listen(mesh, { ...options, onProgress: createProgressDisplay() }));
 }
 
 function runDataParallel(mesh: Mesh, values: WorkerValues, worker: WorkerOptions, layout: RankLayout): Promise<void> {
   const supervisor = new Supervisor(environmentWithout(WORKER_COMMAND_OPTIONS), mesh.logger);
   const shared = {
     ...values,
-    // A rank's registry is its head, and its ports are its own.
+    // A rank's registry is its head.
     consul: undefined,
     advertise: values.advertise && hostOf(values.advertise),
-    meshPort: 0,
-    kvTransferPort: 0,
     workersOnHost: values.workersOnHost * layout.localRanks.length,
   };
   return runRanks(mesh, supervisor, {
@@ -87,9 +75,11 @@ function runDataParallel(mesh: Mesh, values: WorkerValues, worker: WorkerOptions
     worker,
     size: values.dataParallelSize,
     drainTimeoutMs: values.drainTimeout * 1000,
-    argsOf: (dataParallelRank, join) => [
-      "worker",
-      ...toFlags(WORKER_COMMAND_OPTIONS, { ...shared, dataParallelRank, join }),
-    ],
+    argsOf: (dataParallelRank, join) => {
+      // Fixed ports count up from the head's own.
+      const portAfter = (port = 0): number => port && port + 1 + dataParallelRank;
+      const ports = { meshPort: portAfter(values.meshPort), kvTransferPort: portAfter(values.kvTransferPort) };
+      return ["worker", ...toFlags(WORKER_COMMAND_OPTIONS, { ...shared, ...ports, dataParallelRank, join })];
+    },
   });
 }

@@ -9,7 +9,7 @@ import { about, type MeshDeclaration, plainService, type ServiceDeclaration } fr
 import { assignPorts, withoutPorts } from "./ports.js";
 import { foreignSettings, mergeSettings } from "./precedence.js";
 import { assignGpus, shareCores } from "./resources.js";
-import { ROLES } from "./roles.js";
+import { isMediaStage, ROLES } from "./roles.js";
 
 export interface MeshPlan {
   /** The gateway or router that runs in `up`'s own process. There is none when the mesh is elsewhere. */
@@ -39,9 +39,11 @@ export interface Surroundings {
 export function planMesh({ common, services }: MeshDeclaration, { given, environment, cores }: Surroundings): MeshPlan {
   const replicasOf = (service: ServiceDeclaration, isFront: boolean): Replica[] =>
     about(service, () => {
-      const outer = [isFront ? given : withoutPorts(given), foreignSettings(environment)];
+      const inherit = (settings: Settings): Settings =>
+        isMediaStage(service.role) ? { ...settings, endpoint: undefined } : settings;
+      const outer = [isFront ? given : withoutPorts(inherit(given)), foreignSettings(environment)];
       // The default public port is the front's.
-      return replicate(service, [...outer, service.settings, common, isFront ? {} : { port: 0 }]);
+      return replicate(service, [...outer, service.settings, inherit(common), isFront ? {} : { port: 0 }]);
     });
 
   const wanted = services.filter(({ replicas }) => replicas > 0);

@@ -1,3 +1,4 @@
+import { Role } from "../../gen/stator/v1/register_pb.js";
 import type { Peer } from "../../mesh/peer.js";
 import type { PeerSet } from "../../mesh/peer-set.js";
 import type { ServedModel } from "../ready-banner.js";
@@ -27,7 +28,8 @@ export async function untilDiscovered(
 
 export function servedModels(peers: readonly Peer[]): ServedModel[] {
   const models = new Map<string, ServedModel>();
-  for (const card of peers.flatMap(({ instance }) => instance.card ?? [])) {
+  const workers = peers.filter(({ instance: { role } }) => role !== Role.PROCESSOR && role !== Role.ENCODER);
+  for (const card of workers.flatMap(({ instance }) => instance.card ?? [])) {
     models.set(card.name, { card, workers: (models.get(card.name)?.workers ?? 0) + 1 });
   }
   return [...models.values()].sort((a, b) => a.card.name.localeCompare(b.card.name));

@@ -1,4 +1,6 @@
+import { ENCODER_COMMAND_OPTIONS } from "../commands/encoder.js";
 import { GATEWAY_COMMAND_OPTIONS } from "../commands/gateway.js";
+import { PROCESSOR_COMMAND_OPTIONS } from "../commands/processor.js";
 import { ROUTER_COMMAND_OPTIONS } from "../commands/router.js";
 import { WORKER_COMMAND_OPTIONS } from "../commands/worker.js";
 import type { OptionSpecs } from "../option-spec.js";
@@ -16,6 +18,8 @@ export const ROLES = {
   worker: { command: "worker", options: WORKER_COMMAND_OPTIONS },
   prefill: { command: "worker", options: WORKER_COMMAND_OPTIONS },
   decode: { command: "worker", options: WORKER_COMMAND_OPTIONS },
+  processor: { command: "processor", options: PROCESSOR_COMMAND_OPTIONS },
+  encoder: { command: "encoder", options: ENCODER_COMMAND_OPTIONS },
 } satisfies Record<string, RoleSpec>;
 
 export type RoleName = keyof typeof ROLES;
@@ -23,6 +27,9 @@ export const ROLE_NAMES = Object.keys(ROLES) as RoleName[];
 
 /** Whether a role takes a share of the machine's cores. */
 export const computes = (role: RoleName): boolean => "threads" in ROLES[role].options;
+
+/** These are found by endpoints of their own, so they do not inherit the workers'. */
+export const isMediaStage = (role: RoleName): boolean => role === "processor" || role === "encoder";
 
 /** Every role's options. Where two define a name, the earlier role's definition stands. */
 export const ALL_OPTIONS: OptionSpecs = Object.assign(

@@ -56,12 +56,13 @@ export class SimRunner implements ModelRunner {
   /** A step's result, without its time. */
   compute(chunks: readonly Chunk[]): (number | undefined)[] {
     const { blockSize } = this.cache;
-    return chunks.map(({ sequence, position, tokens, slots, sampling }) => {
+    return chunks.map(({ sequence, position, tokens, slots, media, sampling }) => {
       let state = this.#stateOfSequence.get(sequence);
       state ??= position === 0 ? 0 : this.#stateAfterBlock[slots[position / blockSize - 1]!]!;
       for (let index = 0; index < tokens.length; index++) {
-        state = mix32(state + tokens[index]! + 1);
         const length = position + index + 1;
+        const span = media?.find(({ offset, length: count }) => offset < length && length <= offset + count);
+        state = mix32(state + tokens[index]! + 1 + (span ? Number(BigInt.asIntN(32, span.hash)) : 0));
         if (length % blockSize === 0) this.#stateAfterBlock[slots[length / blockSize - 1]!] = state;
       }
       this.#stateOfSequence.set(sequence, state);

@@ -1,7 +1,7 @@
 import { invalid } from "../../common/stator-error.js";
 import { withDecodeSlot } from "../ffmpeg/decode-slot.js";
+import { inSlices } from "../in-slices.js";
 import type { DecodeLimits } from "../media.js";
-import { inSlices } from "./in-slices.js";
 import { resample } from "./resample.js";
 import type { SampleFormat, Wav } from "./wav-header.js";
 

@@ -1,4 +1,4 @@
-import { inSlices } from "./in-slices.js";
+import { inSlices } from "../in-slices.js";
 
 /** On each side of the filter's centre. More gives a steeper edge, at a cost in proportion. */
 const ZERO_CROSSINGS = 32;

@@ -14,15 +14,21 @@ export function undecodable(kind: StreamKind, cause?: unknown): StatorError {
 }
 
 export function tooLong(kind: StreamKind, { maxSeconds }: DecodeLimits): StatorError {
-  return new StatorError(Code.InvalidArgument, `The ${kind} is longer than the limit of ${maxSeconds} s.`);
+  return new StatorError(
+    Code.InvalidArgument,
+    `The ${kind} is longer than the limit of ${maxSeconds} s (--media-max-seconds).`,
+  );
 }
 
 export function tooManyPixels({ maxPixels }: DecodeLimits): StatorError {
-  return new StatorError(Code.InvalidArgument, `A frame of the video has more than the limit of ${maxPixels} pixels.`);
+  return new StatorError(
+    Code.InvalidArgument,
+    `A frame of the video has more than the limit of ${maxPixels} pixels (--media-max-pixels).`,
+  );
 }
 
 export function tooSlow(kind: StreamKind, { timeoutMs }: DecodeLimits): StatorError {
-  const message = `Decoding the ${kind} took longer than the limit of ${timeoutMs / 1000} s.`;
+  const message = `Decoding the ${kind} took longer than the limit of ${timeoutMs / 1000} s (--media-timeout).`;
   return new StatorError(Code.InvalidArgument, message);
 }
 

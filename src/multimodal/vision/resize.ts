@@ -1,4 +1,4 @@
-import { inSlices } from "../audio/in-slices.js";
+import { inSlices } from "../in-slices.js";
 import type { RgbImage } from "../media.js";
 
 export type Filter = "bilinear" | "bicubic" | "lanczos";

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/generate.proto.
  */
 export const file_stator_v1_generate: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQi6wMKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDUIHCgVpbnB1dEINCgtfbWF4X3Rva2VucyJFCghLdlNvdXJjZRITCgtpbnN0YW5jZV9pZBgBIAEoCRIPCgdhZGRyZXNzGAIgASgJEhMKC3Rva2VuX2NvdW50GAMgASgNIjAKBENoYXQSKAoIbWVzc2FnZXMYASADKAsyFi5zdGF0b3IudjEuQ2hhdE1lc3NhZ2UiLAoLQ2hhdE1lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJIi4KBlRva2VucxILCgNpZHMYASADKA0SFwoPZ2VuZXJhdGVkX2NvdW50GAIgASgNIqoBCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgNSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhEKBHNlZWQYBSABKANIBIgBAUIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCBwoFX3NlZWQiRwoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIhwKBkNhbmNlbBISCgpyZXF1ZXN0X2lkGAEgASgJIrkBCgZPdXRwdXQSEgoKcmVxdWVzdF9pZBgBIAEoCRIRCgl0b2tlbl9pZHMYAiADKA0SDAoEdGV4dBgDIAEoCRIhCgZmaW5pc2gYBCABKAsyES5zdGF0b3IudjEuRmluaXNoEh8KBWVycm9yGAUgASgLMhAuc3RhdG9yLnYxLkVycm9yEhUKDWNhY2hlZF90b2tlbnMYBiABKA0SHwoFcm91dGUYByABKAsyEC5zdGF0b3IudjEuUm91dGUiZwoGRmluaXNoEicKBnJlYXNvbhgBIAEoDjIXLnN0YXRvci52MS5GaW5pc2hSZWFzb24SEwoLc3RvcF9zdHJpbmcYAiABKAkSHwoFdXNhZ2UYAyABKAsyEC5zdGF0b3IudjEuVXNhZ2UiUAoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoDRIZChFjb21wbGV0aW9uX3Rva2VucxgCIAEoDRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIqsBCgVSb3V0ZRIRCgl3b3JrZXJfaWQYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSDQoFbW9kZWwYAyABKAkSDgoGcG9saWN5GAQgASgJEhYKDm92ZXJsYXBfdG9rZW5zGAUgASgNEgwKBGNvc3QYBiABKAESGQoRcHJlZmlsbF93b3JrZXJfaWQYByABKAkSEQoEcmFuaxgIIAEoDUgAiAEBQgcKBV9yYW5rIksKBUVycm9yEiIKBGNvZGUYASABKA4yFC5zdGF0b3IudjEuRXJyb3JDb2RlEg8KB21lc3NhZ2UYAiABKAkSDQoFZmllbGQYAyABKAkqXwoMRmluaXNoUmVhc29uEh0KGUZJTklTSF9SRUFTT05fVU5TUEVDSUZJRUQQABIWChJGSU5JU0hfUkVBU09OX1NUT1AQARIYChRGSU5JU0hfUkVBU09OX0xFTkdUSBACKqsCCglFcnJvckNvZGUSGgoWRVJST1JfQ09ERV9VTlNQRUNJRklFRBAAEhcKE0VSUk9SX0NPREVfQ0FOQ0VMRUQQARIfChtFUlJPUl9DT0RFX0lOVkFMSURfQVJHVU1FTlQQAxIgChxFUlJPUl9DT0RFX0RFQURMSU5FX0VYQ0VFREVEEAQSGAoURVJST1JfQ09ERV9OT1RfRk9VTkQQBRIhCh1FUlJPUl9DT0RFX1JFU09VUkNFX0VYSEFVU1RFRBAIEhYKEkVSUk9SX0NPREVfQUJPUlRFRBAKEhwKGEVSUk9SX0NPREVfVU5JTVBMRU1FTlRFRBAMEhcKE0VSUk9SX0NPREVfSU5URVJOQUwQDRIaChZFUlJPUl9DT0RFX1VOQVZBSUxBQkxFEA4yqgEKD0dlbmVyYXRlU2VydmljZRJHCghHZW5lcmF0ZRIaLnN0YXRvci52MS5HZW5lcmF0ZVJlcXVlc3QaGy5zdGF0b3IudjEuR2VuZXJhdGVSZXNwb25zZSgBMAESTgoLR2VuZXJhdGVPbmUSHS5zdGF0b3IudjEuR2VuZXJhdGVPbmVSZXF1ZXN0Gh4uc3RhdG9yLnYxLkdlbmVyYXRlT25lUmVzcG9uc2UwAWIGcHJvdG8z");
+  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQi6wMKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDUIHCgVpbnB1dEINCgtfbWF4X3Rva2VucyJFCghLdlNvdXJjZRITCgtpbnN0YW5jZV9pZBgBIAEoCRIPCgdhZGRyZXNzGAIgASgJEhMKC3Rva2VuX2NvdW50GAMgASgNIjAKBENoYXQSKAoIbWVzc2FnZXMYASADKAsyFi5zdGF0b3IudjEuQ2hhdE1lc3NhZ2UiUwoLQ2hhdE1lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJEiUKBXBhcnRzGAMgAygLMhYuc3RhdG9yLnYxLkNvbnRlbnRQYXJ0IkgKC0NvbnRlbnRQYXJ0Eg4KBHRleHQYASABKAlIABIhCgVtZWRpYRgCIAEoCzIQLnN0YXRvci52MS5NZWRpYUgAQgYKBHBhcnQiVAoFTWVkaWESIgoEa2luZBgBIAEoDjIULnN0YXRvci52MS5NZWRpYUtpbmQSDQoDdXJsGAIgASgJSAASDgoEZGF0YRgDIAEoDEgAQggKBnNvdXJjZSJZCgZUb2tlbnMSCwoDaWRzGAEgAygNEhcKD2dlbmVyYXRlZF9jb3VudBgCIAEoDRIpCgplbWJlZGRpbmdzGAMgAygLMhUuc3RhdG9yLnYxLkVtYmVkZGluZ3MiTQoKRW1iZWRkaW5ncxIOCgZvZmZzZXQYASABKA0SEwoLdG9rZW5fY291bnQYAiABKA0SDAoEaGFzaBgDIAEoBhIMCgRkYXRhGAQgASgMIqoBCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgNSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhEKBHNlZWQYBSABKANIBIgBAUIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCBwoFX3NlZWQiRwoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIhwKBkNhbmNlbBISCgpyZXF1ZXN0X2lkGAEgASgJIrkBCgZPdXRwdXQSEgoKcmVxdWVzdF9pZBgBIAEoCRIRCgl0b2tlbl9pZHMYAiADKA0SDAoEdGV4dBgDIAEoCRIhCgZmaW5pc2gYBCABKAsyES5zdGF0b3IudjEuRmluaXNoEh8KBWVycm9yGAUgASgLMhAuc3RhdG9yLnYxLkVycm9yEhUKDWNhY2hlZF90b2tlbnMYBiABKA0SHwoFcm91dGUYByABKAsyEC5zdGF0b3IudjEuUm91dGUiZwoGRmluaXNoEicKBnJlYXNvbhgBIAEoDjIXLnN0YXRvci52MS5GaW5pc2hSZWFzb24SEwoLc3RvcF9zdHJpbmcYAiABKAkSHwoFdXNhZ2UYAyABKAsyEC5zdGF0b3IudjEuVXNhZ2UiUAoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoDRIZChFjb21wbGV0aW9uX3Rva2VucxgCIAEoDRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIqsBCgVSb3V0ZRIRCgl3b3JrZXJfaWQYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSDQoFbW9kZWwYAyABKAkSDgoGcG9saWN5GAQgASgJEhYKDm92ZXJsYXBfdG9rZW5zGAUgASgNEgwKBGNvc3QYBiABKAESGQoRcHJlZmlsbF93b3JrZXJfaWQYByABKAkSEQoEcmFuaxgIIAEoDUgAiAEBQgcKBV9yYW5rIksKBUVycm9yEiIKBGNvZGUYASABKA4yFC5zdGF0b3IudjEuRXJyb3JDb2RlEg8KB21lc3NhZ2UYAiABKAkSDQoFZmllbGQYAyABKAkqaQoJTWVkaWFLaW5kEhoKFk1FRElBX0tJTkRfVU5TUEVDSUZJRUQQABIUChBNRURJQV9LSU5EX0lNQUdFEAESFAoQTUVESUFfS0lORF9WSURFTxACEhQKEE1FRElBX0tJTkRfQVVESU8QAypfCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAIqqwIKCUVycm9yQ29kZRIaChZFUlJPUl9DT0RFX1VOU1BFQ0lGSUVEEAASFwoTRVJST1JfQ09ERV9DQU5DRUxFRBABEh8KG0VSUk9SX0NPREVfSU5WQUxJRF9BUkdVTUVOVBADEiAKHEVSUk9SX0NPREVfREVBRExJTkVfRVhDRUVERUQQBBIYChRFUlJPUl9DT0RFX05PVF9GT1VORBAFEiEKHUVSUk9SX0NPREVfUkVTT1VSQ0VfRVhIQVVTVEVEEAgSFgoSRVJST1JfQ09ERV9BQk9SVEVEEAoSHAoYRVJST1JfQ09ERV9VTklNUExFTUVOVEVEEAwSFwoTRVJST1JfQ09ERV9JTlRFUk5BTBANEhoKFkVSUk9SX0NPREVfVU5BVkFJTEFCTEUQDjKqAQoPR2VuZXJhdGVTZXJ2aWNlEkcKCEdlbmVyYXRlEhouc3RhdG9yLnYxLkdlbmVyYXRlUmVxdWVzdBobLnN0YXRvci52MS5HZW5lcmF0ZVJlc3BvbnNlKAEwARJOCgtHZW5lcmF0ZU9uZRIdLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlcXVlc3QaHi5zdGF0b3IudjEuR2VuZXJhdGVPbmVSZXNwb25zZTABYgZwcm90bzM");
 
 /**
  * One command on a Generate stream.
@@ -332,6 +332,13 @@ export type ChatMessage = Message<"stator.v1.ChatMessage"> & {
    * @generated from field: string content = 2;
    */
   content: string;
+
+  /**
+   * In place of content, for a message with media. All the media of one chat must be of one kind.
+   *
+   * @generated from field: repeated stator.v1.ContentPart parts = 3;
+   */
+  parts: ContentPart[];
 };
 
 /**
@@ -340,6 +347,87 @@ export type ChatMessage = Message<"stator.v1.ChatMessage"> & {
  */
 export const ChatMessageSchema: GenMessage<ChatMessage> = /*@__PURE__*/
   messageDesc(file_stator_v1_generate, 7);
+
+/**
+ * A piece of a message.
+ *
+ * @generated from message stator.v1.ContentPart
+ */
+export type ContentPart = Message<"stator.v1.ContentPart"> & {
+  /**
+   * Exactly one.
+   *
+   * @generated from oneof stator.v1.ContentPart.part
+   */
+  part: {
+    /**
+     * Words.
+     *
+     * @generated from field: string text = 1;
+     */
+    value: string;
+    case: "text";
+  } | {
+    /**
+     * A picture, a clip or a recording.
+     *
+     * @generated from field: stator.v1.Media media = 2;
+     */
+    value: Media;
+    case: "media";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message stator.v1.ContentPart.
+ * Use `create(ContentPartSchema)` to create a new message.
+ */
+export const ContentPartSchema: GenMessage<ContentPart> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 8);
+
+/**
+ * A file in a message.
+ *
+ * @generated from message stator.v1.Media
+ */
+export type Media = Message<"stator.v1.Media"> & {
+  /**
+   * What it is.
+   *
+   * @generated from field: stator.v1.MediaKind kind = 1;
+   */
+  kind: MediaKind;
+
+  /**
+   * Exactly one.
+   *
+   * @generated from oneof stator.v1.Media.source
+   */
+  source: {
+    /**
+     * A data:, http: or https: URL, for the processor to fetch.
+     *
+     * @generated from field: string url = 2;
+     */
+    value: string;
+    case: "url";
+  } | {
+    /**
+     * The file's bytes.
+     *
+     * @generated from field: bytes data = 3;
+     */
+    value: Uint8Array;
+    case: "data";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message stator.v1.Media.
+ * Use `create(MediaSchema)` to create a new message.
+ */
+export const MediaSchema: GenMessage<Media> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 9);
 
 /**
  * A prompt as token ids.
@@ -361,6 +449,13 @@ export type Tokens = Message<"stator.v1.Tokens"> & {
    * @generated from field: uint32 generated_count = 2;
    */
   generatedCount: number;
+
+  /**
+   * From a processor to a worker, in order: what takes the place of the placeholder tokens among the ids.
+   *
+   * @generated from field: repeated stator.v1.Embeddings embeddings = 3;
+   */
+  embeddings: Embeddings[];
 };
 
 /**
@@ -368,7 +463,49 @@ export type Tokens = Message<"stator.v1.Tokens"> & {
  * Use `create(TokensSchema)` to create a new message.
  */
 export const TokensSchema: GenMessage<Tokens> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 8);
+  messageDesc(file_stator_v1_generate, 10);
+
+/**
+ * The embeddings of one run of placeholder tokens.
+ *
+ * @generated from message stator.v1.Embeddings
+ */
+export type Embeddings = Message<"stator.v1.Embeddings"> & {
+  /**
+   * The index of the run's first token.
+   *
+   * @generated from field: uint32 offset = 1;
+   */
+  offset: number;
+
+  /**
+   * The length of the run.
+   *
+   * @generated from field: uint32 token_count = 2;
+   */
+  tokenCount: number;
+
+  /**
+   * Of the file that they came from. It joins the hash of every block that the run touches.
+   *
+   * @generated from field: fixed64 hash = 3;
+   */
+  hash: bigint;
+
+  /**
+   * A row of little-endian 32-bit floats for each token, as wide as the model's hidden size.
+   *
+   * @generated from field: bytes data = 4;
+   */
+  data: Uint8Array;
+};
+
+/**
+ * Describes the message stator.v1.Embeddings.
+ * Use `create(EmbeddingsSchema)` to create a new message.
+ */
+export const EmbeddingsSchema: GenMessage<Embeddings> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 11);
 
 /**
  * Filters apply in the order temperature, top-k, top-p, min-p. An absent field takes the model's default.
@@ -418,7 +555,7 @@ export type Sampling = Message<"stator.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 9);
+  messageDesc(file_stator_v1_generate, 12);
 
 /**
  * The part of an answer that the client already has.
@@ -453,7 +590,7 @@ export type Resume = Message<"stator.v1.Resume"> & {
  * Use `create(ResumeSchema)` to create a new message.
  */
 export const ResumeSchema: GenMessage<Resume> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 10);
+  messageDesc(file_stator_v1_generate, 13);
 
 /**
  * Ends a request. It gets a last output with a CANCELED error, unless it has ended already.
@@ -474,7 +611,7 @@ export type Cancel = Message<"stator.v1.Cancel"> & {
  * Use `create(CancelSchema)` to create a new message.
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 11);
+  messageDesc(file_stator_v1_generate, 14);
 
 /**
  * A piece of an answer. A request's last output, and no other, has a finish or an error.
@@ -537,7 +674,7 @@ export type Output = Message<"stator.v1.Output"> & {
  * Use `create(OutputSchema)` to create a new message.
  */
 export const OutputSchema: GenMessage<Output> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 12);
+  messageDesc(file_stator_v1_generate, 15);
 
 /**
  * How an answer ended.
@@ -572,7 +709,7 @@ export type Finish = Message<"stator.v1.Finish"> & {
  * Use `create(FinishSchema)` to create a new message.
  */
 export const FinishSchema: GenMessage<Finish> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 13);
+  messageDesc(file_stator_v1_generate, 16);
 
 /**
  * The size of a request, in tokens.
@@ -607,7 +744,7 @@ export type Usage = Message<"stator.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 14);
+  messageDesc(file_stator_v1_generate, 17);
 
 /**
  * Where a request was sent.
@@ -677,7 +814,7 @@ export type Route = Message<"stator.v1.Route"> & {
  * Use `create(RouteSchema)` to create a new message.
  */
 export const RouteSchema: GenMessage<Route> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 15);
+  messageDesc(file_stator_v1_generate, 18);
 
 /**
  * The failure of one request.
@@ -712,7 +849,48 @@ export type Error = Message<"stator.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 16);
+  messageDesc(file_stator_v1_generate, 19);
+
+/**
+ * A kind of file.
+ *
+ * @generated from enum stator.v1.MediaKind
+ */
+export enum MediaKind {
+  /**
+   * Not a kind.
+   *
+   * @generated from enum value: MEDIA_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * A picture.
+   *
+   * @generated from enum value: MEDIA_KIND_IMAGE = 1;
+   */
+  IMAGE = 1,
+
+  /**
+   * A clip, without its sound.
+   *
+   * @generated from enum value: MEDIA_KIND_VIDEO = 2;
+   */
+  VIDEO = 2,
+
+  /**
+   * A recording.
+   *
+   * @generated from enum value: MEDIA_KIND_AUDIO = 3;
+   */
+  AUDIO = 3,
+}
+
+/**
+ * Describes the enum stator.v1.MediaKind.
+ */
+export const MediaKindSchema: GenEnum<MediaKind> = /*@__PURE__*/
+  enumDesc(file_stator_v1_generate, 0);
 
 /**
  * Why an answer ended.
@@ -746,7 +924,7 @@ export enum FinishReason {
  * Describes the enum stator.v1.FinishReason.
  */
 export const FinishReasonSchema: GenEnum<FinishReason> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 0);
+  enumDesc(file_stator_v1_generate, 1);
 
 /**
  * The gRPC status codes that a request can end with, under their usual numbers.
@@ -829,7 +1007,7 @@ export enum ErrorCode {
  * Describes the enum stator.v1.ErrorCode.
  */
 export const ErrorCodeSchema: GenEnum<ErrorCode> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 1);
+  enumDesc(file_stator_v1_generate, 2);
 
 /**
  * Turns a prompt into a streamed answer. Gateways and workers serve the same service: a gateway takes chat, text or

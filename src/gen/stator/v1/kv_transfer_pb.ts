@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { KvSource } from "./generate_pb.js";
+import type { Embeddings, KvSource } from "./generate_pb.js";
 import { file_stator_v1_generate } from "./generate_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/kv_transfer.proto.
  */
 export const file_stator_v1_kv_transfer: GenFile = /*@__PURE__*/
-  fileDesc("ChtzdGF0b3IvdjEva3ZfdHJhbnNmZXIucHJvdG8SCXN0YXRvci52MSKJAQoLUHVsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEgoKYmxvY2tfc2l6ZRgCIAEoDRIUCgxibG9ja19oYXNoZXMYAyADKAYSEwoLZmlyc3RfYmxvY2sYBCABKA0SJgoHcHJlZmlsbBgFIAEoCzIVLnN0YXRvci52MS5QcmVmaWxsSm9iIl8KClByZWZpbGxKb2ISEQoJdG9rZW5faWRzGAEgAygNEhIKCmNhY2hlX3NhbHQYAiABKAkSKgoNcHJlZml4X2hvbGRlchgDIAEoCzITLnN0YXRvci52MS5LdlNvdXJjZSJJCgxQdWxsUmVzcG9uc2USIgoGYmxvY2tzGAEgAygLMhIuc3RhdG9yLnYxLkt2QmxvY2sSFQoNY2FjaGVkX3Rva2VucxgCIAEoDSI3CgdLdkJsb2NrEgwKBGhhc2gYASABKAYSDAoEZGF0YRgCIAEoDBIQCghjaGVja3N1bRgDIAEoBjJOChFLdlRyYW5zZmVyU2VydmljZRI5CgRQdWxsEhYuc3RhdG9yLnYxLlB1bGxSZXF1ZXN0Ghcuc3RhdG9yLnYxLlB1bGxSZXNwb25zZTABYgZwcm90bzM", [file_stator_v1_generate]);
+  fileDesc("ChtzdGF0b3IvdjEva3ZfdHJhbnNmZXIucHJvdG8SCXN0YXRvci52MSKJAQoLUHVsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEgoKYmxvY2tfc2l6ZRgCIAEoDRIUCgxibG9ja19oYXNoZXMYAyADKAYSEwoLZmlyc3RfYmxvY2sYBCABKA0SJgoHcHJlZmlsbBgFIAEoCzIVLnN0YXRvci52MS5QcmVmaWxsSm9iIooBCgpQcmVmaWxsSm9iEhEKCXRva2VuX2lkcxgBIAMoDRISCgpjYWNoZV9zYWx0GAIgASgJEioKDXByZWZpeF9ob2xkZXIYAyABKAsyEy5zdGF0b3IudjEuS3ZTb3VyY2USKQoKZW1iZWRkaW5ncxgEIAMoCzIVLnN0YXRvci52MS5FbWJlZGRpbmdzIkkKDFB1bGxSZXNwb25zZRIiCgZibG9ja3MYASADKAsyEi5zdGF0b3IudjEuS3ZCbG9jaxIVCg1jYWNoZWRfdG9rZW5zGAIgASgNIjcKB0t2QmxvY2sSDAoEaGFzaBgBIAEoBhIMCgRkYXRhGAIgASgMEhAKCGNoZWNrc3VtGAMgASgGMk4KEUt2VHJhbnNmZXJTZXJ2aWNlEjkKBFB1bGwSFi5zdGF0b3IudjEuUHVsbFJlcXVlc3QaFy5zdGF0b3IudjEuUHVsbFJlc3BvbnNlMAFiBnByb3RvMw", [file_stator_v1_generate]);
 
 /**
  * Which blocks the receiver lacks.
@@ -89,6 +89,13 @@ export type PrefillJob = Message<"stator.v1.PrefillJob"> & {
    * @generated from field: stator.v1.KvSource prefix_holder = 3;
    */
   prefixHolder?: KvSource | undefined;
+
+  /**
+   * The request's. They may reach past the last of the tokens.
+   *
+   * @generated from field: repeated stator.v1.Embeddings embeddings = 4;
+   */
+  embeddings: Embeddings[];
 };
 
 /**

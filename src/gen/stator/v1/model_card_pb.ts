@@ -4,7 +4,7 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Sampling } from "./generate_pb.js";
+import type { MediaKind, Sampling } from "./generate_pb.js";
 import { file_stator_v1_generate } from "./generate_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/model_card.proto.
  */
 export const file_stator_v1_model_card: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGF0b3IvdjEvbW9kZWxfY2FyZC5wcm90bxIJc3RhdG9yLnYxIqwCCglNb2RlbENhcmQSDAoEbmFtZRgBIAEoCRIkCgVpbnB1dBgCIAEoDjIVLnN0YXRvci52MS5Nb2RlbElucHV0EiMKBWtpbmRzGAMgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBIWCg5jb250ZXh0X2xlbmd0aBgEIAEoDRISCgpibG9ja19zaXplGAUgASgNEhYKDnN0b3BfdG9rZW5faWRzGAYgAygNEi4KEXNhbXBsaW5nX2RlZmF1bHRzGAcgASgLMhMuc3RhdG9yLnYxLlNhbXBsaW5nEi0KCXRva2VuaXplchgIIAEoCzIaLnN0YXRvci52MS5Ub2tlbml6ZXJTb3VyY2USEwoLZmluZ2VycHJpbnQYCSABKAkSDgoGZW5naW5lGAogASgJIkYKD1Rva2VuaXplclNvdXJjZRIXCg13b3JrZXJfZGlnZXN0GAEgASgJSAASEAoGaHViX2lkGAIgASgJSABCCAoGc291cmNlKlcKCk1vZGVsSW5wdXQSGwoXTU9ERUxfSU5QVVRfVU5TUEVDSUZJRUQQABIWChJNT0RFTF9JTlBVVF9UT0tFTlMQARIUChBNT0RFTF9JTlBVVF9URVhUEAIqWAoJTW9kZWxLaW5kEhoKFk1PREVMX0tJTkRfVU5TUEVDSUZJRUQQABITCg9NT0RFTF9LSU5EX0NIQVQQARIaChZNT0RFTF9LSU5EX0NPTVBMRVRJT05TEAJiBnByb3RvMw", [file_stator_v1_generate]);
+  fileDesc("ChpzdGF0b3IvdjEvbW9kZWxfY2FyZC5wcm90bxIJc3RhdG9yLnYxIv8CCglNb2RlbENhcmQSDAoEbmFtZRgBIAEoCRIkCgVpbnB1dBgCIAEoDjIVLnN0YXRvci52MS5Nb2RlbElucHV0EiMKBWtpbmRzGAMgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBIWCg5jb250ZXh0X2xlbmd0aBgEIAEoDRISCgpibG9ja19zaXplGAUgASgNEhYKDnN0b3BfdG9rZW5faWRzGAYgAygNEi4KEXNhbXBsaW5nX2RlZmF1bHRzGAcgASgLMhMuc3RhdG9yLnYxLlNhbXBsaW5nEi0KCXRva2VuaXplchgIIAEoCzIaLnN0YXRvci52MS5Ub2tlbml6ZXJTb3VyY2USEwoLZmluZ2VycHJpbnQYCSABKAkSDgoGZW5naW5lGAogASgJEiMKBW1lZGlhGAsgAygOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBIZChFtZWRpYV9wbGFjZWhvbGRlchgMIAEoCRIRCglyZXN1bWFibGUYDSABKAgiRgoPVG9rZW5pemVyU291cmNlEhcKDXdvcmtlcl9kaWdlc3QYASABKAlIABIQCgZodWJfaWQYAiABKAlIAEIICgZzb3VyY2UqVwoKTW9kZWxJbnB1dBIbChdNT0RFTF9JTlBVVF9VTlNQRUNJRklFRBAAEhYKEk1PREVMX0lOUFVUX1RPS0VOUxABEhQKEE1PREVMX0lOUFVUX1RFWFQQAipYCglNb2RlbEtpbmQSGgoWTU9ERUxfS0lORF9VTlNQRUNJRklFRBAAEhMKD01PREVMX0tJTkRfQ0hBVBABEhoKFk1PREVMX0tJTkRfQ09NUExFVElPTlMQAmIGcHJvdG8z", [file_stator_v1_generate]);
 
 /**
  * Everything that a gateway needs in order to serve a worker's model.
@@ -90,6 +90,28 @@ export type ModelCard = Message<"stator.v1.ModelCard"> & {
    * @generated from field: string engine = 10;
    */
   engine: string;
+
+  /**
+   * The media that it takes. A worker that takes tokens takes them as embeddings, from a processor.
+   *
+   * @generated from field: repeated stator.v1.MediaKind media = 11;
+   */
+  media: MediaKind[];
+
+  /**
+   * For such a worker: the token that stands for a file in its chat template, such as "<image>".
+   *
+   * @generated from field: string media_placeholder = 12;
+   */
+  mediaPlaceholder: string;
+
+  /**
+   * For a server that takes text: it does a gateway's work itself. It applies the stop conditions, gives token ids
+   * and a route with its text, and honours resume, so its answers can move to another like it.
+   *
+   * @generated from field: bool resumable = 13;
+   */
+  resumable: boolean;
 };
 
 /**

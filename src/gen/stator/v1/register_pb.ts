@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/register.proto.
  */
 export const file_stator_v1_register: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEvcmVnaXN0ZXIucHJvdG8SCXN0YXRvci52MSI4Cg9SZWdpc3RlclJlcXVlc3QSJQoIaW5zdGFuY2UYASABKAsyEy5zdGF0b3IudjEuSW5zdGFuY2UiEgoQUmVnaXN0ZXJSZXNwb25zZSIhCgxXYXRjaFJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJIkwKDVdhdGNoUmVzcG9uc2USJgoJaW5zdGFuY2VzGAEgAygLMhMuc3RhdG9yLnYxLkluc3RhbmNlEhMKC3JlbW92ZWRfaWRzGAIgAygJIq4CCghJbnN0YW5jZRIKCgJpZBgBIAEoCRIQCghlbmRwb2ludBgCIAEoCRIPCgdhZGRyZXNzGAMgASgJEh0KBHJvbGUYBCABKA4yDy5zdGF0b3IudjEuUm9sZRIiCgRjYXJkGAUgASgLMhQuc3RhdG9yLnYxLk1vZGVsQ2FyZBILCgNwaWQYBiABKA0SDwoHZmFpbHVyZRgHIAEoCRITCgt1bmNvbmZpcm1lZBgIIAEoCBIbChNrdl90cmFuc2Zlcl9hZGRyZXNzGAkgASgJEjAKDnJlbW90ZV9wcmVmaWxsGAogASgLMhguc3RhdG9yLnYxLlJlbW90ZVByZWZpbGwSLgoNZGF0YV9wYXJhbGxlbBgLIAEoCzIXLnN0YXRvci52MS5EYXRhUGFyYWxsZWwiWAoMRGF0YVBhcmFsbGVsEgwKBHNpemUYASABKA0SHgoFcmFua3MYAiADKAsyDy5zdGF0b3IudjEuUmFuaxIRCgRyYW5rGAMgASgNSACIAQFCBwoFX3JhbmsiZAoEUmFuaxIMCgRyYW5rGAEgASgNEhMKC2luc3RhbmNlX2lkGAIgASgJEg8KB2FkZHJlc3MYAyABKAkSGwoTa3ZfdHJhbnNmZXJfYWRkcmVzcxgEIAEoCRILCgNwaWQYBSABKA0iZgoNUmVtb3RlUHJlZmlsbBITCgtjb25kaXRpb25hbBgBIAEoCBIgChhtYXhfbG9jYWxfcHJlZmlsbF9sZW5ndGgYAiABKA0SHgoWbWF4X3ByZWZpbGxfcXVldWVfc2l6ZRgDIAEoDSpzCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABIPCgtST0xFX1dPUktFUhABEhAKDFJPTEVfR0FURVdBWRACEg8KC1JPTEVfUk9VVEVSEAMSEAoMUk9MRV9QUkVGSUxMEAQSDwoLUk9MRV9ERUNPREUQBTKYAQoPUmVnaXN0ZXJTZXJ2aWNlEkcKCFJlZ2lzdGVyEhouc3RhdG9yLnYxLlJlZ2lzdGVyUmVxdWVzdBobLnN0YXRvci52MS5SZWdpc3RlclJlc3BvbnNlKAEwARI8CgVXYXRjaBIXLnN0YXRvci52MS5XYXRjaFJlcXVlc3QaGC5zdGF0b3IudjEuV2F0Y2hSZXNwb25zZTABYgZwcm90bzM", [file_stator_v1_model_card]);
+  fileDesc("ChhzdGF0b3IvdjEvcmVnaXN0ZXIucHJvdG8SCXN0YXRvci52MSI4Cg9SZWdpc3RlclJlcXVlc3QSJQoIaW5zdGFuY2UYASABKAsyEy5zdGF0b3IudjEuSW5zdGFuY2UiEgoQUmVnaXN0ZXJSZXNwb25zZSIhCgxXYXRjaFJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJIkwKDVdhdGNoUmVzcG9uc2USJgoJaW5zdGFuY2VzGAEgAygLMhMuc3RhdG9yLnYxLkluc3RhbmNlEhMKC3JlbW92ZWRfaWRzGAIgAygJIq4CCghJbnN0YW5jZRIKCgJpZBgBIAEoCRIQCghlbmRwb2ludBgCIAEoCRIPCgdhZGRyZXNzGAMgASgJEh0KBHJvbGUYBCABKA4yDy5zdGF0b3IudjEuUm9sZRIiCgRjYXJkGAUgASgLMhQuc3RhdG9yLnYxLk1vZGVsQ2FyZBILCgNwaWQYBiABKA0SDwoHZmFpbHVyZRgHIAEoCRITCgt1bmNvbmZpcm1lZBgIIAEoCBIbChNrdl90cmFuc2Zlcl9hZGRyZXNzGAkgASgJEjAKDnJlbW90ZV9wcmVmaWxsGAogASgLMhguc3RhdG9yLnYxLlJlbW90ZVByZWZpbGwSLgoNZGF0YV9wYXJhbGxlbBgLIAEoCzIXLnN0YXRvci52MS5EYXRhUGFyYWxsZWwiWAoMRGF0YVBhcmFsbGVsEgwKBHNpemUYASABKA0SHgoFcmFua3MYAiADKAsyDy5zdGF0b3IudjEuUmFuaxIRCgRyYW5rGAMgASgNSACIAQFCBwoFX3JhbmsiZAoEUmFuaxIMCgRyYW5rGAEgASgNEhMKC2luc3RhbmNlX2lkGAIgASgJEg8KB2FkZHJlc3MYAyABKAkSGwoTa3ZfdHJhbnNmZXJfYWRkcmVzcxgEIAEoCRILCgNwaWQYBSABKA0iZgoNUmVtb3RlUHJlZmlsbBITCgtjb25kaXRpb25hbBgBIAEoCBIgChhtYXhfbG9jYWxfcHJlZmlsbF9sZW5ndGgYAiABKA0SHgoWbWF4X3ByZWZpbGxfcXVldWVfc2l6ZRgDIAEoDSqZAQoEUm9sZRIUChBST0xFX1VOU1BFQ0lGSUVEEAASDwoLUk9MRV9XT1JLRVIQARIQCgxST0xFX0dBVEVXQVkQAhIPCgtST0xFX1JPVVRFUhADEhAKDFJPTEVfUFJFRklMTBAEEg8KC1JPTEVfREVDT0RFEAUSEgoOUk9MRV9QUk9DRVNTT1IQBhIQCgxST0xFX0VOQ09ERVIQBzKYAQoPUmVnaXN0ZXJTZXJ2aWNlEkcKCFJlZ2lzdGVyEhouc3RhdG9yLnYxLlJlZ2lzdGVyUmVxdWVzdBobLnN0YXRvci52MS5SZWdpc3RlclJlc3BvbnNlKAEwARI8CgVXYXRjaBIXLnN0YXRvci52MS5XYXRjaFJlcXVlc3QaGC5zdGF0b3IudjEuV2F0Y2hSZXNwb25zZTABYgZwcm90bzM", [file_stator_v1_model_card]);
 
 /**
  * Lists an instance, or replaces what the stream listed before.
@@ -170,7 +170,8 @@ export type Instance = Message<"stator.v1.Instance"> & {
   kvTransferAddress: string;
 
   /**
-   * If present, gateways have prefill workers compute this worker's prompts.
+   * When gateways have prefill workers compute this worker's prompts. Without it, each gateway's own setting applies,
+   * and without that, always for a DECODE worker and never for any other.
    *
    * @generated from field: stator.v1.RemotePrefill remote_prefill = 10;
    */
@@ -358,6 +359,20 @@ export enum Role {
    * @generated from enum value: ROLE_DECODE = 5;
    */
   DECODE = 5,
+
+  /**
+   * Takes chats with media, has the media encoded, and sends the result to workers.
+   *
+   * @generated from enum value: ROLE_PROCESSOR = 6;
+   */
+  PROCESSOR = 6,
+
+  /**
+   * Serves EncodeService. Its card names the model that it encodes for, and gateways send it no requests.
+   *
+   * @generated from enum value: ROLE_ENCODER = 7;
+   */
+  ENCODER = 7,
 }
 
 /**

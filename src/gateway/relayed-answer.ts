@@ -1,0 +1,37 @@
+import { create } from "@bufbuild/protobuf";
+import type { Output, Start } from "../gen/stator/v1/generate_pb.js";
+import { StartSchema } from "../gen/stator/v1/generate_pb.js";
+import { ResumePoint } from "../mesh/resume-point.js";
+import type { OutputInit, StartInit } from "../rpc/generate-types.js";
+import type { Answer } from "./answer.js";
+
+/** An answer from a server that does a gateway's work itself, such as a processor. It resumes as a client would. */
+export class RelayedAnswer implements Answer {
+  readonly tokens = [];
+  readonly media = [];
+  /** The pin names a worker behind the server, and goes along with the request. */
+  readonly pinnedWorkerId = "";
+  readonly #point: ResumePoint;
+
+  constructor(start: Start) {
+    // A client must not choose whom a worker dials.
+    this.#point = new ResumePoint(create(StartSchema, { ...start, prefixHolder: undefined, prefillWorker: undefined }));
+  }
+
+  get started(): boolean {
+    return this.#point.started;
+  }
+
+  get resumable(): boolean {
+    return this.#point.resumable;
+  }
+
+  workerRequest(): StartInit {
+    return this.#point.request();
+  }
+
+  accept(output: Output): OutputInit {
+    this.#point.record(output);
+    return output;
+  }
+}

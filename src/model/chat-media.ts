@@ -1,0 +1,24 @@
+import { type ChatMessage, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
+
+export function mediaName(kind: MediaKind): string {
+  return (MediaKind[kind] ?? "unknown").toLowerCase();
+}
+
+export function mediaKindOf(name: "image" | "video" | "audio"): MediaKind {
+  return { image: MediaKind.IMAGE, video: MediaKind.VIDEO, audio: MediaKind.AUDIO }[name];
+}
+
+/** The kind of each file in a request, in order. */
+export function mediaKindsIn({ input }: Start): MediaKind[] {
+  if (input.case !== "chat") return [];
+  return input.value.messages.flatMap(({ parts }) =>
+    parts.flatMap(({ part }) => (part.case === "media" ? [part.value.kind] : [])),
+  );
+}
+
+/** A message as one string, without its media. */
+export function textOf({ content, parts }: ChatMessage): string {
+  return parts.length === 0
+    ? content
+    : parts.flatMap(({ part }) => (part.case === "text" ? [part.value] : [])).join("\n");
+}

@@ -1,0 +1,101 @@
+import { createHash } from "node:crypto";
+import { onAbort } from "../common/abort.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { type EncodeRequest, type EncodeResponse, EncodeService } from "../gen/stator/v1/encode_pb.js";
+import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
+import type { Mesh } from "../mesh/mesh.js";
+import type { ListenOptions, Service } from "../mesh/service.js";
+import { mediaKindOf, mediaName } from "../model/chat-media.js";
+import { bind } from "../rpc/service-binding.js";
+import type { DecodeLimits } from "./media.js";
+import { MediaEncoder, type Sense } from "./media-encoder.js";
+import { type MediaModelOptions, prepareMediaModels } from "./media-models.js";
+import { startThreadedRunner } from "./threaded-runner.js";
+
+/** Each may hold a decoded file, of tens of megabytes, while it waits for the model. */
+const MAX_OPEN_FILES = 16;
+
+export interface EncoderOptions extends MediaModelOptions {
+  endpoint: string;
+  servedModelName?: string | undefined;
+  threads: number;
+  spin: boolean;
+  limits: DecodeLimits;
+  cacheBytes: number;
+  listen: ListenOptions;
+}
+
+/** The encoder role: a model's media towers behind EncodeService. */
+export class Encoder {
+  service!: Service;
+  loading = true;
+  #encoder: MediaEncoder | undefined;
+
+  private constructor(
+    private readonly mesh: Mesh,
+    private readonly options: EncoderOptions,
+  ) {}
+
+  /** Opens the port, so that health checks are answered while the model loads. */
+  static async listen(mesh: Mesh, options: EncoderOptions): Promise<Encoder> {
+    const encoder = new Encoder(mesh, options);
+    encoder.service = await mesh.listen(options.endpoint, refuseToGenerate, {
+      ...options.listen,
+      role: Role.ENCODER,
+      maxRequests: MAX_OPEN_FILES,
+      services: [bind(EncodeService, { encode: (request, { signal }) => encoder.#encode(request, signal) })],
+      stats: () => ({ ...encoder.#encoder?.stats }),
+    });
+    return encoder;
+  }
+
+  /** Loads the models and serves them until the service has drained. A failure is told to the mesh, then thrown. */
+  async run(onListed?: () => void): Promise<void> {
+    const { service, options } = this;
+    const senses: Sense[] = [];
+    try {
+      const { name, models } = await prepareMediaModels(options);
+      const session = { threads: options.threads, spin: options.spin };
+      for (const model of models)
+        senses.push({ ...model, runner: await startThreadedRunner({ converted: model.converted, session }) });
+      this.loading = false;
+      this.#announce(options.servedModelName ?? name, senses, onListed);
+      await service.closed;
+    } catch (error) {
+      this.loading = false;
+      await service.fail(options.servedModelName ?? options.model, messageOf(error));
+      throw StatorError.from(error);
+    } finally {
+      await Promise.all(senses.map(({ runner }) => runner.close()));
+    }
+  }
+
+  #announce(name: string, senses: readonly Sense[], onListed?: () => void): void {
+    const { service } = this;
+    this.#encoder = new MediaEncoder(senses, this.options.limits, this.options.cacheBytes);
+    const { kinds } = this.#encoder;
+    const fingerprint = createHash("sha256")
+      .update(senses.map((sense) => sense.fingerprint).join())
+      .digest("hex")
+      .slice(0, 32);
+    void service
+      .announce({ name, media: kinds.map(mediaKindOf), input: ModelInput.TEXT, fingerprint, engine: "onnx" })
+      .then(() => {
+        if (!service.health.serving) return;
+        this.mesh.logger.info({ address: service.address, media: kinds.join() }, `${service.id} serves ${name}`);
+        onListed?.();
+      });
+  }
+
+  async #encode({ kind, data }: EncodeRequest, callSignal: AbortSignal): Promise<EncodeResponse> {
+    if (!this.#encoder) throw new StatorError(Code.Unavailable, `${this.service.id} has not loaded its model`);
+    const request = this.service.requests.begin();
+    onAbort(callSignal, () => request.end(new StatorError(Code.Canceled, "the caller left")));
+    return this.#encoder.encode(mediaName(kind), data, request.signal).finally(() => request.end());
+  }
+}
+
+function refuseToGenerate(): never {
+  throw new StatorError(Code.Unimplemented, "an encoder only encodes: call EncodeService, or call a gateway");
+}

@@ -1,0 +1,87 @@
+import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
+import { type ChatMessage, type Media, MediaKind } from "../gen/stator/v1/generate_pb.js";
+import { floatsOf, type MediaSpan } from "../kv/media-span.js";
+import { textOf } from "../model/chat-media.js";
+import type { EncodedPrompt, TokenModel } from "../text/prompt-encoder.js";
+import type { PromptTemplate } from "./prompt-template.js";
+
+export type EncodedFiles = ReadonlyMap<Media, EncodeResponse>;
+
+/** A part as chat templates know it. A clip is a row of pictures to the model, so it is written as one picture. */
+type TemplatePart = { type: "text"; text: string } | { type: "image" } | { type: "audio"; audio_url: string };
+
+/** Lays out a chat whose files have been encoded, and finds the tokens that each file's embeddings replace. */
+export async function buildMediaPrompt(
+  messages: readonly ChatMessage[],
+  files: EncodedFiles,
+  { card, text }: TokenModel,
+  template: PromptTemplate | undefined,
+): Promise<EncodedPrompt> {
+  const turns = messages.map((message) => ({ role: message.role, content: partsOf(message, files) }));
+  const placeholder = card.mediaPlaceholder;
+  const embedded = [...files.values()].filter((file) => file.placeholder !== "");
+  const stranger = embedded.find((file) => file.placeholder !== placeholder);
+  if (stranger) throw mismatch(`writes ${quote(stranger.placeholder)} for a file, and the model ${quote(placeholder)}`);
+  const flat = turns.map(({ role, content }) => ({
+    role,
+    text: content.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n"),
+    files: content.filter(({ type }) => type !== "text").length,
+  }));
+  if (!template && placeholder === "") {
+    return { tokens: await text.encodeChat(flat.map(({ role, text }) => ({ role, content: text }))), media: [] };
+  }
+
+  const rendered = template ? template.render(flat, placeholder) : text.renderChat(turns);
+  const gaps = placeholder === "" ? [rendered] : rendered.split(placeholder);
+  if (gaps.length - 1 !== embedded.length) {
+    const rule = `must give one ${placeholder} for each of its ${embedded.length} files, so its text cannot hold that token`;
+    throw invalid("messages", rule, gaps.length - 1);
+  }
+  const tokens = await text.encodeRendered(gaps.map((gap, index) => gap + (embedded[index]?.text ?? "")).join(""));
+  return { tokens, media: findSpans(tokens, text.tokenId(placeholder), embedded) };
+}
+
+function partsOf(message: ChatMessage, files: EncodedFiles): TemplatePart[] {
+  if (message.parts.length === 0) return [{ type: "text", text: textOf(message) }];
+  return message.parts.map(({ part }): TemplatePart => {
+    if (part.case !== "media") return { type: "text", text: part.value ?? "" };
+    const file = files.get(part.value)!;
+    if (file.placeholder === "") return { type: "text", text: file.text };
+    return part.value.kind === MediaKind.AUDIO ? { type: "audio", audio_url: "" } : { type: "image" };
+  });
+}
+
+/** A file's placeholders may come in several runs, as the tiles of a picture do. Each run is a span. */
+function findSpans(
+  tokens: readonly number[],
+  placeholderId: number | undefined,
+  files: readonly EncodeResponse[],
+): MediaSpan[] {
+  const spans: MediaSpan[] = [];
+  let at = 0;
+  for (const file of files) {
+    const rows = file.text.split(file.placeholder).length - 1;
+    const values = floatsOf(file.embeddings);
+    const rowSize = values.length / rows;
+    for (let row = 0; row < rows; ) {
+      const offset = tokens.indexOf(placeholderId ?? -1, at);
+      if (offset < 0) throw mismatch(`writes ${quote(file.placeholder)}, which is not a token of the model`);
+      let length = 1;
+      while (row + length < rows && tokens[offset + length] === placeholderId) length++;
+      spans.push({
+        offset,
+        length,
+        hash: file.hash,
+        embeddings: values.subarray(row * rowSize, (row + length) * rowSize),
+      });
+      row += length;
+      at = offset + length;
+    }
+  }
+  return spans;
+}
+
+function mismatch(problem: string): StatorError {
+  return new StatorError(Code.Internal, `the encoder does not fit the workers' model: it ${problem}`);
+}

@@ -1,0 +1,120 @@
+import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
+import type { ChatMessage, Media, MediaKind } from "../gen/stator/v1/generate_pb.js";
+import { ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import type { PeerSet } from "../mesh/peer-set.js";
+import type { ModelCardInit } from "../mesh/service.js";
+import { mediaName } from "../model/chat-media.js";
+import { encodeTextPrompt, type PromptEncoder } from "../text/prompt-encoder.js";
+import { EncoderClient, type EncoderClientOptions } from "./encoder-client.js";
+import { type FetchPolicy, fetchMedia } from "./fetch/fetch-media.js";
+import { buildMediaPrompt, type EncodedFiles } from "./media-prompt.js";
+import type { PromptTemplate } from "./prompt-template.js";
+
+const MAX_FILES = 32;
+/** What fits in one message to a worker, beside the tokens. */
+const MAX_EMBEDDING_BYTES = 56 * 1024 * 1024;
+/** Each holds one file in memory at a time. */
+const MAX_REQUESTS_ENCODING = 32;
+
+export interface ProcessorOptions extends EncoderClientOptions {
+  fetch: FetchPolicy;
+  template: PromptTemplate | undefined;
+}
+
+/** Turns a chat with media into tokens and embeddings: fetches each file, has it encoded, and lays out the prompt. */
+export class Processor {
+  readonly #encoders: EncoderClient;
+  #card: ModelCardInit | undefined;
+  #encoding = 0;
+
+  constructor(
+    private readonly peers: PeerSet,
+    private readonly options: ProcessorOptions,
+  ) {
+    this.#encoders = new EncoderClient(peers, options);
+  }
+
+  /** Resolves, once an encoder is ready, to the card that the processor should register, or to undefined on an abort. */
+  async awaitEncoder(signal: AbortSignal): Promise<ModelCardInit | undefined> {
+    await this.peers.changes.until(() => this.#encoders.ready.length > 0, { signal });
+    const card = this.#encoders.ready[0]?.instance.card;
+    if (!card) return undefined;
+    const { name, media } = card;
+    // From here on it keeps to this model's encoders.
+    this.options.model = name;
+    const fingerprint = `processor-${media.map(mediaName).join("-")}`;
+    this.#card = {
+      name,
+      media,
+      input: ModelInput.TEXT,
+      kinds: [ModelKind.CHAT],
+      resumable: true,
+      fingerprint,
+      engine: "processor",
+    };
+    return this.#card;
+  }
+
+  readonly encodePrompt: PromptEncoder = async (start, model, signal) => {
+    if (start.input.case !== "chat") return encodeTextPrompt(start, model, signal);
+    const { messages } = start.input.value;
+    return buildMediaPrompt(messages, await this.#encodeFiles(messages, signal), model, this.options.template);
+  };
+
+  async #encodeFiles(messages: readonly ChatMessage[], signal: AbortSignal): Promise<EncodedFiles> {
+    const files = messages.flatMap(({ parts }, turn) =>
+      parts.flatMap(({ part }, index) =>
+        part.case === "media" ? [{ media: part.value, field: `messages[${turn}].content[${index}]` }] : [],
+      ),
+    );
+    const encoded = new Map<Media, EncodeResponse>();
+    if (files.length === 0) return encoded;
+    this.#check(files.map(({ media }) => media.kind));
+    this.#encoding++;
+    try {
+      let bytes = 0;
+      for (const { media, field } of files) {
+        encoded.set(media, await this.#encodeFile(media, field, signal));
+        bytes += encoded.get(media)!.embeddings.length;
+        if (bytes > MAX_EMBEDDING_BYTES)
+          throw invalid("messages", `must give at most ${MAX_EMBEDDING_BYTES} bytes of embeddings`, bytes);
+      }
+      return encoded;
+    } finally {
+      this.#encoding--;
+    }
+  }
+
+  #check(kinds: readonly MediaKind[]): void {
+    const { name = "", media = [] } = this.#card ?? {};
+    if (kinds.length > MAX_FILES) throw invalid("messages", `must hold at most ${MAX_FILES} files`, kinds.length);
+    if (!media.includes(kinds[0]!))
+      throw invalid("messages", `must hold only media that ${quote(name)} takes`, mediaName(kinds[0]!));
+    if (this.#encoding >= MAX_REQUESTS_ENCODING) {
+      throw new StatorError(
+        Code.ResourceExhausted,
+        `the processor is at its limit of ${MAX_REQUESTS_ENCODING} requests with media`,
+      );
+    }
+  }
+
+  /** A URL is fetched every time, since only its content says whether it is the same file. */
+  async #encodeFile({ kind, source }: Media, field: string, signal: AbortSignal): Promise<EncodeResponse> {
+    const { fetch } = this.options;
+    try {
+      const data = source.case === "url" ? await fetchMedia(source.value, fetch, signal) : source.value!;
+      if (data.length > fetch.maxBytes)
+        throw invalid("the file", `must have at most ${fetch.maxBytes} bytes (--media-max-bytes)`, data.length);
+      return await this.#encoders.encode(kind, data, signal);
+    } catch (cause) {
+      const { code, message } = StatorError.from(cause);
+      // A missing ffmpeg is the operator's to mend, and no other encoder will do better.
+      if (code !== Code.InvalidArgument && code !== Code.FailedPrecondition) throw cause;
+      throw new StatorError(code === Code.InvalidArgument ? code : Code.Unimplemented, `${field}: ${message}`, {
+        field,
+        cause,
+      });
+    }
+  }
+}

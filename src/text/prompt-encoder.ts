@@ -1,0 +1,36 @@
+import { invalid } from "../common/stator-error.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import type { MediaSpan } from "../kv/media-span.js";
+import { textOf } from "../model/chat-media.js";
+import { checkTokenIds } from "../model/request-rules.js";
+import type { TextModel } from "./text-model.js";
+
+export interface EncodedPrompt {
+  tokens: number[];
+  media: MediaSpan[];
+}
+
+/** The workers that a prompt is for. */
+export interface TokenModel {
+  card: ModelCard;
+  contextLength: number;
+  text: TextModel;
+}
+
+/** Turns a request's input into what workers take. */
+export type PromptEncoder = (start: Start, model: TokenModel, signal: AbortSignal) => Promise<EncodedPrompt>;
+
+/** For a request without media. */
+export const encodeTextPrompt: PromptEncoder = async ({ input }, { text }) => {
+  if (input.case === "chat") {
+    const messages = input.value.messages.map((message) => ({ role: message.role, content: textOf(message) }));
+    return { tokens: await text.encodeChat(messages), media: [] };
+  }
+  if (input.case === "text") return { tokens: await text.encodeText(input.value), media: [] };
+  const { ids = [], embeddings = [] } = input.value ?? {};
+  // Their hashes are taken on trust, so a client could put false blocks in other people's way.
+  if (embeddings.length > 0) throw invalid("embeddings", "must be empty except from a processor", embeddings.length);
+  checkTokenIds("prompt", ids, text.vocabSize);
+  return { tokens: [...ids], media: [] };
+};

@@ -1,0 +1,73 @@
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { PromptTemplate } from "../../src/multimodal/prompt-template.js";
+import { asking, dataUrl } from "../support/drawings.js";
+import { LocalMesh } from "../support/local-mesh.js";
+import { lacks } from "../support/programs.js";
+import { postJson } from "../support/requests.js";
+import { speak } from "../support/speech.js";
+import { meshOf, runStator, SPEECH_MODEL } from "../support/stator-process.js";
+import { serve } from "./fetch/local-server.js";
+
+describe.skipIf(lacks("espeak-ng"))("a chat model with --audio-model", () => {
+  const local = new LocalMesh();
+  let gateway;
+  let rolesBeforeEncoder;
+  const chat = async (...messages) =>
+    (await postJson(`${gateway.url}/v1/chat/completions`, { messages, temperature: 0, max_tokens: 24 })).json();
+
+  beforeAll(async () => {
+    gateway = await local.gateway();
+    const processor = local.processor();
+    await local.worker({ engine: "onnx" });
+    rolesBeforeEncoder = (await meshOf(gateway)).instances.map(({ role }) => role);
+    await local.encoder({ audioModel: SPEECH_MODEL });
+    await processor;
+  });
+  afterAll(() => local.close());
+
+  test("the processor registers only once there is an encoder", () => {
+    expect(rolesBeforeEncoder).toEqual(["worker"]);
+  });
+
+  test("it answers a spoken question as it does the written one, as input_audio or audio_url", async () => {
+    const question = "What is the capital of France?";
+    const { choices } = await chat({ role: "user", content: question });
+    expect(choices[0].message.content).toContain("Paris");
+    const wav = speak(question);
+    const parts = [
+      { type: "input_audio", input_audio: { data: wav.toString("base64"), format: "wav" } },
+      { type: "audio_url", audio_url: { url: dataUrl(wav) } },
+    ];
+    for (const part of parts) expect((await chat({ role: "user", content: [part] })).choices).toEqual(choices);
+  });
+
+  test("completions still go straight to the workers", async () => {
+    const response = await postJson(`${gateway.url}/v1/completions`, { prompt: [5, 6], max_tokens: 1 });
+    expect((await response.json()).usage.prompt_tokens).toBe(2);
+  });
+
+  test("by default a loopback URL is refused without being dialled", async () => {
+    const { url, connections } = await serve((_, response) => response.end());
+    expect((await chat(asking("?", ["audio_url", url]))).error.message).toContain("--allow-private-media");
+    expect(connections.made).toBe(0);
+  });
+});
+
+test("a prompt template frames each user turn, with a marker for each of its files, and leaves the text alone", () => {
+  const turns = [
+    { role: "system", text: "Be brief.", files: 0 },
+    { role: "user", text: "Costs $& <prompt>?", files: 2 },
+    { role: "assistant", text: "No.", files: 0 },
+    { role: "user", text: "Why?", files: 0 },
+  ];
+  const expected = "Be brief.\nUSER: <image><image>\nCosts $& <prompt>? ASSISTANT: No.\nUSER: \nWhy? ASSISTANT:";
+  expect(new PromptTemplate("USER: <image>\\n<prompt> ASSISTANT:").render(turns, "<image>")).toBe(expected);
+  expect(new PromptTemplate("Q: <prompt> A:").render([turns[1]], "<image>")).toBe(
+    "Q: <image><image>Costs $& <prompt>? A:",
+  );
+});
+
+test("a template without <prompt> is refused at start", async () => {
+  const message = expect.stringContaining('--prompt-template must hold <prompt>, for the user\'s text, got "USER:"');
+  expect(await runStator(["processor", "--prompt-template=USER:"])).toMatchObject({ code: 1, output: message });
+});
