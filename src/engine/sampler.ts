@@ -65,18 +65,22 @@ function topCandidates(logits: Float32Array, k: number): Pick<Candidates, "value
   // A sorted array is a valid min-heap of the k largest so far.
   const heap = logits.slice(0, k).sort();
   const contenders = Array.from({ length: k }, (_, id) => id);
-  let least = heap[0]!;
-  for (let id = k; id < logits.length; id++) {
-    if (!(logits[id]! >= least)) continue;
+  for (let id = nextAtLeast(logits, k, heap[0]!); id < logits.length; id = nextAtLeast(logits, id + 1, heap[0]!)) {
     contenders.push(id);
-    least = replaceLeast(heap, logits[id]!);
+    replaceLeast(heap, logits[id]!);
   }
-  const ids = contenders.filter((id) => logits[id]! >= least);
+  const ids = contenders.filter((id) => logits[id]! >= heap[0]!);
   return { values: Float32Array.from(ids, (id) => logits[id]!), ids };
 }
 
-/** Returns the new least. */
-function replaceLeast(heap: Float32Array, value: number): number {
+/** Apart from its caller, whose closures would keep these variables on the heap and slow the scan several times over. */
+function nextAtLeast(logits: Float32Array, from: number, least: number): number {
+  let id = from;
+  while (id < logits.length && !(logits[id]! >= least)) id++;
+  return id;
+}
+
+function replaceLeast(heap: Float32Array, value: number): void {
   let parent = 0;
   for (let child = 1; child < heap.length; child = 2 * parent + 1) {
     if (child + 1 < heap.length && heap[child + 1]! < heap[child]!) child++;
@@ -85,7 +89,6 @@ function replaceLeast(heap: Float32Array, value: number): number {
     parent = child;
   }
   heap[parent] = value;
-  return heap[0]!;
 }
 
 function nucleusTest(candidates: Candidates, topP: number): (logit: number) => boolean {
