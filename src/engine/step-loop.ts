@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { discardBuffers } from "../common/discard-buffers.js";
 import { MovingRatio } from "../common/moving-ratio.js";
 import { messageOf } from "../common/stator-error.js";
 import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
@@ -7,7 +8,9 @@ import type { ModelRunner } from "./model-runner.js";
 import { Scheduler, type SchedulerLimits, type SequenceOutput } from "./scheduler.js";
 
 /** A busy engine answers one read a step, so a read must cover more than a step computes. */
-const MAX_READ_BYTES = 32 * 1024 * 1024;
+const BUSY_READ_BYTES = 32 * 1024 * 1024;
+/** An idle one answers at once, and small reads start the sending sooner and reuse the same memory. */
+const IDLE_READ_BYTES = 2 * 1024 * 1024;
 
 /** Commands and reports are plain data, so that they can cross a thread boundary. */
 export type LoopCommand =
@@ -97,7 +100,7 @@ export class StepLoop {
 
   #read(id: number, from: number): BlockReply {
     const slots = this.#scheduler.holds.grow(id);
-    const most = Math.ceil(MAX_READ_BYTES / this.runner.block(0).length);
+    const most = Math.ceil((this.#scheduler.idle ? IDLE_READ_BYTES : BUSY_READ_BYTES) / this.runner.block(0).length);
     return {
       kind: "reply",
       held: slots.length,
@@ -111,6 +114,7 @@ export class StepLoop {
       if (bytes.length !== runner.block(0).length) break;
       if (!this.#scheduler.insertBlock(id, from + offset, (slot) => runner.block(slot).set(bytes))) break;
     }
+    discardBuffers(blocks);
     return { kind: "reply", held: this.#scheduler.holds.grow(id).length, blocks: [] };
   }
 }

@@ -1,5 +1,6 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { onAbort, pause } from "../common/abort.js";
+import { discardBuffers } from "../common/discard-buffers.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { BlockHold } from "../engine/engine.js";
@@ -34,7 +35,11 @@ interface Prefill {
 export class KvSender {
   readonly binding: ServiceBinding = {
     ...bind(KvTransferService, { pull: (request, { signal }) => this.#pull(request, signal) }),
-    encodeResponse: encodePullResponse,
+    encodeResponse: (response: Response) => {
+      const bytes = encodePullResponse(response);
+      discardBuffers(response.blocks?.map(({ data }) => data!) ?? []);
+      return bytes;
+    },
   };
   readonly stats = { sentBlocks: 0, leases: 0 };
   readonly #changes = new Notifier();

@@ -1,9 +1,10 @@
 import { Worker } from "node:worker_threads";
+import { ownBuffers } from "../../common/discard-buffers.js";
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import type { Engine, EngineListener } from "../engine.js";
 import { type LoopConnector, ScheduledEngine } from "../scheduled-engine.js";
 import type { SchedulerLimits } from "../scheduler.js";
-import type { LoopCommand, LoopReport } from "../step-loop.js";
+import type { LoopReport } from "../step-loop.js";
 import type { OnnxRunnerOptions } from "./onnx-runner.js";
 import { disableTelemetry } from "./runtime.js";
 
@@ -31,7 +32,7 @@ export function startOnnxEngine(
     };
     const connect: LoopConnector = (receive) => {
       onReport = receive;
-      return (command) => thread.postMessage(command, movableBuffers(command));
+      return (command) => thread.postMessage(command, command.kind === "write" ? ownBuffers(command.blocks) : []);
     };
     thread.on("message", (message: ThreadMessage) => {
       if (message.kind === "warning") warn(message.message);
@@ -40,10 +41,4 @@ export function startOnnxEngine(
     });
     thread.on("error", (error) => onReport({ kind: "failed", message: messageOf(error) }));
   });
-}
-
-/** Small buffers come from a pool that Node shares, and must be copied. */
-function movableBuffers(command: LoopCommand): ArrayBuffer[] {
-  const buffers = command.kind === "write" ? command.blocks.map(({ buffer }) => buffer as ArrayBuffer) : [];
-  return [...new Set(buffers)].filter(({ byteLength }) => byteLength > Buffer.poolSize);
 }
