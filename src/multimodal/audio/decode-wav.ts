@@ -1,5 +1,5 @@
 import { invalid } from "../../common/stator-error.js";
-import { withDecodeSlot } from "../ffmpeg/decode-slot.js";
+import { withDecodeSlot } from "../decode-slot.js";
 import { inSlices } from "../in-slices.js";
 import type { DecodeLimits } from "../media.js";
 import { resample } from "./resample.js";

@@ -1,5 +1,5 @@
+import { withDecodeSlot } from "../decode-slot.js";
 import type { DecodeLimits } from "../media.js";
-import { withDecodeSlot } from "./decode-slot.js";
 import { tooLong, undecodable } from "./refusals.js";
 import { runFfmpeg } from "./run-ffmpeg.js";
 

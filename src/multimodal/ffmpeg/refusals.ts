@@ -27,11 +27,6 @@ export function tooManyPixels({ maxPixels }: DecodeLimits): StatorError {
   );
 }
 
-export function tooSlow(kind: StreamKind, { timeoutMs }: DecodeLimits): StatorError {
-  const message = `Decoding the ${kind} took longer than the limit of ${timeoutMs / 1000} s (--media-timeout).`;
-  return new StatorError(Code.InvalidArgument, message);
-}
-
 export function cannotStart(cause: Error): StatorError {
   return new StatorError(Code.Unavailable, `Could not start ffmpeg: ${cause.message}`, { cause });
 }

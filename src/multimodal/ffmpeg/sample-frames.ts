@@ -1,5 +1,5 @@
+import { withDecodeSlot } from "../decode-slot.js";
 import type { DecodeLimits, RgbImage } from "../media.js";
-import { withDecodeSlot } from "./decode-slot.js";
 import { undecodable } from "./refusals.js";
 import { runFfmpeg } from "./run-ffmpeg.js";
 import { MAIN_VIDEO, surveyVideo } from "./survey-video.js";

@@ -1,7 +1,8 @@
-import { withAbortScope } from "../../common/abort.js";
-import { Code, invalid, StatorError } from "../../common/stator-error.js";
+import { onAbort } from "../../common/abort.js";
+import { invalid } from "../../common/stator-error.js";
+import { withDecodeSlot } from "../decode-slot.js";
 import { sampleFrames } from "../ffmpeg/sample-frames.js";
-import type { DecodeLimits, MediaFrontEnd, MediaKind, PreparedMedia } from "../media.js";
+import type { MediaFrontEnd, MediaKind, PreparedMedia } from "../media.js";
 import { decodeImage } from "./decode-image.js";
 import { MAX_EDGE } from "./preprocessing.js";
 import { PLACEHOLDER, Tiler } from "./tiler.js";
@@ -34,8 +35,8 @@ export function createVisionFrontEnd(model: VisionModel, options: VisionFrontEnd
     async prepare(kind, bytes, limits, signal) {
       if (!KINDS.includes(kind)) throw invalid("kind", `must be ${KINDS.join(" or ")} for this model`, kind);
       if (kind === "image") {
-        return withTimeLimit(limits, signal, async (deadline) =>
-          tiler.split(await decodeImage(bytes, limits), deadline),
+        return withDecodeSlot("image", limits, signal, (deadline) =>
+          orAbort(deadline, decodeImage(bytes, limits)).then((image) => tiler.split(image, deadline)),
         );
       }
       const frames: PreparedMedia[] = [];
@@ -63,19 +64,9 @@ function requireCount(field: string, value: number, limit: number): void {
     throw invalid(field, `must be an integer from 1 to ${limit}`, value);
 }
 
-/** Rejects at the time limit, or when `signal` aborts, even while `work` is inside libvips and cannot stop. */
-function withTimeLimit<T>(
-  { timeoutMs }: DecodeLimits,
-  signal: AbortSignal,
-  work: (deadline: AbortSignal) => Promise<T>,
-): Promise<T> {
-  return withAbortScope(signal, (scope) => {
-    const message = `Decoding the image took longer than the limit of ${timeoutMs / 1000} s.`;
-    const timer = setTimeout(() => scope.abort(new StatorError(Code.InvalidArgument, message)), timeoutMs);
-    return new Promise<T>((resolve, reject) => {
-      scope.signal.throwIfAborted();
-      scope.signal.addEventListener("abort", () => reject(scope.signal.reason));
-      work(scope.signal).then(resolve, reject);
-    }).finally(() => clearTimeout(timer));
+/** Rejects when `signal` aborts, even while `work` is inside libvips and cannot stop. */
+function orAbort<T>(signal: AbortSignal, work: Promise<T>): Promise<T> {
+  return new Promise<T>((resolve, reject) => {
+    work.then(resolve, reject).finally(onAbort(signal, () => reject(signal.reason)));
   });
 }

@@ -1,9 +1,8 @@
 import { availableParallelism } from "node:os";
-import { withAbortScope } from "../../common/abort.js";
-import { Notifier } from "../../common/notifier.js";
-import { Code, StatorError } from "../../common/stator-error.js";
-import type { DecodeLimits } from "../media.js";
-import { type StreamKind, tooSlow } from "./refusals.js";
+import { withAbortScope } from "../common/abort.js";
+import { Notifier } from "../common/notifier.js";
+import { Code, StatorError } from "../common/stator-error.js";
+import type { DecodeLimits, MediaKind } from "./media.js";
 
 export const MAX_RUNNING = Math.min(availableParallelism(), 4);
 export const MAX_WAITING = 64;
@@ -17,7 +16,7 @@ let waiting = 0;
  * The clock starts after the wait, so that a busy encoder does not blame a good file.
  */
 export async function withDecodeSlot<T>(
-  kind: StreamKind,
+  kind: MediaKind,
   limits: DecodeLimits,
   signal: AbortSignal,
   work: (signal: AbortSignal) => Promise<T>,
@@ -52,4 +51,9 @@ function tryTakeSlot(): boolean {
   if (running >= MAX_RUNNING) return false;
   running++;
   return true;
+}
+
+function tooSlow(kind: MediaKind, { timeoutMs }: DecodeLimits): StatorError {
+  const message = `Decoding the ${kind} took longer than the limit of ${timeoutMs / 1000} s (--media-timeout).`;
+  return new StatorError(Code.InvalidArgument, message);
 }

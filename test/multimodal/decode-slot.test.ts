@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
-import { Code } from "../../../src/common/stator-error.js";
-import { MAX_RUNNING, MAX_WAITING, withDecodeSlot } from "../../../src/multimodal/ffmpeg/decode-slot.js";
+import { Code } from "../../src/common/stator-error.js";
+import { MAX_RUNNING, MAX_WAITING, withDecodeSlot } from "../../src/multimodal/decode-slot.js";
 import { LIMITS, NEVER } from "./limits.js";
 
 describe("withDecodeSlot", () => {
