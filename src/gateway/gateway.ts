@@ -1,6 +1,8 @@
 import { messageOf } from "../common/stator-error.js";
+import { Turns } from "../common/turns.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
+import { mediaKindsIn } from "../model/chat-media.js";
 import { checkStart, checkTextLength, textLengthOf } from "../model/request-rules.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import type { RemoteRouter } from "../router/remote-router.js";
@@ -32,7 +34,7 @@ export class Gateway {
   readonly dispatcher: Dispatcher;
   readonly #chooser: PoolChooser;
   readonly #tokenizers = new Tokenizers();
-  #longTexts: Promise<unknown> = Promise.resolve();
+  readonly #longTexts = new Turns();
 
   constructor(
     private readonly parts: GatewayParts,
@@ -59,7 +61,7 @@ export class Gateway {
     const toll = { losses: 0 };
     // Until its first token, an answer may still go to workers with another fingerprint.
     for (let finished = false, request = start; !finished; request = { ...start, workerId: "" }) {
-      const pool = await this.#chooser.choose(request, signal);
+      const pool = await this.#chooser.choose(request, request !== start, signal);
       pool.users++;
       try {
         finished = yield* this.dispatcher.dispatch(
@@ -83,20 +85,10 @@ export class Gateway {
     const contextLength = pinned[0]?.instance.card?.contextLength ?? pool.contextLength;
     checkTextLength(start, contextLength);
     const model = { card, contextLength, text: await this.#tokenizers.of(pool) };
-    const encode = (): Promise<EncodedPrompt> => {
-      signal.throwIfAborted();
-      return (this.parts.encodeMediaPrompt ?? encodeTextPrompt)(named, model, signal);
-    };
-    return new TokenAnswer(
-      named,
-      await (textLengthOf(start) > LONG_TEXT_CHARACTERS ? this.#inTurn(encode) : encode()),
-      model,
-    );
-  }
-
-  #inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    const result = this.#longTexts.then(work);
-    this.#longTexts = result.catch(() => {});
-    return result;
+    const encode = (): Promise<EncodedPrompt> =>
+      (this.parts.encodeMediaPrompt ?? encodeTextPrompt)(named, model, signal);
+    // A slow file must not hold the turn, and a processor bounds such requests itself.
+    const takesTurn = textLengthOf(start) > LONG_TEXT_CHARACTERS && mediaKindsIn(start).length === 0;
+    return new TokenAnswer(named, await (takesTurn ? this.#longTexts.take(signal, encode) : encode()), model);
   }
 }

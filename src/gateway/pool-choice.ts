@@ -16,10 +16,12 @@ export class PoolChooser {
     private readonly options: { failoverTimeoutMs: number; encodesMedia: boolean },
   ) {}
 
-  async choose(start: Start, signal: AbortSignal): Promise<WorkerPool> {
+  /** `wasAccepted` is for a request that has lost its pool. Like a resumed one, it is worth a long wait. */
+  async choose(start: Start, wasAccepted: boolean, signal: AbortSignal): Promise<WorkerPool> {
     const { model, resume } = start;
-    if (!resume) this.#checkServable(start);
-    const timeoutMs = resume ? this.options.failoverTimeoutMs : CONNECT_WAIT_MS;
+    const isNew = !resume && !wasAccepted;
+    if (isNew) this.#checkServable(start);
+    const timeoutMs = isNew ? CONNECT_WAIT_MS : this.options.failoverTimeoutMs;
     await this.catalog.changes.until(() => this.#suitable(start).length > 0, { signal, timeoutMs });
     signal.throwIfAborted();
     // Throws if the model has gone, or if the request names none and there are several.
@@ -45,7 +47,8 @@ export class PoolChooser {
     const cards = pools.map(({ card }) => card);
     const { name } = cards[0]!;
     const [media] = mediaKindsIn(start);
-    const taken = [...new Set(cards.flatMap((card) => card.media))];
+    // Encoders count, so that a processor that is restarting means a wait and not a refusal.
+    const taken = [...new Set([...cards, ...this.catalog.encoderCards(name)].flatMap((card) => card.media))];
     if (media !== undefined && !taken.includes(media) && !this.options.encodesMedia) {
       const takes = ["text", ...taken.map(mediaName)].join(", ");
       throw invalid("messages", `must hold only what ${quote(name)} takes, which is ${takes}`, mediaName(media));

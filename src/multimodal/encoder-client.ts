@@ -6,6 +6,9 @@ import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { mediaName } from "../model/chat-media.js";
 
+/** Long enough for a lost encoder to be seen as lost before it is asked again. */
+const RETRY_MS = 500;
+
 export interface EncoderClientOptions {
   endpoint: string;
   /** The served name. Undefined takes any. */
@@ -43,13 +46,17 @@ export class EncoderClient {
       Code.Unavailable,
       `no encoder for ${mediaName(kind)} was ready within ${failoverTimeoutMs} ms`,
     );
+    let giveUpAt = performance.now() + failoverTimeoutMs;
     for (;;) {
-      // Full encoders are worth a quick 429; lost ones are worth a wait for their successors.
-      const timeoutMs = lastError.code === Code.Unavailable ? failoverTimeoutMs : 0;
-      const found = await this.peers.changes.until(() => untried().length > 0, { signal, timeoutMs });
       signal.throwIfAborted();
-      const peer = found ? preferred(untried(), content) : undefined;
-      if (!peer) throw lastError;
+      const peer = preferred(untried(), content);
+      if (!peer) {
+        // Full encoders are worth a quick 429; lost ones are worth a wait for them or their successors.
+        if (lastError.code !== Code.Unavailable || performance.now() > giveUpAt) throw lastError;
+        await this.peers.changes.until(() => untried().length > 0, { signal, timeoutMs: RETRY_MS });
+        tried.clear();
+        continue;
+      }
       tried.add(peer);
       try {
         return await peer.channel.client(EncodeService).encode({ kind, data }, { signal });
@@ -58,6 +65,7 @@ export class EncoderClient {
         lastError = StatorError.from(error);
         const isLoss = lastError.code === Code.Unavailable || lastError.code === Code.Internal;
         if (!isLoss && lastError.code !== Code.ResourceExhausted) throw lastError;
+        giveUpAt = performance.now() + failoverTimeoutMs;
         if (isLoss && ++losses > maxFailovers) {
           throw new StatorError(Code.Aborted, `the file failed on ${losses} encoders: ${lastError.message}`, {
             cause: error,

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { invalid } from "../common/stator-error.js";
+import { Turns } from "../common/turns.js";
 import { type EncodeResponse, EncodeResponseSchema } from "../gen/stator/v1/encode_pb.js";
 import { bytesOf } from "../kv/media-span.js";
 import type { DecodeLimits, MediaFrontEnd, MediaKind, PieceResult, PieceRunner } from "./media.js";
@@ -16,6 +17,8 @@ export interface Sense {
 export class MediaEncoder {
   readonly stats = { encodedFiles: 0, cacheHits: 0 };
   readonly #cache: LRUCache<string, EncodeResponse>;
+  /** Pieces wait here and not on the model's thread, so that a cancelled one is never run. */
+  readonly #turns = new Turns();
   readonly #inFlight = new Map<string, Promise<unknown>>();
 
   constructor(
@@ -68,10 +71,7 @@ export class MediaEncoder {
     const { pieces, text } = await frontEnd.prepare(kind, data, this.limits, signal);
     const results: PieceResult[] = [];
     // One at a time, so that a cancel stops the work and a long clip does not hold up a small picture.
-    for (const piece of pieces) {
-      signal.throwIfAborted();
-      results.push(await runner.run(piece));
-    }
+    for (const piece of pieces) results.push(await this.#turns.take(signal, () => runner.run(piece)));
     const heard = results.flatMap((result) => ("text" in result && result.text.trim() ? [result.text.trim()] : []));
     const embeddings = Buffer.concat(
       results.flatMap((result) => ("embeddings" in result ? [bytesOf(result.embeddings)] : [])),

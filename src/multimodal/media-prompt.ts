@@ -42,6 +42,11 @@ export async function buildMediaPrompt(
   return { tokens, media: findSpans(tokens, text.tokenId(placeholder), embedded) };
 }
 
+/** How many tokens a file's embeddings replace. */
+export function rowsOf({ text, placeholder }: EncodeResponse): number {
+  return placeholder === "" ? 0 : text.split(placeholder).length - 1;
+}
+
 function partsOf(message: ChatMessage, files: EncodedFiles): TemplatePart[] {
   if (message.parts.length === 0) return [{ type: "text", text: textOf(message) }];
   return message.parts.map(({ part }): TemplatePart => {
@@ -61,7 +66,7 @@ function findSpans(
   const spans: MediaSpan[] = [];
   let at = 0;
   for (const file of files) {
-    const rows = file.text.split(file.placeholder).length - 1;
+    const rows = rowsOf(file);
     const values = floatsOf(file.embeddings);
     const rowSize = values.length / rows;
     for (let row = 0; row < rows; ) {

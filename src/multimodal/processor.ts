@@ -1,3 +1,5 @@
+import { setMaxListeners } from "node:events";
+import { onAbort } from "../common/abort.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
 import type { ChatMessage, Media, MediaKind } from "../gen/stator/v1/generate_pb.js";
@@ -5,10 +7,11 @@ import { ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { ModelCardInit } from "../mesh/service.js";
 import { mediaName } from "../model/chat-media.js";
+import type { GenerateHandler } from "../rpc/generate-types.js";
 import { encodeTextPrompt, type PromptEncoder } from "../text/prompt-encoder.js";
 import { EncoderClient, type EncoderClientOptions } from "./encoder-client.js";
 import { type FetchPolicy, fetchMedia } from "./fetch/fetch-media.js";
-import { buildMediaPrompt, type EncodedFiles } from "./media-prompt.js";
+import { buildMediaPrompt, type EncodedFiles, rowsOf } from "./media-prompt.js";
 import type { PromptTemplate } from "./prompt-template.js";
 
 const MAX_FILES = 32;
@@ -16,6 +19,14 @@ const MAX_FILES = 32;
 const MAX_EMBEDDING_BYTES = 56 * 1024 * 1024;
 /** Each holds one file in memory at a time. */
 const MAX_REQUESTS_ENCODING = 32;
+
+/** Open requests keep their embeddings, in case they must move to another worker. */
+const MAX_HELD_BYTES = 1024 * 1024 * 1024;
+
+interface ChatFile {
+  media: Media;
+  field: string;
+}
 
 export interface ProcessorOptions extends EncoderClientOptions {
   fetch: FetchPolicy;
@@ -27,6 +38,7 @@ export class Processor {
   readonly #encoders: EncoderClient;
   #card: ModelCardInit | undefined;
   #encoding = 0;
+  #heldBytes = 0;
 
   constructor(
     private readonly peers: PeerSet,
@@ -59,31 +71,53 @@ export class Processor {
   readonly encodePrompt: PromptEncoder = async (start, model, signal) => {
     if (start.input.case !== "chat") return encodeTextPrompt(start, model, signal);
     const { messages } = start.input.value;
-    return buildMediaPrompt(messages, await this.#encodeFiles(messages, signal), model, this.options.template);
-  };
-
-  async #encodeFiles(messages: readonly ChatMessage[], signal: AbortSignal): Promise<EncodedFiles> {
-    const files = messages.flatMap(({ parts }, turn) =>
-      parts.flatMap(({ part }, index) =>
-        part.case === "media" ? [{ media: part.value, field: `messages[${turn}].content[${index}]` }] : [],
-      ),
-    );
-    const encoded = new Map<Media, EncodeResponse>();
-    if (files.length === 0) return encoded;
+    const files = filesOf(messages);
+    if (files.length === 0) return buildMediaPrompt(messages, new Map(), model, this.options.template);
     this.#check(files.map(({ media }) => media.kind));
     this.#encoding++;
     try {
-      let bytes = 0;
-      for (const { media, field } of files) {
-        encoded.set(media, await this.#encodeFile(media, field, signal));
-        bytes += encoded.get(media)!.embeddings.length;
-        if (bytes > MAX_EMBEDDING_BYTES)
-          throw invalid("messages", `must give at most ${MAX_EMBEDDING_BYTES} bytes of embeddings`, bytes);
-      }
-      return encoded;
+      const encoded = await this.#encodeFiles(files, model.contextLength, signal);
+      return await buildMediaPrompt(messages, encoded, model, this.options.template);
     } finally {
       this.#encoding--;
     }
+  };
+
+  /** Gives each request a signal that aborts at its end too, which is when its embeddings stop counting. */
+  static scoped(handler: GenerateHandler): GenerateHandler {
+    return async function* (start, { signal }) {
+      const scope = new AbortController();
+      setMaxListeners(0, scope.signal);
+      const stopListening = onAbort(signal, () => scope.abort(signal.reason));
+      try {
+        yield* handler(start, scope);
+      } finally {
+        stopListening();
+        scope.abort();
+      }
+    };
+  }
+
+  /** Stops at the first file that is too many, since each may take the encoder seconds. */
+  async #encodeFiles(files: readonly ChatFile[], contextLength: number, signal: AbortSignal): Promise<EncodedFiles> {
+    const encoded = new Map<Media, EncodeResponse>();
+    let [bytes, rows] = [0, 0];
+    for (const { media, field } of files) {
+      const file = await this.#encodeFile(media, field, signal);
+      encoded.set(media, file);
+      const size = file.embeddings.length;
+      this.#heldBytes += size;
+      onAbort(signal, () => {
+        this.#heldBytes -= size;
+      });
+      bytes += size;
+      rows += rowsOf(file);
+      if (rows >= contextLength)
+        throw invalid("messages", `must hold media that fits a context of ${contextLength} tokens`, rows);
+      if (bytes > MAX_EMBEDDING_BYTES)
+        throw invalid("messages", `must give at most ${MAX_EMBEDDING_BYTES} bytes of embeddings`, bytes);
+    }
+    return encoded;
   }
 
   #check(kinds: readonly MediaKind[]): void {
@@ -91,6 +125,12 @@ export class Processor {
     if (kinds.length > MAX_FILES) throw invalid("messages", `must hold at most ${MAX_FILES} files`, kinds.length);
     if (!media.includes(kinds[0]!))
       throw invalid("messages", `must hold only media that ${quote(name)} takes`, mediaName(kinds[0]!));
+    if (this.#heldBytes >= MAX_HELD_BYTES) {
+      throw new StatorError(
+        Code.ResourceExhausted,
+        `the processor is at its limit of ${MAX_HELD_BYTES} bytes of embeddings`,
+      );
+    }
     if (this.#encoding >= MAX_REQUESTS_ENCODING) {
       throw new StatorError(
         Code.ResourceExhausted,
@@ -117,4 +157,12 @@ export class Processor {
       });
     }
   }
+}
+
+function filesOf(messages: readonly ChatMessage[]): ChatFile[] {
+  return messages.flatMap(({ parts }, turn) =>
+    parts.flatMap(({ part }, index) =>
+      part.case === "media" ? [{ media: part.value, field: `messages[${turn}].content[${index}]` }] : [],
+    ),
+  );
 }

@@ -39,7 +39,7 @@ export class ModelCatalog {
 
   /** The names of the models that can be served now. */
   get models(): string[] {
-    return namesOf(this.pools.filter(({ ready }) => ready.length > 0));
+    return namesOf(this.pools.filter(({ ready }) => ready.some(isWorker)));
   }
 
   /** Recent failures of models that have no ready worker. */
@@ -51,15 +51,20 @@ export class ModelCatalog {
   /** The pools of a model, or of the only model if `name` is empty. Throws if there are none. */
   find(name: string): WorkerPool[] {
     const present = this.pools.filter(({ members }) => members.length > 0);
-    const known = namesOf(present);
+    const known = namesOf(present.filter(({ members }) => members.some(isWorker)));
     if (name === "" && known.length > 1) throw invalid("model", `must be one of ${known.map(quote).join(", ")}`, name);
-    const pools = present.filter(({ card }) => name === "" || card.name === name);
+    const pools = present.filter(({ card }) => known.includes(card.name) && (name === "" || card.name === name));
     if (pools.length > 0) return pools;
     const failure = this.failures.find(({ model }) => name === "" || model === name);
     if (failure) throw new StatorError(Code.Unavailable, `the model ${quote(failure.model)} failed: ${failure.cause}`);
     if (known.length === 0) throw new StatorError(Code.Unavailable, "no model is ready yet: no worker has joined");
     const message = `the model ${quote(name)} is not served; the models are ${known.map(quote).join(", ")}`;
     throw new StatorError(Code.NotFound, message, { field: "model" });
+  }
+
+  encoderCards(name: string): ModelCard[] {
+    const encoders = [...this.peers].filter(({ present, instance }) => present && instance.role === Role.ENCODER);
+    return encoders.flatMap(({ instance: { card } }) => (card?.name === name ? [card] : []));
   }
 
   close(): void {
@@ -79,7 +84,7 @@ export class ModelCatalog {
     }
     for (const [key, pool] of this.#pools) {
       pool.update(members.get(key)!);
-      if (pool.ready.length > 0) this.#failures.delete(pool.card.name);
+      if (pool.ready.some(isWorker)) this.#failures.delete(pool.card.name);
       if (pool.members.length + pool.users === 0) this.#pools.delete(key);
     }
     this.changes.notify();
@@ -90,6 +95,11 @@ export class ModelCatalog {
     this.#failures.set(failure.model, { ...failure, at: performance.now() });
     if (this.#failures.size > MAX_FAILURES) this.#failures.delete(this.#failures.keys().next().value!);
   }
+}
+
+/** A processor serves nothing without workers behind it. */
+function isWorker({ instance }: Peer): boolean {
+  return instance.role !== Role.PROCESSOR;
 }
 
 function namesOf(pools: readonly WorkerPool[]): string[] {

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { Code } from "../../src/common/stator-error.js";
 import { MAX_RUNNING, MAX_WAITING, withDecodeSlot } from "../../src/multimodal/decode-slot.js";
-import { LIMITS, NEVER } from "./limits.js";
+import { LIMITS, NEVER } from "./ffmpeg/limits.js";
 
 describe("withDecodeSlot", () => {
   it("runs a few at once, queues a bounded number in order, and lets a waiter leave", async () => {

@@ -22,14 +22,23 @@ const MAX_REDIRECTS = 3;
 const text = z.string().min(1);
 const { router, prefillWeight, peerTimeout, maxRequests, maxFailovers, failoverTimeout } = GATEWAY_OPTIONS;
 
+export const PROCESSOR_ROUTING_OPTIONS = {
+  router,
+  prefillWeight,
+  peerTimeout,
+  maxFailovers,
+  failoverTimeout,
+  ...REMOTE_PREFILL_OPTIONS,
+};
+
 export const PROCESSOR_COMMAND_OPTIONS = {
   model: option(text.optional(), "id|folder", "the model to serve (default: that of the first encoder)"),
   servedModelName: WORKER_OPTIONS.servedModelName,
   endpoint: { ...WORKER_OPTIONS.endpoint, help: "where it registers (default: dyn://NAMESPACE.processor.generate)" },
   downstreamEndpoint: option(text.optional(), "dyn://…", "the encoders (default: dyn://NAMESPACE.encoder.generate)"),
   ...PROCESSOR_MEDIA_OPTIONS,
-  ...{ router, prefillWeight, peerTimeout, maxRequests, maxFailovers, failoverTimeout },
-  ...REMOTE_PREFILL_OPTIONS,
+  maxRequests,
+  ...PROCESSOR_ROUTING_OPTIONS,
   ...SERVER_OPTIONS,
 };
 type ProcessorValues = Values<typeof PROCESSOR_COMMAND_OPTIONS>;
@@ -60,7 +69,7 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
     return gateway.generate(start, context);
   };
   const listen = { ...listenOptions(values, 0), role: Role.PROCESSOR, maxRequests: values.maxRequests };
-  const service = await mesh.listen(formatEndpoint(endpoint), generate, listen);
+  const service = await mesh.listen(formatEndpoint(endpoint), Processor.scoped(generate), listen);
 
   async function run(onListed: () => void): Promise<void> {
     const draining = new AbortController();

@@ -1,14 +1,12 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
-import { mediaKindsOf } from "../../model/architecture.js";
-import { openCheckpoint } from "../../model/checkpoint.js";
 import { parseMeshFile } from "../mesh-file/parse-mesh-file.js";
 import { readText } from "../mesh-file/read-text.js";
-import { givenOptions, option, resolveOptions, type Settings, type Values } from "../option-spec.js";
-import { UP_OPTIONS, WORKER_OPTIONS } from "../options.js";
-import { createProgressDisplay } from "../progress-display.js";
+import { givenOptions, kebabCase, option, type Settings, type Values } from "../option-spec.js";
+import { UP_OPTIONS } from "../options.js";
 import { declareFromFlags, resized } from "../up/declaration.js";
 import { describePlan } from "../up/describe-plan.js";
+import { withMediaStages } from "../up/media-stages.js";
 import { planMesh } from "../up/plan.js";
 import { ALL_OPTIONS, settable } from "../up/roles.js";
 import { runPlan } from "../up/run-plan.js";
@@ -27,23 +25,14 @@ export const UP_COMMAND_OPTIONS: typeof OWN_OPTIONS = { ...OWN_OPTIONS, ...SERVI
 export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Settings): Promise<void> {
   const given = givenOptions(UP_COMMAND_OPTIONS, flags, process.env);
   const { file } = values;
-  const declaration = file
-    ? resized(parseMeshFile(await readText(file), file), given)
-    : declareFromFlags(values, await takesMedia(given));
+  const declared = file ? resized(parseMeshFile(await readText(file), file), given) : declareFromFlags(values);
+  const declaration = await withMediaStages(declared, given, file !== undefined);
   const plan = planMesh(declaration, { given, environment: process.env, cores: availableParallelism() });
+  const isTaken = (name: string): boolean =>
+    name in OWN_OPTIONS || [plan.front, ...plan.children].some((each) => each && name in each.values);
+  for (const name of Object.keys(given).filter((each) => !isTaken(each))) {
+    process.stderr.write(`warning: --${kebabCase(name)} does nothing, as no service of this mesh takes it\n`);
+  }
   if (values.dryRun) process.stdout.write(describePlan(plan));
   else await runPlan(plan);
-}
-
-/** A model that cannot be opened is left for its workers to report. */
-async function takesMedia(given: Settings): Promise<boolean> {
-  if (given.audioModel !== undefined) return true;
-  const { model, engine } = resolveOptions(WORKER_OPTIONS, given, {});
-  if (engine === "sim") return false;
-  try {
-    const { directory } = await openCheckpoint(model, { weights: false, onProgress: createProgressDisplay() });
-    return (await mediaKindsOf(directory)).length > 0;
-  } catch {
-    return false;
-  }
 }

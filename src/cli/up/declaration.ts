@@ -21,15 +21,11 @@ export interface ServiceDeclaration {
 }
 
 /** The mesh of `stator up` without a file. */
-export function declareFromFlags(
-  { workers, prefillWorkers }: Values<typeof UP_OPTIONS>,
-  takesMedia = false,
-): MeshDeclaration {
+export function declareFromFlags({ workers, prefillWorkers }: Values<typeof UP_OPTIONS>): MeshDeclaration {
   const services = [
     plainService("gateway", 1),
     plainService(prefillWorkers > 0 ? "decode" : "worker", workers),
     plainService("prefill", prefillWorkers),
-    ...(takesMedia ? [plainService("processor", 1), plainService("encoder", 1)] : []),
   ];
   return { common: {}, services };
 }

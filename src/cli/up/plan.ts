@@ -1,6 +1,7 @@
 import { hostOf } from "../../common/address.js";
 import { Code, invalid, quote, StatorError } from "../../common/stator-error.js";
 import { checkNamespace, parseEndpoint } from "../../discovery/endpoint.js";
+import { PROCESSOR_ROUTING_OPTIONS } from "../commands/processor.js";
 import type { WORKER_COMMAND_OPTIONS } from "../commands/worker.js";
 import { DATA_PARALLEL_OPTIONS, type RankLayout, rankLayoutOf } from "../data-parallel.js";
 import { resolveOptions, type Settings, type Values } from "../option-spec.js";
@@ -42,8 +43,10 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
       const inherit = (settings: Settings): Settings =>
         isMediaStage(service.role) ? { ...settings, endpoint: undefined } : settings;
       const outer = [isFront ? given : withoutPorts(inherit(given)), foreignSettings(environment)];
+      // A processor routes its model's chats in the gateway's place, so it follows the gateway's way of routing.
+      const routing = service.role === "processor" ? routingSettings(declaredFront?.settings ?? {}) : {};
       // The default public port is the front's.
-      return replicate(service, [...outer, service.settings, inherit(common), isFront ? {} : { port: 0 }]);
+      return replicate(service, [...outer, service.settings, routing, inherit(common), isFront ? {} : { port: 0 }]);
     });
 
   const wanted = services.filter(({ replicas }) => replicas > 0);
@@ -60,6 +63,10 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
   shareCores(all, cores);
   assignGpus(all, environment.CUDA_VISIBLE_DEVICES);
   return { front, children };
+}
+
+function routingSettings(settings: Settings): Settings {
+  return Object.fromEntries(Object.entries(settings).filter(([name]) => name in PROCESSOR_ROUTING_OPTIONS));
 }
 
 /** Headless ranks are known only to their head. */
