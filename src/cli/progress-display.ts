@@ -3,11 +3,20 @@ import { printable } from "../telemetry/logger.js";
 
 const BAR_WIDTH = 24;
 
+/** How a task's amounts are written, and the least total that is worth showing. */
+export interface ProgressUnit {
+  format(amount: number): string;
+  least: number;
+}
+
+const BYTES: ProgressUnit = { format: (bytes) => `${Math.round(bytes / 1e6)} MB`, least: 1e6 };
+
 /** A bar on a terminal, and a line for each quarter anywhere else. */
-export function createProgressDisplay(format: (amount: number) => string = megabytes): ProgressListener {
+export function createProgressDisplay({ format, least }: ProgressUnit = BYTES): ProgressListener {
   const output = process.stderr;
   let shown = "";
   return ({ task, done, total }) => {
+    if (total < least) return;
     const share = total > 0 ? Math.min(done / total, 1) : 1;
     const step = `${task} ${Math.floor(share * (output.isTTY ? 100 : 4))}`;
     if (step === shown) return;
@@ -18,8 +27,4 @@ export function createProgressDisplay(format: (amount: number) => string = megab
       output.isTTY ? `\r\x1b[2K${line.slice(0, (output.columns || 80) - 1)}${share === 1 ? "\n" : ""}` : `${line}\n`,
     );
   };
-}
-
-function megabytes(bytes: number): string {
-  return bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${Math.round(bytes / 1e6)} MB`;
 }

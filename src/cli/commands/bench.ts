@@ -106,7 +106,7 @@ async function load(values: BenchValues): Promise<void> {
     timeoutMs: values.timeout * 1000,
     ignoreEos: !values.allowEos,
     signal: stop.signal,
-    onProgress: createProgressDisplay((total) => `${total} requests`),
+    onProgress: createProgressDisplay({ format: (total) => `${total} requests`, least: 0 }),
   });
   if (report.interrupted && process.stderr.isTTY) process.stderr.write("\n");
   await publish(values, reportText(report), report, reportPage([report]));
