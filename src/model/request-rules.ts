@@ -3,15 +3,16 @@ import { Code, invalid, StatorError } from "../common/stator-error.js";
 import type { ChatMessage, Sampling, Start } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName, textOf } from "./chat-media.js";
+import {
+  MAX_CHARACTERS_PER_TOKEN,
+  MAX_MESSAGES,
+  MAX_PARTS,
+  MAX_SALT_LENGTH,
+  MAX_STOP_LENGTH,
+  MAX_STOP_STRINGS,
+  MAX_STOP_TOKENS,
+} from "./request-limits.js";
 
-export const MAX_STOP_STRINGS = 64;
-const MAX_STOP_LENGTH = 1024;
-export const MAX_STOP_TOKENS = 1024;
-const MAX_SALT_LENGTH = 256;
-export const MAX_MESSAGES = 10_000;
-export const MAX_PARTS = 1024;
-/** Real text has about 4. Tokenizing cannot be cancelled, so text that could never fit is refused before it. */
-const MAX_CHARACTERS_PER_TOKEN = 32;
 const ROLES = ["system", "user", "assistant", "tool"];
 
 /** Validated sampling settings, with every default filled in. */

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { listOf } from "../common/parse-with.js";
 import { invalid, unsupported } from "../common/stator-error.js";
 import { type ChatMessageSchema, type ContentPartSchema, MediaKind } from "../gen/stator/v1/generate_pb.js";
-import { MAX_MESSAGES, MAX_PARTS } from "../model/request-rules.js";
+import { MAX_MESSAGES, MAX_PARTS } from "../model/request-limits.js";
 
 type Part = MessageInitShape<typeof ContentPartSchema>;
 

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { listOf, parseWith } from "../common/parse-with.js";
 import { quote, unsupported } from "../common/stator-error.js";
 import { type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
-import { MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../model/request-rules.js";
+import { MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../model/request-limits.js";
 import type { StartInit } from "../rpc/generate-types.js";
 import { messageList, toChatMessages } from "./chat-messages.js";
 

@@ -20,6 +20,8 @@ export interface LoadedTokenizer {
   encoder: Tokenizer;
   /** Ids to text. */
   table: TokenTable;
+  /** The spelling of each token that gives no text. */
+  specialTokens: ReadonlyMap<number, string>;
 }
 
 export function loadTokenizer(files: TextFiles, config: TokenizerConfig): LoadedTokenizer {
@@ -40,11 +42,14 @@ export function loadTokenizer(files: TextFiles, config: TokenizerConfig): Loaded
   }
 
   const pieces = listPieces(encoder);
+  const specialTokens = new Map<number, string>();
   for (const { content, special } of addedTokens.values()) {
     const id = encoder.tokenToId(content);
-    if (special && id !== null) pieces[id] = "";
+    if (!special || id === null) continue;
+    pieces[id] = "";
+    specialTokens.set(id, content);
   }
-  return { encoder, table: new TokenTable(pieces, decoder) };
+  return { encoder, table: new TokenTable(pieces, decoder), specialTokens };
 }
 
 function createEncoder(json: string): Tokenizer {

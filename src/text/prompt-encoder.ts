@@ -1,14 +1,19 @@
 import { invalid } from "../common/stator-error.js";
-import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { Constraint, Start } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import type { MediaSpan } from "../kv/media-span.js";
 import { textOf } from "../model/chat-media.js";
 import { checkTokenIds } from "../model/request-rules.js";
+import type { AnswerParser } from "./answer-parser.js";
 import type { TextModel } from "./text-model.js";
 
 export interface EncodedPrompt {
   tokens: number[];
   media: MediaSpan[];
+  /** Takes the place of the request's own: a chat's tools and think block have a say in it. */
+  constraint?: Constraint | undefined;
+  /** Without one, the whole answer is text. */
+  parser?: AnswerParser | undefined;
 }
 
 /** The workers that a prompt is for. */

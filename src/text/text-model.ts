@@ -19,6 +19,7 @@ export class TextModel {
   readonly #encoder: Tokenizer;
   readonly #bosToken: string | undefined;
   readonly #table: TokenTable;
+  readonly #spellings: ReadonlyMap<number, string>;
   readonly #template: ChatTemplate | undefined;
 
   /** Throws a StatorError that names a malformed file or an unsupported decoder. */
@@ -27,7 +28,9 @@ export class TextModel {
     return new TextModel(loadTokenizer(files, config), config);
   }
 
-  private constructor({ encoder, table }: LoadedTokenizer, { specialTokens, chatTemplate }: TokenizerConfig) {
+  private constructor(tokenizer: LoadedTokenizer, { specialTokens, chatTemplate }: TokenizerConfig) {
+    const { encoder, table } = tokenizer;
+    this.#spellings = tokenizer.specialTokens;
     this.#encoder = encoder;
     this.#bosToken = specialTokens.bos_token;
     this.#table = table;
@@ -61,6 +64,18 @@ export class TextModel {
 
   tokenId(token: string): number | undefined {
     return this.#encoder.tokenToId(token) ?? undefined;
+  }
+
+  /** What a token adds to an answer. Empty for a special token. */
+  tokenBytes(tokenId: number): Uint8Array {
+    const content = this.#table.content(tokenId);
+    return typeof content === "string" ? Buffer.from(content) : content;
+  }
+
+  /** A token as a list of log probabilities shows it, where a special token is spelt out. */
+  tokenPiece(tokenId: number): Uint8Array {
+    const spelling = this.#spellings.get(tokenId);
+    return spelling === undefined ? this.tokenBytes(tokenId) : Buffer.from(spelling);
   }
 
   /** `context` is the tokens that the output continues: the prompt for a completion, none for a chat answer. */

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/generate.proto.
  */
 export const file_stator_v1_generate: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQi6wMKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDUIHCgVpbnB1dEINCgtfbWF4X3Rva2VucyJFCghLdlNvdXJjZRITCgtpbnN0YW5jZV9pZBgBIAEoCRIPCgdhZGRyZXNzGAIgASgJEhMKC3Rva2VuX2NvdW50GAMgASgNIjAKBENoYXQSKAoIbWVzc2FnZXMYASADKAsyFi5zdGF0b3IudjEuQ2hhdE1lc3NhZ2UiUwoLQ2hhdE1lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJEiUKBXBhcnRzGAMgAygLMhYuc3RhdG9yLnYxLkNvbnRlbnRQYXJ0IkgKC0NvbnRlbnRQYXJ0Eg4KBHRleHQYASABKAlIABIhCgVtZWRpYRgCIAEoCzIQLnN0YXRvci52MS5NZWRpYUgAQgYKBHBhcnQiVAoFTWVkaWESIgoEa2luZBgBIAEoDjIULnN0YXRvci52MS5NZWRpYUtpbmQSDQoDdXJsGAIgASgJSAASDgoEZGF0YRgDIAEoDEgAQggKBnNvdXJjZSJZCgZUb2tlbnMSCwoDaWRzGAEgAygNEhcKD2dlbmVyYXRlZF9jb3VudBgCIAEoDRIpCgplbWJlZGRpbmdzGAMgAygLMhUuc3RhdG9yLnYxLkVtYmVkZGluZ3MiTQoKRW1iZWRkaW5ncxIOCgZvZmZzZXQYASABKA0SEwoLdG9rZW5fY291bnQYAiABKA0SDAoEaGFzaBgDIAEoBhIMCgRkYXRhGAQgASgMIqoBCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgNSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhEKBHNlZWQYBSABKANIBIgBAUIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCBwoFX3NlZWQiRwoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIhwKBkNhbmNlbBISCgpyZXF1ZXN0X2lkGAEgASgJIrkBCgZPdXRwdXQSEgoKcmVxdWVzdF9pZBgBIAEoCRIRCgl0b2tlbl9pZHMYAiADKA0SDAoEdGV4dBgDIAEoCRIhCgZmaW5pc2gYBCABKAsyES5zdGF0b3IudjEuRmluaXNoEh8KBWVycm9yGAUgASgLMhAuc3RhdG9yLnYxLkVycm9yEhUKDWNhY2hlZF90b2tlbnMYBiABKA0SHwoFcm91dGUYByABKAsyEC5zdGF0b3IudjEuUm91dGUiZwoGRmluaXNoEicKBnJlYXNvbhgBIAEoDjIXLnN0YXRvci52MS5GaW5pc2hSZWFzb24SEwoLc3RvcF9zdHJpbmcYAiABKAkSHwoFdXNhZ2UYAyABKAsyEC5zdGF0b3IudjEuVXNhZ2UiUAoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoDRIZChFjb21wbGV0aW9uX3Rva2VucxgCIAEoDRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIqsBCgVSb3V0ZRIRCgl3b3JrZXJfaWQYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSDQoFbW9kZWwYAyABKAkSDgoGcG9saWN5GAQgASgJEhYKDm92ZXJsYXBfdG9rZW5zGAUgASgNEgwKBGNvc3QYBiABKAESGQoRcHJlZmlsbF93b3JrZXJfaWQYByABKAkSEQoEcmFuaxgIIAEoDUgAiAEBQgcKBV9yYW5rIksKBUVycm9yEiIKBGNvZGUYASABKA4yFC5zdGF0b3IudjEuRXJyb3JDb2RlEg8KB21lc3NhZ2UYAiABKAkSDQoFZmllbGQYAyABKAkqaQoJTWVkaWFLaW5kEhoKFk1FRElBX0tJTkRfVU5TUEVDSUZJRUQQABIUChBNRURJQV9LSU5EX0lNQUdFEAESFAoQTUVESUFfS0lORF9WSURFTxACEhQKEE1FRElBX0tJTkRfQVVESU8QAypfCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAIqqwIKCUVycm9yQ29kZRIaChZFUlJPUl9DT0RFX1VOU1BFQ0lGSUVEEAASFwoTRVJST1JfQ09ERV9DQU5DRUxFRBABEh8KG0VSUk9SX0NPREVfSU5WQUxJRF9BUkdVTUVOVBADEiAKHEVSUk9SX0NPREVfREVBRExJTkVfRVhDRUVERUQQBBIYChRFUlJPUl9DT0RFX05PVF9GT1VORBAFEiEKHUVSUk9SX0NPREVfUkVTT1VSQ0VfRVhIQVVTVEVEEAgSFgoSRVJST1JfQ09ERV9BQk9SVEVEEAoSHAoYRVJST1JfQ09ERV9VTklNUExFTUVOVEVEEAwSFwoTRVJST1JfQ09ERV9JTlRFUk5BTBANEhoKFkVSUk9SX0NPREVfVU5BVkFJTEFCTEUQDjKqAQoPR2VuZXJhdGVTZXJ2aWNlEkcKCEdlbmVyYXRlEhouc3RhdG9yLnYxLkdlbmVyYXRlUmVxdWVzdBobLnN0YXRvci52MS5HZW5lcmF0ZVJlc3BvbnNlKAEwARJOCgtHZW5lcmF0ZU9uZRIdLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlcXVlc3QaHi5zdGF0b3IudjEuR2VuZXJhdGVPbmVSZXNwb25zZTABYgZwcm90bzM");
+  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQi3AQKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDRISCgptaW5fdG9rZW5zGBIgASgNEhUKCGxvZ3Byb2JzGBMgASgNSAKIAQESDAoEZWNobxgUIAEoCBIpCgpjb25zdHJhaW50GBUgASgLMhUuc3RhdG9yLnYxLkNvbnN0cmFpbnRCBwoFaW5wdXRCDQoLX21heF90b2tlbnNCCwoJX2xvZ3Byb2JzIocBCgpDb25zdHJhaW50EhUKC2pzb25fc2NoZW1hGAEgASgJSAASKgoGdGFnZ2VkGAIgASgLMhguc3RhdG9yLnYxLlRhZ2dlZFNjaGVtYXNIABIbCg5hZnRlcl90b2tlbl9pZBgDIAEoDUgBiAEBQgYKBGZvcm1CEQoPX2FmdGVyX3Rva2VuX2lkImAKDVRhZ2dlZFNjaGVtYXMSDwoHdHJpZ2dlchgBIAEoCRIcCgR0YWdzGAIgAygLMg4uc3RhdG9yLnYxLlRhZxIQCghyZXF1aXJlZBgDIAEoCBIOCgZzaW5nbGUYBCABKAgiNgoDVGFnEg0KBWJlZ2luGAEgASgJEhMKC2pzb25fc2NoZW1hGAIgASgJEgsKA2VuZBgDIAEoCSJFCghLdlNvdXJjZRITCgtpbnN0YW5jZV9pZBgBIAEoCRIPCgdhZGRyZXNzGAIgASgJEhMKC3Rva2VuX2NvdW50GAMgASgNIskBCgRDaGF0EigKCG1lc3NhZ2VzGAEgAygLMhYuc3RhdG9yLnYxLkNoYXRNZXNzYWdlEh4KBXRvb2xzGAIgAygLMg8uc3RhdG9yLnYxLlRvb2wSKgoLdG9vbF9jaG9pY2UYAyABKA4yFS5zdGF0b3IudjEuVG9vbENob2ljZRIVCg1hbGxvd2VkX3Rvb2xzGAQgAygJEhgKEHNpbmdsZV90b29sX2NhbGwYBSABKAgSGgoSdGVtcGxhdGVfdmFyaWFibGVzGAYgASgJIk0KBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRISCgpwYXJhbWV0ZXJzGAMgASgJEg4KBnN0cmljdBgEIAEoCCJGCghUb29sQ2FsbBINCgVpbmRleBgBIAEoDRIKCgJpZBgCIAEoCRIMCgRuYW1lGAMgASgJEhEKCWFyZ3VtZW50cxgEIAEoCSKzAQoLQ2hhdE1lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJEiUKBXBhcnRzGAMgAygLMhYuc3RhdG9yLnYxLkNvbnRlbnRQYXJ0EicKCnRvb2xfY2FsbHMYBCADKAsyEy5zdGF0b3IudjEuVG9vbENhbGwSFAoMdG9vbF9jYWxsX2lkGAUgASgJEhEKCXJlYXNvbmluZxgGIAEoCRIMCgRuYW1lGAcgASgJIkgKC0NvbnRlbnRQYXJ0Eg4KBHRleHQYASABKAlIABIhCgVtZWRpYRgCIAEoCzIQLnN0YXRvci52MS5NZWRpYUgAQgYKBHBhcnQiVAoFTWVkaWESIgoEa2luZBgBIAEoDjIULnN0YXRvci52MS5NZWRpYUtpbmQSDQoDdXJsGAIgASgJSAASDgoEZGF0YRgDIAEoDEgAQggKBnNvdXJjZSJZCgZUb2tlbnMSCwoDaWRzGAEgAygNEhcKD2dlbmVyYXRlZF9jb3VudBgCIAEoDRIpCgplbWJlZGRpbmdzGAMgAygLMhUuc3RhdG9yLnYxLkVtYmVkZGluZ3MiTQoKRW1iZWRkaW5ncxIOCgZvZmZzZXQYASABKA0SEwoLdG9rZW5fY291bnQYAiABKA0SDAoEaGFzaBgDIAEoBhIMCgRkYXRhGAQgASgMIrYDCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgNSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhEKBHNlZWQYBSABKANIBIgBARIdChBwcmVzZW5jZV9wZW5hbHR5GAYgASgBSAWIAQESHgoRZnJlcXVlbmN5X3BlbmFsdHkYByABKAFIBogBARIfChJyZXBldGl0aW9uX3BlbmFsdHkYCCABKAFIB4gBARI2Cgpsb2dpdF9iaWFzGAkgAygLMiIuc3RhdG9yLnYxLlNhbXBsaW5nLkxvZ2l0Qmlhc0VudHJ5GjAKDkxvZ2l0Qmlhc0VudHJ5EgsKA2tleRgBIAEoDRINCgV2YWx1ZRgCIAEoAToCOAFCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQgcKBV9zZWVkQhMKEV9wcmVzZW5jZV9wZW5hbHR5QhQKEl9mcmVxdWVuY3lfcGVuYWx0eUIVChNfcmVwZXRpdGlvbl9wZW5hbHR5IkcKBlJlc3VtZRIRCgl0b2tlbl9pZHMYASADKA0SEwoLZmluZ2VycHJpbnQYAiABKAkSFQoNY2FjaGVkX3Rva2VucxgDIAEoDSIcCgZDYW5jZWwSEgoKcmVxdWVzdF9pZBgBIAEoCSLjAgoGT3V0cHV0EhIKCnJlcXVlc3RfaWQYASABKAkSEQoJdG9rZW5faWRzGAIgAygNEgwKBHRleHQYAyABKAkSIQoGZmluaXNoGAQgASgLMhEuc3RhdG9yLnYxLkZpbmlzaBIfCgVlcnJvchgFIAEoCzIQLnN0YXRvci52MS5FcnJvchIVCg1jYWNoZWRfdG9rZW5zGAYgASgNEh8KBXJvdXRlGAcgASgLMhAuc3RhdG9yLnYxLlJvdXRlEhEKCXJlYXNvbmluZxgIIAEoCRInCgp0b29sX2NhbGxzGAkgAygLMhMuc3RhdG9yLnYxLlRvb2xDYWxsEicKCGxvZ3Byb2JzGAogAygLMhUuc3RhdG9yLnYxLlRva2VuU2NvcmUSLgoPcHJvbXB0X2xvZ3Byb2JzGAsgAygLMhUuc3RhdG9yLnYxLlRva2VuU2NvcmUSEwoLcHJvbXB0X3RleHQYDCABKAkicwoKVG9rZW5TY29yZRIQCgh0b2tlbl9pZBgBIAEoDRIUCgdsb2dwcm9iGAIgASgCSACIAQESIgoDdG9wGAMgAygLMhUuc3RhdG9yLnYxLlRva2VuU2NvcmUSDQoFcGllY2UYBCABKAxCCgoIX2xvZ3Byb2IiZwoGRmluaXNoEicKBnJlYXNvbhgBIAEoDjIXLnN0YXRvci52MS5GaW5pc2hSZWFzb24SEwoLc3RvcF9zdHJpbmcYAiABKAkSHwoFdXNhZ2UYAyABKAsyEC5zdGF0b3IudjEuVXNhZ2UiUAoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoDRIZChFjb21wbGV0aW9uX3Rva2VucxgCIAEoDRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIqsBCgVSb3V0ZRIRCgl3b3JrZXJfaWQYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSDQoFbW9kZWwYAyABKAkSDgoGcG9saWN5GAQgASgJEhYKDm92ZXJsYXBfdG9rZW5zGAUgASgNEgwKBGNvc3QYBiABKAESGQoRcHJlZmlsbF93b3JrZXJfaWQYByABKAkSEQoEcmFuaxgIIAEoDUgAiAEBQgcKBV9yYW5rIksKBUVycm9yEiIKBGNvZGUYASABKA4yFC5zdGF0b3IudjEuRXJyb3JDb2RlEg8KB21lc3NhZ2UYAiABKAkSDQoFZmllbGQYAyABKAkqbwoKVG9vbENob2ljZRIbChdUT09MX0NIT0lDRV9VTlNQRUNJRklFRBAAEhQKEFRPT0xfQ0hPSUNFX0FVVE8QARIUChBUT09MX0NIT0lDRV9OT05FEAISGAoUVE9PTF9DSE9JQ0VfUkVRVUlSRUQQAyppCglNZWRpYUtpbmQSGgoWTUVESUFfS0lORF9VTlNQRUNJRklFRBAAEhQKEE1FRElBX0tJTkRfSU1BR0UQARIUChBNRURJQV9LSU5EX1ZJREVPEAISFAoQTUVESUFfS0lORF9BVURJTxADKn0KDEZpbmlzaFJlYXNvbhIdChlGSU5JU0hfUkVBU09OX1VOU1BFQ0lGSUVEEAASFgoSRklOSVNIX1JFQVNPTl9TVE9QEAESGAoURklOSVNIX1JFQVNPTl9MRU5HVEgQAhIcChhGSU5JU0hfUkVBU09OX1RPT0xfQ0FMTFMQAyqrAgoJRXJyb3JDb2RlEhoKFkVSUk9SX0NPREVfVU5TUEVDSUZJRUQQABIXChNFUlJPUl9DT0RFX0NBTkNFTEVEEAESHwobRVJST1JfQ09ERV9JTlZBTElEX0FSR1VNRU5UEAMSIAocRVJST1JfQ09ERV9ERUFETElORV9FWENFRURFRBAEEhgKFEVSUk9SX0NPREVfTk9UX0ZPVU5EEAUSIQodRVJST1JfQ09ERV9SRVNPVVJDRV9FWEhBVVNURUQQCBIWChJFUlJPUl9DT0RFX0FCT1JURUQQChIcChhFUlJPUl9DT0RFX1VOSU1QTEVNRU5URUQQDBIXChNFUlJPUl9DT0RFX0lOVEVSTkFMEA0SGgoWRVJST1JfQ09ERV9VTkFWQUlMQUJMRRAOMqoBCg9HZW5lcmF0ZVNlcnZpY2USRwoIR2VuZXJhdGUSGi5zdGF0b3IudjEuR2VuZXJhdGVSZXF1ZXN0Ghsuc3RhdG9yLnYxLkdlbmVyYXRlUmVzcG9uc2UoATABEk4KC0dlbmVyYXRlT25lEh0uc3RhdG9yLnYxLkdlbmVyYXRlT25lUmVxdWVzdBoeLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlc3BvbnNlMAFiBnByb3RvMw");
 
 /**
  * One command on a Generate stream.
@@ -248,6 +248,34 @@ export type Start = Message<"stator.v1.Start"> & {
    * @generated from field: uint32 max_local_prefill_length = 17;
    */
   maxLocalPrefillLength: number;
+
+  /**
+   * No end token is picked, and no stop string counts, until this many tokens have been generated.
+   *
+   * @generated from field: uint32 min_tokens = 18;
+   */
+  minTokens: number;
+
+  /**
+   * Asks for each token's log probability, with this many of the likeliest tokens in its place. At most 20.
+   *
+   * @generated from field: optional uint32 logprobs = 19;
+   */
+  logprobs?: number | undefined;
+
+  /**
+   * For text or token ids: the first output repeats the prompt, and scores it if logprobs is set. Lets max_tokens be 0.
+   *
+   * @generated from field: bool echo = 20;
+   */
+  echo: boolean;
+
+  /**
+   * The form that the answer must take.
+   *
+   * @generated from field: stator.v1.Constraint constraint = 21;
+   */
+  constraint?: Constraint | undefined;
 };
 
 /**
@@ -256,6 +284,127 @@ export type Start = Message<"stator.v1.Start"> & {
  */
 export const StartSchema: GenMessage<Start> = /*@__PURE__*/
   messageDesc(file_stator_v1_generate, 4);
+
+/**
+ * Limits which tokens may be picked, so that the answer is valid unless it is cut short.
+ *
+ * @generated from message stator.v1.Constraint
+ */
+export type Constraint = Message<"stator.v1.Constraint"> & {
+  /**
+   * Exactly one.
+   *
+   * @generated from oneof stator.v1.Constraint.form
+   */
+  form: {
+    /**
+     * A JSON Schema, as JSON. The answer is one value that it accepts.
+     *
+     * @generated from field: string json_schema = 1;
+     */
+    value: string;
+    case: "jsonSchema";
+  } | {
+    /**
+     * JSON between markers. A gateway makes tool calls of it.
+     *
+     * @generated from field: stator.v1.TaggedSchemas tagged = 2;
+     */
+    value: TaggedSchemas;
+    case: "tagged";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * The constraint begins after this token, which ends a think block. No end token is picked before it.
+   *
+   * @generated from field: optional uint32 after_token_id = 3;
+   */
+  afterTokenId?: number | undefined;
+};
+
+/**
+ * Describes the message stator.v1.Constraint.
+ * Use `create(ConstraintSchema)` to create a new message.
+ */
+export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 5);
+
+/**
+ * Text in which each occurrence of a trigger begins one of some tags.
+ *
+ * @generated from message stator.v1.TaggedSchemas
+ */
+export type TaggedSchemas = Message<"stator.v1.TaggedSchemas"> & {
+  /**
+   * What every tag begins with.
+   *
+   * @generated from field: string trigger = 1;
+   */
+  trigger: string;
+
+  /**
+   * The choices.
+   *
+   * @generated from field: repeated stator.v1.Tag tags = 2;
+   */
+  tags: Tag[];
+
+  /**
+   * The answer is one or more tags, with a line feed between them, and no other text.
+   *
+   * @generated from field: bool required = 3;
+   */
+  required: boolean;
+
+  /**
+   * The answer ends after its first tag.
+   *
+   * @generated from field: bool single = 4;
+   */
+  single: boolean;
+};
+
+/**
+ * Describes the message stator.v1.TaggedSchemas.
+ * Use `create(TaggedSchemasSchema)` to create a new message.
+ */
+export const TaggedSchemasSchema: GenMessage<TaggedSchemas> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 6);
+
+/**
+ * JSON between two fixed texts.
+ *
+ * @generated from message stator.v1.Tag
+ */
+export type Tag = Message<"stator.v1.Tag"> & {
+  /**
+   * Starts with the trigger.
+   *
+   * @generated from field: string begin = 1;
+   */
+  begin: string;
+
+  /**
+   * A JSON Schema, as JSON.
+   *
+   * @generated from field: string json_schema = 2;
+   */
+  jsonSchema: string;
+
+  /**
+   * May be empty.
+   *
+   * @generated from field: string end = 3;
+   */
+  end: string;
+};
+
+/**
+ * Describes the message stator.v1.Tag.
+ * Use `create(TagSchema)` to create a new message.
+ */
+export const TagSchema: GenMessage<Tag> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 7);
 
 /**
  * A worker from which KV blocks can be pulled, by KvTransferService.
@@ -290,7 +439,7 @@ export type KvSource = Message<"stator.v1.KvSource"> & {
  * Use `create(KvSourceSchema)` to create a new message.
  */
 export const KvSourceSchema: GenMessage<KvSource> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 5);
+  messageDesc(file_stator_v1_generate, 8);
 
 /**
  * A conversation.
@@ -304,6 +453,42 @@ export type Chat = Message<"stator.v1.Chat"> & {
    * @generated from field: repeated stator.v1.ChatMessage messages = 1;
    */
   messages: ChatMessage[];
+
+  /**
+   * What the model may call.
+   *
+   * @generated from field: repeated stator.v1.Tool tools = 2;
+   */
+  tools: Tool[];
+
+  /**
+   * Whether it must.
+   *
+   * @generated from field: stator.v1.ToolChoice tool_choice = 3;
+   */
+  toolChoice: ToolChoice;
+
+  /**
+   * With REQUIRED: the names of the tools that it may choose from. Empty is all of them.
+   * With AUTO: the same, for a call that it makes freely.
+   *
+   * @generated from field: repeated string allowed_tools = 4;
+   */
+  allowedTools: string[];
+
+  /**
+   * At most one call in the answer.
+   *
+   * @generated from field: bool single_tool_call = 5;
+   */
+  singleToolCall: boolean;
+
+  /**
+   * A JSON object of variables for the chat template, such as {"enable_thinking": false}.
+   *
+   * @generated from field: string template_variables = 6;
+   */
+  templateVariables: string;
 };
 
 /**
@@ -311,7 +496,91 @@ export type Chat = Message<"stator.v1.Chat"> & {
  * Use `create(ChatSchema)` to create a new message.
  */
 export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 6);
+  messageDesc(file_stator_v1_generate, 9);
+
+/**
+ * A function that the client offers.
+ *
+ * @generated from message stator.v1.Tool
+ */
+export type Tool = Message<"stator.v1.Tool"> & {
+  /**
+   * Up to 128 letters, digits, and the characters _ - . and :
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * For the model to read.
+   *
+   * @generated from field: string description = 2;
+   */
+  description: string;
+
+  /**
+   * A JSON Schema for the arguments, as JSON. Empty for a function that takes none.
+   *
+   * @generated from field: string parameters = 3;
+   */
+  parameters: string;
+
+  /**
+   * Holds the arguments to the schema even when the call is not forced.
+   *
+   * @generated from field: bool strict = 4;
+   */
+  strict: boolean;
+};
+
+/**
+ * Describes the message stator.v1.Tool.
+ * Use `create(ToolSchema)` to create a new message.
+ */
+export const ToolSchema: GenMessage<Tool> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 10);
+
+/**
+ * A call in an earlier turn, or a piece of one in an answer.
+ *
+ * @generated from message stator.v1.ToolCall
+ */
+export type ToolCall = Message<"stator.v1.ToolCall"> & {
+  /**
+   * In an answer: which of its calls this piece belongs to, from 0.
+   *
+   * @generated from field: uint32 index = 1;
+   */
+  index: number;
+
+  /**
+   * What the tool's result will refer to. In an answer, only on a call's first piece.
+   *
+   * @generated from field: string id = 2;
+   */
+  id: string;
+
+  /**
+   * The tool. In an answer, only on a call's first piece.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+
+  /**
+   * A JSON object. In an answer, the next piece of it.
+   *
+   * @generated from field: string arguments = 4;
+   */
+  arguments: string;
+};
+
+/**
+ * Describes the message stator.v1.ToolCall.
+ * Use `create(ToolCallSchema)` to create a new message.
+ */
+export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 11);
 
 /**
  * One turn of a conversation.
@@ -339,6 +608,34 @@ export type ChatMessage = Message<"stator.v1.ChatMessage"> & {
    * @generated from field: repeated stator.v1.ContentPart parts = 3;
    */
   parts: ContentPart[];
+
+  /**
+   * From the assistant: the calls that it made.
+   *
+   * @generated from field: repeated stator.v1.ToolCall tool_calls = 4;
+   */
+  toolCalls: ToolCall[];
+
+  /**
+   * From a tool: the call that this answers.
+   *
+   * @generated from field: string tool_call_id = 5;
+   */
+  toolCallId: string;
+
+  /**
+   * From the assistant: what it thought first. Most templates drop it from earlier turns.
+   *
+   * @generated from field: string reasoning = 6;
+   */
+  reasoning: string;
+
+  /**
+   * Who spoke, for the templates that show it.
+   *
+   * @generated from field: string name = 7;
+   */
+  name: string;
 };
 
 /**
@@ -346,7 +643,7 @@ export type ChatMessage = Message<"stator.v1.ChatMessage"> & {
  * Use `create(ChatMessageSchema)` to create a new message.
  */
 export const ChatMessageSchema: GenMessage<ChatMessage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 7);
+  messageDesc(file_stator_v1_generate, 12);
 
 /**
  * A piece of a message.
@@ -383,7 +680,7 @@ export type ContentPart = Message<"stator.v1.ContentPart"> & {
  * Use `create(ContentPartSchema)` to create a new message.
  */
 export const ContentPartSchema: GenMessage<ContentPart> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 8);
+  messageDesc(file_stator_v1_generate, 13);
 
 /**
  * A file in a message.
@@ -427,7 +724,7 @@ export type Media = Message<"stator.v1.Media"> & {
  * Use `create(MediaSchema)` to create a new message.
  */
 export const MediaSchema: GenMessage<Media> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 9);
+  messageDesc(file_stator_v1_generate, 14);
 
 /**
  * A prompt as token ids.
@@ -444,7 +741,8 @@ export type Tokens = Message<"stator.v1.Tokens"> & {
 
   /**
    * How many of the last ids are the answer so far, when a gateway moves a request between workers.
-   * max_tokens counts only what is still to come, so a worker may ignore this field.
+   * max_tokens and min_tokens count only what is still to come. A worker with FEATURE_REPLAY runs these ids through
+   * its penalties and its constraint, and any other may ignore this field.
    *
    * @generated from field: uint32 generated_count = 2;
    */
@@ -463,7 +761,7 @@ export type Tokens = Message<"stator.v1.Tokens"> & {
  * Use `create(TokensSchema)` to create a new message.
  */
 export const TokensSchema: GenMessage<Tokens> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 10);
+  messageDesc(file_stator_v1_generate, 15);
 
 /**
  * The embeddings of one run of placeholder tokens.
@@ -505,10 +803,11 @@ export type Embeddings = Message<"stator.v1.Embeddings"> & {
  * Use `create(EmbeddingsSchema)` to create a new message.
  */
 export const EmbeddingsSchema: GenMessage<Embeddings> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 11);
+  messageDesc(file_stator_v1_generate, 16);
 
 /**
- * Filters apply in the order temperature, top-k, top-p, min-p. An absent field takes the model's default.
+ * The order is: repetition penalty, the other penalties and the bias, the constraint, temperature, top-k, top-p, min-p.
+ * An absent field takes the model's default.
  *
  * @generated from message stator.v1.Sampling
  */
@@ -548,6 +847,35 @@ export type Sampling = Message<"stator.v1.Sampling"> & {
    * @generated from field: optional int64 seed = 5;
    */
   seed?: bigint | undefined;
+
+  /**
+   * Taken from the logit of each token that is in the answer already. From -2 to 2.
+   *
+   * @generated from field: optional double presence_penalty = 6;
+   */
+  presencePenalty?: number | undefined;
+
+  /**
+   * Taken from a token's logit for each time that it is in the answer. From -2 to 2.
+   *
+   * @generated from field: optional double frequency_penalty = 7;
+   */
+  frequencyPenalty?: number | undefined;
+
+  /**
+   * Divides the positive logits, and multiplies the negative ones, of tokens in the prompt or the answer.
+   * From 0.01 to 10, and 1 does nothing.
+   *
+   * @generated from field: optional double repetition_penalty = 8;
+   */
+  repetitionPenalty?: number | undefined;
+
+  /**
+   * Added to the logits of these token ids. From -100 to 100.
+   *
+   * @generated from field: map<uint32, double> logit_bias = 9;
+   */
+  logitBias: { [key: number]: number };
 };
 
 /**
@@ -555,7 +883,7 @@ export type Sampling = Message<"stator.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 12);
+  messageDesc(file_stator_v1_generate, 17);
 
 /**
  * The part of an answer that the client already has.
@@ -590,7 +918,7 @@ export type Resume = Message<"stator.v1.Resume"> & {
  * Use `create(ResumeSchema)` to create a new message.
  */
 export const ResumeSchema: GenMessage<Resume> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 13);
+  messageDesc(file_stator_v1_generate, 18);
 
 /**
  * Ends a request. It gets a last output with a CANCELED error, unless it has ended already.
@@ -611,7 +939,7 @@ export type Cancel = Message<"stator.v1.Cancel"> & {
  * Use `create(CancelSchema)` to create a new message.
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 14);
+  messageDesc(file_stator_v1_generate, 19);
 
 /**
  * A piece of an answer. A request's last output, and no other, has a finish or an error.
@@ -667,6 +995,41 @@ export type Output = Message<"stator.v1.Output"> & {
    * @generated from field: stator.v1.Route route = 7;
    */
   route?: Route | undefined;
+
+  /**
+   * New text of a think block, which is no part of text.
+   *
+   * @generated from field: string reasoning = 8;
+   */
+  reasoning: string;
+
+  /**
+   * New pieces of tool calls.
+   *
+   * @generated from field: repeated stator.v1.ToolCall tool_calls = 9;
+   */
+  toolCalls: ToolCall[];
+
+  /**
+   * If logprobs was set: one for each of token_ids. A gateway leaves out that of an end token.
+   *
+   * @generated from field: repeated stator.v1.TokenScore logprobs = 10;
+   */
+  logprobs: TokenScore[];
+
+  /**
+   * On the first output, with echo and logprobs: one for each token of the prompt. The first has no logprob.
+   *
+   * @generated from field: repeated stator.v1.TokenScore prompt_logprobs = 11;
+   */
+  promptLogprobs: TokenScore[];
+
+  /**
+   * On a gateway's first output, with echo: the prompt as text.
+   *
+   * @generated from field: string prompt_text = 12;
+   */
+  promptText: string;
 };
 
 /**
@@ -674,7 +1037,49 @@ export type Output = Message<"stator.v1.Output"> & {
  * Use `create(OutputSchema)` to create a new message.
  */
 export const OutputSchema: GenMessage<Output> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 15);
+  messageDesc(file_stator_v1_generate, 20);
+
+/**
+ * How likely a token was, by the model alone: before penalties, bias, constraints and temperature.
+ *
+ * @generated from message stator.v1.TokenScore
+ */
+export type TokenScore = Message<"stator.v1.TokenScore"> & {
+  /**
+   * The token.
+   *
+   * @generated from field: uint32 token_id = 1;
+   */
+  tokenId: number;
+
+  /**
+   * A natural logarithm, and never below -9999.
+   *
+   * @generated from field: optional float logprob = 2;
+   */
+  logprob?: number | undefined;
+
+  /**
+   * The likeliest tokens in its place, best first.
+   *
+   * @generated from field: repeated stator.v1.TokenScore top = 3;
+   */
+  top: TokenScore[];
+
+  /**
+   * From a gateway: the token's bytes, which may be part of a character.
+   *
+   * @generated from field: bytes piece = 4;
+   */
+  piece: Uint8Array;
+};
+
+/**
+ * Describes the message stator.v1.TokenScore.
+ * Use `create(TokenScoreSchema)` to create a new message.
+ */
+export const TokenScoreSchema: GenMessage<TokenScore> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 21);
 
 /**
  * How an answer ended.
@@ -709,7 +1114,7 @@ export type Finish = Message<"stator.v1.Finish"> & {
  * Use `create(FinishSchema)` to create a new message.
  */
 export const FinishSchema: GenMessage<Finish> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 16);
+  messageDesc(file_stator_v1_generate, 22);
 
 /**
  * The size of a request, in tokens.
@@ -744,7 +1149,7 @@ export type Usage = Message<"stator.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 17);
+  messageDesc(file_stator_v1_generate, 23);
 
 /**
  * Where a request was sent.
@@ -814,7 +1219,7 @@ export type Route = Message<"stator.v1.Route"> & {
  * Use `create(RouteSchema)` to create a new message.
  */
 export const RouteSchema: GenMessage<Route> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 18);
+  messageDesc(file_stator_v1_generate, 24);
 
 /**
  * The failure of one request.
@@ -849,7 +1254,48 @@ export type Error = Message<"stator.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 19);
+  messageDesc(file_stator_v1_generate, 25);
+
+/**
+ * Whether the answer calls tools.
+ *
+ * @generated from enum stator.v1.ToolChoice
+ */
+export enum ToolChoice {
+  /**
+   * Read as AUTO.
+   *
+   * @generated from enum value: TOOL_CHOICE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The model decides.
+   *
+   * @generated from enum value: TOOL_CHOICE_AUTO = 1;
+   */
+  AUTO = 1,
+
+  /**
+   * It is not told of the tools, and its answer is plain text.
+   *
+   * @generated from enum value: TOOL_CHOICE_NONE = 2;
+   */
+  NONE = 2,
+
+  /**
+   * The answer is one or more calls, with arguments that fit their schemas.
+   *
+   * @generated from enum value: TOOL_CHOICE_REQUIRED = 3;
+   */
+  REQUIRED = 3,
+}
+
+/**
+ * Describes the enum stator.v1.ToolChoice.
+ */
+export const ToolChoiceSchema: GenEnum<ToolChoice> = /*@__PURE__*/
+  enumDesc(file_stator_v1_generate, 0);
 
 /**
  * A kind of file.
@@ -890,7 +1336,7 @@ export enum MediaKind {
  * Describes the enum stator.v1.MediaKind.
  */
 export const MediaKindSchema: GenEnum<MediaKind> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 0);
+  enumDesc(file_stator_v1_generate, 1);
 
 /**
  * Why an answer ended.
@@ -918,13 +1364,20 @@ export enum FinishReason {
    * @generated from enum value: FINISH_REASON_LENGTH = 2;
    */
   LENGTH = 2,
+
+  /**
+   * As STOP, for an answer that has tool calls.
+   *
+   * @generated from enum value: FINISH_REASON_TOOL_CALLS = 3;
+   */
+  TOOL_CALLS = 3,
 }
 
 /**
  * Describes the enum stator.v1.FinishReason.
  */
 export const FinishReasonSchema: GenEnum<FinishReason> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 1);
+  enumDesc(file_stator_v1_generate, 2);
 
 /**
  * The gRPC status codes that a request can end with, under their usual numbers.
@@ -1007,7 +1460,7 @@ export enum ErrorCode {
  * Describes the enum stator.v1.ErrorCode.
  */
 export const ErrorCodeSchema: GenEnum<ErrorCode> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 2);
+  enumDesc(file_stator_v1_generate, 3);
 
 /**
  * Turns a prompt into a streamed answer. Gateways and workers serve the same service: a gateway takes chat, text or

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/model_card.proto.
  */
 export const file_stator_v1_model_card: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGF0b3IvdjEvbW9kZWxfY2FyZC5wcm90bxIJc3RhdG9yLnYxIv8CCglNb2RlbENhcmQSDAoEbmFtZRgBIAEoCRIkCgVpbnB1dBgCIAEoDjIVLnN0YXRvci52MS5Nb2RlbElucHV0EiMKBWtpbmRzGAMgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBIWCg5jb250ZXh0X2xlbmd0aBgEIAEoDRISCgpibG9ja19zaXplGAUgASgNEhYKDnN0b3BfdG9rZW5faWRzGAYgAygNEi4KEXNhbXBsaW5nX2RlZmF1bHRzGAcgASgLMhMuc3RhdG9yLnYxLlNhbXBsaW5nEi0KCXRva2VuaXplchgIIAEoCzIaLnN0YXRvci52MS5Ub2tlbml6ZXJTb3VyY2USEwoLZmluZ2VycHJpbnQYCSABKAkSDgoGZW5naW5lGAogASgJEiMKBW1lZGlhGAsgAygOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBIZChFtZWRpYV9wbGFjZWhvbGRlchgMIAEoCRIRCglyZXN1bWFibGUYDSABKAgiRgoPVG9rZW5pemVyU291cmNlEhcKDXdvcmtlcl9kaWdlc3QYASABKAlIABIQCgZodWJfaWQYAiABKAlIAEIICgZzb3VyY2UqVwoKTW9kZWxJbnB1dBIbChdNT0RFTF9JTlBVVF9VTlNQRUNJRklFRBAAEhYKEk1PREVMX0lOUFVUX1RPS0VOUxABEhQKEE1PREVMX0lOUFVUX1RFWFQQAipYCglNb2RlbEtpbmQSGgoWTU9ERUxfS0lORF9VTlNQRUNJRklFRBAAEhMKD01PREVMX0tJTkRfQ0hBVBABEhoKFk1PREVMX0tJTkRfQ09NUExFVElPTlMQAmIGcHJvdG8z", [file_stator_v1_generate]);
+  fileDesc("ChpzdGF0b3IvdjEvbW9kZWxfY2FyZC5wcm90bxIJc3RhdG9yLnYxItEDCglNb2RlbENhcmQSDAoEbmFtZRgBIAEoCRIkCgVpbnB1dBgCIAEoDjIVLnN0YXRvci52MS5Nb2RlbElucHV0EiMKBWtpbmRzGAMgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBIWCg5jb250ZXh0X2xlbmd0aBgEIAEoDRISCgpibG9ja19zaXplGAUgASgNEhYKDnN0b3BfdG9rZW5faWRzGAYgAygNEi4KEXNhbXBsaW5nX2RlZmF1bHRzGAcgASgLMhMuc3RhdG9yLnYxLlNhbXBsaW5nEi0KCXRva2VuaXplchgIIAEoCzIaLnN0YXRvci52MS5Ub2tlbml6ZXJTb3VyY2USEwoLZmluZ2VycHJpbnQYCSABKAkSDgoGZW5naW5lGAogASgJEiMKBW1lZGlhGAsgAygOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBIZChFtZWRpYV9wbGFjZWhvbGRlchgMIAEoCRIRCglyZXN1bWFibGUYDSABKAgSJAoIZmVhdHVyZXMYDiADKA4yEi5zdGF0b3IudjEuRmVhdHVyZRIqCgt0b29sX2Zvcm1hdBgPIAEoDjIVLnN0YXRvci52MS5Ub29sRm9ybWF0IkYKD1Rva2VuaXplclNvdXJjZRIXCg13b3JrZXJfZGlnZXN0GAEgASgJSAASEAoGaHViX2lkGAIgASgJSABCCAoGc291cmNlKrgCCgdGZWF0dXJlEhcKE0ZFQVRVUkVfVU5TUEVDSUZJRUQQABIVChFGRUFUVVJFX1BFTkFMVElFUxABEhYKEkZFQVRVUkVfTE9HSVRfQklBUxACEhYKEkZFQVRVUkVfTUlOX1RPS0VOUxADEhQKEEZFQVRVUkVfTE9HUFJPQlMQBBIbChdGRUFUVVJFX1BST01QVF9MT0dQUk9CUxAFEhcKE0ZFQVRVUkVfSlNPTl9TQ0hFTUEQBhIaChZGRUFUVVJFX1RBR0dFRF9TQ0hFTUFTEAcSHgoaRkVBVFVSRV9ERUxBWUVEX0NPTlNUUkFJTlQQCBISCg5GRUFUVVJFX1JFUExBWRAJEhEKDUZFQVRVUkVfVE9PTFMQChIeChpGRUFUVVJFX1RFTVBMQVRFX1ZBUklBQkxFUxALKlkKClRvb2xGb3JtYXQSGwoXVE9PTF9GT1JNQVRfVU5TUEVDSUZJRUQQABIWChJUT09MX0ZPUk1BVF9IRVJNRVMQARIWChJUT09MX0ZPUk1BVF9MTEFNQTMQAipXCgpNb2RlbElucHV0EhsKF01PREVMX0lOUFVUX1VOU1BFQ0lGSUVEEAASFgoSTU9ERUxfSU5QVVRfVE9LRU5TEAESFAoQTU9ERUxfSU5QVVRfVEVYVBACKlgKCU1vZGVsS2luZBIaChZNT0RFTF9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPTU9ERUxfS0lORF9DSEFUEAESGgoWTU9ERUxfS0lORF9DT01QTEVUSU9OUxACYgZwcm90bzM", [file_stator_v1_generate]);
 
 /**
  * Everything that a gateway needs in order to serve a worker's model.
@@ -112,6 +112,20 @@ export type ModelCard = Message<"stator.v1.ModelCard"> & {
    * @generated from field: bool resumable = 13;
    */
   resumable: boolean;
+
+  /**
+   * The optional parts of Start that it honours. It gets no request that needs another.
+   *
+   * @generated from field: repeated stator.v1.Feature features = 14;
+   */
+  features: Feature[];
+
+  /**
+   * How the model writes a tool call.
+   *
+   * @generated from field: stator.v1.ToolFormat tool_format = 15;
+   */
+  toolFormat: ToolFormat;
 };
 
 /**
@@ -159,6 +173,137 @@ export const TokenizerSourceSchema: GenMessage<TokenizerSource> = /*@__PURE__*/
   messageDesc(file_stator_v1_model_card, 1);
 
 /**
+ * An optional part of Start.
+ *
+ * @generated from enum stator.v1.Feature
+ */
+export enum Feature {
+  /**
+   * Not a feature.
+   *
+   * @generated from enum value: FEATURE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The presence, frequency and repetition penalties.
+   *
+   * @generated from enum value: FEATURE_PENALTIES = 1;
+   */
+  PENALTIES = 1,
+
+  /**
+   * logit_bias.
+   *
+   * @generated from enum value: FEATURE_LOGIT_BIAS = 2;
+   */
+  LOGIT_BIAS = 2,
+
+  /**
+   * min_tokens.
+   *
+   * @generated from enum value: FEATURE_MIN_TOKENS = 3;
+   */
+  MIN_TOKENS = 3,
+
+  /**
+   * logprobs.
+   *
+   * @generated from enum value: FEATURE_LOGPROBS = 4;
+   */
+  LOGPROBS = 4,
+
+  /**
+   * echo together with logprobs.
+   *
+   * @generated from enum value: FEATURE_PROMPT_LOGPROBS = 5;
+   */
+  PROMPT_LOGPROBS = 5,
+
+  /**
+   * A constraint that is a JSON Schema.
+   *
+   * @generated from enum value: FEATURE_JSON_SCHEMA = 6;
+   */
+  JSON_SCHEMA = 6,
+
+  /**
+   * A constraint that is tagged schemas.
+   *
+   * @generated from enum value: FEATURE_TAGGED_SCHEMAS = 7;
+   */
+  TAGGED_SCHEMAS = 7,
+
+  /**
+   * A constraint's after_token_id.
+   *
+   * @generated from enum value: FEATURE_DELAYED_CONSTRAINT = 8;
+   */
+  DELAYED_CONSTRAINT = 8,
+
+  /**
+   * It takes up a half-made answer that has a constraint, or a presence or frequency penalty. See generated_count.
+   *
+   * @generated from enum value: FEATURE_REPLAY = 9;
+   */
+  REPLAY = 9,
+
+  /**
+   * For a worker that takes text: tools, and tool calls in the history. A gateway does this for the others.
+   *
+   * @generated from enum value: FEATURE_TOOLS = 10;
+   */
+  TOOLS = 10,
+
+  /**
+   * For a worker that takes text: template_variables.
+   *
+   * @generated from enum value: FEATURE_TEMPLATE_VARIABLES = 11;
+   */
+  TEMPLATE_VARIABLES = 11,
+}
+
+/**
+ * Describes the enum stator.v1.Feature.
+ */
+export const FeatureSchema: GenEnum<Feature> = /*@__PURE__*/
+  enumDesc(file_stator_v1_model_card, 0);
+
+/**
+ * A way of writing tool calls.
+ *
+ * @generated from enum stator.v1.ToolFormat
+ */
+export enum ToolFormat {
+  /**
+   * Gateways tell it from the chat template.
+   *
+   * @generated from enum value: TOOL_FORMAT_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * <tool_call>{"name": ..., "arguments": ...}</tool_call>, as Hermes and Qwen write.
+   *
+   * @generated from enum value: TOOL_FORMAT_HERMES = 1;
+   */
+  HERMES = 1,
+
+  /**
+   * {"name": ..., "parameters": ...} as the whole answer, as Llama 3 writes.
+   *
+   * @generated from enum value: TOOL_FORMAT_LLAMA3 = 2;
+   */
+  LLAMA3 = 2,
+}
+
+/**
+ * Describes the enum stator.v1.ToolFormat.
+ */
+export const ToolFormatSchema: GenEnum<ToolFormat> = /*@__PURE__*/
+  enumDesc(file_stator_v1_model_card, 1);
+
+/**
  * The form in which a worker takes its prompts.
  *
  * @generated from enum stator.v1.ModelInput
@@ -190,7 +335,7 @@ export enum ModelInput {
  * Describes the enum stator.v1.ModelInput.
  */
 export const ModelInputSchema: GenEnum<ModelInput> = /*@__PURE__*/
-  enumDesc(file_stator_v1_model_card, 0);
+  enumDesc(file_stator_v1_model_card, 2);
 
 /**
  * A kind of request.
@@ -224,5 +369,5 @@ export enum ModelKind {
  * Describes the enum stator.v1.ModelKind.
  */
 export const ModelKindSchema: GenEnum<ModelKind> = /*@__PURE__*/
-  enumDesc(file_stator_v1_model_card, 1);
+  enumDesc(file_stator_v1_model_card, 3);
 

@@ -1,0 +1,15 @@
+export const MAX_STOP_STRINGS = 64;
+export const MAX_STOP_LENGTH = 1024;
+export const MAX_STOP_TOKENS = 1024;
+export const MAX_SALT_LENGTH = 256;
+export const MAX_MESSAGES = 10_000;
+export const MAX_PARTS = 1024;
+export const MAX_TOOLS = 512;
+export const MAX_TOP_LOGPROBS = 20;
+export const MAX_BIASED_TOKENS = 16_384;
+/** Of one schema, of a request's tools together, and of its template variables. In characters. */
+export const MAX_SCHEMA_LENGTH = 1024 * 1024;
+/** Of any JSON in a request. Much that reads JSON does so by recursion. */
+export const MAX_JSON_DEPTH = 128;
+/** Real text has about 4. Tokenizing cannot be cancelled, so text that could never fit is refused before it. */
+export const MAX_CHARACTERS_PER_TOKEN = 32;
