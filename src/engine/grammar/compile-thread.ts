@@ -1,0 +1,35 @@
+// The entry point of a thread that compiles grammars. It is terminated if one takes too long.
+import { parentPort } from "node:worker_threads";
+import { StatorError } from "../../common/stator-error.js";
+import type { CompileJob, CompileReply, GrammarJob } from "./compile-lane.js";
+import { toStructuralTag } from "./constraint-grammar.js";
+import { captureGrammar, captureVocabulary, type GrammarImage, restore } from "./memory-image.js";
+import { tooComplex } from "./schema-errors.js";
+import { loadXGrammar } from "./xgrammar.js";
+
+const port = parentPort!;
+const instantiate = await loadXGrammar();
+
+/** Each grammar gets a new instance, so nothing that one leaks or breaks reaches the next. */
+function compile({ form, base, maxBytes }: GrammarJob): GrammarImage {
+  const tag = toStructuralTag(form);
+  const { instance, compiler } = restore(instantiate, maxBytes, base);
+  try {
+    return captureGrammar(instance, base, compiler.CompileStructuralTag(tag));
+  } catch {
+    throw tooComplex(
+      instance.exhausted ? `it needs more than ${maxBytes / 2 ** 20} MiB` : "the grammar engine gave up",
+    );
+  }
+}
+
+function run(job: CompileJob): CompileReply {
+  try {
+    return { image: "form" in job ? compile(job) : captureVocabulary(instantiate, job.vocabulary) };
+  } catch (error) {
+    const { code, message, field } = StatorError.from(error);
+    return { code, message, field };
+  }
+}
+
+port.on("message", (job: CompileJob) => port.postMessage(run(job)));

@@ -1,0 +1,164 @@
+import { createHash } from "node:crypto";
+import { LRUCache } from "lru-cache";
+import { onAbort, withAbortScope } from "../../common/abort.js";
+import { Code, invalid, StatorError } from "../../common/stator-error.js";
+import type { Constraint } from "../../gen/stator/v1/generate_pb.js";
+import { CompileLane } from "./compile-lane.js";
+import type { Form } from "./constraint-grammar.js";
+import type { GrammarImage, VocabularyImage } from "./memory-image.js";
+import { tooComplex } from "./schema-errors.js";
+import type { Vocabulary } from "./vocabulary.js";
+
+/** Plain data, and cheap to post to another thread, as the bulk of it is shared memory. */
+export interface CompiledGrammar {
+  /** The same for the same constraint. */
+  key: string;
+  base: VocabularyImage;
+  changes: GrammarImage;
+}
+
+const DEFAULT_LIMITS = {
+  /** All of a constraint's schemas and markers together. */
+  sourceBytes: 1024 * 1024,
+  compileMs: 10_000,
+  compileBytes: 128 * 1024 * 1024,
+  /** Different constraints, compiling or waiting to. */
+  pending: 64,
+  cachedGrammars: 256,
+  cachedBytes: 256 * 1024 * 1024,
+};
+
+export type CompileLimits = typeof DEFAULT_LIMITS;
+
+interface Pending {
+  result: Promise<CompiledGrammar>;
+  waiters: number;
+  ending: AbortController;
+}
+
+/** Compiles constraints on threads of its own. Requests for the same one share the work and the result. */
+export class GrammarCompiler {
+  readonly #limits: CompileLimits;
+  readonly #cache: LRUCache<string, CompiledGrammar>;
+  readonly #pending = new Map<string, Pending>();
+  /** Two, so that one slow schema does not hold up all the others. */
+  readonly #lanes = [new CompileLane(), new CompileLane()];
+  readonly #freeLanes = [...this.#lanes];
+  readonly #queue = new Set<(lane: CompileLane) => void>();
+  readonly #closing = new AbortController();
+  #base: Promise<VocabularyImage> | undefined;
+
+  /** `vocabulary` is called when the first constraint arrives. */
+  constructor(
+    private readonly vocabulary: () => Vocabulary,
+    limits: Partial<CompileLimits> = {},
+  ) {
+    this.#limits = { ...DEFAULT_LIMITS, ...limits };
+    const { cachedGrammars: max, cachedBytes: maxSize } = this.#limits;
+    this.#cache = new LRUCache({ max, maxSize, sizeCalculation: ({ changes }) => changes.bytes.length });
+  }
+
+  async compile(form: Constraint["form"], signal: AbortSignal): Promise<CompiledGrammar> {
+    signal.throwIfAborted();
+    this.#closing.signal.throwIfAborted();
+    if (form.case === undefined) throw invalid("constraint", "must have json_schema or tagged", undefined);
+    const key = this.#keyOf(form);
+    return this.#cache.get(key) ?? this.#join(key, this.#pending.get(key) ?? this.#begin(key, form), signal);
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort(new StatorError(Code.Unavailable, "The worker is stopping"));
+    for (const { ending } of this.#pending.values()) ending.abort(this.#closing.signal.reason);
+    await Promise.all(this.#lanes.map((lane) => lane.close()));
+  }
+
+  #keyOf(form: Form): string {
+    const { sourceBytes } = this.#limits;
+    const texts =
+      form.case === "jsonSchema"
+        ? [form.value]
+        : [form.value.trigger, ...form.value.tags.flatMap(({ begin, jsonSchema, end }) => [begin, jsonSchema, end])];
+    const bytes = texts.reduce((sum, text) => sum + Buffer.byteLength(text), 0);
+    if (bytes > sourceBytes) throw invalid("json_schema", `must be at most ${sourceBytes} bytes`, bytes);
+    return createHash("sha256").update(JSON.stringify(form)).digest("base64");
+  }
+
+  #begin(key: string, form: Form): Pending {
+    const most = this.#limits.pending;
+    if (this.#pending.size >= most) {
+      throw new StatorError(Code.ResourceExhausted, `${most} schemas are already waiting to be compiled`);
+    }
+    const ending = new AbortController();
+    const pending = { result: this.#build(key, form, ending.signal), waiters: 0, ending };
+    this.#pending.set(key, pending);
+    return pending;
+  }
+
+  /** The work ends when the last request that wants it does. */
+  async #join(key: string, pending: Pending, signal: AbortSignal): Promise<CompiledGrammar> {
+    pending.waiters++;
+    try {
+      return await orAbort(pending.result, signal);
+    } finally {
+      if (--pending.waiters === 0) {
+        this.#pending.delete(key);
+        pending.ending.abort();
+      }
+    }
+  }
+
+  async #build(key: string, form: Form, signal: AbortSignal): Promise<CompiledGrammar> {
+    const base = await orAbort(this.#prepare(), signal);
+    const changes = await this.#inLane(signal, (lane) =>
+      withAbortScope(signal, async (scope) => {
+        const { compileMs, compileBytes: maxBytes } = this.#limits;
+        const timer = setTimeout(() => scope.abort(tooComplex(`it takes more than ${compileMs} ms`)), compileMs);
+        try {
+          return await lane.run({ form, base, maxBytes }, scope.signal);
+        } catch (error) {
+          const outOfMemory = (error as NodeJS.ErrnoException).code === "ERR_WORKER_OUT_OF_MEMORY";
+          throw outOfMemory ? tooComplex("it needs too much memory") : error;
+        } finally {
+          clearTimeout(timer);
+        }
+      }),
+    );
+    const grammar = { key, base, changes };
+    this.#cache.set(key, grammar);
+    return grammar;
+  }
+
+  #prepare(): Promise<VocabularyImage> {
+    const { signal } = this.#closing;
+    this.#base ??= this.#inLane(signal, (lane) => lane.run({ vocabulary: this.vocabulary() }, signal)).catch(
+      (error) => {
+        this.#base = undefined;
+        throw error;
+      },
+    );
+    return this.#base;
+  }
+
+  async #inLane<Result>(signal: AbortSignal, work: (lane: CompileLane) => Promise<Result>): Promise<Result> {
+    const lane =
+      this.#freeLanes.pop() ??
+      (await new Promise<CompileLane>((resolve, reject) => {
+        this.#queue.add(resolve);
+        onAbort(signal, () => this.#queue.delete(resolve) && reject(signal.reason));
+      }));
+    try {
+      return await work(lane);
+    } finally {
+      const [next] = this.#queue;
+      if (next && this.#queue.delete(next)) next(lane);
+      else this.#freeLanes.push(lane);
+    }
+  }
+}
+
+function orAbort<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const stopListening = onAbort(signal, () => reject(signal.reason));
+    work.then(resolve, reject).finally(stopListening);
+  });
+}
