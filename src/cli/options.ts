@@ -17,6 +17,10 @@ const text = z.string().min(1);
 const port = z.int().min(0).max(65_535);
 const count = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);
 const seconds = z.number().min(0).max(86_400);
+const origins = text.refine(
+  (list) => list.split(",").every((origin) => /^(\*|[a-z][a-z\d+.-]*:\/\/[^\s/*]+\/?)$/i.test(origin.trim())),
+  "must be * or origins such as http://localhost:3000",
+);
 
 export const LOG_OPTIONS = {
   logLevel: option(z.enum(LOG_LEVELS).default("info"), "level", "the least severe events to log"),
@@ -70,6 +74,9 @@ export const GATEWAY_OPTIONS = {
     "host:port",
     "the mesh port of a `stator router` to ask; without its answer, routing is by load",
   ),
+  corsOrigin: option(origins.optional(), "origins", "the origins whose web pages may call the public port, or *", {
+    list: true,
+  }),
   maxRequests: option(
     count(1, 1_000_000).default(DEFAULT_MAX_REQUESTS),
     "count",

@@ -4,6 +4,7 @@ import type { PeerSet } from "../mesh/peer-set.js";
 import type { Service } from "../mesh/service.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { HealthState } from "../rpc/health.js";
+import { createCorsPolicy } from "../rpc/http-cors.js";
 import { sendJson } from "../rpc/http-json.js";
 import { createHttpRouter, getJson } from "../rpc/http-router.js";
 import type { HttpRoutes } from "../rpc/http-types.js";
@@ -33,7 +34,7 @@ export interface PublicPort {
 /** Serves a role's own RPCs and routes, beside health, mesh state and metrics. */
 export async function openPublicPort(
   role: RoutingRole,
-  { host, port }: { host: string; port: number },
+  { host, port, corsOrigin }: { host: string; port: number; corsOrigin?: string | undefined },
   edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes },
 ): Promise<PublicPort> {
   const { service, catalog } = role;
@@ -47,7 +48,8 @@ export async function openPublicPort(
   updateHealth();
 
   const http = createHttpRouter({ ...edges.routes, ...stateRoutes(role, health) });
-  const server = new PublicServer(withStandardServices(edges.bindings, health), http);
+  const cors = corsOrigin === undefined ? undefined : createCorsPolicy(corsOrigin.split(","));
+  const server = new PublicServer(withStandardServices(edges.bindings, health), http, cors);
   const boundPort = await server.listen(host, port);
   const closed = service.closed.then(() => {
     health.close();

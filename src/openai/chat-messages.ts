@@ -2,9 +2,17 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { z } from "zod";
 import { listOf } from "../common/parse-with.js";
 import { invalid, unsupported } from "../common/stator-error.js";
-import { type ChatMessageSchema, type ContentPartSchema, MediaKind } from "../gen/stator/v1/generate_pb.js";
+import {
+  type ChatMessageSchema,
+  type ContentPartSchema,
+  MediaKind,
+  type ToolCallSchema,
+} from "../gen/stator/v1/generate_pb.js";
 import { MAX_MESSAGES, MAX_PARTS } from "../model/request-limits.js";
+import { functionType } from "./chat-tools.js";
+import { jsonObject } from "./common-fields.js";
 
+type Message = MessageInitShape<typeof ChatMessageSchema>;
 type Part = MessageInitShape<typeof ContentPartSchema>;
 
 /** OpenAI writes `{ url }`, and some clients write the URL alone. */
@@ -17,33 +25,68 @@ const part = z.discriminatedUnion(
   "type",
   [
     z.object({ type: z.literal("text"), text: z.string() }),
+    z.object({ type: z.literal("refusal"), refusal: z.string() }),
     z.object({ type: z.literal("image_url"), image_url: link }),
     z.object({ type: z.literal("video_url"), video_url: link }),
     z.object({ type: z.literal("audio_url"), audio_url: link }),
     z.object({ type: z.literal("input_audio"), input_audio: z.object({ data: z.string() }) }),
   ],
-  "must be one of text, image_url, video_url, audio_url, input_audio",
+  "must be one of text, refusal, image_url, video_url, audio_url, input_audio",
 );
 
 const content = z.preprocess(
   (value) => (typeof value === "string" ? [{ type: "text", text: value }] : value),
   listOf(part, MAX_PARTS).nullish(),
 );
-const message = z.object({ role: z.string(), content: content.optional(), tool_calls: z.array(z.unknown()).nullish() });
+
+const toolCall = z.object({
+  id: z.string().nullish(),
+  type: functionType,
+  function: z.object({
+    name: z.string(),
+    // Clients that keep their history parsed send the object itself.
+    arguments: z.union([z.string(), jsonObject], "must be a string of JSON").nullish(),
+  }),
+});
+
+const message = z.object({
+  role: z.string(),
+  content: content.optional(),
+  name: z.string().nullish(),
+  refusal: z.string().nullish(),
+  reasoning_content: z.string().nullish(),
+  tool_calls: listOf(toolCall, MAX_PARTS).nullish(),
+  tool_call_id: z.string().nullish(),
+  function_call: z.unknown().optional(),
+  audio: z.unknown().optional(),
+});
 
 export const messageList = listOf(message, MAX_MESSAGES);
 
-export function toChatMessages(messages: z.output<typeof messageList>): MessageInitShape<typeof ChatMessageSchema>[] {
-  return messages.map(({ role: given, content, tool_calls }, index) => {
-    if (tool_calls?.length) throw unsupported(`messages[${index}].tool_calls`, tool_calls);
-    if (content == null && given !== "assistant") throw invalid(`messages[${index}].content`, "is required", content);
-    const role = given === "developer" ? "system" : given;
-    const texts = (content ?? []).flatMap((item) => (item.type === "text" ? [item.text] : []));
-    // Plain content is all that a simple worker need know of.
-    return texts.length < (content?.length ?? 0)
-      ? { role, parts: content!.map(toPart) }
-      : { role, content: texts.join("\n") };
+export function toChatMessages(messages: z.output<typeof messageList>): Message[] {
+  return messages.map((given, index) => {
+    const { role, content } = given;
+    for (const name of ["function_call", "audio"] as const) {
+      if (given[name] != null) throw unsupported(`messages[${index}].${name}`, given[name]);
+    }
+    if (content == null && role !== "assistant") throw invalid(`messages[${index}].content`, "is required", content);
+    const parts = (content ?? []).map(toPart);
+    const texts = parts.flatMap(({ part }) => (part?.case === "text" ? [part.value] : []));
+    return {
+      role: role === "developer" ? "system" : role,
+      // Plain content is all that a simple worker need know of.
+      ...(texts.length < parts.length ? { parts } : { content: texts.join("\n") || (given.refusal ?? "") }),
+      name: given.name ?? "",
+      reasoning: given.reasoning_content ?? "",
+      toolCallId: given.tool_call_id ?? "",
+      toolCalls: given.tool_calls?.map(toToolCall),
+    };
   });
+}
+
+function toToolCall({ id, function: call }: z.output<typeof toolCall>): MessageInitShape<typeof ToolCallSchema> {
+  const given = call.arguments || "{}";
+  return { id: id ?? "", name: call.name, arguments: typeof given === "string" ? given : JSON.stringify(given) };
 }
 
 function toPart(item: z.output<typeof part>): Part {
@@ -53,6 +96,8 @@ function toPart(item: z.output<typeof part>): Part {
   switch (item.type) {
     case "text":
       return { part: { case: "text", value: item.text } };
+    case "refusal":
+      return { part: { case: "text", value: item.refusal } };
     case "image_url":
       return media(MediaKind.IMAGE, item.image_url.url);
     case "video_url":

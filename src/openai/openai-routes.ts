@@ -1,12 +1,15 @@
 import type { Socket } from "node:net";
 import { Code, quote, StatorError } from "../common/stator-error.js";
-import type { ActiveRequests } from "../rpc/active-requests.js";
+import { MAX_JSON_DEPTH } from "../model/request-limits.js";
+import type { ActiveRequest, ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
-import { readJson } from "../rpc/http-json.js";
+import { readJsonBody } from "../rpc/http-json.js";
 import { getJson } from "../rpc/http-router.js";
 import type { HttpRoute, HttpRoutes } from "../rpc/http-types.js";
 import { CHAT, COMPLETIONS, type CompletionRoute } from "./response-shapes.js";
-import { sendStream, sendWhole } from "./send-completion.js";
+import { runChoices } from "./run-choices.js";
+import { sendStream } from "./send-stream.js";
+import { sendWhole } from "./send-whole.js";
 
 /** What the OpenAI routes need of a gateway. */
 export interface OpenAiBackend {
@@ -49,12 +52,20 @@ function completionRoute(backend: OpenAiBackend, route: CompletionRoute): HttpRo
           "close",
           onClose(httpRequest.socket, () => active.end(CLIENT_LEFT)),
         );
-      const request = route.parse(await readJson(httpRequest));
-      request.start.requestId = requestId;
-      request.start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
+      const request = route.parse(await readJsonBody(httpRequest, MAX_JSON_DEPTH));
+      for (const start of request.starts) {
+        start.requestId = requestId;
+        start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
+      }
       const { signal } = active;
-      const completion = { route, request, signal, outputs: backend.generate(request.start, { signal }) };
-      await (request.stream ? sendStream : sendWhole)(response, completion);
+      const otherChoices: ActiveRequest[] = [];
+      try {
+        while (otherChoices.length < request.starts.length - 1) otherChoices.push(backend.requests.begin());
+        const outputs = runChoices(backend.generate, request.starts, signal);
+        await (request.stream ? sendStream : sendWhole)(response, { route, request, outputs, signal });
+      } finally {
+        for (const choice of otherChoices) choice.end();
+      }
       answered = true;
     },
   };

@@ -1,121 +1,109 @@
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
 import { listOf, parseWith } from "../common/parse-with.js";
-import { quote, unsupported } from "../common/stator-error.js";
+import { invalid } from "../common/stator-error.js";
 import { type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
-import { MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../model/request-limits.js";
 import type { StartInit } from "../rpc/generate-types.js";
+import type { JsonBody } from "../rpc/http-json.js";
 import { messageList, toChatMessages } from "./chat-messages.js";
+import { toChatTools, toolFields } from "./chat-tools.js";
+import { type CommonFields, commonFields, jsonObject, MAX_CHOICES, toSharedStart, uint32 } from "./common-fields.js";
+import { type ClientNames, clientNamesOf, type NamedFields } from "./field-names.js";
+import { JsonSource } from "./json-source.js";
+import { checkRefusals, REFUSED_IN_CHAT, REFUSED_IN_COMPLETIONS } from "./refused-parameters.js";
 
 export interface CompletionRequest {
-  start: Start;
+  /** One for each choice, in order: `n` for the first prompt, then `n` for the next. */
+  starts: Start[];
+  n: number;
   stream: boolean;
   includeUsage: boolean;
+  names: ClientNames;
 }
 
-const MAX_UINT32 = 2 ** 32 - 1;
+type Input = StartInit["input"];
+
+const chatBody = commonFields.extend({
+  messages: messageList,
+  ...toolFields.shape,
+  logprobs: z.boolean().nullish(),
+  top_logprobs: uint32.nullish(),
+  chat_template_kwargs: jsonObject.nullish(),
+  reasoning_effort: z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]).nullish(),
+});
+
+const completionBody = commonFields.extend({
+  prompt: z.unknown().optional(),
+  logprobs: z.preprocess((value) => (value === false ? null : value), uint32.nullish()).optional(),
+  echo: z.boolean().nullish(),
+});
+
 const MAX_PROMPT_TOKENS = 2 ** 24;
-const tokenId = z.int().min(0).max(MAX_UINT32);
-const tokenLimit = z.int().min(1).nullish();
+const tokenList = listOf(uint32, MAX_PROMPT_TOKENS);
+const textBatch = listOf(z.string(), MAX_CHOICES);
+const tokenBatch = listOf(tokenList, MAX_CHOICES);
 
-// Ranges that gRPC clients must keep too are checked once, in the gateway.
-const common = z.object({
-  model: z.string().nullish(),
-  max_tokens: tokenLimit,
-  max_completion_tokens: tokenLimit,
-  temperature: z.number().nullish(),
-  top_p: z.number().nullish(),
-  top_k: z.int().min(-1).nullish(),
-  min_p: z.number().nullish(),
-  seed: z
-    .number()
-    .min(-(2 ** 63))
-    .max(2 ** 64)
-    .refine(Number.isInteger, "must be an integer")
-    .nullish(),
-  stop: z
-    .union([z.string(), listOf(z.string(), MAX_STOP_STRINGS)], `must be a string or up to ${MAX_STOP_STRINGS} of them`)
-    .nullish(),
-  stop_token_ids: listOf(tokenId, MAX_STOP_TOKENS).nullish(),
-  cache_salt: z.string().nullish(),
-  worker_id: z.string().nullish(),
-  ignore_eos: z.boolean().nullish(),
-  stream: z.boolean().nullish(),
-  stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
-});
-
-const chatBody = common.extend({ messages: messageList });
-
-const onePrompt = z.union([z.string(), listOf(tokenId, MAX_PROMPT_TOKENS)]);
-const promptRule = "must be one prompt: a string or an array of token ids";
-const completionBody = common.extend({
-  prompt: z.union([onePrompt, listOf(onePrompt, 1).transform(([only = ""]) => only)], promptRule),
-});
-
-/** Parameters that Stator cannot honour, each with the values that ask for nothing. Null always asks for nothing. */
-const UNSUPPORTED: Record<string, string[]> = {
-  n: ["1"],
-  best_of: ["1"],
-  logprobs: ["false"],
-  top_logprobs: ["0"],
-  presence_penalty: ["0"],
-  frequency_penalty: ["0"],
-  repetition_penalty: ["1"],
-  logit_bias: ["{}"],
-  min_tokens: ["0"],
-  echo: ["false"],
-  suffix: ['""'],
-  tools: ["[]"],
-  tool_choice: ['"none"', '"auto"'],
-  functions: ["[]"],
-  function_call: ['"none"', '"auto"'],
-  response_format: ['{"type":"text"}'],
-  chat_template_kwargs: ["{}"],
-  modalities: ['["text"]'],
-  audio: [],
-  web_search_options: [],
-};
-
-export function parseChatRequest(body: unknown): CompletionRequest {
-  const fields = parseWith(chatBody, body, "the body");
-  return toRequest(body, fields, { case: "chat", value: { messages: toChatMessages(fields.messages) } });
+export function parseChatRequest({ value, text }: JsonBody): CompletionRequest {
+  const fields = parseWith(chatBody, value, "the body");
+  checkRefusals(value, REFUSED_IN_CHAT);
+  const { logprobs, top_logprobs: top } = fields;
+  if (top && !logprobs) throw invalid("top_logprobs", "needs logprobs to be true", top);
+  const source = new JsonSource(text);
+  const chat = {
+    ...toChatTools(fields, source),
+    messages: toChatMessages(fields.messages),
+    templateVariables: templateVariablesOf(fields),
+  };
+  const shared = { ...toSharedStart(fields, source), logprobs: logprobs ? (top ?? 0) : undefined };
+  return toRequest(fields, shared, [{ case: "chat", value: chat }]);
 }
 
-export function parseCompletionRequest(body: unknown): CompletionRequest {
-  const { prompt, ...fields } = parseWith(completionBody, body, "the body");
-  return toRequest(
-    body,
-    fields,
-    typeof prompt === "string" ? { case: "text", value: prompt } : { case: "tokens", value: { ids: prompt } },
-  );
+export function parseCompletionRequest({ value, text }: JsonBody): CompletionRequest {
+  const fields = parseWith(completionBody, value, "the body");
+  checkRefusals(value, REFUSED_IN_COMPLETIONS);
+  const shared = toSharedStart(fields, new JsonSource(text));
+  const own = { logprobs: fields.logprobs ?? undefined, echo: fields.echo ?? false };
+  return toRequest(fields, { ...shared, ...own }, inputsOf(fields.prompt));
 }
 
-function toRequest(body: unknown, fields: z.infer<typeof common>, input: StartInit["input"]): CompletionRequest {
-  for (const [name, neutral] of Object.entries(UNSUPPORTED)) {
-    const value = (body as Record<string, unknown>)[name];
-    if (value != null && !neutral.includes(quote(value))) throw unsupported(name, value);
-  }
-  const start = create(StartSchema, {
-    model: fields.model ?? "",
-    input,
-    maxTokens: toUint32(fields.max_completion_tokens ?? fields.max_tokens),
-    sampling: {
-      temperature: fields.temperature ?? undefined,
-      // vLLM's clients send -1 for "all".
-      topK: toUint32(fields.top_k),
-      topP: fields.top_p ?? undefined,
-      minP: fields.min_p ?? undefined,
-      seed: fields.seed == null ? undefined : BigInt.asIntN(64, BigInt(fields.seed)),
-    },
-    stop: [fields.stop || []].flat(),
-    stopTokenIds: fields.stop_token_ids ?? [],
-    cacheSalt: fields.cache_salt ?? "",
-    workerId: fields.worker_id ?? "",
-    ignoreEos: fields.ignore_eos ?? false,
+function templateVariablesOf(fields: z.output<typeof chatBody>): string {
+  const { reasoning_effort: effort, chat_template_kwargs: given } = fields;
+  const json = JSON.stringify({
+    reasoning_effort: effort ?? undefined,
+    enable_thinking: effort === "none" ? false : undefined,
+    ...given,
   });
-  return { start, stream: fields.stream ?? false, includeUsage: fields.stream_options?.include_usage ?? false };
+  return json === "{}" ? "" : json;
 }
 
-function toUint32(value: number | null | undefined): number | undefined {
-  return value == null ? undefined : Math.min(Math.max(value, 0), MAX_UINT32);
+/** The first item tells the four forms apart, so that an error can name the item that does not fit. */
+function inputsOf(prompt: unknown): Input[] {
+  const ofText = (value: string): Input => ({ case: "text", value });
+  const ofTokens = (ids: number[]): Input => ({ case: "tokens", value: { ids } });
+  if (typeof prompt === "string") return [ofText(prompt)];
+  if (!Array.isArray(prompt)) {
+    throw invalid("prompt", "must be a string, an array of token ids, or an array of either", prompt);
+  }
+  if (typeof prompt[0] === "string") return parseWith(textBatch, prompt, "prompt").map(ofText);
+  if (Array.isArray(prompt[0])) return parseWith(tokenBatch, prompt, "prompt").map(ofTokens);
+  return [ofTokens(parseWith(tokenList, prompt, "prompt"))];
+}
+
+function toRequest(fields: CommonFields & NamedFields, shared: StartInit, inputs: Input[]): CompletionRequest {
+  const n = fields.n ?? 1;
+  if (inputs.length * n > MAX_CHOICES) {
+    throw invalid("n", `times the ${inputs.length} prompts must be at most ${MAX_CHOICES}`, n);
+  }
+  const seedOf = (index: number): bigint | undefined =>
+    fields.seed == null ? undefined : BigInt.asIntN(64, BigInt(fields.seed) + BigInt(index));
+  const starts = inputs.flatMap((input) => {
+    const start = create(StartSchema, { ...shared, input } as StartInit);
+    // The choices of a prompt share its memory.
+    return Array.from({ length: n }, (_, index) => ({
+      ...start,
+      sampling: { ...start.sampling!, seed: seedOf(index) },
+    }));
+  });
+  const includeUsage = fields.stream_options?.include_usage ?? false;
+  return { starts, n, stream: fields.stream ?? false, includeUsage, names: clientNamesOf(fields) };
 }

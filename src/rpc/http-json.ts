@@ -1,5 +1,7 @@
+import { isUtf8 } from "node:buffer";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
+import { nestsDeeperThan } from "../common/json-depth.js";
 import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
 import type { HttpRequest, HttpResponse } from "./http-types.js";
 import { MAX_BODY_BYTES } from "./public-server.js";
@@ -10,14 +12,32 @@ export class BodyTooLarge extends StatorError {
   }
 }
 
-/** Reads a JSON body whatever its content type says. A byte order mark and gzip are fine. */
+export interface JsonBody {
+  value: unknown;
+  text: string;
+}
+
 export async function readJson(request: HttpRequest): Promise<unknown> {
+  return (await readJsonBody(request)).value;
+}
+
+/** Reads a JSON body whatever its content type says. A byte order mark and gzip are fine. */
+export async function readJsonBody(request: HttpRequest, maxDepth = Number.POSITIVE_INFINITY): Promise<JsonBody> {
   const bytes = await decompress(await readBytes(request), request.headers["content-encoding"]);
+  const charset = charsetOf(bytes, request.headers["content-type"]);
   try {
-    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
+    const text = new TextDecoder(charset, { fatal: true }).decode(bytes);
+    if (!nestsDeeperThan(text, maxDepth)) return { value: JSON.parse(text), text };
   } catch (cause) {
-    throw new StatorError(Code.InvalidArgument, `the body must be JSON in UTF-8: ${messageOf(cause)}`, { cause });
+    throw new StatorError(Code.InvalidArgument, `the body must be JSON in ${charset}: ${messageOf(cause)}`, { cause });
   }
+  throw new StatorError(Code.InvalidArgument, `the body must nest at most ${maxDepth} levels deep, got more`);
+}
+
+/** Some clients name a charset by default and send UTF-8 all the same, so it counts only for what cannot be that. */
+function charsetOf(bytes: Buffer, contentType = ""): string {
+  const named = /charset="?([\w-]{1,40})/i.exec(contentType)?.[1];
+  return named === undefined || (isUtf8(bytes) && !bytes.includes(0)) ? "UTF-8" : named;
 }
 
 function readBytes(request: HttpRequest): Promise<Buffer> {
@@ -54,7 +74,15 @@ export function sendJson(
   body: unknown,
   headers: Record<string, string> = {},
 ): void {
-  const text = JSON.stringify(body);
+  sendJsonText(response, status, JSON.stringify(body), headers);
+}
+
+export function sendJsonText(
+  response: HttpResponse,
+  status: number,
+  text: string,
+  headers: Record<string, string>,
+): void {
   response.writeHead(status, {
     ...headers,
     "content-type": "application/json",

@@ -8,6 +8,7 @@ import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { formatAddress } from "../common/address.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import type { CorsPolicy } from "./http-cors.js";
 import type { HttpHandler, HttpRequest, HttpResponse } from "./http-types.js";
 import type { ServiceBinding } from "./service-binding.js";
 
@@ -35,7 +36,7 @@ export class PublicServer {
   readonly #changes = new Notifier();
 
   /** `fallback` takes every request that is not an RPC. */
-  constructor(bindings: readonly ServiceBinding[], fallback: HttpHandler) {
+  constructor(bindings: readonly ServiceBinding[], fallback: HttpHandler, cors?: CorsPolicy) {
     const rpc = connectNodeAdapter({
       routes: (router) => {
         for (const { service, handlers } of bindings)
@@ -48,7 +49,7 @@ export class PublicServer {
     });
     const handle: typeof rpc = (request, response) => {
       try {
-        rpc(request, response);
+        if (!cors?.(request as HttpRequest, response as HttpResponse)) rpc(request, response);
       } catch {
         // Connect throws on a request whose Host or headers make no URL.
         (response as HttpResponse).writeHead(400).end();
