@@ -1,6 +1,7 @@
+import type { Constraint } from "../gen/stator/v1/generate_pb.js";
 import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
 import type { MediaSpan } from "../kv/media-span.js";
-import type { SamplingSettings } from "./sampling.js";
+import type { LogitAdjustments, SamplingSettings } from "./sampling.js";
 
 /** A validated request: its tokens are in the vocabulary, and leave room in the context for at least one more. */
 export interface EngineRequest {
@@ -13,12 +14,38 @@ export interface EngineRequest {
   cacheSalt: string;
   /** In order. Any part of a span that lies past the prompt is never reached by a request for one token. */
   media?: readonly MediaSpan[] | undefined;
+  /** Absent from a plain request. It asks only for features that the engine has. */
+  controls?: RequestControls | undefined;
+}
+
+/** What a request asks for beyond sampling. */
+export interface RequestControls extends LogitAdjustments {
+  /** How many of the last tokens are the answer so far. */
+  generatedCount: number;
+  /** How many more tokens must come before a stop token. */
+  minTokens: number;
+  /** Asks for each token's score, with this many alternatives. */
+  logprobs: number | undefined;
+  /** With `logprobs`. */
+  scoresPrompt: boolean;
+  constraint: Constraint | undefined;
+}
+
+/** A token's log probability by the model alone. The first token of a prompt has none. */
+export interface Score {
+  tokenId: number;
+  logprob?: number;
+  top?: Score[];
 }
 
 export interface EngineOutput {
   tokens: number[];
   /** On the first output: how many prompt tokens came from the cache. */
   cachedTokens?: number;
+  /** One for each of `tokens`, if they were asked for. */
+  scores?: Score[];
+  /** On the first output, if they were asked for. */
+  promptScores?: Score[];
   /** On the last output. */
   finish?: "stop" | "length";
 }

@@ -1,5 +1,6 @@
 import type { MediaSpan } from "../kv/media-span.js";
 import type { SamplingSettings } from "./sampling.js";
+import type { Steering } from "./steering.js";
 
 /** One sequence's share of a step: a prefill chunk, or a single token to decode. */
 export interface Chunk {
@@ -17,6 +18,8 @@ export interface Chunk {
   media?: readonly MediaSpan[] | undefined;
   /** Present when the step must pick the token that follows `tokens`. */
   sampling: SamplingSettings | undefined;
+  /** Picks that token in place of the plain sampler, and may want the logits of the other tokens too. */
+  steering?: Steering | undefined;
 }
 
 /** The size of a runner's KV cache. */

@@ -5,6 +5,7 @@ const GREEDY_TEMPERATURE = 1e-5;
 /** A token this far below the best, in nats, has under 1e-10 of its weight. */
 const NEGLIGIBLE_LOG_WEIGHT = -23;
 const HEAD_LOG_WEIGHT = -8;
+const LEAST_FLOAT = -3e38;
 
 /**
  * Picks the token at `position` of a sequence. Filters apply in the order temperature, top-k, top-p, min-p.
@@ -61,9 +62,12 @@ function argmax(logits: Float32Array): number {
 const justAbove = (logit: number): number => logit + Math.max(Math.abs(logit) * 1e-12, Number.MIN_VALUE);
 
 /** The `k` largest logits, and any that tie with the last of them, in one pass. */
-function topCandidates(logits: Float32Array, k: number): Pick<Candidates, "values" | "ids"> {
-  // A sorted array is a valid min-heap of the k largest so far.
-  const heap = logits.slice(0, k).sort();
+export function topCandidates(logits: Float32Array, k: number): { values: Float32Array; ids: number[] } {
+  // A sorted array is a valid min-heap of the k largest so far. Forbidden tokens must not all tie for a place in it.
+  const heap = logits
+    .slice(0, k)
+    .map((logit) => Math.max(logit, LEAST_FLOAT))
+    .sort();
   const contenders = Array.from({ length: k }, (_, id) => id);
   for (let id = nextAtLeast(logits, k, heap[0]!); id < logits.length; id = nextAtLeast(logits, id + 1, heap[0]!)) {
     contenders.push(id);

@@ -1,1 +1,1 @@
-export type { SamplingSettings } from "../model/request-rules.js";
+export type { LogitAdjustments, SamplingSettings } from "../model/sampling-rules.js";

@@ -2,8 +2,10 @@ import { onAbort } from "../common/abort.js";
 import { Mailbox } from "../common/mailbox.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, StatorError } from "../common/stator-error.js";
+import type { Constraint } from "../gen/stator/v1/generate_pb.js";
 import { type EngineLoad, idleLoad } from "../kv/cache-change.js";
 import type { BlockHold, Engine, EngineListener, EngineOutput, EngineRequest, EngineWork } from "./engine.js";
+import type { CompiledGrammar, GrammarCompiler } from "./grammar/grammar-compiler.js";
 import type { CacheShape } from "./model-runner.js";
 import type { BlockCommand, BlockReply, LoopCommand, LoopReport } from "./step-loop.js";
 
@@ -30,17 +32,33 @@ export class ScheduledEngine implements Engine {
     connect: LoopConnector,
     cache: CacheShape,
     private readonly listener: EngineListener,
+    /** For a runner that has logits to constrain. */
+    private readonly grammars?: GrammarCompiler,
   ) {
     this.load = idleLoad(cache.blockCount);
     this.#send = connect((report) => this.#receive(report));
   }
 
   generate(request: EngineRequest, signal: AbortSignal): AsyncIterable<EngineOutput> {
+    const constraint = request.controls?.constraint;
+    return constraint ? this.#compileAndAdd(request, constraint, signal) : this.#add(request, undefined, signal);
+  }
+
+  async *#compileAndAdd(
+    request: EngineRequest,
+    { form }: Constraint,
+    signal: AbortSignal,
+  ): AsyncGenerator<EngineOutput> {
+    if (this.#refusal) throw this.#refusal;
+    yield* this.#add(request, await this.grammars!.compile(form, signal), signal);
+  }
+
+  #add(request: EngineRequest, grammar: CompiledGrammar | undefined, signal: AbortSignal): AsyncIterable<EngineOutput> {
     if (this.#refusal) throw this.#refusal;
     const id = this.#nextId++;
     const open = { outputs: new Mailbox<EngineOutput>(() => this.#cancel(id)), ignoreAbort() {} };
     this.#open.set(id, open);
-    this.#send({ kind: "add", id, request });
+    this.#send({ kind: "add", id, request, grammar });
     open.ignoreAbort = onAbort(signal, () => this.#cancel(id, StatorError.from(signal.reason, Code.Canceled)));
     return open.outputs;
   }
@@ -62,7 +80,7 @@ export class ScheduledEngine implements Engine {
   async close(): Promise<void> {
     this.#failAll(new StatorError(Code.Unavailable, "the engine was closed"));
     if (!this.#loopEnded) this.#send({ kind: "close" });
-    await this.#changes.until(() => this.#loopEnded);
+    await Promise.all([this.#changes.until(() => this.#loopEnded), this.grammars?.close()]);
   }
 
   #ask(command: BlockCommand): Promise<BlockReply> {
@@ -76,8 +94,9 @@ export class ScheduledEngine implements Engine {
       this.load = report.load;
       this.work = report.work;
       this.listener.onStep(report.changes, report.load);
-      for (const { id, ...output } of report.outputs) {
-        this.#open.get(id)?.outputs.push(output);
+      for (const { id, failure, ...output } of report.outputs) {
+        if (failure) this.#end(id, unmetConstraint(failure));
+        else this.#open.get(id)?.outputs.push(output);
         if (output.finish) this.#end(id);
       }
     } else if (report.kind === "reply") {
@@ -109,4 +128,8 @@ export class ScheduledEngine implements Engine {
     for (const resolve of this.#awaitingReply.splice(0)) resolve(NOTHING_HELD);
     for (const id of this.#open.keys()) this.#end(id, error);
   }
+}
+
+function unmetConstraint(cause: string): StatorError {
+  return new StatorError(Code.InvalidArgument, `the constraint cannot be met: ${cause}`, { field: "constraint" });
 }

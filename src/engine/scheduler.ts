@@ -4,6 +4,7 @@ import { BlockHolds } from "./block-holds.js";
 import { BlockPool } from "./block-pool.js";
 import type { EngineOutput, EngineRequest } from "./engine.js";
 import type { Chunk, ModelRunner } from "./model-runner.js";
+import type { Steering } from "./steering.js";
 
 export interface SchedulerLimits {
   /** The most tokens in a sequence, prompt and answer together. At most the size of the pool. */
@@ -18,11 +19,14 @@ export interface SchedulerLimits {
 
 export interface SequenceOutput extends EngineOutput {
   id: number;
+  /** Why the request's constraint cannot be met. It ends the request. */
+  failure?: string;
 }
 
 interface Sequence {
   readonly id: number;
   readonly request: EngineRequest;
+  readonly steering: Steering | undefined;
   readonly hasher: BlockHasher;
   readonly tokens: number[];
   readonly hashes: bigint[];
@@ -75,11 +79,22 @@ export class Scheduler {
     };
   }
 
-  add(id: number, request: EngineRequest): void {
+  add(id: number, request: EngineRequest, steering?: Steering): void {
     const hasher = new BlockHasher(this.#blockSize, request.cacheSalt, request.media);
     const tokens = [...request.tokens];
     const hashes = hasher.extend([], tokens);
-    const sequence = { id, request, hasher, tokens, hashes, slots: [], computed: 0, cachedTokens: 0, preempted: false };
+    const sequence = {
+      id,
+      request,
+      steering,
+      hasher,
+      tokens,
+      hashes,
+      slots: [],
+      computed: 0,
+      cachedTokens: 0,
+      preempted: false,
+    };
     sequence.cachedTokens = this.#reusableSlots(sequence).length * this.#blockSize;
     this.#waiting.push(sequence);
   }
@@ -87,9 +102,9 @@ export class Scheduler {
   /** Drops a request, known or not. Not between `plan` and `commit`. */
   cancel(id: number): void {
     const running = this.#running.find((sequence) => sequence.id === id);
-    if (running) this.#stop(running);
+    if (running) this.#end(running);
     const index = this.#waiting.findIndex((sequence) => sequence.id === id);
-    if (index >= 0) this.#waiting.splice(index, 1);
+    if (index >= 0) this.#waiting.splice(index, 1)[0]!.steering?.close();
   }
 
   /** Caches a block of a hold, unless running sequences may need its room. Not between `plan` and `commit`. */
@@ -112,13 +127,14 @@ export class Scheduler {
       if (remaining > 1) budget -= count;
       if (count > 0) this.#planned.push({ sequence, count });
     }
-    return this.#planned.map(({ sequence: { id, tokens, computed, slots, request }, count }) => ({
+    return this.#planned.map(({ sequence: { id, tokens, computed, slots, request, steering }, count }) => ({
       sequence: id,
       position: computed,
       tokens: tokens.slice(computed, computed + count),
       slots,
       media: request.media,
       sampling: computed + count === tokens.length ? request.sampling : undefined,
+      steering,
     }));
   }
 
@@ -177,7 +193,8 @@ export class Scheduler {
   }
 
   /** The last token is always computed, since its logits give the next one. */
-  #reusableSlots({ hashes, tokens }: Sequence): number[] {
+  #reusableSlots({ hashes, tokens, steering }: Sequence): number[] {
+    if (steering?.scoresPrompt) return [];
     return this.pool.match(hashes, Math.floor((tokens.length - 1) / this.#blockSize));
   }
 
@@ -206,14 +223,23 @@ export class Scheduler {
   }
 
   #append(sequence: Sequence, token: number): SequenceOutput {
-    const { id, request, tokens } = sequence;
+    const { id, request, tokens, steering } = sequence;
+    if (steering?.failure) {
+      this.#end(sequence);
+      return { id, tokens: [], failure: steering.failure };
+    }
     const generated = tokens.push(token) - request.tokens.length;
-    const output: SequenceOutput = { id, tokens: [token] };
+    const output: SequenceOutput = { id, tokens: [token], ...steering?.takeScores() };
     if (generated === 1) output.cachedTokens = sequence.cachedTokens;
     if (request.stopTokenIds.includes(token)) output.finish = "stop";
     else if (generated >= request.maxTokens || tokens.length >= this.limits.contextLength) output.finish = "length";
-    if (output.finish) this.#stop(sequence);
+    if (output.finish) this.#end(sequence);
     return output;
+  }
+
+  #end(sequence: Sequence): void {
+    this.#stop(sequence);
+    sequence.steering?.close();
   }
 
   #stop(sequence: Sequence): void {

@@ -4,8 +4,11 @@ import { MovingRatio } from "../common/moving-ratio.js";
 import { messageOf } from "../common/stator-error.js";
 import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
 import type { EngineRequest, EngineWork } from "./engine.js";
+import type { CompiledGrammar } from "./grammar/grammar-compiler.js";
+import { GrammarMatchers } from "./grammar/grammar-matchers.js";
 import type { ModelRunner } from "./model-runner.js";
 import { Scheduler, type SchedulerLimits, type SequenceOutput } from "./scheduler.js";
+import { Steering } from "./steering.js";
 
 /** A busy engine answers one read a step, so a read must cover more than a step computes. */
 const BUSY_READ_BYTES = 32 * 1024 * 1024;
@@ -14,7 +17,7 @@ const IDLE_READ_BYTES = 2 * 1024 * 1024;
 
 /** Commands and reports are plain data, so that they can cross a thread boundary. */
 export type LoopCommand =
-  | { kind: "add"; id: number; request: EngineRequest }
+  | { kind: "add"; id: number; request: EngineRequest; grammar?: CompiledGrammar | undefined }
   | { kind: "cancel"; id: number }
   | { kind: "hold"; id: number; hashes: readonly bigint[] }
   | { kind: "release"; id: number }
@@ -43,6 +46,7 @@ export type LoopReport =
 export class StepLoop {
   readonly #scheduler: Scheduler;
   readonly #prefillMsPerToken = new MovingRatio();
+  readonly #matchers = new GrammarMatchers();
   #inbox: LoopCommand[] = [];
   #running = false;
 
@@ -67,11 +71,14 @@ export class StepLoop {
     do {
       // Lets commands arrive, above all cancels, even when the runner never yields.
       await nextTurn();
+      const outputs: SequenceOutput[] = [];
       for (const command of this.#inbox.splice(0)) {
         if (command.kind === "close") return this.runner.close().then(() => this.report({ kind: "closed" }));
-        this.#apply(command);
+        if (command.kind !== "add") this.#apply(command);
+        else if (command.request.controls) outputs.push(...(await this.#addSteered(command)));
+        else scheduler.add(command.id, command.request);
       }
-      const outputs = scheduler.idle ? [] : await this.#step();
+      if (!scheduler.idle) outputs.push(...(await this.#step()));
       const { load, computedPromptTokens, preemptions } = scheduler;
       const work = { computedPromptTokens, preemptions, prefillMsPerToken: this.#prefillMsPerToken.value ?? 0 };
       this.report({ kind: "step", outputs, changes: scheduler.pool.takeChanges(), load, work });
@@ -88,11 +95,25 @@ export class StepLoop {
     return this.#scheduler.commit(sampled);
   }
 
-  #apply(command: Exclude<LoopCommand, { kind: "close" }>): void {
+  /** Gives the request's last output if it cannot begin. */
+  async #addSteered({ id, request, grammar }: Extract<LoopCommand, { kind: "add" }>): Promise<SequenceOutput[]> {
+    try {
+      const steering = new Steering(request, request.controls!, grammar && (await this.#matchers.open(grammar)));
+      if (steering.failure) {
+        steering.close();
+        return [{ id, tokens: [], failure: steering.failure }];
+      }
+      this.#scheduler.add(id, request, steering);
+      return [];
+    } catch (error) {
+      return [{ id, tokens: [], failure: messageOf(error) }];
+    }
+  }
+
+  #apply(command: Exclude<LoopCommand, { kind: "add" | "close" }>): void {
     const scheduler = this.#scheduler;
     const { kind, id } = command;
-    if (kind === "add") scheduler.add(id, command.request);
-    else if (kind === "cancel") scheduler.cancel(id);
+    if (kind === "cancel") scheduler.cancel(id);
     else if (kind === "hold") scheduler.holds.add(id, command.hashes);
     else if (kind === "release") scheduler.holds.release(id);
     else this.report(kind === "read" ? this.#read(id, command.from) : this.#write(id, command.from, command.blocks));

@@ -1,5 +1,6 @@
 import type { Output } from "../gen/stator/v1/generate_pb.js";
 import type { MediaSpan } from "../kv/media-span.js";
+import type { Need } from "../model/features.js";
 import type { OutputInit, StartInit } from "../rpc/generate-types.js";
 
 /** One request's progress, kept at the gateway so that it outlives any worker. */
@@ -13,6 +14,8 @@ export interface Answer {
   readonly media: readonly MediaSpan[];
   /** The instance that must be tried first, or empty. */
   readonly pinnedWorkerId: string;
+  /** What the next worker must be able to do. */
+  readonly needs: readonly Need[];
   /** What to ask of the next worker. */
   workerRequest(): StartInit;
   /** Turns a worker's output into the client's. Once that has a finish, the answer is complete. */

@@ -1,4 +1,5 @@
 import { Code, StatorError } from "../common/stator-error.js";
+import type { Need } from "../model/features.js";
 import type { Eligibility } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate-client.js";
 import type { Answer } from "./answer.js";
@@ -30,11 +31,15 @@ export class Failover implements Eligibility {
   #stalledSince: number | undefined;
 
   constructor(
-    private readonly answer: Pick<Answer, "started" | "resumable" | "pinnedWorkerId">,
+    private readonly answer: Pick<Answer, "started" | "resumable" | "pinnedWorkerId" | "needs">,
     private readonly toll: Toll,
     private readonly limits: FailoverLimits,
   ) {
     this.only = answer.pinnedWorkerId || undefined;
+  }
+
+  get needs(): readonly Need[] {
+    return this.answer.needs;
   }
 
   /** `progressed` is whether this worker gave any output first. */

@@ -1,8 +1,10 @@
-import { messageOf } from "../common/stator-error.js";
+import { messageOf, type StatorError } from "../common/stator-error.js";
 import { Turns } from "../common/turns.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
 import { mediaKindsIn } from "../model/chat-media.js";
+import { refusalOf, unmetNeed } from "../model/features.js";
 import { checkStart, checkTextLength, textLengthOf } from "../model/request-rules.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import type { RemoteRouter } from "../router/remote-router.js";
@@ -12,7 +14,7 @@ import type { Logger } from "../telemetry/logger.js";
 import { type EncodedPrompt, encodeTextPrompt, type PromptEncoder } from "../text/prompt-encoder.js";
 import type { Answer } from "./answer.js";
 import { Dispatcher, type DispatchOptions } from "./dispatcher.js";
-import { PoolChooser } from "./pool-choice.js";
+import { type Lacking, PoolChooser } from "./pool-choice.js";
 import { RelayedAnswer } from "./relayed-answer.js";
 import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
@@ -59,18 +61,18 @@ export class Gateway {
   async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
     checkStart(start);
     const toll = { losses: 0 };
+    const lacking: Lacking = new Map();
     // Until its first token, an answer may still go to workers with another fingerprint.
-    for (let finished = false, request = start; !finished; request = { ...start, workerId: "" }) {
-      const pool = await this.#chooser.choose(request, request !== start, signal);
+    for (let request = start; ; ) {
+      const pool = await this.#chooser.choose(request, request !== start, lacking, signal);
       pool.users++;
       try {
-        finished = yield* this.dispatcher.dispatch(
-          pool,
-          await this.#prepare(request, pool, signal),
-          request,
-          toll,
-          signal,
-        );
+        // What a chat needs depends on the pool's template.
+        const answer = await this.#prepare(request, pool, signal);
+        const refusal = refusalBy(pool, answer);
+        if (refusal) lacking.set(pool, refusal);
+        else if (yield* this.dispatcher.dispatch(pool, answer, request, toll, signal)) return;
+        else request = { ...start, workerId: "" };
       } finally {
         pool.users--;
       }
@@ -91,4 +93,14 @@ export class Gateway {
     const takesTurn = textLengthOf(start) > LONG_TEXT_CHARACTERS && mediaKindsIn(start).length === 0;
     return new TokenAnswer(named, await (takesTurn ? this.#longTexts.take(signal, encode) : encode()), model);
   }
+}
+
+/** Why no worker of the pool could give this answer, if none could. */
+function refusalBy(pool: WorkerPool, { needs, pinnedWorkerId }: Answer): StatorError | undefined {
+  if (needs.length === 0) return undefined;
+  const peers = pinnedWorkerId ? pool.named(pinnedWorkerId) : pool.members;
+  const unmet = peers
+    .filter(({ instance }) => instance.role !== Role.PREFILL)
+    .map(({ instance }) => unmetNeed(instance.card!, needs));
+  return unmet[0] && unmet.every(Boolean) ? refusalOf(unmet[0], pool.card) : undefined;
 }

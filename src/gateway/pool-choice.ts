@@ -8,6 +8,9 @@ import type { WorkerPool } from "../router/worker-pool.js";
 /** How long a new request waits for a listed worker to become reachable. */
 const CONNECT_WAIT_MS = 5000;
 
+/** The pools that have turned out to lack a feature that a request needs, each with the refusal that says so. */
+export type Lacking = Map<WorkerPool, StatorError>;
+
 /** Finds the workers that can take a request, among a model's several fingerprints and its processors. */
 export class PoolChooser {
   constructor(
@@ -17,7 +20,7 @@ export class PoolChooser {
   ) {}
 
   /** `wasAccepted` is for a request that has lost its pool. Like a resumed one, it is worth a long wait. */
-  async choose(start: Start, wasAccepted: boolean, signal: AbortSignal): Promise<WorkerPool> {
+  async choose(start: Start, wasAccepted: boolean, lacking: Lacking, signal: AbortSignal): Promise<WorkerPool> {
     const { model, resume } = start;
     const isNew = !resume && !wasAccepted;
     if (isNew) this.#checkServable(start);
@@ -26,7 +29,9 @@ export class PoolChooser {
     signal.throwIfAborted();
     // Throws if the model has gone, or if the request names none and there are several.
     this.catalog.find(model);
-    const shares = this.#suitable(start);
+    const suitable = this.#suitable(start);
+    const shares = suitable.filter((pool) => !lacking.has(pool));
+    if (shares.length === 0 && suitable.length > 0) throw lacking.get(suitable[0]!);
     let draw = Math.random() * shares.reduce((sum, { ready }) => sum + ready.length, 0);
     for (const pool of shares) {
       draw -= pool.ready.length;

@@ -9,6 +9,8 @@ import type { Answer } from "./answer.js";
 export class RelayedAnswer implements Answer {
   readonly tokens = [];
   readonly media = [];
+  /** The server finds a worker that has what the request needs, or refuses it. */
+  readonly needs = [];
   /** The pin names a worker behind the server, and goes along with the request. */
   readonly pinnedWorkerId = "";
   readonly #point: ResumePoint;

@@ -1,5 +1,6 @@
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
+import { type Need, textNeedsOf } from "../model/features.js";
 import type { OutputInit, StartInit } from "../rpc/generate-types.js";
 import { StopMatcher } from "../text/stop-matcher.js";
 import type { Answer } from "./answer.js";
@@ -11,6 +12,7 @@ import type { Answer } from "./answer.js";
 export class TextAnswer implements Answer {
   readonly tokens = [];
   readonly media = [];
+  readonly needs: readonly Need[];
   started = false;
   readonly #stops: StopMatcher;
   #completionTokens = 0;
@@ -18,6 +20,7 @@ export class TextAnswer implements Answer {
   constructor(private readonly start: Start) {
     if (start.input.case === "tokens") throw invalid("prompt", "must be text for this model", start.input.value.ids);
     if (start.resume) throw new StatorError(Code.Unimplemented, "this model cannot resume", { field: "resume" });
+    this.needs = textNeedsOf(start);
     this.#stops = new StopMatcher(start.stop);
   }
 
@@ -35,18 +38,20 @@ export class TextAnswer implements Answer {
     return { ...this.start, workerId: "", prefixHolder: undefined, prefillWorker: undefined };
   }
 
-  accept({ text, tokenIds, finish, cachedTokens }: Output): OutputInit {
+  accept(output: Output): OutputInit {
+    const { text, tokenIds, finish, cachedTokens, reasoning, toolCalls, logprobs, promptLogprobs, promptText } = output;
+    const passed = { cachedTokens, reasoning, toolCalls, logprobs, promptLogprobs, promptText };
     this.started = true;
-    this.#completionTokens += tokenIds.length || (text === "" ? 0 : 1);
+    this.#completionTokens += tokenIds.length || (text || reasoning || toolCalls.length > 0 ? 1 : 0);
     const safeText = this.#stops.push(text);
     const { matched } = this.#stops;
     const atLimit = this.#completionTokens >= (this.start.maxTokens ?? Number.POSITIVE_INFINITY);
-    if (!finish && matched === undefined && !atLimit) return { text: safeText, cachedTokens };
+    if (!finish && matched === undefined && !atLimit) return { ...passed, text: safeText };
 
     const reason =
       matched !== undefined ? FinishReason.STOP : finish ? finish.reason || FinishReason.STOP : FinishReason.LENGTH;
     const usage = finish?.usage ?? { completionTokens: this.#completionTokens };
     const stopString = matched ?? finish?.stopString ?? "";
-    return { text: safeText + this.#stops.flush(), cachedTokens, finish: { reason, stopString, usage } };
+    return { ...passed, text: safeText + this.#stops.flush(), finish: { reason, stopString, usage } };
   }
 }

@@ -1,18 +1,15 @@
 import { invalid } from "../common/stator-error.js";
-import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
+import { type Constraint, FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
 import { type MediaSpan, spansToWire } from "../kv/media-span.js";
-import {
-  checkPromptLength,
-  checkTokenIds,
-  resolveSampling,
-  resolveStopTokens,
-  type SamplingSettings,
-} from "../model/request-rules.js";
+import { type Need, needsOf, needsToContinue } from "../model/features.js";
+import { checkPromptLength, checkTokenIds, resolveStopTokens } from "../model/request-rules.js";
+import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../model/sampling-rules.js";
 import type { OutputInit, StartInit } from "../rpc/generate-types.js";
 import type { EncodedPrompt, TokenModel } from "../text/prompt-encoder.js";
-import { StopMatcher } from "../text/stop-matcher.js";
-import type { Detokenizer } from "../text/text-model.js";
+import type { TextModel } from "../text/text-model.js";
 import type { Answer } from "./answer.js";
+import { AnswerText } from "./answer-text.js";
+import { spellScores } from "./token-scores.js";
 
 /**
  * An answer from workers that see only tokens. The gateway decides the end itself, token by token, so the result is
@@ -24,33 +21,36 @@ export class TokenAnswer implements Answer {
   readonly media: readonly MediaSpan[];
   readonly pinnedWorkerId: string;
   started = false;
+  readonly #model: TextModel;
   readonly #promptLength: number;
   readonly #maxLength: number;
-  readonly #sampling: SamplingSettings;
+  readonly #sampling: StartInit["sampling"];
+  readonly #constraint: Constraint | undefined;
   readonly #stopTokenIds: number[];
-  readonly #detokenizer: Detokenizer;
-  readonly #stops: StopMatcher;
+  readonly #text: AnswerText;
   #cachedTokens = 0;
 
   constructor(
     private readonly start: Start,
-    { tokens, media }: EncodedPrompt,
+    { tokens, media, constraint = start.constraint, parser }: EncodedPrompt,
     { card, contextLength, text }: TokenModel,
   ) {
     checkTokenIds("stop_token_ids", start.stopTokenIds, text.vocabSize);
     checkTokenIds("resume.token_ids", start.resume?.tokenIds ?? [], text.vocabSize);
+    checkBiasedTokens(start, text.vocabSize);
     checkPromptLength(start.input.case === "chat" ? "messages" : "prompt", tokens.length, contextLength);
     this.tokens = tokens;
     this.media = media;
     this.pinnedWorkerId = start.resume ? "" : start.workerId;
+    this.#model = text;
     this.#promptLength = tokens.length;
     this.#maxLength = Math.min(tokens.length + (start.maxTokens ?? contextLength), contextLength);
-    this.#sampling = resolveSampling(start, card);
+    this.#sampling = { ...resolveSampling(start, card), ...resolveAdjustments(start, card) };
+    this.#constraint = constraint;
     this.#stopTokenIds = resolveStopTokens(start, card);
-    this.#detokenizer = text.createDetokenizer(start.input.case === "chat" ? [] : tokens);
-    this.#stops = new StopMatcher(start.stop);
+    this.#text = new AnswerText(start, text.createDetokenizer(start.input.case === "chat" ? [] : tokens), parser);
     if (!start.resume) return;
-    // Text is a function of the tokens, so a replay restores the half characters and half stop strings held back.
+    // Text is a function of the tokens, so a replay restores the half characters, stop strings and calls held back.
     this.started = true;
     this.#cachedTokens = start.resume.cachedTokens;
     if (this.#consume(start.resume.tokenIds, undefined).finish) {
@@ -58,57 +58,89 @@ export class TokenAnswer implements Answer {
     }
   }
 
+  get needs(): Need[] {
+    const needs = needsOf(this.start, this.#constraint);
+    return this.#generatedCount > 0 ? [...needs, ...needsToContinue(this.start, this.#constraint)] : needs;
+  }
+
+  get #generatedCount(): number {
+    return this.tokens.length - this.#promptLength;
+  }
+
   workerRequest(): StartInit {
-    const { tokens } = this;
+    const { tokens, start } = this;
+    const generatedCount = this.#generatedCount;
+    // To score a prompt and generate nothing, a worker still makes one token, which is dropped.
+    const maxTokens = Math.max(this.#maxLength - tokens.length, 1);
     return {
-      model: this.start.model,
-      input: {
-        case: "tokens",
-        value: {
-          ids: [...tokens],
-          generatedCount: tokens.length - this.#promptLength,
-          embeddings: spansToWire(this.media),
-        },
-      },
-      maxTokens: this.#maxLength - tokens.length,
+      model: start.model,
+      input: { case: "tokens", value: { ids: [...tokens], generatedCount, embeddings: spansToWire(this.media) } },
+      maxTokens,
+      minTokens: Math.min(Math.max(start.minTokens - generatedCount, 0), maxTokens),
       sampling: this.#sampling,
-      stopTokenIds: this.start.stopTokenIds,
-      ignoreEos: this.start.ignoreEos,
-      cacheSalt: this.start.cacheSalt,
+      constraint: this.#constraint,
+      logprobs: start.logprobs,
+      echo: start.echo && start.logprobs !== undefined && !this.started,
+      stopTokenIds: start.stopTokenIds,
+      ignoreEos: start.ignoreEos,
+      cacheSalt: start.cacheSalt,
     };
   }
 
-  accept({ tokenIds, finish, cachedTokens }: Output): OutputInit {
+  accept({ tokenIds, finish, cachedTokens, logprobs, promptLogprobs }: Output): OutputInit {
     const first = !this.started;
     this.started = true;
     if (first) this.#cachedTokens = Math.min(cachedTokens, this.#promptLength);
     const output = this.#consume(tokenIds, finish && (finish.reason || FinishReason.STOP));
+    if (logprobs.length > 0) {
+      const taken = logprobs.slice(0, output.tokenIds!.length);
+      output.logprobs = spellScores(
+        taken.filter(({ tokenId }) => !this.#stopTokenIds.includes(tokenId)),
+        this.#model,
+      );
+    }
     if (first) output.cachedTokens = this.#cachedTokens;
+    if (first && this.start.echo) {
+      output.promptText = this.#promptText();
+      output.promptLogprobs = spellScores(promptLogprobs, this.#model);
+    }
     return output;
   }
 
   #consume(tokenIds: readonly number[], workerReason: FinishReason | undefined): OutputInit {
+    const text = this.#text;
     const before = this.tokens.length;
-    let text = "";
-    let reason: FinishReason | undefined;
+    let reason = before >= this.#maxLength ? FinishReason.LENGTH : undefined;
     for (let index = 0; index < tokenIds.length && reason === undefined; index++) {
       const token = tokenIds[index]!;
       const isStopToken = this.#stopTokenIds.includes(token);
       this.tokens.push(token);
-      if (!isStopToken) text += this.#stops.push(this.#detokenizer.push(token));
-      if (isStopToken || this.#stops.matched !== undefined) reason = FinishReason.STOP;
+      if (!isStopToken) text.push(token);
+      if (isStopToken || text.hasEnded) reason = FinishReason.STOP;
       else if (this.tokens.length >= this.#maxLength) reason = FinishReason.LENGTH;
     }
     reason ??= workerReason;
-    const taken = this.tokens.slice(before);
-    if (reason === undefined) return { tokenIds: taken, text };
+    if (reason !== undefined) text.end(reason === FinishReason.LENGTH);
+    const output = text.take();
+    output.tokenIds = this.tokens.slice(before);
+    if (reason === undefined) return output;
 
-    const usage = {
-      promptTokens: this.#promptLength,
-      completionTokens: this.tokens.length - this.#promptLength,
-      cachedTokens: this.#cachedTokens,
+    output.finish = {
+      reason: reason === FinishReason.STOP && text.hasToolCalls ? FinishReason.TOOL_CALLS : reason,
+      stopString: text.stopString ?? "",
+      usage: {
+        promptTokens: this.#promptLength,
+        completionTokens: this.#generatedCount,
+        cachedTokens: this.#cachedTokens,
+      },
     };
-    const finish = { reason, stopString: this.#stops.matched ?? "", usage };
-    return { tokenIds: taken, text: text + this.#stops.flush(), finish };
+    return output;
+  }
+
+  #promptText(): string {
+    const { input } = this.start;
+    if (input.case === "text") return input.value;
+    const detokenizer = this.#model.createDetokenizer([]);
+    return this.tokens.slice(0, this.#promptLength).reduce((text, token) => text + detokenizer.push(token), "");
   }
 }

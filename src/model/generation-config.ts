@@ -6,14 +6,14 @@ import { isJsonObject, readJsonObject } from "./json-object.js";
 export interface GenerationConfig {
   /** Every end token that either config file names. */
   stopTokenIds: number[];
-  sampling: { temperature?: number; topK?: number; topP?: number; minP?: number };
+  sampling: { temperature?: number; topK?: number; topP?: number; minP?: number; repetitionPenalty?: number };
   contextLength: number | undefined;
   /** Defaults that the checkpoint asks for and Stator does not apply. */
   ignored: string[];
 }
 
 /** Each with the value at which it does nothing. */
-const UNSUPPORTED_DEFAULTS = { repetition_penalty: 1, no_repeat_ngram_size: 0, typical_p: 1, num_beams: 1 };
+const UNSUPPORTED_DEFAULTS = { no_repeat_ngram_size: 0, typical_p: 1, num_beams: 1 };
 
 export async function readGenerationConfig(directory: string): Promise<GenerationConfig> {
   const config = await readJsonObject(join(directory, "config.json"));
@@ -30,6 +30,7 @@ export async function readGenerationConfig(directory: string): Promise<Generatio
       topK: isCount(generation.top_k) ? generation.top_k : undefined,
       topP: asNumber(generation.top_p),
       minP: asNumber(generation.min_p),
+      repetitionPenalty: asNumber(generation.repetition_penalty),
     },
     contextLength: asNumber(model.max_position_embeddings),
     ignored: Object.entries(UNSUPPORTED_DEFAULTS)

@@ -1,6 +1,5 @@
-import { randomInt } from "node:crypto";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
-import type { ChatMessage, Sampling, Start } from "../gen/stator/v1/generate_pb.js";
+import { type ChatMessage, type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName, textOf } from "./chat-media.js";
 import {
@@ -11,26 +10,19 @@ import {
   MAX_STOP_LENGTH,
   MAX_STOP_STRINGS,
   MAX_STOP_TOKENS,
+  MAX_TOOLS,
+  MAX_TOP_LOGPROBS,
 } from "./request-limits.js";
+import { checkSampling } from "./sampling-rules.js";
+import { checkConstraint, checkJsonObject, checkTools } from "./tool-rules.js";
 
 const ROLES = ["system", "user", "assistant", "tool"];
-
-/** Validated sampling settings, with every default filled in. */
-export interface SamplingSettings {
-  /** 0 is greedy. */
-  temperature: number;
-  /** 0 keeps every token. */
-  topK: number;
-  topP: number;
-  minP: number;
-  seed: bigint;
-}
 
 /** Checks what can be checked without knowing the model. */
 export function checkStart(start: Start): void {
   checkInput(start);
   checkSampling(start.sampling);
-  if (start.maxTokens === 0) throw invalid("max_tokens", "must be at least 1", 0);
+  checkAnswerForm(start);
   if (start.cacheSalt.length > MAX_SALT_LENGTH) {
     throw invalid("cache_salt", `must have at most ${MAX_SALT_LENGTH} characters`, start.cacheSalt.length);
   }
@@ -43,6 +35,19 @@ export function checkStart(start: Start): void {
   }
 }
 
+function checkAnswerForm({ input, maxTokens, minTokens, logprobs = 0, echo, constraint, ignoreEos }: Start): void {
+  if (maxTokens === 0 && !echo) throw invalid("max_tokens", "must be at least 1", 0);
+  if (minTokens > (maxTokens ?? minTokens))
+    throw invalid("min_tokens", `must be at most max_tokens, which is ${maxTokens}`, minTokens);
+  if (logprobs > MAX_TOP_LOGPROBS) throw invalid("logprobs", `must be at most ${MAX_TOP_LOGPROBS}`, logprobs);
+  if (echo && input.case === "chat") throw invalid("echo", "must be false for a chat", echo);
+  if (constraint) checkConstraint(constraint);
+  const forcesCall = input.case === "chat" && input.value.toolChoice === ToolChoice.REQUIRED;
+  // Once a value is complete, nothing but an end token may follow it.
+  if (ignoreEos && (constraint || forcesCall))
+    throw invalid("ignore_eos", "must be false for a constrained answer", ignoreEos);
+}
+
 function checkInput(start: Start): void {
   const { input } = start;
   if (input.case === undefined) throw invalid("input", "must be one of chat, text and tokens", undefined);
@@ -53,15 +58,20 @@ function checkInput(start: Start): void {
   if (messages.length === 0) throw invalid("messages", "must have at least 1 item", 0);
   checkCount("messages", messages, MAX_MESSAGES);
   for (const [index, message] of messages.entries()) checkMessage(message, `messages[${index}]`);
+  checkTools(input.value);
+  if (input.value.templateVariables) checkJsonObject("template_variables", input.value.templateVariables);
   const kinds = [...new Set(mediaKindsIn(start))];
   if (kinds.length > 1)
     throw invalid("messages", "must hold only one kind of media", kinds.map(mediaName).join(" and "));
 }
 
-function checkMessage({ role, content, parts }: ChatMessage, field: string): void {
+function checkMessage({ role, content, parts, toolCalls }: ChatMessage, field: string): void {
   if (!ROLES.includes(role)) throw invalid(`${field}.role`, `must be one of ${ROLES.join(", ")}`, role);
   if (content !== "" && parts.length > 0) throw invalid(`${field}.content`, "must be empty beside parts", content);
   checkCount(`${field}.parts`, parts, MAX_PARTS);
+  checkCount(`${field}.tool_calls`, toolCalls, MAX_TOOLS);
+  if (role !== "assistant" && toolCalls.length > 0)
+    throw invalid(`${field}.role`, "must be assistant in a message with tool calls", role);
   const incomplete = parts.findIndex(
     ({ part }) => part.case === "media" && !(part.value.kind && part.value.source.value?.length),
   );
@@ -71,8 +81,15 @@ function checkMessage({ role, content, parts }: ChatMessage, field: string): voi
 
 /** How much there is to tokenize. */
 export function textLengthOf({ input }: Start): number {
-  if (input.case === "chat") return input.value.messages.reduce((sum, message) => sum + textOf(message).length, 0);
-  return input.case === "text" ? input.value.length : 0;
+  if (input.case !== "chat") return input.case === "text" ? input.value.length : 0;
+  const { messages, tools, templateVariables } = input.value;
+  let length = templateVariables.length;
+  for (const { description, parameters } of tools) length += description.length + parameters.length;
+  for (const message of messages) {
+    length += textOf(message).length + message.reasoning.length + message.name.length + message.toolCallId.length;
+    for (const call of message.toolCalls) length += call.id.length + call.name.length + call.arguments.length;
+  }
+  return length;
 }
 
 export function checkTextLength(start: Start, contextLength: number): void {
@@ -80,16 +97,6 @@ export function checkTextLength(start: Start, contextLength: number): void {
   if (length <= contextLength * MAX_CHARACTERS_PER_TOKEN) return;
   const message = `the prompt has ${length} characters, far more than fit in a context of ${contextLength} tokens`;
   throw new StatorError(Code.InvalidArgument, message, { field: start.input.case === "chat" ? "messages" : "prompt" });
-}
-
-export function checkSampling(sampling: Pick<Sampling, "temperature" | "topP" | "minP"> | undefined): void {
-  checkRange("temperature", sampling?.temperature, 2);
-  checkRange("top_p", sampling?.topP, 1);
-  checkRange("min_p", sampling?.minP, 1);
-}
-
-function checkRange(field: string, value: number | undefined, most: number): void {
-  if (value !== undefined && !(value >= 0 && value <= most)) throw invalid(field, `must be from 0 to ${most}`, value);
 }
 
 function checkCount(field: string, items: readonly unknown[], most: number): void {
@@ -107,20 +114,6 @@ export function checkPromptLength(field: string, length: number, contextLength: 
   if (length < contextLength) return;
   const message = `the prompt has ${length} tokens, but prompt and answer must fit in a context of ${contextLength}`;
   throw new StatorError(Code.InvalidArgument, message, { field });
-}
-
-export function resolveSampling({ sampling }: Start, { samplingDefaults: defaults }: ModelCard): SamplingSettings {
-  return {
-    temperature: sampling?.temperature ?? defaults?.temperature ?? 1,
-    topK: sampling?.topK ?? defaults?.topK ?? 0,
-    topP: sampling?.topP ?? defaults?.topP ?? 1,
-    minP: sampling?.minP ?? defaults?.minP ?? 0,
-    seed: sampling?.seed ?? randomSeed(),
-  };
-}
-
-export function randomSeed(): bigint {
-  return BigInt(randomInt(2 ** 48 - 1));
 }
 
 export function resolveStopTokens(start: Start, card: ModelCard): number[] {

@@ -1,6 +1,7 @@
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
+import { type Need, unmetNeed } from "../model/features.js";
 import { followEvents } from "./follow-events.js";
 import { canSendTo } from "./kv-plan.js";
 import type { Prompt } from "./prompt.js";
@@ -14,6 +15,7 @@ export interface Eligibility {
   excluded?: ReadonlySet<string> | undefined;
   /** The one instance id that will do. */
   only?: string | undefined;
+  needs?: readonly Need[] | undefined;
 }
 
 /** A worker that was picked, and why. */
@@ -82,12 +84,13 @@ export class WorkerPool {
   }
 
   /** The ready targets that are eligible and have room for an answer to the prompt. */
-  candidates({ tokenCount }: Prompt, { excluded, only }: Eligibility): readonly Target[] {
-    if (!excluded?.size && !only && tokenCount < this.#shortestContext) return this.#readyTargets;
+  candidates({ tokenCount }: Prompt, { excluded, only, needs = [] }: Eligibility): readonly Target[] {
+    if (!excluded?.size && !only && needs.length === 0 && tokenCount < this.#shortestContext) return this.#readyTargets;
     return this.#readyTargets.filter((target) => {
       const peer = this.#peerOf.get(target)!;
       const isExcluded = excluded?.has(peer.id) || excluded?.has(peer.workerId);
-      return !isExcluded && (!only || only === peer.id || only === peer.workerId) && tokenCount < contextOf(peer);
+      if (isExcluded || unmetNeed(peer.instance.card!, needs)) return false;
+      return (!only || only === peer.id || only === peer.workerId) && tokenCount < contextOf(peer);
     });
   }
 

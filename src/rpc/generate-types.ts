@@ -47,8 +47,15 @@ export function sendable<Schema extends DescMessage>(
 }
 
 /** About how many bytes an output takes, on the wire or in a queue. */
-export function outputSize({ text, tokenIds }: OutputInit): number {
-  return 64 + 3 * (text?.length ?? 0) + 8 * (tokenIds?.length ?? 0);
+export function outputSize(output: OutputInit): number {
+  const { text = "", reasoning = "", promptText = "", tokenIds, toolCalls, logprobs, promptLogprobs } = output;
+  let size = 64 + 3 * (text.length + reasoning.length + promptText.length) + 8 * (tokenIds?.length ?? 0);
+  for (const call of toolCalls ?? []) size += 64 + 3 * (call.arguments?.length ?? 0);
+  return size + sizeOfScores(logprobs) + sizeOfScores(promptLogprobs);
+}
+
+function sizeOfScores(scores: OutputInit["logprobs"]): number {
+  return scores?.length ? 32 * scores.length * (1 + (scores.at(-1)!.top?.length ?? 0)) : 0;
 }
 
 /** Where a request went and why, for protocols that have response headers. */

@@ -4,11 +4,13 @@ import { create } from "@bufbuild/protobuf";
 import type { ProgressListener } from "../common/progress.js";
 import { invalid } from "../common/stator-error.js";
 import type { Engine, EngineListener } from "../engine/engine.js";
+import { GrammarCompiler } from "../engine/grammar/grammar-compiler.js";
+import { packVocabulary } from "../engine/grammar/vocabulary.js";
 import type { CacheShape } from "../engine/model-runner.js";
 import { type ConvertedModel, convertCheckpoint, type Precision } from "../engine/onnx/convert.js";
-import { startOnnxEngine } from "../engine/onnx/onnx-engine.js";
+import { ONNX_FEATURES, startOnnxEngine } from "../engine/onnx/onnx-engine.js";
 import { startSimEngine } from "../engine/sim/sim-engine.js";
-import { type ModelCard, ModelCardSchema, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { type ModelCard, ModelCardSchema, ModelInput, ModelKind, ToolFormat } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsOf, readArchitecture } from "../model/architecture.js";
 import { mediaKindOf } from "../model/chat-media.js";
 import { type Checkpoint, openCheckpoint } from "../model/checkpoint.js";
@@ -18,6 +20,7 @@ import { readTextFiles, type TextFiles } from "../text/text-files.js";
 import { TextModel } from "../text/text-model.js";
 
 export const ENGINE_NAMES = ["onnx", "sim"] as const;
+export const TOOL_FORMATS = { hermes: ToolFormat.HERMES, llama3: ToolFormat.LLAMA3 };
 
 const MAX_DEFAULT_CACHE_TOKENS = 65_536;
 const MIN_DEFAULT_CACHE_TOKENS = 1024;
@@ -36,6 +39,8 @@ export interface ModelSource {
 
 export interface ModelOptions extends ModelSource {
   servedModelName?: string | undefined;
+  /** In place of what the chat template suggests. */
+  toolFormat?: keyof typeof TOOL_FORMATS | undefined;
   blockSize: number;
   kvCacheTokens?: number | undefined;
   /** In bytes. `kvCacheTokens` wins over it. */
@@ -111,7 +116,10 @@ export async function loadModel(
     stopTokenIds: [
       ...new Set([...generation.stopTokenIds, ...(text.eosTokenId === undefined ? [] : [text.eosTokenId])]),
     ],
-    samplingDefaults: generation.sampling,
+    // The simulated engine has no logits to work on.
+    samplingDefaults: { ...generation.sampling, ...(!converted && { repetitionPenalty: undefined }) },
+    features: converted ? ONNX_FEATURES : [],
+    toolFormat: options.toolFormat && TOOL_FORMATS[options.toolFormat],
     tokenizer: { source: { case: "workerDigest", value: tokenizerDigest } },
     fingerprint: converted?.fingerprint ?? `sim-${tokenizerDigest}`,
     engine: options.engine,
@@ -126,6 +134,7 @@ export async function loadModel(
         { model: converted, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
         limits,
         listener,
+        new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),
       )
     : startSimEngine({ cache, tokenRange: ordinaryTokens(vocabSize), speedup: options.simSpeedup }, limits, listener);
   return { engine, card, vocabSize, embeddingSize: converted?.architecture.hiddenSize ?? 0, textFiles };

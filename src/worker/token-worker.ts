@@ -1,14 +1,7 @@
-import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Start } from "../gen/stator/v1/generate_pb.js";
-import { type MediaSpan, spansFromWire } from "../kv/media-span.js";
-import {
-  checkPromptLength,
-  checkStart,
-  checkTokenIds,
-  resolveSampling,
-  resolveStopTokens,
-} from "../model/request-rules.js";
 import type { OutputInit, RequestContext } from "../rpc/generate-types.js";
+import { toEngineRequest } from "./engine-request.js";
 import type { FetchedPrefix, KvReceiver } from "./kv-receiver.js";
 import type { LoadedModel } from "./load-model.js";
 
@@ -26,16 +19,8 @@ export class TokenWorker {
   ) {}
 
   async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
-    const { engine, card } = this.model;
-    const { tokens, media } = this.#check(start);
-    const request = {
-      tokens,
-      media,
-      maxTokens: start.maxTokens ?? card.contextLength,
-      sampling: resolveSampling(start, card),
-      stopTokenIds: resolveStopTokens(start, card),
-      cacheSalt: start.cacheSalt,
-    };
+    const request = toEngineRequest(start, this.model);
+    this.#checkRoom(start);
     let queued = true;
     let prefix: FetchedPrefix | undefined;
     const leaveQueue = (): void => {
@@ -46,13 +31,18 @@ export class TokenWorker {
     };
     this.#queued++;
     try {
-      if (start.prefixHolder || start.prefillWorker) prefix = await this.receiver.fetch(request, start, signal);
-      for await (const { tokens: tokenIds, cachedTokens = 0, finish } of engine.generate(request, signal)) {
+      // A prompt that is to be scored must be computed here, whole.
+      if ((start.prefixHolder || start.prefillWorker) && !request.controls?.scoresPrompt)
+        prefix = await this.receiver.fetch(request, start, signal);
+      for await (const output of this.model.engine.generate(request, signal)) {
+        const { tokens: tokenIds, scores: logprobs, promptScores: promptLogprobs, cachedTokens = 0, finish } = output;
         leaveQueue();
         const reason = finish === "length" ? FinishReason.LENGTH : FinishReason.STOP;
         // What a prefill worker has just computed was no cache hit.
         yield {
           tokenIds,
+          logprobs,
+          promptLogprobs,
           cachedTokens: Math.max(cachedTokens - (prefix?.computedTokens ?? 0), 0),
           finish: finish && { reason },
         };
@@ -63,25 +53,11 @@ export class TokenWorker {
     }
   }
 
-  #check(start: Start): { tokens: number[]; media: MediaSpan[] } {
-    const { card, vocabSize, embeddingSize } = this.model;
-    checkStart(start);
-    if (start.input.case !== "tokens") {
-      throw invalid("input", "must be tokens on a worker's port; a gateway takes chat and text", start.input.case);
-    }
-    if (start.stop.length > 0)
-      throw invalid("stop", "must be empty on a worker's port; a gateway applies it", start.stop);
-    if (start.resume)
-      throw invalid("resume", "is for gateways; put the answer so far in tokens", start.resume.tokenIds);
-    if (start.model && start.model !== card.name) throw invalid("model", `must be ${card.name}`, start.model);
-    const { ids, generatedCount, embeddings } = start.input.value;
-    checkTokenIds("prompt", ids, vocabSize);
-    checkPromptLength("prompt", ids.length, card.contextLength);
+  #checkRoom({ input }: Start): void {
     // An answer that is half sent has nowhere else to go, so it may overfill the queue.
-    const limit = generatedCount > 0 ? 2 * this.maxQueue : this.maxQueue;
+    const limit = input.case === "tokens" && input.value.generatedCount > 0 ? 2 * this.maxQueue : this.maxQueue;
     if (this.#queued >= limit) {
       throw new StatorError(Code.ResourceExhausted, `the worker's queue is at its limit of ${this.maxQueue} requests`);
     }
-    return { tokens: ids, media: spansFromWire(embeddings, embeddingSize) };
   }
 }

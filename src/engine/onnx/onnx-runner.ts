@@ -93,17 +93,20 @@ export class OnnxRunner implements ModelRunner {
   }
 
   async #run(batch: readonly Chunk[], picks: Map<Chunk, number>): Promise<void> {
-    const sampled = batch.filter(({ sampling }) => sampling !== undefined);
+    const wanted = batch.flatMap(wantedOf);
     const logits = await this.#session.forward({
       kv: this.#arena.rows(batch.map(({ sequence }) => sequence)),
       positions: batch.map(({ position }) => position),
       tokens: batch.flatMap(({ tokens }) => tokens),
-      wanted: batch.flatMap(({ tokens, sampling }, row) => (sampling ? [(row + 1) * tokens.length - 1] : [])),
+      wanted: wanted.map(({ index }) => index),
       media: mediaRowsOf(batch, this.#hiddenSize),
     });
-    sampled.forEach((chunk, index) => {
-      picks.set(chunk, sample(logits[index]!.subarray(0, this.#sampledVocabSize), chunk.sampling!, endOf(chunk)));
-    });
+    for (const [order, { chunk, position }] of wanted.entries()) {
+      const { sampling, steering } = chunk;
+      const row = logits[order]!.subarray(0, this.#sampledVocabSize);
+      if (!sampling || position < endOf(chunk)) steering!.scorePrompt(row, position);
+      else picks.set(chunk, steering ? steering.pick(row, position) : sample(row, sampling, position));
+    }
   }
 
   #restorePrefix({ sequence, position, slots }: Chunk): void {
@@ -120,6 +123,16 @@ export class OnnxRunner implements ModelRunner {
       this.#arena.saveBlock(chunk.sequence, block * blockSize, this.#pool.block(chunk.slots[block]!));
     }
   }
+}
+
+/** The tokens of a batch's row that need logits: each one's index in the batch, and the position that it predicts. */
+function wantedOf(chunk: Chunk, row: number): { chunk: Chunk; index: number; position: number }[] {
+  const { length } = chunk.tokens;
+  const count = chunk.steering?.scoresPrompt ? length : chunk.sampling ? 1 : 0;
+  return Array.from({ length: count }, (_, order) => {
+    const offset = length - count + order;
+    return { chunk, index: row * length + offset, position: chunk.position + offset + 1 };
+  });
 }
 
 function endOf({ position, tokens }: Chunk): number {

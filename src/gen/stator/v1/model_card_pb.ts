@@ -214,7 +214,7 @@ export enum Feature {
   LOGPROBS = 4,
 
   /**
-   * echo together with logprobs.
+   * echo together with logprobs. A worker that takes text needs it for echo alone too.
    *
    * @generated from enum value: FEATURE_PROMPT_LOGPROBS = 5;
    */

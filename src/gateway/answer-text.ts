@@ -1,0 +1,77 @@
+import { randomBytes } from "node:crypto";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { OutputInit } from "../rpc/generate-types.js";
+import type { AnswerParser, AnswerPieces, ToolCallPiece } from "../text/answer-parser.js";
+import { StopMatcher } from "../text/stop-matcher.js";
+import type { Detokenizer } from "../text/text-model.js";
+
+/** The text side of an answer: its tokens become text, which is cut at a stop string and then split by the parser. */
+export class AnswerText {
+  readonly #stops: StopMatcher;
+  #tokensUntilStops: number;
+  #pieces: AnswerPieces = noPieces();
+
+  constructor(
+    { stop, minTokens }: Start,
+    private readonly detokenizer: Detokenizer,
+    private readonly parser: AnswerParser | undefined,
+  ) {
+    this.#stops = new StopMatcher(stop);
+    this.#tokensUntilStops = minTokens;
+  }
+
+  get stopString(): string | undefined {
+    return this.#stops.matched;
+  }
+
+  /** Whether the text itself has ended the answer. */
+  get hasEnded(): boolean {
+    return this.#stops.matched !== undefined || this.parser?.isComplete === true;
+  }
+
+  get hasToolCalls(): boolean {
+    return (this.parser?.toolCallCount ?? 0) > 0;
+  }
+
+  push(token: number): void {
+    const text = this.detokenizer.push(token);
+    this.#parse(this.#tokensUntilStops-- > 0 ? text : this.#stops.push(text));
+  }
+
+  /** Releases what was held back. `wasCut` is for an answer that ran out of tokens. */
+  end(wasCut: boolean): void {
+    this.#parse(this.#stops.flush());
+    if (this.parser) this.#gather(this.parser.flush(wasCut));
+  }
+
+  /** What is new since the last call. */
+  take(): OutputInit {
+    const { text, reasoning, toolCalls } = this.#pieces;
+    this.#pieces = noPieces();
+    return reasoning || toolCalls.length > 0 ? { text, reasoning, toolCalls: toolCalls.map(withId) } : { text };
+  }
+
+  #parse(text: string): void {
+    if (this.parser && text !== "") this.#gather(this.parser.push(text));
+    else this.#pieces.text += text;
+  }
+
+  #gather({ text, reasoning, toolCalls }: AnswerPieces): void {
+    const pieces = this.#pieces;
+    pieces.text += text;
+    pieces.reasoning += reasoning;
+    for (const call of toolCalls) {
+      const last = pieces.toolCalls.at(-1);
+      if (last?.index === call.index) last.arguments += call.arguments;
+      else pieces.toolCalls.push({ ...call });
+    }
+  }
+}
+
+function noPieces(): AnswerPieces {
+  return { text: "", reasoning: "", toolCalls: [] };
+}
+
+function withId(call: ToolCallPiece): ToolCallPiece & { id?: string } {
+  return call.name === undefined ? call : { ...call, id: `call_${randomBytes(12).toString("hex")}` };
+}

@@ -1,0 +1,74 @@
+import { randomInt } from "node:crypto";
+import { invalid } from "../common/stator-error.js";
+import type { Sampling, Start } from "../gen/stator/v1/generate_pb.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { MAX_BIASED_TOKENS } from "./request-limits.js";
+
+/** Validated sampling settings, with every default filled in. */
+export interface SamplingSettings {
+  /** 0 is greedy. */
+  temperature: number;
+  /** 0 keeps every token. */
+  topK: number;
+  topP: number;
+  minP: number;
+  seed: bigint;
+}
+
+/** What changes logits before they are sampled, with every default filled in. */
+export interface LogitAdjustments {
+  presencePenalty: number;
+  frequencyPenalty: number;
+  repetitionPenalty: number;
+  logitBias: Record<number, number>;
+}
+
+export function checkSampling(sampling: Sampling | undefined): void {
+  if (!sampling) return;
+  checkRange("temperature", sampling.temperature, 0, 2);
+  checkRange("top_p", sampling.topP, 0, 1);
+  checkRange("min_p", sampling.minP, 0, 1);
+  checkRange("presence_penalty", sampling.presencePenalty, -2, 2);
+  checkRange("frequency_penalty", sampling.frequencyPenalty, -2, 2);
+  checkRange("repetition_penalty", sampling.repetitionPenalty, 0.01, 10);
+  const biased = Object.keys(sampling.logitBias);
+  if (biased.length > MAX_BIASED_TOKENS)
+    throw invalid("logit_bias", `must have at most ${MAX_BIASED_TOKENS} tokens`, biased.length);
+  for (const id of biased) checkRange(`logit_bias[${id}]`, sampling.logitBias[Number(id)], -100, 100);
+}
+
+function checkRange(field: string, value: number | undefined, least: number, most: number): void {
+  if (value !== undefined && !(value >= least && value <= most))
+    throw invalid(field, `must be from ${least} to ${most}`, value);
+}
+
+export function checkBiasedTokens({ sampling }: Start, vocabSize: number): void {
+  const outside = Object.keys(sampling?.logitBias ?? {})
+    .map(Number)
+    .find((id) => id >= vocabSize);
+  if (outside !== undefined)
+    throw invalid("logit_bias", `must have keys below the vocabulary size of ${vocabSize}`, outside);
+}
+
+export function resolveSampling({ sampling }: Start, { samplingDefaults: defaults }: ModelCard): SamplingSettings {
+  return {
+    temperature: sampling?.temperature ?? defaults?.temperature ?? 1,
+    topK: sampling?.topK ?? defaults?.topK ?? 0,
+    topP: sampling?.topP ?? defaults?.topP ?? 1,
+    minP: sampling?.minP ?? defaults?.minP ?? 0,
+    seed: sampling?.seed ?? randomSeed(),
+  };
+}
+
+export function resolveAdjustments({ sampling }: Start, { samplingDefaults: defaults }: ModelCard): LogitAdjustments {
+  return {
+    presencePenalty: sampling?.presencePenalty ?? defaults?.presencePenalty ?? 0,
+    frequencyPenalty: sampling?.frequencyPenalty ?? defaults?.frequencyPenalty ?? 0,
+    repetitionPenalty: sampling?.repetitionPenalty ?? defaults?.repetitionPenalty ?? 1,
+    logitBias: sampling?.logitBias ?? {},
+  };
+}
+
+export function randomSeed(): bigint {
+  return BigInt(randomInt(2 ** 48 - 1));
+}

@@ -1,0 +1,55 @@
+import { invalid } from "../common/stator-error.js";
+import type { EngineRequest, RequestControls } from "../engine/engine.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { spansFromWire } from "../kv/media-span.js";
+import { needsOf, needsToContinue, refusalOf, unmetNeed } from "../model/features.js";
+import { checkPromptLength, checkStart, checkTokenIds, resolveStopTokens } from "../model/request-rules.js";
+import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../model/sampling-rules.js";
+import type { LoadedModel } from "./load-model.js";
+
+/** Validates a Start that has come to a worker's port, and fills in the model's defaults. */
+export function toEngineRequest(start: Start, { card, vocabSize, embeddingSize }: LoadedModel): EngineRequest {
+  checkStart(start);
+  if (start.input.case !== "tokens") {
+    throw invalid("input", "must be tokens on a worker's port; a gateway takes chat and text", start.input.case);
+  }
+  if (start.stop.length > 0)
+    throw invalid("stop", "must be empty on a worker's port; a gateway applies it", start.stop);
+  if (start.resume) throw invalid("resume", "is for gateways; put the answer so far in tokens", start.resume.tokenIds);
+  if (start.model && start.model !== card.name) throw invalid("model", `must be ${card.name}`, start.model);
+  if (start.maxTokens === 0) throw invalid("max_tokens", "must be at least 1 on a worker's port", 0);
+  const { ids, generatedCount, embeddings } = start.input.value;
+  checkTokenIds("prompt", ids, vocabSize);
+  checkPromptLength("prompt", ids.length, card.contextLength);
+  checkBiasedTokens(start, vocabSize);
+  if (generatedCount >= ids.length)
+    throw invalid("generated_count", `must be below the number of ids, ${ids.length}`, generatedCount);
+  return {
+    tokens: ids,
+    media: spansFromWire(embeddings, embeddingSize),
+    maxTokens: start.maxTokens ?? card.contextLength,
+    sampling: resolveSampling(start, card),
+    stopTokenIds: resolveStopTokens(start, card),
+    cacheSalt: start.cacheSalt,
+    controls: controlsOf(start, card, generatedCount),
+  };
+}
+
+function controlsOf(start: Start, card: ModelCard, generatedCount: number): RequestControls | undefined {
+  const { minTokens, logprobs, echo, constraint } = start;
+  const needs = [...needsOf(start, constraint), ...(generatedCount > 0 ? needsToContinue(start, constraint) : [])];
+  const unmet = unmetNeed(card, needs);
+  if (unmet) throw refusalOf(unmet, card);
+  const adjustments = resolveAdjustments(start, card);
+  const { presencePenalty, frequencyPenalty, repetitionPenalty } = adjustments;
+  if (needs.length === 0 && !presencePenalty && !frequencyPenalty && repetitionPenalty === 1) return undefined;
+  return {
+    ...adjustments,
+    generatedCount,
+    minTokens,
+    logprobs,
+    scoresPrompt: echo && logprobs !== undefined,
+    constraint,
+  };
+}

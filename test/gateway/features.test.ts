@@ -1,0 +1,48 @@
+import { afterEach, beforeEach, expect, test } from "vitest";
+import { Feature } from "../../src/gen/stator/v1/model_card_pb.js";
+import { Code, GatewayClient, ModelInput, StatorError } from "../../src/index.js";
+import { LocalMesh } from "../support/local-mesh.js";
+import { readAnswer, textInput } from "../support/requests.js";
+import { reciting } from "../support/scripted-model.js";
+
+let local: LocalMesh;
+let client: GatewayClient;
+beforeEach(async () => {
+  local = new LocalMesh();
+  client = new GatewayClient([(await local.gateway()).address]);
+});
+afterEach(async () => {
+  client.close();
+  await local.close();
+});
+
+const script = () => [100, 101, 102];
+const penalized = { input: textInput("Hi"), sampling: { presencePenalty: 1 } };
+
+test.each([
+  ["of its pool", ""],
+  ["with another fingerprint", "other"],
+])("a request goes to the one worker %s that has what it needs", async (_, fingerprint) => {
+  for (const _ of [1, 2]) await local.custom(reciting(script));
+  const able = await local.custom(reciting(script), { features: [Feature.PENALTIES], fingerprint });
+  for (let count = 0; count < 10; count++)
+    expect((await readAnswer(client.generate(penalized))).workers).toEqual([able.id]);
+});
+
+test.each([ModelInput.TOKENS, ModelInput.TEXT])("what no worker has is refused by name (input %i)", async (input) => {
+  await local.custom(reciting(script), { input });
+  await expect(readAnswer(client.generate(penalized))).rejects.toMatchObject({
+    code: Code.Unimplemented,
+    field: "presence_penalty",
+    message: 'presence_penalty is not supported here: it needs a worker of "custom" with FEATURE_PENALTIES',
+  });
+});
+
+test("a half-made answer with penalties moves only to a worker that replays it", async () => {
+  const error = new StatorError(Code.Unavailable, "handing over");
+  const first = await local.custom(reciting(script, { failAfter: 1, error }), { features: [Feature.PENALTIES] });
+  for (const _ of [1, 2, 3]) await local.custom(reciting(script), { features: [Feature.PENALTIES] });
+  const able = await local.custom(reciting(script), { features: [Feature.PENALTIES, Feature.REPLAY] });
+  const answer = await readAnswer(client.generate({ ...penalized, workerId: first.id }));
+  expect(answer).toMatchObject({ tokens: script(), workers: [first.id, able.id] });
+});
