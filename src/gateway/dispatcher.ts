@@ -101,13 +101,13 @@ function hasOutgrown(peer: Peer, pool: WorkerPool, { tokens }: Answer, { tokenId
   return finish?.reason === FinishReason.LENGTH && tokens.length > 0 && !hasRoom(peer) && pool.ready.some(hasRoom);
 }
 
-function routeOf({ card }: WorkerPool, placement: Placement, plan: KvPlan): OutputInit["route"] {
+function routeOf({ card, fingerprint }: WorkerPool, placement: Placement, plan: KvPlan): OutputInit["route"] {
   const { peer, policy, overlapTokens, cost } = placement;
   const prefillWorkerId = plan.booking && plan.hints.prefillWorker?.instanceId;
   return {
     workerId: peer.workerId,
     rank: peer.rank,
-    fingerprint: card.fingerprint,
+    fingerprint,
     model: card.name,
     policy,
     overlapTokens,

@@ -85,7 +85,7 @@ export class PoolChooser {
     // A processor may have a template of its own, and it sees to the pin and the fingerprint itself.
     const processors = fitting.filter(({ card }) => card.resumable);
     if (processors.length > 0) return processors;
-    if (resume) return fitting.filter(({ card }) => !resume.fingerprint || card.fingerprint === resume.fingerprint);
+    if (resume) return fitting.filter(({ fingerprint }) => !resume.fingerprint || fingerprint === resume.fingerprint);
     const pinned = fitting.filter((pool) => pool.named(workerId).length > 0);
     return pinned.length > 0 ? pinned : fitting;
   }

@@ -33,13 +33,16 @@ export class Tokenizers {
 }
 
 async function fetchFiles(pool: WorkerPool): Promise<TextFiles> {
+  // In an interchange group only some may have the files, and those spare the gateway the hub.
+  const hasFiles = ({ instance }: Peer): boolean => instance.card!.tokenizer!.source.case === "workerDigest";
   const { source } = pool.card.tokenizer!;
-  if (source.case === "hubId")
+  if (source.case === "hubId" && !pool.ready.some(hasFiles))
     return readTextFiles((await openCheckpoint(source.value, { weights: false, hubOnly: true })).directory);
   let lastError: unknown = new Error("it has no ready worker");
   const tried = new Set<Peer>();
   // The pool is read again after each failure, since workers come and go meanwhile.
-  for (let peer = pool.ready[0]; peer; peer = pool.ready.find((other) => !tried.has(other))) {
+  const next = (): Peer | undefined => pool.ready.find((peer) => hasFiles(peer) && !tried.has(peer));
+  for (let peer = next(); peer; peer = next()) {
     tried.add(peer);
     try {
       return await fetchFromWorker(peer);

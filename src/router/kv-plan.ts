@@ -46,9 +46,9 @@ export function planKv(pool: WorkerPool, placement: Placement, prompt: Prompt, o
   return { hints, booking: isNeeded ? pool.router.book(prefill, prompt) : undefined };
 }
 
-/** Workers of one pool have the same fingerprint already. */
 export function canSendTo({ instance: sender }: Peer, { instance: receiver }: Peer): boolean {
-  return sender.kvTransferAddress !== "" && sender.card!.blockSize === receiver.card!.blockSize;
+  const [from, to] = [sender.card!, receiver.card!];
+  return sender.kvTransferAddress !== "" && from.blockSize === to.blockSize && from.fingerprint === to.fingerprint;
 }
 
 function sourceOf({ instance }: Peer, tokenCount: number): KvSource {

@@ -55,12 +55,12 @@ export class RemoteRouter {
   }
 
   async #ask(
-    { card }: WorkerPool,
+    { card, fingerprint }: WorkerPool,
     prompt: Prompt,
     { excluded }: Eligibility,
   ): Promise<FindBestWorkerResponse | undefined> {
     if (!this.#link.ready) return undefined;
-    const { name: model, fingerprint, blockSize } = card;
+    const { name: model, blockSize } = card;
     const blockHashes = [...prompt.hashes(blockSize)];
     const request = {
       model,

@@ -44,7 +44,7 @@ export class RouterServer {
     const pools = this.catalog
       .find(request.model)
       .filter(({ card }) => !card.resumable)
-      .filter(({ card }) => !request.fingerprint || card.fingerprint === request.fingerprint);
+      .filter(({ fingerprint }) => !request.fingerprint || fingerprint === request.fingerprint);
     const picks = pools.flatMap((pool) => {
       const pick = pool.pick(prompt, eligibility);
       return pick ? [{ pool, ...pick }] : [];
@@ -61,7 +61,7 @@ export class RouterServer {
       rank: peer.rank,
       rankId: peer.headId && peer.id,
       address: peer.instance.address,
-      fingerprint: pool.card.fingerprint,
+      fingerprint: pool.fingerprint,
       overlapTokens,
       cost,
       bookingId,

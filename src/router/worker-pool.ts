@@ -48,7 +48,7 @@ export class WorkerPool {
   #shortestContext = 0;
 
   constructor(
-    /** Its name, fingerprint, input and tokenizer are those of every member. */
+    /** One member's, which stands for all. */
     public card: ModelCard,
     options: RoutingOptions,
   ) {
@@ -57,8 +57,16 @@ export class WorkerPool {
   }
 
   /** Equal for the cards of interchangeable workers. */
-  static keyOf({ name, fingerprint, input, tokenizer }: ModelCard): string {
-    return JSON.stringify([name, fingerprint, input, tokenizer?.source]);
+  static keyOf({ name, fingerprint, input, tokenizer, interchangeGroup }: ModelCard): string {
+    return JSON.stringify(
+      interchangeGroup ? [name, input, interchangeGroup] : [name, input, fingerprint, tokenizer?.source],
+    );
+  }
+
+  /** What a client quotes to continue an answer in this pool. */
+  get fingerprint(): string {
+    const { interchangeGroup, fingerprint } = this.card;
+    return interchangeGroup ? `group:${interchangeGroup}` : fingerprint;
   }
 
   update(members: readonly Peer[]): void {

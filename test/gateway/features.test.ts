@@ -46,3 +46,13 @@ test("a half-made answer with penalties moves only to a worker that replays it",
   const answer = await readAnswer(client.generate({ ...penalized, workerId: first.id }));
   expect(answer).toMatchObject({ tokens: script(), workers: [first.id, able.id] });
 });
+
+test("an answer moves between fingerprints only within an interchange group", async () => {
+  const error = new StatorError(Code.Unavailable, "handing over");
+  const interchangeGroup = "any";
+  const first = await local.custom(reciting(script, { failAfter: 1, error }), { fingerprint: "a", interchangeGroup });
+  for (const _ of [1, 2, 3]) await local.custom(reciting(script), { fingerprint: "a" });
+  const other = await local.custom(reciting(script), { fingerprint: "b", interchangeGroup });
+  const answer = await readAnswer(client.generate({ input: textInput("Hi"), workerId: first.id }));
+  expect(answer).toMatchObject({ tokens: script(), workers: [first.id, other.id] });
+});

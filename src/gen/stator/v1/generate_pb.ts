@@ -1165,7 +1165,7 @@ export type Route = Message<"stator.v1.Route"> & {
   workerId: string;
 
   /**
-   * The fingerprint on the worker's model card.
+   * The fingerprint on the worker's model card, or "group:" and its interchange group if it has one.
    *
    * @generated from field: string fingerprint = 2;
    */
