@@ -8,7 +8,7 @@ import {
   MediaKind,
   type ToolCallSchema,
 } from "../gen/stator/v1/generate_pb.js";
-import { MAX_MESSAGES, MAX_PARTS } from "../model/request-limits.js";
+import { MAX_MESSAGES, MAX_PARTS, MAX_TOOLS } from "../model/request-limits.js";
 import { functionType } from "./chat-tools.js";
 import { jsonObject } from "./common-fields.js";
 
@@ -55,7 +55,7 @@ const message = z.object({
   name: z.string().nullish(),
   refusal: z.string().nullish(),
   reasoning_content: z.string().nullish(),
-  tool_calls: listOf(toolCall, MAX_PARTS).nullish(),
+  tool_calls: listOf(toolCall, MAX_TOOLS).nullish(),
   tool_call_id: z.string().nullish(),
   function_call: z.unknown().optional(),
   audio: z.unknown().optional(),

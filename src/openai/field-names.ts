@@ -37,7 +37,7 @@ export function inClientTerms(error: unknown, names: ClientNames, index = 0): un
     .replace(/^prompt(?=$|\[)/, names.batched ? `prompt[${index}]` : "prompt")
     .replace(/^max_tokens$/, names.maxTokens)
     .replace(/^logprobs$/, names.logprobs)
-    .replace(/^constraint\.tagged.*/, "tools")
+    .replace(/^(constraint\.)?tagged.*/, "tools")
     .replace(/^(constraint\.)?json_schema/, names.schema)
     .replace(/^constraint.*/, names.constraint)
     .replace(/^template_variables/, "chat_template_kwargs")

@@ -8,18 +8,17 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { Code, ModelInput, StatorError } from "../../src/index.js";
 import { LocalMesh } from "../support/local-mesh.js";
 import { collect, events, postJson } from "../support/requests.js";
+import { messages, refusal } from "./stub-edge.js";
 
 const local = new LocalMesh();
-const messages = [{ role: "user", content: "Hi" }];
 const valid = { model: "sim", messages, max_tokens: 3, temperature: 0 };
 let gateway;
 let worker;
 const chat = (body, init?) => postJson(`${gateway.url}/v1/chat/completions`, body, init);
 const complete = (body) => postJson(`${gateway.url}/v1/completions`, { model: "sim", max_tokens: 3, ...body });
-const refusal = async (response) => ({ status: response.status, ...(await response.json()).error });
 
 beforeAll(async () => {
-  worker = await local.worker({ servedModelName: "sim", kvCacheTokens: 256, simSpeedup: 100 });
+  worker = await local.worker({ servedModelName: "sim", kvCacheTokens: 256, simSpeedup: 100, maxBatchSize: 2 });
   const breaks = async function* () {
     yield { text: "Half" };
     throw new StatorError(Code.Internal, "line one\n\ndata: line two");
@@ -101,7 +100,10 @@ describe("bad input", () => {
       "messages",
       'what "sim" takes, which is text, got "image"',
     ],
-    [{ n: 2 }, "n", "n is not supported, got 2"],
+    [{ logit_bias: { 49152: 1 } }, "logit_bias", "below the vocabulary size of 49152, got 49152"],
+    [{ logprobs: true, top_logprobs: 21 }, "top_logprobs", "top_logprobs must be at most 20, got 21"],
+    [{ tool_choice: { function: { name: "x" } }, tools: [{ function: { name: "y" } }] }, "tool_choice", 'got "x"'],
+    [{ bad_words: ["x"] }, "bad_words", 'bad_words is not supported, got ["x"]'],
   ])("case %# gets a 400 that names the field", async (changes, param, message) => {
     expect(await refusal(await chat({ ...valid, ...changes }))).toMatchObject({
       status: 400,
@@ -114,7 +116,8 @@ describe("bad input", () => {
     ["", "prompt must not be empty"],
     [[], "prompt must not be empty"],
     [[5, 49_152], "prompt[1] must be below the vocabulary size of 49152, got 49152"],
-    [["one", "two"], "must be one prompt"],
+    [["one", ""], "prompt[1] must not be empty"],
+    [[[5], [5, 49_152]], "prompt[1][1] must be below the vocabulary size"],
   ])("the prompt %j gets a 400", async (prompt, message) => {
     expect(await refusal(await complete({ prompt }))).toMatchObject({
       status: 400,
@@ -142,6 +145,18 @@ describe("bad input", () => {
     expect((await refusal(await chat(null, { body }))).status).toBe(status);
   });
 
+  test("JSON that nests too deeply is refused, by Connect too", async () => {
+    const nested = (depth) => JSON.parse("[".repeat(depth) + "]".repeat(depth));
+    expect((await chat({ ...valid, extra: nested(127) })).status).toBe(200);
+    expect((await refusal(await chat({ ...valid, extra: nested(128) }))).message).toContain("at most 128 levels");
+    const response = await fetch(`${gateway.url}/grpc.health.v1.Health/Check`, {
+      method: "POST",
+      headers: { "content-type": "application/json" },
+      body: `{"service":${"[".repeat(100_000)}${"]".repeat(100_000)}}`,
+    });
+    expect(await response.json()).toMatchObject({ code: "invalid_argument" });
+  });
+
   test("an unknown route is a 404, and a wrong method a 405", async () => {
     expect((await fetch(`${gateway.url}/v2/chat`)).status).toBe(404);
     expect((await fetch(`${gateway.url}/v1/completions`)).status).toBe(405);
@@ -160,14 +175,35 @@ describe("bad input", () => {
 
 test("requests as clients really send them give the clean form's answer", async () => {
   const answerTo = async (body, init?) => (await (await chat(body, init)).json()).choices;
-  const clean = { ...valid, messages: [{ role: "system", content: "Be brief" }, ...messages] };
+  const clean = { ...valid, messages: [{ role: "system", content: "Be bréf" }, ...messages] };
   const expected = await answerTo(clean);
-  const parts = [{ role: "developer", content: [{ type: "text", text: "Be brief" }] }, ...messages];
+  const parts = [{ role: "developer", content: [{ type: "text", text: "Be bréf" }] }, ...messages];
   expect(await answerTo({ ...clean, messages: parts, stop: null, n: 1, tools: [], user: "x" })).toEqual(expected);
   expect(await answerTo(null, { body: `\ufeff${JSON.stringify(clean)}` })).toEqual(expected);
   expect(
     await answerTo(null, { body: gzipSync(JSON.stringify(clean)), headers: { "content-encoding": "gzip" } }),
   ).toEqual(expected);
+  for (const [encoding, type] of [
+    ["utf8", undefined],
+    ["utf8", "application/json; charset=UTF-8"],
+    ["utf8", "text/plain; charset=ISO-8859-1"],
+    ["latin1", "application/json; charset=ISO-8859-1"],
+    ["utf16le", 'application/json; charset="utf-16"'],
+  ] as const) {
+    const init = { body: Buffer.from(JSON.stringify(clean), encoding), headers: type && { "content-type": type } };
+    expect(await answerTo(null, init)).toEqual(expected);
+  }
+  expect((await (await postJson(`${gateway.url}/v1//chat/completions/`, clean)).json()).choices).toEqual(expected);
+});
+
+test("a batch of more choices than the worker runs at once streams what each gives alone", async () => {
+  const prompts = ["One", "Two", "Three"];
+  const chunks = await collect(events(await complete({ prompt: prompts, n: 2, seed: 5, stream: true })));
+  const pieces = chunks.map(({ choices }) => choices[0]);
+  for (let choice = 0; choice < 6; choice++) {
+    const alone = await (await complete({ prompt: prompts[choice >> 1], seed: 5 + (choice % 2) })).json();
+    expect(pieces.flatMap(({ index, text }) => (index === choice ? text : [])).join("")).toBe(alone.choices[0].text);
+  }
 });
 
 test("as many stop token ids as the limit allows are taken, beside the model's own", async () => {
