@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_NAME_LENGTH } from "../discovery/check-instance.js";
 import { PRECISIONS } from "../engine/onnx/convert.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../gateway/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../mesh/service.js";
@@ -6,7 +7,7 @@ import { DEFAULT_PREFILL_WEIGHT, POLICY_NAMES } from "../router/routing-policy.j
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../telemetry/logger.js";
 import { PREFIX_PULL_MODES } from "../worker/kv-receiver.js";
-import { ENGINE_NAMES } from "../worker/load-model.js";
+import { ENGINE_NAMES, TOOL_FORMATS } from "../worker/load-model.js";
 import { option } from "./option-spec.js";
 
 // Each option is defined once, here. Its flag is its name in kebab-case, and its variable STATOR_ and that in capitals.
@@ -100,6 +101,16 @@ export const WORKER_OPTIONS = {
     text.optional(),
     "name",
     "the name that clients use (default: the hub id, or the folder's name)",
+  ),
+  toolFormat: option(
+    z.enum(Object.keys(TOOL_FORMATS) as (keyof typeof TOOL_FORMATS)[]).optional(),
+    "format",
+    "how the model writes tool calls, if its chat template does not show it",
+  ),
+  interchangeable: option(
+    text.max(MAX_NAME_LENGTH).optional(),
+    "group",
+    "let answers move between this model's workers in this group, whatever their engines and precisions",
   ),
   endpoint: option(
     text.optional(),

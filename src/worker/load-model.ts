@@ -41,6 +41,8 @@ export interface ModelOptions extends ModelSource {
   servedModelName?: string | undefined;
   /** In place of what the chat template suggests. */
   toolFormat?: keyof typeof TOOL_FORMATS | undefined;
+  /** The card's interchange group. */
+  interchangeable?: string | undefined;
   blockSize: number;
   kvCacheTokens?: number | undefined;
   /** In bytes. `kvCacheTokens` wins over it. */
@@ -120,6 +122,7 @@ export async function loadModel(
     samplingDefaults: { ...generation.sampling, ...(!converted && { repetitionPenalty: undefined }) },
     features: converted ? ONNX_FEATURES : [],
     toolFormat: options.toolFormat && TOOL_FORMATS[options.toolFormat],
+    interchangeGroup: options.interchangeable,
     tokenizer: { source: { case: "workerDigest", value: tokenizerDigest } },
     fingerprint: converted?.fingerprint ?? `sim-${tokenizerDigest}`,
     engine: options.engine,
