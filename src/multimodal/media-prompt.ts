@@ -1,10 +1,12 @@
+import { create } from "@bufbuild/protobuf";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
-import { type ChatMessage, type Media, MediaKind } from "../gen/stator/v1/generate_pb.js";
+import { type ChatMessage, ChatSchema, type Media, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
 import { floatsOf, type MediaSpan } from "../kv/media-span.js";
 import { textOf } from "../model/chat-media.js";
+import { buildChatPrompt } from "../text/chat-prompt.js";
 import type { EncodedPrompt, TokenModel } from "../text/prompt-encoder.js";
-import type { PromptTemplate } from "./prompt-template.js";
+import { type PromptTemplate, textOfParts } from "./prompt-template.js";
 
 export type EncodedFiles = ReadonlyMap<Media, EncodeResponse>;
 
@@ -13,33 +15,36 @@ type TemplatePart = { type: "text"; text: string } | { type: "image" } | { type:
 
 /** Lays out a chat whose files have been encoded, and finds the tokens that each file's embeddings replace. */
 export async function buildMediaPrompt(
-  messages: readonly ChatMessage[],
+  request: Start | ChatMessage[],
   files: EncodedFiles,
-  { card, text }: TokenModel,
+  model: TokenModel,
   template: PromptTemplate | undefined,
 ): Promise<EncodedPrompt> {
-  const turns = messages.map((message) => ({ role: message.role, content: partsOf(message, files) }));
+  const { card, text } = model;
+  const { input, constraint } = Array.isArray(request) ? asChat(request) : request;
+  if (input.case !== "chat") throw invalid("input", "must be a chat", input.case);
   const placeholder = card.mediaPlaceholder;
   const embedded = [...files.values()].filter((file) => file.placeholder !== "");
   const stranger = embedded.find((file) => file.placeholder !== placeholder);
   if (stranger) throw mismatch(`writes ${quote(stranger.placeholder)} for a file, and the model ${quote(placeholder)}`);
-  const flat = turns.map(({ role, content }) => ({
-    role,
-    text: content.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n"),
-    files: content.filter(({ type }) => type !== "text").length,
-  }));
-  if (!template && placeholder === "") {
-    return { tokens: await text.encodeChat(flat.map(({ role, text }) => ({ role, content: text }))), media: [] };
-  }
+  const takesParts = template !== undefined || placeholder !== "";
+  const { prompt, ...answer } = buildChatPrompt(input.value, constraint, model, {
+    contentOf: (message) => (takesParts ? partsOf(message, files) : textOfParts(partsOf(message, files))),
+    layout: template?.layoutFor(placeholder),
+  });
+  if (!takesParts) return { tokens: await text.encodeChatPrompt(prompt), media: [], ...answer };
 
-  const rendered = template ? template.render(flat, placeholder) : text.renderChat(turns);
-  const gaps = placeholder === "" ? [rendered] : rendered.split(placeholder);
+  const gaps = placeholder === "" ? [prompt] : prompt.split(placeholder);
   if (gaps.length - 1 !== embedded.length) {
     const rule = `must give one ${placeholder} for each of its ${embedded.length} files, so its text cannot hold that token`;
     throw invalid("messages", rule, gaps.length - 1);
   }
   const tokens = await text.encodeRendered(gaps.map((gap, index) => gap + (embedded[index]?.text ?? "")).join(""));
-  return { tokens, media: findSpans(tokens, text.tokenId(placeholder), embedded) };
+  return { tokens, media: findSpans(tokens, text.tokenId(placeholder), embedded), ...answer };
+}
+
+function asChat(messages: ChatMessage[]): Pick<Start, "input" | "constraint"> {
+  return { input: { case: "chat", value: create(ChatSchema, { messages }) } };
 }
 
 /** How many tokens a file's embeddings replace. */

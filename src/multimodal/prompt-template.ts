@@ -1,4 +1,5 @@
 import { invalid } from "../common/stator-error.js";
+import type { ChatLayout, ChatMessage } from "../text/chat-template.js";
 
 const USER_TEXT = "<prompt>";
 
@@ -20,6 +21,11 @@ export class PromptTemplate {
     this.#source = source.replaceAll("\\n", "\n");
   }
 
+  /** The template in the place of a chat template. It has no variables. */
+  layoutFor(placeholder: string): ChatLayout {
+    return { render: (messages) => this.render(messages.map(toTurn), placeholder) };
+  }
+
   /** Each user turn goes through the template, and the other turns stand between them as they are. */
   render(turns: readonly Turn[], placeholder: string): string {
     const renderTurn = ({ role, text, files }: Turn): string => {
@@ -34,4 +40,13 @@ export class PromptTemplate {
     };
     return turns.map(renderTurn).join("");
   }
+}
+
+export function textOfParts(parts: Exclude<ChatMessage["content"], string>): string {
+  return parts.flatMap(({ text }) => text ?? []).join("\n");
+}
+
+function toTurn({ role, content }: ChatMessage): Turn {
+  if (typeof content === "string") return { role, text: content, files: 0 };
+  return { role, text: textOfParts(content), files: content.filter(({ type }) => type !== "text").length };
 }

@@ -22,3 +22,15 @@ export interface AnswerParser {
   /** Ends the answer, and gives what was held back. `wasCut` is for one that ran out of tokens. */
   flush(wasCut: boolean): AnswerPieces;
 }
+
+export function piecesOf(text = ""): AnswerPieces {
+  return { text, reasoning: "", toolCalls: [] };
+}
+
+/** For an answer that is all text. It keeps nothing, so every request can share it. */
+export const PLAIN_TEXT: AnswerParser = {
+  toolCallCount: 0,
+  isComplete: false,
+  push: piecesOf,
+  flush: () => piecesOf(),
+};

@@ -2,14 +2,30 @@ import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { compileJinja, type RenderJinja } from "./jinja.js";
 import type { SpecialTokens } from "./tokenizer-config.js";
 
+/** A message as templates know it. */
 export interface ChatMessage {
   role: string;
   /** Parts are for the templates of multimodal models. */
-  content: string | readonly object[];
+  content: string | readonly { type: string; text?: string }[];
+  name?: string;
+  reasoning_content?: string;
+  tool_calls?: readonly TemplateCall[];
+  tool_call_id?: string;
+}
+
+export interface TemplateCall {
+  id: string;
+  type: "function";
+  function: { name: string; arguments: object | string };
+}
+
+/** Something that makes a prompt of messages. */
+export interface ChatLayout {
+  render(messages: readonly ChatMessage[], variables: Record<string, unknown>): string;
 }
 
 /** A model's Jinja template, which lays a conversation out the way the model was trained on. */
-export class ChatTemplate {
+export class ChatTemplate implements ChatLayout {
   readonly #source: string;
   readonly #specialTokens: SpecialTokens;
   #compiled: RenderJinja | undefined;

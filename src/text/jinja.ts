@@ -1,24 +1,27 @@
-import { Environment, Interpreter, Template } from "@huggingface/jinja";
+import { Environment, Template } from "@huggingface/jinja";
+import { PythonInterpreter, type SyntaxNode } from "./jinja-interpreter.js";
+import { toJinja } from "./jinja-values.js";
 
 export type RenderJinja = (variables: Record<string, unknown>) => string;
 
 /** Compiles a template to render as it does in Python transformers. Throws if it cannot be parsed. */
 export function compileJinja(source: string): RenderJinja {
   const program = new Template(source).parsed;
-  redirectStripCalls(program);
+  forEachNode(program, redirectStripCall);
+  forEachNode(program, markLoopItems);
   return (variables) => {
-    const scope = environmentOf(variables, environmentOf(GLOBALS));
-    return new Interpreter(scope).run(program).value;
+    const scope = new Environment();
+    for (const [name, value] of Object.entries({ ...variables, ...GLOBALS })) {
+      if (!scope.variables.has(name)) scope.setVariable(name, toJinja(value));
+    }
+    return new PythonInterpreter(scope).run(program).value;
   };
 }
 
-function environmentOf(values: Record<string, unknown>, parent?: Environment): Environment {
-  const environment = new Environment(parent);
-  for (const [name, value] of Object.entries(values)) environment.set(name, value);
-  return environment;
-}
-
-/** Ours rather than the library's, whose `range` has no bound and whose dates follow the host's locale. */
+/**
+ * Ours rather than the library's, whose `range` has no bound and whose dates follow the host's locale.
+ * No variable replaces one.
+ */
 const GLOBALS = {
   true: true,
   True: true,
@@ -72,14 +75,18 @@ function strftime(date: Date, format: string): string {
   return format.replace(/%./g, (directive) => fields[directive] ?? directive);
 }
 
-/** The little that we need to know of the library's syntax tree. */
-interface SyntaxNode {
-  type: string;
-  value?: unknown;
-  callee?: SyntaxNode;
-  args?: SyntaxNode[];
-  object?: SyntaxNode;
-  property?: SyntaxNode;
+function forEachNode(tree: unknown, visit: (node: SyntaxNode) => void): void {
+  if (typeof tree !== "object" || tree === null) return;
+  for (const child of tree instanceof Map ? [...tree] : Object.values(tree)) forEachNode(child, visit);
+  visit(tree as SyntaxNode);
+}
+
+/** Lets our interpreter see what a loop runs over, since in Python an undefined value is an empty list there. */
+function markLoopItems(node: SyntaxNode): void {
+  if (node.type !== "For") return;
+  const items = node.iterable!;
+  if (items.type === "SelectExpression") items.lhs = { type: "LoopItems", operand: items.lhs! };
+  else node.iterable = { type: "LoopItems", operand: items };
 }
 
 /**
@@ -87,11 +94,7 @@ interface SyntaxNode {
  * `lstrip('\n')` in Qwen3's template would eat an answer's indentation. This turns `text.lstrip(characters)` into a
  * call of our `str.lstrip(text, characters)`.
  */
-function redirectStripCalls(tree: unknown): void {
-  if (typeof tree !== "object" || tree === null) return;
-  for (const child of tree instanceof Map ? [...tree] : Object.values(tree)) redirectStripCalls(child);
-
-  const node = tree as SyntaxNode;
+function redirectStripCall(node: SyntaxNode): void {
   const { object, property } = node.callee ?? {};
   if (node.type !== "CallExpression" || node.args?.length !== 1 || !object || property?.type !== "Identifier") return;
   const replacement = `str.${property.value}`;

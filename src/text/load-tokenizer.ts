@@ -1,6 +1,7 @@
 import { AddedToken, Tokenizer } from "tokenizers";
 import { z } from "zod";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { SPELT_MARKERS } from "./markers.js";
 import { decodeTextFile, malformedFile, parseTextFile } from "./parse-text-file.js";
 import { createPieceDecoder, decoderSchema } from "./piece-decoder.js";
 import type { TextFiles } from "./text-files.js";
@@ -45,7 +46,7 @@ export function loadTokenizer(files: TextFiles, config: TokenizerConfig): Loaded
   const specialTokens = new Map<number, string>();
   for (const { content, special } of addedTokens.values()) {
     const id = encoder.tokenToId(content);
-    if (!special || id === null) continue;
+    if (!special || id === null || SPELT_MARKERS.has(content)) continue;
     pieces[id] = "";
     specialTokens.set(id, content);
   }

@@ -2,9 +2,9 @@ import { invalid } from "../common/stator-error.js";
 import type { Constraint, Start } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import type { MediaSpan } from "../kv/media-span.js";
-import { textOf } from "../model/chat-media.js";
 import { checkTokenIds } from "../model/request-rules.js";
 import type { AnswerParser } from "./answer-parser.js";
+import { buildChatPrompt } from "./chat-prompt.js";
 import type { TextModel } from "./text-model.js";
 
 export interface EncodedPrompt {
@@ -27,10 +27,11 @@ export interface TokenModel {
 export type PromptEncoder = (start: Start, model: TokenModel, signal: AbortSignal) => Promise<EncodedPrompt>;
 
 /** For a request without media. */
-export const encodeTextPrompt: PromptEncoder = async ({ input }, { text }) => {
+export const encodeTextPrompt: PromptEncoder = async ({ input, constraint }, model) => {
+  const { text } = model;
   if (input.case === "chat") {
-    const messages = input.value.messages.map((message) => ({ role: message.role, content: textOf(message) }));
-    return { tokens: await text.encodeChat(messages), media: [] };
+    const { prompt, ...answer } = buildChatPrompt(input.value, constraint, model);
+    return { tokens: await text.encodeChatPrompt(prompt), media: [], ...answer };
   }
   if (input.case === "text") return { tokens: await text.encodeText(input.value), media: [] };
   const { ids = [], embeddings = [] } = input.value ?? {};

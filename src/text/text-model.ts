@@ -21,6 +21,7 @@ export class TextModel {
   readonly #table: TokenTable;
   readonly #spellings: ReadonlyMap<number, string>;
   readonly #template: ChatTemplate | undefined;
+  readonly #toolTemplate: ChatTemplate | undefined;
 
   /** Throws a StatorError that names a malformed file or an unsupported decoder. */
   static load(files: TextFiles): TextModel {
@@ -28,13 +29,14 @@ export class TextModel {
     return new TextModel(loadTokenizer(files, config), config);
   }
 
-  private constructor(tokenizer: LoadedTokenizer, { specialTokens, chatTemplate }: TokenizerConfig) {
+  private constructor(tokenizer: LoadedTokenizer, { specialTokens, chatTemplate, toolTemplate }: TokenizerConfig) {
     const { encoder, table } = tokenizer;
     this.#spellings = tokenizer.specialTokens;
     this.#encoder = encoder;
     this.#bosToken = specialTokens.bos_token;
     this.#table = table;
     this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
+    this.#toolTemplate = toolTemplate ? new ChatTemplate(toolTemplate, specialTokens) : undefined;
     this.vocabSize = table.size;
     this.eosTokenId = specialTokens.eos_token ? this.tokenId(specialTokens.eos_token) : undefined;
     this.hasChatTemplate = this.#template !== undefined;
@@ -47,12 +49,17 @@ export class TextModel {
 
   /** The prompt for the assistant's next turn. `variables` go to the template, such as Qwen3's `enable_thinking`. */
   async encodeChat(messages: readonly ChatMessage[], variables?: Record<string, unknown>): Promise<number[]> {
-    // The template writes every special token itself, so adding the tokenizer's would double the BOS.
-    return this.#encode(this.renderChat(messages, variables), { addSpecialTokens: false });
+    return this.encodeChatPrompt(this.chatTemplate({ hasTools: false }).render(messages, variables));
   }
 
-  renderChat(messages: readonly ChatMessage[], variables?: Record<string, unknown>): string {
-    if (this.#template) return this.#template.render(messages, variables);
+  /** A chat template writes every special token itself, so adding the tokenizer's would double the BOS. */
+  encodeChatPrompt(prompt: string): Promise<number[]> {
+    return this.#encode(prompt, { addSpecialTokens: false });
+  }
+
+  chatTemplate({ hasTools }: { hasTools: boolean }): ChatTemplate {
+    const template = (hasTools ? this.#toolTemplate : undefined) ?? this.#template;
+    if (template) return template;
     const message = "This model has no chat template; send a prompt instead of messages";
     throw new StatorError(Code.InvalidArgument, message, { field: "messages" });
   }

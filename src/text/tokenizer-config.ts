@@ -45,6 +45,8 @@ export interface TokenizerConfig {
   /** In order of id. Some checkpoints list tokens here that their tokenizer.json lacks. */
   addedTokens: AddedTokenSpec[];
   chatTemplate: string | undefined;
+  /** For chats with tools, where the model has a template apart for them, as Hermes does. */
+  toolTemplate: string | undefined;
 }
 
 export function readTokenizerConfig(files: TextFiles): TokenizerConfig {
@@ -58,17 +60,22 @@ export function readTokenizerConfig(files: TextFiles): TokenizerConfig {
     if (token) specialTokens[name] = token;
   }
 
+  const source = decodeTextFile(files, "chat_template.jinja");
+  const lists = source === undefined ? [parseTextFile(files, "chat_template.json", templateSchema), config] : [];
+  const named = (name: string): string | undefined =>
+    lists.map((list) => templateNamed(name, list)).find((template) => template !== undefined);
   return {
     specialTokens,
     addedTokens: Object.values(config.added_tokens_decoder ?? {}),
-    chatTemplate:
-      decodeTextFile(files, "chat_template.jinja") ??
-      defaultTemplate(parseTextFile(files, "chat_template.json", templateSchema)) ??
-      defaultTemplate(config),
+    chatTemplate: source ?? named("default"),
+    toolTemplate: named("tool_use"),
   };
 }
 
-function defaultTemplate({ chat_template: templates }: z.infer<typeof templateSchema>): string | undefined {
-  if (typeof templates === "string") return templates;
-  return templates?.find(({ name }) => name === "default")?.template;
+function templateNamed(
+  wanted: string,
+  { chat_template: templates }: z.infer<typeof templateSchema>,
+): string | undefined {
+  if (typeof templates === "string") return wanted === "default" ? templates : undefined;
+  return templates?.find(({ name }) => name === wanted)?.template;
 }
