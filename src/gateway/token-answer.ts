@@ -1,5 +1,11 @@
 import { invalid } from "../common/stator-error.js";
-import { type Constraint, FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
+import {
+  type Constraint,
+  FinishReason,
+  type Output,
+  type Start,
+  type TokenScore,
+} from "../gen/stator/v1/generate_pb.js";
 import { type MediaSpan, spansToWire } from "../kv/media-span.js";
 import { type Need, needsOf, needsToContinue } from "../model/features.js";
 import { checkPromptLength, checkTokenIds, resolveStopTokens } from "../model/request-rules.js";
@@ -93,11 +99,9 @@ export class TokenAnswer implements Answer {
     if (first) this.#cachedTokens = Math.min(cachedTokens, this.#promptLength);
     const output = this.#consume(tokenIds, finish && (finish.reason || FinishReason.STOP));
     if (logprobs.length > 0) {
-      const taken = logprobs.slice(0, output.tokenIds!.length);
-      output.logprobs = spellScores(
-        taken.filter(({ tokenId }) => !this.#stopTokenIds.includes(tokenId)),
-        this.#model,
-      );
+      // Evaluation harnesses find the end of an echoed prompt by counting back from the last score.
+      const isShown = ({ tokenId }: TokenScore): boolean => this.start.echo || !this.#stopTokenIds.includes(tokenId);
+      output.logprobs = spellScores(logprobs.slice(0, output.tokenIds!.length).filter(isShown), this.#model);
     }
     if (first) output.cachedTokens = this.#cachedTokens;
     if (first && this.start.echo) {

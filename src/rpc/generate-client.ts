@@ -94,7 +94,8 @@ export class GenerateClient {
     const request = this.#open.get(requestId);
     if (!request) return;
     // Tokens that came with an error are still part of the answer.
-    if (!error || output.tokenIds.length > 0 || output.text !== "") enqueue(request, output);
+    if (!error || output.tokenIds.length > 0 || output.text || output.reasoning || output.toolCalls.length > 0)
+      enqueue(request, output);
     if (error || output.finish) this.#end(requestId, error && fromRequestError(error));
     else if (request.unreadBytes > MAX_UNREAD_BYTES) {
       const message = `the reader fell more than ${MAX_UNREAD_BYTES} bytes behind the answer`;
@@ -126,6 +127,9 @@ function enqueue(request: OpenRequest, output: Output): void {
     return;
   }
   for (const token of output.tokenIds) last.tokenIds.push(token);
+  for (const score of output.logprobs) last.logprobs.push(score);
+  for (const call of output.toolCalls) last.toolCalls.push(call);
   last.text += output.text;
+  last.reasoning += output.reasoning;
   last.finish = output.finish;
 }

@@ -45,8 +45,7 @@ test("the scores of a cached prompt and of its answer are those of transformers,
   const [first, ...rest] = outputs.flatMap(({ promptLogprobs, logprobs }) => [...promptLogprobs, ...logprobs]);
   expect(first).toMatchObject({ tokenId: prompt[0], top: [] });
   expect([first.logprob, Buffer.from(first.piece).toString()]).toEqual([undefined, "<|im_start|>"]);
-  // The end token has no score.
-  expect(rest.map(({ tokenId }) => tokenId)).toEqual(sequence.slice(1, -1));
+  expect(rest.map(({ tokenId }) => tokenId)).toEqual(sequence.slice(1));
   for (const [index, { logprob, top }] of rest.entries()) {
     expect(logprob).toBeCloseTo(scores[index].logprob, 2);
     expect(top.map(({ tokenId }) => tokenId)).toEqual(scores[index].top);

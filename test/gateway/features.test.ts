@@ -2,7 +2,7 @@ import { afterEach, beforeEach, expect, test } from "vitest";
 import { Feature } from "../../src/gen/stator/v1/model_card_pb.js";
 import { Code, GatewayClient, ModelInput, StatorError } from "../../src/index.js";
 import { LocalMesh } from "../support/local-mesh.js";
-import { readAnswer, textInput } from "../support/requests.js";
+import { collect, readAnswer, textInput } from "../support/requests.js";
 import { reciting } from "../support/scripted-model.js";
 
 let local: LocalMesh;
@@ -55,4 +55,15 @@ test("an answer moves between fingerprints only within an interchange group", as
   const other = await local.custom(reciting(script), { fingerprint: "b", interchangeGroup });
   const answer = await readAnswer(client.generate({ input: textInput("Hi"), workerId: first.id }));
   expect(answer).toMatchObject({ tokens: script(), workers: [first.id, other.id] });
+});
+
+test("a reader that falls behind loses no score", async () => {
+  const tokenIds = Array.from({ length: 300 }, (_, index) => 100 + index);
+  const burst = async function* () {
+    for (const tokenId of tokenIds) yield { tokenIds: [tokenId], logprobs: [{ tokenId, logprob: -1 }] };
+  };
+  await local.custom(burst, { features: [Feature.LOGPROBS] });
+  const outputs = await collect(client.generate({ input: textInput("Hi"), logprobs: 0 }));
+  expect(outputs.length).toBeLessThan(tokenIds.length);
+  expect(outputs.flatMap(({ logprobs }) => logprobs.map(({ tokenId }) => tokenId))).toEqual(tokenIds);
 });

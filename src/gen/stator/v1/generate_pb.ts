@@ -1011,7 +1011,7 @@ export type Output = Message<"stator.v1.Output"> & {
   toolCalls: ToolCall[];
 
   /**
-   * If logprobs was set: one for each of token_ids. A gateway leaves out that of an end token.
+   * If logprobs was set: one for each of token_ids. Without echo, a gateway leaves out that of an end token.
    *
    * @generated from field: repeated stator.v1.TokenScore logprobs = 10;
    */
