@@ -17,8 +17,15 @@ export function parseWith<Schema extends z.ZodType>(schema: Schema, value: unkno
   throw invalid(path.startsWith(".") ? path.slice(1) : name + path, ruleOf(issue), issue.input);
 }
 
-/** An array that stops at its first fault. `z.array` reports every one, and millions of them exhaust the heap. */
-export function listOf<Item extends z.ZodType>(item: Item, most: number): z.ZodType<z.output<Item>[]> {
+/**
+ * An array that stops at its first fault. `z.array` reports every one, and millions of them exhaust the heap.
+ * `isPlainlyGood` spares a very long array the cost of parsing each item.
+ */
+export function listOf<Item extends z.ZodType>(
+  item: Item,
+  most: number,
+  isPlainlyGood?: (value: unknown) => value is z.output<Item>,
+): z.ZodType<z.output<Item>[]> {
   return z.unknown().transform((input, { issues }) => {
     const fault = (message: string, value: unknown, path: PropertyKey[] = []): never => {
       issues.push({ code: "custom", message, input: value, path });
@@ -26,6 +33,7 @@ export function listOf<Item extends z.ZodType>(item: Item, most: number): z.ZodT
     };
     if (!Array.isArray(input)) return fault("must be an array", input);
     if (input.length > most) return fault(`must have at most ${most} items`, input.length);
+    if (isPlainlyGood && input.every(isPlainlyGood)) return input;
     const items: z.output<Item>[] = [];
     for (const value of input) {
       const { success, data } = item.safeParse(value);

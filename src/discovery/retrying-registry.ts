@@ -11,6 +11,7 @@ import { SharedWatches } from "./shared-watches.js";
 
 /** How long leaving may hold up a drain. */
 const RELEASE_TIMEOUT_MS = 2000;
+const QUIET_AFTER_DRAIN_MS = 3000;
 
 /** One of several servers that front the same registry. Each method runs until it fails or its signal aborts. */
 export interface RegistryServer {
@@ -115,6 +116,7 @@ export class RetryingRegistry implements Registry {
   ): Promise<void> {
     const backoff = new Backoff(25, 1000);
     let warnedOf: string | undefined;
+    let quietUntil = 0;
     for (let turn = this.#lastReached; !stop.aborted; turn++) {
       const server = this.servers[turn % this.servers.length]!;
       try {
@@ -129,8 +131,9 @@ export class RetryingRegistry implements Registry {
         const { code, message } = StatorError.from(error, Code.Unavailable);
         const trouble = code === Code.Unavailable ? "an outage" : message;
         // A gateway that drains says so, and its successor or its end follows.
+        if (message === DRAINING.message) quietUntil = performance.now() + QUIET_AFTER_DRAIN_MS;
         const isNews =
-          backoff.failures >= this.servers.length - 1 && trouble !== warnedOf && message !== DRAINING.message;
+          backoff.failures >= this.servers.length - 1 && trouble !== warnedOf && performance.now() >= quietUntil;
         if (isNews) warnedOf = trouble;
         this.logger[isNews ? "warn" : "debug"]({ cause: message }, `cannot ${action} ${server.name}; will keep trying`);
         await pause(backoff.nextDelayMs(), stop);

@@ -5,12 +5,14 @@ import type { MediaSpan } from "./media-span.js";
 export type HashedSpan = Pick<MediaSpan, "offset" | "length" | "hash">;
 
 const BASE_SEED = 1337n;
+const pair = Buffer.alloc(16);
+const pairView = new DataView(pair.buffer);
 
 /** Hashes a sequence's full blocks so that each hash names the whole prefix. docs/kv-events.md is the specification. */
 export class BlockHasher {
   readonly #seed: bigint;
-  readonly #block: Buffer;
-  readonly #pair = Buffer.alloc(16);
+  readonly #block: Uint8Array;
+  readonly #blockView: DataView;
 
   constructor(
     readonly blockSize: number,
@@ -19,6 +21,7 @@ export class BlockHasher {
   ) {
     this.#seed = cacheSalt === "" ? BASE_SEED : xxh3.xxh64(cacheSalt, BASE_SEED);
     this.#block = Buffer.alloc(blockSize * 4);
+    this.#blockView = new DataView(this.#block.buffer);
   }
 
   /** Appends to `hashes` the full blocks of `tokens` that it does not cover yet. */
@@ -26,29 +29,29 @@ export class BlockHasher {
     for (let start = hashes.length * this.blockSize; start + this.blockSize <= tokens.length; start += this.blockSize) {
       const local = this.#localHash(tokens, start);
       const parent = hashes.at(-1);
-      hashes.push(parent === undefined ? local : this.#chain(parent, local));
+      hashes.push(parent === undefined ? local : chain(parent, local));
     }
     return hashes;
   }
 
   #localHash(tokens: ArrayLike<number>, start: number): bigint {
     for (let offset = 0; offset < this.blockSize; offset++) {
-      this.#block.writeUInt32LE(tokens[start + offset]!, offset * 4);
+      this.#blockView.setUint32(offset * 4, tokens[start + offset]!, true);
     }
+    if (this.media.length === 0) return xxh3.xxh64(this.#block, this.#seed);
     const touching = this.media.filter(
       ({ offset, length }) => offset < start + this.blockSize && offset + length > start,
     );
-    if (touching.length === 0) return xxh3.xxh64(this.#block, this.#seed);
     const mediaHashes = Buffer.alloc(8 * touching.length);
     for (const [index, { hash }] of touching.entries()) mediaHashes.writeBigUInt64LE(hash, 8 * index);
     return xxh3.xxh64(Buffer.concat([this.#block, mediaHashes]), this.#seed);
   }
+}
 
-  #chain(parent: bigint, local: bigint): bigint {
-    this.#pair.writeBigUInt64LE(parent, 0);
-    this.#pair.writeBigUInt64LE(local, 8);
-    return xxh3.xxh64(this.#pair, BASE_SEED);
-  }
+function chain(parent: bigint, local: bigint): bigint {
+  pairView.setBigUint64(0, parent, true);
+  pairView.setBigUint64(8, local, true);
+  return xxh3.xxh64(pair, BASE_SEED);
 }
 
 /** The sequence hash of every full block of `tokens`. */

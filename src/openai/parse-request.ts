@@ -39,7 +39,7 @@ const completionBody = commonFields.extend({
 });
 
 const MAX_PROMPT_TOKENS = 2 ** 24;
-const tokenList = listOf(uint32, MAX_PROMPT_TOKENS);
+const tokenList = listOf(uint32, MAX_PROMPT_TOKENS, (id): id is number => typeof id === "number" && id === id >>> 0);
 const textBatch = listOf(z.string(), MAX_CHOICES);
 const tokenBatch = listOf(tokenList, MAX_CHOICES);
 

@@ -1,0 +1,101 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { Command } from "commander";
+import { median, parseCount, printTable } from "./support/command-line.js";
+import { withMesh } from "./support/with-mesh.js";
+
+const options = new Command("bench/input-size.ts")
+  .description(
+    "Measures a gateway's time and memory at two sizes of input, and the pause that a bystander sees. Linux only.",
+  )
+  .option("--model <id or folder>", "gives the tokenizer", "HuggingFaceTB/SmolLM2-135M-Instruct")
+  .option("--rounds <count>", "requests behind each median", parseCount, 3)
+  .parse()
+  .opts<{ model: string; rounds: number }>();
+
+const listOf = <Item>(length: number, item: (index: number) => Item): Item[] =>
+  Array.from({ length }, (_, index) => item(index));
+const words = (count: number): string => listOf(count, () => Math.random().toString(36).slice(2, 6)).join(" ");
+const user = (content: string): object => ({ role: "user", content });
+const tool = (index: number): object => {
+  const properties = Object.fromEntries(listOf(20, (key) => [`key${key}`, { type: "string", description: words(5) }]));
+  return { type: "function", function: { name: `tool${index}`, parameters: { type: "object", properties } } };
+};
+
+/** Each with its larger size. The smaller is a tenth of it. */
+const SHAPES: [name: string, size: number, body: (size: number) => object][] = [
+  ["Words in a message", 300_000, (size) => ({ messages: [user(words(size))] })],
+  ["Letters in one word", 1_000_000, (size) => ({ prompt: words(size / 4).replaceAll(/[ \d]/g, "q") })],
+  ["Messages", 10_000, (size) => ({ messages: listOf(size, () => user(words(10))) })],
+  ["Token ids", 1_000_000, (size) => ({ prompt: listOf(size, () => Math.floor(Math.random() * 40_000)) })],
+  ["Tools", 500, (size) => ({ messages: [user("Hi")], tools: listOf(size, tool) })],
+  ["Choices", 120, (size) => ({ prompt: words(1000), n: size })],
+];
+
+async function post(url: string, body: object): Promise<Response> {
+  const path = "messages" in body ? "/v1/chat/completions" : "/v1/completions";
+  const response = await fetch(url + path, { method: "POST", body: JSON.stringify(body) });
+  if (!response.ok) throw new Error(await response.text());
+  return response;
+}
+
+function readProcess(pid: number): { cpuMs: number; residentMb: number; peakMb: number } {
+  const status = readFileSync(`/proc/${pid}/status`, "utf8");
+  const megabytes = (name: string): number => Number(new RegExp(`${name}:\\s+(\\d+)`).exec(status)![1]) / 1024;
+  const [user, system] = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1]!.split(" ").slice(11, 13);
+  return { cpuMs: 10 * (Number(user) + Number(system)), residentMb: megabytes("VmRSS"), peakMb: megabytes("VmHWM") };
+}
+
+/** The longest gap in a stream of tokens from `workerId` while `work` runs. */
+async function longestPause(url: string, workerId: string, work: () => Promise<void>): Promise<number> {
+  const stream = await post(url, { prompt: "Hi", stream: true, ignore_eos: true, worker_id: workerId });
+  const reader = stream.body!.getReader();
+  let [longest, last, isDone] = [0, performance.now(), false];
+  const working = work().finally(() => {
+    isDone = true;
+  });
+  while (!isDone) {
+    await reader.read();
+    longest = Math.max(longest, performance.now() - last);
+    last = performance.now();
+  }
+  await Promise.all([working, reader.cancel()]);
+  return longest;
+}
+
+interface Mesh {
+  gateways: { pid: number }[];
+  instances: { id: string }[];
+}
+
+/** A new gateway for each size, since a process keeps the memory that it once needed. */
+function measure(bodyOf: () => object): Promise<{ cpuMs: number; memoryMb: number; pauseMs: number }> {
+  const context = ["--context-length=2000000", "--kv-cache-tokens=4000000", "--prefill-chunk=1000000"];
+  return withMesh(["--model", options.model, "--engine=sim", "--sim-speedup=20", ...context], async (url) => {
+    const { gateways, instances } = (await (await fetch(`${url}/v1/mesh`)).json()) as Mesh;
+    const [{ pid }, [busy, calm]] = [gateways[0]!, instances.map(({ id }) => id)];
+    const send = async (body: object): Promise<void> =>
+      void (await (await post(url, { ...body, max_tokens: 1, worker_id: busy })).text());
+    await send({ messages: [user(words(1000))] });
+    // Resets the peak.
+    writeFileSync(`/proc/${pid}/clear_refs`, "5");
+    const idle = readProcess(pid);
+    const cpuMs: number[] = [];
+    let memoryMb = 0;
+    for (let round = 0; round < options.rounds; round++) {
+      const [body, before] = [bodyOf(), readProcess(pid)];
+      await send(body);
+      cpuMs.push(readProcess(pid).cpuMs - before.cpuMs);
+      memoryMb ||= readProcess(pid).peakMb - idle.residentMb;
+    }
+    const body = bodyOf();
+    return { cpuMs: median(cpuMs), memoryMb, pauseMs: await longestPause(url, calm!, () => send(body)) };
+  });
+}
+
+const rows = [];
+for (const [name, size, body] of SHAPES) {
+  const [small, large] = [await measure(() => body(size / 10)), await measure(() => body(size))];
+  const pair = (key: keyof typeof small): string => `${small[key].toFixed(0)} / ${large[key].toFixed(0)}`;
+  rows.push([name, size, pair("cpuMs"), (large.cpuMs / small.cpuMs).toFixed(1), pair("memoryMb"), pair("pauseMs")]);
+}
+printTable(["Input", "Size", "CPU ms, a tenth / whole", "Ratio", "Added MB", "Longest pause, ms"], rows);
