@@ -29,7 +29,7 @@ const LibraryInterpreter: new (
   evaluate(node: SyntaxNode | undefined, scope: Scope): JinjaValue;
 } = Interpreter;
 
-/** Rendering holds the event loop. The longest chat that is allowed takes a tenth of this. */
+/** Rendering holds the event loop. A chat of 10,000 messages takes about a fifth of this. */
 const MAX_RENDER_MS = 2000;
 const STEPS_BETWEEN_CLOCK_READS = 32;
 
