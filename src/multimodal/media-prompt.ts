@@ -1,7 +1,6 @@
-import { create } from "@bufbuild/protobuf";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
-import { type ChatMessage, ChatSchema, type Media, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
+import { type ChatMessage, type Media, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
 import { floatsOf, type MediaSpan } from "../kv/media-span.js";
 import { textOf } from "../model/chat-media.js";
 import { buildChatPrompt } from "../text/chat-prompt.js";
@@ -15,13 +14,12 @@ type TemplatePart = { type: "text"; text: string } | { type: "image" } | { type:
 
 /** Lays out a chat whose files have been encoded, and finds the tokens that each file's embeddings replace. */
 export async function buildMediaPrompt(
-  request: Start | ChatMessage[],
+  { input, constraint }: Start,
   files: EncodedFiles,
   model: TokenModel,
   template: PromptTemplate | undefined,
 ): Promise<EncodedPrompt> {
   const { card, text } = model;
-  const { input, constraint } = Array.isArray(request) ? asChat(request) : request;
   if (input.case !== "chat") throw invalid("input", "must be a chat", input.case);
   const placeholder = card.mediaPlaceholder;
   const embedded = [...files.values()].filter((file) => file.placeholder !== "");
@@ -41,10 +39,6 @@ export async function buildMediaPrompt(
   }
   const tokens = await text.encodeRendered(gaps.map((gap, index) => gap + (embedded[index]?.text ?? "")).join(""));
   return { tokens, media: findSpans(tokens, text.tokenId(placeholder), embedded), ...answer };
-}
-
-function asChat(messages: ChatMessage[]): Pick<Start, "input" | "constraint"> {
-  return { input: { case: "chat", value: create(ChatSchema, { messages }) } };
 }
 
 /** How many tokens a file's embeddings replace. */

@@ -70,14 +70,13 @@ export class Processor {
 
   readonly encodePrompt: PromptEncoder = async (start, model, signal) => {
     if (start.input.case !== "chat") return encodeTextPrompt(start, model, signal);
-    const { messages } = start.input.value;
-    const files = filesOf(messages);
-    if (files.length === 0) return buildMediaPrompt(messages, new Map(), model, this.options.template);
+    const files = filesOf(start.input.value.messages);
+    if (files.length === 0) return buildMediaPrompt(start, new Map(), model, this.options.template);
     this.#check(files.map(({ media }) => media.kind));
     this.#encoding++;
     try {
       const encoded = await this.#encodeFiles(files, model.contextLength, signal);
-      return await buildMediaPrompt(messages, encoded, model, this.options.template);
+      return await buildMediaPrompt(start, encoded, model, this.options.template);
     } finally {
       this.#encoding--;
     }
