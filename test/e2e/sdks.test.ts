@@ -1,4 +1,4 @@
-import { execFile, spawnSync } from "node:child_process";
+import { execFile } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { createOpenAI } from "@ai-sdk/openai";
@@ -8,10 +8,10 @@ import { zodFunction, zodResponseFormat } from "openai/helpers/zod";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { z } from "zod";
 import { LocalMesh } from "../support/local-mesh.js";
+import { lacksPython, PYTHON } from "../support/python.js";
 import { collect } from "../support/requests.js";
 import { MODEL } from "../support/stator-process.js";
 
-const PYTHON = process.env.STATOR_TEST_PYTHON || "python3";
 const QUESTION = "What is the capital of France?";
 const TASK = "What is the weather in Paris?";
 const WEATHER = "It is sunny, and 23 degrees.";
@@ -25,14 +25,6 @@ beforeAll(async () => {
   baseURL = `${(await local.gateway()).url}/v1`;
 });
 afterAll(() => local.close());
-
-function lacksPythonSdk() {
-  const probe = "import importlib.util as u, sys; sys.exit(not u.find_spec('openai'))";
-  if (spawnSync(PYTHON, ["-c", probe]).status === 0) return false;
-  if (process.env.CI) throw new Error(`${PYTHON} lacks the openai package, and CI must run the test that needs it`);
-  process.stderr.write("\nSKIPPING the test of OpenAI's Python SDK: set STATOR_TEST_PYTHON to a Python that has it\n");
-  return true;
-}
 
 /** So small a model must be made to call the tool, and then to answer. Only the tool knows the temperature. */
 const EXPECTED = {
@@ -68,7 +60,7 @@ test("OpenAI's Node SDK streams, parses structured output and completes a tool l
   }).toEqual(EXPECTED);
 });
 
-test.skipIf(lacksPythonSdk())("OpenAI's Python SDK does the same", async () => {
+test.skipIf(lacksPython("openai"))("OpenAI's Python SDK does the same", async () => {
   const script = fileURLToPath(new URL("sdks/openai_sdk.py", import.meta.url));
   const { stdout } = await promisify(execFile)(PYTHON, [script, baseURL, MODEL]);
   expect(JSON.parse(stdout)).toEqual(EXPECTED);
