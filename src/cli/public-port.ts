@@ -11,7 +11,7 @@ import type { HttpRoutes } from "../rpc/http-types.js";
 import { PublicServer } from "../rpc/public-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
-import { createMetricsRegistry, type Metric } from "../telemetry/metrics.js";
+import { METRICS_CONTENT_TYPE, type Metric, renderMetrics } from "../telemetry/metrics.js";
 
 /** How long a starting server keeps its public port shut while it learns the mesh. */
 const FIRST_VIEW_TIMEOUT_MS = 2000;
@@ -59,7 +59,6 @@ export async function openPublicPort(
 }
 
 function stateRoutes({ service, peers, catalog, metrics }: RoutingRole, health: HealthState): HttpRoutes {
-  const registry = createMetricsRegistry(metrics);
   // Callers who ask at the same time share one round of questions to the instances.
   let describing: Promise<MeshStatus> | undefined;
   return {
@@ -80,8 +79,8 @@ function stateRoutes({ service, peers, catalog, metrics }: RoutingRole, health: 
     "/metrics": {
       method: "GET",
       async serve(_, response) {
-        const text = await registry.metrics();
-        response.writeHead(200, { "content-type": registry.contentType }).end(text);
+        const text = await renderMetrics(metrics);
+        response.writeHead(200, { "content-type": METRICS_CONTENT_TYPE }).end(text);
       },
     },
   };

@@ -17,6 +17,7 @@ export function checkInstance(record: Instance): Instance {
   checkId(instance.id, "instance.id");
   instance.endpoint = formatEndpoint(parseEndpoint(instance.endpoint));
   checkAddress(instance.address, "instance.address");
+  if (instance.metricsAddress) checkAddress(instance.metricsAddress, "instance.metrics_address");
   for (const { instanceId, address } of instance.dataParallel?.ranks ?? []) {
     checkId(instanceId, "ranks.instance_id");
     checkAddress(address, "ranks.address");

@@ -9,8 +9,11 @@ import type { Placement, WorkerPool } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate-client.js";
 import type { OutputInit } from "../rpc/generate-types.js";
 import type { Logger } from "../telemetry/logger.js";
+import { failureOf, outcomeOf } from "../telemetry/outcome.js";
+import type { Attributes } from "../telemetry/tracing.js";
 import type { Answer } from "./answer.js";
-import { Failover, type FailoverLimits, type Toll } from "./failover.js";
+import { Failover, type FailoverLimits } from "./failover.js";
+import type { RequestRecord } from "./request-record.js";
 
 /** How soon a worker that refused is asked again. */
 const RETRY_MS = 100;
@@ -22,8 +25,6 @@ export interface DispatchOptions extends FailoverLimits {
 
 /** Gets an answer out of a pool's workers, however many it takes. */
 export class Dispatcher {
-  failovers = 0;
-
   constructor(
     private readonly catalog: ModelCatalog,
     private readonly options: DispatchOptions,
@@ -36,15 +37,20 @@ export class Dispatcher {
     pool: WorkerPool,
     answer: Answer,
     start: Start,
-    toll: Toll,
+    record: RequestRecord,
     signal: AbortSignal,
   ): AsyncGenerator<OutputInit, boolean> {
-    const failover = new Failover(answer, toll, this.options);
+    const failover = new Failover(answer, record, this.options);
     let handedOverBy: Peer | undefined;
     for (;;) {
       signal.throwIfAborted();
+      const routing = record.span?.child("route");
       const prompt = promptOfTokens(answer.tokens, start.cacheSalt, answer.media);
-      const placement = this.remote ? await this.remote.place(pool, prompt, failover) : pool.place(prompt, failover);
+      const placement = this.remote
+        ? await this.remote.place(pool, prompt, failover, routing?.traceparent ?? start.traceparent)
+        : pool.place(prompt, failover);
+      if (placement) routing?.set(routeAttributes(placement));
+      routing?.end();
       if (!placement) {
         if (!answer.started && pool.ready.length === 0 && this.catalog.models.includes(pool.card.name)) return false;
         failover.checkWorthWaiting();
@@ -55,10 +61,12 @@ export class Dispatcher {
       }
       const { peer } = placement;
       const plan = planKv(pool, placement, prompt, { remotePrefill: this.options.remotePrefill, handedOverBy });
-      const request = { ...answer.workerRequest(), ...plan.hints };
+      const attempt = record.span?.child("dispatch", { "stator.worker": peer.id });
+      const traceparent = attempt?.traceparent ?? start.traceparent;
+      const request = { ...answer.workerRequest(), ...plan.hints, traceparent };
       let progressed = false;
       try {
-        if (toll.losses > 0) await peer.confirmAlive();
+        if (record.losses > 0) await peer.confirmAlive();
         for await (const fromWorker of peer.generate(request, signal)) {
           if (fromWorker.finish && !failover.only && hasOutgrown(peer, pool, answer, fromWorker))
             fromWorker.finish = undefined;
@@ -73,20 +81,23 @@ export class Dispatcher {
           }
           // A client that is slow to take its last output is no load on the worker.
           if (output.finish) placement.release();
+          record.output(output);
           yield output;
           if (output.finish) return true;
         }
       } catch (cause) {
         signal.throwIfAborted();
         const error = StatorError.from(cause);
+        attempt?.end(failureOf(outcomeOf(error)));
         failover.workerFailed(peer.id, error, progressed);
         if (progressed) {
-          this.failovers++;
+          record.moved();
           handedOverBy = error.code === Code.Unavailable && !(error instanceof ConnectionLost) ? peer : undefined;
         }
         const fields = { requestId: start.requestId, cause: error.message };
         this.logger[progressed ? "info" : "debug"](fields, `moving a request from ${peer.id}`);
       } finally {
+        attempt?.end();
         plan.booking?.release();
         placement.release();
       }
@@ -113,5 +124,14 @@ function routeOf({ card, fingerprint }: WorkerPool, placement: Placement, plan: 
     overlapTokens,
     cost,
     prefillWorkerId,
+  };
+}
+
+function routeAttributes({ peer, policy, overlapTokens, cost }: Placement): Attributes {
+  return {
+    "stator.worker": peer.id,
+    "stator.policy": policy,
+    "stator.overlap_tokens": overlapTokens,
+    "stator.cost": cost,
   };
 }

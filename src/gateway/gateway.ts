@@ -14,8 +14,10 @@ import type { Logger } from "../telemetry/logger.js";
 import { type EncodedPrompt, encodeTextPrompt, type PromptEncoder } from "../text/prompt-encoder.js";
 import type { Answer } from "./answer.js";
 import { Dispatcher, type DispatchOptions } from "./dispatcher.js";
+import { Monitor } from "./monitor.js";
 import { type Lacking, PoolChooser } from "./pool-choice.js";
 import { RelayedAnswer } from "./relayed-answer.js";
+import { RequestRecord } from "./request-record.js";
 import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
 import { Tokenizers } from "./tokenizers.js";
@@ -33,7 +35,8 @@ export interface GatewayParts {
 
 /** The path of a request: validate, find the model, tokenize, dispatch. It knows no protocol. */
 export class Gateway {
-  readonly dispatcher: Dispatcher;
+  readonly monitor: Monitor;
+  readonly #dispatcher: Dispatcher;
   readonly #chooser: PoolChooser;
   readonly #tokenizers = new Tokenizers();
   readonly #longTexts = new Turns();
@@ -43,10 +46,13 @@ export class Gateway {
     options: DispatchOptions,
   ) {
     const { catalog, logger, remote, encodeMediaPrompt } = parts;
-    this.dispatcher = new Dispatcher(catalog, options, logger, remote);
+    this.monitor = new Monitor(logger);
+    this.#dispatcher = new Dispatcher(catalog, options, logger, remote);
     this.#chooser = new PoolChooser(catalog, { ...options, encodesMedia: encodeMediaPrompt !== undefined });
     // Loading ahead spares the first request the wait.
     catalog.changes.listen(() => void this.loadTokenizers());
+    // A counter must be seen at 0, or its first rise is missed.
+    catalog.changes.listen(() => catalog.models.map((model) => this.monitor.statsOf(model)));
   }
 
   /** Resolves when each model that has a ready worker has its tokenizer, or has failed to get it. */
@@ -59,23 +65,33 @@ export class Gateway {
   }
 
   async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
-    checkStart(start);
-    const toll = { losses: 0 };
+    const record = new RequestRecord(this.monitor, start);
     const lacking: Lacking = new Map();
-    // Until its first token, an answer may still go to workers with another fingerprint.
-    for (let request = start; ; ) {
-      const pool = await this.#chooser.choose(request, request !== start, lacking, signal);
-      pool.users++;
-      try {
-        // What a chat needs depends on the pool's template.
-        const answer = await this.#prepare(request, pool, signal);
-        const refusal = refusalBy(pool, answer);
-        if (refusal) lacking.set(pool, refusal);
-        else if (yield* this.dispatcher.dispatch(pool, answer, request, toll, signal)) return;
-        else request = { ...start, workerId: "" };
-      } finally {
-        pool.users--;
+    try {
+      checkStart(start);
+      // Until its first token, an answer may still go to workers with another fingerprint.
+      for (let request = start; ; ) {
+        const pool = await this.#chooser.choose(request, request !== start, lacking, signal);
+        record.foundModel(pool.card.name);
+        pool.users++;
+        try {
+          const preparing = record.span?.child("tokenize");
+          const answer = await this.#prepare(request, pool, signal).finally(() => preparing?.end());
+          record.prepared(answer.tokens.length);
+          // What a chat needs depends on the pool's template.
+          const refusal = refusalBy(pool, answer);
+          if (refusal) lacking.set(pool, refusal);
+          else if (yield* this.#dispatcher.dispatch(pool, answer, request, record, signal)) return;
+          else request = { ...start, workerId: "" };
+        } finally {
+          pool.users--;
+        }
       }
+    } catch (error) {
+      record.failed(error);
+      throw error;
+    } finally {
+      record.end();
     }
   }
 

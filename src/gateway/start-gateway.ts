@@ -20,10 +20,10 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
   const remote = options.remoteRouter === undefined ? undefined : new RemoteRouter(options.remoteRouter, logger);
   const catalog = createCatalog(mesh, remote ? { ...options, router: "least-loaded" } : options);
   const gateway = new Gateway({ catalog, logger, remote }, options);
-  const { dispatcher } = gateway;
+  const { monitor } = gateway;
   const running = await startRouter(mesh, options, catalog, {
     generate: (start, context) => gateway.generate(start, context),
-    stats: () => ({ failovers: dispatcher.failovers }),
+    stats: () => ({ failovers: monitor.failovers }),
   }).catch((error) => {
     remote?.close();
     throw error;
@@ -35,7 +35,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
       help: "Requests open on this gateway.",
       read: () => running.service.requests.size,
     },
-    { name: "stator_failovers_total", help: "Answers that moved to another worker.", read: () => dispatcher.failovers },
+    ...monitor.metrics("stator"),
     {
       name: "stator_router_fallbacks_total",
       help: "Requests routed by load because the standalone router gave no usable answer.",

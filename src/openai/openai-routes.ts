@@ -6,6 +6,7 @@ import type { GenerateHandler } from "../rpc/generate-types.js";
 import { readJsonBody } from "../rpc/http-json.js";
 import { getJson } from "../rpc/http-router.js";
 import type { HttpRoute, HttpRoutes } from "../rpc/http-types.js";
+import { toTraceparent } from "../rpc/trace-header.js";
 import { CHAT, COMPLETIONS, type CompletionRoute } from "./response-shapes.js";
 import { runChoices } from "./run-choices.js";
 import { sendStream } from "./send-stream.js";
@@ -55,6 +56,7 @@ function completionRoute(backend: OpenAiBackend, route: CompletionRoute): HttpRo
       const request = route.parse(await readJsonBody(httpRequest, MAX_JSON_DEPTH));
       for (const start of request.starts) {
         start.requestId = requestId;
+        start.traceparent = toTraceparent(httpRequest.headers.traceparent);
         start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
       }
       const { signal } = active;

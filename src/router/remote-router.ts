@@ -3,6 +3,7 @@ import { parseAddress } from "../common/address.js";
 import { InstanceSchema } from "../gen/stator/v1/register_pb.js";
 import { type FindBestWorkerResponse, RouterService } from "../gen/stator/v1/router_pb.js";
 import { Peer } from "../mesh/peer.js";
+import { traceHeaders } from "../rpc/trace-header.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Prompt } from "./prompt.js";
 import type { Eligibility, Placement, WorkerPool } from "./worker-pool.js";
@@ -20,11 +21,16 @@ export class RemoteRouter {
     this.#link = new Peer(create(InstanceSchema, { address }), { logger }, () => {});
   }
 
-  async place(pool: WorkerPool, prompt: Prompt, eligibility: Eligibility): Promise<Placement | undefined> {
+  async place(
+    pool: WorkerPool,
+    prompt: Prompt,
+    eligibility: Eligibility,
+    traceparent = "",
+  ): Promise<Placement | undefined> {
     const hasChoice = !eligibility.only && prompt.tokenCount > 0 && pool.candidates(prompt, eligibility).length > 0;
     if (!hasChoice) return pool.place(prompt, eligibility);
 
-    const found = await this.#ask(pool, prompt, eligibility);
+    const found = await this.#ask(pool, prompt, eligibility, traceparent);
     // Booked here too, so that the load is known on the day that the router is gone.
     const local = found && pool.place(prompt, { ...eligibility, only: found.rankId || found.workerId });
     if (!found || !local) {
@@ -58,6 +64,7 @@ export class RemoteRouter {
     { card, fingerprint }: WorkerPool,
     prompt: Prompt,
     { excluded }: Eligibility,
+    traceparent: string,
   ): Promise<FindBestWorkerResponse | undefined> {
     if (!this.#link.ready) return undefined;
     const { name: model, blockSize } = card;
@@ -72,7 +79,7 @@ export class RemoteRouter {
     };
     return this.#link.channel
       .client(RouterService)
-      .findBestWorker(request, CALL)
+      .findBestWorker(request, { ...CALL, headers: traceHeaders(traceparent) })
       .catch(() => undefined);
   }
 

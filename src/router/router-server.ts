@@ -8,6 +8,9 @@ import {
   type UpdateBookingRequest,
 } from "../gen/stator/v1/router_pb.js";
 import { bind, type ServiceBinding, toConnectError } from "../rpc/service-binding.js";
+import { traceparentOf } from "../rpc/trace-header.js";
+import { outcomeOf } from "../telemetry/outcome.js";
+import { tracing } from "../telemetry/tracing.js";
 import type { ModelCatalog } from "./model-catalog.js";
 import { NO_HASHES, type Prompt } from "./prompt.js";
 import type { Booking } from "./router.js";
@@ -21,11 +24,15 @@ type Found = MessageInitShape<typeof FindBestWorkerResponseSchema>;
 /** Serves RouterService from a catalog's pools. */
 export class RouterServer {
   readonly binding: ServiceBinding = bind(RouterService, {
-    findBestWorker: (request) => {
+    findBestWorker: (request, { requestHeader }) => {
+      const span = tracing.tracer?.start("find best worker", traceparentOf(requestHeader));
       try {
         return this.findBestWorker(request);
       } catch (error) {
+        span?.end(outcomeOf(error));
         throw toConnectError(error);
+      } finally {
+        span?.end();
       }
     },
     updateBooking: (request) => this.updateBooking(request),

@@ -13,6 +13,8 @@ export interface ActiveRequest {
 
 /** Counts a server's requests, whatever protocol they came by, in order to bound and to drain them. */
 export class ActiveRequests {
+  /** How many requests were turned away before they began, by why. Whoever guards the server may add reasons. */
+  readonly rejections: Record<string, number> = { full: 0, draining: 0 };
   readonly #requests = new Set<ActiveRequest>();
   readonly #changes = new Notifier();
   #draining = false;
@@ -32,8 +34,12 @@ export class ActiveRequests {
 
   /** Throws if the server is draining or full. A `timeoutMs` of 0 is no limit. */
   begin(timeoutMs = 0): ActiveRequest {
-    if (this.#draining) throw new StatorError(Code.Unavailable, `${this.serverName} is draining`);
+    if (this.#draining) {
+      this.rejections.draining!++;
+      throw new StatorError(Code.Unavailable, `${this.serverName} is draining`);
+    }
     if (this.size >= this.limit) {
+      this.rejections.full!++;
       throw new StatorError(Code.ResourceExhausted, `${this.serverName} is at its limit of ${this.limit} requests`);
     }
     const controller = new AbortController();

@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import type { HandlerContext } from "@connectrpc/connect";
 import { onAbort } from "../common/abort.js";
 import { invalid } from "../common/stator-error.js";
 import { GenerateRequestSchema, GenerateService } from "../gen/stator/v1/generate_pb.js";
@@ -6,6 +7,7 @@ import type { ActiveRequests } from "./active-requests.js";
 import { GenerateSession } from "./generate-session.js";
 import { fromRequestError, type GenerateHandler, routeHeaders } from "./generate-types.js";
 import { bind, type ServiceBinding, toConnectError } from "./service-binding.js";
+import { traceparentOf } from "./trace-header.js";
 
 /** Serves GenerateService from a handler that answers one request. */
 export class GenerateServer {
@@ -13,20 +15,21 @@ export class GenerateServer {
   readonly #sessions = new Set<GenerateSession>();
 
   constructor(handler: GenerateHandler, requests: ActiveRequests) {
-    const open = (signal: AbortSignal): GenerateSession => {
-      const session = new GenerateSession(handler, requests, signal);
+    const open = ({ signal, requestHeader }: HandlerContext): GenerateSession => {
+      const session = new GenerateSession(handler, requests, signal, traceparentOf(requestHeader));
       this.#sessions.add(session);
       onAbort(signal, () => this.#sessions.delete(session));
       return session;
     };
     this.binding = bind(GenerateService, {
-      async *generate(commands, { signal }) {
-        for await (const outputs of open(signal).run(commands)) yield { outputs };
+      async *generate(commands, context) {
+        for await (const outputs of open(context).run(commands)) yield { outputs };
       },
-      async *generateOne({ start }, { signal, responseHeader }) {
+      async *generateOne({ start }, context) {
+        const { responseHeader } = context;
         if (!start) throw toConnectError(invalid("start", "is required", undefined));
         const command = create(GenerateRequestSchema, { command: { case: "start", value: start } });
-        for await (const outputs of open(signal).run([command])) {
+        for await (const outputs of open(context).run([command])) {
           for (const output of outputs) {
             if (output.error) throw toConnectError(fromRequestError(output.error));
             if (output.route) {

@@ -13,6 +13,7 @@ import {
 } from "../gen/stator/v1/generate_pb.js";
 import type { ActiveRequest, ActiveRequests } from "./active-requests.js";
 import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestError } from "./generate-types.js";
+import { toTraceparent } from "./trace-header.js";
 
 const MAX_REQUEST_ID_LENGTH = 128;
 /** Handlers pause while this much is unsent. */
@@ -33,6 +34,8 @@ export class GenerateSession {
     private readonly handler: GenerateHandler,
     private readonly requests: ActiveRequests,
     private readonly signal: AbortSignal,
+    /** From the call's header. */
+    private readonly traceparent: string = "",
   ) {
     // A server may never resume a generator whose client has left, so `finally` cannot be relied on for this.
     onAbort(signal, () => this.#cancelAll());
@@ -78,6 +81,7 @@ export class GenerateSession {
 
   #start(start: Start): void {
     start.requestId ||= randomUUID();
+    start.traceparent = toTraceparent(start.traceparent) || this.traceparent;
     const id = start.requestId;
     if (id.length > MAX_REQUEST_ID_LENGTH || this.#open.has(id)) {
       // Under its own id, this error would seem to end the request that is open.

@@ -29,6 +29,7 @@ export function toServiceRecord(instance: Instance, relayId: string | undefined)
   const meta: Record<string, string> = { stator_format: FORMAT, stator_endpoint: instance.endpoint };
   // A character takes up to four bytes.
   if (instance.card) meta.stator_model = [...instance.card.name].slice(0, MAX_META_VALUE_BYTES / 4).join("");
+  if (instance.metricsAddress) meta.stator_metrics = instance.metricsAddress;
   const data = Buffer.from(toBinary(InstanceSchema, instance)).toString("base64");
   for (let part = 0; part * MAX_META_VALUE_BYTES < data.length; part++) {
     meta[`stator_record_${part}`] = data.slice(part * MAX_META_VALUE_BYTES, (part + 1) * MAX_META_VALUE_BYTES);

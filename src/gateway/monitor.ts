@@ -1,0 +1,66 @@
+import type { Logger } from "../telemetry/logger.js";
+import type { Labels, Metric } from "../telemetry/metrics.js";
+import type { Outcome } from "../telemetry/outcome.js";
+import { RequestStats, requestMetrics } from "../telemetry/request-stats.js";
+
+const MAX_MODELS = 256;
+const MAX_RECENT_REQUESTS = 100;
+
+/** Where a request went, and why. See `Route` in generate.proto. */
+export interface RouteSummary {
+  workerId: string;
+  policy: string;
+  overlapTokens: number;
+  cost: number;
+  prefillWorkerId?: string | undefined;
+}
+
+/** A request that has ended. It holds none of the prompt or the answer. */
+export interface RequestSummary {
+  requestId: string;
+  /** Empty if the request was refused before it found one. */
+  model: string;
+  /** In milliseconds since 1970. */
+  endedAt: number;
+  outcome: Outcome;
+  durationMs: number;
+  firstTokenMs: number | undefined;
+  promptTokens: number;
+  cachedTokens: number;
+  outputTokens: number;
+  /** The first worker that answered, and the last few that it moved to. */
+  routes: RouteSummary[];
+}
+
+/** What a gateway has served: counts for each model, and the latest requests. */
+export class Monitor {
+  readonly byModel = new Map<string, RequestStats>([["", new RequestStats()]]);
+  /** Oldest first. */
+  readonly recent: RequestSummary[] = [];
+
+  constructor(readonly logger: Logger) {}
+
+  get failovers(): number {
+    return [...this.byModel.values()].reduce((sum, { failovers }) => sum + failovers, 0);
+  }
+
+  /** `model` must come from a worker's card, never from a request. Past the limit, new models count under "". */
+  statsOf(model: string): RequestStats {
+    if (!this.byModel.has(model) && this.byModel.size <= MAX_MODELS) this.byModel.set(model, new RequestStats());
+    return this.byModel.get(model) ?? this.byModel.get("")!;
+  }
+
+  remember(summary: RequestSummary): void {
+    if (this.recent.push(summary) > MAX_RECENT_REQUESTS) this.recent.shift();
+  }
+
+  metrics(prefix: string): Metric[] {
+    const byModel = (): [Labels, RequestStats][] => [...this.byModel].map(([model, stats]) => [{ model }, stats]);
+    const failovers: Metric = {
+      name: `${prefix}_failovers_total`,
+      help: "Answers that moved to another worker.",
+      read: () => byModel().map(([labels, stats]) => [labels, stats.failovers]),
+    };
+    return [...requestMetrics(prefix, byModel), failovers];
+  }
+}

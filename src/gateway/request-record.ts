@@ -1,0 +1,86 @@
+import { StatorError } from "../common/stator-error.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { OutputInit } from "../rpc/generate-types.js";
+import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
+import { RequestTimer } from "../telemetry/request-stats.js";
+import { type Span, tracing } from "../telemetry/tracing.js";
+import type { Toll } from "./failover.js";
+import type { Monitor, RouteSummary } from "./monitor.js";
+
+const MAX_ROUTES = 8;
+
+/** What becomes of one request, on whatever workers. At its end it is a line in the log, and counts in the metrics. */
+export class RequestRecord implements Toll {
+  losses = 0;
+  readonly span: Span | undefined;
+  readonly #timer: RequestTimer;
+  readonly #routes: RouteSummary[] = [];
+  #model = "";
+  /** One that neither finishes nor fails was abandoned by its reader. */
+  #outcome: Outcome = "cancelled";
+  #error: StatorError | undefined;
+
+  constructor(
+    private readonly monitor: Monitor,
+    private readonly start: Start,
+  ) {
+    this.#timer = new RequestTimer(monitor.statsOf(""));
+    this.span = tracing.tracer?.start("request", start.traceparent, { "stator.request_id": start.requestId });
+  }
+
+  foundModel(name: string): void {
+    this.#model = name;
+    this.#timer.stats = this.monitor.statsOf(name);
+  }
+
+  prepared(promptTokens: number): void {
+    this.#timer.promptTokens = promptTokens;
+  }
+
+  output({ tokenIds, text, cachedTokens, route, finish }: OutputInit): void {
+    // An output of a worker that gives no token ids counts as one token.
+    this.#timer.output(tokenIds?.length ?? (text ? 1 : 0), cachedTokens);
+    if (route) {
+      const { workerId = "", policy = "", overlapTokens = 0, cost = 0, prefillWorkerId } = route;
+      const summary = { workerId, policy, overlapTokens, cost, prefillWorkerId: prefillWorkerId || undefined };
+      if (this.#routes.push(summary) > MAX_ROUTES) this.#routes.splice(1, 1);
+    }
+    if (!finish) return;
+    this.#outcome = "ok";
+    this.#timer.learnPromptTokens(finish.usage?.promptTokens ?? 0);
+  }
+
+  moved(): void {
+    this.#timer.stats.failovers++;
+  }
+
+  failed(error: unknown): void {
+    this.#error = StatorError.from(error);
+    this.#outcome = outcomeOf(error);
+  }
+
+  end(): void {
+    const [model, outcome, routes] = [this.#model, this.#outcome, this.#routes];
+    const durationMs = Math.round(this.#timer.end(outcome));
+    const { promptTokens, cachedTokens, outputTokens } = this.#timer;
+    const firstTokenMs = this.#timer.firstTokenMs && Math.round(this.#timer.firstTokenMs);
+    const { requestId } = this.start;
+    const facts = { requestId, model, promptTokens, cachedTokens, outputTokens, firstTokenMs, durationMs };
+    this.monitor.remember({ ...facts, outcome, routes, endedAt: Date.now() });
+    const context = { worker: routes.at(-1)?.workerId, traceId: this.span?.traceparent.slice(3, 35), ...this.#cause() };
+    this.monitor.logger[outcome === "error" ? "warn" : "info"]({ ...facts, ...context }, `request ${outcome}`);
+    this.span?.set({
+      "gen_ai.request.model": model,
+      "gen_ai.usage.input_tokens": promptTokens,
+      "gen_ai.usage.output_tokens": outputTokens,
+      "stator.cached_tokens": cachedTokens,
+    });
+    this.span?.end(failureOf(outcome));
+  }
+
+  /** The message about bad input quotes that input, so only its field is logged. */
+  #cause(): { field?: string | undefined; cause?: string } {
+    if (!this.#error || this.#outcome === "cancelled") return {};
+    return this.#outcome === "invalid" ? { field: this.#error.field } : { cause: this.#error.message };
+  }
+}

@@ -1,0 +1,24 @@
+import { Code, StatorError } from "../common/stator-error.js";
+
+export const OUTCOMES = ["ok", "cancelled", "invalid", "overloaded", "unavailable", "timeout", "error"] as const;
+/** How a request ended, in a word that is safe as a label and holds none of the user's text. */
+export type Outcome = (typeof OUTCOMES)[number];
+
+const BY_CODE: Partial<Record<Code, Outcome>> = {
+  [Code.Canceled]: "cancelled",
+  [Code.InvalidArgument]: "invalid",
+  [Code.Unimplemented]: "invalid",
+  [Code.NotFound]: "invalid",
+  [Code.ResourceExhausted]: "overloaded",
+  [Code.Unavailable]: "unavailable",
+  [Code.DeadlineExceeded]: "timeout",
+};
+
+export function outcomeOf(error: unknown): Outcome {
+  return BY_CODE[StatorError.from(error).code] ?? "error";
+}
+
+/** The status of a span that ended so. A client that leaves is no fault. */
+export function failureOf(outcome: Outcome): string | undefined {
+  return outcome === "ok" || outcome === "cancelled" ? undefined : outcome;
+}

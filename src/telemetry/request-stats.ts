@@ -1,0 +1,87 @@
+import { Distribution } from "./distribution.js";
+import { type Labels, labelled, type Metric } from "./metrics.js";
+import { OUTCOMES, type Outcome } from "./outcome.js";
+
+/** What one server has done for one model since it started. */
+export class RequestStats {
+  readonly outcomes = Object.fromEntries(OUTCOMES.map((outcome) => [outcome, 0])) as Record<Outcome, number>;
+  readonly firstToken = new Distribution();
+  readonly interToken = new Distribution();
+  readonly duration = new Distribution();
+  promptTokens = 0;
+  cachedTokens = 0;
+  outputTokens = 0;
+  failovers = 0;
+}
+
+/** Times one request into its model's stats. */
+export class RequestTimer {
+  readonly #startedAt = performance.now();
+  #lastOutputAt = 0;
+  firstTokenMs: number | undefined;
+  promptTokens = 0;
+  cachedTokens = 0;
+  outputTokens = 0;
+
+  /** `stats` may be replaced until the first output, once the model is known. */
+  constructor(public stats: RequestStats) {}
+
+  /** Tokens that come together share the wait for them. */
+  output(tokenCount: number, cachedTokens = 0): void {
+    const { stats } = this;
+    const now = performance.now();
+    if (this.firstTokenMs === undefined) {
+      this.firstTokenMs = now - this.#startedAt;
+      this.cachedTokens = cachedTokens;
+      stats.firstToken.observe(this.firstTokenMs / 1000);
+      stats.promptTokens += this.promptTokens;
+      stats.cachedTokens += cachedTokens;
+    } else if (tokenCount > 0) {
+      stats.interToken.observe((now - this.#lastOutputAt) / 1000 / tokenCount, tokenCount);
+    } else return;
+    this.#lastOutputAt = now;
+    this.outputTokens += tokenCount;
+    stats.outputTokens += tokenCount;
+  }
+
+  /** For a prompt that only the worker counted. */
+  learnPromptTokens(count: number): void {
+    this.stats.promptTokens += count - this.promptTokens;
+    this.promptTokens = count;
+  }
+
+  /** Gives the request's duration in milliseconds. */
+  end(outcome: Outcome): number {
+    const durationMs = performance.now() - this.#startedAt;
+    this.stats.outcomes[outcome]++;
+    if (outcome === "ok") this.stats.duration.observe(durationMs / 1000);
+    return durationMs;
+  }
+}
+
+const SERIES: [name: string, help: string, key: Exclude<keyof RequestStats, "outcomes" | "failovers">][] = [
+  ["time_to_first_token_seconds", "From a request's arrival to its first token.", "firstToken"],
+  ["inter_token_latency_seconds", "The wait for each token after the first.", "interToken"],
+  ["request_duration_seconds", "The whole time of requests that ended well.", "duration"],
+  ["prompt_tokens_total", "Tokens in the prompts that were answered.", "promptTokens"],
+  ["cached_tokens_total", "Those of them that came from the KV cache.", "cachedTokens"],
+  ["output_tokens_total", "Tokens generated.", "outputTokens"],
+];
+
+/** Each role has its own `prefix`, so that a sum over a mesh counts a request once. */
+export function requestMetrics(prefix: string, byModel: () => [Labels, RequestStats][]): Metric[] {
+  return [
+    {
+      name: `${prefix}_requests_total`,
+      help: "Requests that have ended, by how.",
+      read: () => byModel().flatMap(([labels, { outcomes }]) => labelled("outcome", outcomes, labels)),
+    },
+    ...SERIES.map(
+      ([name, help, key]): Metric => ({
+        name: `${prefix}_${name}`,
+        help,
+        read: () => byModel().map(([labels, stats]) => [labels, stats[key]]),
+      }),
+    ),
+  ];
+}
