@@ -7,7 +7,9 @@ import { DEFAULT_PREFILL_WEIGHT, POLICY_NAMES } from "../router/routing-policy.j
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../telemetry/logger.js";
 import { PREFIX_PULL_MODES } from "../worker/kv-receiver.js";
-import { ENGINE_NAMES, TOOL_FORMATS } from "../worker/load-model.js";
+import { ENGINE_NAMES } from "../worker/load-model.js";
+import { TOOL_FORMATS } from "../worker/model-text.js";
+import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
 import { option } from "./option-spec.js";
 
 // Each option is defined once, here. Its flag is its name in kebab-case, and its variable STATOR_ and that in capitals.
@@ -100,7 +102,7 @@ export const WORKER_OPTIONS = {
   servedModelName: option(
     text.optional(),
     "name",
-    "the name that clients use (default: the hub id, or the folder's name)",
+    "the name that clients use (default: the hub id, the folder's name, or an outside engine's)",
   ),
   toolFormat: option(
     z.enum(Object.keys(TOOL_FORMATS) as (keyof typeof TOOL_FORMATS)[]).optional(),
@@ -122,6 +124,7 @@ export const WORKER_OPTIONS = {
     "name",
     "what computes answers; sim makes noise, for load tests",
   ),
+  ...OUTSIDE_ENGINE_OPTIONS,
   precision: option(z.enum(PRECISIONS).default("q8"), "bits", "the precision of the weights"),
   device: option(z.enum(["cpu"]).default("cpu"), "name", "what the model runs on"),
   blockSize: option(count(1, 4096).default(16), "tokens", "the unit of the prefix cache"),

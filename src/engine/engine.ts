@@ -16,6 +16,8 @@ export interface EngineRequest {
   media?: readonly MediaSpan[] | undefined;
   /** Absent from a plain request. It asks only for features that the engine has. */
   controls?: RequestControls | undefined;
+  /** From another engine's `Handoff.prefill` of these tokens. */
+  kvTicket?: string | undefined;
 }
 
 /** What a request asks for beyond sampling. */
@@ -80,14 +82,31 @@ export interface BlockHold {
   release: () => void;
 }
 
+/** Where a prompt's KV waits, as JSON that only the engines understand. */
+export interface KvTicket {
+  ticket: string;
+  /** How many of the prompt's tokens did not have to be computed. */
+  cachedTokens: number;
+}
+
+/** Remote prefill between engines that move the KV themselves. */
+export interface Handoff {
+  /** How many of the prompt's tokens the engine is known to have. */
+  cachedTokens(request: EngineRequest): number;
+  /** Computes the prompt, and keeps its KV for another engine to fetch. */
+  prefill(request: EngineRequest, signal: AbortSignal): Promise<KvTicket>;
+}
+
 /** Turns tokens into more tokens. */
 export interface Engine {
   readonly load: EngineLoad;
   readonly work: EngineWork;
   /** Work stops within a step once `signal` aborts or the caller stops iterating. */
   generate(request: EngineRequest, signal: AbortSignal): AsyncIterable<EngineOutput>;
-  /** `hashes` are the sequence hashes of a prefix, from its first block. */
-  hold(hashes: readonly bigint[]): BlockHold;
+  /** `hashes` are the sequence hashes of a prefix, from its first block. Absent if the cache is out of reach. */
+  hold?(hashes: readonly bigint[]): BlockHold;
+  /** In place of `hold`. */
+  readonly handoff?: Handoff;
   /** Fails what still runs, and frees the model. */
   close(): Promise<void>;
 }

@@ -109,6 +109,12 @@ export class Service {
     return listed;
   }
 
+  /** Leaves the registry until the next `announce`. The port stays open, and its health says NOT_SERVING. */
+  async withdraw(): Promise<void> {
+    this.health.serving = false;
+    await this.#lease?.release();
+  }
+
   /** Tells the mesh why this instance cannot serve `modelName`, for gateways to report, and then closes. */
   async fail(modelName: string, cause: string, details: InstanceDetails = {}): Promise<void> {
     this.health.serving = false;

@@ -28,7 +28,7 @@ export function toEngineRequest(start: Start, { card, vocabSize, embeddingSize }
   return {
     tokens: ids,
     media: spansFromWire(embeddings, embeddingSize),
-    maxTokens: start.maxTokens ?? card.contextLength,
+    maxTokens: Math.min(start.maxTokens ?? Infinity, card.contextLength - ids.length),
     sampling: resolveSampling(start, card),
     stopTokenIds: resolveStopTokens(start, card),
     cacheSalt: start.cacheSalt,

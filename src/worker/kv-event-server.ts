@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { pause } from "../common/abort.js";
 import { Notifier } from "../common/notifier.js";
+import { Code, StatorError } from "../common/stator-error.js";
 import { KvEventService, type SubscribeResponse } from "../gen/stator/v1/kv_event_pb.js";
 import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
 import { type EventCursor, KvEventLog } from "../kv/event-log.js";
@@ -14,6 +15,8 @@ export class KvEventServer {
   readonly binding: ServiceBinding = bind(KvEventService, {
     subscribe: (from, { signal }) => this.#subscribe(from, signal),
   });
+  /** If not, routers are told so, and guess what it has cached. */
+  hasEvents = true;
   readonly #log = new KvEventLog();
   readonly #changes = new Notifier();
   #version = 0;
@@ -37,6 +40,7 @@ export class KvEventServer {
   }
 
   async *#subscribe(from: EventCursor, signal: AbortSignal): AsyncGenerator<SubscribeResponse> {
+    if (!this.hasEvents) throw new StatorError(Code.Unimplemented, "this worker's engine sends no KV events");
     let cursor = from;
     let sentVersion = -1;
     while (

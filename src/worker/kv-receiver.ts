@@ -2,7 +2,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { onAbort, withAbortScope } from "../common/abort.js";
 import { parseAddress } from "../common/address.js";
 import { messageOf } from "../common/stator-error.js";
-import type { BlockHold, EngineRequest } from "../engine/engine.js";
+import type { BlockHold, EngineRequest, KvTicket } from "../engine/engine.js";
 import type { KvSource, Start } from "../gen/stator/v1/generate_pb.js";
 import { type KvBlock, KvTransferService, type PrefillJobSchema } from "../gen/stator/v1/kv_transfer_pb.js";
 import { blockChecksum } from "../kv/block-checksum.js";
@@ -21,12 +21,14 @@ export type PrefixPullMode = (typeof PREFIX_PULL_MODES)[number];
 const MAX_UNSTORED_MESSAGES = 32;
 /** Keepalive notices a frozen sender. This is for one that answers pings and sends nothing. */
 const PULL_TIMEOUT_MS = 60_000;
-const PREFILL_TIMEOUT_MS = 600_000;
+export const PREFILL_TIMEOUT_MS = 600_000;
 
 /** A prompt's blocks, as far as they could be had. */
 export interface FetchedPrefix {
   /** How many of the tokens that the engine will find cached were computed for this request by a prefill worker. */
   computedTokens: number;
+  /** For an engine that fetches the blocks itself. */
+  ticket?: KvTicket;
   /** Lets the blocks be evicted again. Call it once the request runs, or has ended. */
   release(): void;
 }
@@ -52,7 +54,7 @@ export class KvReceiver {
     const { prefixHolder, prefillWorker, cacheSalt } = start;
     // The last token is always computed here, since its logits give the first of the answer.
     const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheSalt, media);
-    const hold = engine.hold(hashes);
+    const hold = engine.hold!(hashes);
     const transfer = { hold, held: await hold.count() };
 
     const offered = hashes.slice(0, Math.floor((prefixHolder?.tokenCount ?? 0) / card.blockSize));

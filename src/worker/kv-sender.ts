@@ -34,7 +34,12 @@ interface Prefill {
 /** The sending side of KvTransferService: gives blocks from the cache, and computes them first if asked to. */
 export class KvSender {
   readonly binding: ServiceBinding = {
-    ...bind(KvTransferService, { pull: (request, { signal }) => this.#pull(request, signal) }),
+    ...bind(KvTransferService, {
+      pull: (request, { signal }) => this.#pull(request, signal),
+      prefill() {
+        throw new StatorError(Code.Unimplemented, "this worker sends its KV by Pull");
+      },
+    }),
     encodeResponse: (response: Response) => {
       const bytes = encodePullResponse(response);
       discardBuffers(response.blocks?.map(({ data }) => data!) ?? []);
@@ -68,7 +73,7 @@ export class KvSender {
     const { signal } = lease;
     onAbort(callSignal, () => lease.abort());
     const prefill = request.prefill && this.#startPrefill(request, signal);
-    const hold = this.model.engine.hold(request.blockHashes);
+    const hold = this.model.engine.hold!(request.blockHashes);
     this.#count(request, 1);
     // On the signal, since a generator that waits on a stalled receiver does not reach its `finally`.
     onAbort(signal, () => {

@@ -1,6 +1,4 @@
-import { createHash } from "node:crypto";
 import { totalmem } from "node:os";
-import { create } from "@bufbuild/protobuf";
 import type { ProgressListener } from "../common/progress.js";
 import { invalid } from "../common/stator-error.js";
 import type { Engine, EngineListener } from "../engine/engine.js";
@@ -10,17 +8,16 @@ import type { CacheShape } from "../engine/model-runner.js";
 import { type ConvertedModel, convertCheckpoint, type Precision } from "../engine/onnx/convert.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../engine/onnx/onnx-engine.js";
 import { startSimEngine } from "../engine/sim/sim-engine.js";
-import { type ModelCard, ModelCardSchema, ModelInput, ModelKind, ToolFormat } from "../gen/stator/v1/model_card_pb.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsOf, readArchitecture } from "../model/architecture.js";
 import { mediaKindOf } from "../model/chat-media.js";
 import { type Checkpoint, openCheckpoint } from "../model/checkpoint.js";
-import { readGenerationConfig } from "../model/generation-config.js";
 import type { Logger } from "../telemetry/logger.js";
 import { readTextFiles, type TextFiles } from "../text/text-files.js";
-import { TextModel } from "../text/text-model.js";
+import { type CardOptions, cardOf, readModelText } from "./model-text.js";
+import { connectOutsideModel, type EngineAddress } from "./outside-model.js";
 
-export const ENGINE_NAMES = ["onnx", "sim"] as const;
-export const TOOL_FORMATS = { hermes: ToolFormat.HERMES, llama3: ToolFormat.LLAMA3 };
+export const ENGINE_NAMES = ["onnx", "sim", "vllm", "llamacpp"] as const;
 
 const MAX_DEFAULT_CACHE_TOKENS = 65_536;
 const MIN_DEFAULT_CACHE_TOKENS = 1024;
@@ -37,12 +34,9 @@ export interface ModelSource {
   precision: Precision;
 }
 
-export interface ModelOptions extends ModelSource {
-  servedModelName?: string | undefined;
-  /** In place of what the chat template suggests. */
-  toolFormat?: keyof typeof TOOL_FORMATS | undefined;
-  /** The card's interchange group. */
-  interchangeable?: string | undefined;
+export interface ModelOptions extends ModelSource, Omit<CardOptions, "engine"> {
+  /** For an engine in another process. */
+  outside?: EngineAddress | undefined;
   blockSize: number;
   kvCacheTokens?: number | undefined;
   /** In bytes. `kvCacheTokens` wins over it. */
@@ -67,15 +61,27 @@ export interface LoadedModel {
   /** The width of a row of embeddings. 0 on an engine that reads none. */
   embeddingSize: number;
   textFiles: TextFiles;
+  /** Whether the engine tells its listener of cached blocks. */
+  reportsCache: boolean;
+  /** For an engine that may go away and return. `reconnect` waits for that, and gives this model's successor. */
+  outage?: { begins: Promise<Error>; reconnect(): Promise<LoadedModel> };
 }
 
-/** Downloads and converts whatever is missing. The simulated engine needs no weights. */
+export interface LoadHooks {
+  listener: EngineListener;
+  logger: Logger;
+  onProgress?: ProgressListener | undefined;
+  /** Ends a wait for an outside engine. */
+  signal?: AbortSignal;
+}
+
+/** Downloads and converts whatever is missing. Only the ONNX engine needs weights. */
 export async function prepareModel(
   { model, engine, precision }: ModelSource,
   onProgress: ProgressListener | undefined,
 ): Promise<{ checkpoint: Checkpoint; converted?: ConvertedModel }> {
   const withoutWeights = await openCheckpoint(model, { weights: false, onProgress });
-  if (engine === "sim") return { checkpoint: withoutWeights };
+  if (engine !== "onnx") return { checkpoint: withoutWeights };
   // An unsupported model is refused before gigabytes of it are downloaded.
   await readArchitecture(withoutWeights.directory);
   await readTextFiles(withoutWeights.directory);
@@ -84,16 +90,12 @@ export async function prepareModel(
 }
 
 /** Starts an engine on a model, and writes the card that describes the two. */
-export async function loadModel(
-  options: ModelOptions,
-  hooks: { listener: EngineListener; logger: Logger; onProgress?: ProgressListener | undefined },
-): Promise<LoadedModel> {
+export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promise<LoadedModel> {
   const { listener, logger } = hooks;
   const { checkpoint, converted } = await prepareModel(options, hooks.onProgress);
-  const textFiles = await readTextFiles(checkpoint.directory);
-  const text = TextModel.load(textFiles);
-  const generation = await readGenerationConfig(checkpoint.directory);
-  for (const name of generation.ignored) logger.warn({}, `the model's default ${name} is not applied`);
+  const modelText = await readModelText(checkpoint.directory);
+  if (options.outside) return connectOutsideModel(modelText, options, hooks);
+  const { text, textFiles, generation } = modelText;
 
   const cache = cacheShape(options, converted);
   const modelContext = converted?.architecture.contextLength ?? generation.contextLength;
@@ -108,27 +110,17 @@ export async function loadModel(
   };
   const vocabSize = Math.min(text.vocabSize, converted?.architecture.vocabSize ?? Infinity);
   const mediaKinds = await mediaKindsOf(checkpoint.directory);
-  const tokenizerDigest = digest(textFiles);
-  const card = create(ModelCardSchema, {
-    name: options.servedModelName ?? checkpoint.name,
-    input: ModelInput.TOKENS,
-    kinds: text.hasChatTemplate ? [ModelKind.CHAT, ModelKind.COMPLETIONS] : [ModelKind.COMPLETIONS],
+  const own = {
+    name: checkpoint.name,
     contextLength: limits.contextLength,
     blockSize: cache.blockSize,
-    stopTokenIds: [
-      ...new Set([...generation.stopTokenIds, ...(text.eosTokenId === undefined ? [] : [text.eosTokenId])]),
-    ],
     // The simulated engine has no logits to work on.
-    samplingDefaults: { ...generation.sampling, ...(!converted && { repetitionPenalty: undefined }) },
     features: converted ? ONNX_FEATURES : [],
-    toolFormat: options.toolFormat && TOOL_FORMATS[options.toolFormat],
-    interchangeGroup: options.interchangeable,
-    tokenizer: { source: { case: "workerDigest", value: tokenizerDigest } },
-    fingerprint: converted?.fingerprint ?? `sim-${tokenizerDigest}`,
-    engine: options.engine,
-    media: mediaKinds.map(mediaKindOf),
-    mediaPlaceholder: mediaKinds.length === 0 ? "" : mediaKinds.includes("audio") ? "<|AUDIO|>" : "<image>",
-  });
+    fingerprint: converted?.fingerprint ?? `sim-${modelText.tokenizerDigest}`,
+  };
+  const card = cardOf(modelText, own, options, logger);
+  card.media = mediaKinds.map(mediaKindOf);
+  card.mediaPlaceholder = mediaKinds.length === 0 ? "" : mediaKinds.includes("audio") ? "<|AUDIO|>" : "<image>";
 
   const { threads, spin, maxBatchSize: maxSequences } = options;
   const warn = (message: string): void => logger.warn({}, message);
@@ -140,7 +132,14 @@ export async function loadModel(
         new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),
       )
     : startSimEngine({ cache, tokenRange: ordinaryTokens(vocabSize), speedup: options.simSpeedup }, limits, listener);
-  return { engine, card, vocabSize, embeddingSize: converted?.architecture.hiddenSize ?? 0, textFiles };
+  return {
+    engine,
+    card,
+    vocabSize,
+    embeddingSize: converted?.architecture.hiddenSize ?? 0,
+    textFiles,
+    reportsCache: true,
+  };
 }
 
 function cacheShape(options: ModelOptions, converted: ConvertedModel | undefined): CacheShape {
@@ -167,10 +166,4 @@ function cacheShape(options: ModelOptions, converted: ConvertedModel | undefined
 /** Tokenizers keep their special and single-byte tokens at the two ends of the vocabulary. */
 function ordinaryTokens(vocabSize: number): { first: number; end: number } {
   return { first: Math.floor(vocabSize / 4), end: Math.ceil(vocabSize / 2) };
-}
-
-function digest(files: TextFiles): string {
-  const hash = createHash("sha256");
-  for (const [name, bytes] of files) hash.update(`${name} ${bytes.length}\n`).update(bytes);
-  return hash.digest("hex").slice(0, 32);
 }

@@ -2,7 +2,8 @@ import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Start } from "../gen/stator/v1/generate_pb.js";
 import type { OutputInit, RequestContext } from "../rpc/generate-types.js";
 import { toEngineRequest } from "./engine-request.js";
-import type { FetchedPrefix, KvReceiver } from "./kv-receiver.js";
+import type { KvExchange } from "./kv-exchange.js";
+import type { FetchedPrefix } from "./kv-receiver.js";
 import type { LoadedModel } from "./load-model.js";
 
 /** Answers Generate from an engine: token ids in, token ids out. */
@@ -14,7 +15,7 @@ export class TokenWorker {
 
   constructor(
     private readonly model: LoadedModel,
-    private readonly receiver: KvReceiver,
+    private readonly exchange: KvExchange | undefined,
     private readonly maxQueue: number,
   ) {}
 
@@ -33,9 +34,11 @@ export class TokenWorker {
     try {
       // A prompt that is to be scored must be computed here, whole.
       if ((start.prefixHolder || start.prefillWorker) && !request.controls?.scoresPrompt)
-        prefix = await this.receiver.fetch(request, start, signal);
+        prefix = await this.exchange?.fetch(request, start, signal);
+      request.kvTicket = prefix?.ticket?.ticket;
       for await (const output of this.model.engine.generate(request, signal)) {
         const { tokens: tokenIds, scores: logprobs, promptScores: promptLogprobs, cachedTokens = 0, finish } = output;
+        const cachedThere = queued ? (prefix?.ticket?.cachedTokens ?? 0) : 0;
         leaveQueue();
         const reason = finish === "length" ? FinishReason.LENGTH : FinishReason.STOP;
         // What a prefill worker has just computed was no cache hit.
@@ -43,7 +46,7 @@ export class TokenWorker {
           tokenIds,
           logprobs,
           promptLogprobs,
-          cachedTokens: Math.max(cachedTokens - (prefix?.computedTokens ?? 0), 0),
+          cachedTokens: Math.max(cachedTokens - (prefix?.computedTokens ?? 0), cachedThere),
           finish: finish && { reason },
         };
       }

@@ -2,14 +2,15 @@ import { advertisedAddress, parseAddress } from "../common/address.js";
 import type { ProgressListener } from "../common/progress.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { EngineListener } from "../engine/engine.js";
+import { idleLoad } from "../kv/cache-change.js";
 import type { Mesh } from "../mesh/mesh.js";
 import type { InstanceDetails, ListenOptions, Service } from "../mesh/service.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { KvEventServer } from "./kv-event-server.js";
-import { KvReceiver, type PrefixPullMode } from "./kv-receiver.js";
-import { KvSender } from "./kv-sender.js";
+import { type KvExchange, openKvExchange } from "./kv-exchange.js";
+import type { PrefixPullMode } from "./kv-receiver.js";
 import { type LoadedModel, loadModel, type ModelOptions } from "./load-model.js";
 import { modelFileBinding } from "./model-files.js";
 import { TokenWorker } from "./token-worker.js";
@@ -34,16 +35,17 @@ export interface WorkerOptions extends ModelOptions {
 interface Serving {
   model: LoadedModel;
   tokens: TokenWorker;
-  receiver: KvReceiver;
-  sender: KvSender;
-  transferServer: GrpcServer;
+  exchange: KvExchange | undefined;
+  transferServer: GrpcServer | undefined;
 }
 
 /** The worker role: one engine behind one endpoint, with a second port for KV transfers. */
 export class Worker {
   service!: Service;
   readonly #events = new KvEventServer();
+  readonly #draining = new AbortController();
   #serving: Serving | undefined;
+  #wasListed = false;
   #failure: Error | undefined;
 
   private constructor(
@@ -59,64 +61,89 @@ export class Worker {
       services: [modelFileBinding(() => worker.#ready.model.textFiles), worker.#events.binding],
       stats: () => worker.stats,
     });
-    void worker.service.draining.then(() => worker.#events.close());
+    void worker.service.draining.then(() => {
+      worker.#events.close();
+      worker.#draining.abort();
+    });
     return worker;
   }
 
   get loading(): boolean {
-    return !this.#serving && !this.#failure;
+    return !this.#serving && !this.#wasListed && !this.#failure;
   }
 
   get stats(): Record<string, number> {
     if (!this.#serving) return {};
-    const { model, receiver, sender } = this.#serving;
-    return { ...model.engine.load, ...model.engine.work, ...receiver.stats, ...sender.stats };
+    const { model, exchange } = this.#serving;
+    return { ...model.engine.load, ...model.engine.work, ...exchange?.stats() };
   }
 
   /** Loads the model and serves it until the service has drained. A failure is told to the mesh, then thrown. */
   async run(onListed?: () => void): Promise<void> {
-    try {
-      this.#serving = await this.#load();
-      await this.#announce(this.#serving, onListed);
-    } catch (error) {
-      this.#fail(StatorError.from(error));
-    }
-    await this.service.closed;
-    if (this.#serving?.tokens.handedOver && !this.#failure) await this.#serving.sender.awaitHandover();
-    await this.#serving?.transferServer.close();
-    await this.#serving?.model.engine.close();
-    if (this.#failure) throw this.#failure;
-  }
-
-  async #load(): Promise<Serving> {
-    const { service, options } = this;
-    const { logger } = this.mesh;
+    const { signal } = this.#draining;
     const listener: EngineListener = {
       onStep: (changes, load) => this.#events.publish(changes, load),
       onFailure: (error) => this.#fail(error),
     };
-    const model = await loadModel(options, { listener, logger, onProgress: options.onProgress });
-    this.#events.publish([], model.engine.load);
-    const receiver = new KvReceiver(model, { selfId: service.id, prefixPull: options.prefixPull, logger });
-    const sender = new KvSender(model, { generate: this.#generate, requests: service.requests }, options.kvLeaseMs);
-    const transferServer = new GrpcServer(withStandardServices([sender.binding], service.health), service.id);
-    return { model, tokens: new TokenWorker(model, receiver, options.maxQueue), receiver, sender, transferServer };
+    try {
+      const { onProgress } = this.options;
+      let model = await loadModel(this.options, { listener, logger: this.mesh.logger, onProgress, signal });
+      await this.#serve(model, onListed);
+      while (model.outage && (await this.#withdrawnBy(model.outage.begins))) {
+        model = await model.outage.reconnect();
+        await this.#serve(model, onListed);
+      }
+    } catch (error) {
+      if (error !== signal.reason) this.#fail(StatorError.from(error));
+    }
+    await this.service.closed;
+    if (this.#serving?.tokens.handedOver && !this.#failure) await this.#serving.exchange?.awaitHandover?.();
+    await this.#stopServing();
+    if (this.#failure) throw this.#failure;
   }
 
-  async #announce({ model: { card }, transferServer }: Serving, onListed?: () => void): Promise<void> {
-    const { service } = this;
-    const { listen, kvTransferPort, remotePrefill, dataParallel, engine } = this.options;
-    const port = await transferServer.listen(listen.host ?? "127.0.0.1", kvTransferPort);
-    const kvTransferAddress = advertisedAddress(
-      { host: parseAddress(service.address, "address").host, port },
-      undefined,
-    );
+  async #serve(model: LoadedModel, onListed?: () => void): Promise<void> {
+    const { service, options } = this;
+    const { logger } = this.mesh;
+    const { card } = model;
+    this.#events.hasEvents = model.reportsCache;
+    this.#events.publish([], model.engine.load);
+    const worker = { selfId: service.id, generate: this.#generate, requests: service.requests, logger };
+    const exchange = openKvExchange(model, { ...options, ...worker });
+    const transferServer =
+      exchange && new GrpcServer(withStandardServices([exchange.binding], service.health), service.id);
+    this.#serving = { model, tokens: new TokenWorker(model, exchange, options.maxQueue), exchange, transferServer };
+
+    const { listen, kvTransferPort, remotePrefill, dataParallel, engine } = options;
+    const port = await transferServer?.listen(listen.host ?? "127.0.0.1", kvTransferPort);
+    const { host } = parseAddress(service.address, "address");
+    const kvTransferAddress = port === undefined ? "" : advertisedAddress({ host, port }, undefined);
     void service.announce(card, { kvTransferAddress, remotePrefill, dataParallel }).then(() => {
       if (!service.health.serving) return;
       const fields = { address: service.address, engine, contextLength: card.contextLength };
-      this.mesh.logger.info(fields, `${service.id} serves ${card.name}`);
-      onListed?.();
+      logger.info(fields, `${service.id} serves ${card.name}`);
+      if (!this.#wasListed) onListed?.();
+      this.#wasListed = true;
     });
+  }
+
+  /** Leaves the mesh if `outage` comes before a drain, and tells whether it did. */
+  async #withdrawnBy(outage: Promise<Error>): Promise<boolean> {
+    const { service } = this;
+    const cause = await Promise.race([outage, service.draining.then(() => undefined)]);
+    if (!cause) return false;
+    this.mesh.logger.warn({ cause: cause.message }, `${service.id} leaves the mesh until its engine is healthy`);
+    await Promise.all([service.withdraw(), this.#stopServing()]);
+    // The engine may come back with an empty cache.
+    this.#events.publish([{ kind: "cleared" }], idleLoad(0));
+    return true;
+  }
+
+  async #stopServing(): Promise<void> {
+    const serving = this.#serving;
+    await serving?.transferServer?.close();
+    await serving?.model.engine.close();
+    this.#serving = undefined;
   }
 
   readonly #generate: GenerateHandler = (start, context) => this.#ready.tokens.generate(start, context);

@@ -25,7 +25,7 @@ export const UP_COMMAND_OPTIONS: typeof OWN_OPTIONS = { ...OWN_OPTIONS, ...SERVI
 export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Settings): Promise<void> {
   const given = givenOptions(UP_COMMAND_OPTIONS, flags, process.env);
   const { file } = values;
-  const declared = file ? resized(parseMeshFile(await readText(file), file), given) : declareFromFlags(values);
+  const declared = file ? resized(parseMeshFile(await readText(file), file), given) : declareFromFlags(values, given);
   const declaration = await withMediaStages(declared, given, file !== undefined);
   const plan = planMesh(declaration, { given, environment: process.env, cores: availableParallelism() });
   const isTaken = (name: string): boolean =>

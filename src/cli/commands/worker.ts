@@ -5,6 +5,7 @@ import type { Mesh } from "../../mesh/mesh.js";
 import { Worker, type WorkerOptions } from "../../worker/worker.js";
 import { DATA_PARALLEL_OPTIONS, RANK_OPTION, type RankLayout, rankLayoutOf } from "../data-parallel.js";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../disaggregation.js";
+import { engineAddressOf } from "../engine-options.js";
 import { runModelServer, shareOfCores } from "../model-server.js";
 import { environmentWithout, toFlags, type Values } from "../option-spec.js";
 import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../options.js";
@@ -35,6 +36,7 @@ export function workerOptionsOf(values: WorkerValues): WorkerOptions {
   return {
     ...values,
     endpoint: endpointOf(values),
+    outside: engineAddressOf(values),
     ...shareOfCores(values),
     favoursDecoding: role === "decode",
     listen: { ...listenOptions(values, 0), role: ROLES[role] },

@@ -1,4 +1,5 @@
 import { Code, StatorError } from "../../common/stator-error.js";
+import { splitList } from "../../discovery/open-registry.js";
 import { kebabCase, type Settings, type Values } from "../option-spec.js";
 import type { UP_OPTIONS } from "../options.js";
 import type { RoleName } from "./roles.js";
@@ -20,8 +21,11 @@ export interface ServiceDeclaration {
   source?: string;
 }
 
-/** The mesh of `stator up` without a file. */
-export function declareFromFlags({ workers, prefillWorkers }: Values<typeof UP_OPTIONS>): MeshDeclaration {
+/** The mesh of `stator up` without a file. Unless `given` has a number of workers, there is one for each engine's URL. */
+export function declareFromFlags(values: Values<typeof UP_OPTIONS>, given: Settings = {}): MeshDeclaration {
+  const { prefillWorkers } = values;
+  const urls = given.workers === undefined && given.engineUrl ? splitList(String(given.engineUrl)) : undefined;
+  const workers = urls ? Math.max(urls.length - prefillWorkers, 1) : values.workers;
   const services = [
     plainService("gateway", 1),
     plainService(prefillWorkers > 0 ? "decode" : "worker", workers),

@@ -23,7 +23,7 @@ export async function withMediaStages(
 /** The default model is not. One that cannot be opened is left for its workers to report. */
 async function isMultimodal(settings: Settings): Promise<boolean> {
   const { model, engine } = resolveOptions(WORKER_OPTIONS, settings, {});
-  if (settings.model === undefined || engine === "sim") return false;
+  if (settings.model === undefined || engine !== "onnx") return false;
   try {
     const { directory } = await openCheckpoint(model, { weights: false, onProgress: createProgressDisplay() });
     return (await mediaKindsOf(directory)).length > 0;

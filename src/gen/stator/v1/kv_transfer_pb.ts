@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/kv_transfer.proto.
  */
 export const file_stator_v1_kv_transfer: GenFile = /*@__PURE__*/
-  fileDesc("ChtzdGF0b3IvdjEva3ZfdHJhbnNmZXIucHJvdG8SCXN0YXRvci52MSKJAQoLUHVsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEgoKYmxvY2tfc2l6ZRgCIAEoDRIUCgxibG9ja19oYXNoZXMYAyADKAYSEwoLZmlyc3RfYmxvY2sYBCABKA0SJgoHcHJlZmlsbBgFIAEoCzIVLnN0YXRvci52MS5QcmVmaWxsSm9iIooBCgpQcmVmaWxsSm9iEhEKCXRva2VuX2lkcxgBIAMoDRISCgpjYWNoZV9zYWx0GAIgASgJEioKDXByZWZpeF9ob2xkZXIYAyABKAsyEy5zdGF0b3IudjEuS3ZTb3VyY2USKQoKZW1iZWRkaW5ncxgEIAMoCzIVLnN0YXRvci52MS5FbWJlZGRpbmdzIkkKDFB1bGxSZXNwb25zZRIiCgZibG9ja3MYASADKAsyEi5zdGF0b3IudjEuS3ZCbG9jaxIVCg1jYWNoZWRfdG9rZW5zGAIgASgNIjcKB0t2QmxvY2sSDAoEaGFzaBgBIAEoBhIMCgRkYXRhGAIgASgMEhAKCGNoZWNrc3VtGAMgASgGMk4KEUt2VHJhbnNmZXJTZXJ2aWNlEjkKBFB1bGwSFi5zdGF0b3IudjEuUHVsbFJlcXVlc3QaFy5zdGF0b3IudjEuUHVsbFJlc3BvbnNlMAFiBnByb3RvMw", [file_stator_v1_generate]);
+  fileDesc("ChtzdGF0b3IvdjEva3ZfdHJhbnNmZXIucHJvdG8SCXN0YXRvci52MSKJAQoLUHVsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEgoKYmxvY2tfc2l6ZRgCIAEoDRIUCgxibG9ja19oYXNoZXMYAyADKAYSEwoLZmlyc3RfYmxvY2sYBCABKA0SJgoHcHJlZmlsbBgFIAEoCzIVLnN0YXRvci52MS5QcmVmaWxsSm9iIooBCgpQcmVmaWxsSm9iEhEKCXRva2VuX2lkcxgBIAMoDRISCgpjYWNoZV9zYWx0GAIgASgJEioKDXByZWZpeF9ob2xkZXIYAyABKAsyEy5zdGF0b3IudjEuS3ZTb3VyY2USKQoKZW1iZWRkaW5ncxgEIAMoCzIVLnN0YXRvci52MS5FbWJlZGRpbmdzIkkKDFB1bGxSZXNwb25zZRIiCgZibG9ja3MYASADKAsyEi5zdGF0b3IudjEuS3ZCbG9jaxIVCg1jYWNoZWRfdG9rZW5zGAIgASgNIjcKB0t2QmxvY2sSDAoEaGFzaBgBIAEoBhIMCgRkYXRhGAIgASgMEhAKCGNoZWNrc3VtGAMgASgGIkwKDlByZWZpbGxSZXF1ZXN0EhMKC2ZpbmdlcnByaW50GAEgASgJEhEKCXRva2VuX2lkcxgCIAMoDRISCgpjYWNoZV9zYWx0GAMgASgJIjgKD1ByZWZpbGxSZXNwb25zZRIOCgZ0aWNrZXQYASABKAkSFQoNY2FjaGVkX3Rva2VucxgCIAEoDTKQAQoRS3ZUcmFuc2ZlclNlcnZpY2USOQoEUHVsbBIWLnN0YXRvci52MS5QdWxsUmVxdWVzdBoXLnN0YXRvci52MS5QdWxsUmVzcG9uc2UwARJACgdQcmVmaWxsEhkuc3RhdG9yLnYxLlByZWZpbGxSZXF1ZXN0Ghouc3RhdG9yLnYxLlByZWZpbGxSZXNwb25zZWIGcHJvdG8z", [file_stator_v1_generate]);
 
 /**
  * Which blocks the receiver lacks.
@@ -169,6 +169,69 @@ export const KvBlockSchema: GenMessage<KvBlock> = /*@__PURE__*/
   messageDesc(file_stator_v1_kv_transfer, 3);
 
 /**
+ * A prompt for another worker's engine to go on from.
+ *
+ * @generated from message stator.v1.PrefillRequest
+ */
+export type PrefillRequest = Message<"stator.v1.PrefillRequest"> & {
+  /**
+   * The caller's. Any other gets FAILED_PRECONDITION.
+   *
+   * @generated from field: string fingerprint = 1;
+   */
+  fingerprint: string;
+
+  /**
+   * The whole prompt.
+   *
+   * @generated from field: repeated uint32 token_ids = 2;
+   */
+  tokenIds: number[];
+
+  /**
+   * The request's.
+   *
+   * @generated from field: string cache_salt = 3;
+   */
+  cacheSalt: string;
+};
+
+/**
+ * Describes the message stator.v1.PrefillRequest.
+ * Use `create(PrefillRequestSchema)` to create a new message.
+ */
+export const PrefillRequestSchema: GenMessage<PrefillRequest> = /*@__PURE__*/
+  messageDesc(file_stator_v1_kv_transfer, 4);
+
+/**
+ * A prompt that has been computed.
+ *
+ * @generated from message stator.v1.PrefillResponse
+ */
+export type PrefillResponse = Message<"stator.v1.PrefillResponse"> & {
+  /**
+   * A JSON object that means something only to the engines. For vLLM it is kv_transfer_params.
+   *
+   * @generated from field: string ticket = 1;
+   */
+  ticket: string;
+
+  /**
+   * How many of the prompt's tokens did not have to be computed.
+   *
+   * @generated from field: uint32 cached_tokens = 2;
+   */
+  cachedTokens: number;
+};
+
+/**
+ * Describes the message stator.v1.PrefillResponse.
+ * Use `create(PrefillResponseSchema)` to create a new message.
+ */
+export const PrefillResponseSchema: GenMessage<PrefillResponse> = /*@__PURE__*/
+  messageDesc(file_stator_v1_kv_transfer, 5);
+
+/**
  * Moves KV blocks between workers that have the same fingerprint. It has a port of its own, so that megabytes of
  * tensors never queue in front of tokens. It is optional.
  *
@@ -186,6 +249,17 @@ export const KvTransferService: GenService<{
     methodKind: "server_streaming";
     input: typeof PullRequestSchema;
     output: typeof PullResponseSchema;
+  },
+  /**
+   * In place of Pull, for engines that move KV between themselves, as vLLM does. Computes a prompt, and says how the
+   * caller's engine can fetch its KV. Cancelling it cancels the prefill.
+   *
+   * @generated from rpc stator.v1.KvTransferService.Prefill
+   */
+  prefill: {
+    methodKind: "unary";
+    input: typeof PrefillRequestSchema;
+    output: typeof PrefillResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_stator_v1_kv_transfer, 0);

@@ -1,0 +1,127 @@
+import { createParser } from "eventsource-parser";
+import { Agent, type Dispatcher, request } from "undici";
+import type { z } from "zod";
+import { parseWith } from "../../common/parse-with.js";
+import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
+
+/** The longest is a long prompt with the alternatives to each of its tokens. */
+const MAX_REPLY_LENGTH = 2 ** 27;
+const MAX_MESSAGE_LENGTH = 500;
+/** For calls that compute nothing. An engine that is silent for this long counts as dead. */
+export const PROBE_TIMEOUT_MS = 10_000;
+
+/** Any other status is the engine's failure. */
+const CODES: Record<number, Code> = {
+  400: Code.InvalidArgument,
+  401: Code.Unauthenticated,
+  403: Code.Unauthenticated,
+  404: Code.NotFound,
+  413: Code.InvalidArgument,
+  422: Code.InvalidArgument,
+  429: Code.ResourceExhausted,
+  502: Code.Unavailable,
+  503: Code.Unavailable,
+  504: Code.Unavailable,
+};
+/** These come before the engine has seen the request, which therefore did it no harm. */
+const CONNECT_FAULTS = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
+
+/** An outside engine's HTTP port. Every failure is a StatorError that names the engine. */
+export class EngineHttp {
+  // A connection for each call, as engines close idle ones under their callers. A queue can hold a reply for long.
+  readonly #agent = new Agent({ pipelining: 0, headersTimeout: 0, bodyTimeout: 0 });
+  readonly #headers: Record<string, string>;
+
+  constructor(
+    /** For messages. */
+    readonly name: string,
+    readonly url: string,
+    apiKey: string | undefined,
+  ) {
+    this.#headers = { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
+  }
+
+  /** A GET, or a POST if there is a `body`. */
+  async text(path: string, body?: object, signal = AbortSignal.timeout(PROBE_TIMEOUT_MS)): Promise<string> {
+    try {
+      return await readText((await this.#open(path, body, signal)).body);
+    } catch (error) {
+      throw this.#failure(error);
+    }
+  }
+
+  async json<Reply>(schema: z.ZodType<Reply>, path: string, body?: object, signal?: AbortSignal): Promise<Reply> {
+    const text = await this.text(path, body, signal);
+    try {
+      return parseWith(schema, JSON.parse(text), "the reply");
+    } catch (cause) {
+      const message = `${this.url}${path} does not answer as ${this.name} does: ${messageOf(cause)}`;
+      throw new StatorError(Code.FailedPrecondition, message, { cause });
+    }
+  }
+
+  /** The server-sent events of a POST, parsed. The connection ends with the iteration, and that stops the engine. */
+  async *events<Chunk>(path: string, body: object, signal: AbortSignal): AsyncGenerator<Chunk> {
+    const events: string[] = [];
+    const parser = createParser({
+      maxBufferSize: MAX_REPLY_LENGTH,
+      onEvent: ({ data }) => events.push(data),
+      onError: (error) => {
+        if (error.type === "max-buffer-size-exceeded") throw error;
+      },
+    });
+    const decoder = new TextDecoder();
+    try {
+      for await (const bytes of (await this.#open(path, body, signal)).body) {
+        parser.feed(decoder.decode(bytes, { stream: true }));
+        for (const data of events.splice(0).filter((each) => each !== "[DONE]")) {
+          const chunk = JSON.parse(data);
+          if (chunk.error) throw this.#refusal(chunk.error.code, data);
+          yield chunk;
+        }
+      }
+    } catch (error) {
+      throw this.#failure(error);
+    }
+  }
+
+  async #open(path: string, body: object | undefined, signal: AbortSignal): Promise<Dispatcher.ResponseData> {
+    const options = { dispatcher: this.#agent, headers: this.#headers, signal };
+    const post = body && { method: "POST", body: JSON.stringify(body) };
+    const response = await request(this.url + path, { ...options, ...post });
+    if (response.statusCode !== 200) throw this.#refusal(response.statusCode, await readText(response.body));
+    return response;
+  }
+
+  #refusal(status: number, body: string): StatorError {
+    return new StatorError(CODES[status] ?? Code.Internal, `${this.name} answered ${status}: ${messageIn(body)}`);
+  }
+
+  #failure(cause: unknown): StatorError {
+    if (cause instanceof StatorError) return cause;
+    const code = String((cause as NodeJS.ErrnoException).code);
+    return CONNECT_FAULTS.test(code)
+      ? new StatorError(Code.Unavailable, `cannot reach ${this.name}: ${code}`, { cause })
+      : new StatorError(Code.Internal, `${this.name} failed: ${messageOf(cause)}`, { cause });
+  }
+}
+
+async function readText(body: AsyncIterable<Buffer>): Promise<string> {
+  const pieces: Buffer[] = [];
+  let length = 0;
+  for await (const piece of body) {
+    pieces.push(piece);
+    length += piece.length;
+    if (length > MAX_REPLY_LENGTH) throw new Error(`its reply is longer than ${MAX_REPLY_LENGTH} bytes`);
+  }
+  return Buffer.concat(pieces).toString();
+}
+
+function messageIn(body: string): string {
+  try {
+    const { error, message } = JSON.parse(body);
+    return String(error?.message ?? message ?? error ?? quote(body)).slice(0, MAX_MESSAGE_LENGTH);
+  } catch {
+    return quote(body);
+  }
+}

@@ -1,0 +1,150 @@
+import { setMaxListeners } from "node:events";
+import { onAbort, pause } from "../../common/abort.js";
+import { Code, messageOf, StatorError } from "../../common/stator-error.js";
+import type { Feature } from "../../gen/stator/v1/model_card_pb.js";
+import { type CacheChange, type EngineLoad, idleLoad } from "../../kv/cache-change.js";
+import type { Engine, EngineListener, EngineOutput, EngineRequest, EngineWork } from "../engine.js";
+import type { EngineHttp } from "./engine-http.js";
+
+const POLL_MS = 500;
+
+/** What an engine says of itself. */
+export interface EngineFacts {
+  /** The name that it serves its model under. */
+  model: string;
+  /** What it tells of its weights and its KV layout. */
+  identity: unknown[];
+  contextLength: number;
+  blockSize?: number | undefined;
+  vocabSize?: number | undefined;
+  features: Feature[];
+}
+
+/**
+ * An engine in another process, for as long as that stays healthy. After an outage it may be another model, with
+ * another cache, so a new one of these takes this one's place.
+ */
+export abstract class OutsideEngine implements Engine {
+  readonly work: EngineWork = { computedPromptTokens: 0, preemptions: 0, prefillMsPerToken: 0 };
+  /** Whether the listener hears of cached blocks. Known once `start` has resolved. */
+  reportsCache = false;
+  /** Resolves when the engine has failed a health check, or has been closed. Its requests have failed by then. */
+  readonly ended: Promise<StatorError>;
+  /** This worker's own requests. */
+  protected readonly own: EngineLoad = idleLoad(0);
+  readonly #life = new AbortController();
+
+  constructor(
+    protected readonly http: EngineHttp,
+    readonly facts: EngineFacts,
+    private readonly listener: EngineListener,
+  ) {
+    const { signal } = this.#life;
+    setMaxListeners(0, signal);
+    this.ended = new Promise((resolve) => onAbort(signal, () => resolve(signal.reason)));
+  }
+
+  get load(): EngineLoad {
+    return { ...this.own };
+  }
+
+  /** The text of some ids by the engine's own tokenizer. */
+  abstract detokenize(tokens: number[]): Promise<string>;
+
+  /** Its last output has a finish, unless the engine breaks off. */
+  protected abstract stream(request: EngineRequest, signal: AbortSignal): AsyncIterable<EngineOutput>;
+
+  async start(): Promise<void> {
+    void this.#watch();
+  }
+
+  async *generate(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
+    const call = this.begin(request, signal);
+    try {
+      call.signal.throwIfAborted();
+      for await (const output of this.stream(request, call.signal)) {
+        call.advance(output);
+        // Before the caller hears of it, so that its next request finds this one gone from the load.
+        if (output.finish) call.end();
+        yield output;
+        if (output.finish) return;
+      }
+      throw new StatorError(Code.Internal, `${this.http.name} ended an answer without finishing it`);
+    } catch (error) {
+      throw call.explain(error);
+    } finally {
+      call.end();
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#life.abort(new StatorError(Code.Unavailable, "the engine was closed"));
+  }
+
+  /** Throws unless the engine is healthy. */
+  protected async poll(): Promise<void> {
+    await this.http.text("/health");
+  }
+
+  protected report(changes: readonly CacheChange[] = []): void {
+    if (!this.#life.signal.aborted) this.listener.onStep(changes, this.load);
+  }
+
+  /** Counts a request in the load until it ends, and ends it with its caller or the engine. */
+  protected begin({ tokens }: EngineRequest, signal: AbortSignal): Call {
+    const { own } = this;
+    const controller = new AbortController();
+    let share = { waiting: 0, running: 0, prefillTokens: 0, contextTokens: 0 };
+    const setShare = (waiting: number, running: number, contextTokens: number): void => {
+      const next = { waiting, running, prefillTokens: waiting * contextTokens, contextTokens };
+      for (const key of Object.keys(next) as (keyof typeof next)[]) own[key] += next[key] - share[key];
+      const isNews = running !== share.running || waiting !== share.waiting;
+      share = next;
+      if (isNews) this.report();
+    };
+    setShare(1, 0, tokens.length);
+    // On the signal, since a generator whose reader has stalled does not reach its `finally`.
+    onAbort(controller.signal, () => setShare(0, 0, 0));
+    const ignores = [signal, this.#life.signal].map((each) =>
+      onAbort(each, () => controller.abort(StatorError.from(each.reason, Code.Canceled))),
+    );
+    return {
+      signal: controller.signal,
+      advance: ({ tokens: added, cachedTokens = 0 }) => {
+        controller.signal.throwIfAborted();
+        if (share.waiting) this.work.computedPromptTokens += tokens.length - cachedTokens;
+        setShare(0, 1, share.contextTokens + added.length);
+      },
+      explain: (error) => (controller.signal.aborted ? controller.signal.reason : forClient(StatorError.from(error))),
+      end() {
+        for (const ignore of ignores) ignore();
+        controller.abort();
+      },
+    };
+  }
+
+  async #watch(): Promise<void> {
+    const { signal } = this.#life;
+    try {
+      for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) await this.poll();
+    } catch (cause) {
+      // As a failure, so that a request that ends one engine after another is given up.
+      this.#life.abort(new StatorError(Code.Internal, messageOf(cause), { cause }));
+    }
+  }
+}
+
+interface Call {
+  signal: AbortSignal;
+  advance(output: EngineOutput): void;
+  /** The error for the request's caller. */
+  explain(error: unknown): StatorError;
+  /** May be called more than once. */
+  end(): void;
+}
+
+/** A wrong key, a model that has gone or a strange reply is no fault of the request, and another worker may serve it. */
+function forClient(error: StatorError): StatorError {
+  const isOurs = [Code.Unauthenticated, Code.NotFound, Code.FailedPrecondition].includes(error.code);
+  return isOurs ? new StatorError(Code.Internal, error.message, { cause: error }) : error;
+}

@@ -1,0 +1,73 @@
+import { createHash } from "node:crypto";
+import { create } from "@bufbuild/protobuf";
+import {
+  Feature,
+  type ModelCard,
+  ModelCardSchema,
+  ModelInput,
+  ModelKind,
+  ToolFormat,
+} from "../gen/stator/v1/model_card_pb.js";
+import { type GenerationConfig, readGenerationConfig } from "../model/generation-config.js";
+import type { Logger } from "../telemetry/logger.js";
+import { readTextFiles, type TextFiles } from "../text/text-files.js";
+import { TextModel } from "../text/text-model.js";
+
+export const TOOL_FORMATS = { hermes: ToolFormat.HERMES, llama3: ToolFormat.LLAMA3 };
+
+/** What a checkpoint has beside its weights. */
+export interface ModelText {
+  textFiles: TextFiles;
+  text: TextModel;
+  generation: GenerationConfig;
+  tokenizerDigest: string;
+}
+
+export interface CardOptions {
+  engine: string;
+  servedModelName?: string | undefined;
+  /** In place of what the chat template suggests. */
+  toolFormat?: keyof typeof TOOL_FORMATS | undefined;
+  /** The card's interchange group. */
+  interchangeable?: string | undefined;
+}
+
+export async function readModelText(directory: string): Promise<ModelText> {
+  const textFiles = await readTextFiles(directory);
+  const text = TextModel.load(textFiles);
+  return { textFiles, text, generation: await readGenerationConfig(directory), tokenizerDigest: digest(textFiles) };
+}
+
+/** The card of a model on an engine, which `own` describes. Warns of the model's defaults that will not be applied. */
+export function cardOf(
+  { text, generation, tokenizerDigest }: ModelText,
+  own: Pick<ModelCard, "name" | "contextLength" | "blockSize" | "features" | "fingerprint">,
+  options: CardOptions,
+  logger: Logger,
+): ModelCard {
+  const { sampling } = generation;
+  // A gateway would ask for it in every request, and each would be refused.
+  const dropsPenalty = !own.features.includes(Feature.PENALTIES) && (sampling.repetitionPenalty ?? 1) !== 1;
+  for (const name of [...generation.ignored, ...(dropsPenalty ? ["repetition_penalty"] : [])])
+    logger.warn({}, `the model's default ${name} is not applied`);
+  return create(ModelCardSchema, {
+    ...own,
+    name: options.servedModelName ?? own.name,
+    input: ModelInput.TOKENS,
+    kinds: text.hasChatTemplate ? [ModelKind.CHAT, ModelKind.COMPLETIONS] : [ModelKind.COMPLETIONS],
+    stopTokenIds: [
+      ...new Set([...generation.stopTokenIds, ...(text.eosTokenId === undefined ? [] : [text.eosTokenId])]),
+    ],
+    samplingDefaults: { ...sampling, ...(dropsPenalty && { repetitionPenalty: undefined }) },
+    toolFormat: options.toolFormat && TOOL_FORMATS[options.toolFormat],
+    interchangeGroup: options.interchangeable,
+    tokenizer: { source: { case: "workerDigest", value: tokenizerDigest } },
+    engine: options.engine,
+  });
+}
+
+function digest(files: TextFiles): string {
+  const hash = createHash("sha256");
+  for (const [name, bytes] of files) hash.update(`${name} ${bytes.length}\n`).update(bytes);
+  return hash.digest("hex").slice(0, 32);
+}
