@@ -5,10 +5,11 @@ import { dirname, join, relative, sep } from "node:path";
 const BASE = ["common", "gen", "kv", "model", "rpc", "telemetry"];
 const PARTS = ["discovery", "engine", "mesh", "router", "text"];
 const ALLOWED = {
-  cli: [...BASE, ...PARTS, "gateway", "worker", "multimodal", "openai", "load"],
+  cli: [...BASE, ...PARTS, "gateway", "worker", "multimodal", "openai", "load", "conformance"],
   "index.ts": [...BASE, ...PARTS],
   openai: BASE,
   load: [...BASE, "mesh"],
+  conformance: [...BASE, "discovery", "text"],
   gateway: [...BASE, "discovery", "mesh", "router", "text"],
   multimodal: [...BASE, "engine", "mesh", "text"],
   worker: [...BASE, "discovery", "engine", "mesh", "text"],

@@ -5,6 +5,7 @@ import { StatorError } from "../common/stator-error.js";
 import { printable } from "../telemetry/logger.js";
 import { BENCH_OPTIONS, runBench } from "./commands/bench.js";
 import { CHAT_OPTIONS, runChat } from "./commands/chat.js";
+import { CONFORMANCE_OPTIONS, runConformance } from "./commands/conformance.js";
 import { DRAIN_OPTIONS, runDrain } from "./commands/drain.js";
 import { ENCODER_COMMAND_OPTIONS, runEncoder } from "./commands/encoder.js";
 import { GATEWAY_COMMAND_OPTIONS, runGateway } from "./commands/gateway.js";
@@ -51,6 +52,12 @@ define(
   (values, [target]) => runDrain(values, target!),
 );
 define("bench [reports...]", "load an endpoint and report its speed, or compare reports", BENCH_OPTIONS, runBench);
+define(
+  "conformance <address>",
+  "check the worker at HOST:PORT against the protocol",
+  CONFORMANCE_OPTIONS,
+  (values, [address]) => runConformance(values, address!),
+);
 
 // A reader that has gone, as `head` does, must not bring down a server.
 for (const output of [process.stdout, process.stderr]) output.on("error", () => {});

@@ -1,0 +1,72 @@
+import { readFile } from "node:fs/promises";
+import { fromJsonString } from "@bufbuild/protobuf";
+import { z } from "zod";
+import { parseAddress } from "../../common/address.js";
+import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
+import { checkWorker, DEFAULT_RULE_TIMEOUT_MS, RULE_NAMES, type RuleResult } from "../../conformance/check-worker.js";
+import { findCard } from "../../conformance/find-card.js";
+import { type ModelCard, ModelCardSchema } from "../../gen/stator/v1/model_card_pb.js";
+import { connect } from "../../mesh/mesh.js";
+import { printable } from "../../telemetry/logger.js";
+import { option, type Values } from "../option-spec.js";
+import { DISCOVERY_OPTIONS } from "../options.js";
+import { namespaceOf } from "../server-setup.js";
+
+export const CONFORMANCE_OPTIONS = {
+  ...DISCOVERY_OPTIONS,
+  card: option(z.string().min(1).optional(), "file", "the worker's ModelCard as JSON, if no registry lists it"),
+  timeout: option(
+    z
+      .number()
+      .min(0.1)
+      .max(3600)
+      .default(DEFAULT_RULE_TIMEOUT_MS / 1000),
+    "seconds",
+    "how long each rule may take",
+  ),
+  json: option(z.boolean().default(false), "", "print the results as JSON"),
+};
+type ConformanceValues = Values<typeof CONFORMANCE_OPTIONS>;
+
+const NAME_WIDTH = Math.max(...RULE_NAMES.map((name) => name.length));
+
+export async function runConformance(values: ConformanceValues, address: string): Promise<void> {
+  parseAddress(address, "the worker's address");
+  const report = await checkWorker(address, {
+    card: values.card === undefined ? await lookUpCard(values, address) : await readCard(values.card),
+    timeoutMs: values.timeout * 1000,
+    onResult: values.json ? undefined : (result) => process.stdout.write(lineOf(result)),
+  });
+  const count = (wanted: string): number => report.results.filter(({ status }) => status === wanted).length;
+  const summary = `\n${count("pass")} passed, ${count("fail")} failed, ${count("skip")} skipped. The rules are in docs/protocol.md.`;
+  process.stdout.write(`${values.json ? JSON.stringify(report, null, 2) : summary}\n`);
+  if (!report.passed) process.exitCode = 1;
+}
+
+async function lookUpCard(values: ConformanceValues, address: string): Promise<ModelCard | undefined> {
+  const { consul, join } = values;
+  if (!(consul ?? join ?? process.env.CONSUL_HTTP_ADDR)) return undefined;
+  const mesh = connect({ consul, join });
+  try {
+    return await findCard(mesh.registry, namespaceOf(values), address);
+  } finally {
+    await mesh.close();
+  }
+}
+
+async function readCard(path: string): Promise<ModelCard> {
+  try {
+    return fromJsonString(ModelCardSchema, await readFile(path, "utf8"));
+  } catch (cause) {
+    const message = `--card must be a file that holds a ModelCard as JSON, got ${quote(path)}: ${messageOf(cause)}`;
+    throw new StatorError(Code.InvalidArgument, message, { field: "--card", cause });
+  }
+}
+
+function lineOf(result: RuleResult): string {
+  if (result.status === "pass") return `pass  ${result.rule}\n`;
+  const name = result.rule.padEnd(NAME_WIDTH);
+  if (result.status === "skip") return `skip  ${name}  ${result.reason}\n`;
+  const indent = " ".repeat(NAME_WIDTH + 8);
+  return `FAIL  ${name}  expected ${printable(result.expected)}\n${indent}got ${printable(result.got)}\n`;
+}

@@ -1,0 +1,52 @@
+import { connect, constants } from "node:http2";
+import { pause } from "../common/abort.js";
+import { messageOf, quote } from "../common/stator-error.js";
+import { GenerateService } from "../gen/stator/v1/generate_pb.js";
+import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
+import { Breach } from "./rule.js";
+
+export const PING_INTERVAL_MS = DEFAULT_PEER_TIMEOUT_MS / 4;
+const ACK_TIMEOUT_MS = DEFAULT_PEER_TIMEOUT_MS - PING_INTERVAL_MS;
+/** With their defaults, gRPC servers hang up by the fourth. */
+const MIN_PINGS = 5;
+
+/**
+ * Pings as a gateway does, beside an idle Generate stream, until `enough` aborts. It speaks HTTP/2 itself, since
+ * grpc-js would hide a GOAWAY by connecting again.
+ */
+export async function pingUntil(address: string, intervalMs: number, enough: AbortSignal): Promise<void> {
+  const session = connect(`http://${address}`);
+  let acknowledged = 0;
+  let fault: string | undefined;
+  session.on("error", (error) => (fault ??= messageOf(error)));
+  session.on("goaway", (code, _, data) => {
+    fault ??= `a GOAWAY with ${data?.length ? quote(data.toString()) : `the code ${code}`}`;
+  });
+  const path = `/${GenerateService.typeName}/Generate`;
+  const headers = { ":method": "POST", ":path": path, "content-type": "application/grpc", te: "trailers" };
+  const call = session.request(headers).on("error", () => {});
+  const ping = (): Promise<string | undefined> =>
+    new Promise((resolve) => {
+      if (session.destroyed) return resolve("a closed connection");
+      const timer = setTimeout(resolve, ACK_TIMEOUT_MS, `no acknowledgement within ${ACK_TIMEOUT_MS} ms`);
+      session.ping((error) => {
+        clearTimeout(timer);
+        resolve(error ? (session.connecting ? "no connection" : "a closed connection") : undefined);
+      });
+    });
+  try {
+    while (acknowledged < MIN_PINGS || !enough.aborted) {
+      await pause(intervalMs);
+      const failure = fault ?? (await ping());
+      if (failure)
+        throw new Breach(
+          `a ping every ${intervalMs} ms to be taken`,
+          `${fault ?? failure} after ${acknowledged} pings`,
+        );
+      acknowledged++;
+    }
+  } finally {
+    call.close(constants.NGHTTP2_CANCEL);
+    session.destroy();
+  }
+}
