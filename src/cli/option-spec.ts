@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { z } from "zod";
 import { parseWith } from "../common/parse-with.js";
+import { Code, StatorError } from "../common/stator-error.js";
 
 export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   schema: Schema;
@@ -12,6 +13,8 @@ export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   short?: string;
   /** Whether the flag may be repeated, which is the same as listing its values with commas. */
   list?: boolean;
+  /** It is never shown, and reaches a child process as a variable, since `ps` shows flags to everyone. */
+  secret?: boolean;
 }
 
 export type OptionSpecs = Record<string, OptionSpec>;
@@ -23,7 +26,7 @@ export function option<Schema extends z.ZodType>(
   schema: Schema,
   placeholder: string,
   help: string,
-  extras: Pick<OptionSpec, "alias" | "short" | "list"> = {},
+  extras: Pick<OptionSpec, "alias" | "short" | "list" | "secret"> = {},
 ): OptionSpec<Schema> {
   return { schema, placeholder, help, ...extras };
 }
@@ -75,7 +78,9 @@ export function givenOptions(specs: OptionSpecs, flags: Settings, environment: N
 }
 
 /** `source` names the flag, variable or key in an error. */
-export function parseOption({ schema }: OptionSpec, value: unknown, source: string): unknown {
+export function parseOption({ schema, secret }: OptionSpec, value: unknown, source: string): unknown {
+  const problem = secret ? schema.safeParse(value).error?.issues[0] : undefined;
+  if (problem) throw new StatorError(Code.InvalidArgument, `${source} ${problem.message}`, { field: source });
   return parseWith(schema, fromText(schema, value), source);
 }
 
@@ -83,9 +88,15 @@ export function parseOption({ schema }: OptionSpec, value: unknown, source: stri
 export function toFlags(specs: OptionSpecs, values: Record<string, unknown>): string[] {
   return Object.keys(specs).flatMap((name) => {
     const value = values[name];
-    if (value === undefined || value === false) return [];
+    if (value === undefined || value === false || specs[name]!.secret) return [];
     return value === true ? flagOf(name) : `${flagOf(name)}=${value}`;
   });
+}
+
+/** The variables that give a child process the values that `toFlags` leaves out. */
+export function toSecretVariables(specs: OptionSpecs, values: Record<string, unknown>): Record<string, string> {
+  const names = Object.keys(specs).filter((name) => specs[name]!.secret && values[name] !== undefined);
+  return Object.fromEntries(names.map((name) => [variableOf(name), String(values[name])]));
 }
 
 /** A child gets each of these options as a flag, so a variable that was meant for its parent must not reach it. */

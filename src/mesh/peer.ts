@@ -7,7 +7,7 @@ import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
 import { ConnectionLost, GenerateClient } from "../rpc/generate-client.js";
 import type { StartInit } from "../rpc/generate-types.js";
-import { DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
+import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
 import type { Logger } from "../telemetry/logger.js";
 
 /** How often a peer that has no health service is probed. */
@@ -18,6 +18,7 @@ export type PeerState = "connecting" | "ready" | "refusing" | "unreachable";
 
 export interface PeerOptions {
   peerTimeoutMs?: number | undefined;
+  security?: ClientSecurity | undefined;
   logger: Logger;
 }
 
@@ -124,12 +125,12 @@ export class Peer {
   }
 
   async #watchHealth(): Promise<void> {
-    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, logger } = this.options;
+    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, security, logger } = this.options;
     const { signal: retired } = this.#retired;
     const backoff = new Backoff(50, 1000);
     while (!retired.aborted) {
       // A new channel each time, since a connection attempt across a partition can hang for minutes.
-      const channel = new GrpcChannel(this.instance.address, { peerTimeoutMs, instanceId: this.id });
+      const channel = new GrpcChannel(this.instance.address, { peerTimeoutMs, security, instanceId: this.id });
       this.#channel = channel;
       const ignoreRetirement = onAbort(retired, () => channel.close());
       try {

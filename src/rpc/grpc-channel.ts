@@ -1,14 +1,30 @@
 import { once } from "node:events";
 import type { DescMessage, DescMethod, DescService, MessageShape } from "@bufbuild/protobuf";
 import { type Client, createClient, type Transport } from "@connectrpc/connect";
-import { type ClientDuplexStream, credentials, Client as GrpcClient, type ServiceError } from "@grpc/grpc-js";
+import {
+  type ChannelCredentials,
+  type ClientDuplexStream,
+  credentials,
+  Client as GrpcClient,
+  type ServiceError,
+} from "@grpc/grpc-js";
 import { onAbort } from "../common/abort.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, toMetadata } from "./grpc-codec.js";
 
 export const DEFAULT_PEER_TIMEOUT_MS = 4000;
 
+/** How a client proves who it is, and checks whom it has reached. */
+export interface ClientSecurity {
+  /** Asked for each new channel. */
+  credentials(): ChannelCredentials;
+  /** Sent with every call. */
+  readonly headers?: Readonly<Record<string, string>> | undefined;
+}
+
 export interface ChannelOptions {
+  /** Without it the channel is plain text. */
+  security?: ClientSecurity | undefined;
   /** Calls fail when the peer has been frozen or cut off for this long. */
   peerTimeoutMs?: number | undefined;
   /** Any other instance at the address refuses the calls. */
@@ -29,7 +45,7 @@ export class GrpcChannel {
     private readonly options: ChannelOptions = {},
   ) {
     const peerTimeoutMs = options.peerTimeoutMs ?? DEFAULT_PEER_TIMEOUT_MS;
-    this.#client = new GrpcClient(`dns:${address}`, credentials.createInsecure(), {
+    this.#client = new GrpcClient(`dns:${address}`, options.security?.credentials() ?? credentials.createInsecure(), {
       "grpc.keepalive_time_ms": Math.round(peerTimeoutMs / 4),
       "grpc.keepalive_timeout_ms": Math.round((peerTimeoutMs * 3) / 4),
       "grpc.initial_reconnect_backoff_ms": 100,
@@ -80,6 +96,7 @@ export class GrpcChannel {
     requests: Iterable<unknown> | AsyncIterable<unknown>,
   ): AsyncGenerator<MessageShape<DescMessage>> {
     if (this.options.instanceId) headers.set(INSTANCE_HEADER, this.options.instanceId);
+    for (const [name, value] of Object.entries(this.options.security?.headers ?? {})) headers.set(name, value);
     const { path, requestSerialize, responseDeserialize } = methodDefinition(method);
     const deadline = timeoutMs === undefined ? Number.POSITIVE_INFINITY : Date.now() + timeoutMs;
     const call = this.#client.makeBidiStreamRequest(path, requestSerialize, responseDeserialize, toMetadata(headers), {
