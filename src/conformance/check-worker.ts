@@ -69,12 +69,14 @@ export async function checkWorker(address: string, options: CheckOptions = {}): 
   const subject: Subject = {
     channel: new GrpcChannel(address, NO_PINGS),
     card,
+    passed: new Set(),
     takesText: card?.input === ModelInput.TEXT,
     prompt: Array.from({ length: 8 }, (_, index) => PLAIN_IDS.first + 7 * index),
   };
   const results: RuleResult[] = [];
   const record = (result: RuleResult): void => {
     results.push(result);
+    if (result.status === "pass") subject.passed.add(result.rule);
     onResult?.(result);
   };
   const rulesDone = new AbortController();

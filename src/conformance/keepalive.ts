@@ -1,5 +1,6 @@
-import { connect, constants } from "node:http2";
-import { pause } from "../common/abort.js";
+import { once } from "node:events";
+import { type ClientHttp2Session, connect, constants } from "node:http2";
+import { pause, settlesWithin } from "../common/abort.js";
 import { messageOf, quote } from "../common/stator-error.js";
 import { GenerateService } from "../gen/stator/v1/generate_pb.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
@@ -9,6 +10,7 @@ export const PING_INTERVAL_MS = DEFAULT_PEER_TIMEOUT_MS / 4;
 const ACK_TIMEOUT_MS = DEFAULT_PEER_TIMEOUT_MS - PING_INTERVAL_MS;
 /** With their defaults, gRPC servers hang up by the fourth. */
 const MIN_PINGS = 5;
+const SLICE_MS = 100;
 
 /**
  * Pings as a gateway does, beside an idle Generate stream, until `enough` aborts. It speaks HTTP/2 itself, since
@@ -25,19 +27,10 @@ export async function pingUntil(address: string, intervalMs: number, enough: Abo
   const path = `/${GenerateService.typeName}/Generate`;
   const headers = { ":method": "POST", ":path": path, "content-type": "application/grpc", te: "trailers" };
   const call = session.request(headers).on("error", () => {});
-  const ping = (): Promise<string | undefined> =>
-    new Promise((resolve) => {
-      if (session.destroyed) return resolve("a closed connection");
-      const timer = setTimeout(resolve, ACK_TIMEOUT_MS, `no acknowledgement within ${ACK_TIMEOUT_MS} ms`);
-      session.ping((error) => {
-        clearTimeout(timer);
-        resolve(error ? (session.connecting ? "no connection" : "a closed connection") : undefined);
-      });
-    });
   try {
     while (acknowledged < MIN_PINGS || !enough.aborted) {
       await pause(intervalMs);
-      const failure = fault ?? (await ping());
+      const failure = fault ?? (await ping(session));
       if (failure)
         throw new Breach(
           `a ping every ${intervalMs} ms to be taken`,
@@ -49,4 +42,17 @@ export async function pingUntil(address: string, intervalMs: number, enough: Abo
     call.close(constants.NGHTTP2_CANCEL);
     session.destroy();
   }
+}
+
+/** Resolves to what went wrong, if anything did. */
+async function ping(session: ClientHttp2Session): Promise<string | undefined> {
+  const send = async (): Promise<undefined> => {
+    if (session.connecting) await once(session, "connect");
+    await new Promise((resolve, reject) => session.ping((error) => (error ? reject(error) : resolve(undefined))));
+  };
+  const outcome = send().catch(() => "a closed connection");
+  // In slices, so that a stall of this process, as when it parses a tokenizer, does not count against the worker.
+  for (let waited = 0; waited < ACK_TIMEOUT_MS; waited += SLICE_MS)
+    if (await settlesWithin(outcome, SLICE_MS)) return outcome;
+  return `no acknowledgement within ${ACK_TIMEOUT_MS} ms`;
 }

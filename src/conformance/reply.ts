@@ -7,6 +7,8 @@ export class Reply {
   readonly tokens: number[] = [];
   text = "";
   last: Output | undefined;
+  #firstAt = 0;
+  #latestAt = 0;
 
   constructor(readonly id: string) {}
 
@@ -24,7 +26,14 @@ export class Reply {
     return this.text || this.tokens.join(" ");
   }
 
+  /** From the first output to the latest. */
+  get streamedMs(): number {
+    return this.#latestAt - this.#firstAt;
+  }
+
   add(output: Output): void {
+    this.#latestAt = performance.now();
+    this.#firstAt ||= this.#latestAt;
     this.outputs.push(output);
     for (const token of output.tokenIds) this.tokens.push(token);
     this.text += output.text;

@@ -23,6 +23,8 @@ export type Changes = Omit<StartInit, "sampling" | "$typeName"> & { sampling?: P
 export interface Subject {
   readonly channel: GrpcChannel;
   readonly card: ModelCard | undefined;
+  /** The names of the rules that it has kept. */
+  readonly passed: Set<string>;
   takesText: boolean;
   prompt: number[];
   tokenizer?: TextModel;

@@ -19,28 +19,34 @@ export const CONSTRAINT_RULES: Rule[] = [
     const form = { case: "tagged" as const, value: { trigger: "<a", tags, required: true, single: true } };
     demandText(trial, await trial.ask({ maxTokens: 40, constraint: { form } }), `<a>${VALUE}</a>`);
   }),
-  featureRule(Feature.DELAYED_CONSTRAINT, async (trial) => {
-    trial.needTokens();
-    if (!trial.needCard().features.includes(Feature.JSON_SCHEMA)) throw new Skip("needs FEATURE_JSON_SCHEMA");
-    const afterTokenId = (await trial.reference()).tokens[0]!;
-    const reply = await trial.ask({ ...AS_VALUE, constraint: { ...AS_VALUE.constraint, afterTokenId } });
-    const index = reply.tokens.indexOf(afterTokenId);
-    demand(index >= 0, `the greedy token ${afterTokenId} before the constraint begins`, `${reply}`);
-    demandText(trial, reply, VALUE, reply.tokens.slice(index + 1));
-  }),
-  featureRule(Feature.REPLAY, async (trial) => {
-    trial.needTokens();
-    const { features } = trial.needCard();
-    if (features.includes(Feature.PENALTIES)) {
-      const sampling = { presencePenalty: -2, frequencyPenalty: -2 };
-      await demandContinuation(trial, (await trial.ask({ maxTokens: 12, sampling })).tokens, { sampling });
-    } else if (!features.includes(Feature.JSON_SCHEMA))
-      throw new Skip("needs FEATURE_PENALTIES or FEATURE_JSON_SCHEMA");
-    if (!features.includes(Feature.JSON_SCHEMA)) return;
-    const begun = (await trial.ask({ ...AS_VALUE, maxTokens: 3 })).tokens;
-    const rest = await trial.ask({ ...AS_VALUE, input: trial.continuing(begun) });
-    demandText(trial, rest, VALUE, [...begun, ...rest.tokens]);
-  }),
+  featureRule(
+    Feature.DELAYED_CONSTRAINT,
+    async (trial) => {
+      trial.needTokens();
+      const afterTokenId = (await trial.reference()).tokens[0]!;
+      const reply = await trial.ask({ ...AS_VALUE, constraint: { ...AS_VALUE.constraint, afterTokenId } });
+      const index = reply.tokens.indexOf(afterTokenId);
+      demand(index >= 0, `the greedy token ${afterTokenId} before the constraint begins`, `${reply}`);
+      demandText(trial, reply, VALUE, reply.tokens.slice(index + 1));
+    },
+    ["feature-json-schema"],
+  ),
+  featureRule(
+    Feature.REPLAY,
+    async (trial) => {
+      trial.needTokens();
+      const { passed } = trial.subject;
+      if (passed.has("feature-penalties")) {
+        const sampling = { presencePenalty: -2, frequencyPenalty: -2 };
+        await demandContinuation(trial, (await trial.ask({ maxTokens: 12, sampling })).tokens, { sampling });
+      } else if (!passed.has("feature-json-schema")) throw new Skip("needs penalties or a schema to replay");
+      if (!passed.has("feature-json-schema")) return;
+      const begun = (await trial.ask({ ...AS_VALUE, maxTokens: 3 })).tokens;
+      const rest = await trial.ask({ ...AS_VALUE, input: trial.continuing(begun) });
+      demandText(trial, rest, VALUE, [...begun, ...rest.tokens]);
+    },
+    ["continuation"],
+  ),
   featureRule(Feature.TOOLS, async (trial) => {
     if (!trial.subject.takesText) throw new Skip("only for a worker that takes text");
     const tools = [

@@ -18,8 +18,8 @@ export const CONTINUATION_RULES: Rule[] = [
     async check(trial) {
       const sampling = { temperature: 1.5, seed: 7n };
       const { tokens } = await trial.ask({ maxTokens: 12, sampling });
-      const rest = await trial.ask({ input: trial.continuing(tokens.slice(0, 6)), maxTokens: 6, sampling });
-      if (rest.content !== tokens.slice(6).join(" ")) throw new Skip("optional: a moved answer gets other draws");
+      if (!agrees(await nextTokens(trial, tokens, { sampling }), tokens))
+        throw new Skip("optional: a moved answer gets other draws");
     },
   },
   {
@@ -39,14 +39,23 @@ export const CONTINUATION_RULES: Rule[] = [
 
 /** `answer` is the greedy one to the usual prompt with `changes`, and has at least 12 tokens. */
 export async function demandContinuation(trial: Trial, answer: number[], changes: Changes = {}): Promise<void> {
+  const next = await nextTokens(trial, answer, changes);
+  const wanted = quote(CUTS.map((cut) => answer[cut]));
+  const expected = `at least ${MIN_AGREEING_CUTS} of ${wanted} as the next tokens of an answer cut at ${quote(CUTS)}`;
+  demand(agrees(next, answer), expected, quote(next));
+}
+
+/** What the worker goes on with at each cut. */
+async function nextTokens(trial: Trial, answer: number[], changes: Changes): Promise<number[]> {
   const next: number[] = [];
   for (const cut of CUTS) {
     const reply = await trial.ask({ ...changes, input: trial.continuing(answer.slice(0, cut)), maxTokens: 2 });
     demand(reply.tokens.length === 2, `2 new tokens, with max_tokens 2 and generated_count ${cut}`, `${reply}`);
     next.push(reply.tokens[0]!);
   }
-  const wanted = CUTS.map((cut) => answer[cut]);
-  const agreeing = next.filter((token, index) => token === wanted[index]).length;
-  const expected = `at least ${MIN_AGREEING_CUTS} of ${quote(wanted)} as the next tokens of an answer cut at ${quote(CUTS)}`;
-  demand(agreeing >= MIN_AGREEING_CUTS, expected, quote(next));
+  return next;
+}
+
+function agrees(next: number[], answer: number[]): boolean {
+  return CUTS.filter((cut, index) => next[index] === answer[cut]).length >= MIN_AGREEING_CUTS;
 }

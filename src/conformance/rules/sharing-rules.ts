@@ -1,7 +1,7 @@
 import { ErrorCode, FinishReason } from "../../gen/stator/v1/generate_pb.js";
-import { BASICS, demand, type Rule, Skip } from "../rule.js";
+import { BASICS, Breach, demand, type Rule, Skip } from "../rule.js";
 
-/** An answer that ends this soon after a command may have ended before the command arrived. */
+/** An answer that is over this soon after its first output may have ended before the next command arrived. */
 const RACE_MS = 250;
 
 /** How requests share a stream. */
@@ -13,12 +13,11 @@ export const SHARING_RULES: Rule[] = [
       const stream = trial.open();
       const long = stream.start(trial.longRequest());
       const short = stream.start(trial.request({ maxTokens: 1 }));
-      const sentAt = performance.now();
       const expected = "a short request to be answered while a long one runs";
       await stream.until(() => short.outputs.length > 0 || long.last, expected);
       if (long.last) {
-        if (performance.now() - sentAt < RACE_MS) throw new Skip("the long answer ended too soon to tell");
-        demand(false, expected, `nothing for it until the long one had ${long}`);
+        if (long.streamedMs < RACE_MS) throw new Skip("the long answer ended too soon to tell");
+        throw new Breach(expected, `nothing for it until the long one had ${long}`);
       }
       await stream.finished(short, expected);
       stream.cancel(long.id);
@@ -35,12 +34,11 @@ export const SHARING_RULES: Rule[] = [
         const long = stream.start(trial.longRequest());
         await stream.until(() => long.outputs.length >= outputsFirst, "a first output");
         stream.cancel(long.id);
-        const sentAt = performance.now();
         const expected = "the error CANCELED after a cancel";
         await stream.ended(long, expected);
         const ranItsCourse = trial.subject.takesText ? long.reason : long.reason === FinishReason.LENGTH;
         const wasCancelled = long.errorCode === ErrorCode.CANCELED;
-        demand(wasCancelled || (ranItsCourse && performance.now() - sentAt < RACE_MS), expected, `${long}`);
+        demand(wasCancelled || (ranItsCourse && long.streamedMs < RACE_MS), expected, `${long}`);
         outcomes.push(wasCancelled);
         await stream.finished(stream.start(trial.request()), "the stream to take a request after a cancel");
       }

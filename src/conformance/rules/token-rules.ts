@@ -34,7 +34,7 @@ export const TOKEN_RULES: Rule[] = [
   },
   {
     name: "end-tokens",
-    needs: BASICS,
+    needs: [...BASICS, "max-tokens"],
     async check(trial) {
       trial.needTokens();
       const { stopTokenIds } = trial.needCard();
