@@ -15,18 +15,24 @@ export interface GrammarJob {
   maxBytes: number;
 }
 
+export interface GrammarResult {
+  changes: GrammarImage;
+  /** For StringBudget. */
+  budgets: number[];
+}
+
 export type CompileJob = GrammarJob | { vocabulary: Vocabulary };
 
 export type CompileReply =
-  { image: GrammarImage | VocabularyImage } | { code: Code; message: string; field: string | undefined };
+  { result: GrammarResult | VocabularyImage } | { code: Code; message: string; field: string | undefined };
 
 /** A thread that runs one job at a time. It starts when it is needed, and again after a job that had to be ended. */
 export class CompileLane {
   #thread: Worker | undefined;
 
-  run(job: GrammarJob, signal: AbortSignal): Promise<GrammarImage>;
+  run(job: GrammarJob, signal: AbortSignal): Promise<GrammarResult>;
   run(job: { vocabulary: Vocabulary }, signal: AbortSignal): Promise<VocabularyImage>;
-  async run(job: CompileJob, signal: AbortSignal): Promise<GrammarImage | VocabularyImage> {
+  async run(job: CompileJob, signal: AbortSignal): Promise<GrammarResult | VocabularyImage> {
     signal.throwIfAborted();
     this.#thread ??= startThread();
     const thread = this.#thread;
@@ -38,7 +44,7 @@ export class CompileLane {
       await this.close();
       throw signal.aborted ? signal.reason : error;
     }
-    if ("image" in reply) return reply.image;
+    if ("result" in reply) return reply.result;
     throw new StatorError(reply.code, reply.message, { field: reply.field });
   }
 

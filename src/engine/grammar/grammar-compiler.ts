@@ -3,18 +3,17 @@ import { LRUCache } from "lru-cache";
 import { onAbort, withAbortScope } from "../../common/abort.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 import type { Constraint } from "../../gen/stator/v1/generate_pb.js";
-import { CompileLane } from "./compile-lane.js";
+import { CompileLane, type GrammarResult } from "./compile-lane.js";
 import type { Form } from "./constraint-grammar.js";
-import type { GrammarImage, VocabularyImage } from "./memory-image.js";
+import type { VocabularyImage } from "./memory-image.js";
 import { tooComplex } from "./schema-errors.js";
 import type { Vocabulary } from "./vocabulary.js";
 
 /** Plain data, and cheap to post to another thread, as the bulk of it is shared memory. */
-export interface CompiledGrammar {
+export interface CompiledGrammar extends GrammarResult {
   /** The same for the same constraint. */
   key: string;
   base: VocabularyImage;
-  changes: GrammarImage;
 }
 
 const DEFAULT_LIMITS = {
@@ -109,7 +108,7 @@ export class GrammarCompiler {
 
   async #build(key: string, form: Form, signal: AbortSignal): Promise<CompiledGrammar> {
     const base = await orAbort(this.#prepare(), signal);
-    const changes = await this.#inLane(signal, (lane) =>
+    const result = await this.#inLane(signal, (lane) =>
       withAbortScope(signal, async (scope) => {
         const { compileMs, compileBytes: maxBytes } = this.#limits;
         const timer = setTimeout(() => scope.abort(tooComplex(`it takes more than ${compileMs} ms`)), compileMs);
@@ -123,7 +122,7 @@ export class GrammarCompiler {
         }
       }),
     );
-    const grammar = { key, base, changes };
+    const grammar = { key, base, ...result };
     this.#cache.set(key, grammar);
     return grammar;
   }

@@ -1,16 +1,11 @@
 // XGrammar cannot serialise a grammar, so a CompiledGrammar is an image of the memory in which it was compiled, and
 // each grammar in use gets an instance of XGrammar here. `mask` and `accept` never throw: if the library fails on a
 // sequence, `mask` leaves the logits alone and `accept` is false from then on, and the caller must end that request.
-import { LRUCache } from "lru-cache";
 import type { CompiledGrammar } from "./grammar-compiler.js";
-import { type Restored, restore } from "./memory-image.js";
+import { GrammarHosts, type Host } from "./grammar-hosts.js";
+import { MAX_BUDGETS, StringBudget } from "./string-budget.js";
 import { applyBitmask } from "./token-bitmask.js";
-import { type Instantiate, loadXGrammar, type MatcherHandle } from "./xgrammar.js";
-
-/** For the parser states of all the sequences that share a grammar. */
-const MATCHING_BYTES = 512 * 1024 * 1024;
-const IDLE_INSTANCES = 8;
-const IDLE_BYTES = 256 * 1024 * 1024;
+import { loadXGrammar, type MatcherHandle } from "./xgrammar.js";
 
 export interface GrammarMatcher {
   /** Sets forbidden tokens' logits to -Infinity. */
@@ -20,86 +15,56 @@ export interface GrammarMatcher {
   close(): void;
 }
 
-interface Host extends Restored {
-  key: string;
-  users: number;
-  broken: boolean;
-}
-
 /** Lives on the engine's thread. */
 export class GrammarMatchers {
-  #hosts: Hosts | undefined;
+  #hosts: GrammarHosts | undefined;
 
   async open(grammar: CompiledGrammar): Promise<GrammarMatcher> {
     const instantiate = await loadXGrammar();
-    this.#hosts ??= new Hosts(instantiate);
+    this.#hosts ??= new GrammarHosts(instantiate);
     return new Matcher(this.#hosts, grammar);
   }
 }
 
-/** An instance for each grammar in use, and for the last few that were. Dropping one frees all that it allocated. */
-class Hosts {
-  readonly #busy = new Map<string, Host>();
-  readonly #idle = new LRUCache<string, Host>({
-    max: IDLE_INSTANCES,
-    maxSize: IDLE_BYTES,
-    sizeCalculation: ({ instance }) => instance.memory.buffer.byteLength,
-  });
-
-  constructor(private readonly instantiate: Instantiate) {}
-
-  take({ key, base, changes }: CompiledGrammar): Host {
-    let host = this.#busy.get(key) ?? this.#idle.get(key);
-    host ??= { ...restore(this.instantiate, MATCHING_BYTES, base, changes), key, users: 0, broken: false };
-    this.#idle.delete(key);
-    this.#busy.set(key, host);
-    host.users++;
-    return host;
-  }
-
-  release(host: Host): void {
-    if (--host.users > 0 || host.broken) return;
-    this.#busy.delete(host.key);
-    this.#idle.set(host.key, host);
-  }
-
-  discard(host: Host): void {
-    host.broken = true;
-    this.#busy.delete(host.key);
-  }
-}
-
-class Matcher implements GrammarMatcher {
+export class Matcher implements GrammarMatcher {
+  /** With the markers, to be replayed in a new instance. */
   readonly #accepted: number[] = [];
+  readonly #budget: StringBudget;
   #host: Host | undefined;
   #handle: MatcherHandle | undefined;
+  /** The mask for the next token, once it has been asked for. */
+  #words: Int32Array | undefined;
   #state: "matching" | "stopped" | "dead" = "matching";
 
   constructor(
-    private readonly hosts: Hosts,
+    private readonly hosts: GrammarHosts,
     private readonly grammar: CompiledGrammar,
-  ) {}
+  ) {
+    this.#budget = new StringBudget(grammar.base.vocabulary, grammar.budgets);
+  }
 
   mask(logits: Float32Array): void {
-    const { tokenCount, stopTokenIds } = this.grammar.base;
+    const { ends, stopTokenIds } = this.grammar.base.vocabulary;
     if (this.#state === "stopped") {
       for (let id = 0; id < logits.length; id++) if (!stopTokenIds.includes(id)) logits[id] = -Infinity;
       return;
     }
-    this.#call((handle, { instance: { bindings } }) => {
-      const vector = handle.GetNextTokenBitmask(tokenCount);
-      applyBitmask(bindings.vecIntToView(vector), tokenCount, logits);
-      vector.delete();
-    });
+    const words = this.#nextMask();
+    if (!words) return;
+    applyBitmask(words, ends.length, logits);
+    this.#budget.mask(logits);
   }
 
   accept(token: number): boolean {
-    const { tokenCount, stopTokenIds } = this.grammar.base;
+    const { ends, stopTokenIds } = this.grammar.base.vocabulary;
     const stops = stopTokenIds.includes(token);
     if (this.#state === "stopped") return stops;
-    if (!(token >= 0 && token < tokenCount) || !this.#call((handle) => handle.AcceptToken(token, false))) return false;
+    if (ends[token] === undefined) return false;
+    // Only a mask shows the budget, and tokens that are replayed come without one.
+    if (this.grammar.budgets.length > 0 && !(this.#nextMask() && this.#budget.fits(token))) return false;
+    if (!this.#advance(token)) return false;
+    this.#budget.advance(token);
     if (stops) this.#state = "stopped";
-    else this.#accepted.push(token);
     return true;
   }
 
@@ -109,7 +74,25 @@ class Matcher implements GrammarMatcher {
       this.hosts.release(this.#host);
     }
     this.#state = "dead";
-    this.#host = this.#handle = undefined;
+    this.#host = this.#handle = this.#words = undefined;
+  }
+
+  #advance(token: number): boolean {
+    if (!this.#call((handle) => handle.AcceptToken(token, false))) return false;
+    this.#accepted.push(token);
+    this.#words = undefined;
+    return true;
+  }
+
+  #nextMask(): Int32Array | undefined {
+    this.#words ??= this.#call((handle, { instance: { bindings } }) => {
+      const vector = handle.GetNextTokenBitmask(this.grammar.base.vocabulary.ends.length + MAX_BUDGETS + 1);
+      const words = bindings.vecIntToView(vector).slice();
+      vector.delete();
+      return words;
+    });
+    const marker = this.#words && this.#budget.read(this.#words);
+    return marker !== undefined && this.#advance(marker) ? this.#nextMask() : this.#words;
   }
 
   #call<Result>(work: (handle: MatcherHandle, host: Host) => Result): Result | undefined {
@@ -120,6 +103,7 @@ class Matcher implements GrammarMatcher {
     } catch {
       if (this.#host && !this.#host.broken) this.hosts.discard(this.#host);
       this.#state = "dead";
+      this.#words = undefined;
       return undefined;
     }
   }

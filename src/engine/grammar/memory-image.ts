@@ -1,6 +1,7 @@
 // This build of XGrammar cannot serialise what it compiles. But all its state is in its WebAssembly memory, so a copy
 // of that memory, put into a new instance on any thread, is the same objects at the same addresses.
-import { unpackVocabulary, type Vocabulary } from "./vocabulary.js";
+import { withMarkers } from "./string-budget.js";
+import type { Vocabulary } from "./vocabulary.js";
 import type { CompilerHandle, Handle, Instance, Instantiate } from "./xgrammar.js";
 
 const PAGE_BYTES = 4096;
@@ -13,8 +14,8 @@ export interface VocabularyImage {
   bytes: Uint8Array;
   memoryBytes: number;
   compilerAddress: number;
-  tokenCount: number;
-  stopTokenIds: number[];
+  /** Shared too. */
+  vocabulary: Vocabulary;
 }
 
 /** The pages of a VocabularyImage that compiling a grammar changed or added. */
@@ -36,14 +37,17 @@ export interface Restored {
 
 export function captureVocabulary(instantiate: Instantiate, vocabulary: Vocabulary): VocabularyImage {
   const instance = instantiate(0, MAX_VOCABULARY_BYTES);
-  const { stopTokenIds, ends } = vocabulary;
-  const compiler = createCompiler(instance, unpackVocabulary(vocabulary), stopTokenIds);
+  const { bytes, ends, stopTokenIds } = vocabulary;
+  const compiler = createCompiler(instance, withMarkers(vocabulary), stopTokenIds);
   const memory = Buffer.from(instance.memory.buffer);
   let end = memory.length;
   while (memory.subarray(end - PAGE_BYTES, end).equals(ZERO_PAGE)) end -= PAGE_BYTES;
-  const bytes = new Uint8Array(new SharedArrayBuffer(end));
-  bytes.set(memory.subarray(0, end));
-  return { bytes, memoryBytes: memory.length, compilerAddress: compiler.$$.ptr, tokenCount: ends.length, stopTokenIds };
+  return {
+    bytes: share(memory.subarray(0, end)),
+    memoryBytes: memory.length,
+    compilerAddress: compiler.$$.ptr,
+    vocabulary: { bytes: share(bytes), ends: new Uint32Array(share(ends).buffer), stopTokenIds },
+  };
 }
 
 export function captureGrammar(instance: Instance, base: VocabularyImage, grammar: Handle): GrammarImage {
@@ -86,6 +90,12 @@ function createCompiler({ bindings }: Instance, tokens: Uint8Array[], stopTokenI
   const tokenizer = new bindings.TokenizerInfo(strings, "RAW", tokens.length, stops, false);
   strings.delete();
   return new bindings.GrammarCompiler(tokenizer, 1, false);
+}
+
+function share({ buffer, byteOffset, byteLength }: Uint8Array | Uint32Array): Uint8Array {
+  const shared = new Uint8Array(new SharedArrayBuffer(byteLength));
+  shared.set(new Uint8Array(buffer, byteOffset, byteLength));
+  return shared;
 }
 
 function pageAt(bytes: Uint8Array, offset: number): Uint8Array {

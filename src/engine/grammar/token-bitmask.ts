@@ -14,3 +14,7 @@ export function applyBitmask(words: Int32Array, tokenCount: number, logits: Floa
   }
   logits.fill(-Infinity, tokenCount);
 }
+
+export function isAllowed(words: Int32Array, token: number): boolean {
+  return ((words[token >>> 5]! >>> (token & 31)) & 1) === 1;
+}

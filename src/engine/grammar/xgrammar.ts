@@ -13,7 +13,6 @@ export interface Handle {
 
 export interface CompilerHandle extends Handle {
   CompileGrammar(grammar: Handle): Handle;
-  CompileStructuralTag(json: string): Handle;
 }
 
 export interface MatcherHandle extends Handle {

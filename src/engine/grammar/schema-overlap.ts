@@ -1,0 +1,25 @@
+import { type Conjunction, typeOf } from "./schema.js";
+
+const MAX_DEPTH = 3;
+
+/** False only if no value can satisfy both: by their types, their constants, or a property that one requires. */
+export function mayOverlap(a: Conjunction, b: Conjunction, depth = 0): boolean {
+  for (const [one, other] of [
+    [a, b],
+    [b, a],
+  ] as const) {
+    const { choice } = one;
+    if (choice) return one.split(choice).some((option) => mayOverlap(option, other, depth));
+  }
+  const [valuesOfA, valuesOfB] = [a.values, b.values];
+  const [typesOfA, typesOfB] = [valuesOfA?.map(typeOf) ?? a.types, valuesOfB?.map(typeOf) ?? b.types];
+  return [...new Set(typesOfA)].some((type) => {
+    if (!typesOfB.includes(type)) return false;
+    if (type === "array") return true;
+    if (type !== "object") {
+      return !valuesOfA || !valuesOfB || valuesOfA.some((value) => valuesOfB.includes(value));
+    }
+    const required = [...a.all("required"), ...b.all("required")].flat();
+    return depth >= MAX_DEPTH || required.every((name) => mayOverlap(a.property(name), b.property(name), depth + 1));
+  });
+}

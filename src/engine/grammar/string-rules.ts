@@ -1,0 +1,131 @@
+import { type Automaton, accepts, distances } from "./automaton.js";
+import { spellings } from "./json-characters.js";
+import { automatonOf } from "./regex-automaton.js";
+import { parseRegex } from "./regex-parser.js";
+import { byteClass, literal, type RuleSet, type Sequence } from "./rule-set.js";
+import { tooComplex } from "./schema-errors.js";
+import { LEAST_BUDGET, MARKER_BYTE, MAX_BUDGETS } from "./string-budget.js";
+
+const QUOTE = literal('"');
+
+export interface StringLimits {
+  patterns: string[];
+  minLength: number;
+  maxLength: number;
+}
+
+/** Rules for strings and numbers. Each is an automaton with a rule to a state, which XGrammar masks fastest. */
+export class StringRules {
+  /** For StringBudget, in the order of their markers. */
+  readonly budgets: number[] = [];
+  readonly #automata = new Map<string, { id: number; automaton: Automaton }>();
+
+  constructor(private readonly rules: RuleSet) {}
+
+  allows(text: string, { patterns, minLength, maxLength }: StringLimits): boolean {
+    const { length } = Array.from(text);
+    if (length < minLength || length > maxLength) return false;
+    return patterns.length === 0 || accepts(this.#automaton(patterns).automaton, text);
+  }
+
+  /** Text that matches `patterns`, with no quotes round it. */
+  bare(patterns: string[]): string {
+    const { id, automaton } = this.#automaton(patterns);
+    const state = (index: number): string =>
+      this.rules.define(`bare ${id} ${index}`, () => this.#steps(automaton, index, [], state));
+    return state(0);
+  }
+
+  quoted(limits: StringLimits): string {
+    return this.rules.define(JSON.stringify(limits), () => [[QUOTE, this.#content(limits)]]);
+  }
+
+  #content({ patterns, minLength, maxLength }: StringLimits): string {
+    const required = minLength > 0 ? [...patterns, `^[^]{${minLength}}`] : patterns;
+    const { id, automaton } = this.#automaton(required);
+    const distance = distances(automaton);
+    const budget = budgetFor(automaton, distance, maxLength);
+
+    /** The rest of the string, in at most `left` characters. */
+    const counted = (index: number, left: number): string =>
+      this.rules.define(`counted ${id} ${index} ${left}`, () =>
+        this.#steps(automaton, index, [QUOTE], (next) =>
+          distance[next]! < left ? counted(next, left - 1) : undefined,
+        ),
+      );
+    if (budget === Infinity) return counted(0, Infinity);
+    if (budget < LEAST_BUDGET) return counted(0, maxLength);
+
+    const marker = this.#marker(budget);
+    const open = (index: number): string =>
+      this.rules.define(`open ${id} ${index} ${budget}`, () => {
+        // The marker is never accepted in the middle of a character, but it must show there too.
+        const steps = this.#steps(automaton, index, [QUOTE], open, [marker]);
+        // A state too far from the end is left behind before the budget is spent.
+        const closes = distance[index]! <= maxLength - budget;
+        return [...steps, closes ? [...marker, counted(index, distance[index]!)] : marker];
+      });
+    return open(0);
+  }
+
+  #steps(
+    automaton: Automaton,
+    index: number,
+    ending: Sequence,
+    ruleOf: (next: number) => string | undefined,
+    midCharacter: Sequence[] = [],
+  ): Sequence[] {
+    const state = automaton[index];
+    if (!state) return [];
+    const sequences = [...state.edges].flatMap(([next, characters]) => {
+      const rule = ruleOf(next);
+      return rule ? spellings(characters).map((bytes) => [...bytes, rule]) : [];
+    });
+    return [...(state.accepts ? [ending] : []), ...this.#byFirstByte(sequences, midCharacter)];
+  }
+
+  /** Gives each later byte a rule of its own, so that characters that end alike share their states. */
+  #byFirstByte(sequences: Sequence[], extra: Sequence[]): Sequence[] {
+    const tails = new Map<string, Sequence[]>();
+    for (const [first, ...tail] of sequences) tails.set(first!, [...(tails.get(first!) ?? []), tail]);
+    return Array.from(tails, ([first, rests]) =>
+      rests[0]!.length === 1
+        ? [first, ...rests[0]!]
+        : [first, this.rules.oneOf(...this.#byFirstByte(rests, extra), ...extra)],
+    );
+  }
+
+  #marker(budget: number): Sequence {
+    if (!this.budgets.includes(budget) && this.budgets.push(budget) > MAX_BUDGETS) {
+      throw tooComplex(`it has more than ${MAX_BUDGETS} different values of maxLength`);
+    }
+    return [MARKER_BYTE, this.budgets.indexOf(budget)].map((byte) => byteClass([[byte, byte]]));
+  }
+
+  #automaton(patterns: string[]): { id: number; automaton: Automaton } {
+    const key = JSON.stringify(patterns);
+    const entry = this.#automata.get(key) ?? {
+      id: this.#automata.size,
+      automaton: automatonOf(patterns.map(parseRegex)),
+    };
+    this.#automata.set(key, entry);
+    return entry;
+  }
+}
+
+/** The most characters after which any string can still be finished in time. Infinity if none can be too long. */
+function budgetFor(automaton: Automaton, distance: number[], maxLength: number): number {
+  if (maxLength === Infinity) return Infinity;
+  let budget = 0;
+  // The states that a string of `length` characters or more can be in.
+  let possible = [...automaton.keys()];
+  for (let length = 0; possible.length > 0; length++) {
+    if (length > maxLength) return budget;
+    const latest = maxLength - Math.max(...possible.map((index) => distance[index]!));
+    if (latest >= length) budget = latest;
+    const next = new Set(possible.flatMap((index) => [...automaton[index]!.edges.keys()]));
+    if (next.size === possible.length) return budget;
+    possible = [...next];
+  }
+  return Infinity;
+}
