@@ -5,9 +5,11 @@ import { dirname, join, relative, sep } from "node:path";
 const BASE = ["common", "gen", "kv", "model", "rpc", "telemetry"];
 const PARTS = ["discovery", "engine", "mesh", "router", "text"];
 const ALLOWED = {
-  cli: [...BASE, ...PARTS, "gateway", "worker", "multimodal", "openai", "load", "conformance"],
+  cli: [...BASE, ...PARTS, "gateway", "worker", "multimodal", "openai", "access", "dashboard", "load", "conformance"],
   "index.ts": [...BASE, ...PARTS],
   openai: BASE,
+  access: BASE,
+  dashboard: [...BASE, "gateway", "mesh"],
   load: [...BASE, "mesh"],
   conformance: [...BASE, "discovery", "text"],
   gateway: [...BASE, "discovery", "mesh", "router", "text"],
