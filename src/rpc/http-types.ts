@@ -5,8 +5,12 @@ export type HttpRequest = IncomingMessage;
 export type HttpResponse = ServerResponse;
 export type HttpHandler = (request: HttpRequest, response: HttpResponse) => void;
 
+/** Who may call where keys are set: anyone, or only a key that may see mesh state. Unmarked means any key. */
+export type Access = "open" | "operator";
+
 export interface HttpRoute {
   method: "GET" | "POST";
+  access?: Access;
   /** Whatever it throws is sent as an error. A route that ends in "/" also takes what is below it, as `rest`. */
   serve(
     request: HttpRequest,
