@@ -8,8 +8,8 @@ import { Breach } from "./rule.js";
 
 export const PING_INTERVAL_MS = DEFAULT_PEER_TIMEOUT_MS / 4;
 const ACK_TIMEOUT_MS = DEFAULT_PEER_TIMEOUT_MS - PING_INTERVAL_MS;
-/** With their defaults, gRPC servers hang up by the fourth. */
-const MIN_PINGS = 5;
+/** With their defaults, a Go server hangs up after the fourth, and a Python server after the fifth. */
+const MIN_PINGS = 8;
 const SLICE_MS = 100;
 
 /**

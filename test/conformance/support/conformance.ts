@@ -2,7 +2,7 @@ import { type CheckOptions, type ConformanceReport, checkWorker } from "../../..
 import { findCard } from "../../../src/conformance/find-card.js";
 import type { Mesh } from "../../../src/mesh/mesh.js";
 
-/** Checks a worker that `mesh` lists, with its card. Quick pings spare the five seconds that real ones take. */
+/** Checks a worker that `mesh` lists, with its card. Quick pings spare the eight seconds that real ones take. */
 export async function checkListed(mesh: Mesh, address: string, options: CheckOptions = {}) {
   return checkWorker(address, {
     card: await findCard(mesh.registry, "dynamo", address),

@@ -7,7 +7,7 @@ const PING = 6;
 /** A GOAWAY frame with the code ENHANCE_YOUR_CALM. */
 const GOAWAY = Buffer.concat([Buffer.from("000016070000000000000000010000000b", "hex"), Buffer.from("too_many_pings")]);
 
-/** Stands before a server and hangs up at a connection's fourth ping, as Python's and Go's do and grpc-js cannot. */
+/** Stands before a server and hangs up at a connection's fourth ping, as Go's does and grpc-js cannot. */
 export async function limitPings(address: string) {
   const server = createServer((client) => {
     const upstream = connect(Number(address.split(":")[1]), "127.0.0.1");
