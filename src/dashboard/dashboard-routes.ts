@@ -1,0 +1,35 @@
+import type { RunningGateway } from "../gateway/start-gateway.js";
+import type { MeshStatus } from "../mesh/mesh-status.js";
+import { sendJson } from "../rpc/http-json.js";
+import type { HttpRoute, HttpRoutes } from "../rpc/http-types.js";
+import type { DashboardState, MeshView } from "./dashboard-state.js";
+import { History, SAMPLE_INTERVAL_MS } from "./history.js";
+import { sendPageFile } from "./page-files.js";
+
+const MAX_RECENT = 50;
+
+/** Fails to compile if /v1/mesh stops giving what the page reads. */
+export type CheckedMeshView<Status extends MeshView = MeshStatus> = Status;
+
+/** The page, its files, and what it shows beside /v1/mesh. History is kept from now until the gateway closes. */
+export function dashboardRoutes(running: Pick<RunningGateway, "gateway" | "service" | "catalog">): HttpRoutes {
+  const { gateway, service, catalog } = running;
+  const history = new History(gateway.monitor.byModel);
+  const timer = setInterval(() => history.sample(), SAMPLE_INTERVAL_MS).unref();
+  void service.closed.then(() => clearInterval(timer));
+  const state = (): DashboardState => ({
+    gatewayId: service.id,
+    models: catalog.models,
+    lastMinute: history.lastMinute,
+    history: history.samples,
+    recent: gateway.monitor.recent.slice(-MAX_RECENT).reverse(),
+  });
+  const get = (access: "open" | "operator", serve: HttpRoute["serve"]) => ({ method: "GET" as const, access, serve });
+  return {
+    "/": get("open", (_, response) => sendPageFile(response, "index.html")),
+    "/dashboard/": get("open", (_, response, { rest }) => sendPageFile(response, rest)),
+    "/v1/dashboard": get("operator", (_, response) =>
+      sendJson(response, 200, state(), { "cache-control": "no-store" }),
+    ),
+  };
+}

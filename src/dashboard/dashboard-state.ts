@@ -1,0 +1,72 @@
+// What the gateway tells the page. Both sides compile this file, so it imports nothing.
+
+/** In milliseconds. */
+export interface Percentiles {
+  p50: number;
+  p95: number;
+}
+
+/** A gateway's work over a stretch of time. What nothing was measured for is null. */
+export interface Sample {
+  /** The stretch's end, in milliseconds since 1970. */
+  at: number;
+  firstToken: Percentiles | null;
+  interToken: Percentiles | null;
+  tokensPerSecond: number;
+  requestsPerSecond: number;
+  /** The share of prompt tokens that came from a cache. */
+  hitRate: number | null;
+}
+
+export interface RouteView {
+  workerId: string;
+  policy: string;
+  overlapTokens: number;
+  cost: number;
+  prefillWorkerId?: string | undefined;
+}
+
+export interface RequestView {
+  requestId: string;
+  model: string;
+  endedAt: number;
+  outcome: string;
+  durationMs: number;
+  firstTokenMs?: number | undefined;
+  promptTokens: number;
+  cachedTokens: number;
+  outputTokens: number;
+  routes: RouteView[];
+}
+
+/** The body of /v1/dashboard. */
+export interface DashboardState {
+  gatewayId: string;
+  models: string[];
+  lastMinute: Sample;
+  /** Oldest first. */
+  history: Sample[];
+  /** Newest first. */
+  recent: RequestView[];
+}
+
+export interface InstanceView {
+  id: string;
+  role: string;
+  model: string | null;
+  address: string;
+  activeRequests: number;
+  state: "ready" | "connecting" | "draining" | "unreachable" | "failed";
+  engine?: string;
+  failure?: string;
+  stats: Record<string, number>;
+  ranks?: InstanceView[];
+  dataParallelSize?: number;
+  rank?: number;
+}
+
+/** As much of /v1/mesh as the page reads. */
+export interface MeshView {
+  instances: InstanceView[];
+  gateways: InstanceView[];
+}
