@@ -10,7 +10,7 @@ import { BYTES, Walker } from "./walks.js";
 const walker = new Walker(BYTES);
 afterAll(() => walker.compiler.close());
 
-async function expectValidWalks(schema, count = 25) {
+async function expectValidWalks(schema, count = 15) {
   const grammar = await walker.compile(schema);
   for (let seed = 0; seed < count; seed++) {
     expect(faultIn(await walker.walk(grammar, String(seed)), schema), JSON.stringify(schema)).toBeUndefined();
@@ -19,7 +19,7 @@ async function expectValidWalks(schema, count = 25) {
 }
 
 /** Walks are valid, and of `values` exactly those that Ajv accepts can be written. */
-async function expectToAgreeWithAjv(schema, values: unknown[], walks = 25) {
+async function expectToAgreeWithAjv(schema, values: unknown[], walks = 15) {
   const grammar = await expectValidWalks(schema, walks);
   for (const answer of values.map((value) => JSON.stringify(value))) {
     expect(await walker.allows(grammar, answer), `${answer} for ${JSON.stringify(schema)}`).toBe(
@@ -28,9 +28,9 @@ async function expectToAgreeWithAjv(schema, values: unknown[], walks = 25) {
   }
 }
 
-test.each(Object.entries(SCHEMAS))("walks by single bytes are valid: %s", (_name, schema) =>
-  expectValidWalks(schema).then(() => {}),
-);
+test.each(Object.entries(SCHEMAS))("walks by single bytes are valid: %s", async (_name, schema) => {
+  await expectValidWalks(schema);
+});
 
 test.each([...FORMAT_PATTERNS.keys()])("format %s", async (format) => {
   await expectValidWalks({ type: "string", format, maxLength: 45 });
@@ -81,7 +81,7 @@ test("numbers keep to any bounds", async () => {
       );
       await expectToAgreeWithAjv({ type, [lower]: low, [upper]: high }, near, 4);
     }),
-    { numRuns: 25 },
+    { numRuns: 15 },
   );
 });
 

@@ -29,7 +29,7 @@ test("an object with no other keyword is any object, however it is laid out", as
   for (const answer of [...bad, ...padded]) expect(await walker.allows(grammar, answer), answer).toBe(false);
 });
 
-test.each([5, 16, 17, 40, 2000])(
+test.each([5, 16, 17, 40, 150])(
   "maxLength %i counts characters, whatever the tokens and escapes",
   async (maxLength) => {
     const grammar = await walker.compile(record({ a: { type: "string", maxLength }, b: { type: "string" } }));
@@ -37,9 +37,7 @@ test.each([5, 16, 17, 40, 2000])(
       const characters = Array.from(sample.repeat(300));
       const answer = (length) => JSON.stringify({ a: characters.slice(0, length).join(""), b: sample.repeat(4) });
       expect(await walker.allows(grammar, answer(maxLength))).toBe(true);
-      if (maxLength < 100 || sample.startsWith("the"))
-        expect(await walker.allows(grammar, answer(maxLength + 1))).toBe(false);
-      else break;
+      expect(await walker.allows(grammar, answer(maxLength + 1))).toBe(false);
     }
   },
 );
