@@ -57,7 +57,12 @@ function connect(http: EngineHttp, text: TextModel, options: ModelOptions, hooks
   const { events, replay } = options.outside!;
   return options.engine === "vllm"
     ? VllmEngine.connect(http, listener, { source: events ? { events, replay } : undefined, logger })
-    : LlamacppEngine.connect(http, listener, { size: text.vocabSize, bytesOf: (token) => text.tokenBytes(token) });
+    : LlamacppEngine.connect(
+        http,
+        listener,
+        { size: text.vocabSize, bytesOf: (token) => text.tokenBytes(token) },
+        logger,
+      );
 }
 
 function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOptions, hooks: LoadHooks): LoadedModel {

@@ -170,7 +170,7 @@ describe("a sender that misbehaves", () => {
     const pull = async function* () {
       yield { blocks };
     };
-    const server = new GrpcServer([bind(KvTransferService, { pull })]);
+    const server = new GrpcServer([bind(KvTransferService, { pull, prefill: expect.fail })]);
     const prefillWorker = { instanceId: "liar", address: `127.0.0.1:${await server.listen("127.0.0.1", 0)}` };
     onTestFinished(() => server.close());
     const worker = await local.worker();

@@ -15,7 +15,6 @@ export function completionBody({ sampling, controls }: EngineRequest, prompt: nu
     prompt,
     n_predict: maxTokens,
     return_tokens: true,
-    cache_prompt: true,
     chat_parser: PARSE_NOTHING,
     // In Stator's order. Those that are not listed, the penalties among them, do not run.
     samplers: ["temperature", "top_k", "top_p", "min_p"],

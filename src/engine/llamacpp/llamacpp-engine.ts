@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
+import type { Logger } from "../../telemetry/logger.js";
 import type { EngineListener, EngineOutput, EngineRequest } from "../engine.js";
 import type { EngineHttp } from "../outside/engine-http.js";
 import { type EngineFacts, OutsideEngine } from "../outside/outside-engine.js";
@@ -28,10 +29,14 @@ interface Chunk {
 
 /** llama.cpp's llama-server. It tells nothing of its cache. */
 export class LlamacppEngine extends OutsideEngine {
+  /** Until a salted prompt is in it. A rule that looked at the prompts would itself tell of them. */
+  #reusesCache = true;
+
   static async connect(
     http: EngineHttp,
     listener: EngineListener,
     vocabulary: { size: number; bytesOf: TokenBytes },
+    logger: Logger,
   ): Promise<LlamacppEngine> {
     const props = await http.json(Props, "/props");
     const { id, meta } = (await http.json(Models, "/v1/models")).data[0]!;
@@ -43,7 +48,7 @@ export class LlamacppEngine extends OutsideEngine {
       vocabSize: meta.n_vocab,
       features: FEATURES,
     };
-    return new LlamacppEngine(http, facts, listener, new DroppedTokens(vocabulary.size, vocabulary.bytesOf));
+    return new LlamacppEngine(http, facts, listener, new DroppedTokens(vocabulary.size, vocabulary.bytesOf), logger);
   }
 
   private constructor(
@@ -51,6 +56,7 @@ export class LlamacppEngine extends OutsideEngine {
     facts: EngineFacts,
     listener: EngineListener,
     private readonly dropped: DroppedTokens,
+    private readonly logger: Logger,
   ) {
     super(http, facts, listener);
   }
@@ -61,9 +67,9 @@ export class LlamacppEngine extends OutsideEngine {
   }
 
   protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
-    if (request.cacheSalt !== "") {
-      const message = "cache_salt is not supported here: llama-server shares its cache among all requests";
-      throw new StatorError(Code.Unimplemented, message, { field: "cache_salt" });
+    if (request.cacheSalt !== "" && this.#reusesCache) {
+      this.#reusesCache = false;
+      this.logger.warn({}, "llama-server cannot keep a cache_salt's prompts apart, so its cache is no longer reused");
     }
     const { stopTokenIds } = request;
     const sequence = [...request.tokens];
@@ -91,6 +97,7 @@ export class LlamacppEngine extends OutsideEngine {
   ): AsyncGenerator<EngineOutput> {
     const body = {
       ...completionBody(request, [...sequence], maxLength - sequence.length),
+      cache_prompt: this.#reusesCache,
       stream: true,
       timings_per_token: true,
       response_fields: ["stop", "stop_type", "tokens_predicted", "timings"],
@@ -115,8 +122,12 @@ export class LlamacppEngine extends OutsideEngine {
     const isEndToken = last.stop_type === "eos";
     if (last.tokens_predicted > received && !isOnlyCall) {
       // Bytes that are no text, or that stop inside a character, are drawn again by a call that drops no ids.
-      const again = completionBody(request, [...sequence], last.tokens_predicted - received);
-      const { tokens } = await this.http.json(Tokens, "/completion", { ...again, response_fields: ["tokens"] }, signal);
+      const again = {
+        ...completionBody(request, [...sequence], last.tokens_predicted - received),
+        cache_prompt: this.#reusesCache,
+        response_fields: ["tokens"],
+      };
+      const { tokens } = await this.http.json(Tokens, "/completion", again, signal);
       yield { tokens, cachedTokens };
     } else if (isOnlyCall || !isEndToken) {
       yield { tokens: [], cachedTokens, finish: isEndToken ? "stop" : "length" };

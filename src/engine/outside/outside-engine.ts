@@ -91,7 +91,7 @@ export abstract class OutsideEngine implements Engine {
   }
 
   /** Counts a request in the load until it ends, and ends it with its caller or the engine. */
-  protected begin({ tokens }: EngineRequest, signal: AbortSignal): Call {
+  protected begin({ tokens, kvTicket }: EngineRequest, signal: AbortSignal): Call {
     const { own } = this;
     const controller = new AbortController();
     let share = { waiting: 0, running: 0, prefillTokens: 0, contextTokens: 0 };
@@ -112,7 +112,7 @@ export abstract class OutsideEngine implements Engine {
       signal: controller.signal,
       advance: ({ tokens: added, cachedTokens = 0 }) => {
         controller.signal.throwIfAborted();
-        if (share.waiting) this.work.computedPromptTokens += tokens.length - cachedTokens;
+        if (share.waiting && !kvTicket) this.work.computedPromptTokens += tokens.length - cachedTokens;
         setShare(0, 1, share.contextTokens + added.length);
       },
       explain: (error) => (controller.signal.aborted ? controller.signal.reason : forClient(StatorError.from(error))),

@@ -14,19 +14,14 @@ import { findEventSource } from "./event-source.js";
 import { parseMetrics, type VllmMetrics } from "./metrics.js";
 
 /** It cannot delay a grammar, and counts all that it is sent as prompt, so it cannot replay half an answer. */
-const FEATURES = [
-  Feature.PENALTIES,
-  Feature.LOGIT_BIAS,
-  Feature.MIN_TOKENS,
-  Feature.LOGPROBS,
-  Feature.PROMPT_LOGPROBS,
-  Feature.JSON_SCHEMA,
-  Feature.TAGGED_SCHEMAS,
-];
+const FEATURES = [Feature.PENALTIES, Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Feature.LOGPROBS, Feature.PROMPT_LOGPROBS];
+/** Earlier versions have another field for these, and ignore the one that is sent. */
+const FEATURES_SINCE_0_12 = [Feature.JSON_SCHEMA, Feature.TAGGED_SCHEMAS];
 
 const Model = z.object({ id: z.string(), root: z.string().nullish(), max_model_len: z.int().min(2) });
 /** LoRA adapters follow the model itself. */
 const Models = z.object({ data: z.tuple([Model], z.unknown()) });
+const Version = z.object({ version: z.string() });
 const Text = z.object({ prompt: z.string() });
 const Prefilled = z.object({ kv_transfer_params: z.looseObject({}).nullish() });
 
@@ -54,12 +49,13 @@ export class VllmEngine extends OutsideEngine {
     const [model] = (await http.json(Models, "/v1/models")).data;
     const metrics = parseMetrics(await http.text("/metrics"));
     const [cache] = metrics.caches;
+    const [major = 0, minor = 0] = (await http.json(Version, "/version")).version.split(".").map(Number);
     const facts = {
       model: model.id,
       identity: [model.root ?? model.id, cache?.cache_dtype],
       contextLength: model.max_model_len,
       blockSize: Number(cache?.block_size) || undefined,
-      features: FEATURES,
+      features: major > 0 || minor >= 12 ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES,
     };
     return new VllmEngine(http, facts, listener, options, metrics);
   }

@@ -105,7 +105,6 @@ describe.skipIf(lacks("llama-server"))("a worker on a real llama-server", () => 
     ["presence_penalty", { sampling: { presencePenalty: 1 } }],
     ["min_tokens", { minTokens: 1 }],
     ["logprobs", { logprobs: 1 }],
-    ["cache_salt", { cacheSalt: "tenant" }],
   ])("refuses %s by name", async (field, start) => {
     const outputs = collect(generate({ input: tokenInput(question), ...start }));
     await expect(outputs).rejects.toMatchObject({ code: Code.Unimplemented, field });
@@ -118,6 +117,14 @@ describe.skipIf(lacks("llama-server"))("a worker on a real llama-server", () => 
     // Longer than a router expects any worker to keep a prompt without being told so.
     await new Promise((resolve) => setTimeout(resolve, 700));
     expect(await overlap()).toBe(32);
+  });
+
+  test("no request reuses a salted prompt, nor a salted request another's", async () => {
+    const cached = async (ids, cacheSalt) =>
+      (await collect(generate({ input: tokenInput(ids), maxTokens: 1, cacheSalt })))[0].cachedTokens;
+    expect([await cached([20, 21, 22], ""), await cached([20, 21, 22], "")]).toEqual([0, 2]);
+    expect([await cached([20, 21, 22], "a"), await cached([30, 31, 32], "a")]).toEqual([0, 0]);
+    expect([await cached([30, 31, 32], "b"), await cached([30, 31, 32], "")]).toEqual([0, 0]);
   });
 
   test("a cancel stops the server's work", async () => {
