@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { StatorError } from "../common/stator-error.js";
 import { printable } from "../telemetry/logger.js";
+import { tracing } from "../telemetry/tracing.js";
 import { BENCH_OPTIONS, runBench } from "./commands/bench.js";
 import { CHAT_OPTIONS, runChat } from "./commands/chat.js";
 import { CONFORMANCE_OPTIONS, runConformance } from "./commands/conformance.js";
@@ -71,5 +72,6 @@ try {
   if (supervised.active) await supervised.tell({ kind: "failed", message });
   else process.stderr.write(`error: ${message}\n`);
 }
+await tracing.tracer?.close();
 // Pipes are written asynchronously on some systems.
 process.stdout.write("", () => process.exit());

@@ -11,6 +11,7 @@ import { ENGINE_NAMES } from "../worker/load-model.js";
 import { TOOL_FORMATS } from "../worker/model-text.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
 import { option } from "./option-spec.js";
+import { TELEMETRY_OPTIONS } from "./telemetry-options.js";
 
 // Each option is defined once, here. Its flag is its name in kebab-case, and its variable STATOR_ and that in capitals.
 
@@ -53,6 +54,7 @@ export const SERVER_OPTIONS = {
   ),
   ...DISCOVERY_OPTIONS,
   ...LOG_OPTIONS,
+  ...TELEMETRY_OPTIONS,
 };
 
 export const ROUTER_OPTIONS = {

@@ -7,13 +7,16 @@ import type { SERVER_OPTIONS } from "./options.js";
 import type { PublicPort } from "./public-port.js";
 import { onStopSignal } from "./stop-signals.js";
 import { supervised } from "./supervisor.js";
+import { startTracing } from "./telemetry-options.js";
 
 export type ServerValues = Values<typeof SERVER_OPTIONS>;
 
-export function connectAs(role: string, values: ServerValues & { peerTimeout?: number }): Mesh {
+export async function connectAs(role: string, values: ServerValues & { peerTimeout?: number }): Promise<Mesh> {
   const { consul, join, logLevel, logFormat, peerTimeout } = values;
   const peerTimeoutMs = peerTimeout === undefined ? undefined : peerTimeout * 1000;
-  return connect({ consul, join, peerTimeoutMs, logger: createLogger(role, logLevel, logFormat) });
+  const logger = createLogger(role, logLevel, logFormat);
+  await startTracing(role, values, logger);
+  return connect({ consul, join, peerTimeoutMs, logger });
 }
 
 export function namespaceOf({ namespace }: Pick<ServerValues, "namespace">): string {
@@ -21,10 +24,10 @@ export function namespaceOf({ namespace }: Pick<ServerValues, "namespace">): str
 }
 
 export function listenOptions(
-  { host, advertise, meshPort, drainTimeout }: ServerValues,
+  { host, advertise, meshPort, metricsPort, drainTimeout }: ServerValues,
   defaultPort: number,
 ): ListenOptions {
-  return { host, advertise, port: meshPort ?? defaultPort, drainTimeoutMs: drainTimeout * 1000 };
+  return { host, advertise, port: meshPort ?? defaultPort, metricsPort, drainTimeoutMs: drainTimeout * 1000 };
 }
 
 /** Announces a server that has a public port, and lets a signal drain it. */
@@ -38,7 +41,7 @@ export async function runUntilDrained(
   values: ServerValues,
   open: (mesh: Mesh) => Promise<{ service: Service } & PublicPort>,
 ): Promise<void> {
-  const mesh = connectAs(role, values);
+  const mesh = await connectAs(role, values);
   try {
     const server = await open(mesh);
     superviseServer(mesh, server);

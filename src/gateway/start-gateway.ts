@@ -29,18 +29,10 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
     throw error;
   });
   void running.service.closed.then(() => remote?.close());
-  running.metrics.push(
-    {
-      name: "stator_active_requests",
-      help: "Requests open on this gateway.",
-      read: () => running.service.requests.size,
-    },
-    ...monitor.metrics("stator"),
-    {
-      name: "stator_router_fallbacks_total",
-      help: "Requests routed by load because the standalone router gave no usable answer.",
-      read: () => remote?.fallbacks ?? 0,
-    },
-  );
+  running.metrics.push(...monitor.metrics("stator"), {
+    name: "stator_router_fallbacks_total",
+    help: "Requests routed by load because the standalone router gave no usable answer.",
+    read: () => remote?.fallbacks ?? 0,
+  });
   return { ...running, gateway };
 }

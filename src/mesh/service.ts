@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { pause, settlesWithin } from "../common/abort.js";
-import { advertisedAddress } from "../common/address.js";
+import { advertisedAddress, formatAddress, hostOf } from "../common/address.js";
 import { Notifier } from "../common/notifier.js";
 import { checkInstance, MAX_NAME_LENGTH } from "../discovery/check-instance.js";
 import { type Endpoint, formatEndpoint } from "../discovery/endpoint.js";
@@ -17,6 +17,9 @@ import { HealthState } from "../rpc/health.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import type { Logger } from "../telemetry/logger.js";
+import { type Metric, renderMetrics } from "../telemetry/metrics.js";
+import { instanceMetrics } from "./instance-metrics.js";
+import { MetricsServer } from "./metrics-server.js";
 
 export const DEFAULT_DRAIN_TIMEOUT_MS = 30_000;
 export const DEFAULT_MAX_REQUESTS = 10_000;
@@ -40,6 +43,8 @@ export interface ListenOptions {
   port?: number | undefined;
   /** The HOST or HOST:PORT that peers dial, where it is not the one that is bound. */
   advertise?: string | undefined;
+  /** Serves /metrics, /health and /live over HTTP on this port too. 0 is any. */
+  metricsPort?: number | undefined;
   /** Defaults to the component's name with a random suffix. */
   id?: string | undefined;
   role?: Role | undefined;
@@ -64,6 +69,10 @@ export class Service {
   readonly id: string;
   /** The HOST:PORT that peers dial. */
   address = "";
+  /** The same for scrapers. Empty without a metrics port. */
+  metricsAddress = "";
+  /** A role adds its own. */
+  readonly metrics: Metric[];
   readonly health = new HealthState();
   readonly requests: ActiveRequests;
   /** Resolves when a drain begins, whoever asked for it. */
@@ -72,6 +81,8 @@ export class Service {
   readonly closed: Promise<unknown>;
   readonly #generate: GenerateServer;
   readonly #server: GrpcServer;
+  #metricsServer: MetricsServer | undefined;
+  #modelName = "";
   readonly #changes = new Notifier();
   #lease: Lease | undefined;
   #phase: "open" | "draining" | "closing" | "closed" = "open";
@@ -85,6 +96,7 @@ export class Service {
   ) {
     this.id = options.id ?? newInstanceId(endpoint.component);
     this.requests = new ActiveRequests(this.id, options.maxRequests ?? DEFAULT_MAX_REQUESTS);
+    this.metrics = instanceMetrics(this, (Role[options.role ?? Role.WORKER] ?? "").toLowerCase());
     this.#generate = new GenerateServer(handler, this.requests);
     const bindings = [this.#generate.binding, this.#controlBinding(), ...(options.services ?? [])];
     this.#server = new GrpcServer(withStandardServices(bindings, this.health), this.id);
@@ -97,7 +109,15 @@ export class Service {
     const { host = "127.0.0.1", advertise } = this.options;
     const port = await this.#server.listen(host, this.options.port ?? 0);
     this.address = advertisedAddress({ host, port }, advertise);
+    if (this.options.metricsPort === undefined) return;
+    this.#metricsServer = new MetricsServer(this.renderMetrics, () => this.health.serving);
+    const metricsPort = await this.#metricsServer.listen(host, this.options.metricsPort);
+    this.metricsAddress = formatAddress({ host: hostOf(this.address), port: metricsPort });
   }
+
+  /** In Prometheus's text format. An instance that has a model labels every series with it. */
+  readonly renderMetrics = (): Promise<string> =>
+    renderMetrics(this.metrics, this.#modelName ? { model: this.#modelName } : {});
 
   /**
    * Joins the registry, with a model if gateways are to offer one. Calling it again replaces the model.
@@ -142,6 +162,7 @@ export class Service {
       this.#generate.endStreams();
       this.health.close();
       await this.#server.close();
+      this.#metricsServer?.close();
       this.#enter("closed");
     }
     await this.closed;
@@ -153,10 +174,11 @@ export class Service {
   }
 
   #register(card: ModelCardInit | undefined, failure: string, details: InstanceDetails = {}): Promise<void> {
-    const { id, address } = this;
+    const { id, address, metricsAddress } = this;
+    this.#modelName = card?.name ?? "";
     const { role = Role.WORKER } = this.options;
     const record = { id, endpoint: formatEndpoint(this.endpoint), address, role, card, pid: process.pid, failure };
-    const instance = checkInstance(create(InstanceSchema, { ...record, ...details }));
+    const instance = checkInstance(create(InstanceSchema, { ...record, ...details, metricsAddress }));
     if (this.#phase !== "open") return Promise.resolve();
     this.#lease = this.mesh.registry.register(instance);
     return this.#lease.listed;

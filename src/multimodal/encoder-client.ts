@@ -5,6 +5,7 @@ import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { mediaName } from "../model/chat-media.js";
+import { traceHeaders } from "../rpc/trace-header.js";
 
 /** Long enough for a lost encoder to be seen as lost before it is asked again. */
 const RETRY_MS = 500;
@@ -35,7 +36,7 @@ export class EncoderClient {
     );
   }
 
-  async encode(kind: MediaKind, data: Uint8Array, signal: AbortSignal): Promise<EncodeResponse> {
+  async encode(kind: MediaKind, data: Uint8Array, signal: AbortSignal, traceparent = ""): Promise<EncodeResponse> {
     const { maxFailovers, failoverTimeoutMs } = this.options;
     const content = createHash("sha256").update(data).digest();
     const tried = new Set<Peer>();
@@ -59,7 +60,9 @@ export class EncoderClient {
       }
       tried.add(peer);
       try {
-        return await peer.channel.client(EncodeService).encode({ kind, data }, { signal });
+        return await peer.channel
+          .client(EncodeService)
+          .encode({ kind, data }, { signal, headers: traceHeaders(traceparent) });
       } catch (error) {
         signal.throwIfAborted();
         lastError = StatorError.from(error);

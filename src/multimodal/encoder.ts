@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import type { HandlerContext } from "@connectrpc/connect";
 import { onAbort } from "../common/abort.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { type EncodeRequest, type EncodeResponse, EncodeService } from "../gen/stator/v1/encode_pb.js";
@@ -8,6 +9,9 @@ import type { Mesh } from "../mesh/mesh.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
 import { mediaKindOf, mediaName } from "../model/chat-media.js";
 import { bind } from "../rpc/service-binding.js";
+import { traceparentOf } from "../rpc/trace-header.js";
+import { metricsOfStats } from "../telemetry/metrics.js";
+import { tracing } from "../telemetry/tracing.js";
 import type { DecodeLimits } from "./media.js";
 import { MediaEncoder, type Sense } from "./media-encoder.js";
 import { type MediaModelOptions, prepareMediaModels } from "./media-models.js";
@@ -15,6 +19,11 @@ import { startThreadedRunner } from "./threaded-runner.js";
 
 /** Each may hold a decoded file, of tens of megabytes, while it waits for the model. */
 const MAX_OPEN_FILES = 16;
+
+const ENCODER_METRICS: [string, string, string][] = [
+  ["encodedFiles", "stator_encoder_files_total", "Files that were encoded."],
+  ["cacheHits", "stator_encoder_cache_hits_total", "Files whose embeddings were cached."],
+];
 
 export interface EncoderOptions extends MediaModelOptions {
   endpoint: string;
@@ -40,13 +49,15 @@ export class Encoder {
   /** Opens the port, so that health checks are answered while the model loads. */
   static async listen(mesh: Mesh, options: EncoderOptions): Promise<Encoder> {
     const encoder = new Encoder(mesh, options);
+    const stats = (): Record<string, number> => ({ ...encoder.#encoder?.stats });
     encoder.service = await mesh.listen(options.endpoint, refuseToGenerate, {
       ...options.listen,
       role: Role.ENCODER,
       maxRequests: MAX_OPEN_FILES,
-      services: [bind(EncodeService, { encode: (request, { signal }) => encoder.#encode(request, signal) })],
-      stats: () => ({ ...encoder.#encoder?.stats }),
+      services: [bind(EncodeService, { encode: (request, context) => encoder.#encode(request, context) })],
+      stats,
     });
+    encoder.service.metrics.push(...metricsOfStats(stats, ENCODER_METRICS));
     return encoder;
   }
 
@@ -88,11 +99,18 @@ export class Encoder {
       });
   }
 
-  async #encode({ kind, data }: EncodeRequest, callSignal: AbortSignal): Promise<EncodeResponse> {
+  async #encode(
+    { kind, data }: EncodeRequest,
+    { signal: callSignal, requestHeader }: HandlerContext,
+  ): Promise<EncodeResponse> {
     if (!this.#encoder) throw new StatorError(Code.Unavailable, `${this.service.id} has not loaded its model`);
     const request = this.service.requests.begin();
     onAbort(callSignal, () => request.end(new StatorError(Code.Canceled, "the caller left")));
-    return this.#encoder.encode(mediaName(kind), data, request.signal).finally(() => request.end());
+    const span = tracing.tracer?.start("encode", traceparentOf(requestHeader), { "stator.media": mediaName(kind) });
+    return this.#encoder.encode(mediaName(kind), data, request.signal).finally(() => {
+      request.end();
+      span?.end();
+    });
   }
 }
 

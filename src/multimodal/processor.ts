@@ -26,6 +26,7 @@ const MAX_HELD_BYTES = 1024 * 1024 * 1024;
 interface ChatFile {
   media: Media;
   field: string;
+  traceparent: string;
 }
 
 export interface ProcessorOptions extends EncoderClientOptions {
@@ -70,7 +71,7 @@ export class Processor {
 
   readonly encodePrompt: PromptEncoder = async (start, model, signal) => {
     if (start.input.case !== "chat") return encodeTextPrompt(start, model, signal);
-    const files = filesOf(start.input.value.messages);
+    const files = filesOf(start.input.value.messages, start.traceparent);
     if (files.length === 0) return buildMediaPrompt(start, new Map(), model, this.options.template);
     this.#check(files.map(({ media }) => media.kind));
     this.#encoding++;
@@ -101,9 +102,9 @@ export class Processor {
   async #encodeFiles(files: readonly ChatFile[], contextLength: number, signal: AbortSignal): Promise<EncodedFiles> {
     const encoded = new Map<Media, EncodeResponse>();
     let [bytes, rows] = [0, 0];
-    for (const { media, field } of files) {
-      const file = await this.#encodeFile(media, field, signal);
-      encoded.set(media, file);
+    for (const chatFile of files) {
+      const file = await this.#encodeFile(chatFile, signal);
+      encoded.set(chatFile.media, file);
       const size = file.embeddings.length;
       this.#heldBytes += size;
       onAbort(signal, () => {
@@ -139,13 +140,14 @@ export class Processor {
   }
 
   /** A URL is fetched every time, since only its content says whether it is the same file. */
-  async #encodeFile({ kind, source }: Media, field: string, signal: AbortSignal): Promise<EncodeResponse> {
+  async #encodeFile({ media, field, traceparent }: ChatFile, signal: AbortSignal): Promise<EncodeResponse> {
+    const { kind, source } = media;
     const { fetch } = this.options;
     try {
       const data = source.case === "url" ? await fetchMedia(source.value, fetch, signal) : source.value!;
       if (data.length > fetch.maxBytes)
         throw invalid("the file", `must have at most ${fetch.maxBytes} bytes (--media-max-bytes)`, data.length);
-      return await this.#encoders.encode(kind, data, signal);
+      return await this.#encoders.encode(kind, data, signal, traceparent);
     } catch (cause) {
       const { code, message } = StatorError.from(cause);
       // A missing ffmpeg is the operator's to mend, and no other encoder will do better.
@@ -158,10 +160,10 @@ export class Processor {
   }
 }
 
-function filesOf(messages: readonly ChatMessage[]): ChatFile[] {
+function filesOf(messages: readonly ChatMessage[], traceparent: string): ChatFile[] {
   return messages.flatMap(({ parts }, turn) =>
     parts.flatMap(({ part }, index) =>
-      part.case === "media" ? [{ media: part.value, field: `messages[${turn}].content[${index}]` }] : [],
+      part.case === "media" ? [{ media: part.value, field: `messages[${turn}].content[${index}]`, traceparent }] : [],
     ),
   );
 }

@@ -7,6 +7,7 @@ import { type ListenOptions, newInstanceId, type Service } from "../mesh/service
 import type { GenerateHandler } from "../rpc/generate-types.js";
 import type { Metric } from "../telemetry/metrics.js";
 import { ModelCatalog } from "./model-catalog.js";
+import { routerMetrics } from "./router-metrics.js";
 import { RouterServer } from "./router-server.js";
 import type { RoutingOptions } from "./routing-policy.js";
 import { WorkerPool } from "./worker-pool.js";
@@ -64,11 +65,8 @@ export async function startRouter(
     });
   void service.draining.then(() => registerServer.close());
   void service.closed.then(() => catalog.close());
-  const metrics = [
-    { name: "stator_router_bookings", help: "Requests booked on workers.", read: bookings },
-    { name: "stator_router_indexed_blocks", help: "Distinct blocks in the prefix index.", read: indexedBlocks },
-  ];
-  return { service, peers: mesh.peers(options.namespace), catalog, routerServer, metrics };
+  service.metrics.push(...routerMetrics(catalog));
+  return { service, peers: mesh.peers(options.namespace), catalog, routerServer, metrics: service.metrics };
 }
 
 function refuseToGenerate(): never {

@@ -64,3 +64,11 @@ export const PROCESS_METRICS: Metric[] = [
   },
   { name: "process_resident_memory_bytes", help: "Resident memory.", read: () => process.memoryUsage.rss() },
 ];
+
+/** Metrics that each show one of a role's `stats`, for as long as it has that one. */
+export function metricsOfStats(
+  stats: () => Record<string, number>,
+  rows: readonly [key: string, name: string, help: string][],
+): Metric[] {
+  return rows.map(([key, name, help]) => ({ name, help, read: () => stats()[key] ?? [] }));
+}

@@ -10,6 +10,7 @@ import { blockHashes } from "../kv/block-hash.js";
 import { spansToWire } from "../kv/media-span.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
 import { DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
+import { traceHeaders } from "../rpc/trace-header.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { LoadedModel } from "./load-model.js";
 import { PullEstimate } from "./pull-estimate.js";
@@ -34,6 +35,7 @@ export interface FetchedPrefix {
 }
 
 interface Transfer {
+  traceparent: string;
   hold: BlockHold;
   /** Blocks in the hold. */
   held: number;
@@ -55,7 +57,7 @@ export class KvReceiver {
     // The last token is always computed here, since its logits give the first of the answer.
     const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheSalt, media);
     const hold = engine.hold!(hashes);
-    const transfer = { hold, held: await hold.count() };
+    const transfer = { hold, held: await hold.count(), traceparent: start.traceparent };
 
     const offered = hashes.slice(0, Math.floor((prefixHolder?.tokenCount ?? 0) / card.blockSize));
     if (prefixHolder && this.#isWorthPulling(prefixHolder, offered.length - transfer.held)) {
@@ -106,7 +108,8 @@ export class KvReceiver {
       const channel = new GrpcChannel(source.address, { instanceId: source.instanceId });
       onAbort(call.signal, () => channel.close());
       const request = { fingerprint, blockSize, blockHashes: [...hashes], firstBlock, prefill };
-      const options = { signal: call.signal, timeoutMs: prefill ? PREFILL_TIMEOUT_MS : PULL_TIMEOUT_MS };
+      const timeoutMs = prefill ? PREFILL_TIMEOUT_MS : PULL_TIMEOUT_MS;
+      const options = { signal: call.signal, timeoutMs, headers: traceHeaders(transfer.traceparent) };
       const responses = channel.client(KvTransferService).pull(request, options);
       const stores: Promise<boolean>[] = [];
       let next = firstBlock;

@@ -10,6 +10,8 @@ import { blockChecksum } from "../kv/block-checksum.js";
 import type { ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+import { traceparentOf } from "../rpc/trace-header.js";
+import { tracing } from "../telemetry/tracing.js";
 import type { LoadedModel } from "./load-model.js";
 import { encodePullResponse } from "./pull-encoding.js";
 
@@ -35,7 +37,7 @@ interface Prefill {
 export class KvSender {
   readonly binding: ServiceBinding = {
     ...bind(KvTransferService, {
-      pull: (request, { signal }) => this.#pull(request, signal),
+      pull: (request, { signal, requestHeader }) => this.#pull(request, traceparentOf(requestHeader), signal),
       prefill() {
         throw new StatorError(Code.Unimplemented, "this worker sends its KV by Pull");
       },
@@ -67,12 +69,14 @@ export class KvSender {
     );
   }
 
-  async *#pull(request: PullRequest, callSignal: AbortSignal): AsyncGenerator<Response> {
+  async *#pull(request: PullRequest, traceparent: string, callSignal: AbortSignal): AsyncGenerator<Response> {
     this.#check(request);
     const lease = new AbortController();
     const { signal } = lease;
     onAbort(callSignal, () => lease.abort());
-    const prefill = request.prefill && this.#startPrefill(request, signal);
+    const span = tracing.tracer?.start("send kv", traceparent);
+    onAbort(signal, () => span?.end());
+    const prefill = request.prefill && this.#startPrefill(request, span?.traceparent ?? traceparent, signal);
     const hold = this.model.engine.hold!(request.blockHashes);
     this.#count(request, 1);
     // On the signal, since a generator that waits on a stalled receiver does not reach its `finally`.
@@ -121,13 +125,14 @@ export class KvSender {
     yield { cachedTokens: prefill.done ? prefill.cachedTokens : blockHashes.length * this.model.card.blockSize };
   }
 
-  #startPrefill({ prefill: job }: PullRequest, lease: AbortSignal): Prefill {
+  #startPrefill({ prefill: job }: PullRequest, traceparent: string, lease: AbortSignal): Prefill {
     const { tokenIds: ids, cacheSalt, prefixHolder, embeddings } = job!;
     const start = create(StartSchema, {
       input: { case: "tokens", value: { ids, embeddings } },
       maxTokens: 1,
       cacheSalt,
       prefixHolder,
+      traceparent,
     });
     const request = this.worker.requests.begin();
     onAbort(lease, () => request.end(new StatorError(Code.Canceled, "the transfer has ended")));

@@ -8,7 +8,9 @@ import { KvTransferService, type PrefillRequest } from "../gen/stator/v1/kv_tran
 import type { ActiveRequests } from "../rpc/active-requests.js";
 import { GrpcChannel } from "../rpc/grpc-channel.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+import { traceHeaders, traceparentOf } from "../rpc/trace-header.js";
 import type { Logger } from "../telemetry/logger.js";
+import { tracing } from "../telemetry/tracing.js";
 import { toEngineRequest } from "./engine-request.js";
 import { type FetchedPrefix, PREFILL_TIMEOUT_MS } from "./kv-receiver.js";
 import type { LoadedModel } from "./load-model.js";
@@ -18,7 +20,10 @@ const NOTHING_FETCHED: FetchedPrefix = { computedTokens: 0, release() {} };
 /** Both sides of remote prefill for engines that move KV between themselves. Workers only pass the ticket on. */
 export class KvTickets {
   readonly binding: ServiceBinding = bind(KvTransferService, {
-    prefill: (request, { signal }) => this.#prefill(request, signal),
+    prefill: (request, { signal, requestHeader }) => {
+      const span = tracing.tracer?.start("prefill", traceparentOf(requestHeader));
+      return this.#prefill(request, signal).finally(() => span?.end());
+    },
     pull() {
       throw new StatorError(Code.Unimplemented, "this worker's engine sends its KV itself: call Prefill");
     },
@@ -39,7 +44,9 @@ export class KvTickets {
     if (!prefillWorker || uncached <= Math.max(maxLocalPrefillLength, this.model.card.blockSize))
       return NOTHING_FETCHED;
     try {
-      const ticket = await withAbortScope(signal, (call) => this.#ask(prefillWorker, request, call.signal));
+      const ticket = await withAbortScope(signal, (call) =>
+        this.#ask(prefillWorker, request, start.traceparent, call.signal),
+      );
       JSON.parse(ticket.ticket);
       this.stats.remotePrefills++;
       return { ...NOTHING_FETCHED, ticket };
@@ -52,13 +59,20 @@ export class KvTickets {
     }
   }
 
-  #ask({ address, instanceId }: KvSource, request: EngineRequest, signal: AbortSignal): Promise<KvTicket> {
+  #ask(
+    { address, instanceId }: KvSource,
+    request: EngineRequest,
+    traceparent: string,
+    signal: AbortSignal,
+  ): Promise<KvTicket> {
     parseAddress(address, "the KV source's address");
     const channel = new GrpcChannel(address, { instanceId });
     onAbort(signal, () => channel.close());
     const { fingerprint } = this.model.card;
     const job = { fingerprint, tokenIds: [...request.tokens], cacheSalt: request.cacheSalt };
-    return channel.client(KvTransferService).prefill(job, { signal, timeoutMs: PREFILL_TIMEOUT_MS });
+    return channel
+      .client(KvTransferService)
+      .prefill(job, { signal, timeoutMs: PREFILL_TIMEOUT_MS, headers: traceHeaders(traceparent) });
   }
 
   async #prefill({ fingerprint, tokenIds: ids, cacheSalt }: PrefillRequest, signal: AbortSignal): Promise<KvTicket> {

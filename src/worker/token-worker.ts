@@ -1,6 +1,9 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Start } from "../gen/stator/v1/generate_pb.js";
 import type { OutputInit, RequestContext } from "../rpc/generate-types.js";
+import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
+import { type RequestStats, RequestTimer } from "../telemetry/request-stats.js";
+import { type Span, tracing } from "../telemetry/tracing.js";
 import { toEngineRequest } from "./engine-request.js";
 import type { KvExchange } from "./kv-exchange.js";
 import type { FetchedPrefix } from "./kv-receiver.js";
@@ -17,11 +20,14 @@ export class TokenWorker {
     private readonly model: LoadedModel,
     private readonly exchange: KvExchange | undefined,
     private readonly maxQueue: number,
+    private readonly stats: RequestStats,
   ) {}
 
   async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
-    const request = toEngineRequest(start, this.model);
-    this.#checkRoom(start);
+    const timer = new RequestTimer(this.stats);
+    const span = tracing.tracer?.start("generate", start.traceparent);
+    let phase: Span | undefined;
+    let outcome: Outcome = "cancelled";
     let queued = true;
     let prefix: FetchedPrefix | undefined;
     const leaveQueue = (): void => {
@@ -32,34 +38,59 @@ export class TokenWorker {
     };
     this.#queued++;
     try {
+      const request = toEngineRequest(start, this.model);
+      this.#checkRoom(start);
+      timer.promptTokens = request.tokens.length;
       // A prompt that is to be scored must be computed here, whole.
-      if ((start.prefixHolder || start.prefillWorker) && !request.controls?.scoresPrompt)
-        prefix = await this.exchange?.fetch(request, start, signal);
+      if ((start.prefixHolder || start.prefillWorker) && !request.controls?.scoresPrompt) {
+        phase = span?.child("transfer", { "stator.source": (start.prefillWorker ?? start.prefixHolder)?.instanceId });
+        prefix = await this.exchange?.fetch(
+          request,
+          phase ? { ...start, traceparent: phase.traceparent } : start,
+          signal,
+        );
+        phase?.end();
+      }
+      phase = span?.child("prefill");
       request.kvTicket = prefix?.ticket?.ticket;
       for await (const output of this.model.engine.generate(request, signal)) {
         const { tokens: tokenIds, scores: logprobs, promptScores: promptLogprobs, cachedTokens = 0, finish } = output;
         const cachedThere = queued ? (prefix?.ticket?.cachedTokens ?? 0) : 0;
+        if (queued) {
+          phase?.end();
+          phase = finish ? undefined : span?.child("decode");
+        }
         leaveQueue();
         const reason = finish === "length" ? FinishReason.LENGTH : FinishReason.STOP;
         // What a prefill worker has just computed was no cache hit.
+        const hits = Math.max(cachedTokens - (prefix?.computedTokens ?? 0), cachedThere);
+        timer.output(tokenIds.length, hits);
+        if (finish) outcome = "ok";
         yield {
           tokenIds,
           logprobs,
           promptLogprobs,
-          cachedTokens: Math.max(cachedTokens - (prefix?.computedTokens ?? 0), cachedThere),
+          cachedTokens: hits,
           finish: finish && { reason },
         };
       }
+    } catch (error) {
+      outcome = outcomeOf(error);
+      throw error;
     } finally {
       this.handedOver ||= !queued && signal.reason?.code === Code.Unavailable;
       leaveQueue();
+      timer.end(outcome);
+      phase?.end();
+      span?.set({ "stator.cached_tokens": timer.cachedTokens, "gen_ai.usage.output_tokens": timer.outputTokens });
+      span?.end(failureOf(outcome));
     }
   }
 
   #checkRoom({ input }: Start): void {
     // An answer that is half sent has nowhere else to go, so it may overfill the queue.
     const limit = input.case === "tokens" && input.value.generatedCount > 0 ? 2 * this.maxQueue : this.maxQueue;
-    if (this.#queued >= limit) {
+    if (this.#queued > limit) {
       throw new StatorError(Code.ResourceExhausted, `the worker's queue is at its limit of ${this.maxQueue} requests`);
     }
   }

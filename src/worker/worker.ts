@@ -8,12 +8,14 @@ import type { InstanceDetails, ListenOptions, Service } from "../mesh/service.js
 import type { GenerateHandler } from "../rpc/generate-types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
+import { RequestStats } from "../telemetry/request-stats.js";
 import { KvEventServer } from "./kv-event-server.js";
 import { type KvExchange, openKvExchange } from "./kv-exchange.js";
 import type { PrefixPullMode } from "./kv-receiver.js";
 import { type LoadedModel, loadModel, type ModelOptions } from "./load-model.js";
 import { modelFileBinding } from "./model-files.js";
 import { TokenWorker } from "./token-worker.js";
+import { workerMetrics } from "./worker-metrics.js";
 
 export interface WorkerOptions extends ModelOptions {
   endpoint: string;
@@ -43,6 +45,7 @@ interface Serving {
 export class Worker {
   service!: Service;
   readonly #events = new KvEventServer();
+  readonly #requestStats = new RequestStats();
   readonly #draining = new AbortController();
   #serving: Serving | undefined;
   #wasListed = false;
@@ -61,6 +64,7 @@ export class Worker {
       services: [modelFileBinding(() => worker.#ready.model.textFiles), worker.#events.binding],
       stats: () => worker.stats,
     });
+    worker.service.metrics.push(...workerMetrics(() => worker.stats, worker.#requestStats));
     void worker.service.draining.then(() => {
       worker.#events.close();
       worker.#draining.abort();
@@ -112,7 +116,8 @@ export class Worker {
     const exchange = openKvExchange(model, { ...options, ...worker });
     const transferServer =
       exchange && new GrpcServer(withStandardServices([exchange.binding], service.health), service.id);
-    this.#serving = { model, tokens: new TokenWorker(model, exchange, options.maxQueue), exchange, transferServer };
+    const tokens = new TokenWorker(model, exchange, options.maxQueue, this.#requestStats);
+    this.#serving = { model, tokens, exchange, transferServer };
 
     const { listen, kvTransferPort, remotePrefill, dataParallel, engine } = options;
     const port = await transferServer?.listen(listen.host ?? "127.0.0.1", kvTransferPort);

@@ -40,7 +40,7 @@ export async function runEncoder(values: EncoderValues): Promise<void> {
   const options = { ...encoderOptionsOf(values), onProgress: createProgressDisplay() };
   // Only here, so that no other process loads the image library.
   const { Encoder } = await import("../../multimodal/encoder.js");
-  const mesh = connectAs("encoder", values);
+  const mesh = await connectAs("encoder", values);
   try {
     await runModelServer(await Encoder.listen(mesh, options));
   } finally {

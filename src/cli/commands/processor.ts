@@ -84,6 +84,7 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
     );
     const parts = { catalog, logger: mesh.logger, encodeMediaPrompt: processor.encodePrompt };
     gateway = new Gateway(parts, { ...limits, remotePrefill: remotePrefillOf(values) });
+    service.metrics.push(...gateway.monitor.metrics("stator_processor"));
     void service.announce(card).then(() => {
       if (!service.health.serving) return;
       mesh.logger.info({ address: service.address }, `${service.id} serves ${card.name}`);
@@ -96,7 +97,7 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
 }
 
 export async function runProcessor(values: ProcessorValues): Promise<void> {
-  const mesh = connectAs("processor", values);
+  const mesh = await connectAs("processor", values);
   try {
     await runModelServer(await openProcessor(mesh, values));
   } finally {

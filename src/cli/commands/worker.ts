@@ -48,7 +48,7 @@ export function workerOptionsOf(values: WorkerValues): WorkerOptions {
 export async function runWorker(values: WorkerValues): Promise<void> {
   const options = workerOptionsOf(values);
   const layout = options.dataParallel ? undefined : rankLayoutOf(values);
-  const mesh = connectAs("worker", values);
+  const mesh = await connectAs("worker", values);
   if (!values.consul && !values.join && !process.env.CONSUL_HTTP_ADDR && layout?.isHead !== false) {
     mesh.logger.warn({}, "no gateway will find this worker: give --join HOST:PORT or --consul URL");
   }
@@ -80,7 +80,11 @@ function runDataParallel(mesh: Mesh, values: WorkerValues, worker: WorkerOptions
     argsOf: (dataParallelRank, join) => {
       // Fixed ports count up from the head's own.
       const portAfter = (port = 0): number => port && port + 1 + dataParallelRank;
-      const ports = { meshPort: portAfter(values.meshPort), kvTransferPort: portAfter(values.kvTransferPort) };
+      const ports = {
+        meshPort: portAfter(values.meshPort),
+        kvTransferPort: portAfter(values.kvTransferPort),
+        metricsPort: values.metricsPort && portAfter(values.metricsPort),
+      };
       return ["worker", ...toFlags(WORKER_COMMAND_OPTIONS, { ...shared, ...ports, dataParallelRank, join })];
     },
   });

@@ -3,7 +3,7 @@ import { kebabCase, type Settings } from "../option-spec.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./plan.js";
 
-const PORT_OPTIONS = ["port", "meshPort", "kvTransferPort"];
+const PORT_OPTIONS = ["port", "meshPort", "kvTransferPort", "metricsPort"];
 const MAX_PORT = 65_535;
 
 /** A flag reaches every service, and they cannot all have one port. They can all have 0, which is any. */

@@ -2,7 +2,7 @@ import { Code, StatorError } from "../../common/stator-error.js";
 import type { Mesh } from "../../mesh/mesh.js";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../commands/gateway.js";
 import { openRouter, ROUTER_COMMAND_OPTIONS } from "../commands/router.js";
-import { environmentWithout, resolveOptions, toFlags } from "../option-spec.js";
+import { environmentWithout, resolveOptions, toFlags, toSecretVariables } from "../option-spec.js";
 import type { PublicPort, RoutingRole } from "../public-port.js";
 import { readyBanner } from "../ready-banner.js";
 import { connectAs, namespaceOf, superviseServer } from "../server-setup.js";
@@ -20,7 +20,7 @@ export async function runPlan(plan: MeshPlan): Promise<void> {
   const all = plan.front ? [plan.front, ...plan.children] : plan.children;
   const { values } = all[0]!;
   const drainTimeoutMs = Math.max(...all.map((replica) => replica.values.drainTimeout)) * 1000;
-  const mesh = connectAs(plan.front?.service.role ?? "up", values);
+  const mesh = await connectAs(plan.front?.service.role ?? "up", values);
   const supervisor = new Supervisor(environmentWithout(ALL_OPTIONS), mesh.logger);
   for (const warning of resourceWarnings(all)) mesh.logger.warn({}, warning);
   try {
@@ -61,7 +61,10 @@ function startChildren(supervisor: Supervisor, children: readonly Replica[], fro
   const starts = children.map(({ service, values, variables }) => {
     const { command, options } = ROLES[service.role];
     const join = values.consul ? undefined : (values.join ?? front?.service.address);
-    return supervisor.start([command, ...toFlags(options, { ...values, join })], variables);
+    return supervisor.start([command, ...toFlags(options, { ...values, join })], {
+      ...variables,
+      ...toSecretVariables(options, values),
+    });
   });
   return Promise.all(starts);
 }

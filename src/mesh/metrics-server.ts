@@ -1,0 +1,57 @@
+import { once } from "node:events";
+import { createServer, type Server } from "node:http";
+import type { AddressInfo } from "node:net";
+import { formatAddress } from "../common/address.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { sendJson } from "../rpc/http-json.js";
+import { createHttpRouter, getJson } from "../rpc/http-router.js";
+import type { HttpRoute } from "../rpc/http-types.js";
+import { METRICS_CONTENT_TYPE } from "../telemetry/metrics.js";
+
+const MAX_CONNECTIONS = 64;
+const REQUEST_TIMEOUT_MS = 10_000;
+
+export function metricsRoute(render: () => Promise<string>): HttpRoute {
+  return {
+    method: "GET",
+    access: "operator",
+    async serve(_, response) {
+      const text = await render();
+      response.writeHead(200, { "content-type": METRICS_CONTENT_TYPE }).end(text);
+    },
+  };
+}
+
+/** A plain HTTP port for scrapers and probes, which have no certificate for the mesh port. It only reads counts. */
+export class MetricsServer {
+  readonly #http: Server;
+
+  constructor(render: () => Promise<string>, isServing: () => boolean) {
+    const router = createHttpRouter({
+      "/metrics": metricsRoute(render),
+      "/live": getJson(() => ({ status: "live" })),
+      "/health": {
+        method: "GET",
+        serve: (_, response) =>
+          sendJson(response, isServing() ? 200 : 503, { status: isServing() ? "ready" : "not ready" }),
+      },
+    });
+    this.#http = createServer({ requestTimeout: REQUEST_TIMEOUT_MS, headersTimeout: REQUEST_TIMEOUT_MS }, router);
+    this.#http.maxConnections = MAX_CONNECTIONS;
+  }
+
+  /** Resolves to the port, which the system picks if `port` is 0. */
+  async listen(host: string, port: number): Promise<number> {
+    try {
+      await once(this.#http.listen(port, host), "listening");
+    } catch (cause) {
+      const message = `cannot open the metrics port ${formatAddress({ host, port })}: ${messageOf(cause)}`;
+      throw new StatorError(Code.FailedPrecondition, message, { cause });
+    }
+    return (this.#http.address() as AddressInfo).port;
+  }
+
+  close(): void {
+    this.#http.close().closeAllConnections();
+  }
+}
