@@ -1,0 +1,48 @@
+import type { DashboardState } from "../dashboard-state.js";
+import { h } from "./dom.js";
+import { duration, number, percent } from "./format.js";
+import { lineChart, type Plot } from "./line-chart.js";
+
+type Figure = [value: string, label: string, swatch?: string];
+
+/** Each has its figures for the last minute above its plot. */
+export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
+  const card = (title: string, figures: Figure[], plot: Plot): HTMLElement =>
+    h(
+      "section",
+      { class: "card chart", "aria-label": title },
+      h("h2", {}, title),
+      h("p", { class: "figures", title: "Over the last minute" }, ...figures.map(figure)),
+      lineChart(plot, history, lastMinute.at),
+    );
+  const latency = (title: string, key: "firstToken" | "interToken"): HTMLElement =>
+    card(
+      title,
+      [
+        [duration(lastMinute[key]?.p50), "p50", "swatch solid"],
+        [duration(lastMinute[key]?.p95), "p95", "swatch dashed"],
+      ],
+      { series: [(sample) => sample[key]?.p50, (sample) => sample[key]?.p95], format: duration },
+    );
+  return [
+    latency("Time to first token", "firstToken"),
+    latency("Inter-token latency", "interToken"),
+    card(
+      "Throughput",
+      [
+        [number(lastMinute.tokensPerSecond), "tokens/s"],
+        [number(lastMinute.requestsPerSecond), "requests/s"],
+      ],
+      { series: [(sample) => sample.tokensPerSecond], format: number },
+    ),
+    card("Cache hit rate", [[percent(lastMinute.hitRate ?? undefined), "of prompt tokens"]], {
+      series: [(sample) => sample.hitRate ?? undefined],
+      format: percent,
+      top: 1,
+    }),
+  ];
+}
+
+function figure([value, label, swatch]: Figure): HTMLElement {
+  return h("span", {}, h("b", {}, value), " ", h("span", { class: swatch }, label));
+}

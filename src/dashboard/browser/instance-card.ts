@@ -1,0 +1,79 @@
+import type { InstanceView } from "../dashboard-state.js";
+import { h, svg } from "./dom.js";
+import { count, number, percent } from "./format.js";
+
+interface CacheUse {
+  used: number;
+  /** With what is in use. */
+  filled: number;
+}
+
+export function instanceCard(instance: InstanceView, note?: string): HTMLElement {
+  const { id, state, address, engine, failure, ranks, dataParallelSize } = instance;
+  const answers = state === "ready" || state === "draining";
+  return h(
+    "li",
+    { class: `node ${state}`, "data-id": id, title: [id, address, engine].filter(Boolean).join(" · ") },
+    h("p", { class: "node-head" }, h("code", {}, id), h("span", { class: `state ${state}` }, state)),
+    answers &&
+      h("p", { class: "node-facts" }, h("span", {}, loadOf(instance)), h("span", {}, note ?? cacheOf(instance))),
+    answers && !ranks && cacheBar(instance),
+    failure && h("p", { class: "problem" }, failure),
+    ranks && h("ul", { class: "ranks" }, ...ranks.map(rankRow)),
+    ranks &&
+      ranks.length !== dataParallelSize &&
+      h("p", { class: "problem" }, `${ranks.length} of ${dataParallelSize} ranks are up`),
+  );
+}
+
+/** One square of many: the darker, the more requests it has, against the busiest of them. */
+export function instanceTile(instance: InstanceView, mostRequests: number): HTMLElement {
+  const { id, state, activeRequests } = instance;
+  const heat = Math.ceil((4 * activeRequests) / Math.max(mostRequests, 4));
+  const title = [id, state, loadOf(instance), cacheOf(instance)].filter(Boolean).join(" · ");
+  return h("i", { class: `tile heat-${heat} ${state}`, title });
+}
+
+function rankRow(rank: InstanceView): HTMLElement {
+  return h(
+    "li",
+    { title: [rank.id, cacheOf(rank)].join(" · ") },
+    h("span", {}, `rank ${rank.rank}`),
+    cacheBar(rank) ?? h("span", {}),
+    rank.state === "ready" ? h("span", {}, loadOf(rank)) : h("span", { class: `state ${rank.state}` }, rank.state),
+  );
+}
+
+function loadOf({ activeRequests, stats }: InstanceView): string {
+  if (activeRequests === 0) return "idle";
+  return `${number(activeRequests)} active${stats.waiting ? `, ${number(stats.waiting)} queued` : ""}`;
+}
+
+function cacheOf(instance: InstanceView): string {
+  const { stats, dataParallelSize } = instance;
+  const use = cacheUse(instance);
+  if (dataParallelSize) return count(dataParallelSize, "rank");
+  if (use) return `cache ${percent(use.filled)} full`;
+  return stats.encodedFiles === undefined
+    ? ""
+    : `${count(stats.encodedFiles, "file")}, ${count(stats.cacheHits ?? 0, "hit")}`;
+}
+
+function cacheUse({ stats: { totalBlocks, usedBlocks = 0, cachedBlocks = 0 } }: InstanceView): CacheUse | undefined {
+  if (!totalBlocks) return undefined;
+  return { used: usedBlocks / totalBlocks, filled: Math.min(Math.max(usedBlocks, cachedBlocks) / totalBlocks, 1) };
+}
+
+function cacheBar(instance: InstanceView): SVGElement | undefined {
+  const use = cacheUse(instance);
+  if (!use) return undefined;
+  const label = `KV cache: ${percent(use.filled)} full, ${percent(use.used)} in use`;
+  const part = (kind: string, share: number): SVGElement =>
+    svg("rect", { class: kind, width: `${(100 * share).toFixed(1)}%`, height: "100%" });
+  return svg(
+    "svg",
+    { class: "bar", role: "img", "aria-label": label },
+    part("kept", use.filled),
+    part("used", use.used),
+  );
+}
