@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { MAX_NAME_LENGTH } from "../discovery/check-instance.js";
 import { PRECISIONS } from "../engine/onnx/convert.js";
+import { DEVICES } from "../engine/onnx/devices.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../gateway/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../mesh/service.js";
 import { DEFAULT_PREFILL_WEIGHT, POLICY_NAMES } from "../router/routing-policy.js";
@@ -128,7 +129,7 @@ export const WORKER_OPTIONS = {
   ),
   ...OUTSIDE_ENGINE_OPTIONS,
   precision: option(z.enum(PRECISIONS).default("q8"), "bits", "the precision of the weights"),
-  device: option(z.enum(["cpu"]).default("cpu"), "name", "what the model runs on"),
+  device: option(z.enum(DEVICES).default("cpu"), "name", "what the model runs on"),
   blockSize: option(count(1, 4096).default(16), "tokens", "the unit of the prefix cache"),
   kvCacheTokens: option(
     count(2, 2 ** 28).optional(),

@@ -1,0 +1,2 @@
+export const DEVICES = ["cpu"] as const;
+export type Device = (typeof DEVICES)[number];
