@@ -48,7 +48,7 @@ export function workerOptionsOf(values: WorkerValues): WorkerOptions {
 export async function runWorker(values: WorkerValues): Promise<void> {
   const options = workerOptionsOf(values);
   const layout = options.dataParallel ? undefined : rankLayoutOf(values);
-  const mesh = await connectAs("worker", values);
+  const mesh = await connectAs(values.role, values);
   if (!values.consul && !values.join && !process.env.CONSUL_HTTP_ADDR && layout?.isHead !== false) {
     mesh.logger.warn({}, "no gateway will find this worker: give --join HOST:PORT or --consul URL");
   }
