@@ -11,7 +11,9 @@ import type { HttpRoutes } from "../rpc/http-types.js";
 import { PublicServer } from "../rpc/public-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
+import type { Logger } from "../telemetry/logger.js";
 import { METRICS_CONTENT_TYPE, type Metric, renderMetrics } from "../telemetry/metrics.js";
+import { type AccessValues, openAccess } from "./access-options.js";
 
 /** How long a starting server keeps its public port shut while it learns the mesh. */
 const FIRST_VIEW_TIMEOUT_MS = 2000;
@@ -27,6 +29,9 @@ export interface RoutingRole {
 export interface PublicPort {
   /** HOST:PORT, for a client on this machine. */
   publicAddress: string;
+  /** The same with its scheme. */
+  publicUrl: string;
+  needsKey: boolean;
   /** Resolves once the role has drained and this port has closed after it. */
   closed: Promise<void>;
 }
@@ -34,10 +39,15 @@ export interface PublicPort {
 /** Serves a role's own RPCs and routes, beside health, mesh state and metrics. */
 export async function openPublicPort(
   role: RoutingRole,
-  { host, port, corsOrigin }: { host: string; port: number; corsOrigin?: string | undefined },
+  values: { host: string; port: number; corsOrigin?: string | undefined } & AccessValues,
   edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes },
+  logger: Logger,
 ): Promise<PublicPort> {
   const { service, catalog } = role;
+  const { host, port, corsOrigin } = values;
+  const watching = new AbortController();
+  void service.closed.then(() => watching.abort());
+  const { guard, tls } = await openAccess(values, service.requests.rejections, { logger, signal: watching.signal });
   await role.peers.settled(FIRST_VIEW_TIMEOUT_MS);
   const health = new HealthState();
   const updateHealth = (): void => {
@@ -47,37 +57,49 @@ export async function openPublicPort(
   void service.draining.then(updateHealth);
   updateHealth();
 
-  const http = createHttpRouter({ ...edges.routes, ...stateRoutes(role, health) });
+  const http = createHttpRouter({ ...edges.routes, ...stateRoutes(role, health) }, guard);
   const cors = corsOrigin === undefined ? undefined : createCorsPolicy(corsOrigin.split(","));
-  const server = new PublicServer(withStandardServices(edges.bindings, health), http, cors);
+  const server = new PublicServer(withStandardServices(edges.bindings, health), http, { cors, guard, tls });
   const boundPort = await server.listen(host, port);
   const closed = service.closed.then(() => {
     health.close();
     return server.close();
   });
-  return { publicAddress: formatAddress({ host: isWildcard(host) ? "127.0.0.1" : host, port: boundPort }), closed };
+  const publicAddress = formatAddress({ host: isWildcard(host) ? "127.0.0.1" : host, port: boundPort });
+  return {
+    publicAddress,
+    publicUrl: `${tls ? "https" : "http"}://${publicAddress}`,
+    needsKey: guard !== undefined,
+    closed,
+  };
 }
 
 function stateRoutes({ service, peers, catalog, metrics }: RoutingRole, health: HealthState): HttpRoutes {
   // Callers who ask at the same time share one round of questions to the instances.
   let describing: Promise<MeshStatus> | undefined;
   return {
-    "/live": getJson(() => ({ status: "live" })),
+    "/live": { ...getJson(() => ({ status: "live" })), access: "open" },
     "/health": {
       method: "GET",
-      serve(_, response) {
+      access: "open",
+      serve(_, response, { caller }) {
         const status = health.serving ? "ready" : service.requests.draining ? "draining" : "no model is ready";
-        sendJson(response, health.serving ? 200 : 503, { status, models: catalog.models, failures: catalog.failures });
+        const details = caller.operator && { models: catalog.models, failures: catalog.failures };
+        sendJson(response, health.serving ? 200 : 503, { status, ...details });
       },
     },
-    "/v1/mesh": getJson(() => {
-      describing ??= describeMesh(peers).finally(() => {
-        describing = undefined;
-      });
-      return describing;
-    }),
+    "/v1/mesh": {
+      access: "operator",
+      ...getJson(() => {
+        describing ??= describeMesh(peers).finally(() => {
+          describing = undefined;
+        });
+        return describing;
+      }),
+    },
     "/metrics": {
       method: "GET",
+      access: "operator",
       async serve(_, response) {
         const text = await renderMetrics(metrics);
         response.writeHead(200, { "content-type": METRICS_CONTENT_TYPE }).end(text);

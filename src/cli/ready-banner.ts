@@ -6,15 +6,28 @@ export interface ServedModel {
   workers: number;
 }
 
+/** A public port, as a client on this machine finds it. */
+export interface Entrance {
+  address: string;
+  generates: boolean;
+  /** Defaults to `address` without TLS. */
+  url?: string;
+  needsKey?: boolean;
+}
+
 /** What `up` prints once it serves. Without a `front`, its workers serve a mesh that is elsewhere. */
-export function readyBanner(models: readonly ServedModel[], front?: { address: string; generates: boolean }): string {
+export function readyBanner(models: readonly ServedModel[], front?: Entrance): string {
   const summary = models.map(describeModel).join(" and ") || "no model of its own";
   const lines = [
-    `Stator is ready: ${summary}${front ? ` at http://${front.address}` : ""}`,
-    ...(front?.generates && models[0] ? sampleCommands(models[0].card, front.address) : []),
+    `Stator is ready: ${summary}${front ? ` at ${urlOf(front)}` : ""}`,
+    ...(front?.generates && models[0] ? sampleCommands(models[0].card, front) : []),
     "Ctrl-C stops it.",
   ];
   return lines.map((line) => `\n${printable(line)}\n`).join("");
+}
+
+function urlOf({ url, address }: Entrance): string {
+  return url ?? `http://${address}`;
 }
 
 function describeModel({ card, workers }: ServedModel): string {
@@ -22,7 +35,7 @@ function describeModel({ card, workers }: ServedModel): string {
 }
 
 /** They work as pasted. */
-function sampleCommands({ name: model, kinds }: ModelCard, address: string): string[] {
+function sampleCommands({ name: model, kinds }: ModelCard, front: Entrance): string[] {
   const isChat = kinds.includes(ModelKind.CHAT);
   const messages = [{ role: "user", content: "What is the capital of France?" }];
   const text = "The capital of France is";
@@ -30,9 +43,12 @@ function sampleCommands({ name: model, kinds }: ModelCard, address: string): str
   const httpBody = { model, ...(isChat ? { messages } : { prompt: text }), ...limits, temperature: 0 };
   const start = { model, ...(isChat ? { chat: { messages } } : { text }), ...limits, sampling: { temperature: 0 } };
   const path = isChat ? "/v1/chat/completions" : "/v1/completions";
+  const url = urlOf(front);
+  const key = front.needsKey ? ' -H "Authorization: Bearer $STATOR_API_KEY"' : "";
+  const plaintext = url.startsWith("https:") ? "" : " -plaintext";
   return [
-    `  curl http://${address}${path} -H 'Content-Type: application/json' -d ${shellJson(httpBody)}`,
-    `  grpcurl -plaintext -d ${shellJson({ start })} ${address} stator.v1.GenerateService/Generate`,
+    `  curl ${url}${path}${key} -H 'Content-Type: application/json' -d ${shellJson(httpBody)}`,
+    `  grpcurl${plaintext}${key} -d ${shellJson({ start })} ${front.address} stator.v1.GenerateService/Generate`,
   ];
 }
 

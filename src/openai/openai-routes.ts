@@ -42,7 +42,7 @@ export function openAiRoutes(backend: OpenAiBackend): HttpRoutes {
 function completionRoute(backend: OpenAiBackend, route: CompletionRoute): HttpRoute {
   return {
     method: "POST",
-    async serve(httpRequest, response, { requestId }) {
+    async serve(httpRequest, response, { requestId, caller }) {
       const active = backend.requests.begin();
       // It counts until its last byte has left, so that a drain cuts no response short.
       let answered = false;
@@ -53,19 +53,29 @@ function completionRoute(backend: OpenAiBackend, route: CompletionRoute): HttpRo
           "close",
           onClose(httpRequest.socket, () => active.end(CLIENT_LEFT)),
         );
-      const request = route.parse(await readJsonBody(httpRequest, MAX_JSON_DEPTH));
-      for (const start of request.starts) {
-        start.requestId = requestId;
-        start.traceparent = toTraceparent(httpRequest.headers.traceparent);
-        start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
-      }
+      // It is open while its body arrives, or slow uploads of one key could fill the gateway.
+      let release = caller.hold(1);
+      const ignoreBarring = caller.onBarred((reason) => active.end(reason));
       const { signal } = active;
       const otherChoices: ActiveRequest[] = [];
       try {
+        const request = route.parse(await readJsonBody(httpRequest, MAX_JSON_DEPTH));
+        signal.throwIfAborted();
+        for (const start of request.starts) {
+          start.requestId = requestId;
+          start.traceparent = toTraceparent(httpRequest.headers.traceparent);
+          start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
+          start.cacheSalt = caller.cacheSalt(start.cacheSalt);
+        }
+        release();
+        release = caller.hold(request.starts.length);
         while (otherChoices.length < request.starts.length - 1) otherChoices.push(backend.requests.begin());
+        caller.charge(request.starts.length);
         const outputs = runChoices(backend.generate, request.starts, signal);
         await (request.stream ? sendStream : sendWhole)(response, { route, request, outputs, signal });
       } finally {
+        release();
+        ignoreBarring();
         for (const choice of otherChoices) choice.end();
       }
       answered = true;

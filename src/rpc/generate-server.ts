@@ -6,6 +6,7 @@ import { GenerateRequestSchema, GenerateService } from "../gen/stator/v1/generat
 import type { ActiveRequests } from "./active-requests.js";
 import { GenerateSession } from "./generate-session.js";
 import { fromRequestError, type GenerateHandler, routeHeaders } from "./generate-types.js";
+import { CALLER } from "./http-guard.js";
 import { bind, type ServiceBinding, toConnectError } from "./service-binding.js";
 import { traceparentOf } from "./trace-header.js";
 
@@ -15,8 +16,10 @@ export class GenerateServer {
   readonly #sessions = new Set<GenerateSession>();
 
   constructor(handler: GenerateHandler, requests: ActiveRequests) {
-    const open = ({ signal, requestHeader }: HandlerContext): GenerateSession => {
-      const session = new GenerateSession(handler, requests, signal, traceparentOf(requestHeader));
+    const open = ({ signal, requestHeader, values }: HandlerContext): GenerateSession => {
+      // A mesh port gives no values.
+      const caller = values?.get(CALLER);
+      const session = new GenerateSession(handler, requests, signal, traceparentOf(requestHeader), caller);
       this.#sessions.add(session);
       onAbort(signal, () => this.#sessions.delete(session));
       return session;

@@ -13,6 +13,8 @@ import {
 } from "../gen/stator/v1/generate_pb.js";
 import type { ActiveRequest, ActiveRequests } from "./active-requests.js";
 import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestError } from "./generate-types.js";
+import { ANYONE, type Caller } from "./http-guard.js";
+import { toConnectError } from "./service-binding.js";
 import { toTraceparent } from "./trace-header.js";
 
 const MAX_REQUEST_ID_LENGTH = 128;
@@ -36,9 +38,14 @@ export class GenerateSession {
     private readonly signal: AbortSignal,
     /** From the call's header. */
     private readonly traceparent: string = "",
+    private readonly caller: Caller = ANYONE,
   ) {
     // A server may never resume a generator whose client has left, so `finally` cannot be relied on for this.
     onAbort(signal, () => this.#cancelAll());
+    onAbort(
+      signal,
+      caller.onBarred((reason) => this.#bar(reason)),
+    );
   }
 
   /** Each batch holds all that was produced in one turn of the event loop, such as one engine step. */
@@ -66,14 +73,14 @@ export class GenerateSession {
   async #read(commands: Iterable<GenerateRequest> | AsyncIterable<GenerateRequest>): Promise<void> {
     try {
       for await (const { command } of commands) {
-        if (this.signal.aborted) break;
+        if (this.signal.aborted || this.#inputError) break;
         if (command.case === "start") this.#start(command.value);
         else if (command.case === "cancel") this.#open.get(command.value.requestId)?.end(CANCELLED);
         else this.#refuse("", invalid("command", "must be a start or a cancel", undefined));
         if (!this.#hasRoom()) await this.#changes.until(this.#hasRoom, { signal: this.signal });
       }
     } catch (error) {
-      this.#inputError = error;
+      this.#inputError ??= error;
       this.#cancelAll();
     }
     this.endWhenIdle();
@@ -89,19 +96,27 @@ export class GenerateSession {
       this.#refuse("", invalid("request_id", rule, id));
       return;
     }
+    let request: ActiveRequest | undefined;
+    let release: (() => void) | undefined;
     try {
-      const request = this.requests.begin(start.timeoutMs);
+      start.cacheSalt = this.caller.cacheSalt(start.cacheSalt);
+      request = this.requests.begin(start.timeoutMs);
+      release = this.caller.hold(1);
+      this.caller.charge(1);
       this.#open.set(id, request);
-      void this.#answer(start, request);
+      void this.#answer(start, request, release);
     } catch (error) {
+      request?.end();
+      release?.();
       this.#refuse(id, error);
     }
   }
 
-  async #answer(start: Start, request: ActiveRequest): Promise<void> {
+  async #answer(start: Start, request: ActiveRequest, release: () => void): Promise<void> {
     const { requestId } = start;
     const { signal } = request;
     const conclude = (last: OutputInit): void => {
+      release();
       if (this.#open.get(requestId) !== request) return;
       this.#send(requestId, last);
       this.#open.delete(requestId);
@@ -134,6 +149,15 @@ export class GenerateSession {
   }
 
   readonly #hasRoom = (): boolean => this.#outboxBytes < OUTBOX_BYTES;
+
+  /** The whole call fails, and its status tells why, so its requests get no last outputs. */
+  #bar(reason: StatorError): void {
+    this.#inputError = toConnectError(reason);
+    const open = [...this.#open.values()];
+    this.#open.clear();
+    for (const request of open) request.end(CANCELLED);
+    this.endWhenIdle();
+  }
 
   #cancelAll(): void {
     for (const request of this.#open.values()) request.end(CANCELLED);

@@ -1,4 +1,5 @@
 import { Code, StatorError } from "../common/stator-error.js";
+import { RateLimited } from "./http-guard.js";
 import { BodyTooLarge, sendJson } from "./http-json.js";
 import type { HttpResponse } from "./http-types.js";
 
@@ -15,6 +16,13 @@ const INTERNAL: Mapping = { status: 500, type: "server_error", code: null };
 const MAPPINGS: Partial<Record<Code, Mapping>> = {
   [Code.InvalidArgument]: { status: 400, type: "invalid_request_error", code: null },
   [Code.Unimplemented]: { status: 400, type: "invalid_request_error", code: "unsupported_parameter" },
+  [Code.Unauthenticated]: {
+    status: 401,
+    type: "invalid_request_error",
+    code: "invalid_api_key",
+    headers: { "www-authenticate": "Bearer" },
+  },
+  [Code.PermissionDenied]: { status: 403, type: "invalid_request_error", code: "insufficient_permissions" },
   [Code.NotFound]: { status: 404, type: "invalid_request_error", code: "model_not_found" },
   [Code.ResourceExhausted]: { status: 429, type: "rate_limit_error", code: "overloaded", headers: RETRY_SOON },
   [Code.Unavailable]: { status: 503, type: "server_error", code: "unavailable", headers: RETRY_SOON },
@@ -23,13 +31,19 @@ const MAPPINGS: Partial<Record<Code, Mapping>> = {
   [Code.Aborted]: { ...INTERNAL, code: "too_many_failovers", headers: { "x-should-retry": "false" } },
 };
 
+function mappingOf(cause: unknown): Mapping {
+  const mapping = MAPPINGS[StatorError.from(cause).code] ?? INTERNAL;
+  if (!(cause instanceof RateLimited)) return mapping;
+  return { ...mapping, code: "rate_limit_exceeded", headers: { "retry-after": String(cause.retryAfterSeconds) } };
+}
+
 export function errorBody(cause: unknown): object {
-  const { message, field, code } = StatorError.from(cause);
-  const mapping = MAPPINGS[code] ?? INTERNAL;
+  const { message, field } = StatorError.from(cause);
+  const mapping = mappingOf(cause);
   return { error: { message, type: mapping.type, param: field ?? null, code: mapping.code } };
 }
 
 export function sendError(response: HttpResponse, cause: unknown): void {
-  const { status, headers } = MAPPINGS[StatorError.from(cause).code] ?? INTERNAL;
+  const { status, headers } = mappingOf(cause);
   sendJson(response, cause instanceof BodyTooLarge ? 413 : status, errorBody(cause), headers);
 }

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { quote } from "../common/stator-error.js";
 import { sendError } from "./http-errors.js";
+import { type Guard, NO_GUARD } from "./http-guard.js";
 import { sendJson } from "./http-json.js";
 import type { HttpHandler, HttpRequest, HttpResponse, HttpRoute, HttpRoutes } from "./http-types.js";
 
-export function createHttpRouter(routes: HttpRoutes): HttpHandler {
+export function createHttpRouter(routes: HttpRoutes, guard: Guard = NO_GUARD): HttpHandler {
   const paths = Object.keys(routes);
   const isFolder = (path: string): boolean => path.length > 1 && path.endsWith("/");
   return async (request, response) => {
@@ -13,6 +14,15 @@ export function createHttpRouter(routes: HttpRoutes): HttpHandler {
     const path = pathOf(request);
     const match = paths.find((known) => (isFolder(known) ? path.startsWith(known) : path === known));
     try {
+      // A stranger does not learn which routes there are.
+      const access = match === undefined ? undefined : routes[match]!.access;
+      const caller = guard(request, access);
+      // Mesh state may be a stream that never ends.
+      if (access === "operator")
+        response.once(
+          "close",
+          caller.onBarred(() => response.destroy(), access),
+        );
       if (match === undefined) {
         const known = paths.filter((other) => !isFolder(other)).join(", ");
         return refuse(response, 404, `there is no route ${quote(path)}; the routes are ${known}`);
@@ -21,7 +31,7 @@ export function createHttpRouter(routes: HttpRoutes): HttpHandler {
       if (method !== (request.method === "HEAD" ? "GET" : request.method)) {
         return refuse(response, 405, `this route takes ${method}, got ${request.method}`, { allow: method });
       }
-      await serve(request, response, { requestId, rest: path.slice(match.length) });
+      await serve(request, response, { requestId, rest: path.slice(match.length), caller });
     } catch (error) {
       if (response.headersSent) response.destroy();
       else sendError(response, error);

@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Caller } from "./http-guard.js";
 
 /** HTTP/2's compatibility classes have the same shape, as far as Stator uses it. */
 export type HttpRequest = IncomingMessage;
@@ -15,7 +16,7 @@ export interface HttpRoute {
   serve(
     request: HttpRequest,
     response: HttpResponse,
-    context: { requestId: string; rest: string },
+    context: { requestId: string; rest: string; caller: Caller },
   ): Promise<void> | void;
 }
 

@@ -3,16 +3,22 @@ import { createServer as createHttp1Server } from "node:http";
 import { createServer as createHttp2Server, type ServerHttp2Session } from "node:http2";
 import { type AddressInfo, createServer as createTcpServer, type Socket } from "node:net";
 import type { DescService } from "@bufbuild/protobuf";
-import type { ServiceImpl } from "@connectrpc/connect";
+import { createContextValues, type ServiceImpl } from "@connectrpc/connect";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { formatAddress } from "../common/address.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { Health } from "../gen/health/v1/health_pb.js";
 import type { CorsPolicy } from "./http-cors.js";
+import { CALLER, type Guard, NO_GUARD } from "./http-guard.js";
+import { refuseRpc } from "./http-rpc-refusal.js";
+import type { TlsTerminator } from "./http-tls.js";
 import type { HttpHandler, HttpRequest, HttpResponse } from "./http-types.js";
 import type { ServiceBinding } from "./service-binding.js";
 
 export const MAX_BODY_BYTES = 16 * 1024 * 1024;
+/** Health is the one service that needs no key. */
+const MAX_HEALTH_BYTES = 256 * 1024;
 const HTTP2_PREFACE = Buffer.from("PRI * HTTP/2.0");
 const FIRST_BYTES_TIMEOUT_MS = 30_000;
 const CLOSE_GRACE_MS = 1000;
@@ -21,7 +27,15 @@ const ACCEPT_BACKLOG = 4096;
 /** At the default limits a client that cancels often loses its connection. Node 20 ignores these. */
 const RESET_LIMITS = { streamResetBurst: 100_000, streamResetRate: 10_000 };
 
-/** The public port: gRPC, gRPC-Web, Connect and plain HTTP, over HTTP/1.1 and cleartext HTTP/2 alike. */
+export interface PublicServerOptions {
+  cors?: CorsPolicy | undefined;
+  /** For RPCs. The fallback guards its own routes. */
+  guard?: Guard | undefined;
+  /** With it, the port takes nothing but TLS. */
+  tls?: TlsTerminator | undefined;
+}
+
+/** The public port: gRPC, gRPC-Web, Connect and plain HTTP, over HTTP/1.1 and HTTP/2 alike. */
 export class PublicServer {
   readonly #tcp = createTcpServer({ noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 });
   // Longer than the idle timeouts of common proxies, which otherwise reuse a connection just as it closes.
@@ -36,23 +50,34 @@ export class PublicServer {
   readonly #changes = new Notifier();
 
   /** `fallback` takes every request that is not an RPC. */
-  constructor(bindings: readonly ServiceBinding[], fallback: HttpHandler, cors?: CorsPolicy) {
+  constructor(
+    bindings: readonly ServiceBinding[],
+    fallback: HttpHandler,
+    { cors, guard = NO_GUARD, tls }: PublicServerOptions = {},
+  ) {
     const rpc = connectNodeAdapter({
       routes: (router) => {
-        for (const { service, handlers } of bindings)
-          router.service(service, handlers as unknown as ServiceImpl<DescService>);
+        for (const { service, handlers } of bindings) {
+          const readMaxBytes = service === Health ? MAX_HEALTH_BYTES : MAX_BODY_BYTES;
+          router.service(service, handlers as unknown as ServiceImpl<DescService>, { readMaxBytes });
+        }
+      },
+      // Connect calls this once it has matched a method, and before it reads the body.
+      contextValues: (request) => {
+        const access = request.url?.startsWith(`/${Health.typeName}/`) ? "open" : undefined;
+        return createContextValues().set(CALLER, guard(request as HttpRequest, access));
       },
       fallback: (request, response) => fallback(request as HttpRequest, response as HttpResponse),
-      readMaxBytes: MAX_BODY_BYTES,
       // Compressing a token costs more than sending it.
       compressMinBytes: Number.MAX_SAFE_INTEGER,
     });
     const handle: typeof rpc = (request, response) => {
       try {
         if (!cors?.(request as HttpRequest, response as HttpResponse)) rpc(request, response);
-      } catch {
+      } catch (error) {
+        if (error instanceof StatorError) refuseRpc(request as HttpRequest, response as HttpResponse, error);
         // Connect throws on a request whose Host or headers make no URL.
-        (response as HttpResponse).writeHead(400).end();
+        else (response as HttpResponse).writeHead(400).end();
       }
     };
     this.#http1.on("request", handle);
@@ -61,7 +86,15 @@ export class PublicServer {
       this.#sessions.add(session);
       session.once("close", () => this.#sessions.delete(session));
     });
-    this.#tcp.on("connection", (socket) => this.#accept(socket));
+    this.#tcp.on("connection", (socket) => {
+      this.#track(socket);
+      if (tls) tls.accept(socket);
+      else this.#sniff(socket);
+    });
+    tls?.onSecured((socket) => {
+      socket.on("error", () => socket.destroy());
+      (socket.alpnProtocol === "h2" ? this.#http2 : this.#http1).emit("connection", socket);
+    });
   }
 
   /** Resolves to the port, which the system picks if `port` is 0. */
@@ -87,16 +120,19 @@ export class PublicServer {
     for (const socket of this.#sockets) socket.destroy();
   }
 
-  /** Reads just enough to tell the two versions of HTTP apart, and hands the socket over. */
-  #accept(socket: Socket): void {
+  #track(socket: Socket): void {
     this.#sockets.add(socket);
-    const timer = setTimeout(() => socket.destroy(), FIRST_BYTES_TIMEOUT_MS);
     socket.on("error", () => socket.destroy());
     socket.once("close", () => {
-      clearTimeout(timer);
       this.#sockets.delete(socket);
       this.#changes.notify();
     });
+  }
+
+  /** Reads just enough to tell the two versions of HTTP apart, and hands the socket over. */
+  #sniff(socket: Socket): void {
+    const timer = setTimeout(() => socket.destroy(), FIRST_BYTES_TIMEOUT_MS);
+    socket.once("close", () => clearTimeout(timer));
     let seen = Buffer.alloc(0);
     const sniff = (data: Buffer): void => {
       seen = Buffer.concat([seen, data]);

@@ -14,6 +14,7 @@ import { multiTurnOptions, multiTurnWorkload } from "../../load/workloads/multi-
 import { promptFormat } from "../../load/workloads/prompts.js";
 import { sharedPrefixOptions, sharedPrefixWorkload } from "../../load/workloads/shared-prefix.js";
 import { requestCount, type Workload } from "../../load/workloads/workload.js";
+import { CLIENT_ACCESS_OPTIONS } from "../gateway-url.js";
 import { kebabCase, option, type Values } from "../option-spec.js";
 import { createProgressDisplay } from "../progress-display.js";
 import { onStopSignal } from "../stop-signals.js";
@@ -29,11 +30,11 @@ const flag = z.boolean().default(false);
 const workloadName = z.enum(["shared-prefix", "multi-turn", "mooncake"]);
 
 export const BENCH_OPTIONS = {
-  url: option(text.default("http://127.0.0.1:8000"), "urls", "OpenAI APIs or grpc://HOST:PORT, used in turn", {
+  url: option(text.default("http://127.0.0.1:8000"), "urls", "OpenAI APIs or grpc[s]://HOST:PORT, used in turn", {
     list: true,
   }),
   model: option(run.model, "name", "the model to load (default: the only one served)"),
-  apiKey: option(run.apiKey, "key", "sent as a bearer token"),
+  apiKey: CLIENT_ACCESS_OPTIONS.apiKey,
   workload: option(workloadName.optional(), "name", "what to send; shared-prefix unless there is a --trace"),
   prompt: option(promptFormat.optional(), "format", "how prompts are sent; tokens by default, but chat in multi-turn"),
   seed: option(synthetic.seed, "number", "decides the prompts, their order and their times"),

@@ -3,12 +3,11 @@ import { z } from "zod";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { GatewayClient } from "../../mesh/gateway-client.js";
 import { printable } from "../../telemetry/logger.js";
-import { parseGatewayUrl } from "../gateway-url.js";
+import { GATEWAY_URL_OPTIONS, gatewayOf } from "../gateway-url.js";
 import { option, type Values } from "../option-spec.js";
-import { URL_OPTION } from "../options.js";
 
 export const CHAT_OPTIONS = {
-  ...URL_OPTION,
+  ...GATEWAY_URL_OPTIONS,
   model: option(z.string().optional(), "name", "the model to talk to, if several are served"),
   system: option(z.string().optional(), "text", "a system message"),
   temperature: option(z.number().min(0).max(2).optional(), "value", "0 is greedy (default: the model's)"),
@@ -29,7 +28,8 @@ const GATEWAY_WAIT_MS = 3000;
 
 /** Answers `question` if there is one, and otherwise each line of the input, as one conversation. */
 export async function runChat(values: ChatValues, question: string): Promise<void> {
-  const client = new GatewayClient(parseGatewayUrl(values.url).address, { failoverTimeoutMs: GATEWAY_WAIT_MS });
+  const { address, apiKey, tls } = gatewayOf(values);
+  const client = new GatewayClient(address, { apiKey, tls, failoverTimeoutMs: GATEWAY_WAIT_MS });
   const messages: Message[] = values.system ? [{ role: "system", content: values.system }] : [];
   try {
     if (question) await takeTurn(client, messages, question, values);

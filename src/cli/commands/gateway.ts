@@ -3,13 +3,20 @@ import type { Mesh } from "../../mesh/mesh.js";
 import { openAiRoutes } from "../../openai/openai-routes.js";
 import { GenerateServer } from "../../rpc/generate-server.js";
 import type { GenerateHandler } from "../../rpc/generate-types.js";
+import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../access-options.js";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../disaggregation.js";
 import type { Values } from "../option-spec.js";
 import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../options.js";
 import { openPublicPort, type PublicPort } from "../public-port.js";
 import { listenOptions, namespaceOf, runUntilDrained } from "../server-setup.js";
 
-export const GATEWAY_COMMAND_OPTIONS = { ...GATEWAY_OPTIONS, ...REMOTE_PREFILL_OPTIONS, ...SERVER_OPTIONS };
+export const GATEWAY_COMMAND_OPTIONS = {
+  ...GATEWAY_OPTIONS,
+  ...ACCESS_OPTIONS,
+  ...TENANT_OPTIONS,
+  ...REMOTE_PREFILL_OPTIONS,
+  ...SERVER_OPTIONS,
+};
 type GatewayValues = Values<typeof GATEWAY_COMMAND_OPTIONS>;
 
 export type OpenGateway = RunningGateway & PublicPort;
@@ -33,7 +40,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Op
   });
   const rpc = new GenerateServer(generate, service.requests);
   void service.closed.then(() => rpc.endStreams());
-  return { ...running, ...(await openPublicPort(running, values, { bindings: [rpc.binding], routes })) };
+  return { ...running, ...(await openPublicPort(running, values, { bindings: [rpc.binding], routes }, mesh.logger)) };
 }
 
 export function runGateway(values: GatewayValues): Promise<void> {

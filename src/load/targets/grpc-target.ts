@@ -1,4 +1,5 @@
 import { Code, StatorError } from "../../common/stator-error.js";
+import { refusedKeyIn } from "../../mesh/gateway-client.js";
 import { ConnectionLost, GenerateClient } from "../../rpc/generate-client.js";
 import type { StartInit } from "../../rpc/generate-types.js";
 import type { GrpcChannel } from "../../rpc/grpc-channel.js";
@@ -32,7 +33,8 @@ export class GrpcTarget implements Target {
         const { promptTokens, completionTokens, cachedTokens } = finish.usage;
         answer.usage = { promptTokens, outputTokens: completionTokens, cachedTokens };
       }
-    } catch (error) {
+    } catch (cause) {
+      const error = refusedKeyIn(cause) ?? cause;
       if (!(error instanceof StatorError) || error instanceof ConnectionLost) throw error;
       throw new RequestFailure(`gRPC ${Code[error.code]}`, error.message);
     }

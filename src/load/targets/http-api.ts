@@ -1,4 +1,5 @@
 import { type Dispatcher, Pool } from "undici";
+import { bearerHeaders } from "../../mesh/gateway-client.js";
 import { errorMessageIn } from "./completion-stream.js";
 import { RequestFailure } from "./target.js";
 
@@ -14,11 +15,11 @@ export class HttpApi {
   constructor(
     origin: string,
     private readonly basePath: string,
-    apiKey?: string,
+    { apiKey, ca }: { apiKey?: string | undefined; ca?: string | undefined } = {},
   ) {
     // A run has its own timeout.
-    this.#pool = new Pool(origin, { headersTimeout: 0, bodyTimeout: 0 });
-    this.#headers = { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
+    this.#pool = new Pool(origin, { headersTimeout: 0, bodyTimeout: 0, connect: { ca } });
+    this.#headers = { "content-type": "application/json", ...bearerHeaders(apiKey) };
   }
 
   async get(path: string): Promise<unknown> {

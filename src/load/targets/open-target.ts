@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { Code, invalid, messageOf, quote, StatorError } from "../../common/stator-error.js";
 import { Health } from "../../gen/health/v1/health_pb.js";
+import { gatewaySecurity } from "../../mesh/gateway-client.js";
 import { GrpcChannel } from "../../rpc/grpc-channel.js";
 import { GrpcTarget } from "./grpc-target.js";
 import { HttpApi } from "./http-api.js";
@@ -10,6 +11,8 @@ import { RequestFailure, type Target } from "./target.js";
 export interface TargetOptions {
   model?: string | undefined;
   apiKey?: string | undefined;
+  /** PEM certificates to trust for https and grpcs, in place of the usual ones. */
+  ca?: string | undefined;
 }
 
 const CONNECT_TIMEOUT_MS = 10_000;
@@ -30,15 +33,15 @@ export function openTarget(text: string, options: TargetOptions): Promise<Target
     throw invalid("url", "must have no user, password or query (give an API key on its own)", url.host);
   }
   if (url?.protocol === "http:" || url?.protocol === "https:") return openHttp(url, options);
-  if (url?.protocol === "grpc:" && url.port) return openGrpc(url, options);
+  if ((url?.protocol === "grpc:" || url?.protocol === "grpcs:") && url.port) return openGrpc(url, options);
   throw invalid("url", "must be an http or https URL, or grpc://HOST:PORT", text);
 }
 
-async function openHttp({ origin, pathname }: URL, { model, apiKey }: TargetOptions): Promise<Target> {
+async function openHttp({ origin, pathname }: URL, { model, apiKey, ca }: TargetOptions): Promise<Target> {
   const given = pathname.replace(/\/+$/, "").replace(/(\/chat)?\/completions$/, "");
   const basePath = /\/v\d/.test(given) ? given : `${given}/v1`;
   const url = origin + basePath;
-  const api = new HttpApi(origin, basePath, apiKey);
+  const api = new HttpApi(origin, basePath, { apiKey, ca });
   try {
     const models = await listModels(api).catch((cause) => {
       // A server needs no list of models if the model is named. It does have to be there, and to let us in.
@@ -57,15 +60,18 @@ async function openHttp({ origin, pathname }: URL, { model, apiKey }: TargetOpti
   }
 }
 
-async function openGrpc({ host }: URL, { model, apiKey }: TargetOptions): Promise<Target> {
-  const url = `grpc://${host}`;
-  if (apiKey) throw invalid("url", "must be an http or https URL if there is an API key", url);
-  const channel = new GrpcChannel(host, { peerTimeoutMs: PEER_TIMEOUT_MS });
+async function openGrpc({ protocol, host }: URL, { model, apiKey, ca }: TargetOptions): Promise<Target> {
+  const url = `${protocol}//${host}`;
+  const tls = protocol === "grpcs:" && { ca };
+  const channel = new GrpcChannel(host, { peerTimeoutMs: PEER_TIMEOUT_MS, security: gatewaySecurity({ apiKey, tls }) });
   // A public port answers HTTP as well. A mesh port does not, and then the server chooses the model.
-  const api = new HttpApi(`http://${host}`, "/v1");
+  const api = new HttpApi(`${tls ? "https" : "http"}://${host}`, "/v1", { apiKey, ca });
   try {
     await checkReachable(channel, url);
-    const models = await listModels(api).catch(() => undefined);
+    const models = await listModels(api).catch((cause) => {
+      if (!(cause instanceof RequestFailure && cause.kind === "HTTP 401")) return undefined;
+      throw new StatorError(Code.Unauthenticated, `cannot use ${url}: ${quote(cause.message)}`, { cause });
+    });
     const chosen = model ?? (models ? onlyModel(models, url) : "");
     return new GrpcTarget(url, chosen, models ? await enginesOf(api, chosen) : [], channel);
   } catch (error) {

@@ -1,0 +1,89 @@
+import { createHash } from "node:crypto";
+import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { MAX_SALT_LENGTH } from "../model/request-limits.js";
+import { type Caller, RateLimited } from "../rpc/http-guard.js";
+import type { Access } from "../rpc/http-types.js";
+import type { KeyEntry } from "./keys-file.js";
+import { TokenBucket } from "./token-bucket.js";
+
+export const NOT_OPERATOR = new StatorError(Code.PermissionDenied, "this API key may not see mesh state");
+const REVOKED = new StatorError(Code.Unauthenticated, "the API key was revoked");
+
+/** For keys whose entries do not say. A limit of 0 is none. */
+export interface KeyDefaults {
+  rateLimit?: number | undefined;
+  maxOpenRequests?: number | undefined;
+  shareCache?: boolean | undefined;
+}
+
+/** One key's use of this server. It outlives reloads of the keys file. */
+export class KeyHolder implements Caller {
+  readonly #bucket = new TokenBucket();
+  readonly #listeners = new Map<(reason: StatorError) => void, Access | undefined>();
+  #open = 0;
+
+  constructor(
+    private entry: KeyEntry,
+    private readonly defaults: KeyDefaults,
+    private readonly onLimited: (name: string, error: StatorError) => void,
+  ) {}
+
+  get operator(): boolean {
+    return this.entry.operator;
+  }
+
+  hold(count: number): () => void {
+    const limit = this.entry.maxOpenRequests ?? this.defaults.maxOpenRequests;
+    // Nobody knows when an open request will end.
+    if (limit && this.#open + count > limit) this.#refuse(count, limit, "open requests", 1);
+    let held = count;
+    this.#open += held;
+    return () => {
+      this.#open -= held;
+      held = 0;
+    };
+  }
+
+  charge(count: number): void {
+    const limit = this.entry.rateLimit ?? this.defaults.rateLimit;
+    const waitMs = limit ? this.#bucket.take(count, limit) : 0;
+    if (waitMs > 0) this.#refuse(count, limit!, "requests a minute", Math.ceil(waitMs / 1000));
+  }
+
+  /** A client's salt is only ever hashed with its scope, so no choice of it gives another scope's salt. */
+  cacheSalt(own: string): string {
+    if (own.length > MAX_SALT_LENGTH) {
+      throw invalid("cache_salt", `must have at most ${MAX_SALT_LENGTH} characters`, own.length);
+    }
+    const { cacheGroup, sha256 } = this.entry;
+    const scope = cacheGroup ? `group ${cacheGroup}` : this.defaults.shareCache ? "shared" : `key ${sha256}`;
+    // Some engines take no salt.
+    if (scope === "shared" && own === "") return "";
+    return createHash("sha256").update(`stator cache salt\n${scope}\n${own}`).digest("base64url");
+  }
+
+  onBarred(listener: (reason: StatorError) => void, access?: Access): () => void {
+    this.#listeners.set(listener, access);
+    return () => this.#listeners.delete(listener);
+  }
+
+  update(entry: KeyEntry): void {
+    this.entry = entry;
+    if (entry.operator) return;
+    for (const [listener, access] of this.#listeners) if (access === "operator") listener(NOT_OPERATOR);
+  }
+
+  revoke(): void {
+    for (const listener of this.#listeners.keys()) listener(REVOKED);
+  }
+
+  /** A request that no wait would let in is bad input, so that SDKs do not retry it. */
+  #refuse(count: number, limit: number, unit: string, retryAfterSeconds: number): never {
+    const error =
+      count > limit
+        ? invalid("n", `times the prompts must be at most this API key's limit of ${limit} ${unit}`, count)
+        : new RateLimited(`${limit} ${unit}`, retryAfterSeconds);
+    this.onLimited(this.entry.name, error);
+    throw error;
+  }
+}

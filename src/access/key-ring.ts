@@ -1,0 +1,70 @@
+import { createHmac, randomBytes } from "node:crypto";
+import { Code, quote, StatorError } from "../common/stator-error.js";
+import { ANYONE, type Caller, type Guard } from "../rpc/http-guard.js";
+import type { Logger } from "../telemetry/logger.js";
+import { type KeyDefaults, KeyHolder, NOT_OPERATOR } from "./key-holder.js";
+import { type KeyEntry, sha256Of } from "./keys-file.js";
+
+const NO_KEY = new StatorError(Code.Unauthenticated, "an API key is needed: send it as Authorization: Bearer KEY");
+const WRONG_KEY = new StatorError(Code.Unauthenticated, "the API key is not valid");
+/** On an open route. */
+const STRANGER: Caller = { ...ANYONE, operator: false };
+
+/** The keys that a public port accepts now. */
+export class KeyRing {
+  #holders = new Map<string, KeyHolder>();
+  readonly #secret = randomBytes(32);
+
+  /** Refusals are counted in `rejections`. */
+  constructor(
+    private readonly defaults: KeyDefaults,
+    private readonly rejections: Record<string, number>,
+    private readonly logger: Logger,
+  ) {}
+
+  readonly guard: Guard = ({ headers }, access) => {
+    const key = /^bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
+    const holder = key === undefined ? undefined : this.#holders.get(this.#slotOf(sha256Of(key)));
+    if (access === "open") return holder ?? STRANGER;
+    if (holder && (holder.operator || access !== "operator")) return holder;
+    this.rejections.unauthenticated!++;
+    throw holder ? NOT_OPERATOR : key === undefined ? NO_KEY : WRONG_KEY;
+  };
+
+  /** Revokes the keys that are left out. If it throws, nothing has changed. */
+  replace(entries: readonly KeyEntry[]): void {
+    checkDistinct(entries);
+    const leaving = this.#holders;
+    this.#holders = new Map();
+    for (const entry of entries) {
+      const slot = this.#slotOf(entry.sha256);
+      const holder = leaving.get(slot) ?? new KeyHolder(entry, this.defaults, this.#onLimited);
+      leaving.delete(slot);
+      this.#holders.set(slot, holder);
+      holder.update(entry);
+    }
+    for (const holder of leaving.values()) holder.revoke();
+  }
+
+  /** Only values under this process's secret are compared, so the time taken says nothing of how near a guess was. */
+  #slotOf(sha256: string): string {
+    return createHmac("sha256", this.#secret).update(sha256).digest("base64");
+  }
+
+  readonly #onLimited = (name: string, { message }: StatorError): void => {
+    this.rejections.rate_limit!++;
+    this.logger.debug({ keyName: name, cause: message }, "refused a request");
+  };
+}
+
+function checkDistinct(entries: readonly KeyEntry[]): void {
+  const names = new Set<string>();
+  const owners = new Map<string, string>();
+  for (const { name, sha256 } of entries) {
+    if (names.has(name)) throw new StatorError(Code.InvalidArgument, `two API keys are named ${quote(name)}`);
+    const twin = owners.get(sha256);
+    if (twin) throw new StatorError(Code.InvalidArgument, `${quote(twin)} and ${quote(name)} are the same API key`);
+    names.add(name);
+    owners.set(sha256, name);
+  }
+}

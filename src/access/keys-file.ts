@@ -1,0 +1,72 @@
+import { createHash } from "node:crypto";
+import { parse, YAMLParseError } from "yaml";
+import { z } from "zod";
+import { listOf, parseWith } from "../common/parse-with.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+
+const FORMAT_VERSION = 1;
+const MAX_KEYS = 10_000;
+
+/** What a header can carry, less the comma that separates the keys of a flag. */
+export const KEY_PATTERN = /^[!-+\--~]{1,1024}$/;
+export const KEY_RULE = "1 to 1024 ASCII characters without spaces or commas";
+/** 0 is no limit. */
+export const keyLimit = z.int().min(0).max(1_000_000_000);
+
+export interface KeyEntry {
+  name: string;
+  /** In lower-case hexadecimal. */
+  sha256: string;
+  rateLimit?: number | undefined;
+  maxOpenRequests?: number | undefined;
+  cacheGroup?: string | undefined;
+  operator: boolean;
+}
+
+/** The message lists the fields that are allowed, since one that is not may be a key in the wrong place. */
+function onlyFields<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
+  return z.strictObject(shape, { error: `must have no fields but ${Object.keys(shape).join(", ")}` });
+}
+
+const label = z.string().regex(/^[\w.@-]{1,64}$/, "must be 1 to 64 letters, digits or any of _.@-");
+const entry = onlyFields({
+  name: label,
+  key: z.string().regex(KEY_PATTERN, `must be ${KEY_RULE}`).optional(),
+  sha256: z
+    .string()
+    .regex(/^[\da-f]{64}$/i, "must be 64 hexadecimal digits")
+    .optional(),
+  "rate-limit": keyLimit.optional(),
+  "max-open-requests": keyLimit.optional(),
+  "cache-group": label.optional(),
+  operator: z.boolean().default(false),
+}).refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), "must have either key or sha256");
+const keysFile = onlyFields({ version: z.literal(FORMAT_VERSION), keys: listOf(entry, MAX_KEYS) });
+
+export function sha256Of(key: string): string {
+  return createHash("sha256").update(key).digest("hex");
+}
+
+/** YAML or JSON. Unlike other errors, these never show the value at fault: it may be a key. */
+export function parseKeysFile(text: string, path: string): KeyEntry[] {
+  const fault = (message: string): StatorError => new StatorError(Code.InvalidArgument, `${path}: ${message}`);
+  let document: unknown;
+  try {
+    document = parse(text, { logLevel: "error" });
+  } catch (error) {
+    const line = error instanceof YAMLParseError ? error.linePos?.[0].line : undefined;
+    throw fault(`${line ? `line ${line}` : "the file"} is not valid YAML`);
+  }
+  try {
+    return parseWith(keysFile, document, "the file").keys.map((each) => ({
+      name: each.name,
+      sha256: each.sha256?.toLowerCase() ?? sha256Of(each.key!),
+      rateLimit: each["rate-limit"],
+      maxOpenRequests: each["max-open-requests"],
+      cacheGroup: each["cache-group"],
+      operator: each.operator,
+    }));
+  } catch (error) {
+    throw fault(messageOf(error).split(", got ", 1)[0]!);
+  }
+}

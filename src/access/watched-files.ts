@@ -1,0 +1,70 @@
+import { readFile, stat } from "node:fs/promises";
+import { pause } from "../common/abort.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import type { Logger } from "../telemetry/logger.js";
+
+const POLL_MS = 500;
+const MAX_FILE_BYTES = 4 * 1024 * 1024;
+
+export interface WatchOptions {
+  logger: Logger;
+  /** Ends the watch. */
+  signal: AbortSignal;
+}
+
+/**
+ * Gives the files' texts to `apply` now, and again whenever they change. Only the first failure is thrown.
+ * It polls by path, since a watch stays with the old file when Kubernetes swaps a symbolic link above it.
+ */
+export async function watchFiles(
+  paths: readonly string[],
+  apply: (texts: string[]) => void,
+  options: WatchOptions,
+): Promise<void> {
+  const texts = await Promise.all(paths.map(readSmallFile));
+  apply(texts);
+  void follow(paths, texts, apply, options);
+}
+
+type Reading = string[] | Error;
+
+async function follow(
+  paths: readonly string[],
+  first: Reading,
+  apply: (texts: string[]) => void,
+  { logger, signal }: WatchOptions,
+): Promise<void> {
+  let handled = first;
+  let previous = first;
+  for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) {
+    const reading = await Promise.all(paths.map(readSmallFile)).catch((error: Error) => error);
+    // Half a file can be valid, and a certificate can come before its key, so a change must be seen twice.
+    const isSettled = isSame(reading, previous);
+    previous = reading;
+    if (!isSettled || isSame(reading, handled)) continue;
+    handled = reading;
+    try {
+      if (reading instanceof Error) throw reading;
+      apply(reading);
+      logger.info({}, `reloaded ${paths.join(" and ")}`);
+    } catch (error) {
+      logger.warn({ cause: messageOf(error) }, `keeping the last good ${paths.join(" and ")}`);
+    }
+  }
+}
+
+function isSame(a: Reading, b: Reading): boolean {
+  if (a instanceof Error || b instanceof Error) return a instanceof Error && b instanceof Error;
+  return a.every((text, index) => text === b[index]);
+}
+
+async function readSmallFile(path: string): Promise<string> {
+  try {
+    const facts = await stat(path);
+    if (!facts.isFile()) throw new Error("it is not a regular file");
+    if (facts.size > MAX_FILE_BYTES) throw new Error(`it must have at most ${MAX_FILE_BYTES} bytes, got ${facts.size}`);
+    return await readFile(path, "utf8");
+  } catch (cause) {
+    throw new StatorError(Code.InvalidArgument, `cannot read ${path}: ${messageOf(cause)}`, { cause });
+  }
+}
