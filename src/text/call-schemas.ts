@@ -1,7 +1,8 @@
 import type { Tool } from "../gen/stator/v1/generate_pb.js";
 import { isJsonObject } from "../model/json-object.js";
+import { objectInOrder, parseInOrder } from "../model/ordered-json.js";
 
-type Schema = Record<string, unknown>;
+export type Schema = Record<string, unknown>;
 
 const NO_ARGUMENTS = { const: {} };
 export const ANY_ARGUMENTS = { type: "object", additionalProperties: true };
@@ -15,7 +16,7 @@ const NAMING_KEYWORDS = new Set(["properties", "patternProperties", "dependentSc
 
 /** The schema of a tool's arguments, which are an object whatever its parameters leave unsaid. */
 export function argumentsSchema({ parameters }: Tool): Schema {
-  const schema: Schema = JSON.parse(parameters || "{}");
+  const schema = parseInOrder(parameters || "{}") as Schema;
   const { properties, required, additionalProperties, ...rest } = schema;
   if (Object.keys(rest).some((keyword) => !REMARKS.has(keyword))) return schema;
   if (!isEmpty(properties) || !isEmpty(required) || additionalProperties) return { type: "object", ...schema };
@@ -57,5 +58,5 @@ function moved(schema: unknown, root: string): unknown {
 }
 
 function mapValues(object: Schema, change: (value: unknown, key: string) => unknown): Schema {
-  return Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
+  return objectInOrder(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
 }

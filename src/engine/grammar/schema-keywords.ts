@@ -33,6 +33,8 @@ const COUNT = [
   (value: unknown) => Number.isInteger(value) && Number(value) >= 0,
 ] as const;
 const NUMBER = ["must be a number", Number.isFinite] as const;
+/** In draft 4 and OpenAPI 3.0 it is a boolean, which says how to take `minimum` or `maximum`. */
+const EXCLUSIVE = [NUMBER[0], (value: unknown) => Number.isFinite(value) || typeof value === "boolean"] as const;
 const TEXT = ["must be a string", (value: unknown) => typeof value === "string"] as const;
 const LIST = [
   "must be an array that is not empty",
@@ -59,8 +61,8 @@ const RULES: Record<string, readonly [string, (value: unknown) => boolean]> = {
   maxLength: COUNT,
   minimum: NUMBER,
   maximum: NUMBER,
-  exclusiveMinimum: NUMBER,
-  exclusiveMaximum: NUMBER,
+  exclusiveMinimum: EXCLUSIVE,
+  exclusiveMaximum: EXCLUSIVE,
 };
 
 /** A schema object that has passed `checkKeywords`. */
@@ -101,14 +103,14 @@ function allowsNothing({ not }: Record<string, unknown>): boolean {
 
 /** The demands that hold no other schema. */
 export function plainDemands(raw: Keywords, path: string): Demands {
-  const { required, minItems, maxItems, minLength, format } = raw;
+  const { minItems, maxItems, minLength, format } = raw;
   const types = allowsNothing(raw) ? [] : typesOf(raw);
   const patterns = patternsOf(raw, path, types?.includes("string") ?? true);
   const bounds = boundsOf(raw);
   return {
     types,
     values: valuesOf(raw, path),
-    required,
+    required: requiredOf(raw),
     minItems,
     maxItems,
     minLength,
@@ -116,6 +118,12 @@ export function plainDemands(raw: Keywords, path: string): Demands {
     patterns: patterns.length > 0 ? patterns : undefined,
     bounds: bounds.length > 0 ? bounds : undefined,
   };
+}
+
+/** Pydantic leaves a union's tag out of `required` if it has a default, yet cannot read a value without it. */
+function requiredOf({ required, discriminator, oneOf, anyOf }: Keywords): string[] | undefined {
+  const tag = (oneOf ?? anyOf) && isObject(discriminator) ? discriminator.propertyName : undefined;
+  return typeof tag === "string" ? [...(required ?? []), tag] : required;
 }
 
 function typesOf({ type, nullable }: Keywords): JsonType[] | undefined {
@@ -154,11 +162,11 @@ function patternsOf({ pattern, format, allOf }: Keywords, path: string, mayBeStr
 
 function boundsOf(raw: Keywords): Bound[] {
   const bounds = [
-    { value: raw.minimum, side: "lower", exclusive: false },
-    { value: raw.maximum, side: "upper", exclusive: false },
+    { value: raw.minimum, side: "lower", exclusive: raw.exclusiveMinimum === true },
+    { value: raw.maximum, side: "upper", exclusive: raw.exclusiveMaximum === true },
     { value: raw.exclusiveMinimum, side: "lower", exclusive: true },
     { value: raw.exclusiveMaximum, side: "upper", exclusive: true },
-  ].filter((bound): bound is Bound => bound.value !== undefined);
+  ].filter((bound): bound is Bound => typeof bound.value === "number");
   const [, sign, bits] = /^(u?)int(8|16|32|64)$/.exec(raw.format ?? "") ?? [];
   if (!bits) return bounds;
   const limit = 2 ** (Number(bits) - (sign ? 0 : 1));

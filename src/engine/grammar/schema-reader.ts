@@ -1,6 +1,7 @@
 import { unescape as unescapeUri } from "node:querystring";
 import { nestsDeeperThan } from "../../common/json-depth.js";
 import { invalid, quote } from "../../common/stator-error.js";
+import { parseInOrder } from "../../model/ordered-json.js";
 import { createSchema, type Schema } from "./schema.js";
 import { malformed, unenforced } from "./schema-errors.js";
 import { checkKeywords, isObject, type Keywords, plainDemands } from "./schema-keywords.js";
@@ -12,7 +13,7 @@ export function readSchema(json: string): Schema {
   if (nestsDeeperThan(json, MAX_NESTING)) throw invalid("json_schema", `must nest at most ${MAX_NESTING} deep`, json);
   let root: unknown;
   try {
-    root = JSON.parse(json);
+    root = parseInOrder(json);
   } catch {
     throw invalid("json_schema", "must be JSON", json);
   }

@@ -23,6 +23,8 @@ function groups(most: number): string {
 }
 
 const SHORT_IPV6 = Array.from({ length: 8 }, (_, before) => `${groups(before)}::${groups(7 - before)}`);
+const IPV6 = [`${GROUP}(?::${GROUP}){7}`, ...SHORT_IPV6].join("|");
+const IPV4 = String.raw`${OCTET}(?:\.${OCTET}){3}`;
 
 /** Each matches the usual way to write its format, which is not always every way. */
 export const FORMAT_PATTERNS: ReadonlyMap<string, string> = new Map(
@@ -33,12 +35,13 @@ export const FORMAT_PATTERNS: ReadonlyMap<string, string> = new Map(
     duration: String.raw`P(?:(?:${DAYS})(?:${HOURS})?|${HOURS}|\d+W)`,
     email: String.raw`[\w+-]+(?:\.[\w+-]+)*@${DOMAIN}`,
     hostname: String.raw`${LABEL}(?:\.${LABEL})*`,
-    ipv4: String.raw`${OCTET}(?:\.${OCTET}){3}`,
-    ipv6: [`${GROUP}(?::${GROUP}){7}`, ...SHORT_IPV6].join("|"),
+    ipv4: IPV4,
+    ipv6: IPV6,
+    ipvanyaddress: `${IPV4}|${IPV6}`,
     uri: URI,
     "uri-reference": String.raw`${URI}|/(?:\w${URI_CHARACTER}*)?`,
     uuid: uuid("[0-9a-f]", "[0-9a-f]"),
-    uuid4: uuid("4", "[89ab]"),
+    ...Object.fromEntries([..."1345678"].map((version) => [`uuid${version}`, uuid(version, "[89ab]")])),
   }).map(([format, pattern]) => [format, `^(?:${pattern})$`]),
 );
 

@@ -165,3 +165,26 @@ test("what Pydantic writes", async () => {
     5,
   );
 });
+
+test("a union's tag is written even where Pydantic gives it a default", async () => {
+  const pet = (name) => ({ type: "object", properties: { kind: { const: name, default: name } } });
+  const grammar = await walker.compile({ discriminator: { propertyName: "kind" }, oneOf: [pet("cat"), pet("dog")] });
+  const answers = ['{"kind":"cat"}', '{"kind":"dog"}', "{}"];
+  expect(await Promise.all(answers.map((answer) => walker.allows(grammar, answer)))).toEqual([true, true, false]);
+});
+
+test("bounds as zod writes them for OpenAPI 3.0", async () => {
+  const grammar = await walker.compile(z.toJSONSchema(z.number().positive().max(2), { target: "openapi-3.0" }));
+  const answers = ["0", "0.5", "2", "3"];
+  expect(await Promise.all(answers.map((answer) => walker.allows(grammar, answer)))).toEqual([
+    false,
+    true,
+    true,
+    false,
+  ]);
+});
+
+test("a property named by a number keeps its place", async () => {
+  const grammar = await walker.compile('{"properties": {"why": {"const": 1}, "2024": {"const": 2}}}');
+  expect(await walker.allows(grammar, '{"why":1,"2024":2}')).toBe(true);
+});
