@@ -1,5 +1,6 @@
 import type { EngineOutput, EngineRequest, RequestControls, Score } from "./engine.js";
 import type { GrammarMatcher } from "./grammar/grammar-matchers.js";
+import { Pace, TOO_SLOW } from "./grammar/pace.js";
 import { Penalties } from "./penalties.js";
 import { sample } from "./sampler.js";
 import { scoreToken } from "./scores.js";
@@ -12,6 +13,9 @@ export class Steering {
   /** Why the request cannot go on. The token that was picked with it means nothing. */
   failure: string | undefined;
   readonly #penalties: Penalties;
+  readonly #pace = new Pace();
+  /** What the mask for the next token took. */
+  #maskMs = 0;
   /** The token that the constraint still waits for. */
   #awaited: number | undefined;
   #score: Score | undefined;
@@ -49,7 +53,7 @@ export class Steering {
       for (const id of this.request.stopTokenIds) logits[id] = LAST_RESORT;
     }
     if (this.matcher && this.#awaited === undefined) {
-      this.matcher.mask(logits);
+      this.#constrain(this.matcher, logits);
       if (!allowsAny(logits)) this.failure = "no token can continue the answer";
       if (this.failure) return 0;
     }
@@ -70,11 +74,28 @@ export class Steering {
     this.matcher?.close();
   }
 
+  /** A grammar knows only the model's stop tokens. The request's own must also come just where the answer may end. */
+  #constrain(matcher: GrammarMatcher, logits: Float32Array): void {
+    const { stopTokenIds } = this.request;
+    const startedAt = performance.now();
+    const stopLogits = matcher.mayEnd() ? stopTokenIds.map((id) => logits[id]!) : [];
+    matcher.mask(logits);
+    this.#maskMs = performance.now() - startedAt;
+    for (const [index, id] of stopTokenIds.entries()) logits[id] = stopLogits[index] ?? Number.NEGATIVE_INFINITY;
+  }
+
   #record(token: number): void {
     this.#penalties.record(token);
     if (token === this.#awaited) this.#awaited = undefined;
-    else if (this.#awaited === undefined && this.matcher?.accept(token) === false)
-      this.failure = `the answer breaks it at the token ${token}`;
+    else if (this.#awaited === undefined && this.matcher) this.#advance(this.matcher, token);
+  }
+
+  #advance(matcher: GrammarMatcher, token: number): void {
+    const startedAt = performance.now();
+    const isAllowed = matcher.accept(token);
+    this.#pace.charge(this.#maskMs + performance.now() - startedAt);
+    if (!isAllowed) this.failure = `the answer breaks it at the token ${token}`;
+    else if (this.#pace.isTooSlow) this.failure = TOO_SLOW;
   }
 }
 

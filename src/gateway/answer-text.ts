@@ -9,6 +9,7 @@ import type { Detokenizer } from "../text/text-model.js";
 export class AnswerText {
   readonly #stops: StopMatcher;
   #tokensUntilStops: number;
+  #hasCutCall = false;
   #pieces: AnswerPieces = noPieces();
 
   constructor(
@@ -29,8 +30,9 @@ export class AnswerText {
     return this.#stops.matched !== undefined || this.parser?.isComplete === true;
   }
 
-  get hasToolCalls(): boolean {
-    return (this.parser?.toolCallCount ?? 0) > 0;
+  /** Clients run the calls of an answer that ends for that reason, so none may be half made. */
+  get hasCallsToRun(): boolean {
+    return !this.#hasCutCall && (this.parser?.toolCallCount ?? 0) > 0;
   }
 
   push(token: number): void {
@@ -38,10 +40,13 @@ export class AnswerText {
     this.#parse(this.#tokensUntilStops-- > 0 ? text : this.#stops.push(text));
   }
 
-  /** Releases what was held back. `wasCut` is for an answer that ran out of tokens. */
-  end(wasCut: boolean): void {
+  /** Releases what was held back. */
+  end(ranOutOfTokens: boolean): void {
     this.#parse(this.#stops.flush());
-    if (this.parser) this.#gather(this.parser.flush(wasCut));
+    if (!this.parser) return;
+    const wasCut = ranOutOfTokens || this.stopString !== undefined;
+    this.#hasCutCall = wasCut && this.parser.isInCall;
+    this.#gather(this.parser.flush(wasCut));
   }
 
   /** What is new since the last call. */

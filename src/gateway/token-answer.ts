@@ -38,7 +38,7 @@ export class TokenAnswer implements Answer {
 
   constructor(
     private readonly start: Start,
-    { tokens, media, constraint = start.constraint, parser }: EncodedPrompt,
+    { tokens, media, constraint = start.constraint, newParser }: EncodedPrompt,
     { card, contextLength, text }: TokenModel,
   ) {
     checkTokenIds("stop_token_ids", start.stopTokenIds, text.vocabSize);
@@ -54,7 +54,11 @@ export class TokenAnswer implements Answer {
     this.#sampling = { ...resolveSampling(start, card), ...resolveAdjustments(start, card) };
     this.#constraint = constraint;
     this.#stopTokenIds = resolveStopTokens(start, card);
-    this.#text = new AnswerText(start, text.createDetokenizer(start.input.case === "chat" ? [] : tokens), parser);
+    this.#text = new AnswerText(
+      start,
+      text.createDetokenizer(start.input.case === "chat" ? [] : tokens),
+      newParser?.(),
+    );
     if (!start.resume) return;
     // Text is a function of the tokens, so a replay restores the half characters, stop strings and calls held back.
     this.started = true;
@@ -130,7 +134,7 @@ export class TokenAnswer implements Answer {
     if (reason === undefined) return output;
 
     output.finish = {
-      reason: reason === FinishReason.STOP && text.hasToolCalls ? FinishReason.TOOL_CALLS : reason,
+      reason: reason === FinishReason.STOP && text.hasCallsToRun ? FinishReason.TOOL_CALLS : reason,
       stopString: text.stopString ?? "",
       usage: {
         promptTokens: this.#promptLength,

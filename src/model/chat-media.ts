@@ -11,9 +11,11 @@ export function mediaKindOf(name: "image" | "video" | "audio"): MediaKind {
 /** The kind of each file in a request, in order. */
 export function mediaKindsIn({ input }: Start): MediaKind[] {
   if (input.case !== "chat") return [];
-  return input.value.messages.flatMap(({ parts }) =>
-    parts.flatMap(({ part }) => (part.case === "media" ? [part.value.kind] : [])),
-  );
+  const kinds: MediaKind[] = [];
+  for (const { parts } of input.value.messages) {
+    for (const { part } of parts) if (part.case === "media") kinds.push(part.value.kind);
+  }
+  return kinds;
 }
 
 /** A message as one string, without its media. */

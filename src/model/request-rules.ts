@@ -18,9 +18,13 @@ import { checkConstraint, checkJsonObject, checkTools } from "./tool-rules.js";
 
 const ROLES = ["system", "user", "assistant", "tool"];
 
+/** The choices of a prompt share one `input`, which may be large. */
+const checkedInputs = new WeakSet<Start["input"]>();
+
 /** Checks what can be checked without knowing the model. */
 export function checkStart(start: Start): void {
-  checkInput(start);
+  if (!checkedInputs.has(start.input)) checkInput(start);
+  checkedInputs.add(start.input);
   checkSampling(start.sampling);
   checkAnswerForm(start);
   if (start.cacheSalt.length > MAX_SALT_LENGTH) {

@@ -18,8 +18,10 @@ export interface AnswerParser {
   readonly toolCallCount: number;
   /** Whether the answer has all the calls that it may have, so that generating can stop. */
   readonly isComplete: boolean;
+  /** Whether a call has begun and not ended. */
+  readonly isInCall: boolean;
   push(text: string): AnswerPieces;
-  /** Ends the answer, and gives what was held back. `wasCut` is for one that ran out of tokens. */
+  /** Ends the answer, and gives what was held back. `wasCut` is for one that the model did not end. */
   flush(wasCut: boolean): AnswerPieces;
 }
 
@@ -31,6 +33,7 @@ export function piecesOf(text = ""): AnswerPieces {
 export const PLAIN_TEXT: AnswerParser = {
   toolCallCount: 0,
   isComplete: false,
+  isInCall: false,
   push: piecesOf,
   flush: () => piecesOf(),
 };

@@ -30,6 +30,10 @@ export class CallParser implements AnswerParser {
     private readonly rules: CallRules & { single: boolean },
   ) {}
 
+  get isInCall(): boolean {
+    return this.#call?.isCall === true;
+  }
+
   push(text: string): AnswerPieces {
     const input = this.#held + text;
     this.#held = "";

@@ -29,7 +29,8 @@ const ALWAYS_TOKENIZED_LENGTH = 1024 * 1024;
 export interface ChatPrompt {
   prompt: string;
   constraint: Constraint | undefined;
-  parser: AnswerParser;
+  /** Each answer to the prompt needs its own. */
+  newParser(): AnswerParser;
 }
 
 /** What a chat with media does differently. */
@@ -48,8 +49,10 @@ export function buildChatPrompt(
 ): ChatPrompt {
   const tools = chat.toolChoice === ToolChoice.NONE ? [] : chat.tools.map(toTemplateTool);
   const layout = ownLayout ?? text.chatTemplate({ hasTools: tools.length > 0 });
-  const { form, parser } =
-    tools.length > 0 ? planCalls(chat, formatOf(card, layout), given?.form) : { form: given?.form, parser: PLAIN_TEXT };
+  const { form, newParser } =
+    tools.length > 0
+      ? planCalls(chat, formatOf(card, layout), given?.form)
+      : { form: given?.form, newParser: () => PLAIN_TEXT };
   const turns = chat.messages.map((message) => toTemplateMessage(message, contentOf(message)));
   const shown = showTools(turns, tools, layout, formatNamed(card.toolFormat) ?? HERMES);
 
@@ -69,7 +72,7 @@ export function buildChatPrompt(
   return {
     prompt,
     constraint: form && create(ConstraintSchema, { form, afterTokenId }),
-    parser: bindsAtOnce && !isOpen ? parser : new ThinkParser(parser, isOpen),
+    newParser: bindsAtOnce && !isOpen ? newParser : () => new ThinkParser(newParser(), isOpen),
   };
 }
 

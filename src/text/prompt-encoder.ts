@@ -13,7 +13,7 @@ export interface EncodedPrompt {
   /** Takes the place of the request's own: a chat's tools and think block have a say in it. */
   constraint?: Constraint | undefined;
   /** Without one, the whole answer is text. */
-  parser?: AnswerParser | undefined;
+  newParser?: (() => AnswerParser) | undefined;
 }
 
 /** The workers that a prompt is for. */
@@ -26,8 +26,22 @@ export interface TokenModel {
 /** Turns a request's input into what workers take. */
 export type PromptEncoder = (start: Start, model: TokenModel, signal: AbortSignal) => Promise<EncodedPrompt>;
 
+/** The choices of a prompt share one `input`. To render it for each of them would hold up every other stream. */
+const lastEncodings = new WeakMap<Start["input"], { basis: unknown[]; encoded: Promise<EncodedPrompt> }>();
+
 /** For a request without media. */
-export const encodeTextPrompt: PromptEncoder = async ({ input, constraint }, model) => {
+export const encodeTextPrompt: PromptEncoder = async (start, model) => {
+  const basis = [start.constraint, model.card, model.contextLength, model.text];
+  let last = lastEncodings.get(start.input);
+  if (!last?.basis.every((part, index) => part === basis[index])) {
+    last = { basis, encoded: encode(start, model) };
+    lastEncodings.set(start.input, last);
+  }
+  const encoded = await last.encoded;
+  return { ...encoded, tokens: [...encoded.tokens] };
+};
+
+async function encode({ input, constraint }: Start, model: TokenModel): Promise<EncodedPrompt> {
   const { text } = model;
   if (input.case === "chat") {
     const { prompt, ...answer } = buildChatPrompt(input.value, constraint, model);
@@ -38,5 +52,5 @@ export const encodeTextPrompt: PromptEncoder = async ({ input, constraint }, mod
   // Their hashes are taken on trust, so a client could put false blocks in other people's way.
   if (embeddings.length > 0) throw invalid("embeddings", "must be empty except from a processor", embeddings.length);
   checkTokenIds("prompt", ids, text.vocabSize);
-  return { tokens: [...ids], media: [] };
-};
+  return { tokens: ids, media: [] };
+}

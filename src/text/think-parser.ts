@@ -23,6 +23,10 @@ export class ThinkParser implements AnswerParser {
     return this.rest.isComplete;
   }
 
+  get isInCall(): boolean {
+    return this.rest.isInCall;
+  }
+
   push(text: string): AnswerPieces {
     if (this.#state === "answer") return this.rest.push(text);
     const input = this.#held + text;

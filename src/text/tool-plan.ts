@@ -1,16 +1,17 @@
 import { create } from "@bufbuild/protobuf";
 import { invalid } from "../common/stator-error.js";
 import { type Chat, type Constraint, TaggedSchemasSchema, ToolChoice } from "../gen/stator/v1/generate_pb.js";
+import { parseInOrder } from "../model/ordered-json.js";
 import type { AnswerParser } from "./answer-parser.js";
 import { CallParser } from "./call-parser.js";
-import { ANY_ARGUMENTS, argumentsSchema, bareCallSchema } from "./call-schemas.js";
+import { ANY_ARGUMENTS, argumentsSchema, bareCallSchema, type Schema } from "./call-schemas.js";
 import { CALL_OPEN } from "./markers.js";
 import { type CallFormat, ONE_VALUE } from "./tool-formats.js";
 
 /** What an answer is held to, and how it is read. */
 export interface AnswerPlan {
   form: Constraint["form"] | undefined;
-  parser: AnswerParser;
+  newParser(): AnswerParser;
 }
 
 /** For a chat that offers tools. `given` is the request's own constraint, which is for an answer that is no call. */
@@ -21,7 +22,7 @@ export function planCalls(chat: Chat, format: CallFormat, given: Constraint["for
   const allowed = new Set(allowedTools);
   const tools = chat.tools.filter(({ name }) => allowed.size === 0 || allowed.has(name));
   const names = new Set(tools.map(({ name }) => name));
-  const schemas = (): Map<string, Record<string, unknown>> =>
+  const schemas = (): Map<string, Schema> =>
     new Map(
       tools.map((tool) => {
         const isHeld = required || tool.strict || tool.parameters === "";
@@ -31,21 +32,23 @@ export function planCalls(chat: Chat, format: CallFormat, given: Constraint["for
 
   const answerSchema = required ? undefined : given?.value;
   if (answerSchema !== undefined || (required && !format.isTagged)) {
-    const other = answerSchema === undefined ? undefined : JSON.parse(answerSchema);
+    const other = answerSchema === undefined ? undefined : (parseInOrder(answerSchema) as Schema);
+    const exactKey = other && format.argumentsKey;
     return {
       form: { case: "jsonSchema", value: JSON.stringify(bareCallSchema(schemas(), format.argumentsKey, other)) },
-      parser: new CallParser(ONE_VALUE, { names, single, exactKey: other && format.argumentsKey }),
+      newParser: () => new CallParser(ONE_VALUE, { names, single, exactKey }),
     };
   }
 
-  const parser = new CallParser(format.syntax, { names: format.isTagged ? undefined : names, single });
+  const newParser = (): AnswerParser =>
+    new CallParser(format.syntax, { names: format.isTagged ? undefined : names, single });
   const isConstrained = required || allowed.size > 0 || tools.some(({ strict }) => strict);
-  if (!isConstrained || !format.isTagged) return { form: undefined, parser };
+  if (!isConstrained || !format.isTagged) return { form: undefined, newParser };
   const tags = [...schemas()].map(([name, schema]) => ({
     begin: format.begin(name),
     jsonSchema: JSON.stringify(schema),
     end: format.end,
   }));
   const value = create(TaggedSchemasSchema, { trigger: CALL_OPEN, tags, required, single });
-  return { form: { case: "tagged", value }, parser };
+  return { form: { case: "tagged", value }, newParser };
 }

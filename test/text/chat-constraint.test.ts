@@ -131,3 +131,11 @@ test("markers give their text even where they are special tokens", async () => {
   const detokenizer = text.createDetokenizer([]);
   expect([302, 303, 304].map((id) => detokenizer.push(id))).toEqual(["</think>", "<tool_call>", ""]);
 });
+
+test("a property named by a number keeps its place in a tool's schema and in the answer's", () => {
+  const properties = '"properties":{"why":{},"2024":{}}';
+  const chat = { tools: [{ name: "f", parameters: `{${properties}}`, strict: true }] };
+  expect(promptOf(hermes, chat).constraint.form.value.tags[0].jsonSchema).toContain(properties);
+  const { form } = promptOf(llama3, chat, { form: { case: "jsonSchema", value: `{${properties}}` } }).constraint;
+  expect(form.value.split(properties)).toHaveLength(3);
+});

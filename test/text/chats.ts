@@ -29,7 +29,8 @@ export const [hermes, thinking, openThink, llama3] = ["hermes", "thinking", "ope
 
 export function promptOf(model, chat = {}, constraint = undefined) {
   const given = constraint && create(ConstraintSchema, constraint);
-  return buildChatPrompt(create(ChatSchema, { messages: HELLO, ...chat }), given, model);
+  const { newParser, ...prompt } = buildChatPrompt(create(ChatSchema, { messages: HELLO, ...chat }), given, model);
+  return { ...prompt, parser: newParser() };
 }
 
 export function schemaConstraint(schema: object) {

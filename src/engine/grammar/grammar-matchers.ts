@@ -4,12 +4,14 @@
 import type { CompiledGrammar } from "./grammar-compiler.js";
 import { GrammarHosts, type Host } from "./grammar-hosts.js";
 import { MAX_BUDGETS, StringBudget } from "./string-budget.js";
-import { applyBitmask } from "./token-bitmask.js";
+import { applyBitmask, isAllowed } from "./token-bitmask.js";
 import { loadXGrammar, type MatcherHandle } from "./xgrammar.js";
 
 export interface GrammarMatcher {
   /** Sets forbidden tokens' logits to -Infinity. */
   mask(logits: Float32Array): void;
+  /** Whether the answer would be valid if it ended here. */
+  mayEnd(): boolean;
   /** False if the token is not allowed. */
   accept(token: number): boolean;
   close(): void;
@@ -53,6 +55,12 @@ export class Matcher implements GrammarMatcher {
     if (!words) return;
     applyBitmask(words, ends.length, logits);
     this.#budget.mask(logits);
+  }
+
+  mayEnd(): boolean {
+    if (this.#state === "stopped") return true;
+    const words = this.#nextMask();
+    return words !== undefined && this.grammar.base.vocabulary.stopTokenIds.some((id) => isAllowed(words, id));
   }
 
   accept(token: number): boolean {
