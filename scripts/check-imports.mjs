@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, sep } from "node:path";
 
 const BASE = ["common", "gen", "kv", "model", "rpc", "telemetry"];
-const PARTS = ["discovery", "engine", "mesh", "router", "text"];
+const PARTS = ["discovery", "engine", "mesh", "router", "security", "text"];
 const ALLOWED = {
   cli: [...BASE, ...PARTS, "gateway", "worker", "multimodal", "openai", "access", "dashboard", "load", "conformance"],
   "index.ts": [...BASE, ...PARTS],
@@ -16,7 +16,8 @@ const ALLOWED = {
   multimodal: [...BASE, "engine", "mesh", "text"],
   worker: [...BASE, "discovery", "engine", "mesh", "text"],
   router: [...BASE, "discovery", "mesh"],
-  mesh: [...BASE, "discovery"],
+  mesh: [...BASE, "discovery", "security"],
+  security: [...BASE, "access", "discovery"],
   discovery: BASE,
   engine: BASE,
   text: BASE,

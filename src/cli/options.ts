@@ -12,6 +12,7 @@ import { ENGINE_NAMES } from "../worker/load-model.js";
 import { TOOL_FORMATS } from "../worker/model-text.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
 import { option } from "./option-spec.js";
+import { SERVER_SECURITY_OPTIONS } from "./security-options.js";
 import { TELEMETRY_OPTIONS } from "./telemetry-options.js";
 
 // Each option is defined once, here. Its flag is its name in kebab-case, and its variable STATOR_ and that in capitals.
@@ -41,6 +42,7 @@ export const DISCOVERY_OPTIONS = {
 /** For every role that serves. */
 export const SERVER_OPTIONS = {
   host: option(text.default("127.0.0.1"), "host", "the address to bind"),
+  meshHost: option(text.optional(), "host", "the address that mesh and KV ports bind (default: --host)"),
   advertise: option(text.optional(), "host[:port]", "the address that peers dial, if not the one that is bound"),
   meshPort: option(
     port.optional(),
@@ -54,6 +56,7 @@ export const SERVER_OPTIONS = {
     "how long running requests may hold up a drain",
   ),
   ...DISCOVERY_OPTIONS,
+  ...SERVER_SECURITY_OPTIONS,
   ...LOG_OPTIONS,
   ...TELEMETRY_OPTIONS,
 };
@@ -180,8 +183,4 @@ export const WORKER_PLACE_OPTIONS = {
 export const UP_OPTIONS = {
   workers: option(count(1, 1024).default(2), "count", "worker processes", { alias: "num-workers" }),
   prefillWorkers: option(count(0, 1024).default(0), "count", "more processes, which compute the others' prompts"),
-};
-
-export const URL_OPTION = {
-  url: option(text.optional(), "url", "a gateway's public port (default: http://127.0.0.1:8000)"),
 };

@@ -1,4 +1,4 @@
-import { checkNamespace, defaultNamespace } from "../discovery/endpoint.js";
+import { checkNamespace, defaultNamespace, serviceNameOf } from "../discovery/endpoint.js";
 import { connect, type Mesh } from "../mesh/mesh.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
 import { createLogger } from "../telemetry/logger.js";
@@ -11,12 +11,25 @@ import { startTracing } from "./telemetry-options.js";
 
 export type ServerValues = Values<typeof SERVER_OPTIONS>;
 
-export async function connectAs(role: string, values: ServerValues & { peerTimeout?: number }): Promise<Mesh> {
-  const { consul, join, logLevel, logFormat, peerTimeout } = values;
+export async function connectAs(
+  role: string,
+  values: ServerValues & { peerTimeout?: number; endpoint?: string | undefined },
+): Promise<Mesh> {
+  const { logLevel, logFormat, peerTimeout } = values;
   const peerTimeoutMs = peerTimeout === undefined ? undefined : peerTimeout * 1000;
   const logger = createLogger(role, logLevel, logFormat);
   await startTracing(role, values, logger);
-  return connect({ consul, join, peerTimeoutMs, logger });
+  return connect({ ...values, meshService: serviceOf(role, values), peerTimeoutMs, logger });
+}
+
+/** Who a process is to Consul Connect. `up` without a gateway of its own only watches, whatever its workers serve. */
+export function serviceOf(
+  role: string,
+  values: { namespace: string | undefined; endpoint?: string | undefined },
+): string {
+  const namespace = namespaceOf(values);
+  if (role === "up" || role === "operator") return serviceNameOf({ namespace, component: "operator" });
+  return serviceNameOf(values.endpoint ?? { namespace, component: role });
 }
 
 export function namespaceOf({ namespace }: Pick<ServerValues, "namespace">): string {
@@ -24,10 +37,11 @@ export function namespaceOf({ namespace }: Pick<ServerValues, "namespace">): str
 }
 
 export function listenOptions(
-  { host, advertise, meshPort, metricsPort, drainTimeout }: ServerValues,
+  { host, meshHost = host, advertise, meshPort, metricsPort, drainTimeout }: ServerValues,
   defaultPort: number,
 ): ListenOptions {
-  return { host, advertise, port: meshPort ?? defaultPort, metricsPort, drainTimeoutMs: drainTimeout * 1000 };
+  const port = meshPort ?? defaultPort;
+  return { host: meshHost, advertise, port, metricsHost: host, metricsPort, drainTimeoutMs: drainTimeout * 1000 };
 }
 
 /** Announces a server that has a public port, and lets a signal drain it. */

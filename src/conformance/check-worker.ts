@@ -4,6 +4,7 @@ import { parseAddress } from "../common/address.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { GrpcChannel } from "../rpc/grpc-channel.js";
+import type { MeshClientSecurity } from "../rpc/grpc-security.js";
 import { PING_INTERVAL_MS, pingUntil } from "./keepalive.js";
 import { Breach, type Rule, Skip } from "./rule.js";
 import { CACHE_RULES } from "./rules/cache-rules.js";
@@ -58,6 +59,7 @@ export interface CheckOptions {
   card?: ModelCard | undefined;
   /** For each rule. */
   timeoutMs?: number | undefined;
+  security?: MeshClientSecurity | undefined;
   pingIntervalMs?: number | undefined;
   onResult?: ((result: RuleResult) => void) | undefined;
 }
@@ -67,7 +69,7 @@ export async function checkWorker(address: string, options: CheckOptions = {}): 
   parseAddress(address, "the worker's address");
   const { card, timeoutMs = DEFAULT_RULE_TIMEOUT_MS, pingIntervalMs = PING_INTERVAL_MS, onResult } = options;
   const subject: Subject = {
-    channel: new GrpcChannel(address, NO_PINGS),
+    channel: new GrpcChannel(address, { ...NO_PINGS, security: options.security }),
     card,
     passed: new Set(),
     takesText: card?.input === ModelInput.TEXT,
@@ -81,7 +83,7 @@ export async function checkWorker(address: string, options: CheckOptions = {}): 
   };
   const rulesDone = new AbortController();
   // Throughout, since a worker must acknowledge pings while it computes.
-  const keepalive = judge(KEEPALIVE, pingUntil(address, pingIntervalMs, rulesDone.signal));
+  const keepalive = judge(KEEPALIVE, pingUntil(address, pingIntervalMs, rulesDone.signal, options.security));
   let timeouts = 0;
   try {
     for (const rule of RULES) {

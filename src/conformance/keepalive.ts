@@ -1,9 +1,12 @@
 import { once } from "node:events";
 import { type ClientHttp2Session, connect, constants } from "node:http2";
+import { createConnection } from "node:net";
 import { pause, settlesWithin } from "../common/abort.js";
+import { parseAddress } from "../common/address.js";
 import { messageOf, quote } from "../common/stator-error.js";
 import { GenerateService } from "../gen/stator/v1/generate_pb.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
+import type { MeshClientSecurity } from "../rpc/grpc-security.js";
 import { Breach } from "./rule.js";
 
 export const PING_INTERVAL_MS = DEFAULT_PEER_TIMEOUT_MS / 4;
@@ -16,8 +19,15 @@ const SLICE_MS = 100;
  * Pings as a gateway does, beside an idle Generate stream, until `enough` aborts. It speaks HTTP/2 itself, since
  * grpc-js would hide a GOAWAY by connecting again.
  */
-export async function pingUntil(address: string, intervalMs: number, enough: AbortSignal): Promise<void> {
-  const session = connect(`http://${address}`);
+export async function pingUntil(
+  address: string,
+  intervalMs: number,
+  enough: AbortSignal,
+  security?: MeshClientSecurity,
+): Promise<void> {
+  const bare = createConnection(parseAddress(address, "the worker's address"));
+  const socket = (await security?.secure(bare)) ?? bare;
+  const session = connect(`http://${address}`, { createConnection: () => socket });
   let acknowledged = 0;
   let fault: string | undefined;
   session.on("error", (error) => (fault ??= messageOf(error)));
@@ -26,7 +36,7 @@ export async function pingUntil(address: string, intervalMs: number, enough: Abo
   });
   const path = `/${GenerateService.typeName}/Generate`;
   const headers = { ":method": "POST", ":path": path, "content-type": "application/grpc", te: "trailers" };
-  const call = session.request(headers).on("error", () => {});
+  const call = session.request({ ...headers, ...security?.headers }).on("error", () => {});
   try {
     while (acknowledged < MIN_PINGS || !enough.aborted) {
       await pause(intervalMs);

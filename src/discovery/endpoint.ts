@@ -31,3 +31,14 @@ export function parseEndpoint(text: string): Endpoint {
 export function formatEndpoint({ namespace, component, name }: Endpoint): string {
   return `${SCHEME}${namespace}.${component}.${name}`;
 }
+
+/** What Consul and certificates call an endpoint's instances. Consul's DNS serves no name with an underscore. */
+export function serviceNameOf(endpoint: string | Pick<Endpoint, "namespace" | "component">): string {
+  const { namespace, component } = typeof endpoint === "string" ? parseEndpoint(endpoint) : endpoint;
+  return `${namespace}-${component}`.replaceAll("_", "-").toLowerCase();
+}
+
+/** The services that host RegisterService and RouterService. */
+export function routingServicesOf(namespace: string): string[] {
+  return ["gateway", "router"].map((component) => serviceNameOf({ namespace, component }));
+}

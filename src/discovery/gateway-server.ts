@@ -5,14 +5,18 @@ import { parseAddress } from "../common/address.js";
 import { Mailbox } from "../common/mailbox.js";
 import { type Instance, type RegisterRequestSchema, RegisterService } from "../gen/stator/v1/register_pb.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
-import { DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
+import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
+import { parseEndpoint, routingServicesOf, serviceNameOf } from "./endpoint.js";
 import type { Registration, RegistryServer } from "./retrying-registry.js";
 
 /** A gateway's registry, reached through its RegisterService. This is what `--join` uses. */
 export class GatewayServer implements RegistryServer {
   readonly name: string;
 
-  constructor(private readonly address: string) {
+  constructor(
+    private readonly address: string,
+    private readonly security?: ClientSecurity,
+  ) {
     parseAddress(address, "join");
     this.name = `the gateway at ${address}`;
   }
@@ -29,7 +33,12 @@ export class GatewayServer implements RegistryServer {
         ignoreReplacement ??= onAbort(replaced, () => scope.abort());
       };
       try {
-        await this.#read(scope.signal, (client, options) => client.register(requests, options), onAccepted);
+        await this.#read(
+          hostsOf(instance),
+          scope.signal,
+          (client, options) => client.register(requests, options),
+          onAccepted,
+        );
         if (!leaving.aborted) throw new Error("it ended the lease");
       } finally {
         ignoreLeaving();
@@ -46,6 +55,7 @@ export class GatewayServer implements RegistryServer {
   ): Promise<void> {
     const known = new Map<string, Instance>();
     await this.#read(
+      routingServicesOf(namespace),
       signal,
       (client, options) => client.watch({ namespace }, options),
       ({ instances, removedIds }) => {
@@ -61,15 +71,23 @@ export class GatewayServer implements RegistryServer {
   close(): void {}
 
   #read<Response>(
+    services: readonly string[],
     parent: AbortSignal,
     call: (client: Client<typeof RegisterService>, options: { signal: AbortSignal }) => AsyncIterable<Response>,
     onResponse: (response: Response) => void,
   ): Promise<void> {
     return withAbortScope(parent, async (scope) => {
-      const channel = new GrpcChannel(this.address);
+      const channel = new GrpcChannel(this.address, { security: this.security, services });
       onAbort(scope.signal, () => channel.close());
       const responses = call(channel.client(RegisterService), { signal: scope.signal });
       for await (const response of withAnswerDeadline(responses, scope, DEFAULT_PEER_TIMEOUT_MS)) onResponse(response);
     });
   }
+}
+
+/** The services that an instance may register with. A rank's head is of the rank's own. */
+function hostsOf({ endpoint, dataParallel }: Instance): string[] {
+  return dataParallel?.rank === undefined
+    ? routingServicesOf(parseEndpoint(endpoint).namespace)
+    : [serviceNameOf(endpoint)];
 }

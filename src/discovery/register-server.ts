@@ -4,7 +4,9 @@ import { Mailbox } from "../common/mailbox.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { type Instance, InstanceSchema, type RegisterRequest, RegisterService } from "../gen/stator/v1/register_pb.js";
+import { CALLER } from "../rpc/grpc-security.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+import { checkClaim } from "./check-claim.js";
 import { checkInstance } from "./check-instance.js";
 import { checkNamespace } from "./endpoint.js";
 import { DEFAULT_OUTAGE_GRACE_MS } from "./outage-filter.js";
@@ -20,10 +22,17 @@ interface Relayed {
   expiry?: NodeJS.Timeout;
 }
 
+export interface Door {
+  /** Throws to turn an instance away. */
+  admit?(instance: Instance): void;
+  /** The instances that are known by other means than this server. */
+  listed?(): Instance[];
+}
+
 /** Serves RegisterService from a registry. */
 export class RegisterServer {
   readonly binding: ServiceBinding = bind(RegisterService, {
-    register: (requests, { signal }) => this.#register(requests, signal),
+    register: (requests, { signal, values }) => this.#register(requests, values.get(CALLER), signal),
     watch: ({ namespace }, { signal }) => this.#watch(checkNamespace(namespace, "namespace"), signal),
   });
   readonly #relayed = new Map<string, Relayed>();
@@ -34,8 +43,7 @@ export class RegisterServer {
     private readonly registry: Registry,
     private readonly relayId: string,
     private readonly graceMs: number = DEFAULT_OUTAGE_GRACE_MS,
-    /** Throws to turn an instance away. */
-    private readonly admit: (instance: Instance) => void = () => {},
+    private readonly door: Door = {},
   ) {}
 
   /** Ends every stream, which sends its client to another gateway. Their records are left to lapse. */
@@ -45,7 +53,11 @@ export class RegisterServer {
     this.#changes.notify();
   }
 
-  async *#register(requests: AsyncIterable<RegisterRequest>, signal: AbortSignal): AsyncGenerator<object> {
+  async *#register(
+    requests: AsyncIterable<RegisterRequest>,
+    caller: string | undefined,
+    signal: AbortSignal,
+  ): AsyncGenerator<object> {
     this.#checkOpen();
     let held: Relayed | undefined;
     // Reading is apart from answering, so that a close can end a stream that is waiting for its client.
@@ -57,7 +69,8 @@ export class RegisterServer {
         if (!instance) throw invalid("instance", "is required", undefined);
         if (held && instance.id !== held.instance.id) throw invalid("instance.id", "must not change", instance.id);
         const checked = checkInstance(instance);
-        this.admit(checked);
+        if (caller !== undefined) checkClaim(checked, caller, this.#listed());
+        this.door.admit?.(checked);
         held = this.#relay(checked);
         if (acknowledgements.length > 64) throw new StatorError(Code.ResourceExhausted, "responses are not being read");
         acknowledgements.push({});
@@ -77,6 +90,10 @@ export class RegisterServer {
       stopListening();
       if (held) this.#doubt(held);
     }
+  }
+
+  #listed(): Instance[] {
+    return [...[...this.#relayed.values()].map(({ instance }) => instance), ...(this.door.listed?.() ?? [])];
   }
 
   #relay(instance: Instance): Relayed {

@@ -1,3 +1,4 @@
+import { routingServicesOf } from "../discovery/endpoint.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { RemoteRouter } from "../router/remote-router.js";
 import { createCatalog, type RouterOptions, type RunningRouter, startRouter } from "../router/start-router.js";
@@ -17,7 +18,8 @@ export interface RunningGateway extends RunningRouter {
 /** Starts the gateway role on its mesh port. */
 export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise<RunningGateway> {
   const { logger } = mesh;
-  const remote = options.remoteRouter === undefined ? undefined : new RemoteRouter(options.remoteRouter, logger);
+  const link = { logger, security: mesh.security.client, services: routingServicesOf(options.namespace) };
+  const remote = options.remoteRouter === undefined ? undefined : new RemoteRouter(options.remoteRouter, link);
   const catalog = createCatalog(mesh, remote ? { ...options, router: "least-loaded" } : options);
   const gateway = new Gateway({ catalog, logger, remote }, options);
   const { monitor } = gateway;

@@ -1,18 +1,21 @@
 import { pause } from "../common/abort.js";
 import { Code, type StatorError } from "../common/stator-error.js";
+import { serviceNameOf } from "../discovery/endpoint.js";
 import { ControlService } from "../gen/stator/v1/control_pb.js";
-import { GrpcChannel } from "../rpc/grpc-channel.js";
+import { type ClientSecurity, GrpcChannel } from "../rpc/grpc-channel.js";
 
 const CALL = { timeoutMs: 5000 };
 const POLL_MS = 100;
 
 /** Tells an instance to drain, and resolves once it has stopped. `onBegun` gets how many requests it had running. */
 export async function drainInstance(
-  { address, id }: { address: string; id?: string | undefined },
+  { address, id, endpoint }: { address: string; id?: string; endpoint?: string },
+  security: ClientSecurity,
   timeoutMs: number | undefined,
   onBegun?: (activeRequests: number) => void,
 ): Promise<void> {
-  const channel = new GrpcChannel(address, id === undefined ? {} : { instanceId: id });
+  const services = endpoint ? [serviceNameOf(endpoint)] : undefined;
+  const channel = new GrpcChannel(address, { security, services, instanceId: id });
   const control = channel.client(ControlService);
   try {
     const { activeRequests } = await control.drain({ timeoutMs: timeoutMs && Math.round(timeoutMs) }, CALL);

@@ -2,12 +2,13 @@ import { formatEndpoint, parseEndpoint } from "../discovery/endpoint.js";
 import { type DiscoveryOptions, openRegistry } from "../discovery/open-registry.js";
 import type { Registry } from "../discovery/registry.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
+import { MeshSecurity, type SecurityOptions } from "../security/mesh-security.js";
 import { createLogger, type Logger } from "../telemetry/logger.js";
 import { EndpointClient } from "./endpoint-client.js";
 import { PeerSet } from "./peer-set.js";
 import { type ListenOptions, type ModelCardInit, Service } from "./service.js";
 
-export interface MeshOptions extends DiscoveryOptions {
+export interface MeshOptions extends DiscoveryOptions, SecurityOptions {
   /** A peer that is silent for this long counts as dead. Defaults to 4000. */
   peerTimeoutMs?: number | undefined;
   /** A pino logger will do. Defaults to warnings on standard error. */
@@ -28,12 +29,19 @@ export function connect(options: MeshOptions = {}): Mesh {
 export class Mesh {
   readonly registry: Registry;
   readonly logger: Logger;
+  readonly security: MeshSecurity;
   readonly #peerSets = new Map<string, PeerSet>();
   readonly #services = new Set<Service>();
 
   constructor(private readonly options: MeshOptions) {
     this.logger = options.logger ?? createLogger("stator", "warn");
-    this.registry = openRegistry(options, this.logger);
+    this.security = new MeshSecurity(options, this.logger);
+    try {
+      this.registry = openRegistry({ ...options, security: this.security.client }, this.logger);
+    } catch (error) {
+      this.security.close();
+      throw error;
+    }
   }
 
   /** Serves `dyn://namespace.component.endpoint` on a port of its own, and registers it in the background. */
@@ -71,7 +79,8 @@ export class Mesh {
   peers(namespace: string): PeerSet {
     let peers = this.#peerSets.get(namespace);
     if (!peers) {
-      peers = new PeerSet(this.registry, namespace, { peerTimeoutMs: this.options.peerTimeoutMs, logger: this.logger });
+      const link = { peerTimeoutMs: this.options.peerTimeoutMs, security: this.security.client, logger: this.logger };
+      peers = new PeerSet(this.registry, namespace, link);
       this.#peerSets.set(namespace, peers);
     }
     return peers;
@@ -82,5 +91,6 @@ export class Mesh {
     await Promise.all([...this.#services].map((service) => service.drain()));
     for (const peers of this.#peerSets.values()) peers.close();
     await this.registry.close();
+    this.security.close();
   }
 }

@@ -49,7 +49,8 @@ export class PeerSet implements Iterable<Peer> {
     this.#peers = new Map();
     for (const { instance, headId } of withRanks(instances)) {
       let peer = earlier.get(instance.id);
-      if (peer?.instance.address === instance.address) earlier.delete(instance.id);
+      if (peer?.instance.address === instance.address && peer.instance.endpoint === instance.endpoint)
+        earlier.delete(instance.id);
       else peer = new Peer(instance, this.options, () => this.changes.notify());
       peer.instance = instance;
       peer.headId = headId;

@@ -1,6 +1,7 @@
 import { onAbort, pause, withAbortScope } from "../common/abort.js";
 import { Backoff } from "../common/backoff.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { serviceNameOf } from "../discovery/endpoint.js";
 import { Health, HealthCheckResponse_ServingStatus as Status } from "../gen/health/v1/health_pb.js";
 import type { Output } from "../gen/stator/v1/generate_pb.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
@@ -19,6 +20,8 @@ export type PeerState = "connecting" | "ready" | "refusing" | "unreachable";
 export interface PeerOptions {
   peerTimeoutMs?: number | undefined;
   security?: ClientSecurity | undefined;
+  /** For a peer that is dialled by address, and has no record to name its service. */
+  services?: readonly string[] | undefined;
   logger: Logger;
 }
 
@@ -127,10 +130,17 @@ export class Peer {
   async #watchHealth(): Promise<void> {
     const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, security, logger } = this.options;
     const { signal: retired } = this.#retired;
+    const { endpoint } = this.instance;
+    const services = endpoint ? [serviceNameOf(endpoint)] : this.options.services;
     const backoff = new Backoff(50, 1000);
     while (!retired.aborted) {
       // A new channel each time, since a connection attempt across a partition can hang for minutes.
-      const channel = new GrpcChannel(this.instance.address, { peerTimeoutMs, security, instanceId: this.id });
+      const channel = new GrpcChannel(this.instance.address, {
+        peerTimeoutMs,
+        security,
+        services,
+        instanceId: this.id,
+      });
       this.#channel = channel;
       const ignoreRetirement = onAbort(retired, () => channel.close());
       try {

@@ -16,6 +16,7 @@ import { GrpcServer } from "../rpc/grpc-server.js";
 import { HealthState } from "../rpc/health.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+import type { MeshSecurity } from "../security/mesh-security.js";
 import type { Logger } from "../telemetry/logger.js";
 import { type Metric, renderMetrics } from "../telemetry/metrics.js";
 import { instanceMetrics } from "./instance-metrics.js";
@@ -37,7 +38,7 @@ export type InstanceDetails = Pick<
 >;
 
 export interface ListenOptions {
-  /** Defaults to 127.0.0.1. */
+  /** Defaults to 127.0.0.1. Off loopback, the mesh needs mutual TLS, a join token or `insecure`. */
   host?: string | undefined;
   /** Defaults to any free port. */
   port?: number | undefined;
@@ -45,6 +46,8 @@ export interface ListenOptions {
   advertise?: string | undefined;
   /** Serves /metrics, /health and /live over HTTP on this port too. 0 is any. */
   metricsPort?: number | undefined;
+  /** Defaults to `host`. */
+  metricsHost?: string | undefined;
   /** Defaults to the component's name with a random suffix. */
   id?: string | undefined;
   role?: Role | undefined;
@@ -92,14 +95,15 @@ export class Service {
     private readonly endpoint: Endpoint,
     handler: GenerateHandler,
     private readonly options: ListenOptions,
-    private readonly mesh: { registry: Registry; logger: Logger },
+    private readonly mesh: { registry: Registry; security: MeshSecurity; logger: Logger },
   ) {
+    mesh.security.checkServes(endpoint);
     this.id = options.id ?? newInstanceId(endpoint.component);
     this.requests = new ActiveRequests(this.id, options.maxRequests ?? DEFAULT_MAX_REQUESTS);
     this.metrics = instanceMetrics(this, (Role[options.role ?? Role.WORKER] ?? "").toLowerCase());
     this.#generate = new GenerateServer(handler, this.requests);
     const bindings = [this.#generate.binding, this.#controlBinding(), ...(options.services ?? [])];
-    this.#server = new GrpcServer(withStandardServices(bindings, this.health), this.id);
+    this.#server = new GrpcServer(withStandardServices(bindings, this.health), this.id, mesh.security.server);
     this.draining = this.#changes.until(() => this.#phase !== "open");
     this.closed = this.#changes.until(() => this.#phase === "closed");
   }
@@ -111,7 +115,7 @@ export class Service {
     this.address = advertisedAddress({ host, port }, advertise);
     if (this.options.metricsPort === undefined) return;
     this.#metricsServer = new MetricsServer(this.renderMetrics, () => this.health.serving);
-    const metricsPort = await this.#metricsServer.listen(host, this.options.metricsPort);
+    const metricsPort = await this.#metricsServer.listen(this.options.metricsHost ?? host, this.options.metricsPort);
     this.metricsAddress = formatAddress({ host: hostOf(this.address), port: metricsPort });
   }
 

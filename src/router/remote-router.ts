@@ -2,9 +2,8 @@ import { create } from "@bufbuild/protobuf";
 import { parseAddress } from "../common/address.js";
 import { InstanceSchema } from "../gen/stator/v1/register_pb.js";
 import { type FindBestWorkerResponse, RouterService } from "../gen/stator/v1/router_pb.js";
-import { Peer } from "../mesh/peer.js";
+import { Peer, type PeerOptions } from "../mesh/peer.js";
 import { traceHeaders } from "../rpc/trace-header.js";
-import type { Logger } from "../telemetry/logger.js";
 import type { Prompt } from "./prompt.js";
 import type { Eligibility, Placement, WorkerPool } from "./worker-pool.js";
 
@@ -16,9 +15,9 @@ export class RemoteRouter {
   fallbacks = 0;
   readonly #link: Peer;
 
-  constructor(address: string, logger: Logger) {
+  constructor(address: string, options: PeerOptions) {
     parseAddress(address, "--remote-router");
-    this.#link = new Peer(create(InstanceSchema, { address }), { logger }, () => {});
+    this.#link = new Peer(create(InstanceSchema, { address }), options, () => {});
   }
 
   async place(

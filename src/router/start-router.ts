@@ -45,7 +45,9 @@ export async function startRouter(
 ): Promise<RunningRouter> {
   const component = gateway ? "gateway" : "router";
   const id = newInstanceId(component);
-  const registerServer = new RegisterServer(mesh.registry, id);
+  const registerServer = new RegisterServer(mesh.registry, id, undefined, {
+    listed: () => [...mesh.peers(options.namespace)].map(({ instance }) => instance),
+  });
   const routerServer = new RouterServer(catalog);
   const total = (count: (pool: WorkerPool) => number): number =>
     catalog.pools.reduce((sum, pool) => sum + count(pool), 0);

@@ -16,8 +16,8 @@ export const DEFAULT_PEER_TIMEOUT_MS = 4000;
 
 /** How a client proves who it is, and checks whom it has reached. */
 export interface ClientSecurity {
-  /** Asked for each new channel. */
-  credentials(): ChannelCredentials;
+  /** Asked for each new channel, with its `services`. */
+  credentials(services?: readonly string[]): ChannelCredentials;
   /** Sent with every call. */
   readonly headers?: Readonly<Record<string, string>> | undefined;
 }
@@ -28,7 +28,9 @@ export interface ChannelOptions {
   /** Calls fail when the peer has been frozen or cut off for this long. */
   peerTimeoutMs?: number | undefined;
   /** Any other instance at the address refuses the calls. */
-  instanceId?: string;
+  instanceId?: string | undefined;
+  /** Where certificates name services, the server's must name one of these. */
+  services?: readonly string[] | undefined;
 }
 
 /**
@@ -45,7 +47,8 @@ export class GrpcChannel {
     private readonly options: ChannelOptions = {},
   ) {
     const peerTimeoutMs = options.peerTimeoutMs ?? DEFAULT_PEER_TIMEOUT_MS;
-    this.#client = new GrpcClient(`dns:${address}`, options.security?.credentials() ?? credentials.createInsecure(), {
+    const channelCredentials = options.security?.credentials(options.services) ?? credentials.createInsecure();
+    this.#client = new GrpcClient(`dns:${address}`, channelCredentials, {
       "grpc.keepalive_time_ms": Math.round(peerTimeoutMs / 4),
       "grpc.keepalive_timeout_ms": Math.round((peerTimeoutMs * 3) / 4),
       "grpc.initial_reconnect_backoff_ms": 100,

@@ -16,6 +16,7 @@ import { settlesWithin } from "../common/abort.js";
 import { formatAddress } from "../common/address.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, toHeaders, toMetadata } from "./grpc-codec.js";
+import { CALLER, type ServerSecurity } from "./grpc-security.js";
 import { type ServiceBinding, toConnectError } from "./service-binding.js";
 
 /** How long calls get to send their last messages when the server closes. */
@@ -40,6 +41,7 @@ export class GrpcServer {
   constructor(
     bindings: readonly ServiceBinding[],
     private readonly instanceId?: string,
+    private readonly security?: ServerSecurity,
   ) {
     for (const { service, handlers, encodeResponse } of bindings) {
       for (const method of service.methods) {
@@ -56,8 +58,9 @@ export class GrpcServer {
   /** Resolves to the port, which the system picks if `port` is 0. */
   async listen(host: string, port: number): Promise<number> {
     const address = formatAddress({ host, port });
+    const credentials = this.security?.credentials(host) ?? ServerCredentials.createInsecure();
     try {
-      return await promisify(this.#server.bindAsync).call(this.#server, address, ServerCredentials.createInsecure());
+      return await promisify(this.#server.bindAsync).call(this.#server, address, credentials);
     } catch (cause) {
       const inUse = messageOf(cause).includes("EADDRINUSE");
       const message = `cannot open the mesh port ${address}: ${inUse ? "it is in use" : messageOf(cause)}`;
@@ -81,17 +84,29 @@ export class GrpcServer {
     }) as HandlerContext & { abort(): void };
     // grpc-js reports a passed deadline as a cancellation too.
     call.once("cancelled", () => context.abort());
-    try {
-      this.#checkAddressee(context.requestHeader.get(INSTANCE_HEADER));
-      // A plain `for await` would destroy the call when the client half-closes.
-      const result = handler(call.request ?? call.iterator({ destroyOnReturn: false }), context);
-      if (respond) respond(null, await result);
-      else await writeAll(call, result as AsyncIterable<unknown>, context);
-    } catch (error) {
+    const { requestHeader: headers, signal } = context;
+    let failed = false;
+    const fail = (error: unknown): void => {
+      if (failed) return;
+      failed = true;
       const { code, rawMessage } = toConnectError(error);
       const status: Partial<StatusObject> = { code: code as number, details: rawMessage };
       if (respond) respond(status);
       else if (!call.cancelled) call.emit("error", status);
+      context.abort();
+    };
+    try {
+      const certificate = call.getAuthContext().sslPeerCertificate;
+      context.values.set(CALLER, await this.security?.admit({ method, headers, certificate, signal, revoke: fail }));
+      if (signal.aborted) return;
+      this.#checkAddressee(headers.get(INSTANCE_HEADER));
+      // A plain `for await` would destroy the call when the client half-closes.
+      const result = handler(call.request ?? call.iterator({ destroyOnReturn: false }), context);
+      if (!respond) return await writeAll(call, result as AsyncIterable<unknown>, context);
+      const response = await result;
+      if (!failed) respond(null, response);
+    } catch (error) {
+      fail(error);
     } finally {
       context.abort();
     }

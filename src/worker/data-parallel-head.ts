@@ -1,11 +1,13 @@
 import type { Address } from "../common/address.js";
-import { Code, StatorError } from "../common/stator-error.js";
-import { parseEndpoint } from "../discovery/endpoint.js";
+import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { parseEndpoint, serviceNameOf } from "../discovery/endpoint.js";
+import { MemoryRegistry } from "../discovery/memory-registry.js";
 import { RegisterServer } from "../discovery/register-server.js";
+import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { drainInstance } from "../mesh/drain-instance.js";
-import { connect, type Mesh } from "../mesh/mesh.js";
+import type { Mesh } from "../mesh/mesh.js";
 import type { Peer } from "../mesh/peer.js";
-import type { PeerSet } from "../mesh/peer-set.js";
+import { PeerSet } from "../mesh/peer-set.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
@@ -28,15 +30,15 @@ export class DataParallelHead {
   service!: Service;
   handshakePort = 0;
   readonly ranks: PeerSet;
-  readonly #inner: Mesh;
+  readonly #registry = new MemoryRegistry();
   #announced = "";
 
   private constructor(
-    mesh: Mesh,
+    private readonly mesh: Mesh,
     private readonly options: HeadOptions,
   ) {
-    this.#inner = connect({ consul: [], logger: mesh.logger });
-    this.ranks = this.#inner.peers(parseEndpoint(options.endpoint).namespace);
+    const link = { security: mesh.security.client, logger: mesh.logger };
+    this.ranks = new PeerSet(this.#registry, parseEndpoint(options.endpoint).namespace, link);
   }
 
   static async listen(mesh: Mesh, options: HeadOptions): Promise<DataParallelHead> {
@@ -46,21 +48,34 @@ export class DataParallelHead {
       onDrain: (timeoutMs) => head.#drainRanks(timeoutMs),
     });
     head.service = service;
-    const registerServer = new RegisterServer(head.#inner.registry, service.id, undefined, (instance) =>
-      checkRank(
-        instance,
-        options.size,
-        [...head.ranks].filter((rank) => rank.present),
-      ),
+    const registerServer = new RegisterServer(head.#registry, service.id, undefined, {
+      admit: (instance) => head.#admit(instance),
+    });
+    const handshake = new GrpcServer(
+      withStandardServices([registerServer.binding], service.health),
+      undefined,
+      mesh.security.server,
     );
-    const handshake = new GrpcServer(withStandardServices([registerServer.binding], service.health));
     head.handshakePort = await handshake.listen(options.handshake.host, options.handshake.port);
     head.ranks.changes.listen(() => head.#announce());
     void service.closed.then(async () => {
       registerServer.close();
-      await Promise.all([handshake.close(), head.#inner.close()]);
+      head.ranks.close();
+      await handshake.close();
     });
     return head;
+  }
+
+  /** The head vouches for its ranks under its own service's name, so they must be of that service. */
+  #admit(instance: Instance): void {
+    const own = serviceNameOf(this.options.endpoint);
+    checkRank(
+      instance,
+      this.options.size,
+      [...this.ranks].filter((rank) => rank.present),
+    );
+    if (serviceNameOf(instance.endpoint) !== own)
+      throw invalid("a rank's endpoint", `must be of the service ${own}`, instance.endpoint);
   }
 
   get #ready(): Peer[] {
@@ -97,7 +112,8 @@ export class DataParallelHead {
 
   /** Draining the head drains the whole worker, on every host. */
   #drainRanks(timeoutMs: number): Promise<unknown> {
+    const { client } = this.mesh.security;
     // One that cannot be told has left already, or has a supervisor of its own to answer to.
-    return Promise.allSettled([...this.ranks].map(({ instance }) => drainInstance(instance, timeoutMs)));
+    return Promise.allSettled([...this.ranks].map(({ instance }) => drainInstance(instance, client, timeoutMs)));
   }
 }

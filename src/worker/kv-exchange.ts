@@ -1,5 +1,6 @@
 import type { ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
+import type { ClientSecurity } from "../rpc/grpc-channel.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
 import type { Logger } from "../telemetry/logger.js";
 import { KvReceiver, type PrefixPullMode } from "./kv-receiver.js";
@@ -23,6 +24,7 @@ export interface ExchangeOptions {
   maxQueue: number;
   prefixPull: PrefixPullMode;
   kvLeaseMs?: number | undefined;
+  security: ClientSecurity;
   logger: Logger;
 }
 

@@ -9,7 +9,7 @@ import { blockChecksum } from "../kv/block-checksum.js";
 import { blockHashes } from "../kv/block-hash.js";
 import { spansToWire } from "../kv/media-span.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
-import { DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
+import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
 import { traceHeaders } from "../rpc/trace-header.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { LoadedModel } from "./load-model.js";
@@ -48,7 +48,7 @@ export class KvReceiver {
 
   constructor(
     private readonly model: LoadedModel,
-    private readonly options: { selfId: string; prefixPull: PrefixPullMode; logger: Logger },
+    private readonly options: { selfId: string; prefixPull: PrefixPullMode; security: ClientSecurity; logger: Logger },
   ) {}
 
   async fetch({ tokens, media = [] }: EngineRequest, start: Start, signal: AbortSignal): Promise<FetchedPrefix> {
@@ -105,7 +105,10 @@ export class KvReceiver {
     const receive = async (call: AbortController): Promise<void> => {
       parseAddress(source.address, "the KV source's address");
       // A connection for each pull costs little beside its megabytes, and cannot be one that hangs.
-      const channel = new GrpcChannel(source.address, { instanceId: source.instanceId });
+      const channel = new GrpcChannel(source.address, {
+        instanceId: source.instanceId,
+        security: this.options.security,
+      });
       onAbort(call.signal, () => channel.close());
       const request = { fingerprint, blockSize, blockHashes: [...hashes], firstBlock, prefill };
       const timeoutMs = prefill ? PREFILL_TIMEOUT_MS : PULL_TIMEOUT_MS;

@@ -6,7 +6,7 @@ import type { EngineRequest, Handoff, KvTicket } from "../engine/engine.js";
 import { type KvSource, type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
 import { KvTransferService, type PrefillRequest } from "../gen/stator/v1/kv_transfer_pb.js";
 import type { ActiveRequests } from "../rpc/active-requests.js";
-import { GrpcChannel } from "../rpc/grpc-channel.js";
+import { type ClientSecurity, GrpcChannel } from "../rpc/grpc-channel.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import { traceHeaders, traceparentOf } from "../rpc/trace-header.js";
 import type { Logger } from "../telemetry/logger.js";
@@ -34,7 +34,7 @@ export class KvTickets {
   constructor(
     private readonly model: LoadedModel,
     private readonly handoff: Handoff,
-    private readonly worker: { requests: ActiveRequests; maxQueue: number; logger: Logger },
+    private readonly worker: { requests: ActiveRequests; maxQueue: number; security: ClientSecurity; logger: Logger },
   ) {}
 
   /** Never fails: without a ticket, the engine computes the prompt. */
@@ -66,7 +66,7 @@ export class KvTickets {
     signal: AbortSignal,
   ): Promise<KvTicket> {
     parseAddress(address, "the KV source's address");
-    const channel = new GrpcChannel(address, { instanceId });
+    const channel = new GrpcChannel(address, { instanceId, security: this.worker.security });
     onAbort(signal, () => channel.close());
     const { fingerprint } = this.model.card;
     const job = { fingerprint, tokenIds: [...request.tokens], cacheSalt: request.cacheSalt };

@@ -108,14 +108,14 @@ export class Worker {
 
   async #serve(model: LoadedModel, onListed?: () => void): Promise<void> {
     const { service, options } = this;
-    const { logger } = this.mesh;
+    const { logger, security } = this.mesh;
     const { card } = model;
     this.#events.hasEvents = model.reportsCache;
     this.#events.publish([], model.engine.load);
     const worker = { selfId: service.id, generate: this.#generate, requests: service.requests, logger };
-    const exchange = openKvExchange(model, { ...options, ...worker });
+    const exchange = openKvExchange(model, { ...options, ...worker, security: security.client });
     const transferServer =
-      exchange && new GrpcServer(withStandardServices([exchange.binding], service.health), service.id);
+      exchange && new GrpcServer(withStandardServices([exchange.binding], service.health), service.id, security.server);
     const tokens = new TokenWorker(model, exchange, options.maxQueue, this.#requestStats);
     this.#serving = { model, tokens, exchange, transferServer };
 

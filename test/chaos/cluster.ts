@@ -31,7 +31,7 @@ export class Member {
 
   async start(): Promise<void> {
     const command = [...this.host.launcher, process.execPath, STATOR];
-    this.process = await this.spawn([`--host=${this.host.address}`, ...this.flags], { command });
+    this.process = await this.spawn([`--host=${this.host.address}`, "--insecure", ...this.flags], { command });
     this.history.push(this.process);
   }
 }

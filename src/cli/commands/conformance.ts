@@ -6,14 +6,14 @@ import { Code, messageOf, quote, StatorError } from "../../common/stator-error.j
 import { checkWorker, DEFAULT_RULE_TIMEOUT_MS, RULE_NAMES, type RuleResult } from "../../conformance/check-worker.js";
 import { findCard } from "../../conformance/find-card.js";
 import { type ModelCard, ModelCardSchema } from "../../gen/stator/v1/model_card_pb.js";
-import { connect } from "../../mesh/mesh.js";
+import type { Mesh } from "../../mesh/mesh.js";
 import { printable } from "../../telemetry/logger.js";
 import { option, type Values } from "../option-spec.js";
-import { DISCOVERY_OPTIONS } from "../options.js";
+import { asOperator, OPERATOR_OPTIONS, registryOf } from "../read-mesh.js";
 import { namespaceOf } from "../server-setup.js";
 
 export const CONFORMANCE_OPTIONS = {
-  ...DISCOVERY_OPTIONS,
+  ...OPERATOR_OPTIONS,
   card: option(z.string().min(1).optional(), "file", "the worker's ModelCard as JSON, if no registry lists it"),
   timeout: option(
     z
@@ -32,26 +32,23 @@ const NAME_WIDTH = Math.max(...RULE_NAMES.map((name) => name.length));
 
 export async function runConformance(values: ConformanceValues, address: string): Promise<void> {
   parseAddress(address, "the worker's address");
-  const report = await checkWorker(address, {
-    card: values.card === undefined ? await lookUpCard(values, address) : await readCard(values.card),
-    timeoutMs: values.timeout * 1000,
-    onResult: values.json ? undefined : (result) => process.stdout.write(lineOf(result)),
-  });
+  const report = await asOperator(values, async (mesh) =>
+    checkWorker(address, {
+      card: await cardOf(values, mesh, address),
+      security: mesh.security.client,
+      timeoutMs: values.timeout * 1000,
+      onResult: values.json ? undefined : (result) => process.stdout.write(lineOf(result)),
+    }),
+  );
   const count = (wanted: string): number => report.results.filter(({ status }) => status === wanted).length;
   const summary = `\n${count("pass")} passed, ${count("fail")} failed, ${count("skip")} skipped. The rules are in docs/protocol.md.`;
   process.stdout.write(`${values.json ? JSON.stringify(report, null, 2) : summary}\n`);
   if (!report.passed) process.exitCode = 1;
 }
 
-async function lookUpCard(values: ConformanceValues, address: string): Promise<ModelCard | undefined> {
-  const { consul, join } = values;
-  if (!(consul ?? join ?? process.env.CONSUL_HTTP_ADDR)) return undefined;
-  const mesh = connect({ consul, join });
-  try {
-    return await findCard(mesh.registry, namespaceOf(values), address);
-  } finally {
-    await mesh.close();
-  }
+async function cardOf(values: ConformanceValues, mesh: Mesh, address: string): Promise<ModelCard | undefined> {
+  if (values.card !== undefined) return readCard(values.card);
+  return registryOf(values) ? findCard(mesh.registry, namespaceOf(values), address) : undefined;
 }
 
 async function readCard(path: string): Promise<ModelCard> {

@@ -3,7 +3,7 @@ import { parseAddress } from "../../common/address.js";
 import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
 import { drainInstance } from "../../mesh/drain-instance.js";
 import { option, type Values } from "../option-spec.js";
-import { MESH_SOURCE_OPTIONS, type MeshSource, readMesh } from "../read-mesh.js";
+import { asOperator, MESH_SOURCE_OPTIONS, type MeshSource, readMesh } from "../read-mesh.js";
 
 export const DRAIN_OPTIONS = {
   ...MESH_SOURCE_OPTIONS,
@@ -19,13 +19,18 @@ export async function runDrain(values: Values<typeof DRAIN_OPTIONS>, target: str
   const instance = await locate(target, values);
   const announce = (running: number): void =>
     void process.stdout.write(`Draining ${target}, with ${running} running\n`);
-  await drainInstance(instance, values.timeout && values.timeout * 1000, announce).catch((cause) => {
-    throw new StatorError(Code.Unavailable, `cannot drain ${target}: ${messageOf(cause)}`, { cause });
-  });
+  await asOperator(values, ({ security }) =>
+    drainInstance(instance, security.client, values.timeout && values.timeout * 1000, announce).catch((cause) => {
+      throw new StatorError(Code.Unavailable, `cannot drain ${target}: ${messageOf(cause)}`, { cause });
+    }),
+  );
   process.stdout.write(`${target} has stopped\n`);
 }
 
-async function locate(target: string, source: MeshSource): Promise<{ address: string; id?: string }> {
+async function locate(
+  target: string,
+  source: MeshSource,
+): Promise<{ address: string; id?: string; endpoint?: string }> {
   if (target.includes(":")) {
     parseAddress(target, "the instance");
     return { address: target };

@@ -7,7 +7,7 @@ import { DATA_PARALLEL_OPTIONS, RANK_OPTION, type RankLayout, rankLayoutOf } fro
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../disaggregation.js";
 import { engineAddressOf } from "../engine-options.js";
 import { runModelServer, shareOfCores } from "../model-server.js";
-import { environmentWithout, toFlags, type Values } from "../option-spec.js";
+import { environmentWithout, toFlags, toSecretVariables, type Values } from "../option-spec.js";
 import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../options.js";
 import { createProgressDisplay } from "../progress-display.js";
 import { runRanks } from "../run-ranks.js";
@@ -48,7 +48,7 @@ export function workerOptionsOf(values: WorkerValues): WorkerOptions {
 export async function runWorker(values: WorkerValues): Promise<void> {
   const options = workerOptionsOf(values);
   const layout = options.dataParallel ? undefined : rankLayoutOf(values);
-  const mesh = await connectAs(values.role, values);
+  const mesh = await connectAs(values.role, { ...values, endpoint: options.endpoint });
   if (!values.consul && !values.join && !process.env.CONSUL_HTTP_ADDR && layout?.isHead !== false) {
     mesh.logger.warn({}, "no gateway will find this worker: give --join HOST:PORT or --consul URL");
   }
@@ -64,7 +64,13 @@ async function runEngine(mesh: Mesh, options: WorkerOptions): Promise<void> {
 }
 
 function runDataParallel(mesh: Mesh, values: WorkerValues, worker: WorkerOptions, layout: RankLayout): Promise<void> {
-  const supervisor = new Supervisor(environmentWithout(WORKER_COMMAND_OPTIONS), mesh.logger);
+  const environment = {
+    ...environmentWithout(WORKER_COMMAND_OPTIONS),
+    ...toSecretVariables(WORKER_COMMAND_OPTIONS, values),
+    // Ranks get their certificates from the same agents.
+    ...(values.consul && { CONSUL_HTTP_ADDR: values.consul }),
+  };
+  const supervisor = new Supervisor(environment, mesh.logger);
   const shared = {
     ...values,
     // A rank's registry is its head.

@@ -8,6 +8,7 @@ import { resolveOptions, type Settings, type Values } from "../option-spec.js";
 import type { ServerValues } from "../server-setup.js";
 import { about, type MeshDeclaration, plainService, type ServiceDeclaration } from "./declaration.js";
 import { dealEngineAddresses } from "./engine-addresses.js";
+import { keepOwnMeshOnLoopback } from "./own-mesh.js";
 import { assignPorts, withoutPorts } from "./ports.js";
 import { foreignSettings, mergeSettings } from "./precedence.js";
 import { assignGpus, shareCores } from "./resources.js";
@@ -60,6 +61,7 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
   const children = [...twins, ...others];
   const all = front ? [front, ...children] : children;
   agreeOnDiscovery(all);
+  keepOwnMeshOnLoopback(all);
   assignPorts(all);
   dealEngineAddresses(all);
   shareCores(all, cores);

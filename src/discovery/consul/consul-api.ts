@@ -3,7 +3,7 @@ import { Agent as HttpAgent, type IncomingMessage } from "node:http";
 import { Agent as HttpsAgent } from "node:https";
 import Consul from "consul";
 import { onAbort } from "../../common/abort.js";
-import { invalid } from "../../common/stator-error.js";
+import type { ConsulAccess } from "./consul-access.js";
 import type { ServiceRecord } from "./service-record.js";
 
 const WRITE_TIMEOUT_MS = 2000;
@@ -32,21 +32,13 @@ export interface QueryResult<Body> {
 
 /** The calls that Stator makes on one Consul agent, with the types and cancellation that the client package lacks. */
 export class ConsulApi {
-  readonly url: string;
   readonly #consul: Consul;
 
-  /** `address` is a URL, or HOST:PORT as in CONSUL_HTTP_ADDR. */
-  constructor(address: string, token: string | undefined) {
-    const text = address.includes("://") ? address : `http://${address}`;
-    const url = URL.canParse(text) ? new URL(text) : undefined;
-    if (!url || !["http:", "https:"].includes(url.protocol)) {
-      throw invalid("consul", "must be an http or https URL, or HOST:PORT", address);
-    }
-    this.url = url.origin;
+  constructor(private readonly access: ConsulAccess) {
+    const { baseUrl, tls } = access;
     // An agent takes about 200 connections from one address.
-    const agent = new (url.protocol === "https:" ? HttpsAgent : HttpAgent)({ keepAlive: true, maxSockets: 100 });
-    const baseUrl = `${url.origin}${url.pathname.replace(/\/$/, "")}/v1`;
-    const options = { baseUrl, agent, defaults: token ? { token } : {} };
+    const pool = { keepAlive: true, maxSockets: 100 };
+    const options = { baseUrl, agent: tls ? new HttpsAgent({ ...pool, ...tls }) : new HttpAgent(pool) };
     this.#consul = new Consul(options);
   }
 
@@ -100,6 +92,7 @@ export class ConsulApi {
     const ctx = Object.assign(new EventEmitter(), { includeResponse: true });
     const stopListening = onAbort(signal, () => ctx.emit("cancel"));
     const call = api[method] as (options: object) => Promise<[IncomingMessage, unknown]>;
-    return await call.call(api, { timeout: WRITE_TIMEOUT_MS, ...options, ctx }).finally(stopListening);
+    const token = this.access.token() || undefined;
+    return await call.call(api, { timeout: WRITE_TIMEOUT_MS, ...options, token, ctx }).finally(stopListening);
   }
 }

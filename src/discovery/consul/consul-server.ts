@@ -3,6 +3,7 @@ import { pause, withAbortScope } from "../../common/abort.js";
 import type { Instance } from "../../gen/stator/v1/register_pb.js";
 import type { Logger } from "../../telemetry/logger.js";
 import type { Registration, RegistryServer } from "../retrying-registry.js";
+import type { ConsulAccess } from "./consul-access.js";
 import { ConsulApi, type TtlCheck } from "./consul-api.js";
 import { NamespaceWatch } from "./namespace-watch.js";
 import { toServiceRecord } from "./service-record.js";
@@ -13,7 +14,6 @@ const TTL = "6s";
 const REAP_AFTER = "5m";
 
 export interface ConsulServerOptions {
-  token: string | undefined;
   logger: Logger;
   /** Whether another agent could be watched in place of one that has lost the cluster. */
   hasAlternative: boolean;
@@ -25,11 +25,11 @@ export class ConsulServer implements RegistryServer {
   readonly #api: ConsulApi;
 
   constructor(
-    address: string,
+    access: ConsulAccess,
     private readonly options: ConsulServerOptions,
   ) {
-    this.#api = new ConsulApi(address, options.token);
-    this.name = `Consul at ${this.#api.url}`;
+    this.#api = new ConsulApi(access);
+    this.name = `Consul at ${access.origin}`;
   }
 
   /** A failed heartbeat ends the attempt, so that the next one restores a record that the agent has lost. */

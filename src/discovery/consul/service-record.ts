@@ -2,7 +2,7 @@ import { fromBinary, toBinary } from "@bufbuild/protobuf";
 import { parseAddress } from "../../common/address.js";
 import { type Instance, InstanceSchema, Role } from "../../gen/stator/v1/register_pb.js";
 import { checkInstance } from "../check-instance.js";
-import { parseEndpoint } from "../endpoint.js";
+import { parseEndpoint, serviceNameOf } from "../endpoint.js";
 
 /** docs/consul.md describes this format. A change that old readers would misread needs a new number. */
 const FORMAT = "1";
@@ -23,7 +23,7 @@ export function namespaceTag(namespace: string): string {
 
 /** An instance as an ordinary Consul service. The tags and the first keys are for people; `stator_record_*` is the data. */
 export function toServiceRecord(instance: Instance, relayId: string | undefined): ServiceRecord {
-  const { namespace, component } = parseEndpoint(instance.endpoint);
+  const { namespace } = parseEndpoint(instance.endpoint);
   const { host, port } = parseAddress(instance.address, "instance.address");
   const role = (Role[instance.role] ?? "unknown").toLowerCase();
   const meta: Record<string, string> = { stator_format: FORMAT, stator_endpoint: instance.endpoint };
@@ -36,8 +36,7 @@ export function toServiceRecord(instance: Instance, relayId: string | undefined)
   }
   return {
     id: relayId === undefined ? instance.id : `${instance.id}-via-${relayId}`,
-    // Consul's DNS serves no name with an underscore.
-    name: `${namespace}-${component}`.replaceAll("_", "-").toLowerCase(),
+    name: serviceNameOf(instance.endpoint),
     address: host,
     port,
     tags: [namespaceTag(namespace), role],

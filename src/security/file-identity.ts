@@ -1,0 +1,71 @@
+import { X509Certificate } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { createSecureContext } from "node:tls";
+import { watchFiles } from "../access/watched-files.js";
+import { Notifier } from "../common/notifier.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import type { Logger } from "../telemetry/logger.js";
+import type { Certificates, MeshIdentity } from "./mesh-identity.js";
+import { spiffeIdOf } from "./spiffe-id.js";
+
+/** An identity from PEM files, which are read again when they change. Whoever the CA has signed is allowed. */
+export class FileIdentity implements MeshIdentity {
+  certificates: Certificates;
+  readonly service: string | undefined;
+  readonly changes = new Notifier();
+  readonly #closing = new AbortController();
+
+  constructor(paths: Certificates, logger: Logger) {
+    const files = [paths.cert, paths.key, paths.ca];
+    this.certificates = checked(files.map((path, index) => readPem(path, FLAGS[index]!)));
+    this.service = serviceOf(this.certificates);
+    const apply = (texts: string[]): void => {
+      const certificates = checked(texts);
+      if (serviceOf(certificates) !== this.service) throw new Error("the new certificate names another service");
+      this.certificates = certificates;
+      this.changes.notify();
+    };
+    watchFiles(files, apply, { logger, signal: this.#closing.signal }).catch((error) =>
+      logger.warn({ cause: messageOf(error) }, "changes to the mesh's certificates will not be noticed"),
+    );
+  }
+
+  async allows(): Promise<boolean> {
+    return true;
+  }
+
+  close(): void {
+    this.#closing.abort();
+  }
+}
+
+const FLAGS = ["--mesh-cert", "--mesh-key", "--mesh-ca"];
+
+function serviceOf({ cert }: Certificates): string | undefined {
+  return spiffeIdOf(new X509Certificate(cert).subjectAltName)?.service;
+}
+
+function readPem(path: string, flag: string): string {
+  try {
+    return readFileSync(path, "utf8");
+  } catch (cause) {
+    // Not the path, in case the key itself was put there.
+    const message = `${flag} must name a file that can be read: ${(cause as NodeJS.ErrnoException).code}`;
+    throw new StatorError(Code.InvalidArgument, message, { field: flag });
+  }
+}
+
+function checked([cert = "", key = "", ca = ""]: string[]): Certificates {
+  const check = (rule: string, test: () => unknown): void => {
+    try {
+      test();
+    } catch (cause) {
+      throw new StatorError(Code.InvalidArgument, `${rule}: ${messageOf(cause)}`, { cause });
+    }
+  };
+  check("--mesh-cert must hold a certificate in PEM", () => new X509Certificate(cert));
+  check("--mesh-ca must hold certificates in PEM", () => new X509Certificate(ca));
+  // Node would take an empty key as none.
+  check("--mesh-key must hold that certificate's key in PEM", () => createSecureContext({ cert, key: key || " " }));
+  return { cert, key, ca };
+}
