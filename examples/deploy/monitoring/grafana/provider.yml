@@ -1,0 +1,4 @@
+apiVersion: 1
+providers:
+  - name: stator
+    options: { path: /etc/grafana/dashboards }

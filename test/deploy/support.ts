@@ -1,0 +1,29 @@
+import { execFile } from "node:child_process";
+import { fileURLToPath } from "node:url";
+import OpenAI from "openai";
+import { findProgram } from "../support/programs.js";
+
+export const deployFile = (path: string) => fileURLToPath(new URL(`../../examples/deploy/${path}`, import.meta.url));
+
+/** Gives a program's standard output, and throws all that it printed if it fails. */
+export function run(name: string, args: string[], options: { input?: string; env?: object } = {}): Promise<string> {
+  return new Promise((resolve, reject) => {
+    const env = { ...process.env, ...options.env };
+    const child = execFile(findProgram(name), args, { env }, (error, stdout) =>
+      error ? reject(new Error(`${error.message}\n${stdout}`)) : resolve(stdout),
+    );
+    child.stdin.end(options.input);
+  });
+}
+
+/** One streamed, greedy answer from the model named "tiny". It is never retried. */
+export async function complete(url: string, prompt: string, maxTokens: number, apiKey = "none") {
+  const client = new OpenAI({ baseURL: `${url}/v1`, apiKey, maxRetries: 0 });
+  const request = { model: "tiny", prompt, max_tokens: maxTokens, temperature: 0, stream: true } as const;
+  const answer = { text: "", finishReason: "" };
+  for await (const { choices } of await client.completions.create(request)) {
+    answer.text += choices[0].text;
+    answer.finishReason = choices[0].finish_reason;
+  }
+  return answer;
+}
