@@ -1,5 +1,6 @@
 import { formatAddress, isWildcard } from "../common/address.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
+import { metricsRoute } from "../mesh/metrics-server.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { Service } from "../mesh/service.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
@@ -12,7 +13,6 @@ import { PublicServer } from "../rpc/public-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
 import type { Logger } from "../telemetry/logger.js";
-import { METRICS_CONTENT_TYPE, type Metric, renderMetrics } from "../telemetry/metrics.js";
 import { type AccessValues, openAccess } from "./access-options.js";
 
 /** How long a starting server keeps its public port shut while it learns the mesh. */
@@ -23,7 +23,6 @@ export interface RoutingRole {
   service: Service;
   peers: PeerSet;
   catalog: ModelCatalog;
-  metrics: readonly Metric[];
 }
 
 export interface PublicPort {
@@ -74,7 +73,7 @@ export async function openPublicPort(
   };
 }
 
-function stateRoutes({ service, peers, catalog, metrics }: RoutingRole, health: HealthState): HttpRoutes {
+function stateRoutes({ service, peers, catalog }: RoutingRole, health: HealthState): HttpRoutes {
   // Callers who ask at the same time share one round of questions to the instances.
   let describing: Promise<MeshStatus> | undefined;
   return {
@@ -97,13 +96,6 @@ function stateRoutes({ service, peers, catalog, metrics }: RoutingRole, health: 
         return describing;
       }),
     },
-    "/metrics": {
-      method: "GET",
-      access: "operator",
-      async serve(_, response) {
-        const text = await renderMetrics(metrics);
-        response.writeHead(200, { "content-type": METRICS_CONTENT_TYPE }).end(text);
-      },
-    },
+    "/metrics": metricsRoute(service.renderMetrics),
   };
 }

@@ -45,9 +45,9 @@ export function listenOptions(
 }
 
 /** Announces a server that has a public port, and lets a signal drain it. */
-export function superviseServer(mesh: Mesh, { service, publicAddress }: { service: Service } & PublicPort): void {
+export function superviseServer(mesh: Mesh, { service, publicUrl }: { service: Service } & PublicPort): void {
   onStopSignal(() => void service.drain());
-  mesh.logger.info({ url: `http://${publicAddress}`, mesh: service.address }, `${service.id} is listening`);
+  mesh.logger.info({ url: publicUrl, mesh: service.address }, `${service.id} is listening`);
 }
 
 export async function runUntilDrained(

@@ -43,7 +43,8 @@ export class TextAnswer implements Answer {
     const passed = { cachedTokens, reasoning, toolCalls, logprobs, promptLogprobs, promptText };
     this.started = true;
     this.#completionTokens += tokenIds.length || (text || reasoning || toolCalls.length > 0 ? 1 : 0);
-    const safeText = this.#stops.push(text);
+    const safeText =
+      this.#completionTokens > this.start.minTokens || this.start.minTokens === 0 ? this.#stops.push(text) : text;
     const { matched } = this.#stops;
     const atLimit = this.#completionTokens >= (this.start.maxTokens ?? Number.POSITIVE_INFINITY);
     if (!finish && matched === undefined && !atLimit) return { ...passed, text: safeText };

@@ -20,6 +20,8 @@ export const runOptions = z.object({
   urls: z.array(z.string().min(1)).min(1).max(MAX_TARGETS),
   model: z.string().min(1).optional(),
   apiKey: z.string().min(1).optional(),
+  /** PEM certificates to trust for https and grpcs, in place of the usual ones. */
+  ca: z.string().min(1).optional(),
   /** Names the run in its report. */
   label: z.string().min(1).max(100).optional(),
   /** Makes a closed loop of this many sessions. */

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { connect as connectTls } from "node:tls";
 import OpenAI from "openai";
 import { Agent, fetch } from "undici";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { fetchGatewayJson } from "../../src/cli/gateway-url.js";
 import { readyBanner } from "../../src/cli/ready-banner.js";
 import { Code, GatewayClient, ModelKind } from "../../src/index.js";
@@ -15,7 +15,7 @@ import { TlsTerminator } from "../../src/rpc/http-tls.js";
 import { PublicServer } from "../../src/rpc/public-server.js";
 import { TestCa } from "../support/certificates.js";
 import { lacks, TOOLS } from "../support/programs.js";
-import { MODEL, runStator } from "../support/stator-process.js";
+import { MODEL, runStator, StatorProcess } from "../support/stator-process.js";
 import { accessRig, run, soon } from "./support.js";
 
 const { local, log, folder, keysFile } = accessRig();
@@ -149,6 +149,23 @@ describe.skipIf(lacks("openssl"))("TLS on the public port", () => {
     // More than can be waiting from before.
     for (let count = 0; count < 100; count++) expect((await outputs.next()).value.finish).toBeUndefined();
     client.close();
+  });
+
+  test("up prints its https URL and no key, and bench loads it", async () => {
+    const { certFile, keyFile } = ca.issue();
+    const env = { STATOR_API_KEY: "sk-up" };
+    const flags = [`--model=${MODEL}`, "--engine=sim", "--workers=1", "--port=0", "--mesh-port=0"];
+    const up = new StatorProcess(["up", ...flags, `--tls-cert=${certFile}`, `--tls-key=${keyFile}`], { env });
+    onTestFinished(() => up.kill("SIGTERM"));
+    await up.waitFor(/Ctrl-C stops it/);
+    const [, address] = await up.waitFor(/is listening url="https:\/\/(\S+)"/);
+    expect(up.stdout).toContain(
+      `curl https://${address}/v1/chat/completions -H "Authorization: Bearer $STATOR_API_KEY"`,
+    );
+    const load = [`--url=https://${address},grpcs://${address}`, `--tls-ca=${ca.certFile}`, "--requests=2"];
+    const bench = await runStator(["bench", ...load, "--output-length=2", "--json"], { env });
+    expect(JSON.parse(bench.stdout).requests.succeeded).toBe(2);
+    expect(up.output + bench.output).not.toContain("sk-up");
   });
 
   test("bad files stop a gateway from starting", async () => {

@@ -14,7 +14,7 @@ import { multiTurnOptions, multiTurnWorkload } from "../../load/workloads/multi-
 import { promptFormat } from "../../load/workloads/prompts.js";
 import { sharedPrefixOptions, sharedPrefixWorkload } from "../../load/workloads/shared-prefix.js";
 import { requestCount, type Workload } from "../../load/workloads/workload.js";
-import { CLIENT_ACCESS_OPTIONS } from "../gateway-url.js";
+import { CLIENT_ACCESS_OPTIONS, readCa } from "../gateway-url.js";
 import { kebabCase, option, type Values } from "../option-spec.js";
 import { createProgressDisplay } from "../progress-display.js";
 import { onStopSignal } from "../stop-signals.js";
@@ -34,7 +34,7 @@ export const BENCH_OPTIONS = {
     list: true,
   }),
   model: option(run.model, "name", "the model to load (default: the only one served)"),
-  apiKey: CLIENT_ACCESS_OPTIONS.apiKey,
+  ...CLIENT_ACCESS_OPTIONS,
   workload: option(workloadName.optional(), "name", "what to send; shared-prefix unless there is a --trace"),
   prompt: option(promptFormat.optional(), "format", "how prompts are sent; tokens by default, but chat in multi-turn"),
   seed: option(synthetic.seed, "number", "decides the prompts, their order and their times"),
@@ -104,6 +104,7 @@ async function load(values: BenchValues): Promise<void> {
   const report = await runLoad(workload, {
     ...values,
     urls: splitList(values.url),
+    ca: readCa(values.tlsCa),
     timeoutMs: values.timeout * 1000,
     ignoreEos: !values.allowEos,
     signal: stop.signal,

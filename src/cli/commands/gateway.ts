@@ -1,3 +1,4 @@
+import { dashboardRoutes } from "../../dashboard/dashboard-routes.js";
 import { type RunningGateway, startGateway } from "../../gateway/start-gateway.js";
 import type { Mesh } from "../../mesh/mesh.js";
 import { openAiRoutes } from "../../openai/openai-routes.js";
@@ -40,7 +41,8 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Op
   });
   const rpc = new GenerateServer(generate, service.requests);
   void service.closed.then(() => rpc.endStreams());
-  return { ...running, ...(await openPublicPort(running, values, { bindings: [rpc.binding], routes }, mesh.logger)) };
+  const edges = { bindings: [rpc.binding], routes: { ...routes, ...dashboardRoutes(running) } };
+  return { ...running, ...(await openPublicPort(running, values, edges, mesh.logger)) };
 }
 
 export function runGateway(values: GatewayValues): Promise<void> {

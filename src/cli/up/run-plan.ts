@@ -83,6 +83,11 @@ async function announce(
     if (found.length === 0) return;
   }
   await front?.gateway?.loadTokenizers();
-  const entrance = front && { address: front.publicAddress, generates: front.gateway !== undefined };
+  const entrance = front && {
+    address: front.publicAddress,
+    url: front.publicUrl,
+    needsKey: front.needsKey,
+    generates: front.gateway !== undefined,
+  };
   process.stdout.write(readyBanner(servedModels(found), entrance));
 }
