@@ -1,6 +1,6 @@
 import type { DashboardState } from "../dashboard-state.js";
 import { h } from "./dom.js";
-import { duration, number, percent } from "./format.js";
+import { duration, NONE, number, percent } from "./format.js";
 import { lineChart, type Plot } from "./line-chart.js";
 
 type Figure = [value: string, label: string, swatch?: string];
@@ -12,7 +12,11 @@ export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
       "section",
       { class: "card chart", "aria-label": title },
       h("h2", {}, title),
-      h("p", { class: "figures", title: "Over the last minute" }, ...figures.map(figure)),
+      h(
+        "p",
+        { class: "figures", title: "Over the last minute" },
+        ...(isIdle(figures) ? ["Nothing in the last minute"] : figures.map(figure)),
+      ),
       lineChart(plot, history, lastMinute.at),
     );
   const latency = (title: string, key: "firstToken" | "interToken"): HTMLElement =>
@@ -41,6 +45,10 @@ export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
       top: 1,
     }),
   ];
+}
+
+function isIdle(figures: readonly Figure[]): boolean {
+  return figures.every(([value]) => value === NONE);
 }
 
 function figure([value, label, swatch]: Figure): HTMLElement {

@@ -26,7 +26,7 @@ export function instanceCard(instance: InstanceView, note?: string): HTMLElement
   );
 }
 
-/** One square of many: the darker, the more requests it has, against the busiest of them. */
+/** One square of many: the stronger its colour, the more requests it has, against the busiest of them. */
 export function instanceTile(instance: InstanceView, mostRequests: number): HTMLElement {
   const { id, state, activeRequests } = instance;
   const heat = Math.ceil((4 * activeRequests) / Math.max(mostRequests, 4));
