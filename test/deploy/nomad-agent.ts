@@ -1,0 +1,46 @@
+import { spawn } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { until } from "../chaos/until.js";
+import { findProgram } from "../support/programs.js";
+import { run } from "./support.js";
+
+const ADDRESS = "http://127.0.0.1:4646";
+
+const configOf = (consulAddress: string) => `
+  bind_addr            = "127.0.0.1"
+  disable_update_check = true
+  log_level            = "error"
+  consul { address = "${consulAddress}" }
+  plugin "raw_exec" {
+    config { enabled = true }
+  }
+  client {
+    network_interface = "lo"
+    # Room for the job's own requests, whatever this machine has.
+    cpu_total_compute = 100000
+    memory_total_mb   = 100000
+    options = {
+      # These would call the clouds' metadata addresses, and the other drivers their daemons.
+      "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+      "driver.allowlist"     = "raw_exec"
+    }
+  }
+`;
+
+export const nomad = (...args: string[]) => run("nomad", args, { env: { NOMAD_ADDR: ADDRESS } });
+
+export async function nomadApi(path: string) {
+  return (await fetch(`${ADDRESS}/v1/${path}`)).json();
+}
+
+/** A dev agent on Nomad's usual ports, so only for a network namespace. It ends with its PID namespace. */
+export async function startNomad(directory: string, consulAddress: string): Promise<void> {
+  const config = join(directory, "nomad.hcl");
+  writeFileSync(config, configOf(consulAddress));
+  // As root, Nomad would change the machine's cgroups.
+  const unprivileged = ["--user", "--map-user=65534", "--map-group=65534"];
+  const agent = [findProgram("nomad"), "agent", "-dev", `-config=${config}`];
+  spawn("unshare", [...unprivileged, ...agent], { stdio: ["ignore", "ignore", "inherit"] });
+  await until("Nomad's node", async () => (await nomadApi("nodes").catch(() => []))[0]?.Status === "ready", 200);
+}
