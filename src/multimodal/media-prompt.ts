@@ -14,7 +14,7 @@ type TemplatePart = { type: "text"; text: string } | { type: "image" } | { type:
 
 /** Lays out a chat whose files have been encoded, and finds the tokens that each file's embeddings replace. */
 export async function buildMediaPrompt(
-  { input, constraint }: Start,
+  { input, constraint, cacheSalt }: Start,
   files: EncodedFiles,
   model: TokenModel,
   template: PromptTemplate | undefined,
@@ -30,7 +30,7 @@ export async function buildMediaPrompt(
     contentOf: (message) => (takesParts ? partsOf(message, files) : textOfParts(partsOf(message, files))),
     layout: template?.layoutFor(placeholder),
   });
-  if (!takesParts) return { tokens: await text.encodeChatPrompt(prompt), media: [], ...answer };
+  if (!takesParts) return { tokens: await text.encodeChatPrompt(prompt, cacheSalt), media: [], ...answer };
 
   const gaps = placeholder === "" ? [prompt] : prompt.split(placeholder);
   if (gaps.length - 1 !== embedded.length) {

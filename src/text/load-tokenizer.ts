@@ -7,6 +7,7 @@ import { createPieceDecoder, decoderSchema } from "./piece-decoder.js";
 import type { TextFiles } from "./text-files.js";
 import { TokenTable } from "./token-table.js";
 import { type AddedTokenSpec, addedTokenSchema, type TokenizerConfig } from "./tokenizer-config.js";
+import { alwaysCut } from "./turn-cache.js";
 
 /** Sixteen times the largest vocabulary in use; keeps a corrupt id from sizing the token table. */
 const MAX_VOCAB_SIZE = 2 ** 22;
@@ -23,6 +24,8 @@ export interface LoadedTokenizer {
   table: TokenTable;
   /** The spelling of each token that gives no text. */
   specialTokens: ReadonlyMap<number, string>;
+  /** The tokens at which any text is cut, with their ids. */
+  markers: ReadonlyMap<string, number>;
 }
 
 export function loadTokenizer(files: TextFiles, config: TokenizerConfig): LoadedTokenizer {
@@ -50,7 +53,10 @@ export function loadTokenizer(files: TextFiles, config: TokenizerConfig): Loaded
     pieces[id] = "";
     specialTokens.set(id, content);
   }
-  return { encoder, table: new TokenTable(pieces, decoder), specialTokens };
+  const markers = new Map(
+    alwaysCut([...addedTokens.values()]).map((content) => [content, encoder.tokenToId(content)!]),
+  );
+  return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers };
 }
 
 function createEncoder(json: string): Tokenizer {

@@ -41,11 +41,11 @@ export const encodeTextPrompt: PromptEncoder = async (start, model) => {
   return { ...encoded, tokens: [...encoded.tokens] };
 };
 
-async function encode({ input, constraint }: Start, model: TokenModel): Promise<EncodedPrompt> {
+async function encode({ input, constraint, cacheSalt }: Start, model: TokenModel): Promise<EncodedPrompt> {
   const { text } = model;
   if (input.case === "chat") {
     const { prompt, ...answer } = buildChatPrompt(input.value, constraint, model);
-    return { tokens: await text.encodeChatPrompt(prompt), media: [], ...answer };
+    return { tokens: await text.encodeChatPrompt(prompt, cacheSalt), media: [], ...answer };
   }
   if (input.case === "text") return { tokens: await text.encodeText(input.value), media: [] };
   const { ids = [], embeddings = [] } = input.value ?? {};

@@ -6,6 +6,7 @@ import { type LoadedTokenizer, loadTokenizer } from "./load-tokenizer.js";
 import type { TextFiles } from "./text-files.js";
 import type { TokenTable } from "./token-table.js";
 import { readTokenizerConfig, type TokenizerConfig } from "./tokenizer-config.js";
+import { TurnCache } from "./turn-cache.js";
 
 export type { ChatMessage, Detokenizer };
 
@@ -17,6 +18,7 @@ export class TextModel {
   readonly eosTokenId: number | undefined;
   readonly hasChatTemplate: boolean;
   readonly #encoder: Tokenizer;
+  readonly #turns: TurnCache;
   readonly #bosToken: string | undefined;
   readonly #table: TokenTable;
   readonly #spellings: ReadonlyMap<number, string>;
@@ -33,6 +35,8 @@ export class TextModel {
     const { encoder, table } = tokenizer;
     this.#spellings = tokenizer.specialTokens;
     this.#encoder = encoder;
+    // A chat template writes every special token itself, so adding the tokenizer's would double the BOS.
+    this.#turns = new TurnCache(tokenizer.markers, (text) => this.#encode(text, { addSpecialTokens: false }));
     this.#bosToken = specialTokens.bos_token;
     this.#table = table;
     this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
@@ -52,9 +56,9 @@ export class TextModel {
     return this.encodeChatPrompt(this.chatTemplate({ hasTools: false }).render(messages, variables));
   }
 
-  /** A chat template writes every special token itself, so adding the tokenizer's would double the BOS. */
-  encodeChatPrompt(prompt: string): Promise<number[]> {
-    return this.#encode(prompt, { addSpecialTokens: false });
+  /** Turns that an earlier prompt with this salt had are not tokenized again. */
+  encodeChatPrompt(prompt: string, cacheSalt = ""): Promise<number[]> {
+    return this.#turns.encode(prompt, cacheSalt);
   }
 
   chatTemplate({ hasTools }: { hasTools: boolean }): ChatTemplate {
