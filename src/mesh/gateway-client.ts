@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { credentials } from "@grpc/grpc-js";
 import { settlesWithin } from "../common/abort.js";
@@ -67,7 +68,8 @@ export class GatewayClient {
   /** The last output has a `finish`; a failure is thrown as a StatorError. */
   async *generate(init: StartInit, { signal }: CallOptions = {}): AsyncGenerator<Output> {
     const { maxFailovers = 3, failoverTimeoutMs = 30_000 } = this.options;
-    const start = sendable(StartSchema, init, Code.InvalidArgument);
+    const start = { ...sendable(StartSchema, init, Code.InvalidArgument) };
+    start.requestId ||= randomUUID();
     const point = new ResumePoint(start);
     const deadline = start.timeoutMs > 0 ? performance.now() + start.timeoutMs : Number.POSITIVE_INFINITY;
     let losses = 0;
@@ -96,7 +98,7 @@ export class GatewayClient {
         const timeoutMs = Number.isFinite(timeLeft) ? timeLeft : 0;
         for await (const output of gateway.generate({ ...point.request(), timeoutMs }, signal)) {
           point.record(output);
-          yield output;
+          yield { ...output, requestId: start.requestId };
         }
         return;
       } catch (error) {

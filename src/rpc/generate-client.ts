@@ -8,6 +8,8 @@ import type { GrpcChannel } from "./grpc-channel.js";
 
 /** Past this many unread outputs, new ones join the last, so a slow reader costs little more than its text. */
 const MERGE_AFTER_OUTPUTS = 64;
+/** The caller's own id begins the one that is sent, so that it can be found in the server's log. */
+const MAX_ID_PREFIX_LENGTH = 112;
 const MAX_UNREAD_BYTES = 32 * 1024 * 1024;
 
 /** The stream broke with the request on it: the server died, froze or was cut off. */
@@ -54,8 +56,9 @@ export class GenerateClient {
   /** Starts the request now. The last output has a finish; an error is thrown. Leaving the loop cancels. */
   generate(start: StartInit, signal?: AbortSignal): AsyncIterable<Output> {
     if (this.closed) throw new StatorError(Code.Unavailable, `the stream to ${this.serverName} is closed`);
-    // Short, as it travels with every token, and never reused, as outputs can follow a cancel.
-    const requestId = (this.#nextId++).toString(36);
+    // Never reused, as outputs can follow a cancel. A gateway gives none, to keep short what travels with every token.
+    const prefix = start.requestId ? `${start.requestId.slice(0, MAX_ID_PREFIX_LENGTH)}.` : "";
+    const requestId = prefix + (this.#nextId++).toString(36);
     this.#commands.push({ command: { case: "start", value: { ...create(StartSchema, start), requestId } } });
     const request = { outputs: new Mailbox<Output>(() => this.#cancel(requestId)), unreadBytes: 0, ignoreAbort() {} };
     this.#open.set(requestId, request);
