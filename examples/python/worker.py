@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import hmac
 import math
 import os
 import random
@@ -21,6 +22,7 @@ from stator.v1 import generate_pb2_grpc, register_pb2, register_pb2_grpc
 
 MAX_REQUESTS = 32  # Each holds a KV cache of its own.
 RANGES = {"temperature": (0, 2), "top_p": (0, 1), "min_p": (0, 1)}
+TOKEN_HEADER, JOIN_TOKEN = "stator-join-token", os.environ.get("STATOR_JOIN_TOKEN", "")
 Context = grpc.aio.ServicerContext[pb.GenerateRequest, pb.GenerateResponse]
 
 
@@ -38,6 +40,9 @@ class Worker(generate_pb2_grpc.GenerateServiceServicer):
         self.leave_at = math.inf
 
     async def Generate(self, commands: AsyncIterator[pb.GenerateRequest], context: Context) -> None:
+        given = next((str(value) for key, value in context.invocation_metadata() or () if key == TOKEN_HEADER), "")
+        if JOIN_TOKEN and not hmac.compare_digest(given.encode(), JOIN_TOKEN.encode()):
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "this port needs the mesh's join token")
         cancels: dict[str, asyncio.Event] = {}  # Of this stream's open requests.
         writing = asyncio.Lock()
 
@@ -119,10 +124,11 @@ async def stay_registered(gateway: str, instance: register_pb2.Instance, drainin
         await draining.wait()  # Returning half-closes the stream, which is how a worker leaves.
 
     pings = [("grpc.keepalive_time_ms", 10_000), ("grpc.http2.max_pings_without_data", 0)]
+    headers = ((TOKEN_HEADER, JOIN_TOKEN),) if JOIN_TOKEN else ()
     while not draining.is_set():
         try:
             async with grpc.aio.insecure_channel(gateway, pings) as channel:
-                async for _ in register_pb2_grpc.RegisterServiceStub(channel).Register(lease()):
+                async for _ in register_pb2_grpc.RegisterServiceStub(channel).Register(lease(), metadata=headers):
                     print(f"{instance.id} serves {instance.card.name} at {instance.address}", flush=True)
         except grpc.aio.AioRpcError as error:
             print(f"not registered with {gateway}: {error.details()}", flush=True)
@@ -167,4 +173,8 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, default=0, help="0 is any")
     parser.add_argument("--interchangeable", default="", metavar="GROUP", help="let answers move within this group")
     parser.add_argument("--drain-timeout", type=float, default=30, help="seconds until open requests are handed over")
-    asyncio.run(main(parser.parse_args()))
+    parser.add_argument("--insecure", action="store_true", help="take anyone off loopback, without STATOR_JOIN_TOKEN")
+    arguments = parser.parse_args()
+    if arguments.host not in ("127.0.0.1", "localhost", "[::1]") and not (JOIN_TOKEN or arguments.insecure):
+        parser.error("a --host off loopback needs STATOR_JOIN_TOKEN or --insecure")
+    asyncio.run(main(arguments))

@@ -9,7 +9,7 @@ import { IntentionCache } from "./intention-cache.js";
 import type { Certificates, Direction, MeshIdentity } from "./mesh-identity.js";
 import type { SpiffeId } from "./spiffe-id.js";
 
-const INTENTION_REFRESH_MS = 1000;
+const INTENTION_REFRESH_MS = 2000;
 /** Keeps an agent that does not block from turning a watch into a busy loop. */
 const QUERY_GAP_MS = 100;
 const WARNING_GAP_MS = 60_000;

@@ -102,7 +102,9 @@ function twoHosts() {
   return names.map((name, index) => {
     for (const line of [`address add 10.77.0.${index + 1}/24 dev cable`, "link set cable up", "link set lo up"])
       ip(`-n ${name} ${line}`);
-    return (...args) => new StatorProcess(args, { command: ["ip", "netns", "exec", name, process.execPath, STATOR] });
+    const env = { STATOR_JOIN_TOKEN: "a-token-for-two-hosts" };
+    return (...args) =>
+      new StatorProcess(args, { env, command: ["ip", "netns", "exec", name, process.execPath, STATOR] });
   });
 }
 

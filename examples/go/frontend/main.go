@@ -22,7 +22,22 @@ import (
 
 const routerTimeout = 5 * time.Second
 
-var plaintext = grpc.WithTransportCredentials(insecure.NewCredentials())
+// joinToken is sent with every call, to a mesh that has one.
+type joinToken string
+
+func (token joinToken) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	if token == "" {
+		return nil, nil
+	}
+	return map[string]string{"stator-join-token": string(token)}, nil
+}
+
+func (joinToken) RequireTransportSecurity() bool { return false }
+
+var meshOptions = []grpc.DialOption{
+	grpc.WithTransportCredentials(insecure.NewCredentials()),
+	grpc.WithPerRPCCredentials(joinToken(os.Getenv("STATOR_JOIN_TOKEN"))),
+}
 
 func main() {
 	log.SetFlags(0)
@@ -47,7 +62,7 @@ func main() {
 		prompt = append(prompt, uint32(id))
 	}
 
-	connection, err := grpc.NewClient(*router, plaintext)
+	connection, err := grpc.NewClient(*router, meshOptions...)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -83,7 +98,7 @@ func answer(ctx context.Context, router pb.RouterServiceClient, start *pb.Start,
 	fmt.Printf("worker: %s\noverlap: %d\n", pick.WorkerId, pick.OverlapTokens)
 
 	// A front end that stays up would keep one connection to each worker.
-	connection, err := grpc.NewClient(pick.Address, plaintext)
+	connection, err := grpc.NewClient(pick.Address, meshOptions...)
 	if err != nil {
 		return err
 	}
