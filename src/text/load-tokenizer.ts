@@ -8,11 +8,12 @@ import type { TextFiles } from "./text-files.js";
 import { TokenTable } from "./token-table.js";
 import { type AddedTokenSpec, addedTokenSchema, type TokenizerConfig } from "./tokenizer-config.js";
 import { alwaysCut } from "./turn-cache.js";
+import { cutsAtSpaces } from "./word-boundaries.js";
 
 /** Sixteen times the largest vocabulary in use; keeps a corrupt id from sizing the token table. */
 const MAX_VOCAB_SIZE = 2 ** 22;
 
-const tokenizerSchema = z.object({
+const tokenizerSchema = z.looseObject({
   added_tokens: z.array(addedTokenSchema).default([]),
   decoder: decoderSchema.nullish(),
 });
@@ -26,6 +27,8 @@ export interface LoadedTokenizer {
   specialTokens: ReadonlyMap<number, string>;
   /** The tokens at which any text is cut, with their ids. */
   markers: ReadonlyMap<string, number>;
+  /** Whether a word has the same tokens wherever it stands. */
+  isWordwise: boolean;
 }
 
 export function loadTokenizer(files: TextFiles, config: TokenizerConfig): LoadedTokenizer {
@@ -56,7 +59,8 @@ export function loadTokenizer(files: TextFiles, config: TokenizerConfig): Loaded
   const markers = new Map(
     alwaysCut([...addedTokens.values()]).map((content) => [content, encoder.tokenToId(content)!]),
   );
-  return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers };
+  const isWordwise = cutsAtSpaces(spec, [...addedTokens.values()]);
+  return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers, isWordwise };
 }
 
 function createEncoder(json: string): Tokenizer {

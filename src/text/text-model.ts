@@ -7,6 +7,7 @@ import type { TextFiles } from "./text-files.js";
 import type { TokenTable } from "./token-table.js";
 import { readTokenizerConfig, type TokenizerConfig } from "./tokenizer-config.js";
 import { TurnCache } from "./turn-cache.js";
+import { WordCache } from "./word-cache.js";
 
 export type { ChatMessage, Detokenizer };
 
@@ -36,7 +37,10 @@ export class TextModel {
     this.#spellings = tokenizer.specialTokens;
     this.#encoder = encoder;
     // A chat template writes every special token itself, so adding the tokenizer's would double the BOS.
-    this.#turns = new TurnCache(tokenizer.markers, (text) => this.#encode(text, { addSpecialTokens: false }));
+    const encodeBare = (text: string): Promise<number[]> => this.#encode(text, { addSpecialTokens: false });
+    const byteLengthOf = (id: number): number => Buffer.byteLength(this.#spellings.get(id) ?? table.content(id));
+    const words = tokenizer.isWordwise ? new WordCache(encodeBare, byteLengthOf) : undefined;
+    this.#turns = new TurnCache(tokenizer.markers, words ? (text, salt) => words.encode(text, salt) : encodeBare);
     this.#bosToken = specialTokens.bos_token;
     this.#table = table;
     this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
@@ -56,7 +60,7 @@ export class TextModel {
     return this.encodeChatPrompt(this.chatTemplate({ hasTools: false }).render(messages, variables));
   }
 
-  /** Turns that an earlier prompt with this salt had are not tokenized again. */
+  /** Turns and words that an earlier prompt with this salt had are not tokenized again. */
   encodeChatPrompt(prompt: string, cacheSalt = ""): Promise<number[]> {
     return this.#turns.encode(prompt, cacheSalt);
   }
