@@ -34,6 +34,8 @@ export class MutualTls {
     if (!(await this.identity.changes.until(() => this.#context !== undefined, waiting))) {
       throw new StatorError(Code.Unavailable, "this process has no mesh certificate yet");
     }
+    // A handshake over a closed socket would neither fail nor finish.
+    if (!bare.writable) throw new StatorError(Code.Unavailable, "it closed the connection");
     // Instances are dialled by address, so the URI stands in for the host's name.
     const checks = { rejectUnauthorized: true, checkServerIdentity: () => undefined };
     const socket = connect({ socket: bare, secureContext: this.#context, ALPNProtocols: ["h2"], ...checks });

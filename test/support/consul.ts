@@ -15,6 +15,8 @@ export interface AgentOptions {
   ports: Record<(typeof PORT_NAMES)[number], number>;
   /** Flags for `consul agent`. */
   flags: string[];
+  /** Lines of HCL, which win over this class's own. */
+  config?: string[];
   /** A command that runs the agent, such as one that enters a network namespace. */
   launcher?: string[];
   /** For this class's own calls. */
@@ -44,6 +46,7 @@ export class ConsulAgent {
     const { host, ports, flags, launcher = [] } = this.options;
     const portList = Object.entries({ ...ports, serf_wan: -1, grpc: -1 }).map(([name, port]) => `${name} = ${port}`);
     const config = ["disable_update_check = true", "connect { enabled = false }", `ports { ${portList.join(", ")} }`];
+    config.push(...(this.options.config ?? []));
     const addresses = [`-bind=${host}`, `-client=${host}`];
     const [program, ...args] = [...launcher, findProgram("consul"), "agent", "-log-level=info", ...addresses, ...flags];
     const child = spawn(program, [...args, ...config.map((line) => `-hcl=${line}`)]);
@@ -72,10 +75,10 @@ export class ConsulAgent {
     );
   }
 
-  /** A GET under /v1, or with a body a PUT. */
-  async api(path: string, body?: object) {
+  /** A GET under /v1, or with a body a PUT unless `method` says otherwise. */
+  async api(path: string, body?: object, method = "PUT") {
     const response = await fetch(`${this.url}/v1/${path}`, {
-      ...(body && { method: "PUT", body: JSON.stringify(body) }),
+      ...(body && { method, body: JSON.stringify(body) }),
       headers: { "x-consul-token": this.options.token ?? "" },
       signal: AbortSignal.timeout(CALL_TIMEOUT_MS),
     });

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { createSecureContext } from "node:tls";
+import { createSecureContext, type SecureContext } from "node:tls";
 import { Code, invalid, messageOf, StatorError } from "../../common/stator-error.js";
 
 /** A token file is read again when its last reading is this old, since Nomad and Vault replace tokens. */
@@ -18,7 +18,7 @@ export interface ConsulAccess {
   /** What the API's paths follow. */
   baseUrl: string;
   /** Undefined for plain HTTP. */
-  tls: { ca?: string; cert?: string; key?: string; servername?: string } | undefined;
+  tls: { secureContext: SecureContext; servername?: string } | undefined;
   token(): string | undefined;
 }
 
@@ -44,20 +44,19 @@ function readTls({ consulTls = {} }: ConsulOptions): ConsulAccess["tls"] {
     const chosen = path ?? process.env[variable];
     return chosen ? readSetting(chosen, variable) : undefined;
   };
-  const tls = {
+  const servername = (consulTls.serverName ?? process.env.CONSUL_TLS_SERVER_NAME) || undefined;
+  const pems = {
     ca: read(consulTls.caFile, "CONSUL_CACERT"),
     cert: read(consulTls.certFile, "CONSUL_CLIENT_CERT"),
     key: read(consulTls.keyFile, "CONSUL_CLIENT_KEY"),
-    servername: (consulTls.serverName ?? process.env.CONSUL_TLS_SERVER_NAME) || undefined,
   };
   try {
-    if (!tls.cert !== !tls.key) throw new Error("one is missing");
-    createSecureContext(tls);
+    if (!pems.cert !== !pems.key) throw new Error("one is missing");
+    return { secureContext: createSecureContext(pems), servername };
   } catch (cause) {
     const rule = "CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY must be a certificate and its key, in PEM";
     throw new StatorError(Code.InvalidArgument, `${rule}: ${messageOf(cause)}`, { cause });
   }
-  return tls;
 }
 
 function tokenSource({ consulToken }: ConsulOptions): ConsulAccess["token"] {
