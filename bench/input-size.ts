@@ -1,6 +1,7 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { Command } from "commander";
 import { median, parseCount, printTable } from "./support/command-line.js";
+import { costsOf } from "./support/processes.js";
 import { withMesh } from "./support/with-mesh.js";
 
 const options = new Command("bench/input-size.ts")
@@ -38,13 +39,6 @@ async function post(url: string, body: object): Promise<Response> {
   return response;
 }
 
-function readProcess(pid: number): { cpuMs: number; residentMb: number; peakMb: number } {
-  const status = readFileSync(`/proc/${pid}/status`, "utf8");
-  const megabytes = (name: string): number => Number(new RegExp(`${name}:\\s+(\\d+)`).exec(status)![1]) / 1024;
-  const [user, system] = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1]!.split(" ").slice(11, 13);
-  return { cpuMs: 10 * (Number(user) + Number(system)), residentMb: megabytes("VmRSS"), peakMb: megabytes("VmHWM") };
-}
-
 /** The longest gap in a stream of tokens from `workerId` while `work` runs. */
 async function longestPause(url: string, workerId: string, work: () => Promise<void>): Promise<number> {
   const stream = await post(url, { prompt: "Hi", stream: true, ignore_eos: true, worker_id: workerId });
@@ -78,14 +72,14 @@ function measure(bodyOf: () => object): Promise<{ cpuMs: number; memoryMb: numbe
     await send({ messages: [user(words(1000))] });
     // Resets the peak.
     writeFileSync(`/proc/${pid}/clear_refs`, "5");
-    const idle = readProcess(pid);
+    const idle = costsOf(pid);
     const cpuMs: number[] = [];
     let memoryMb = 0;
     for (let round = 0; round < options.rounds; round++) {
-      const [body, before] = [bodyOf(), readProcess(pid)];
+      const [body, before] = [bodyOf(), costsOf(pid)];
       await send(body);
-      cpuMs.push(readProcess(pid).cpuMs - before.cpuMs);
-      memoryMb ||= readProcess(pid).peakMb - idle.residentMb;
+      cpuMs.push(costsOf(pid).cpuMs - before.cpuMs);
+      memoryMb ||= costsOf(pid).peakMb - idle.residentMb;
     }
     const body = bodyOf();
     return { cpuMs: median(cpuMs), memoryMb, pauseMs: await longestPause(url, calm!, () => send(body)) };

@@ -1,6 +1,8 @@
 import { Command } from "commander";
+import { DEFAULT_SIM_TIMING } from "../src/engine/sim/sim-runner.js";
 import { mooncakeTokenizer, readMooncakeTrace } from "../src/load/index.js";
 import { DEFAULT_PREFILL_WEIGHT } from "../src/router/routing-policy.js";
+import { runDynamoScript, writeTimingProfile } from "./peers/dynamo.js";
 import { parseCount, printTable } from "./support/command-line.js";
 import { type ReplayMesh, type ReplayRequest, replay, type WorkerTotals } from "./support/replay.js";
 
@@ -11,8 +13,16 @@ const options = new Command("bench/routing-trace.ts")
   .option("--cache-tokens <tokens>", "each worker's cache", parseCount, 1_048_576)
   .option("--block-size <tokens>", "the workers' block size", parseCount, 64)
   .option("--prefill-weight <factor>", "as for a gateway", Number, DEFAULT_PREFILL_WEIGHT)
+  .option("--dynamo-python <path>", "an interpreter that has ai-dynamo, to replay through its router too")
   .parse()
-  .opts<{ trace: string; workers: number; cacheTokens: number; blockSize: number; prefillWeight: number }>();
+  .opts<{
+    dynamoPython?: string;
+    trace: string;
+    workers: number;
+    cacheTokens: number;
+    blockSize: number;
+    prefillWeight: number;
+  }>();
 
 const trace = await readMooncakeTrace(options.trace);
 const tokensOf = mooncakeTokenizer(trace);
@@ -51,8 +61,43 @@ const rows = Object.entries(setups).map(([name, setup]) => {
     (sum(firstTokenMs) / firstTokenMs.length).toFixed(0),
   ];
 });
+if (options.dynamoPython) rows.push(...replayOnDynamo(options.dynamoPython));
 console.log(`${trace.records.length} requests, ${mesh.workers} simulated workers of ${mesh.cacheTokens} tokens\n`);
 printTable(
   ["Routing", "Hit rate", "Of pooled", "Max/mean requests", "Max/mean tokens", "Max/mean computed", "Mean TTFT, ms"],
   rows,
 );
+
+/** Round-robin shows how well the two simulations agree. The scale is its counterpart of the prefill weight. */
+function replayOnDynamo(python: string): string[][] {
+  const engine = {
+    block_size: mesh.blockSize,
+    num_gpu_blocks: mesh.cacheTokens / mesh.blockSize,
+    max_num_seqs: 64,
+    max_num_batched_tokens: 2048,
+  };
+  const job = {
+    trace: options.trace,
+    workers: mesh.workers,
+    engine,
+    profile: writeTimingProfile(python, DEFAULT_SIM_TIMING),
+  };
+  const outputTokens = sum(trace.records.map(({ outputLength }) => Math.max(outputLength, 1)));
+  return [0, 1, 4, 16, 64].map((prefillLoadScale) => {
+    const name = prefillLoadScale ? `Dynamo kv, prefill load scale ${prefillLoadScale}` : "Dynamo round-robin";
+    console.error(name);
+    const summary = runDynamoScript<Record<string, number>>(python, "dynamo_replay.py", { ...job, prefillLoadScale });
+    if (summary.total_output_tokens !== outputTokens)
+      throw new Error(`Dynamo made ${summary.total_output_tokens} tokens of ${outputTokens}`);
+    const hitRate = summary.first_admission_prefix_cache_reused_ratio!;
+    return [
+      name,
+      `${(100 * hitRate).toFixed(1)}%`,
+      (hitRate / pooledHitRate!).toFixed(3),
+      "",
+      "",
+      "",
+      summary.mean_ttft_ms!.toFixed(0),
+    ];
+  });
+}

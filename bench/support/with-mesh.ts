@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
-const STATOR = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+export const STATOR = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
 /** Runs `work` against a fresh `stator up`, from the last build, and then stops it. */
 export async function withMesh<Result>(

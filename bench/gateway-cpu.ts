@@ -1,0 +1,112 @@
+import { readFileSync } from "node:fs";
+import { Command, Option } from "commander";
+import { DEFAULT_SIM_TIMING, type SimTiming } from "../src/engine/sim/sim-runner.js";
+import { runLoad, sharedPrefixWorkload, type Workload } from "../src/load/index.js";
+import { openCheckpoint } from "../src/model/checkpoint.js";
+import { startDynamo } from "./peers/dynamo.js";
+import { median, parseCount, printTable } from "./support/command-line.js";
+import { costsOf, isolate, Processes, type Server } from "./support/processes.js";
+import { proseChats } from "./support/prose-chats.js";
+import { startSimMesh } from "./support/sim-mesh.js";
+
+const options = new Command("bench/gateway-cpu.ts")
+  .description(
+    "Measures a gateway's CPU for each token and each request, beside Dynamo's frontend, on simulated workers.",
+  )
+  .requiredOption("--text <file>", "at least 5 MB of ordinary text, to make chats of")
+  .option("--dynamo-python <path>", "an interpreter that has ai-dynamo")
+  .option("--tokenizers <names...>", "Dynamo's backends to try", ["default", "fastokens", "basetenkenizer"])
+  .option("--model <id or folder>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
+  .addOption(new Option("--only <load>", "one of the two").choices(["tokens", "requests"]))
+  .option("--rounds <count>", "runs behind each median, after one to warm up", parseCount, 3)
+  .parse()
+  .opts<{ text: string; dynamoPython?: string; tokenizers: string[]; model: string; only?: string; rounds: number }>();
+const { directory: model } = await openCheckpoint(options.model, { weights: false });
+isolate();
+const prose = readFileSync(options.text, "utf8");
+
+/** About 30 tokens a second on each stream, which leaves two cores room for the clients and the workers. */
+const SLOWDOWN = 3;
+const MESH = { model, workers: 4, blockSize: 64, cacheTokens: 1_048_576 };
+const timing = Object.fromEntries(Object.entries(DEFAULT_SIM_TIMING).map(([name, ms]) => [name, ms * SLOWDOWN]));
+
+interface Load {
+  unit: "tokens" | "requests";
+  concurrency: number;
+  workload(round: number): Workload;
+}
+
+const LOADS: Load[] = [
+  {
+    unit: "tokens",
+    concurrency: 256,
+    workload: (seed) =>
+      sharedPrefixWorkload({
+        seed,
+        requests: 256,
+        prefixLength: 0,
+        suffixLength: 16,
+        outputLength: 300,
+        prompt: "chat",
+      }),
+  },
+  {
+    unit: "requests",
+    concurrency: 16,
+    // Prompts run from about 3,400 to 4,600 tokens.
+    workload: (round) =>
+      proseChats(prose, round, {
+        conversations: 64,
+        turns: 8,
+        openingLength: 12_000,
+        questionLength: 550,
+        outputLength: 4,
+      }),
+  },
+];
+
+async function measure({ url, pid }: Server, load: Load, round: number): Promise<number[]> {
+  const before = costsOf(pid).cpuMs;
+  const report = await runLoad(load.workload(round), { urls: [url], model: "bench", concurrency: load.concurrency });
+  const { requests, tokens, timePerOutputToken } = report;
+  if (requests.failed + requests.short > 0) throw new Error(`${url}: ${JSON.stringify([requests, report.errors])}`);
+  const units = load.unit === "tokens" ? tokens.output : requests.succeeded;
+  const microseconds = (1000 * (costsOf(pid).cpuMs - before)) / units;
+  const chunks = report.interTokenLatency!.count + requests.succeeded;
+  return [microseconds, tokens.prompt, tokens.output, chunks, timePerOutputToken!.mean];
+}
+
+for (const load of LOADS.filter(({ unit }) => (options.only ?? unit) === unit)) {
+  await Processes.scope(async (processes) => {
+    const servers = new Map([
+      ["Stator", await startSimMesh(processes, { ...MESH, speedup: 1 / SLOWDOWN, port: 8000 })],
+    ]);
+    const { dynamoPython: python } = options;
+    for (const tokenizer of python ? options.tokenizers : []) {
+      const peer = { ...MESH, python: python!, tokenizer, timing: timing as unknown as SimTiming };
+      servers.set(`Dynamo, ${tokenizer}`, await startDynamo(processes, { ...peer, port: 8000 + 2 * servers.size }));
+    }
+    const rounds = new Map([...servers.keys()].map((name) => [name, [] as number[][]]));
+    for (let round = 0; round <= options.rounds; round++)
+      for (const [name, server] of servers) rounds.get(name)!.push(await measure(server, load, round));
+    const medians = [...rounds.values()].map(([warmUp, ...all]) =>
+      warmUp!.map((_, at) => median(all.map((row) => row[at]!))),
+    );
+    printTable(
+      [
+        "Gateway",
+        `CPU µs a ${load.unit.slice(0, -1)}`,
+        "Prompt tokens",
+        "Output tokens",
+        "Chunks",
+        "ms a token",
+        "Times Stator's CPU",
+      ],
+      [...servers.keys()].map((name, index) => [
+        name,
+        ...medians[index]!.map((value) => Number(value.toFixed(1))),
+        (medians[index]![0]! / medians[0]![0]!).toFixed(2),
+      ]),
+    );
+  });
+}

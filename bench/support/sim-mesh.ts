@@ -1,0 +1,41 @@
+import { fileURLToPath } from "node:url";
+import type { MeshStatus } from "../../src/mesh/mesh-status.js";
+import { type Processes, type Server, until, untilServed } from "./processes.js";
+import { STATOR } from "./with-mesh.js";
+
+const SIM_WORKERS = fileURLToPath(new URL("sim-workers.ts", import.meta.url));
+
+export interface SimMesh {
+  model: string;
+  workers: number;
+  blockSize: number;
+  cacheTokens: number;
+  /** Below 1, slower than the simulated engine's own timing. */
+  speedup: number;
+  /** The gateway's public port. Its mesh port is the next. */
+  port: number;
+}
+
+/** A gateway from the last build, with its default settings but for the log, over simulated workers in one process. */
+export async function startSimMesh(processes: Processes, mesh: SimMesh): Promise<Server> {
+  const { model, workers, blockSize, port } = mesh;
+  const ports = [`--port=${port}`, `--mesh-port=${port + 1}`];
+  const pid = processes.start(process.execPath, [STATOR, "gateway", ...ports, "--log-level=warn"]);
+  const url = `http://127.0.0.1:${port}`;
+  await until("the gateway's start", async () => (await fetch(`${url}/live`)).ok);
+  const sizes = { blockSize, kvCacheTokens: mesh.cacheTokens, maxBatchSize: 256, prefillChunk: 8192 };
+  const options = {
+    model,
+    servedModelName: "bench",
+    join: `127.0.0.1:${port + 1}`,
+    simSpeedup: mesh.speedup,
+    ...sizes,
+  };
+  processes.start(process.execPath, [...process.execArgv, SIM_WORKERS, String(workers), JSON.stringify(options)]);
+  await until("the workers' start", async () => {
+    const { instances } = (await (await fetch(`${url}/v1/mesh`)).json()) as MeshStatus;
+    return instances.filter(({ state }) => state === "ready").length === workers;
+  });
+  await untilServed(url);
+  return { url, pid };
+}
