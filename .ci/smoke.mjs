@@ -18,6 +18,13 @@ try {
   assert.ok(url, "stator up ended before it was ready");
   const body = JSON.stringify({ messages: [{ role: "user", content: QUESTION }], temperature: 0 });
   assert.match(await (await fetch(`${url}/v1/chat/completions`, { method: "POST", body })).text(), /Paris/);
+  for (const path of ["/", "/dashboard/main.js"]) assert.equal((await fetch(url + path)).status, 200);
+  const constrained = {
+    ...JSON.parse(body),
+    response_format: { type: "json_schema", json_schema: { schema: { enum: [7] } } },
+  };
+  const answer = await fetch(`${url}/v1/chat/completions`, { method: "POST", body: JSON.stringify(constrained) });
+  assert.equal(JSON.parse((await answer.json()).choices[0].message.content), 7);
   assert.match(String(execFileSync(program, [...args, "chat", "--url", url, "--temperature=0", QUESTION])), /Paris/);
 } finally {
   up.kill("SIGTERM");

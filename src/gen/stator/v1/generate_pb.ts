@@ -1489,6 +1489,7 @@ export const GenerateService: GenService<{
   },
   /**
    * One request on a call of its own, for browsers and HTTP/1.1. An error is the status of the call.
+   * Gateways never call it, so a worker may leave it out.
    *
    * @generated from rpc stator.v1.GenerateService.GenerateOne
    */
