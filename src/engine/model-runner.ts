@@ -19,7 +19,7 @@ export interface Chunk {
   /** Present when the step must pick the token that follows `tokens`. */
   sampling: SamplingSettings | undefined;
   /** Picks that token in place of the plain sampler, and may want the logits of the other tokens too. */
-  steering?: Steering | undefined;
+  steering?: Pick<Steering, "scoresPrompt" | "scorePrompt" | "pick"> | undefined;
 }
 
 /** The size of a runner's KV cache. */
@@ -31,7 +31,7 @@ export interface CacheShape {
 }
 
 /** Computes what the scheduler plans. It owns every tensor; the scheduler owns every decision. */
-export interface ModelRunner {
+interface StepRunner {
   readonly cache: CacheShape;
 
   /**
@@ -46,11 +46,41 @@ export interface ModelRunner {
    */
   step(chunks: readonly Chunk[]): Promise<(number | undefined)[]>;
 
-  /** The memory of a slot, to read or to write. Never used during a step. */
-  block(slot: number): Uint8Array;
-
   /** Forgets a sequence, known or not. Its blocks stay in the pool. Never called during a step. */
   release(sequence: number): void;
 
   close(): Promise<void>;
+}
+
+/** A runner whose pool is in this process's memory. */
+export interface ModelRunner extends StepRunner {
+  /** The memory of a slot, to read or to write. Never used during a step. */
+  block(slot: number): Uint8Array;
+}
+
+/** A runner whose pool is on a card. */
+export interface CardRunner extends StepRunner {
+  readonly blocks: BlockCopier;
+}
+
+export type AnyRunner = ModelRunner | CardRunner;
+
+/** Copies blocks out of a pool and into it, as the bytes that workers exchange. Never used during a step. */
+export interface BlockCopier {
+  readonly blockBytes: number;
+  read(slots: readonly number[]): Promise<Uint8Array<ArrayBuffer>[]>;
+  write(blocks: readonly { slot: number; bytes: Uint8Array }[]): Promise<void>;
+}
+
+export function blockCopierOf(runner: AnyRunner): BlockCopier {
+  if ("blocks" in runner) return runner.blocks;
+  return {
+    get blockBytes() {
+      return runner.block(0).length;
+    },
+    read: async (slots) => slots.map((slot) => runner.block(slot).slice()),
+    write: async (blocks) => {
+      for (const { slot, bytes } of blocks) runner.block(slot).set(bytes);
+    },
+  };
 }

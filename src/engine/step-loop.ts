@@ -6,7 +6,7 @@ import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
 import type { EngineRequest, EngineWork } from "./engine.js";
 import type { CompiledGrammar } from "./grammar/grammar-compiler.js";
 import { GrammarMatchers } from "./grammar/grammar-matchers.js";
-import type { ModelRunner } from "./model-runner.js";
+import { type AnyRunner, type BlockCopier, blockCopierOf } from "./model-runner.js";
 import { Scheduler, type SchedulerLimits, type SequenceOutput } from "./scheduler.js";
 import { Steering } from "./steering.js";
 
@@ -45,17 +45,19 @@ export type LoopReport =
 /** Steps a runner for as long as there is work, and applies commands only between steps. */
 export class StepLoop {
   readonly #scheduler: Scheduler;
+  readonly #blocks: BlockCopier;
   readonly #prefillMsPerToken = new MovingRatio();
   readonly #matchers = new GrammarMatchers();
   #inbox: LoopCommand[] = [];
   #running = false;
 
   constructor(
-    private readonly runner: ModelRunner,
+    private readonly runner: AnyRunner,
     limits: SchedulerLimits,
     private readonly report: (report: LoopReport) => void,
   ) {
     this.#scheduler = new Scheduler(runner, limits);
+    this.#blocks = blockCopierOf(runner);
   }
 
   send(command: LoopCommand): void {
@@ -74,7 +76,9 @@ export class StepLoop {
       const outputs: SequenceOutput[] = [];
       for (const command of this.#inbox.splice(0)) {
         if (command.kind === "close") return this.runner.close().then(() => this.report({ kind: "closed" }));
-        if (command.kind !== "add") this.#apply(command);
+        if (command.kind === "read") this.report(await this.#read(command.id, command.from));
+        else if (command.kind === "write") this.report(await this.#write(command.id, command.from, command.blocks));
+        else if (command.kind !== "add") this.#apply(command);
         else if (command.request.controls) outputs.push(...(await this.#addSteered(command)));
         else scheduler.add(command.id, command.request);
       }
@@ -110,31 +114,27 @@ export class StepLoop {
     }
   }
 
-  #apply(command: Exclude<LoopCommand, { kind: "add" | "close" }>): void {
+  #apply(command: Extract<LoopCommand, { kind: "cancel" | "hold" | "release" }>): void {
     const scheduler = this.#scheduler;
-    const { kind, id } = command;
-    if (kind === "cancel") scheduler.cancel(id);
-    else if (kind === "hold") scheduler.holds.add(id, command.hashes);
-    else if (kind === "release") scheduler.holds.release(id);
-    else this.report(kind === "read" ? this.#read(id, command.from) : this.#write(id, command.from, command.blocks));
+    if (command.kind === "cancel") scheduler.cancel(command.id);
+    else if (command.kind === "hold") scheduler.holds.add(command.id, command.hashes);
+    else scheduler.holds.release(command.id);
   }
 
-  #read(id: number, from: number): BlockReply {
+  async #read(id: number, from: number): Promise<BlockReply> {
     const slots = this.#scheduler.holds.grow(id);
-    const most = Math.ceil((this.#scheduler.idle ? IDLE_READ_BYTES : BUSY_READ_BYTES) / this.runner.block(0).length);
-    return {
-      kind: "reply",
-      held: slots.length,
-      blocks: slots.slice(from, from + most).map((slot) => this.runner.block(slot).slice()),
-    };
+    const most = Math.ceil((this.#scheduler.idle ? IDLE_READ_BYTES : BUSY_READ_BYTES) / this.#blocks.blockBytes);
+    return { kind: "reply", held: slots.length, blocks: await this.#blocks.read(slots.slice(from, from + most)) };
   }
 
-  #write(id: number, from: number, blocks: readonly Uint8Array[]): BlockReply {
-    const { runner } = this;
+  async #write(id: number, from: number, blocks: readonly Uint8Array[]): Promise<BlockReply> {
+    const placed: { slot: number; bytes: Uint8Array }[] = [];
     for (const [offset, bytes] of blocks.entries()) {
-      if (bytes.length !== runner.block(0).length) break;
-      if (!this.#scheduler.insertBlock(id, from + offset, (slot) => runner.block(slot).set(bytes))) break;
+      if (bytes.length !== this.#blocks.blockBytes) break;
+      if (!this.#scheduler.insertBlock(id, from + offset, (slot) => placed.push({ slot, bytes }))) break;
     }
+    // The slots are published already, but nothing reads them before this command ends.
+    await this.#blocks.write(placed);
     discardBuffers(blocks);
     return { kind: "reply", held: this.#scheduler.holds.grow(id).length, blocks: [] };
   }

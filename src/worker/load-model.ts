@@ -6,7 +6,10 @@ import { GrammarCompiler } from "../engine/grammar/grammar-compiler.js";
 import { packVocabulary } from "../engine/grammar/vocabulary.js";
 import type { CacheShape } from "../engine/model-runner.js";
 import { type ConvertedModel, convertCheckpoint, type Precision } from "../engine/onnx/convert.js";
+import type { Device, Placement } from "../engine/onnx/devices.js";
+import { findPlacement } from "../engine/onnx/gpu/find-placement.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../engine/onnx/onnx-engine.js";
+import type { SchedulerLimits } from "../engine/scheduler.js";
 import { startSimEngine } from "../engine/sim/sim-engine.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsOf, readArchitecture } from "../model/architecture.js";
@@ -19,10 +22,14 @@ import { connectOutsideModel, type EngineAddress } from "./outside-model.js";
 
 export const ENGINE_NAMES = ["onnx", "sim", "vllm", "llamacpp"] as const;
 
+export const GPU_PREFILL_CHUNK = 8192;
+
 const MAX_DEFAULT_CACHE_TOKENS = 65_536;
 const MIN_DEFAULT_CACHE_TOKENS = 1024;
 /** The share of the machine's memory that its workers' KV caches may take by default. */
 const CACHE_MEMORY_SHARE = 1 / 3;
+/** WebGPU does not tell how much memory a card has. */
+const DEFAULT_CARD_CACHE_BYTES = 2 ** 32;
 
 /** What a simulated token counts as against a memory budget: that of an 8B model in 16 bits. */
 const SIM_BYTES_PER_TOKEN = 128 * 1024;
@@ -37,6 +44,7 @@ export interface ModelSource {
 export interface ModelOptions extends ModelSource, Omit<CardOptions, "engine"> {
   /** For an engine in another process. */
   outside?: EngineAddress | undefined;
+  device?: Device | undefined;
   blockSize: number;
   kvCacheTokens?: number | undefined;
   /** In bytes. `kvCacheTokens` wins over it. */
@@ -92,12 +100,14 @@ export async function prepareModel(
 /** Starts an engine on a model, and writes the card that describes the two. */
 export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promise<LoadedModel> {
   const { listener, logger } = hooks;
+  // A missing card is reported before gigabytes are downloaded for it.
+  const placement = await findPlacement(options.engine === "onnx" ? (options.device ?? "cpu") : "cpu");
   const { checkpoint, converted } = await prepareModel(options, hooks.onProgress);
   const modelText = await readModelText(checkpoint.directory);
   if (options.outside) return connectOutsideModel(modelText, options, hooks);
   const { text, textFiles, generation } = modelText;
 
-  const cache = cacheShape(options, converted);
+  const cache = cacheShape(options, converted, placement);
   const modelContext = converted?.architecture.contextLength ?? generation.contextLength;
   if (converted && (options.contextLength ?? 0) > modelContext!) {
     throw invalid("--context-length", `must be at most the model's ${modelContext}`, options.contextLength);
@@ -105,8 +115,7 @@ export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promis
   const limits = {
     contextLength: Math.min(options.contextLength ?? modelContext ?? Infinity, cache.blockCount * cache.blockSize),
     maxSequences: options.maxBatchSize,
-    prefillChunkTokens: options.prefillChunk ?? (converted ? 128 : 2048),
-    prefillChunkWhileDecoding: options.prefillChunk ?? (converted && options.favoursDecoding ? 16 : undefined),
+    ...prefillChunks(options, placement),
   };
   const vocabSize = Math.min(text.vocabSize, converted?.architecture.vocabSize ?? Infinity);
   const mediaKinds = await mediaKindsOf(checkpoint.directory);
@@ -126,7 +135,7 @@ export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promis
   const warn = (message: string): void => logger.warn({}, message);
   const engine = converted
     ? await startOnnxEngine(
-        { model: converted, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
+        { model: converted, placement, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
         limits,
         listener,
         new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),
@@ -142,12 +151,27 @@ export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promis
   };
 }
 
-function cacheShape(options: ModelOptions, converted: ConvertedModel | undefined): CacheShape {
+function prefillChunks(
+  { prefillChunk, engine, favoursDecoding }: ModelOptions,
+  { cacheOnCard }: Placement,
+): Pick<SchedulerLimits, "prefillChunkTokens" | "prefillChunkWhileDecoding"> {
+  if (prefillChunk !== undefined) return { prefillChunkTokens: prefillChunk };
+  if (engine !== "onnx") return { prefillChunkTokens: 2048 };
+  if (cacheOnCard) return { prefillChunkTokens: GPU_PREFILL_CHUNK, prefillChunkWhileDecoding: 1024 };
+  return { prefillChunkTokens: 128, prefillChunkWhileDecoding: favoursDecoding ? 16 : undefined };
+}
+
+function cacheShape(
+  options: ModelOptions,
+  converted: ConvertedModel | undefined,
+  { cacheOnCard }: Placement,
+): CacheShape {
   const { blockSize } = options;
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  // The ONNX runner keeps a token twice: in the pool, and in the row that is computing on it.
-  const bytesPerToken = 2 * (converted?.kvBytesPerToken ?? SIM_BYTES_PER_TOKEN);
-  const affordable = (memory * CACHE_MEMORY_SHARE) / options.workersOnHost / (converted ? bytesPerToken : 1);
+  // In host memory a token is kept twice: in the pool, and in the row that is computing on it. A card has it once, in f16.
+  const bytesPerToken = (cacheOnCard ? 1 / 2 : 2) * (converted?.kvBytesPerToken ?? SIM_BYTES_PER_TOKEN);
+  const budget = cacheOnCard ? DEFAULT_CARD_CACHE_BYTES : memory * CACHE_MEMORY_SHARE;
+  const affordable = budget / options.workersOnHost / (converted ? bytesPerToken : 1);
   const byDefault = Math.max(MIN_DEFAULT_CACHE_TOKENS, Math.min(affordable, MAX_DEFAULT_CACHE_TOKENS));
   const { kvCacheTokens, kvCacheMemory } = options;
   if (kvCacheTokens === undefined && kvCacheMemory !== undefined && kvCacheMemory < 2 * blockSize * bytesPerToken) {

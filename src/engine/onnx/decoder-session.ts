@@ -5,11 +5,12 @@ import { Port, pastPort, presentPort } from "./graph-ports.js";
 import { chooseRunGraph, type RunGraph } from "./in-place.js";
 import { KvArena, type KvRows } from "./kv-arena.js";
 import { type MediaRows, packMediaRows } from "./media-rows.js";
-import { cannotRun, openSession, type ThreadOptions } from "./open-session.js";
+import { cannotRun, openSession, type Provider, type ThreadOptions } from "./open-session.js";
 import { loadRuntime, type Runtime } from "./runtime.js";
 
 export interface SessionOptions extends ThreadOptions {
   warn: (message: string) => void;
+  provider?: Provider;
 }
 
 /** One run of the graph: either one row with any number of new tokens, or several rows with one each. */
@@ -39,9 +40,9 @@ export class DecoderSession {
     this.#architecture = architecture;
   }
 
-  static async open(model: ConvertedModel, { threads, spin, warn }: SessionOptions): Promise<DecoderSession> {
+  static async open(model: ConvertedModel, { threads, spin, warn, provider }: SessionOptions): Promise<DecoderSession> {
     const runtime = await loadRuntime();
-    const session = await openSession(model.graphPath, { threads, spin });
+    const session = await openSession(model.graphPath, { threads, spin }, provider);
     try {
       const decoder = new DecoderSession(runtime, session, model.architecture);
       decoder.#run = await chooseRunGraph((run) => decoder.#probe(run), warn);

@@ -5,7 +5,9 @@ import {
   TensorProto_DataLocation as DataLocation,
   TensorProto_DataType as DataType,
   ModelProtoSchema,
+  type NodeProto,
   type NodeProtoSchema,
+  type TensorProto,
   type TensorProtoSchema,
   type TypeProtoSchema,
   type ValueInfoProtoSchema,
@@ -52,6 +54,9 @@ export class GraphBuilder {
   readonly #outputs: MessageInitShape<typeof ValueInfoProtoSchema>[] = [];
   #names = 0;
 
+  /** `prefix` keeps new names apart from those of adopted parts. */
+  constructor(private readonly prefix = "") {}
+
   input(name: string, type: ValueType): void {
     this.#inputs.push({ name, type });
   }
@@ -61,7 +66,7 @@ export class GraphBuilder {
   }
 
   uniqueName(hint: string): string {
-    return `${hint}_${this.#names++}`;
+    return `${this.prefix}${hint}_${this.#names++}`;
   }
 
   /** Adds a node with one output and gives that output. Operators outside the standard are `domain:Name`. */
@@ -93,6 +98,24 @@ export class GraphBuilder {
     const int64Data = values.map(BigInt);
     this.#initializers.push({ name, dataType: DataType.INT64, dims: [BigInt(values.length)], int64Data });
     return name;
+  }
+
+  /** A constant that is stored in the graph. */
+  floats(values: Float32Array<ArrayBuffer>, shape: readonly number[] = [values.length]): string {
+    const name = this.uniqueName("floats");
+    const rawData = new Uint8Array(values.buffer, values.byteOffset, values.byteLength);
+    this.#initializers.push({ name, dataType: DataType.FLOAT, dims: shape.map(BigInt), rawData });
+    return name;
+  }
+
+  cast(input: string, to: DataType): string {
+    return this.apply("Cast", [input], { to: BigInt(to) });
+  }
+
+  /** Takes a node or a constant from another graph as it is. */
+  adopt(part: NodeProto | TensorProto): void {
+    if (part.$typeName === "onnx.NodeProto") this.#nodes.push(part);
+    else this.#initializers.push(part);
   }
 
   /** A constant whose bytes stay in their file. Several may view the same bytes. */

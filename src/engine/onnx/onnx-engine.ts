@@ -7,7 +7,7 @@ import type { GrammarCompiler } from "../grammar/grammar-compiler.js";
 import { type LoopConnector, ScheduledEngine } from "../scheduled-engine.js";
 import type { SchedulerLimits } from "../scheduler.js";
 import type { LoopReport } from "../step-loop.js";
-import type { OnnxRunnerOptions } from "./onnx-runner.js";
+import type { RunnerOptions } from "./open-runner.js";
 import { disableTelemetry } from "./runtime.js";
 
 // Through dist/, so that the compiled file is found from the TypeScript source as well.
@@ -26,7 +26,7 @@ export const ONNX_FEATURES = [
 ];
 
 export interface ThreadSetup {
-  runner: Omit<OnnxRunnerOptions, "warn">;
+  runner: Omit<RunnerOptions, "warn">;
   limits: SchedulerLimits;
 }
 
@@ -34,7 +34,7 @@ export type ThreadMessage = LoopReport | { kind: "ready" } | { kind: "warning"; 
 
 /** Loads a converted model on a thread of its own, where the scheduler and the sampler run too. */
 export function startOnnxEngine(
-  { warn, ...runner }: OnnxRunnerOptions,
+  { warn, ...runner }: RunnerOptions,
   limits: SchedulerLimits,
   listener: EngineListener,
   grammars?: GrammarCompiler,

@@ -1,10 +1,10 @@
 import type { CacheShape, Chunk, ModelRunner } from "../model-runner.js";
-import { sample } from "../sampler.js";
 import { BlockStore } from "./block-store.js";
 import type { ConvertedModel } from "./convert.js";
 import { DecoderSession, type SessionOptions } from "./decoder-session.js";
 import { KvArena } from "./kv-arena.js";
 import { mediaRowsOf } from "./media-rows.js";
+import { endOf, useLogits, wantedOf } from "./wanted-logits.js";
 
 export interface OnnxRunnerOptions extends SessionOptions {
   model: ConvertedModel;
@@ -15,7 +15,7 @@ export interface OnnxRunnerOptions extends SessionOptions {
 }
 
 /**
- * Runs a converted model on the CPU. Running sequences live in an arena that attention extends in place; each block
+ * Runs a converted model with its cache in host memory. Running sequences live in an arena that attention extends in place; each block
  * is copied out to the pool as it fills, and back in when a later sequence starts with it.
  * A step blocks its thread while it computes.
  */
@@ -66,11 +66,11 @@ export class OnnxRunner implements ModelRunner {
     // Attention takes rows of different lengths together only when each brings one token.
     const batches = chunks.filter(({ tokens }) => tokens.length > 1).map((chunk) => [chunk]);
     if (decoding.length > 0) batches.push(decoding.sort((a, b) => arena.rowOf(a.sequence) - arena.rowOf(b.sequence)));
-    const picks = new Map<Chunk, number>();
+    const picks = new Map<number, number>();
     for (const batch of batches) await this.#run(batch, picks);
 
     for (const chunk of chunks) this.#saveFilledBlocks(chunk);
-    return chunks.map((chunk) => picks.get(chunk));
+    return chunks.map(({ sequence }) => picks.get(sequence));
   }
 
   block(slot: number): Uint8Array {
@@ -92,8 +92,8 @@ export class OnnxRunner implements ModelRunner {
     if (position !== expected) throw new RangeError(`sequence ${sequence} must go on at ${expected}, got ${position}`);
   }
 
-  async #run(batch: readonly Chunk[], picks: Map<Chunk, number>): Promise<void> {
-    const wanted = batch.flatMap(wantedOf);
+  async #run(batch: readonly Chunk[], picks: Map<number, number>): Promise<void> {
+    const wanted = wantedOf(batch);
     const logits = await this.#session.forward({
       kv: this.#arena.rows(batch.map(({ sequence }) => sequence)),
       positions: batch.map(({ position }) => position),
@@ -101,11 +101,8 @@ export class OnnxRunner implements ModelRunner {
       wanted: wanted.map(({ index }) => index),
       media: mediaRowsOf(batch, this.#hiddenSize),
     });
-    for (const [order, { chunk, position }] of wanted.entries()) {
-      const { sampling, steering } = chunk;
-      const row = logits[order]!.subarray(0, this.#sampledVocabSize);
-      if (!sampling || position < endOf(chunk)) steering!.scorePrompt(row, position);
-      else picks.set(chunk, steering ? steering.pick(row, position) : sample(row, sampling, position));
+    for (const [order, token] of wanted.entries()) {
+      useLogits(token, logits[order]!.subarray(0, this.#sampledVocabSize), picks);
     }
   }
 
@@ -123,18 +120,4 @@ export class OnnxRunner implements ModelRunner {
       this.#arena.saveBlock(chunk.sequence, block * blockSize, this.#pool.block(chunk.slots[block]!));
     }
   }
-}
-
-/** The tokens of a batch's row that need logits: each one's index in the batch, and the position that it predicts. */
-function wantedOf(chunk: Chunk, row: number): { chunk: Chunk; index: number; position: number }[] {
-  const { length } = chunk.tokens;
-  const count = chunk.steering?.scoresPrompt ? length : chunk.sampling ? 1 : 0;
-  return Array.from({ length: count }, (_, order) => {
-    const offset = length - count + order;
-    return { chunk, index: row * length + offset, position: chunk.position + offset + 1 };
-  });
-}
-
-function endOf({ position, tokens }: Chunk): number {
-  return position + tokens.length;
 }

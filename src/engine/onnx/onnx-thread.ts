@@ -3,7 +3,7 @@ import { parentPort, workerData } from "node:worker_threads";
 import { messageOf } from "../../common/stator-error.js";
 import { type LoopCommand, StepLoop } from "../step-loop.js";
 import type { ThreadMessage, ThreadSetup } from "./onnx-engine.js";
-import { OnnxRunner } from "./onnx-runner.js";
+import { openRunner } from "./open-runner.js";
 
 const port = parentPort!;
 const { runner: runnerOptions, limits } = workerData as ThreadSetup;
@@ -15,7 +15,7 @@ function post(message: ThreadMessage): void {
 }
 
 try {
-  const runner = await OnnxRunner.create({ ...runnerOptions, warn: (message) => post({ kind: "warning", message }) });
+  const runner = await openRunner({ ...runnerOptions, warn: (message) => post({ kind: "warning", message }) });
   const loop = new StepLoop(runner, limits, post);
   port.on("message", (command: LoopCommand) => loop.send(command));
   post({ kind: "ready" });

@@ -2,7 +2,7 @@ import type { InferenceSession } from "onnxruntime-node";
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import { loadRuntime } from "./runtime.js";
 
-const LOG_ERRORS_ONLY = 3;
+export const LOG_ERRORS_ONLY = 3;
 
 export interface ThreadOptions {
   threads: number;
@@ -10,12 +10,18 @@ export interface ThreadOptions {
   spin: boolean;
 }
 
-/** Loads a converted graph on the CPU. */
-export async function openSession(graphPath: string, { threads, spin }: ThreadOptions): Promise<InferenceSession> {
+export type Provider = InferenceSession.ExecutionProviderConfig;
+
+/** Loads a converted graph. The CPU runs whatever `provider` does not. */
+export async function openSession(
+  graphPath: string,
+  { threads, spin }: ThreadOptions,
+  provider: Provider = "cpu",
+): Promise<InferenceSession> {
   const runtime = await loadRuntime();
   try {
     return await runtime.InferenceSession.create(graphPath, {
-      executionProviders: ["cpu"],
+      executionProviders: [provider],
       intraOpNumThreads: threads,
       // The runtime would keep a memory plan for every shape it sees, and a decoder's change with each step.
       enableMemPattern: false,

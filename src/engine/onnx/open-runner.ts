@@ -1,0 +1,40 @@
+import { Code, messageOf, StatorError } from "../../common/stator-error.js";
+import type { AnyRunner } from "../model-runner.js";
+import type { Placement } from "./devices.js";
+import { testAttention } from "./gpu/attention-test.js";
+import { checkBlockSize, PagedRunner } from "./gpu/paged-runner.js";
+import { hostCacheProvider } from "./gpu/providers.js";
+import { compareTraces, selfTestBlocks, traceRunner } from "./gpu/self-test.js";
+import { OnnxRunner, type OnnxRunnerOptions } from "./onnx-runner.js";
+
+export interface RunnerOptions extends Omit<OnnxRunnerOptions, "provider"> {
+  /** The CPU, unless given. */
+  placement?: Placement;
+}
+
+/** Loads a model where it is placed. A GPU is given out only once it has computed what the CPU does. */
+export async function openRunner({ placement, ...options }: RunnerOptions): Promise<AnyRunner> {
+  if (!placement || placement.device === "cpu") return OnnxRunner.create(options);
+  const { device, cacheOnCard } = placement;
+  const { model, cache, warn } = options;
+  if (cacheOnCard) checkBlockSize(cache.blockSize);
+  const blockCount = selfTestBlocks(cache, model.architecture.contextLength);
+  const reference = await OnnxRunner.create({ ...options, cache: { ...cache, blockCount } });
+  const expected = await traceRunner(reference, options).finally(() => reference.close());
+
+  if (device === "webgpu" && !cacheOnCard) warn("This GPU has no f16, so the KV cache and attention stay on the CPU.");
+  let runner: AnyRunner | undefined;
+  try {
+    if (cacheOnCard) await testAttention(model.architecture, cache.blockSize);
+    runner = cacheOnCard
+      ? await PagedRunner.create(options)
+      : await OnnxRunner.create({ ...options, provider: await hostCacheProvider(device, model.graphPath) });
+    compareTraces(await traceRunner(runner, options), expected);
+    return runner;
+  } catch (cause) {
+    await runner?.close();
+    const advice = "Update the driver, make the KV cache smaller if memory ran out, or use --device cpu";
+    const message = `--device ${device} failed its self-test: ${messageOf(cause)}. ${advice}`;
+    throw new StatorError(Code.FailedPrecondition, message, { cause });
+  }
+}

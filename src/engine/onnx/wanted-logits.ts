@@ -1,0 +1,36 @@
+import type { Chunk } from "../model-runner.js";
+import { sample } from "../sampler.js";
+
+/** A token of a pass that needs logits. */
+export interface WantedToken {
+  chunk: Chunk;
+  /** Among the pass's tokens, counted across its chunks. */
+  index: number;
+  /** The position that it predicts. */
+  position: number;
+}
+
+export function wantedOf(batch: readonly Chunk[]): WantedToken[] {
+  const wanted: WantedToken[] = [];
+  let first = 0;
+  for (const chunk of batch) {
+    const { length } = chunk.tokens;
+    const count = chunk.steering?.scoresPrompt ? length : chunk.sampling ? 1 : 0;
+    for (let offset = length - count; offset < length; offset++) {
+      wanted.push({ chunk, index: first + offset, position: chunk.position + offset + 1 });
+    }
+    first += length;
+  }
+  return wanted;
+}
+
+/** Scores a token of a prompt, or puts the sequence's next token in `picks`. */
+export function useLogits({ chunk, position }: WantedToken, logits: Float32Array, picks: Map<number, number>): void {
+  const { sequence, sampling, steering } = chunk;
+  if (!sampling || position < endOf(chunk)) steering!.scorePrompt(logits, position);
+  else picks.set(sequence, steering ? steering.pick(logits, position) : sample(logits, sampling, position));
+}
+
+export function endOf({ position, tokens }: Chunk): number {
+  return position + tokens.length;
+}

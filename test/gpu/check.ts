@@ -1,0 +1,25 @@
+// Checks a GPU against the CPU. `npm test` cannot assume a card, so this is a command of its own. Build first.
+import { Command, Option } from "commander";
+import { convertCheckpoint, PRECISIONS } from "../../src/engine/onnx/convert.js";
+import { findPlacement } from "../../src/engine/onnx/gpu/find-placement.js";
+import { openCheckpoint } from "../../src/model/checkpoint.js";
+import { MODEL } from "../support/stator-process.js";
+import { checkEngine } from "./engine-check.js";
+import { checkMesh } from "./mesh-check.js";
+
+const options = new Command()
+  .option("--model <model>", "a hub id or a folder", MODEL)
+  .addOption(new Option("--device <name>").choices(["webgpu", "cuda"]).default("webgpu"))
+  .addOption(new Option("--precision <bits>").choices(PRECISIONS).default("q8"))
+  .option("--cache-on-cpu", "run the engine as on a card without f16")
+  .option("--no-mesh", "start no processes")
+  .parse()
+  .opts();
+
+const placement = await findPlacement(options.device);
+if (options.cacheOnCpu) placement.cacheOnCard = false;
+const checkpoint = await openCheckpoint(options.model, { weights: true });
+const model = await convertCheckpoint(checkpoint, { precision: options.precision });
+console.log(options.precision, placement, await checkEngine(model, placement));
+if (options.mesh) console.log(await checkMesh(options));
+console.log("The GPU agrees with the CPU.");
