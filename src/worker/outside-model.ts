@@ -13,6 +13,9 @@ import { cardOf, type ModelText } from "./model-text.js";
 export const OUTSIDE_ENGINES = { vllm: "vLLM", llamacpp: "llama-server" };
 
 const RETRY_MS = 500;
+const AWAY = [Code.Unavailable, Code.Internal, Code.ResourceExhausted];
+/** At an address that has been right, these come from a proxy that has nothing behind it. */
+const AWAY_SINCE = [...AWAY, Code.NotFound, Code.FailedPrecondition];
 /** Two vocabularies that agree on its ids are hardly different ones. */
 const PROBE = "Quizzical herons weigh 1,024 naïve tokens: 東京, Привет";
 
@@ -30,6 +33,8 @@ export async function connectOutsideModel(
   modelText: ModelText,
   options: ModelOptions,
   hooks: LoadHooks,
+  /** After an outage. */
+  last?: { hasStalled: boolean },
 ): Promise<LoadedModel> {
   const { url, apiKey } = options.outside!;
   const http = new EngineHttp(OUTSIDE_ENGINES[options.engine as keyof typeof OUTSIDE_ENGINES], url, apiKey);
@@ -40,12 +45,14 @@ export async function connectOutsideModel(
       await http.text("/health");
       engine = await connect(http, modelText.text, options, hooks);
       await checkTokenizer(engine, modelText.text, options.model, hooks);
+      if (last?.hasStalled) await awaitToken(engine, hooks.signal);
       await engine.start();
       return describe(engine, modelText, options, hooks);
     } catch (cause) {
       await engine?.close();
+      hooks.signal?.throwIfAborted();
       const error = StatorError.from(cause);
-      if (![Code.Unavailable, Code.Internal, Code.ResourceExhausted].includes(error.code)) throw withAdvice(error, url);
+      if (!(last ? AWAY_SINCE : AWAY).includes(error.code)) throw withAdvice(error, url);
       if (error.message !== told) hooks.logger.warn({ cause: error.message }, `waiting for ${http.name} at ${url}`);
       told = error.message;
     }
@@ -83,8 +90,15 @@ function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOpt
     embeddingSize: 0,
     textFiles: modelText.textFiles,
     reportsCache: engine.reportsCache,
-    outage: { begins: engine.ended, reconnect: () => connectOutsideModel(modelText, options, hooks) },
+    outage: { begins: engine.ended, reconnect: () => connectOutsideModel(modelText, options, hooks, engine.stalls) },
   };
+}
+
+/** An engine that has hung passes every other check. */
+async function awaitToken(engine: OutsideEngine, signal = new AbortController().signal): Promise<void> {
+  const sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
+  const request = { tokens: [0], maxTokens: 1, sampling, stopTokenIds: [], cacheSalt: "" };
+  for await (const _ of engine.generate(request, signal)) return;
 }
 
 /** Only what ids mean matters. The engine never splits text for Stator. */
@@ -95,8 +109,10 @@ async function checkTokenizer(engine: OutsideEngine, text: TextModel, model: str
   try {
     theirs = await engine.detokenize(tokens);
   } catch (cause) {
-    const { code, message } = StatorError.from(cause);
-    if (code === Code.Unavailable || code === Code.Unauthenticated) throw cause;
+    const { code, message, cause: fault } = StatorError.from(cause);
+    // Only an engine that has answered is known to lack the route.
+    const brokeOff = code === Code.Internal && fault !== undefined;
+    if (brokeOff || [Code.Unavailable, Code.ResourceExhausted, Code.Unauthenticated].includes(code)) throw cause;
     return hooks.logger.warn({ cause: message }, "cannot check that --model has the engine's tokenizer");
   }
   // Tokenizers differ in the spaces that they put beside special tokens.

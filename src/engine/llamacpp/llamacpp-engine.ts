@@ -38,16 +38,7 @@ export class LlamacppEngine extends OutsideEngine {
     vocabulary: { size: number; bytesOf: TokenBytes },
     logger: Logger,
   ): Promise<LlamacppEngine> {
-    const props = await http.json(Props, "/props");
-    const { id, meta } = (await http.json(Models, "/v1/models")).data[0]!;
-    const facts = {
-      model: id,
-      identity: [props.model_path.split(/[\\/]/).at(-1), meta.n_params, meta.size],
-      // That of one slot.
-      contextLength: props.default_generation_settings.n_ctx,
-      vocabSize: meta.n_vocab,
-      features: FEATURES,
-    };
+    const facts = await readFacts(http);
     return new LlamacppEngine(http, facts, listener, new DroppedTokens(vocabulary.size, vocabulary.bytesOf), logger);
   }
 
@@ -64,6 +55,11 @@ export class LlamacppEngine extends OutsideEngine {
   async detokenize(tokens: number[]): Promise<string> {
     const known = tokens.filter((token) => token < this.facts.vocabSize!);
     return (await this.http.json(Text, "/detokenize", { tokens: known })).content;
+  }
+
+  protected override async poll(): Promise<void> {
+    await super.poll();
+    this.checkUnchanged(await readFacts(this.http));
   }
 
   protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
@@ -133,4 +129,17 @@ export class LlamacppEngine extends OutsideEngine {
       yield { tokens: [], cachedTokens, finish: isEndToken ? "stop" : "length" };
     }
   }
+}
+
+async function readFacts(http: EngineHttp): Promise<EngineFacts> {
+  const props = await http.json(Props, "/props");
+  const { id, meta } = (await http.json(Models, "/v1/models")).data[0]!;
+  return {
+    model: id,
+    identity: [props.model_path.split(/[\\/]/).at(-1), meta.n_params, meta.size],
+    // That of one slot.
+    contextLength: props.default_generation_settings.n_ctx,
+    vocabSize: meta.n_vocab,
+    features: FEATURES,
+  };
 }

@@ -36,7 +36,7 @@ export class EngineHttp {
     /** For messages. */
     readonly name: string,
     readonly url: string,
-    apiKey: string | undefined,
+    private readonly apiKey: string | undefined,
   ) {
     this.#headers = { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
   }
@@ -94,7 +94,9 @@ export class EngineHttp {
   }
 
   #refusal(status: number, body: string): StatorError {
-    return new StatorError(CODES[status] ?? Code.Internal, `${this.name} answered ${status}: ${messageIn(body)}`);
+    // A proxy may quote the key that it refuses, and the message goes to logs and clients.
+    const message = messageIn(this.apiKey ? body.replaceAll(this.apiKey, "[key]") : body);
+    return new StatorError(CODES[status] ?? Code.Internal, `${this.name} answered ${status}: ${message}`);
   }
 
   #failure(cause: unknown): StatorError {

@@ -1,10 +1,12 @@
 import { setMaxListeners } from "node:events";
+import { isDeepStrictEqual } from "node:util";
 import { onAbort, pause } from "../../common/abort.js";
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import type { Feature } from "../../gen/stator/v1/model_card_pb.js";
 import { type CacheChange, type EngineLoad, idleLoad } from "../../kv/cache-change.js";
 import type { Engine, EngineListener, EngineOutput, EngineRequest, EngineWork } from "../engine.js";
 import type { EngineHttp } from "./engine-http.js";
+import { StallWatch } from "./stall-watch.js";
 
 const POLL_MS = 500;
 
@@ -32,6 +34,9 @@ export abstract class OutsideEngine implements Engine {
   readonly ended: Promise<StatorError>;
   /** This worker's own requests. */
   protected readonly own: EngineLoad = idleLoad(0);
+  readonly stalls = new StallWatch();
+  /** Whether `poll` tells `stalls` of the engine's work for other clients. */
+  protected seesOthers = false;
   readonly #life = new AbortController();
 
   constructor(
@@ -62,7 +67,7 @@ export abstract class OutsideEngine implements Engine {
     const call = this.begin(request, signal);
     try {
       call.signal.throwIfAborted();
-      for await (const output of this.stream(request, call.signal)) {
+      for await (const output of this.stalls.follow(this.stream(request, call.signal), this.seesOthers)) {
         call.advance(output);
         // Before the caller hears of it, so that its next request finds this one gone from the load.
         if (output.finish) call.end();
@@ -84,6 +89,12 @@ export abstract class OutsideEngine implements Engine {
   /** Throws unless the engine is healthy. */
   protected async poll(): Promise<void> {
     await this.http.text("/health");
+  }
+
+  /** A quick restart, or a switch behind a proxy, can bring another model without one failed health check. */
+  protected checkUnchanged(now: Partial<EngineFacts>): void {
+    if (!isDeepStrictEqual({ ...this.facts, ...now }, this.facts))
+      throw new Error(`${this.http.name} now has another model or context`);
   }
 
   protected report(changes: readonly CacheChange[] = []): void {
@@ -126,7 +137,10 @@ export abstract class OutsideEngine implements Engine {
   async #watch(): Promise<void> {
     const { signal } = this.#life;
     try {
-      for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) await this.poll();
+      for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) {
+        await this.poll();
+        this.stalls.check(this.http.name);
+      }
     } catch (cause) {
       // As a failure, so that a request that ends one engine after another is given up.
       this.#life.abort(new StatorError(Code.Internal, messageOf(cause), { cause }));

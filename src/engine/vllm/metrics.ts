@@ -5,6 +5,8 @@ export interface VllmMetrics {
   /** The share of the cache that running requests hold. */
   cacheUsage: number;
   preemptions: number;
+  /** Read and written since it started. */
+  tokens: number;
   /** The settings of each data-parallel rank's cache, such as block_size. */
   caches: Record<string, string>[];
 }
@@ -22,6 +24,7 @@ export function parseMetrics(text: string): VllmMetrics {
     waiting: sumOf("num_requests_waiting"),
     cacheUsage: sumOf("kv_cache_usage_perc") / Math.max(caches.length, 1),
     preemptions: sumOf("num_preemptions_total"),
+    tokens: sumOf("prompt_tokens_total") + sumOf("generation_tokens_total"),
     caches,
   };
 }

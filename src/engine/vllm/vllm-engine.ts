@@ -46,18 +46,10 @@ export class VllmEngine extends OutsideEngine {
   #others = { requests: 0, contextTokens: 0 };
 
   static async connect(http: EngineHttp, listener: EngineListener, options: VllmOptions): Promise<VllmEngine> {
-    const [model] = (await http.json(Models, "/v1/models")).data;
-    const metrics = parseMetrics(await http.text("/metrics"));
-    const [cache] = metrics.caches;
+    const { model, metrics } = await readState(http);
     const [major = 0, minor = 0] = (await http.json(Version, "/version")).version.split(".").map(Number);
-    const facts = {
-      model: model.id,
-      identity: [model.root ?? model.id, cache?.cache_dtype],
-      contextLength: model.max_model_len,
-      blockSize: Number(cache?.block_size) || undefined,
-      features: major > 0 || minor >= 12 ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES,
-    };
-    return new VllmEngine(http, facts, listener, options, metrics);
+    const features = major > 0 || minor >= 12 ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES;
+    return new VllmEngine(http, { ...model, features }, listener, options, metrics);
   }
 
   private constructor(
@@ -68,6 +60,7 @@ export class VllmEngine extends OutsideEngine {
     private metrics: VllmMetrics,
   ) {
     super(http, facts, listener);
+    this.seesOthers = metrics.caches.length > 0;
     this.#totalBlocks = metrics.caches.reduce((sum, cache) => sum + (Number(cache.num_gpu_blocks) || 0), 0);
   }
 
@@ -106,11 +99,19 @@ export class VllmEngine extends OutsideEngine {
     };
     this.#blocks?.expect(request);
     const body = completionBody(this.facts.model, request);
-    for await (const chunk of this.http.events<Chunk>("/v1/completions", body, signal)) {
-      const output = outputOf(chunk, request.controls);
-      if (!output) continue;
-      yield { ...output, ...first };
-      first = undefined;
+    try {
+      for await (const chunk of this.http.events<Chunk>("/v1/completions", body, signal)) {
+        const output = outputOf(chunk, request.controls);
+        if (!output) continue;
+        yield { ...output, ...first };
+        first = undefined;
+      }
+    } catch (error) {
+      // By default vLLM fails a request whose KV it cannot fetch, as when the prefill server has just died.
+      const { code, message } = StatorError.from(error);
+      if (!first || request.kvTicket === undefined || signal.aborted || code !== Code.Internal) throw error;
+      this.options.logger.warn({ cause: message }, "cannot go on from a remote prefill; computing the prompt here");
+      yield* this.stream({ ...request, kvTicket: undefined }, signal);
     }
   }
 
@@ -121,7 +122,12 @@ export class VllmEngine extends OutsideEngine {
 
   protected override async poll(): Promise<void> {
     await super.poll();
-    this.metrics = parseMetrics(await this.http.text("/metrics"));
+    const { model, metrics } = await readState(this.http);
+    this.checkUnchanged(model);
+    // A long prompt shows only in the blocks that it takes.
+    if (metrics.tokens !== this.metrics.tokens || metrics.cacheUsage !== this.metrics.cacheUsage)
+      this.stalls.noteProgress();
+    this.metrics = metrics;
     const { running, waiting, preemptions } = this.metrics;
     const requests = Math.max(running + waiting - this.#ownPeak, 0);
     const usedTokens = this.load.usedBlocks * (this.facts.blockSize ?? 0);
@@ -170,4 +176,12 @@ export class VllmEngine extends OutsideEngine {
       call.end();
     }
   }
+}
+
+async function readState(http: EngineHttp): Promise<{ model: Omit<EngineFacts, "features">; metrics: VllmMetrics }> {
+  const [{ id, root, max_model_len: contextLength }] = (await http.json(Models, "/v1/models")).data;
+  const metrics = parseMetrics(await http.text("/metrics"));
+  const [cache] = metrics.caches;
+  const blockSize = Number(cache?.block_size) || undefined;
+  return { model: { model: id, identity: [root ?? id, cache?.cache_dtype], contextLength, blockSize }, metrics };
 }
