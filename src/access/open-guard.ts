@@ -1,8 +1,8 @@
 import type { Guard } from "../rpc/http-guard.js";
+import { type WatchOptions, watchFiles } from "../security/watched-files.js";
 import type { KeyDefaults } from "./key-holder.js";
 import { KeyRing } from "./key-ring.js";
 import { parseKeysFile, sha256Of } from "./keys-file.js";
-import { type WatchOptions, watchFiles } from "./watched-files.js";
 
 export interface KeyOptions extends KeyDefaults {
   /** These may see mesh state. */

@@ -2,10 +2,10 @@ import { z } from "zod";
 import { KEY_PATTERN, KEY_RULE, keyLimit } from "../access/keys-file.js";
 import { openGuard } from "../access/open-guard.js";
 import { openTls } from "../access/public-tls.js";
-import type { WatchOptions } from "../access/watched-files.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Guard } from "../rpc/http-guard.js";
 import type { TlsTerminator } from "../rpc/http-tls.js";
+import type { WatchOptions } from "../security/watched-files.js";
 import { option, type Values } from "./option-spec.js";
 
 const path = z.string().min(1).optional();

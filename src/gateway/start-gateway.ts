@@ -31,7 +31,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
     throw error;
   });
   void running.service.closed.then(() => remote?.close());
-  running.metrics.push(...monitor.metrics("stator"), {
+  running.service.metrics.push(...monitor.metrics("stator"), {
     name: "stator_router_fallbacks_total",
     help: "Requests routed by load because the standalone router gave no usable answer.",
     read: () => remote?.fallbacks ?? 0,

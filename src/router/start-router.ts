@@ -5,7 +5,6 @@ import type { Mesh } from "../mesh/mesh.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { type ListenOptions, newInstanceId, type Service } from "../mesh/service.js";
 import type { GenerateHandler } from "../rpc/generate-types.js";
-import type { Metric } from "../telemetry/metrics.js";
 import { ModelCatalog } from "./model-catalog.js";
 import { routerMetrics } from "./router-metrics.js";
 import { RouterServer } from "./router-server.js";
@@ -23,7 +22,6 @@ export interface RunningRouter {
   peers: PeerSet;
   catalog: ModelCatalog;
   routerServer: RouterServer;
-  metrics: Metric[];
 }
 
 /** What makes a router a gateway. */
@@ -68,7 +66,7 @@ export async function startRouter(
   void service.draining.then(() => registerServer.close());
   void service.closed.then(() => catalog.close());
   service.metrics.push(...routerMetrics(catalog));
-  return { service, peers: mesh.peers(options.namespace), catalog, routerServer, metrics: service.metrics };
+  return { service, peers: mesh.peers(options.namespace), catalog, routerServer };
 }
 
 function refuseToGenerate(): never {

@@ -1,12 +1,12 @@
 import { X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createSecureContext } from "node:tls";
-import { watchFiles } from "../access/watched-files.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Certificates, MeshIdentity } from "./mesh-identity.js";
 import { spiffeIdOf } from "./spiffe-id.js";
+import { watchFiles } from "./watched-files.js";
 
 /** An identity from PEM files, which are read again when they change. Whoever the CA has signed is allowed. */
 export class FileIdentity implements MeshIdentity {
