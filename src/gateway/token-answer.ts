@@ -1,8 +1,11 @@
+import { create } from "@bufbuild/protobuf";
 import { invalid } from "../common/stator-error.js";
 import {
   type Constraint,
   FinishReason,
   type Output,
+  type Sampling,
+  SamplingSchema,
   type Start,
   type TokenScore,
 } from "../gen/stator/v1/generate_pb.js";
@@ -30,7 +33,7 @@ export class TokenAnswer implements Answer {
   readonly #model: TextModel;
   readonly #promptLength: number;
   readonly #maxLength: number;
-  readonly #sampling: StartInit["sampling"];
+  readonly #sampling: Sampling;
   readonly #constraint: Constraint | undefined;
   readonly #stopTokenIds: number[];
   readonly #text: AnswerText;
@@ -51,7 +54,7 @@ export class TokenAnswer implements Answer {
     this.#model = text;
     this.#promptLength = tokens.length;
     this.#maxLength = Math.min(tokens.length + (start.maxTokens ?? contextLength), contextLength);
-    this.#sampling = { ...resolveSampling(start, card), ...resolveAdjustments(start, card) };
+    this.#sampling = create(SamplingSchema, { ...resolveSampling(start, card), ...resolveAdjustments(start, card) });
     this.#constraint = constraint;
     this.#stopTokenIds = resolveStopTokens(start, card);
     this.#text = new AnswerText(
@@ -69,8 +72,9 @@ export class TokenAnswer implements Answer {
   }
 
   get needs(): Need[] {
-    const needs = needsOf(this.start, this.#constraint);
-    return this.#generatedCount > 0 ? [...needs, ...needsToContinue(this.start, this.#constraint)] : needs;
+    const asked = { ...this.start, sampling: this.#sampling };
+    const needs = needsOf(asked, this.#constraint);
+    return this.#generatedCount > 0 ? [...needs, ...needsToContinue(asked, this.#constraint)] : needs;
   }
 
   get #generatedCount(): number {

@@ -1,4 +1,4 @@
-import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { Feature, type ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import { type Need, unmetNeed } from "../model/features.js";
@@ -81,7 +81,7 @@ export class WorkerPool {
     this.#prefillWorkers = members.filter((peer) => peer.ready && peer.instance.role === Role.PREFILL);
     this.#readyTargets = this.ready.map((peer) => this.#followed.get(peer)!.target);
     if (answering.length === 0) return;
-    this.card = answering[0]!.instance.card!;
+    this.card = sharedCard(answering.map(({ instance }) => instance.card!));
     this.contextLength = Math.max(...answering.map(({ instance }) => instance.card!.contextLength));
     this.#shortestContext = Math.min(...answering.map(contextOf));
   }
@@ -161,4 +161,12 @@ export class WorkerPool {
 /** A worker that takes text need not state one. */
 function contextOf({ instance }: Peer): number {
   return instance.card!.contextLength || Number.POSITIVE_INFINITY;
+}
+
+/** A default that some members cannot apply would keep every request from them, so it is left out. */
+function sharedCard(cards: readonly ModelCard[]): ModelCard {
+  const card = cards[0]!;
+  if (!card.samplingDefaults || cards.every(({ features }) => features.includes(Feature.PENALTIES))) return card;
+  const { presencePenalty, frequencyPenalty, repetitionPenalty, ...samplingDefaults } = card.samplingDefaults;
+  return presencePenalty || frequencyPenalty || repetitionPenalty ? { ...card, samplingDefaults } : card;
 }

@@ -67,3 +67,17 @@ test("a reader that falls behind loses no score", async () => {
   expect(outputs.length).toBeLessThan(tokenIds.length);
   expect(outputs.flatMap(({ logprobs }) => logprobs.map(({ tokenId }) => tokenId))).toEqual(tokenIds);
 });
+
+test("a model's default penalty applies until a worker that lacks penalties joins its group", async () => {
+  const penalties = [];
+  const handler = (start) => {
+    penalties.push(start.sampling.repetitionPenalty);
+    return reciting(script)(start);
+  };
+  const card = { interchangeGroup: "any", samplingDefaults: { repetitionPenalty: 1.1 } };
+  await local.custom(handler, { ...card, features: [Feature.PENALTIES] });
+  await readAnswer(client.generate({ input: textInput("Hi") }));
+  const { id: workerId } = await local.custom(handler, card);
+  await readAnswer(client.generate({ input: textInput("Hi"), workerId }));
+  expect(penalties).toEqual([1.1, 1]);
+});
