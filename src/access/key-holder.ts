@@ -3,11 +3,12 @@ import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { MAX_SALT_LENGTH } from "../model/request-limits.js";
 import { type Caller, RateLimited } from "../rpc/http-guard.js";
 import type { Access } from "../rpc/http-types.js";
+import { Dismissed } from "../telemetry/outcome.js";
 import type { KeyEntry } from "./keys-file.js";
 import { TokenBucket } from "./token-bucket.js";
 
 export const NOT_OPERATOR = new StatorError(Code.PermissionDenied, "this API key may not see mesh state");
-const REVOKED = new StatorError(Code.Unauthenticated, "the API key was revoked");
+const REVOKED = new Dismissed(Code.Unauthenticated, "the API key was revoked");
 
 /** For keys whose entries do not say. A limit of 0 is none. */
 export interface KeyDefaults {

@@ -41,7 +41,9 @@ const entry = onlyFields({
   "cache-group": label.optional(),
   operator: z.boolean().default(false),
 }).refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), "must have either key or sha256");
-const keysFile = onlyFields({ version: z.literal(FORMAT_VERSION), keys: listOf(entry, MAX_KEYS) });
+// YAML reads a list whose last item was deleted as null. To refuse that would keep the deleted key in use.
+const keys = listOf(entry, MAX_KEYS).nullable();
+const keysFile = onlyFields({ version: z.literal(FORMAT_VERSION), keys });
 
 export function sha256Of(key: string): string {
   return createHash("sha256").update(key).digest("hex");
@@ -58,7 +60,7 @@ export function parseKeysFile(text: string, path: string): KeyEntry[] {
     throw fault(`${line ? `line ${line}` : "the file"} is not valid YAML`);
   }
   try {
-    return parseWith(keysFile, document, "the file").keys.map((each) => ({
+    return (parseWith(keysFile, document, "the file").keys ?? []).map((each) => ({
       name: each.name,
       sha256: each.sha256?.toLowerCase() ?? sha256Of(each.key!),
       rateLimit: each["rate-limit"],

@@ -8,7 +8,7 @@ import { HealthState } from "../rpc/health.js";
 import { createCorsPolicy } from "../rpc/http-cors.js";
 import { sendJson } from "../rpc/http-json.js";
 import { createHttpRouter, getJson } from "../rpc/http-router.js";
-import type { HttpRoutes } from "../rpc/http-types.js";
+import type { Access, HttpRoutes } from "../rpc/http-types.js";
 import { PublicServer } from "../rpc/public-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
@@ -35,11 +35,11 @@ export interface PublicPort {
   closed: Promise<void>;
 }
 
-/** Serves a role's own RPCs and routes, beside health, mesh state and metrics. */
+/** Serves a role's own RPCs and routes, beside health, mesh state and metrics. `access` covers those of its own. */
 export async function openPublicPort(
   role: RoutingRole,
   values: { host: string; port: number; corsOrigin?: string | undefined } & AccessValues,
-  edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes },
+  edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes; access?: Access },
   logger: Logger,
 ): Promise<PublicPort> {
   const { service, catalog } = role;
@@ -56,9 +56,11 @@ export async function openPublicPort(
   void service.draining.then(updateHealth);
   updateHealth();
 
-  const http = createHttpRouter({ ...edges.routes, ...stateRoutes(role, health) }, guard);
+  const { access } = edges;
+  const own = Object.entries(edges.routes).map(([path, route]) => [path, { access, ...route }]);
+  const http = createHttpRouter({ ...Object.fromEntries(own), ...stateRoutes(role, health) }, guard);
   const cors = corsOrigin === undefined ? undefined : createCorsPolicy(corsOrigin.split(","));
-  const server = new PublicServer(withStandardServices(edges.bindings, health), http, { cors, guard, tls });
+  const server = new PublicServer(withStandardServices(edges.bindings, health), http, { cors, guard, access, tls });
   const boundPort = await server.listen(host, port);
   const closed = service.closed.then(() => {
     health.close();

@@ -33,8 +33,9 @@ export class RequestRecord implements Toll {
     this.#timer.stats = this.monitor.statsOf(name);
   }
 
-  prepared(promptTokens: number): void {
-    this.#timer.promptTokens = promptTokens;
+  /** `tokenCount` includes what a resumed answer had made, and is 0 where only the worker has tokens. */
+  prepared(tokenCount: number): void {
+    this.#timer.promptTokens = Math.max(tokenCount - (this.start.resume?.tokenIds.length ?? 0), 0);
   }
 
   output({ tokenIds, text, cachedTokens, route, finish }: OutputInit): void {

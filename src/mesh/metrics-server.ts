@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
-import type { AddressInfo } from "node:net";
+import type { AddressInfo, Socket } from "node:net";
 import { formatAddress } from "../common/address.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { sendJson } from "../rpc/http-json.js";
@@ -25,6 +25,8 @@ export function metricsRoute(render: () => Promise<string>): HttpRoute {
 /** A plain HTTP port for scrapers and probes, which have no certificate for the mesh port. It only reads counts. */
 export class MetricsServer {
   readonly #http: Server;
+  /** Oldest first. */
+  readonly #sockets = new Set<Socket>();
 
   constructor(render: () => Promise<string>, isServing: () => boolean) {
     const router = createHttpRouter({
@@ -37,7 +39,7 @@ export class MetricsServer {
       },
     });
     this.#http = createServer({ requestTimeout: REQUEST_TIMEOUT_MS, headersTimeout: REQUEST_TIMEOUT_MS }, router);
-    this.#http.maxConnections = MAX_CONNECTIONS;
+    this.#http.on("connection", (socket) => this.#admit(socket));
   }
 
   /** Resolves to the port, which the system picks if `port` is 0. */
@@ -53,5 +55,13 @@ export class MetricsServer {
 
   close(): void {
     this.#http.close().closeAllConnections();
+  }
+
+  /** The oldest gives way. To refuse the newest would let idle connections fail a liveness probe. */
+  #admit(socket: Socket): void {
+    this.#sockets.add(socket.once("close", () => this.#sockets.delete(socket)));
+    if (this.#sockets.size <= MAX_CONNECTIONS) return;
+    const [oldest] = this.#sockets;
+    this.#sockets.delete(oldest!.destroy());
   }
 }

@@ -13,7 +13,7 @@ import type { CorsPolicy } from "./http-cors.js";
 import { CALLER, type Guard, NO_GUARD } from "./http-guard.js";
 import { refuseRpc } from "./http-rpc-refusal.js";
 import type { TlsTerminator } from "./http-tls.js";
-import type { HttpHandler, HttpRequest, HttpResponse } from "./http-types.js";
+import type { Access, HttpHandler, HttpRequest, HttpResponse } from "./http-types.js";
 import type { ServiceBinding } from "./service-binding.js";
 
 export const MAX_BODY_BYTES = 16 * 1024 * 1024;
@@ -31,6 +31,8 @@ export interface PublicServerOptions {
   cors?: CorsPolicy | undefined;
   /** For RPCs. The fallback guards its own routes. */
   guard?: Guard | undefined;
+  /** What every RPC but health asks of its caller. */
+  access?: Access | undefined;
   /** With it, the port takes nothing but TLS. */
   tls?: TlsTerminator | undefined;
 }
@@ -53,7 +55,7 @@ export class PublicServer {
   constructor(
     bindings: readonly ServiceBinding[],
     fallback: HttpHandler,
-    { cors, guard = NO_GUARD, tls }: PublicServerOptions = {},
+    { cors, guard = NO_GUARD, access, tls }: PublicServerOptions = {},
   ) {
     const rpc = connectNodeAdapter({
       routes: (router) => {
@@ -64,8 +66,8 @@ export class PublicServer {
       },
       // Connect calls this once it has matched a method, and before it reads the body.
       contextValues: (request) => {
-        const access = request.url?.startsWith(`/${Health.typeName}/`) ? "open" : undefined;
-        return createContextValues().set(CALLER, guard(request as HttpRequest, access));
+        const isHealth = request.url?.startsWith(`/${Health.typeName}/`);
+        return createContextValues().set(CALLER, guard(request as HttpRequest, isHealth ? "open" : access));
       },
       fallback: (request, response) => fallback(request as HttpRequest, response as HttpResponse),
       // Compressing a token costs more than sending it.

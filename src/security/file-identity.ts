@@ -1,8 +1,8 @@
-import { X509Certificate } from "node:crypto";
+import { createPrivateKey, X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createSecureContext } from "node:tls";
 import { Notifier } from "../common/notifier.js";
-import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Certificates, MeshIdentity } from "./mesh-identity.js";
 import { spiffeIdOf } from "./spiffe-id.js";
@@ -65,7 +65,12 @@ function checked([cert = "", key = "", ca = ""]: string[]): Certificates {
   };
   check("--mesh-cert must hold a certificate in PEM", () => new X509Certificate(cert));
   check("--mesh-ca must hold certificates in PEM", () => new X509Certificate(ca));
-  // Node would take an empty key as none.
-  check("--mesh-key must hold that certificate's key in PEM", () => createSecureContext({ cert, key: key || " " }));
+  const leaf = new X509Certificate(cert);
+  check("--mesh-key must hold that certificate's key in PEM", () => {
+    // Node would take a key of another type than the certificate's, and then fail every handshake.
+    if (!leaf.checkPrivateKey(createPrivateKey(key))) throw new Error("it holds another");
+    createSecureContext({ cert, key });
+  });
+  if (Date.parse(leaf.validTo) < Date.now()) throw invalid("--mesh-cert", "must not have expired", leaf.validTo);
   return { cert, key, ca };
 }

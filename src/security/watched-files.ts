@@ -65,6 +65,10 @@ async function readSmallFile(path: string): Promise<string> {
     if (facts.size > MAX_FILE_BYTES) throw new Error(`it must have at most ${MAX_FILE_BYTES} bytes, got ${facts.size}`);
     return await readFile(path, "utf8");
   } catch (cause) {
+    // A variable that was given a secret's text, where its path was meant.
+    if (/[\n{]|-----BEGIN/.test(path)) {
+      throw new StatorError(Code.InvalidArgument, "cannot read a file: give its path, and not its text");
+    }
     throw new StatorError(Code.InvalidArgument, `cannot read ${path}: ${messageOf(cause)}`, { cause });
   }
 }

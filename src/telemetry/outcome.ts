@@ -14,7 +14,11 @@ const BY_CODE: Partial<Record<Code, Outcome>> = {
   [Code.DeadlineExceeded]: "timeout",
 };
 
+/** Ends a request on the operator's orders, which is no fault, whatever its code tells the client. */
+export class Dismissed extends StatorError {}
+
 export function outcomeOf(error: unknown): Outcome {
+  if (error instanceof Dismissed) return "cancelled";
   return BY_CODE[StatorError.from(error).code] ?? "error";
 }
 

@@ -101,8 +101,9 @@ test.each(["/v1/completions", "/stator.v1.GenerateService/GenerateOne"])("%s ref
   call.destroy();
 });
 
-test("a router's routes and RPCs need a key", async () => {
-  const values = resolveOptions(ROUTER_COMMAND_OPTIONS, { port: 0, meshPort: 0, apiKey: "sk-one" }, {});
+test("a router's routes and RPCs need an operator's key, as they tell what any tenant has cached", async () => {
+  const keys = { apiKey: "sk-one", apiKeysFile: keysFile("router.json", [ANN]) };
+  const values = resolveOptions(ROUTER_COMMAND_OPTIONS, { port: 0, meshPort: 0, ...keys }, {});
   const router = await openRouter(local.mesh, values);
   const post = (key?) =>
     fetch(`${router.publicUrl}/v1/update_booking`, { method: "POST", headers: bearer(key), body: "{}" });
@@ -113,6 +114,9 @@ test("a router's routes and RPCs need a key", async () => {
     rawMessage: expect.stringMatching(/Bearer/),
   });
   await client.updateBooking({}, { headers: bearer("sk-one") });
+  const asAnn = { method: "POST", headers: bearer("sk-ann"), body: '{"token_count": 1, "dry_run": true}' };
+  expect((await fetch(`${router.publicUrl}/v1/find_best_worker`, asAnn)).status).toBe(403);
+  await expect(client.findBestWorker({ tokenCount: 1 }, asAnn)).rejects.toMatchObject({ code: Code.PermissionDenied });
   await router.service.drain(0);
 });
 
@@ -154,6 +158,26 @@ test("a bad file changes nothing; a good one adds keys, and ends a revoked key's
 
 test("a file without keys lets nobody in", async () => {
   expect(await statusOf(await local.gateway({ apiKeysFile: keysFile("none.json", []) }), "/v1/models")).toBe(401);
+});
+
+test("deleting the last key of a YAML file revokes it, and its answer is no failure of the gateway", async () => {
+  const apiKeysFile = keysFile("last.yaml", [ANN]);
+  const own = await local.gateway({ apiKeysFile });
+  const events = await complete(own, "sk-ann", { max_tokens: 8000, ignore_eos: true, stream: true });
+  writeFileSync(apiKeysFile, "version: 1\nkeys:\n#  - { name: ann, key: sk-ann }\n");
+  await expect.poll(() => statusOf(own, "/v1/models", "sk-ann"), { timeout: 8000 }).toBe(401);
+  await events.text();
+  await soon(() => expect(own.gateway.monitor.recent).toHaveLength(1));
+  expect(own.gateway.monitor.recent[0].outcome).toBe("cancelled");
+});
+
+test.each([
+  { tlsCert: "package.json", tlsKey: "-----BEGIN PRIVATE KEY-----\nSECRET\n-----END PRIVATE KEY-----" },
+  { apiKeysFile: '{"version": 1, "keys": [{"name": "a", "key": "SECRET"}]}' },
+])("a file's text in place of its path is not shown (%#)", async (flags) => {
+  const { message } = await local.gateway(flags).catch((error) => error);
+  expect(message).toMatch(/^cannot read/);
+  expect(message).not.toContain("SECRET");
 });
 
 test.each([

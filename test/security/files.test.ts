@@ -1,4 +1,4 @@
-import { X509Certificate } from "node:crypto";
+import { generateKeyPairSync, X509Certificate } from "node:crypto";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
@@ -123,6 +123,25 @@ describe.skipIf(lacks("openssl"))("an identity from PEM files", () => {
     const { length } = reading.tokens;
     await expect.poll(() => reading.tokens.length).toBeGreaterThan(length);
     expect(reading).toEqual({ tokens: range(reading.tokens.length), error: undefined });
+  });
+
+  test.each([
+    ["a key of another type", "must hold that certificate's key"],
+    ["an expired certificate", "must not have expired"],
+  ])("%s does not replace a good one", async (fault, message) => {
+    const files = filesWith();
+    const { lines, logger } = warnings();
+    const { address } = await meshFor({ ...files, logger }).listen("dynamo.backend.generate", endless);
+    if (fault === "an expired certificate") {
+      const { cert, key } = ca.issue({ days: 0 });
+      writeFileSync(files.meshCert, cert);
+      writeFileSync(files.meshKey, key);
+    } else {
+      const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
+      writeFileSync(files.meshKey, privateKey.export({ type: "pkcs8", format: "pem" }));
+    }
+    await expect.poll(() => lines.join(), { timeout: 6000 }).toContain(message);
+    expect(await tryStatus(meshFor(filesWith()), address)).toBe("served");
   });
 
   test("bad options are refused at once, and no key is shown", () => {

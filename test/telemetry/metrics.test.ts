@@ -1,10 +1,13 @@
+import { once } from "node:events";
+import { connect } from "node:net";
 import { Histogram, Registry } from "prom-client";
-import { afterEach, beforeEach, expect, test } from "vitest";
-import { Code, StatorError } from "../../src/index.js";
+import { afterEach, beforeEach, expect, onTestFinished, test } from "vitest";
+import { Code, GatewayClient, StatorError } from "../../src/index.js";
+import { MetricsServer } from "../../src/mesh/metrics-server.js";
 import { Distribution, LATENCY_BOUNDS } from "../../src/telemetry/distribution.js";
 import { renderMetrics } from "../../src/telemetry/metrics.js";
 import { LocalMesh } from "../support/local-mesh.js";
-import { postJson } from "../support/requests.js";
+import { postJson, tokenInput } from "../support/requests.js";
 import { reciting } from "../support/scripted-model.js";
 
 let local: LocalMesh;
@@ -65,4 +68,34 @@ test("a client cannot add a series, and failovers are counted", async () => {
     'stator_requests_total{model="",outcome="invalid"}': 2,
     'stator_failovers_total{model="custom"}': 1,
   });
+});
+
+test("the tokens of a resumed answer are not counted as its prompt, so that the counter never falls", async () => {
+  const firstOutput = new AbortController();
+  await local.custom(async function* () {
+    yield { tokenIds: [100] };
+    if (!firstOutput.signal.aborted) await once(firstOutput.signal, "abort");
+  });
+  const { address } = await local.gateway();
+  const client = new GatewayClient(address);
+  onTestFinished(() => client.close());
+  const counts = [];
+  for await (const _ of client.generate({ input: tokenInput([7, 8, 9]), resume: { tokenIds: [100, 101] } })) {
+    counts.push((await scrape(address))['stator_prompt_tokens_total{model="custom"}']);
+    firstOutput.abort();
+  }
+  expect(counts).toEqual([3, 3]);
+});
+
+test("idle connections to a metrics port do not keep a probe out", async () => {
+  const server = new MetricsServer(
+    async () => "",
+    () => true,
+  );
+  const port = await server.listen("127.0.0.1", 0);
+  onTestFinished(() => server.close());
+  const idle = Array.from({ length: 70 }, () => connect(port, "127.0.0.1").on("error", () => {}));
+  await Promise.all(idle.map((socket) => once(socket.resume(), "connect")));
+  expect((await fetch(`http://127.0.0.1:${port}/live`)).status).toBe(200);
+  await expect.poll(() => idle.filter(({ closed }) => !closed).length).toBeLessThanOrEqual(64);
 });

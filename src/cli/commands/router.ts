@@ -14,7 +14,8 @@ export async function openRouter(mesh: Mesh, values: RouterValues): Promise<Runn
   const listen = listenOptions(values, DEFAULT_MESH_PORT);
   const running = await startRouter(mesh, { ...values, namespace: namespaceOf(values), listen });
   const edges = { bindings: [running.routerServer.binding], routes: routerRoutes(running.routerServer) };
-  return { ...running, ...(await openPublicPort(running, values, edges, mesh.logger)) };
+  // A pick tells whether any tenant's blocks are cached, and a booking steers everyone's requests.
+  return { ...running, ...(await openPublicPort(running, values, { ...edges, access: "operator" }, mesh.logger)) };
 }
 
 export function runRouter(values: RouterValues): Promise<void> {
