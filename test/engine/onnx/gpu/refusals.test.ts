@@ -1,0 +1,75 @@
+import { afterAll, describe, expect, onTestFinished, test } from "vitest";
+import { compareTraces, traceRunner } from "../../../../src/engine/onnx/gpu/self-test.js";
+import { OnnxRunner } from "../../../../src/engine/onnx/onnx-runner.js";
+import { openRunner } from "../../../../src/engine/onnx/open-runner.js";
+import { killAll, runStator } from "../../../support/stator-process.js";
+import { convertTiny, failOnWarning } from "../support/tiny-model.js";
+
+const OPTIONS = {
+  cache: { blockSize: 16, blockCount: 20 },
+  threads: 1,
+  spin: false,
+  maxSequences: 1,
+  sampledVocabSize: 100,
+  warn: failOnWarning,
+};
+
+afterAll(killAll);
+
+// Other systems reach their GPUs without Vulkan, so theirs cannot be hidden this way.
+test.runIf(process.platform === "linux").each([
+  ["webgpu", /--device webgpu needs a GPU and its driver .*: Failed to get a WebGPU adapter/],
+  ["cuda", /--device cuda needs an NVIDIA GPU, .*docs\/gpu\.md/],
+])("a worker without its %s device says so before it looks for the model", async (device, message) => {
+  const env = { VK_DRIVER_FILES: "/none", VK_ICD_FILENAMES: "/none", CUDA_VISIBLE_DEVICES: "-1" };
+  const { code, output } = await runStator(["worker", "--model=/none", "--device", device], { env });
+  expect(output).toMatch(message);
+  expect(code).not.toBe(0);
+});
+
+test.each([
+  [{ blockSize: 8, blockCount: 99 }, "--block-size must be a power of two from 16 up on WebGPU, got 8"],
+  [{ blockSize: 48, blockCount: 99 }, "--block-size must be a power of two from 16 up on WebGPU, got 48"],
+  [{ blockSize: 256, blockCount: 99 }, "room in a context of 256, got 256"],
+  [{ blockSize: 16, blockCount: 14 }, "--kv-cache-tokens must be at least 240 on a GPU, got 224"],
+])("a cache of %o is refused", async (cache, message) => {
+  const placement = { device: "webgpu", cacheOnCard: true };
+  await expect(openRunner({ ...OPTIONS, model: await convertTiny({}), cache, placement })).rejects.toThrow(message);
+});
+
+describe("the self-test", () => {
+  /** Compares a runner that `spoil` has changed with an f32 one. */
+  async function selfTest(spoil, precision = "f32") {
+    const trace = async (precision, change) => {
+      const runner = await OnnxRunner.create({ ...OPTIONS, model: await convertTiny({ model: "qwen3" }, precision) });
+      onTestFinished(() => runner.close());
+      change(runner, runner.step.bind(runner));
+      return traceRunner(runner, OPTIONS);
+    };
+    return compareTraces(await trace(precision, spoil), await trace("f32", () => {}));
+  }
+
+  test("lets rounding pass", async () => {
+    expect(await selfTest(() => {}, "q8")).toBeGreaterThan(0);
+  });
+
+  test("refuses a pool that loses what is written to it", async () => {
+    const spoil = (runner) => {
+      const block = runner.block.bind(runner);
+      runner.block = (slot) => block(slot).slice();
+    };
+    await expect(selfTest(spoil)).rejects.toThrow(/its logits after a copied prefix differ from the CPU's by \d+%/);
+  });
+
+  test("refuses a wrong greedy pick", async () => {
+    const spoil = (runner, step) => {
+      runner.step = async (chunks) => (await step(chunks)).map((token) => (token + 1) % 100);
+    };
+    await expect(selfTest(spoil)).rejects.toThrow("is not the likeliest token");
+  });
+
+  test("refuses logits that are not numbers", () => {
+    const trace = (value) => new Map([["logits", Float32Array.of(1, value)]]);
+    expect(() => compareTraces(trace(Number.NaN), trace(2))).toThrow("its logits are not finite");
+  });
+});
