@@ -21,8 +21,11 @@ export const ACCESS_OPTIONS = {
   apiKey: option(keyList.optional(), "keys", "keys that the public port demands; these may see mesh state too", {
     list: true,
     secret: true,
+    guards: true,
   }),
-  apiKeysFile: option(path, "path", "a file of named keys, each with its own limits; reloaded on change"),
+  apiKeysFile: option(path, "path", "a file of named keys, each with its own limits; reloaded on change", {
+    guards: true,
+  }),
 };
 
 /** For a gateway, which runs requests. */

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { z } from "zod";
 import { parseWith } from "../common/parse-with.js";
-import { Code, StatorError } from "../common/stator-error.js";
+import { Code, invalid, StatorError } from "../common/stator-error.js";
 
 export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   schema: Schema;
@@ -15,6 +15,10 @@ export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   list?: boolean;
   /** It is never shown, and reaches a child process as a variable, since `ps` shows flags to everyone. */
   secret?: boolean;
+  /** It turns a guard on, so an empty variable, as an unfilled secret gives, is a mistake and does not mean "off". */
+  guards?: boolean;
+  /** For a URL: the variable that takes its credentials. The URL itself may hold none, since it is shown. */
+  credentialsIn?: string;
 }
 
 export type OptionSpecs = Record<string, OptionSpec>;
@@ -26,7 +30,7 @@ export function option<Schema extends z.ZodType>(
   schema: Schema,
   placeholder: string,
   help: string,
-  extras: Pick<OptionSpec, "alias" | "short" | "list" | "secret"> = {},
+  extras: Omit<OptionSpec, "schema" | "placeholder" | "help"> = {},
 ): OptionSpec<Schema> {
   return { schema, placeholder, help, ...extras };
 }
@@ -70,6 +74,7 @@ export function givenOptions(specs: OptionSpecs, flags: Settings, environment: N
   const entries = Object.entries(specs).flatMap(([name, spec]) => {
     if (flags[name] !== undefined) return [[name, parseOption(spec, flags[name], flagOf(name))]];
     const variable = environment[variableOf(name)];
+    if (variable === "" && spec.guards) throw invalid(variableOf(name), "must be unset, or not empty", "");
     // Kubernetes sets STATOR_PORT=tcp://… in every pod that can see a service named "stator".
     if (!variable || variable.startsWith("tcp://")) return [];
     return [[name, parseOption(spec, variable, variableOf(name))]];
@@ -78,7 +83,11 @@ export function givenOptions(specs: OptionSpecs, flags: Settings, environment: N
 }
 
 /** `source` names the flag, variable or key in an error. */
-export function parseOption({ schema, secret }: OptionSpec, value: unknown, source: string): unknown {
+export function parseOption({ schema, secret, credentialsIn }: OptionSpec, value: unknown, source: string): unknown {
+  if (credentialsIn && String(value).includes("@")) {
+    const message = `${source} must hold no user or password: give credentials in ${credentialsIn}`;
+    throw new StatorError(Code.InvalidArgument, message, { field: source });
+  }
   const problem = secret ? schema.safeParse(value).error?.issues[0] : undefined;
   if (problem) throw new StatorError(Code.InvalidArgument, `${source} ${problem.message}`, { field: source });
   return parseWith(schema, fromText(schema, value), source);

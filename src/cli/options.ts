@@ -34,7 +34,10 @@ export const LOG_OPTIONS = {
 };
 
 export const DISCOVERY_OPTIONS = {
-  consul: option(text.optional(), "urls", "Consul agents, tried in turn (default: CONSUL_HTTP_ADDR)", { list: true }),
+  consul: option(text.optional(), "urls", "Consul agents, tried in turn (default: CONSUL_HTTP_ADDR)", {
+    list: true,
+    credentialsIn: "CONSUL_HTTP_TOKEN",
+  }),
   join: option(text.optional(), "addresses", "gateways' mesh ports as HOST:PORT, tried in turn", { list: true }),
   namespace: option(text.optional(), "name", "the mesh's namespace (default: DYN_NAMESPACE, or dynamo)"),
 };

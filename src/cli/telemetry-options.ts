@@ -16,6 +16,7 @@ export const TELEMETRY_OPTIONS = {
     z.string().refine(isHttpUrl, "must be an http or https URL").optional(),
     "url",
     "send traces to this OTLP/HTTP collector (default: OTEL_EXPORTER_OTLP_ENDPOINT)",
+    { credentialsIn: "OTEL_EXPORTER_OTLP_HEADERS" },
   ),
   traceRatio: option(
     z.number().min(0).max(1).default(1),
