@@ -157,7 +157,7 @@ export const WORKER_OPTIONS = {
   prefillChunk: option(
     count(1, 2 ** 20).optional(),
     "tokens",
-    "prompt tokens computed per step (default: 128; 16 on a decode worker that is decoding; 2048 with sim)",
+    "prompt tokens computed per step (default: 128; 16 on a decode worker that is decoding; 8192 on webgpu, or 1024 while decoding; 2048 with sim)",
   ),
   threads: option(count(1, 1024).optional(), "count", "compute threads (default: this worker's share of the cores)"),
   prefixPull: option(

@@ -59,7 +59,5 @@ export function resourceWarnings(replicas: readonly Replica[]): string[] {
       ({ index, variables, values }) =>
         index === 0 && variables.CUDA_VISIBLE_DEVICES && (values.device ?? "cpu") === "cpu",
     )
-    .map(
-      ({ service }) => `the service ${service.name} asks for a GPU but will run on the CPU, the only --device there is`,
-    );
+    .map(({ service }) => `the service ${service.name} asks for a GPU but will run on the CPU: give it a device`);
 }
