@@ -13,26 +13,32 @@ const options = new Command("bench/gateway-cpu.ts")
   .description(
     "Measures a gateway's CPU for each token and each request, beside Dynamo's frontend, on simulated workers.",
   )
-  .requiredOption("--text <file>", "at least 5 MB of ordinary text, to make chats of")
+  .requiredOption("--text <file>", "at least 6 MB of ordinary text, to make chats of")
   .option("--dynamo-python <path>", "an interpreter that has ai-dynamo")
   .option("--tokenizers <names...>", "Dynamo's backends to try", ["default", "fastokens", "basetenkenizer"])
   .option("--model <id or folder>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .addOption(new Option("--only <load>", "one of the two").choices(["tokens", "requests"]))
-  .option("--rounds <count>", "runs behind each median, after one to warm up", parseCount, 3)
+  .option("--rounds <count>", "runs behind each median, after two to warm up", parseCount, 3)
   .parse()
   .opts<{ text: string; dynamoPython?: string; tokenizers: string[]; model: string; only?: string; rounds: number }>();
 const { directory: model } = await openCheckpoint(options.model, { weights: false });
 isolate();
 const prose = readFileSync(options.text, "utf8");
 
-/** About 30 tokens a second on each stream, which leaves two cores room for the clients and the workers. */
-const SLOWDOWN = 3;
 const MESH = { model, workers: 4, blockSize: 64, cacheTokens: 1_048_576 };
-const timing = Object.fromEntries(Object.entries(DEFAULT_SIM_TIMING).map(([name, ms]) => [name, ms * SLOWDOWN]));
+const WARM_UP_ROUNDS = 2;
+const timingAt = (speedup: number): SimTiming => ({
+  stepMs: DEFAULT_SIM_TIMING.stepMs / speedup,
+  prefillTokenMs: DEFAULT_SIM_TIMING.prefillTokenMs / speedup,
+  decodeSequenceMs: DEFAULT_SIM_TIMING.decodeSequenceMs / speedup,
+  contextTokenMs: DEFAULT_SIM_TIMING.contextTokenMs / speedup,
+});
 
 interface Load {
   unit: "tokens" | "requests";
   concurrency: number;
+  /** Of the workers, against the simulated engine's own timing. */
+  speedup: number;
   workload(round: number): Workload;
 }
 
@@ -40,6 +46,8 @@ const LOADS: Load[] = [
   {
     unit: "tokens",
     concurrency: 256,
+    // About 30 tokens a second on each stream, which leaves two cores room for the clients and the workers.
+    speedup: 1 / 3,
     workload: (seed) =>
       sharedPrefixWorkload({
         seed,
@@ -53,6 +61,7 @@ const LOADS: Load[] = [
   {
     unit: "requests",
     concurrency: 16,
+    speedup: 2,
     // Prompts run from about 3,400 to 4,600 tokens.
     workload: (round) =>
       proseChats(prose, round, {
@@ -79,18 +88,18 @@ async function measure({ url, pid }: Server, load: Load, round: number): Promise
 for (const load of LOADS.filter(({ unit }) => (options.only ?? unit) === unit)) {
   await Processes.scope(async (processes) => {
     const servers = new Map([
-      ["Stator", await startSimMesh(processes, { ...MESH, speedup: 1 / SLOWDOWN, port: 8000 })],
+      ["Stator", await startSimMesh(processes, { ...MESH, speedup: load.speedup, port: 8000 })],
     ]);
     const { dynamoPython: python } = options;
     for (const tokenizer of python ? options.tokenizers : []) {
-      const peer = { ...MESH, python: python!, tokenizer, timing: timing as unknown as SimTiming };
+      const peer = { ...MESH, python: python!, tokenizer, timing: timingAt(load.speedup) };
       servers.set(`Dynamo, ${tokenizer}`, await startDynamo(processes, { ...peer, port: 8000 + 2 * servers.size }));
     }
     const rounds = new Map([...servers.keys()].map((name) => [name, [] as number[][]]));
-    for (let round = 0; round <= options.rounds; round++)
+    for (let round = 0; round < WARM_UP_ROUNDS + options.rounds; round++)
       for (const [name, server] of servers) rounds.get(name)!.push(await measure(server, load, round));
-    const medians = [...rounds.values()].map(([warmUp, ...all]) =>
-      warmUp!.map((_, at) => median(all.map((row) => row[at]!))),
+    const medians = [...rounds.values()].map((all) =>
+      all[0]!.map((_, at) => median(all.slice(WARM_UP_ROUNDS).map((row) => row[at]!))),
     );
     printTable(
       [

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import type { SimTiming } from "../../src/engine/sim/sim-runner.js";
 import { type Processes, type Server, scratchFolder, untilServed } from "../support/processes.js";
 
-const QUIET = { DYN_LOG: "error,request_span=error", HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_TELEMETRY: "1" };
+const QUIET = { DYN_LOG: "off", HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_TELEMETRY: "1" };
 const LOOPBACK = "127.0.0.1";
 
 /** Runs one of this folder's scripts, and gives the JSON that it prints last. */

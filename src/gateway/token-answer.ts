@@ -88,7 +88,7 @@ export class TokenAnswer implements Answer {
     const maxTokens = Math.max(this.#maxLength - tokens.length, 1);
     return {
       model: start.model,
-      input: { case: "tokens", value: { ids: [...tokens], generatedCount, embeddings: spansToWire(this.media) } },
+      input: { case: "tokens", value: { ids: tokens.slice(), generatedCount, embeddings: spansToWire(this.media) } },
       maxTokens,
       minTokens: Math.min(Math.max(start.minTokens - generatedCount, 0), maxTokens),
       sampling: this.#sampling,

@@ -1,5 +1,7 @@
-import { create, type DescMessage, type DescMethod, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { create, type DescMessage, type DescMethod, fromBinary, isMessage, toBinary } from "@bufbuild/protobuf";
 import { Metadata, type MethodDefinition } from "@grpc/grpc-js";
+import { GenerateRequestSchema, GenerateResponseSchema } from "../gen/stator/v1/generate_pb.js";
+import { decodeGenerateResponse, encodeGenerateRequest } from "./generate-codec.js";
 
 export const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
 
@@ -16,12 +18,14 @@ export function methodDefinition(method: DescMethod): MethodDefinition<unknown, 
     requestSerialize: (message) => encode(input, message),
     requestDeserialize: (bytes) => fromBinary(input, bytes),
     responseSerialize: (message) => encode(output, message),
-    responseDeserialize: (bytes) => fromBinary(output, bytes),
+    responseDeserialize:
+      output === GenerateResponseSchema ? decodeGenerateResponse : (bytes) => fromBinary(output, bytes),
   };
 }
 
-function encode(schema: DescMessage, message: unknown): Buffer {
-  const bytes = toBinary(schema, create(schema, message as Record<string, unknown>));
+function encode(schema: DescMessage, init: unknown): Buffer {
+  const message = create(schema, init as Record<string, unknown>);
+  const bytes = isMessage(message, GenerateRequestSchema) ? encodeGenerateRequest(message) : toBinary(schema, message);
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
 }
 

@@ -26,12 +26,18 @@ export async function readJsonBody(request: HttpRequest, maxDepth = Number.POSIT
   const bytes = await decompress(await readBytes(request), request.headers["content-encoding"]);
   const charset = charsetOf(bytes, request.headers["content-type"]);
   try {
-    const text = new TextDecoder(charset, { fatal: true }).decode(bytes);
+    const text = decode(bytes, charset);
     if (!nestsDeeperThan(text, maxDepth)) return { value: JSON.parse(text), text };
   } catch (cause) {
     throw new StatorError(Code.InvalidArgument, `the body must be JSON in ${charset}: ${messageOf(cause)}`, { cause });
   }
   throw new StatorError(Code.InvalidArgument, `the body must nest at most ${maxDepth} levels deep, got more`);
+}
+
+function decode(bytes: Buffer, charset: string): string {
+  // Several times quicker than a TextDecoder, which is left for the byte order mark and the error.
+  const isPlain = charset === "UTF-8" && bytes[0] !== 0xef && isUtf8(bytes);
+  return isPlain ? bytes.toString() : new TextDecoder(charset, { fatal: true }).decode(bytes);
 }
 
 /** Some clients name a charset by default and send UTF-8 all the same, so it counts only for what cannot be that. */

@@ -38,7 +38,7 @@ export const encodeTextPrompt: PromptEncoder = async (start, model) => {
     lastEncodings.set(start.input, last);
   }
   const encoded = await last.encoded;
-  return { ...encoded, tokens: [...encoded.tokens] };
+  return { ...encoded, tokens: encoded.tokens.slice() };
 };
 
 async function encode({ input, constraint, cacheSalt }: Start, model: TokenModel): Promise<EncodedPrompt> {

@@ -71,8 +71,9 @@ export class TurnCache {
 }
 
 function joined(parts: readonly Uint32Array[]): number[] {
-  const all: number[] = [];
-  for (const part of parts) for (let index = 0; index < part.length; index++) all.push(part[index]!);
+  const all = new Array<number>(parts.reduce((sum, { length }) => sum + length, 0));
+  let next = 0;
+  for (const part of parts) for (let index = 0; index < part.length; index++) all[next++] = part[index]! | 0;
   return all;
 }
 
