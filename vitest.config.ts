@@ -1,14 +1,46 @@
 import { defineConfig } from "vitest/config";
 
+/** These replace modules, so each needs a process of its own. */
+const MOCKING = [
+  "test/model/hub/{retry,repo-cache}.test.ts",
+  "test/engine/onnx/runtime.test.ts",
+  "test/engine/vllm/vllm.test.ts",
+];
+
+/** These drive other people's programs, which take minutes: `npm run test:integration`. */
+const INTEGRATION = [
+  "test/{deploy,examples}/*.test.ts",
+  "test/dashboard/{dashboard,key-prompt}.test.ts",
+  "test/e2e/mixed-mesh.test.ts",
+  "test/engine/llamacpp/llamacpp.test.ts",
+  "test/security/connect.test.ts",
+];
+
+const shared = {
+  setupFiles: ["test/support/seed-properties.ts"],
+  // The first test to need real weights downloads and converts them.
+  testTimeout: 120_000,
+  hookTimeout: 300_000,
+  expect: { requireAssertions: true, poll: { timeout: 30_000, interval: 25 } },
+};
+
 export default defineConfig({
   test: {
-    include: ["test/**/*.test.ts"],
     globalSetup: ["test/support/global-setup.ts"],
-    setupFiles: ["test/support/seed-properties.ts"],
-    // The first test to need real weights downloads and converts them.
-    testTimeout: 120_000,
-    hookTimeout: 300_000,
-    expect: { requireAssertions: true, poll: { timeout: 30_000, interval: 25 } },
     maxWorkers: 2,
+    projects: [
+      // Loading the modules and the tokenizer anew for each file would take longer than most tests do.
+      {
+        test: {
+          ...shared,
+          name: "core",
+          include: ["test/**/*.test.ts"],
+          exclude: [...MOCKING, ...INTEGRATION],
+          isolate: false,
+        },
+      },
+      { test: { ...shared, name: "mocking", include: MOCKING } },
+      { test: { ...shared, name: "integration", include: INTEGRATION, isolate: false } },
+    ],
   },
 });

@@ -4,61 +4,70 @@ import { Command } from "commander";
 import { StatorError } from "../common/stator-error.js";
 import { printable } from "../telemetry/logger.js";
 import { tracing } from "../telemetry/tracing.js";
-import { BENCH_OPTIONS, runBench } from "./commands/bench.js";
-import { CHAT_OPTIONS, runChat } from "./commands/chat.js";
-import { CONFORMANCE_OPTIONS, runConformance } from "./commands/conformance.js";
-import { DRAIN_OPTIONS, runDrain } from "./commands/drain.js";
-import { ENCODER_COMMAND_OPTIONS, runEncoder } from "./commands/encoder.js";
-import { GATEWAY_COMMAND_OPTIONS, runGateway } from "./commands/gateway.js";
-import { PROCESSOR_COMMAND_OPTIONS, runProcessor } from "./commands/processor.js";
-import { ROUTER_COMMAND_OPTIONS, runRouter } from "./commands/router.js";
-import { runStatus, STATUS_OPTIONS } from "./commands/status.js";
-import { runUp, UP_COMMAND_OPTIONS } from "./commands/up.js";
-import { runWorker, WORKER_COMMAND_OPTIONS } from "./commands/worker.js";
 import { addOptions, type OptionSpecs, resolveOptions, type Settings, type Values } from "./option-spec.js";
 import { supervised } from "./supervisor.js";
 
 const { version, description } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
 const program = new Command("stator").description(description).version(version);
 
-function define<Specs extends OptionSpecs>(
+type Run<Specs extends OptionSpecs> = (values: Values<Specs>, args: string[], flags: Settings) => Promise<void>;
+
+/** Loads only the command that was asked for, so that a worker does not wait for the modules of every role. */
+async function define<Specs extends OptionSpecs>(
   usage: string,
   summary: string,
-  specs: Specs,
-  run: (values: Values<Specs>, args: string[], flags: Settings) => Promise<void>,
-): void {
-  const command = addOptions(program.command(usage).description(summary), specs);
-  command.action(() => run(resolveOptions(specs, command.opts()), command.args, command.opts()));
+  load: () => Promise<[Specs, Run<Specs>]>,
+): Promise<void> {
+  const command = program.command(usage).description(summary);
+  if (!process.argv.slice(2, 4).includes(command.name())) return;
+  const [specs, run] = await load();
+  addOptions(command, specs).action(() => run(resolveOptions(specs, command.opts()), command.args, command.opts()));
 }
 
-define("up", "run a gateway and its workers on this machine", UP_COMMAND_OPTIONS, (values, _, flags) =>
-  runUp(values, flags),
-);
-define("gateway", "serve every model in the mesh on one port", GATEWAY_COMMAND_OPTIONS, runGateway);
-define("worker", "run a model and join a mesh", WORKER_COMMAND_OPTIONS, runWorker);
-define("router", "pick workers for an outside front end", ROUTER_COMMAND_OPTIONS, runRouter);
-define(
-  "processor",
-  "turn chats with media into prompts for a model's workers",
-  PROCESSOR_COMMAND_OPTIONS,
-  runProcessor,
-);
-define("encoder", "turn pictures, clips and recordings into embeddings", ENCODER_COMMAND_OPTIONS, runEncoder);
-define("chat [question...]", "talk to a model", CHAT_OPTIONS, (values, words) => runChat(values, words.join(" ")));
-define("status", "list the mesh's instances", STATUS_OPTIONS, runStatus);
-define(
-  "drain <instance>",
-  "stop an instance, by id or HOST:PORT, without losing an answer",
-  DRAIN_OPTIONS,
-  (values, [target]) => runDrain(values, target!),
-);
-define("bench [reports...]", "load an endpoint and report its speed, or compare reports", BENCH_OPTIONS, runBench);
-define(
-  "conformance <address>",
-  "check the worker at HOST:PORT against the protocol",
-  CONFORMANCE_OPTIONS,
-  (values, [address]) => runConformance(values, address!),
-);
+await define("up", "run a gateway and its workers on this machine", async () => {
+  const { UP_COMMAND_OPTIONS, runUp } = await import("./commands/up.js");
+  return [UP_COMMAND_OPTIONS, (values, _, flags) => runUp(values, flags)];
+});
+await define("gateway", "serve every model in the mesh on one port", async () => {
+  const { GATEWAY_COMMAND_OPTIONS, runGateway } = await import("./commands/gateway.js");
+  return [GATEWAY_COMMAND_OPTIONS, runGateway];
+});
+await define("worker", "run a model and join a mesh", async () => {
+  const { WORKER_COMMAND_OPTIONS, runWorker } = await import("./commands/worker.js");
+  return [WORKER_COMMAND_OPTIONS, runWorker];
+});
+await define("router", "pick workers for an outside front end", async () => {
+  const { ROUTER_COMMAND_OPTIONS, runRouter } = await import("./commands/router.js");
+  return [ROUTER_COMMAND_OPTIONS, runRouter];
+});
+await define("processor", "turn chats with media into prompts for a model's workers", async () => {
+  const { PROCESSOR_COMMAND_OPTIONS, runProcessor } = await import("./commands/processor.js");
+  return [PROCESSOR_COMMAND_OPTIONS, runProcessor];
+});
+await define("encoder", "turn pictures, clips and recordings into embeddings", async () => {
+  const { ENCODER_COMMAND_OPTIONS, runEncoder } = await import("./commands/encoder.js");
+  return [ENCODER_COMMAND_OPTIONS, runEncoder];
+});
+await define("chat [question...]", "talk to a model", async () => {
+  const { CHAT_OPTIONS, runChat } = await import("./commands/chat.js");
+  return [CHAT_OPTIONS, (values, words) => runChat(values, words.join(" "))];
+});
+await define("status", "list the mesh's instances", async () => {
+  const { STATUS_OPTIONS, runStatus } = await import("./commands/status.js");
+  return [STATUS_OPTIONS, runStatus];
+});
+await define("drain <instance>", "stop an instance, by id or HOST:PORT, without losing an answer", async () => {
+  const { DRAIN_OPTIONS, runDrain } = await import("./commands/drain.js");
+  return [DRAIN_OPTIONS, (values, [target]) => runDrain(values, target!)];
+});
+await define("bench [reports...]", "load an endpoint and report its speed, or compare reports", async () => {
+  const { BENCH_OPTIONS, runBench } = await import("./commands/bench.js");
+  return [BENCH_OPTIONS, runBench];
+});
+await define("conformance <address>", "check the worker at HOST:PORT against the protocol", async () => {
+  const { CONFORMANCE_OPTIONS, runConformance } = await import("./commands/conformance.js");
+  return [CONFORMANCE_OPTIONS, (values, [address]) => runConformance(values, address!)];
+});
 
 // A reader that has gone, as `head` does, must not bring down a server.
 for (const output of [process.stdout, process.stderr]) output.on("error", () => {});

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
@@ -13,6 +14,13 @@ export const TEXT_FILE_NAMES = [
 
 /** Contents by file name. Bytes rather than paths, since a gateway gets them from a worker over the network. */
 export type TextFiles = ReadonlyMap<string, Uint8Array>;
+
+/** Changes whenever the files do. */
+export function digestOf(files: TextFiles): string {
+  const hash = createHash("sha256");
+  for (const [name, bytes] of files) hash.update(`${name} ${bytes.length}\n`).update(bytes);
+  return hash.digest("hex").slice(0, 32);
+}
 
 /** Reads those of `TEXT_FILE_NAMES` that `directory` has. */
 export async function readTextFiles(directory: string): Promise<TextFiles> {

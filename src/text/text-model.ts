@@ -1,15 +1,19 @@
+import { LRUCache } from "lru-cache";
 import type { Tokenizer } from "tokenizers";
 import { Code, StatorError } from "../common/stator-error.js";
 import { type ChatMessage, ChatTemplate } from "./chat-template.js";
 import { Detokenizer } from "./detokenizer.js";
 import { type LoadedTokenizer, loadTokenizer } from "./load-tokenizer.js";
-import type { TextFiles } from "./text-files.js";
+import { digestOf, type TextFiles } from "./text-files.js";
 import type { TokenTable } from "./token-table.js";
 import { readTokenizerConfig, type TokenizerConfig } from "./tokenizer-config.js";
 import { TurnCache } from "./turn-cache.js";
 import { WordCache } from "./word-cache.js";
 
 export type { ChatMessage, Detokenizer };
+
+/** Loading holds the event loop for most of a second, and a model's precisions and restarts share their files. */
+const recent = new LRUCache<string, TextModel>({ max: 4 });
 
 /** The text side of a model: prompts to token ids, and token ids back to text. One instance serves every request. */
 export class TextModel {
@@ -28,8 +32,14 @@ export class TextModel {
 
   /** Throws a StatorError that names a malformed file or an unsupported decoder. */
   static load(files: TextFiles): TextModel {
-    const config = readTokenizerConfig(files);
-    return new TextModel(loadTokenizer(files, config), config);
+    const digest = digestOf(files);
+    let model = recent.get(digest);
+    if (!model) {
+      const config = readTokenizerConfig(files);
+      model = new TextModel(loadTokenizer(files, config), config);
+      recent.set(digest, model);
+    }
+    return model;
   }
 
   private constructor(tokenizer: LoadedTokenizer, { specialTokens, chatTemplate, toolTemplate }: TokenizerConfig) {

@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import {
   Feature,
@@ -10,7 +9,7 @@ import {
 } from "../gen/stator/v1/model_card_pb.js";
 import { type GenerationConfig, readGenerationConfig } from "../model/generation-config.js";
 import type { Logger } from "../telemetry/logger.js";
-import { readTextFiles, type TextFiles } from "../text/text-files.js";
+import { digestOf, readTextFiles, type TextFiles } from "../text/text-files.js";
 import { TextModel } from "../text/text-model.js";
 
 export const TOOL_FORMATS = { hermes: ToolFormat.HERMES, llama3: ToolFormat.LLAMA3 };
@@ -35,7 +34,7 @@ export interface CardOptions {
 export async function readModelText(directory: string): Promise<ModelText> {
   const textFiles = await readTextFiles(directory);
   const text = TextModel.load(textFiles);
-  return { textFiles, text, generation: await readGenerationConfig(directory), tokenizerDigest: digest(textFiles) };
+  return { textFiles, text, generation: await readGenerationConfig(directory), tokenizerDigest: digestOf(textFiles) };
 }
 
 /** The card of a model on an engine, which `own` describes. Warns of the model's defaults that will not be applied. */
@@ -64,10 +63,4 @@ export function cardOf(
     tokenizer: { source: { case: "workerDigest", value: tokenizerDigest } },
     engine: options.engine,
   });
-}
-
-function digest(files: TextFiles): string {
-  const hash = createHash("sha256");
-  for (const [name, bytes] of files) hash.update(`${name} ${bytes.length}\n`).update(bytes);
-  return hash.digest("hex").slice(0, 32);
 }
