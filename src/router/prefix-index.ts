@@ -7,6 +7,9 @@ const HOLDERS = 2;
 const MIN_CAPACITY = 64;
 const MAX_LOAD = 0.7;
 const MIN_LOAD = 0.15;
+const READ_AHEAD = 32;
+/** Keeps the compiler from dropping reads whose values are not needed. */
+const sink = new Int32Array(1);
 
 /**
  * Which holders, numbered from 0, have which blocks. A sequence hash already names its whole prefix, so this is a flat
@@ -30,6 +33,7 @@ export class PrefixIndex {
     if (holder >> 5 >= this.#sets.words) this.#rebuild(this.#mask + 1, 1 + (holder >> 5));
     const halves = halvesOf(hashes);
     for (let half = 0; half < halves.length; half += 2) {
+      if (half % (2 * READ_AHEAD) === 0) this.#readAhead(halves, half / 2);
       if (this.size > MAX_LOAD * this.#mask) this.#rebuild(2 * (this.#mask + 1), this.#sets.words);
       const table = this.#table;
       const at = this.#find(halves[half]!, halves[half + 1]!);
@@ -50,8 +54,10 @@ export class PrefixIndex {
 
   remove(holder: number, hashes: BigUint64Array): void {
     const halves = halvesOf(hashes);
-    for (let half = 0; half < halves.length; half += 2)
+    for (let half = 0; half < halves.length; half += 2) {
+      if (half % (2 * READ_AHEAD) === 0) this.#readAhead(halves, half / 2);
       this.#removeAt(this.#find(halves[half]!, halves[half + 1]!), holder);
+    }
     this.#shrink();
   }
 
@@ -143,9 +149,19 @@ export class PrefixIndex {
   }
 
   #runEnd(halves: Int32Array, from: number, holder: number): number {
-    let block = from;
-    while (this.#includes(this.#holdersOf(halves, block), holder)) block++;
-    return block;
+    for (let block = from; ; block++) {
+      if ((block - from) % READ_AHEAD === 0) this.#readAhead(halves, block);
+      if (!this.#includes(this.#holdersOf(halves, block), holder)) return block;
+    }
+  }
+
+  /** Nearly every entry is a cache miss. In a loop with no branch on them, the processor waits for many at once. */
+  #readAhead(halves: Int32Array, block: number): void {
+    const end = Math.min(2 * (block + READ_AHEAD), halves.length);
+    let bits = 0;
+    for (let half = 2 * block; half < end; half += 2)
+      bits |= this.#table[this.#home(halves[half]!, halves[half + 1]!) * ENTRY + HOLDERS]!;
+    sink[0] = bits;
   }
 
   /** Whether the holder was there. */
