@@ -11,7 +11,8 @@ const MOCKING = [
 const INTEGRATION = [
   "test/{deploy,examples}/*.test.ts",
   "test/dashboard/{dashboard,key-prompt}.test.ts",
-  "test/e2e/mixed-mesh.test.ts",
+  "test/discovery/consul-outage.test.ts",
+  "test/e2e/{mixed-mesh,vision}.test.ts",
   "test/engine/llamacpp/llamacpp.test.ts",
   "test/security/connect.test.ts",
 ];
