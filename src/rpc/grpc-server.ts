@@ -86,13 +86,21 @@ export class GrpcServer {
     call.once("cancelled", () => context.abort());
     const { requestHeader: headers, signal } = context;
     let failed = false;
+    let unsentStatus: Partial<StatusObject> | undefined;
+    // The error also makes the call's reader destroy it, which loses a status that is queued behind a message.
+    const sendStatusIfFlushed = (): void => {
+      if (!unsentStatus || call.writableLength > 0 || call.cancelled) return;
+      call.emit("error", unsentStatus);
+      unsentStatus = undefined;
+    };
     const fail = (error: unknown): void => {
       if (failed) return;
       failed = true;
       const { code, rawMessage } = toConnectError(error);
       const status: Partial<StatusObject> = { code: code as number, details: rawMessage };
       if (respond) respond(status);
-      else if (!call.cancelled) call.emit("error", status);
+      else unsentStatus = status;
+      sendStatusIfFlushed();
       context.abort();
     };
     try {
@@ -102,7 +110,7 @@ export class GrpcServer {
       this.#checkAddressee(headers.get(INSTANCE_HEADER));
       // A plain `for await` would destroy the call when the client half-closes.
       const result = handler(call.request ?? call.iterator({ destroyOnReturn: false }), context);
-      if (!respond) return await writeAll(call, result as AsyncIterable<unknown>, context);
+      if (!respond) return await writeAll(call, result as AsyncIterable<unknown>, context, sendStatusIfFlushed);
       const response = await result;
       if (!failed) respond(null, response);
     } catch (error) {
@@ -118,13 +126,18 @@ export class GrpcServer {
   }
 }
 
-async function writeAll(call: Call, messages: AsyncIterable<unknown>, context: HandlerContext): Promise<void> {
+async function writeAll(
+  call: Call,
+  messages: AsyncIterable<unknown>,
+  context: HandlerContext,
+  onWritten: () => void,
+): Promise<void> {
   let first = true;
   for await (const message of messages) {
     if (context.signal.aborted) return;
     if (first) call.sendMetadata(toMetadata(context.responseHeader));
     first = false;
-    if (!call.write(message)) await once(call, "drain", { signal: context.signal });
+    if (!call.write(message, onWritten)) await once(call, "drain", { signal: context.signal });
   }
-  call.end();
+  if (!context.signal.aborted) call.end();
 }

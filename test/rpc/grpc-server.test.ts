@@ -1,0 +1,34 @@
+import { ServerCredentials } from "@grpc/grpc-js";
+import { expect, onTestFinished, test } from "vitest";
+import { settlesWithin } from "../../src/common/abort.js";
+import { Mailbox } from "../../src/common/mailbox.js";
+import { Code, StatorError } from "../../src/common/stator-error.js";
+import { GenerateService } from "../../src/gen/stator/v1/generate_pb.js";
+import { GrpcChannel } from "../../src/rpc/grpc-channel.js";
+import { GrpcServer } from "../../src/rpc/grpc-server.js";
+import { bind } from "../../src/rpc/service-binding.js";
+import { collect } from "../support/requests.js";
+
+test("a call that is revoked while it reads, with a message still on its way out, gets its status", async () => {
+  let revoke;
+  const security = {
+    credentials: () => ServerCredentials.createInsecure(),
+    admit: async (call) => {
+      revoke = call.revoke;
+    },
+  };
+  const binding = bind(GenerateService, {
+    async *generate(commands) {
+      collect(commands).catch(() => {});
+      yield { outputs: [{ text: "last" }] };
+      revoke(new StatorError(Code.PermissionDenied, "revoked"));
+    },
+    async *generateOne() {},
+  });
+  const server = new GrpcServer([binding], undefined, security);
+  const channel = new GrpcChannel(`127.0.0.1:${await server.listen("127.0.0.1", 0)}`);
+  onTestFinished(() => server.close().then(() => channel.close()));
+  const ending = collect(channel.client(GenerateService).generate(new Mailbox())).catch((error) => error);
+  expect(await settlesWithin(ending, 10_000)).toBe(true);
+  expect(await ending).toMatchObject({ code: Code.PermissionDenied, message: "revoked" });
+});
