@@ -1,6 +1,7 @@
 import { AddedToken, Tokenizer } from "tokenizers";
 import { z } from "zod";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { AsciiTokenizer } from "./ascii-tokenizer.js";
 import { SPELT_MARKERS } from "./markers.js";
 import { decodeTextFile, malformedFile, parseTextFile } from "./parse-text-file.js";
 import { createPieceDecoder, decoderSchema } from "./piece-decoder.js";
@@ -8,7 +9,7 @@ import type { TextFiles } from "./text-files.js";
 import { TokenTable } from "./token-table.js";
 import { type AddedTokenSpec, addedTokenSchema, type TokenizerConfig } from "./tokenizer-config.js";
 import { alwaysCut } from "./turn-cache.js";
-import { cutsAtSpaces } from "./word-boundaries.js";
+import { readWordwise } from "./word-boundaries.js";
 
 /** Sixteen times the largest vocabulary in use; keeps a corrupt id from sizing the token table. */
 const MAX_VOCAB_SIZE = 2 ** 22;
@@ -27,8 +28,8 @@ export interface LoadedTokenizer {
   specialTokens: ReadonlyMap<number, string>;
   /** The tokens at which any text is cut, with their ids. */
   markers: ReadonlyMap<string, number>;
-  /** Whether a word has the same tokens wherever it stands. */
-  isWordwise: boolean;
+  /** Present if a word has the same tokens wherever it stands. */
+  words: AsciiTokenizer | undefined;
 }
 
 export function loadTokenizer(files: TextFiles, config: TokenizerConfig): LoadedTokenizer {
@@ -59,8 +60,9 @@ export function loadTokenizer(files: TextFiles, config: TokenizerConfig): Loaded
   const markers = new Map(
     alwaysCut([...addedTokens.values()]).map((content) => [content, encoder.tokenToId(content)!]),
   );
-  const isWordwise = cutsAtSpaces(spec, [...addedTokens.values()]);
-  return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers, isWordwise };
+  const wordwise = readWordwise(spec, [...addedTokens.values()]);
+  const words = wordwise && new AsciiTokenizer(wordwise, markers, [...addedTokens.keys()]);
+  return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers, words };
 }
 
 function createEncoder(json: string): Tokenizer {

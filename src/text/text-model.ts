@@ -49,7 +49,7 @@ export class TextModel {
     // A chat template writes every special token itself, so adding the tokenizer's would double the BOS.
     const encodeBare = (text: string): Promise<number[]> => this.#encode(text, { addSpecialTokens: false });
     const byteLengthOf = (id: number): number => Buffer.byteLength(this.#spellings.get(id) ?? table.content(id));
-    const words = tokenizer.isWordwise ? new WordCache(encodeBare, byteLengthOf) : undefined;
+    const words = tokenizer.words && new WordCache(tokenizer.words, encodeBare, byteLengthOf);
     this.#turns = new TurnCache(tokenizer.markers, words ? (text, salt) => words.encode(text, salt) : encodeBare);
     this.#bosToken = specialTokens.bos_token;
     this.#table = table;

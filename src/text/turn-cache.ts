@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
+import { anyOf } from "./any-of.js";
 import type { AddedTokenSpec } from "./tokenizer-config.js";
 
 const CACHE_BYTES = 64 * 1024 * 1024;
@@ -26,8 +27,7 @@ export class TurnCache {
     private readonly encodeWhole: (text: string, salt: string) => Promise<number[]>,
   ) {
     this.#markerIds = new Set(markers.values());
-    const patterns = [...markers.keys()].map((marker) => marker.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-    this.#markers = patterns.length > 0 ? new RegExp(patterns.join("|"), "g") : undefined;
+    this.#markers = markers.size > 0 ? new RegExp(anyOf(markers.keys()), "g") : undefined;
   }
 
   /** Only equal salts share pieces, since the time that this takes would tell one tenant of another's prompts. */

@@ -7,32 +7,63 @@ const KNOWN_PATTERNS = ["\\p{N}", "\\p{N}{1,3}"].map(
     String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`,
 );
 
+/** What a ByteLevel step cuts by when it has no pattern of its own. */
+const GPT2_PATTERN = /'s|'t|'re|'ve|'m|'ll|'d| ?[a-zA-Z]+| ?\d+| ?[^\sa-zA-Z\d]+|\s+(?!\S)|\s+/g;
+
 const byteLevel = (usesRegex: boolean): z.ZodType =>
   z.object({ type: z.literal("ByteLevel"), add_prefix_space: z.literal(false), use_regex: z.literal(usesRegex) });
-const split = z.object({
-  type: z.literal("Split"),
-  pattern: z.object({ Regex: z.enum(KNOWN_PATTERNS) }),
-  behavior: z.literal("Isolated"),
-  invert: z.literal(false),
+const digits = z
+  .object({ type: z.literal("Digits"), individual_digits: z.boolean() })
+  .transform(({ individual_digits }) => [individual_digits ? /\d|\D+/g : /\d+|\D+/g, GPT2_PATTERN]);
+const split = z
+  .object({
+    type: z.literal("Split"),
+    pattern: z.object({ Regex: z.enum(KNOWN_PATTERNS) }),
+    behavior: z.literal("Isolated"),
+    invert: z.literal(false),
+  })
+  .transform(({ pattern }) => [new RegExp(pattern.Regex.replace("(?i:", "(?:"), "giu")]);
+const sequence = (first: z.ZodType<RegExp[]>, second: z.ZodType): z.ZodType<RegExp[]> =>
+  z
+    .object({ type: z.literal("Sequence"), pretokenizers: z.tuple([first, second]) })
+    .transform(({ pretokenizers }) => pretokenizers[0]);
+
+const noAffix = z.literal("").nullish();
+const bytePairs = z.object({
+  type: z.literal("BPE"),
+  dropout: z.null(),
+  unk_token: z.null(),
+  continuing_subword_prefix: noAffix,
+  end_of_word_suffix: noAffix,
+  ignore_merges: z.boolean().nullish(),
+  // The library has checked these two, which are long.
+  vocab: z.custom<Record<string, number>>(),
+  merges: z.custom<(string | string[])[]>(),
 });
-const sequence = (first: z.ZodType, second: z.ZodType): z.ZodType =>
-  z.object({ type: z.literal("Sequence"), pretokenizers: z.tuple([first, second]) });
 
 const wordwise = z.object({
   normalizer: z.object({ type: z.literal("NFC") }).nullable(),
   pre_tokenizer: z.union([
-    byteLevel(true),
-    sequence(z.object({ type: z.literal("Digits") }), byteLevel(true)),
+    byteLevel(true).transform(() => [GPT2_PATTERN]),
+    sequence(digits, byteLevel(true)),
     sequence(split, byteLevel(false)),
   ]),
-  model: z.object({ type: z.literal("BPE"), dropout: z.null(), unk_token: z.null() }),
+  model: bytePairs,
 });
 
-/** Whether this tokenizer.json always cuts at a space that follows a word, and gives tokens that spell their text. */
-export function cutsAtSpaces(spec: unknown, addedTokens: readonly AddedTokenSpec[]): boolean {
+/** A tokenizer that always cuts at a space that follows a word, and gives tokens that spell their text. */
+export interface Wordwise {
+  /** How it cuts ASCII before it merges: the matches of each are cut by the next. */
+  splitters: RegExp[];
+  model: z.output<typeof bytePairs>;
+}
+
+/** Undefined for a tokenizer.json of any other kind. */
+export function readWordwise(spec: unknown, addedTokens: readonly AddedTokenSpec[]): Wordwise | undefined {
   const isPlain = ({ content, lstrip, rstrip, single_word }: AddedTokenSpec): boolean =>
     !(content.includes(" ") || lstrip || rstrip || single_word);
-  return addedTokens.every(isPlain) && wordwise.safeParse(spec).success;
+  const { data } = wordwise.safeParse(spec);
+  return data && addedTokens.every(isPlain) ? { splitters: data.pre_tokenizer, model: data.model } : undefined;
 }
 
 /** Where the word that begins at `start` ends: at the next space that surely follows no other white space. */

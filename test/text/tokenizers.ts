@@ -37,3 +37,13 @@ export function tokenizerJson(files: TextFiles): string {
 export function withTokenizerFields(files: TextFiles, fields: object): TextFiles {
   return withFiles(files, { "tokenizer.json": { ...JSON.parse(tokenizerJson(files)), ...fields } });
 }
+
+/** The normaliser and pre-tokenizer of Qwen or Llama 3. */
+export function splitFields(digits: string) {
+  const Regex = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+  const pretokenizers = [
+    { type: "Split", pattern: { Regex }, behavior: "Isolated", invert: false },
+    { type: "ByteLevel", add_prefix_space: false, trim_offsets: false, use_regex: false },
+  ];
+  return { normalizer: { type: "NFC" }, pre_tokenizer: { type: "Sequence", pretokenizers } };
+}

@@ -5,7 +5,15 @@ import { loadTokenizer } from "../../src/text/load-tokenizer.js";
 import { TextModel } from "../../src/text/text-model.js";
 import { addedTokenSchema, readTokenizerConfig } from "../../src/text/tokenizer-config.js";
 import { alwaysCut, TurnCache } from "../../src/text/turn-cache.js";
-import { filesOf, REAL_MODEL, TOKENIZERS, tokenizerJson, withFiles, withTokenizerFields } from "./tokenizers.js";
+import {
+  filesOf,
+  REAL_MODEL,
+  splitFields,
+  TOKENIZERS,
+  tokenizerJson,
+  withFiles,
+  withTokenizerFields,
+} from "./tokenizers.js";
 
 const FRAGMENTS = [
   "<",
@@ -39,16 +47,7 @@ const FRAGMENTS = [
 const withoutConfig = async (name) =>
   withFiles(await filesOf(name), { "tokenizer_config.json": undefined, "special_tokens_map.json": undefined });
 
-/** The real vocabulary, behind the normaliser and pre-tokenizer of Qwen or Llama 3. */
-async function splitBy(digits: string) {
-  const Regex = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
-  const pretokenizers = [
-    { type: "Split", pattern: { Regex }, behavior: "Isolated", invert: false },
-    { type: "ByteLevel", add_prefix_space: false, trim_offsets: false, use_regex: false },
-  ];
-  const fields = { normalizer: { type: "NFC" }, pre_tokenizer: { type: "Sequence", pretokenizers } };
-  return withTokenizerFields(await withoutConfig(REAL_MODEL), fields);
-}
+const splitBy = async (digits: string) => withTokenizerFields(await withoutConfig(REAL_MODEL), splitFields(digits));
 
 test.each([
   ...TOKENIZERS.map((name) => [name, name === REAL_MODEL, () => withoutConfig(name)] as const),
@@ -56,7 +55,7 @@ test.each([
   ["Llama 3's split", true, () => splitBy("\\p{N}{1,3}")],
 ])("%s gives the library's tokens for any prompt, whatever came before it", async (_, isWordwise, read) => {
   const files = await read();
-  expect(loadTokenizer(files, readTokenizerConfig(files)).isWordwise).toBe(isWordwise);
+  expect(loadTokenizer(files, readTokenizerConfig(files)).words !== undefined).toBe(isWordwise);
   const model = TextModel.load(files);
   const library = Tokenizer.fromString(tokenizerJson(files));
   library.disableTruncation();

@@ -1,0 +1,53 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { loadTokenizer } from "../../src/text/load-tokenizer.js";
+import { readTokenizerConfig } from "../../src/text/tokenizer-config.js";
+import { filesOf, REAL_MODEL, splitFields, tokenizerJson, withTokenizerFields } from "./tokenizers.js";
+
+const files = await filesOf(REAL_MODEL);
+const { model, added_tokens } = JSON.parse(tokenizerJson(files));
+const BYTE_LEVEL = { type: "ByteLevel", add_prefix_space: false, trim_offsets: false, use_regex: true };
+const RUNS_OF_DIGITS = { type: "Sequence", pretokenizers: [{ type: "Digits", individual_digits: false }, BYTE_LEVEL] };
+
+/** The real vocabulary joins no digits and few spaces, so a cut in the wrong place would often not show. */
+const PAIRS = ["1 2", "12 1", "121 2", "Ġ 1", "1 a", "' S", ". Ċ", "Ċ Ġ", ". a", "a ."].map((pair) => pair.split(" "));
+const vocab = { ...model.vocab };
+for (const [index, pair] of PAIRS.entries()) vocab[pair.join("")] ??= 50_000 + index;
+const merges = [...PAIRS, ...model.merges.map((merge) => (typeof merge === "string" ? merge.split(" ") : merge))];
+const eager = { ...model, vocab, merges };
+
+function load(fields: object) {
+  const changed = withTokenizerFields(files, fields);
+  return loadTokenizer(changed, readTokenizerConfig(changed));
+}
+
+test.each([
+  ["the real tokenizer", {}],
+  ["single digits", { model: eager }],
+  ["runs of digits", { model: eager, pre_tokenizer: RUNS_OF_DIGITS }],
+  ["GPT-2's split", { model: eager, pre_tokenizer: BYTE_LEVEL }],
+  ["Qwen's split", { model: eager, ...splitFields("\\p{N}") }],
+  [
+    "Llama 3's split, whose vocabulary wins over its merges",
+    { model: { ...eager, merges: merges.slice(0, 500), ignore_merges: true }, ...splitFields("\\p{N}{1,3}") },
+  ],
+])("with %s, any short ASCII text has the library's tokens", async (_, fields) => {
+  const { encoder, words } = load(fields);
+  const unit = fc.oneof(
+    fc.string({ maxLength: 2 }),
+    fc.constantFrom(..." \n\t\r.a1", "12", "'s", "'S", "'ll", "==", "<|im_end|>", "__proto__"),
+    fc.constantFrom(" the", "tion", " Hello", "aaa", "ing", "  "),
+  );
+  const property = fc.asyncProperty(fc.string({ unit, maxLength: 14, size: "max" }), async (text) => {
+    expect(words!.encode(text)).toEqual((await encoder.encode(text, null, { addSpecialTokens: false })).getIds());
+  });
+  await fc.assert(property, { numRuns: 1500 });
+});
+
+test("it leaves to the library what it cannot be sure of", () => {
+  const think = { ...added_tokens[0], id: 49_152, content: "<think>", special: false };
+  const { words } = load({ added_tokens: [...added_tokens, think] });
+  for (const text of ["é", "a\x1c", "=".repeat(161), "a<think>", "<|im_end|><think>"]) {
+    expect(words!.encode(text)).toBeUndefined();
+  }
+});
