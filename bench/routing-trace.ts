@@ -30,6 +30,7 @@ const mesh: ReplayMesh = { ...options, router: "kv", gateways: 1, strength: 1 };
 const setups: Record<string, ReplayMesh> = {
   "one pooled cache": { ...mesh, workers: 1, strength: mesh.workers, cacheTokens: mesh.cacheTokens * mesh.workers },
   kv: mesh,
+  "kv, both weights 64": { ...mesh, prefillWeight: 64, queueWeight: 64 },
   "kv, two gateways": { ...mesh, gateways: 2 },
   "round-robin": { ...mesh, router: "round-robin" },
 };

@@ -4,7 +4,7 @@ import { PRECISIONS } from "../engine/onnx/convert.js";
 import { DEVICES } from "../engine/onnx/devices.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../gateway/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../mesh/service.js";
-import { DEFAULT_PREFILL_WEIGHT, POLICY_NAMES } from "../router/routing-policy.js";
+import { DEFAULT_PREFILL_WEIGHT, DEFAULT_QUEUE_WEIGHT, POLICY_NAMES } from "../router/routing-policy.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../telemetry/logger.js";
 import { PREFIX_PULL_MODES } from "../worker/kv-receiver.js";
@@ -71,6 +71,11 @@ export const ROUTER_OPTIONS = {
     z.number().min(0).max(1000).default(DEFAULT_PREFILL_WEIGHT),
     "factor",
     "how much kv routing favours a cached prefix over an even load",
+  ),
+  queueWeight: option(
+    z.number().min(0).max(1000).default(DEFAULT_QUEUE_WEIGHT),
+    "factor",
+    "how much routing avoids a worker that has prompts queued",
   ),
   peerTimeout: option(
     seconds.min(0.2).default(DEFAULT_PEER_TIMEOUT_MS / 1000),

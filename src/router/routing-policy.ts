@@ -8,6 +8,8 @@ export type PolicyName = (typeof POLICY_NAMES)[number];
  * stays with its worker unless that is very busy, and a burst on one prefix spreads from about its fifth request.
  */
 export const DEFAULT_PREFILL_WEIGHT = 16;
+/** More gives sooner first tokens where long prompts arrive in bursts, and everywhere costs cache hits. */
+export const DEFAULT_QUEUE_WEIGHT = 1;
 /** How much more a new token costs in a cache that has lately been rewritten whole than in one that stood still. */
 const CHURN_SURCHARGE = 0.25;
 
@@ -15,6 +17,8 @@ export interface RoutingOptions {
   router: PolicyName;
   /** What a token that a worker lacks costs, against one token of its load. */
   prefillWeight: number;
+  /** What a prompt token that is queued on a worker costs, against one in its requests' contexts. */
+  queueWeight?: number | undefined;
 }
 
 /** What a policy knows of a request. */
@@ -34,7 +38,11 @@ export interface RoutingPolicy {
   choose(candidates: readonly Target[], demand: Demand): { target: Target; cost: number };
 }
 
-export function createPolicy({ router: name, prefillWeight }: RoutingOptions): RoutingPolicy {
+export function createPolicy({
+  router: name,
+  prefillWeight,
+  queueWeight = DEFAULT_QUEUE_WEIGHT,
+}: RoutingOptions): RoutingPolicy {
   let turn = 0;
   const blind = (pick: (count: number) => number): RoutingPolicy => ({
     name,
@@ -58,7 +66,7 @@ export function createPolicy({ router: name, prefillWeight }: RoutingOptions): R
       for (let left = candidates.length; left > 0; left--) {
         const target = candidates[at]!;
         if (++at === candidates.length) at = 0;
-        let cost = target.prefillTokens + target.contextTokens;
+        let cost = queueWeight * target.prefillTokens + target.contextTokens;
         if (cost >= lowest) continue;
         if (weighsCache) cost += missCost(target, tokenCount - overlaps[target.column]! * target.blockSize, weight);
         if (cost >= lowest) continue;

@@ -52,6 +52,17 @@ test("at a weight of 1 the costs are Dynamo's: overlaps 2, 5, 8 and loads 10, 5,
   expect(router.decide(targets, prompt)).toMatchObject({ target: targets[1], overlapTokens: 20 });
 });
 
+test.each([
+  [undefined, 0, 200],
+  [4, 1, 300],
+])("at a queue weight of %s, 100 queued tokens against 300 of context go to worker %i", (queueWeight, column, cost) => {
+  const router = new Router(createPolicy({ router: "least-loaded", prefillWeight: 1, queueWeight }));
+  const targets = [4, 4].map((size) => router.view.addTarget(size));
+  targets[0].report({ ...idleLoad(0), prefillTokens: 100, contextTokens: 100 });
+  targets[1].report({ ...idleLoad(0), contextTokens: 300 });
+  expect(router.decide(targets, promptOfTokens([1]))).toMatchObject({ target: targets[column], cost });
+});
+
 test("least-loaded counts other routers' requests from reports, and its own only once", () => {
   const { targets, send } = routerOf("least-loaded", [4, 4]);
   const own = send(range(100), [targets[0]]);

@@ -20,11 +20,12 @@ import { connectAs, listenOptions, namespaceOf } from "../server-setup.js";
 
 const MAX_REDIRECTS = 3;
 const text = z.string().min(1);
-const { router, prefillWeight, peerTimeout, maxRequests, maxFailovers, failoverTimeout } = GATEWAY_OPTIONS;
+const { router, prefillWeight, queueWeight, peerTimeout, maxRequests, maxFailovers, failoverTimeout } = GATEWAY_OPTIONS;
 
 export const PROCESSOR_ROUTING_OPTIONS = {
   router,
   prefillWeight,
+  queueWeight,
   peerTimeout,
   maxFailovers,
   failoverTimeout,
