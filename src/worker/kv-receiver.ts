@@ -1,7 +1,7 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { onAbort, withAbortScope } from "../common/abort.js";
 import { parseAddress } from "../common/address.js";
-import { messageOf } from "../common/stator-error.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { BlockHold, EngineRequest, KvTicket } from "../engine/engine.js";
 import type { KvSource, Start } from "../gen/stator/v1/generate_pb.js";
 import { type KvBlock, KvTransferService, type PrefillJobSchema } from "../gen/stator/v1/kv_transfer_pb.js";
@@ -132,7 +132,9 @@ export class KvReceiver {
     } catch (error) {
       if (!signal.aborted) {
         this.stats.failedPulls++;
-        this.options.logger.warn(
+        // In a burst on one prefix its holder turns many away, and nothing is wrong.
+        const isBusy = !prefill && StatorError.from(error).code === Code.ResourceExhausted;
+        this.options.logger[isBusy ? "debug" : "warn"](
           { cause: messageOf(error) },
           `cannot pull KV from ${source.instanceId}; computing it here`,
         );
