@@ -1,10 +1,10 @@
 import { AddedToken, Tokenizer } from "tokenizers";
 import { z } from "zod";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
-import { AsciiTokenizer } from "./ascii-tokenizer.js";
 import { SPELT_MARKERS } from "./markers.js";
 import { decodeTextFile, malformedFile, parseTextFile } from "./parse-text-file.js";
 import { createPieceDecoder, decoderSchema } from "./piece-decoder.js";
+import { PlainTokenizer } from "./plain-tokenizer.js";
 import type { TextFiles } from "./text-files.js";
 import { TokenTable } from "./token-table.js";
 import { type AddedTokenSpec, addedTokenSchema, type TokenizerConfig } from "./tokenizer-config.js";
@@ -29,7 +29,7 @@ export interface LoadedTokenizer {
   /** The tokens at which any text is cut, with their ids. */
   markers: ReadonlyMap<string, number>;
   /** Present if a word has the same tokens wherever it stands. */
-  words: AsciiTokenizer | undefined;
+  plain: PlainTokenizer | undefined;
 }
 
 export function loadTokenizer(files: TextFiles, config: TokenizerConfig): LoadedTokenizer {
@@ -61,8 +61,8 @@ export function loadTokenizer(files: TextFiles, config: TokenizerConfig): Loaded
     alwaysCut([...addedTokens.values()]).map((content) => [content, encoder.tokenToId(content)!]),
   );
   const wordwise = readWordwise(spec, [...addedTokens.values()]);
-  const words = wordwise && new AsciiTokenizer(wordwise, markers, [...addedTokens.keys()]);
-  return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers, words };
+  const plain = wordwise && new PlainTokenizer(wordwise, markers, [...addedTokens.keys()]);
+  return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers, plain };
 }
 
 function createEncoder(json: string): Tokenizer {

@@ -38,13 +38,13 @@ export function createPieceDecoder(spec: z.infer<typeof decoderSchema> | null | 
 }
 
 /** Byte-level vocabularies spell a printable Latin-1 byte as itself, and the others as U+0100 onwards. */
-const BYTE_OF_CHARACTER = new Map<string, number>();
+export const BYTE_OF_CHARACTER = new Map<string, number>();
 for (let byte = 0, standIn = 0x100; byte < 256; byte++) {
   const printable = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte !== 0xad);
   BYTE_OF_CHARACTER.set(String.fromCharCode(printable ? byte : standIn++), byte);
 }
 
-function decodeByteLevel(piece: string): Buffer {
+export function decodeByteLevel(piece: string): Buffer {
   const bytes = Buffer.allocUnsafe(piece.length);
   for (let index = 0; index < piece.length; index++) {
     const byte = BYTE_OF_CHARACTER.get(piece[index]!);

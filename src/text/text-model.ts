@@ -8,7 +8,7 @@ import { digestOf, type TextFiles } from "./text-files.js";
 import type { TokenTable } from "./token-table.js";
 import { readTokenizerConfig, type TokenizerConfig } from "./tokenizer-config.js";
 import { TurnCache } from "./turn-cache.js";
-import { WordCache } from "./word-cache.js";
+import { WordwiseEncoder } from "./wordwise-encoder.js";
 
 export type { ChatMessage, Detokenizer };
 
@@ -49,8 +49,8 @@ export class TextModel {
     // A chat template writes every special token itself, so adding the tokenizer's would double the BOS.
     const encodeBare = (text: string): Promise<number[]> => this.#encode(text, { addSpecialTokens: false });
     const byteLengthOf = (id: number): number => Buffer.byteLength(this.#spellings.get(id) ?? table.content(id));
-    const words = tokenizer.words && new WordCache(tokenizer.words, encodeBare, byteLengthOf);
-    this.#turns = new TurnCache(tokenizer.markers, words ? (text, salt) => words.encode(text, salt) : encodeBare);
+    const words = tokenizer.plain && new WordwiseEncoder(tokenizer.plain, encodeBare, byteLengthOf);
+    this.#turns = new TurnCache(tokenizer.markers, words ? (text) => words.encode(text) : encodeBare);
     this.#bosToken = specialTokens.bos_token;
     this.#table = table;
     this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
@@ -70,7 +70,7 @@ export class TextModel {
     return this.encodeChatPrompt(this.chatTemplate({ hasTools: false }).render(messages, variables));
   }
 
-  /** Turns and words that an earlier prompt with this salt had are not tokenized again. */
+  /** Turns that an earlier prompt with this salt had are not tokenized again. */
   encodeChatPrompt(prompt: string, cacheSalt = ""): Promise<number[]> {
     return this.#turns.encode(prompt, cacheSalt);
   }

@@ -24,7 +24,7 @@ export class TurnCache {
   /** `markers` are tokens at which the tokenizer always cuts, with their ids. */
   constructor(
     markers: ReadonlyMap<string, number>,
-    private readonly encodeWhole: (text: string, salt: string) => Promise<number[]>,
+    private readonly encodeWhole: (text: string) => Promise<number[]>,
   ) {
     this.#markerIds = new Set(markers.values());
     this.#markers = markers.size > 0 ? new RegExp(anyOf(markers.keys()), "g") : undefined;
@@ -32,18 +32,18 @@ export class TurnCache {
 
   /** Only equal salts share pieces, since the time that this takes would tell one tenant of another's prompts. */
   async encode(prompt: string, salt: string): Promise<number[]> {
-    if (!this.#markers || prompt.length < LEAST_CHARACTERS) return this.encodeWhole(prompt, salt);
+    if (!this.#markers || prompt.length < LEAST_CHARACTERS) return this.encodeWhole(prompt);
     const pieces = this.#cut(prompt, this.#markers).map(({ text, markerCount }) => {
       const key = hash("sha256", text, "base64") + salt;
       return { text, markerCount, key, tokens: this.#pieces.get(key) };
     });
     const missing = pieces.filter(({ tokens }) => !tokens);
-    const fresh = missing.length > 0 ? await this.encodeWhole(missing.map(({ text }) => text).join(""), salt) : [];
+    const fresh = missing.length > 0 ? await this.encodeWhole(missing.map(({ text }) => text).join("")) : [];
     const markerPlaces: number[] = [];
     for (let index = 0; index < fresh.length; index++) if (this.#markerIds.has(fresh[index]!)) markerPlaces.push(index);
     // A normaliser can make a marker's id out of other text, and then the pieces cannot be told apart.
     if (markerPlaces.length !== missing.reduce((sum, { markerCount }) => sum + markerCount, 0))
-      return this.encodeWhole(prompt, salt);
+      return this.encodeWhole(prompt);
     let [start, markersPassed] = [0, 0];
     for (const piece of missing) {
       markersPassed += piece.markerCount;

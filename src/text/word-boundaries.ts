@@ -7,14 +7,16 @@ const KNOWN_PATTERNS = ["\\p{N}", "\\p{N}{1,3}"].map(
     String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`,
 );
 
+/** How those begin, for an engine that has no `(?i:)`. */
+const CONTRACTIONS = "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])";
 /** What a ByteLevel step cuts by when it has no pattern of its own. */
-const GPT2_PATTERN = /'s|'t|'re|'ve|'m|'ll|'d| ?[a-zA-Z]+| ?\d+| ?[^\sa-zA-Z\d]+|\s+(?!\S)|\s+/g;
+const GPT2_PATTERN = /'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+/uy;
 
 const byteLevel = (usesRegex: boolean): z.ZodType =>
   z.object({ type: z.literal("ByteLevel"), add_prefix_space: z.literal(false), use_regex: z.literal(usesRegex) });
 const digits = z
   .object({ type: z.literal("Digits"), individual_digits: z.boolean() })
-  .transform(({ individual_digits }) => [individual_digits ? /\d|\D+/g : /\d+|\D+/g, GPT2_PATTERN]);
+  .transform(({ individual_digits }) => [individual_digits ? /\p{N}|\P{N}+/uy : /\p{N}+|\P{N}+/uy, GPT2_PATTERN]);
 const split = z
   .object({
     type: z.literal("Split"),
@@ -22,7 +24,7 @@ const split = z
     behavior: z.literal("Isolated"),
     invert: z.literal(false),
   })
-  .transform(({ pattern }) => [new RegExp(pattern.Regex.replace("(?i:", "(?:"), "giu")]);
+  .transform(({ pattern }) => [new RegExp(pattern.Regex.replace(/^\(\?i:.*?\)/, CONTRACTIONS), "uy")]);
 const sequence = (first: z.ZodType<RegExp[]>, second: z.ZodType): z.ZodType<RegExp[]> =>
   z
     .object({ type: z.literal("Sequence"), pretokenizers: z.tuple([first, second]) })
@@ -53,7 +55,7 @@ const wordwise = z.object({
 
 /** A tokenizer that always cuts at a space that follows a word, and gives tokens that spell their text. */
 export interface Wordwise {
-  /** How it cuts ASCII before it merges: the matches of each are cut by the next. */
+  /** How it cuts plain text before it merges: the matches of each are cut by the next. They are sticky. */
   splitters: RegExp[];
   model: z.output<typeof bytePairs>;
 }

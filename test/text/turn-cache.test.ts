@@ -55,7 +55,7 @@ test.each([
   ["Llama 3's split", true, () => splitBy("\\p{N}{1,3}")],
 ])("%s gives the library's tokens for any prompt, whatever came before it", async (_, isWordwise, read) => {
   const files = await read();
-  expect(loadTokenizer(files, readTokenizerConfig(files)).words !== undefined).toBe(isWordwise);
+  expect(loadTokenizer(files, readTokenizerConfig(files)).plain !== undefined).toBe(isWordwise);
   const model = TextModel.load(files);
   const library = Tokenizer.fromString(tokenizerJson(files));
   library.disableTruncation();

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { loadTokenizer } from "../../src/text/load-tokenizer.js";
+import { PLAIN_CHARACTERS } from "../../src/text/plain-tokenizer.js";
 import { readTokenizerConfig } from "../../src/text/tokenizer-config.js";
 import { filesOf, REAL_MODEL, splitFields, tokenizerJson, withTokenizerFields } from "./tokenizers.js";
 
@@ -11,10 +12,14 @@ const RUNS_OF_DIGITS = { type: "Sequence", pretokenizers: [{ type: "Digits", ind
 
 /** The real vocabulary joins no digits and few spaces, so a cut in the wrong place would often not show. */
 const PAIRS = ["1 2", "12 1", "121 2", "Ġ 1", "1 a", "' S", ". Ċ", "Ċ Ġ", ". a", "a ."].map((pair) => pair.split(" "));
+// These show whether a character of two or three bytes was taken for a letter, a digit or neither.
+for (const before of "a1.") for (const lead of "ÂÃÄÅÆÇÈÉÎÏÐÑâ") PAIRS.push([before, lead]);
 const vocab = { ...model.vocab };
 for (const [index, pair] of PAIRS.entries()) vocab[pair.join("")] ??= 50_000 + index;
 const merges = [...PAIRS, ...model.merges.map((merge) => (typeof merge === "string" ? merge.split(" ") : merge))];
 const eager = { ...model, vocab, merges };
+
+const CHARACTERS = String.fromCharCode(...Array(0x3000).keys()).match(new RegExp(`[${PLAIN_CHARACTERS}]`, "g"))!;
 
 function load(fields: object) {
   const changed = withTokenizerFields(files, fields);
@@ -31,23 +36,26 @@ test.each([
     "Llama 3's split, whose vocabulary wins over its merges",
     { model: { ...eager, merges: merges.slice(0, 500), ignore_merges: true }, ...splitFields("\\p{N}{1,3}") },
   ],
-])("with %s, any short ASCII text has the library's tokens", async (_, fields) => {
-  const { encoder, words } = load(fields);
+])("with %s, plain text has the library's tokens", async (_, fields) => {
+  const { encoder, plain } = load(fields);
+  const check = async (text: string) => {
+    const tokens = [];
+    expect([plain!.endOfPlain(text, 0), plain!.encode(text, tokens)]).toEqual([text.length, true]);
+    expect(tokens).toEqual((await encoder.encode(text, null, { addSpecialTokens: false })).getIds());
+  };
+  await check(CHARACTERS.map((one) => `a${one}a 1${one}1 .${one}. '${one}a  ${one}`).join(""));
   const unit = fc.oneof(
     fc.string({ maxLength: 2 }),
+    fc.constantFrom(...CHARACTERS),
     fc.constantFrom(..." \n\t\r.a1", "12", "'s", "'S", "'ll", "==", "<|im_end|>", "__proto__"),
-    fc.constantFrom(" the", "tion", " Hello", "aaa", "ing", "  "),
+    fc.constantFrom(" the", "tion", " Hello", "aaa", "ing", "  ", " é"),
   );
-  const property = fc.asyncProperty(fc.string({ unit, maxLength: 14, size: "max" }), async (text) => {
-    expect(words!.encode(text)).toEqual((await encoder.encode(text, null, { addSpecialTokens: false })).getIds());
-  });
-  await fc.assert(property, { numRuns: 1500 });
+  await fc.assert(fc.asyncProperty(fc.string({ unit, maxLength: 40, size: "max" }), check), { numRuns: 500 });
 });
 
 test("it leaves to the library what it cannot be sure of", () => {
   const think = { ...added_tokens[0], id: 49_152, content: "<think>", special: false };
-  const { words } = load({ added_tokens: [...added_tokens, think] });
-  for (const text of ["é", "a\x1c", "=".repeat(161), "a<think>", "<|im_end|><think>"]) {
-    expect(words!.encode(text)).toBeUndefined();
-  }
+  const { plain } = load({ added_tokens: [...added_tokens, think] });
+  for (const obstacle of ["中", "\x1c", "\u0301", "<think>"]) expect(plain!.endOfPlain(`ab${obstacle}c`, 0)).toBe(2);
+  for (const long of ["=".repeat(257), "é".repeat(129)]) expect(plain!.encode(long, [])).toBe(false);
 });
