@@ -3,6 +3,7 @@ import { z } from "zod";
 import { listOf } from "../common/parse-with.js";
 import { invalid, unsupported } from "../common/stator-error.js";
 import {
+  type ChatMessage,
   type ChatMessageSchema,
   type ContentPartSchema,
   MediaKind,
@@ -34,7 +35,7 @@ const part = z.discriminatedUnion(
   "must be one of text, refusal, image_url, video_url, audio_url, input_audio",
 );
 
-const content = z.preprocess(
+const content: z.ZodType<z.output<typeof part>[] | string | null | undefined> = z.preprocess(
   (value) => (typeof value === "string" ? [{ type: "text", text: value }] : value),
   listOf(part, MAX_PARTS).nullish(),
 );
@@ -61,11 +62,19 @@ const message = z.object({
   audio: z.unknown().optional(),
 });
 
-export const messageList = listOf(message, MAX_MESSAGES);
+/** Most chats have no other kind, and checking each against the whole schema costs more than tokenizing it. */
+function isBareText(value: unknown): value is { role: string; content: string } {
+  const { role, content } = (value ?? {}) as Record<string, unknown>;
+  return typeof role === "string" && typeof content === "string" && Object.keys(value as object).length === 2;
+}
+
+export const messageList = listOf(message, MAX_MESSAGES, isBareText);
 
 export function toChatMessages(messages: z.output<typeof messageList>): Message[] {
   return messages.map((given, index) => {
-    const { role, content } = given;
+    const { content } = given;
+    const role = given.role === "developer" ? "system" : given.role;
+    if (typeof content === "string") return bareMessage(role, content);
     for (const name of ["function_call", "audio"] as const) {
       if (given[name] != null) throw unsupported(`messages[${index}].${name}`, given[name]);
     }
@@ -73,7 +82,7 @@ export function toChatMessages(messages: z.output<typeof messageList>): Message[
     const parts = (content ?? []).map(toPart);
     const texts = parts.flatMap(({ part }) => (part?.case === "text" ? [part.value] : []));
     return {
-      role: role === "developer" ? "system" : role,
+      role,
       // Plain content is all that a simple worker need know of.
       ...(texts.length < parts.length ? { parts } : { content: texts.join("\n") || (given.refusal ?? "") }),
       name: given.name ?? "",
@@ -82,6 +91,11 @@ export function toChatMessages(messages: z.output<typeof messageList>): Message[
       toolCalls: given.tool_calls?.map(toToolCall),
     };
   });
+}
+
+function bareMessage(role: string, content: string): ChatMessage {
+  const $typeName = "stator.v1.ChatMessage";
+  return { $typeName, role, content, parts: [], name: "", reasoning: "", toolCallId: "", toolCalls: [] };
 }
 
 function toToolCall({ id, function: call }: z.output<typeof toolCall>): MessageInitShape<typeof ToolCallSchema> {
