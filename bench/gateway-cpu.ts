@@ -13,20 +13,18 @@ const options = new Command("bench/gateway-cpu.ts")
   .description(
     "Measures a gateway's CPU for each token and each request, beside Dynamo's frontend, on simulated workers.",
   )
-  .requiredOption("--text <file>", "at least 6 MB of ordinary text, to make chats of")
+  .requiredOption("--text <file>", "at least 11 MB of ordinary text, to make chats of")
   .option("--dynamo-python <path>", "an interpreter that has ai-dynamo")
   .option("--tokenizers <names...>", "Dynamo's backends to try", ["default", "fastokens", "basetenkenizer"])
   .option("--model <id or folder>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .addOption(new Option("--only <load>", "one of the two").choices(["tokens", "requests"]))
-  .option("--rounds <count>", "runs behind each median, after two to warm up", parseCount, 3)
   .parse()
-  .opts<{ text: string; dynamoPython?: string; tokenizers: string[]; model: string; only?: string; rounds: number }>();
+  .opts<{ text: string; dynamoPython?: string; tokenizers: string[]; model: string; only?: string }>();
 const { directory: model } = await openCheckpoint(options.model, { weights: false });
 isolate();
 const prose = readFileSync(options.text, "utf8");
 
 const MESH = { model, workers: 4, blockSize: 64, cacheTokens: 1_048_576 };
-const WARM_UP_ROUNDS = 2;
 const timingAt = (speedup: number): SimTiming => ({
   stepMs: DEFAULT_SIM_TIMING.stepMs / speedup,
   prefillTokenMs: DEFAULT_SIM_TIMING.prefillTokenMs / speedup,
@@ -39,6 +37,10 @@ interface Load {
   concurrency: number;
   /** Of the workers, against the simulated engine's own timing. */
   speedup: number;
+  /** Until the compiler has settled, which takes a few thousand calls of each function. */
+  warmUpRounds: number;
+  /** Behind each median. */
+  rounds: number;
   workload(round: number): Workload;
 }
 
@@ -48,6 +50,8 @@ const LOADS: Load[] = [
     concurrency: 256,
     // About 30 tokens a second on each stream, which leaves two cores room for the clients and the workers.
     speedup: 1 / 3,
+    warmUpRounds: 2,
+    rounds: 3,
     workload: (seed) =>
       sharedPrefixWorkload({
         seed,
@@ -62,6 +66,8 @@ const LOADS: Load[] = [
     unit: "requests",
     concurrency: 16,
     speedup: 2,
+    warmUpRounds: 5,
+    rounds: 5,
     // Prompts run from about 3,400 to 4,600 tokens.
     workload: (round) =>
       proseChats(prose, round, {
@@ -96,10 +102,10 @@ for (const load of LOADS.filter(({ unit }) => (options.only ?? unit) === unit)) 
       servers.set(`Dynamo, ${tokenizer}`, await startDynamo(processes, { ...peer, port: 8000 + 2 * servers.size }));
     }
     const rounds = new Map([...servers.keys()].map((name) => [name, [] as number[][]]));
-    for (let round = 0; round < WARM_UP_ROUNDS + options.rounds; round++)
+    for (let round = 0; round < load.warmUpRounds + load.rounds; round++)
       for (const [name, server] of servers) rounds.get(name)!.push(await measure(server, load, round));
     const medians = [...rounds.values()].map((all) =>
-      all[0]!.map((_, at) => median(all.slice(WARM_UP_ROUNDS).map((row) => row[at]!))),
+      all[0]!.map((_, at) => median(all.slice(load.warmUpRounds).map((row) => row[at]!))),
     );
     printTable(
       [
@@ -110,11 +116,13 @@ for (const load of LOADS.filter(({ unit }) => (options.only ?? unit) === unit)) 
         "Chunks",
         "ms a token",
         "Times Stator's CPU",
+        "CPU µs in the first round",
       ],
       [...servers.keys()].map((name, index) => [
         name,
         ...medians[index]!.map((value) => Number(value.toFixed(1))),
         (medians[index]![0]! / medians[0]![0]!).toFixed(2),
+        rounds.get(name)![0]![0]!.toFixed(1),
       ]),
     );
   });
