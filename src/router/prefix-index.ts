@@ -8,6 +8,7 @@ const MIN_CAPACITY = 64;
 const MAX_LOAD = 0.7;
 const MIN_LOAD = 0.15;
 const READ_AHEAD = 32;
+const homes = new Int32Array(READ_AHEAD);
 /** Keeps the compiler from dropping reads whose values are not needed. */
 const sink = new Int32Array(1);
 
@@ -157,10 +158,15 @@ export class PrefixIndex {
 
   /** Nearly every entry is a cache miss. In a loop with no branch on them, the processor waits for many at once. */
   #readAhead(halves: Int32Array, block: number): void {
-    const end = Math.min(2 * (block + READ_AHEAD), halves.length);
+    const count = Math.min(READ_AHEAD, halves.length / 2 - block);
+    for (let index = 0, half = 2 * block; index < count; index++, half += 2)
+      homes[index] = ENTRY * this.#home(halves[half]!, halves[half + 1]!);
+    const table = this.#table;
+    const last = table.length - 1;
     let bits = 0;
-    for (let half = 2 * block; half < end; half += 2)
-      bits |= this.#table[this.#home(halves[half]!, halves[half + 1]!) * ENTRY + HOLDERS]!;
+    // A search may run on into the next cache line.
+    for (let index = 0; index < count; index++)
+      bits |= table[homes[index]!]! | table[Math.min(homes[index]! + 3 * ENTRY - 1, last)]!;
     sink[0] = bits;
   }
 
