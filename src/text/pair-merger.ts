@@ -27,6 +27,8 @@ export class PairMerger {
     this.#slots = new Int32Array(SLOT * (this.#mask + 1)).fill(NONE);
     this.#mergedByRank = new Int32Array(merges.length);
     for (const [rank, merge] of merges.entries()) {
+      // The header of a merges.txt, which the library skips too.
+      if (typeof merge === "string" && merge.startsWith("#version")) continue;
       const [left, right] = (typeof merge === "string" ? merge.split(" ") : merge) as [string, string];
       const pair = [vocab[left]!, vocab[right]!] as const;
       this.#slots.set([...pair, rank], this.#slotOf(...pair));

@@ -62,8 +62,9 @@ export interface Wordwise {
 
 /** Undefined for a tokenizer.json of any other kind. */
 export function readWordwise(spec: unknown, addedTokens: readonly AddedTokenSpec[]): Wordwise | undefined {
+  // The library may look for a token as it is once normalised, which is not how it is spelt here.
   const isPlain = ({ content, lstrip, rstrip, single_word }: AddedTokenSpec): boolean =>
-    !(content.includes(" ") || lstrip || rstrip || single_word);
+    !(content.includes(" ") || lstrip || rstrip || single_word) && content.normalize("NFC") === content;
   const { data } = wordwise.safeParse(spec);
   return data && addedTokens.every(isPlain) ? { splitters: data.pre_tokenizer, model: data.model } : undefined;
 }

@@ -59,3 +59,15 @@ test("it leaves to the library what it cannot be sure of", () => {
   for (const obstacle of ["中", "\x1c", "\u0301", "<think>"]) expect(plain!.endOfPlain(`ab${obstacle}c`, 0)).toBe(2);
   for (const long of ["=".repeat(257), "é".repeat(129)]) expect(plain!.encode(long, [])).toBe(false);
 });
+
+test("it is not used where normalising respells an added token as plain text", () => {
+  const decomposed = { ...added_tokens[0], id: 49_152, content: "cafe\u0301", special: false, normalized: true };
+  expect(load({ normalizer: { type: "NFC" }, added_tokens: [...added_tokens, decomposed] }).plain).toBeUndefined();
+});
+
+test("a version line among the merges joins nothing", () => {
+  const small = { ...model, vocab: { "!": 0, a: 1, aa: 2 }, merges: ["#version: 0.2", "a a"] };
+  const tokens = [];
+  load({ model: small, added_tokens: [] }).plain!.encode("aa!!", tokens);
+  expect(tokens).toEqual([2, 0, 0]);
+});
