@@ -4,7 +4,7 @@ import { DEFAULT_SIM_TIMING, type SimTiming } from "../src/engine/sim/sim-runner
 import { runLoad, sharedPrefixWorkload, type Workload } from "../src/load/index.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { startDynamo } from "./peers/dynamo.js";
-import { median, parseCount, printTable } from "./support/command-line.js";
+import { median, printTable } from "./support/command-line.js";
 import { costsOf, isolate, Processes, type Server } from "./support/processes.js";
 import { proseChats } from "./support/prose-chats.js";
 import { startSimMesh } from "./support/sim-mesh.js";
@@ -91,6 +91,15 @@ async function measure({ url, pid }: Server, load: Load, round: number): Promise
   return [microseconds, tokens.prompt, tokens.output, chunks, timePerOutputToken!.mean];
 }
 
+/** Chats carry each side's own answers, whose text tokenizes to slightly different lengths. */
+function checkSameWork(rows: number[][]): void {
+  const [, ourPrompt, ourOutput] = rows[0]!;
+  for (const [, prompt, output] of rows) {
+    if (output !== ourOutput || Math.abs(prompt! / ourPrompt! - 1) > 0.001)
+      throw new Error(`Stator counted ${ourPrompt} and ${ourOutput} tokens, and Dynamo ${prompt} and ${output}`);
+  }
+}
+
 for (const load of LOADS.filter(({ unit }) => (options.only ?? unit) === unit)) {
   await Processes.scope(async (processes) => {
     const servers = new Map([
@@ -107,6 +116,7 @@ for (const load of LOADS.filter(({ unit }) => (options.only ?? unit) === unit)) 
     const medians = [...rounds.values()].map((all) =>
       all[0]!.map((_, at) => median(all.slice(load.warmUpRounds).map((row) => row[at]!))),
     );
+    checkSameWork(medians);
     printTable(
       [
         "Gateway",

@@ -2,7 +2,7 @@ import { availableParallelism } from "node:os";
 import { Command, Option } from "commander";
 import { multiTurnWorkload, type Report, runLoad, sharedPrefixWorkload, type Workload } from "../src/load/index.js";
 import { prepareModel } from "../src/worker/load-model.js";
-import { startLlamaServer } from "./peers/llama-server.js";
+import { type LlamaServer, startLlamaServers } from "./peers/llama-server.js";
 import { median, parseCount, printTable } from "./support/command-line.js";
 import { isolate, Processes } from "./support/processes.js";
 import { withMesh } from "./support/with-mesh.js";
@@ -16,6 +16,7 @@ const options = new Command("bench/llama-server.ts")
   .addOption(new Option("--only <table>", "one of the two").choices(["worker", "chats"]))
   .option("--threads <count>", "for both", parseCount, availableParallelism())
   .option("--output-length <tokens>", "each answer of the first table", parseCount, 64)
+  .option("--rounds <count>", "the fewest behind a median", parseCount, 3)
   .option("--kv-memory <MiB>", "for each side of the second", parseCount, 1024)
   .parse()
   .opts<{
@@ -26,6 +27,7 @@ const options = new Command("bench/llama-server.ts")
     only?: string;
     threads: number;
     outputLength: number;
+    rounds: number;
     kvMemory: number;
   }>();
 const { threads, outputLength } = options;
@@ -38,24 +40,51 @@ const stator = ["--model", options.model, "--served-model-name=bench"];
 const llama = { binFolder: options.llamaBin, threads };
 let lastSeed = 0;
 
-/** Runs a new workload on each server, for each round. */
-async function inTurns(
-  urls: string[],
+/** Which is quicker depends on the CPU and the load, so each cell takes the peer's best. */
+const SETTINGS = ["on", "off"].map((choice) => ["--flash-attn", choice]);
+
+interface Contest {
+  /** Stator's, and then those of the peer's best setting. */
+  reports: Report[][];
+  setting: string;
+}
+
+/** Warms each server, and then runs a new workload on each for each round. */
+function inTurns(
+  url: string,
+  peer: LlamaServer,
+  settings: string[][],
   workloadOf: (seed: number) => Workload,
-  concurrency: number,
   rounds: number,
-): Promise<Report[][]> {
-  const reports = urls.map((): Report[] => []);
-  for (let round = 0; round < rounds; round++) {
-    const workload = workloadOf(++lastSeed);
-    for (const [side, url] of urls.entries()) {
-      const report = await runLoad(workload, { urls: [url], model: "bench", concurrency });
-      const { requests, errors } = report;
-      if (requests.failed + requests.short > 0) throw new Error(`${url}: ${JSON.stringify([requests, errors])}`);
-      reports[side]!.push(report);
+): Promise<Contest> {
+  const concurrency = peer.slots;
+  const run = async (workload: Workload, url: string): Promise<Report> => {
+    const report = await runLoad(workload, { urls: [url], model: "bench", concurrency });
+    const { requests, errors } = report;
+    if (requests.failed + requests.short > 0) throw new Error(`${url}: ${JSON.stringify([requests, errors])}`);
+    return report;
+  };
+  return Processes.scope(async (processes) => {
+    const urls = [url, ...(await startLlamaServers(processes, peer, settings))];
+    const warmUp = { seed: ++lastSeed, requests: concurrency, prefixLength: 0, suffixLength: 64, outputLength: 16 };
+    for (const each of urls) await run(sharedPrefixWorkload(warmUp), each);
+    const reports = urls.map((): Report[] => []);
+    for (let round = 0; round < rounds; round++) {
+      const workload = workloadOf(++lastSeed);
+      for (const [side, each] of urls.entries()) reports[side]!.push(await run(workload, each));
     }
-  }
-  return reports;
+    const peerSpeeds = speeds(reports.slice(1));
+    const best = peerSpeeds.indexOf(Math.max(...peerSpeeds));
+    return { reports: [reports[0]!, reports[best + 1]!], setting: settings[best]!.join(" ") };
+  });
+}
+
+/** Chats carry each side's own answers, whose text tokenizes to slightly different lengths. */
+function checkTokenCounts(reports: Report[][], promptTolerance: number): void {
+  const prompts = medians(reports, ({ tokens }) => tokens.prompt);
+  const outputs = medians(reports, ({ tokens }) => tokens.output);
+  if (ratioOf(outputs) !== 1 || Math.abs(ratioOf(prompts) - 1) > promptTolerance)
+    throw new Error(`the two counted ${both(prompts)} prompt tokens and ${both(outputs)} output tokens`);
 }
 
 const medians = (reports: Report[][], read: (report: Report) => number): number[] =>
@@ -69,10 +98,8 @@ async function compareWorker(precision: keyof typeof GGUFS, url: string): Promis
   const ratios = [];
   for (const context of [128, 1024]) {
     for (const batch of [1, 8, 16]) {
-      const workloadOf =
-        (suffixLength: number) =>
-        (seed: number): Workload =>
-          sharedPrefixWorkload({ seed, requests: batch, prefixLength: 0, suffixLength, outputLength });
+      const workloadOf = (seed: number): Workload =>
+        sharedPrefixWorkload({ seed, requests: batch, prefixLength: 0, suffixLength: context, outputLength });
       // A server of just the right size is the peer's best.
       const peer = {
         ...llama,
@@ -81,19 +108,17 @@ async function compareWorker(precision: keyof typeof GGUFS, url: string): Promis
         slotTokens: context + 2 * outputLength,
         promptCacheMb: 0,
       };
-      const reports = await Processes.scope(async (processes) => {
-        const urls = [url, await startLlamaServer(processes, peer)];
-        return inTurns(urls, workloadOf(context), batch, Math.min(Math.ceil(3072 / batch / context), 7));
-      });
-      const [ours, theirs] = medians(reports, ({ tokens }) => tokens.prompt + tokens.output);
-      if (ours !== theirs) throw new Error(`the two counted ${ours} and ${theirs} tokens`);
+      const rounds = Math.max(Math.min(Math.ceil(4096 / batch / context), 9), options.rounds);
+      const { reports, setting } = await inTurns(url, peer, SETTINGS, workloadOf, rounds);
+      checkTokenCounts(reports, 0);
       ratios.push(ratioOf(speeds(reports)));
       const firstToken = medians(reports, ({ timeToFirstToken }) => timeToFirstToken!.mean);
       rows.push([
         precision,
         batch,
         context,
-        reports[0]!.length,
+        rounds,
+        setting,
         both(firstToken),
         both(speeds(reports)),
         ratios.at(-1)!.toFixed(2),
@@ -102,7 +127,7 @@ async function compareWorker(precision: keyof typeof GGUFS, url: string): Promis
     }
   }
   const mean = ratios.reduce((product, ratio) => product * ratio) ** (1 / ratios.length);
-  return [...rows, [precision, "Geometric mean", "", "", "", "", mean.toFixed(2)]];
+  return [...rows, [precision, "Geometric mean", "", "", "", "", "", mean.toFixed(2)]];
 }
 
 if (options.only !== "chats") {
@@ -111,7 +136,10 @@ if (options.only !== "chats") {
     const flags = [...stator, "--workers=1", `--threads=${threads}`, `--precision=${precision}`];
     rows.push(...(await withMesh(flags, (url) => compareWorker(precision, url))));
   }
-  printTable(["Bits", "Batch", "Context", "Rounds", "First token, ms", "Output tokens/s", "Ratio"], rows);
+  printTable(
+    ["Bits", "Batch", "Context", "Rounds", "Peer's best", "First token, ms", "Output tokens/s", "Ratio"],
+    rows,
+  );
 }
 
 if (options.only !== "worker") {
@@ -121,17 +149,17 @@ if (options.only !== "worker") {
   const peer = { ...llama, gguf: GGUFS.q8, slots, slotTokens, promptCacheMb: Math.floor(options.kvMemory - slotsMb) };
   const shape = { conversations: 16, groups: 4, turns: 4, prefixLength: 512, suffixLength: 48, outputLength: 48 };
   const memory = `--kv-cache-memory=${Math.floor((options.kvMemory * 2 ** 20) / threads)}`;
-  const reports = await withMesh([...stator, `--workers=${threads}`, "--threads=1", memory], (url) =>
-    Processes.scope(async (processes) => {
-      const urls = [url, await startLlamaServer(processes, peer)];
-      return inTurns(urls, (seed) => multiTurnWorkload({ ...shape, seed }), slots, 1);
-    }),
+  const settings = SETTINGS.flatMap((setting) => ["--kv-unified", "--no-kv-unified"].map((kv) => [...setting, kv]));
+  const { reports, setting } = await withMesh([...stator, `--workers=${threads}`, "--threads=1", memory], (url) =>
+    inTurns(url, peer, settings, (seed) => multiTurnWorkload({ ...shape, seed }), options.rounds),
   );
+  checkTokenCounts(reports, 0.02);
   const row = (read: (report: Report) => number): string => both(medians(reports, read));
   printTable(
-    ["Prompt tokens", "Output tokens", "Hit rate, %", "First token, ms", "Output tokens/s", "Ratio"],
+    ["Peer's best", "Prompt tokens", "Output tokens", "Hit rate, %", "First token, ms", "Output tokens/s", "Ratio"],
     [
       [
+        setting,
         row(({ tokens }) => tokens.prompt),
         row(({ tokens }) => tokens.output),
         row(({ cacheHitRate }) => 100 * (cacheHitRate ?? Number.NaN)),

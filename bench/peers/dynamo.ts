@@ -41,6 +41,8 @@ export async function startDynamo(processes: Processes, mesh: DynamoMesh): Promi
     ...QUIET,
     DYN_DISCOVERY_BACKEND: "file",
     DYN_FILE_KV: mkdtempSync(join(scratchFolder(), "dynamo-")),
+    // Or it would use its default tokenizer in place of one that fails to load.
+    DYN_TOKENIZER_FALLBACK: "false",
     DYN_REQUEST_PLANE: "tcp",
     DYN_EVENT_PLANE: "zmq",
     DYN_TCP_RPC_HOST: LOOPBACK,
