@@ -7,6 +7,7 @@ import { startDynamo } from "./peers/dynamo.js";
 import { median, printTable } from "./support/command-line.js";
 import { costsOf, isolate, Processes, type Server } from "./support/processes.js";
 import { proseChats } from "./support/prose-chats.js";
+import { withQwenSplitting } from "./support/qwen-splitting.js";
 import { startSimMesh } from "./support/sim-mesh.js";
 
 const options = new Command("bench/gateway-cpu.ts")
@@ -15,13 +16,15 @@ const options = new Command("bench/gateway-cpu.ts")
   )
   .requiredOption("--text <file>", "at least 11 MB of ordinary text, to make chats of")
   .option("--dynamo-python <path>", "an interpreter that has ai-dynamo")
-  .option("--tokenizers <names...>", "Dynamo's backends to try", ["default", "fastokens", "basetenkenizer"])
+  .option("--qwen-splitting", "change the tokenizer to one that Dynamo's fast back ends can load, and try them too")
   .option("--model <id or folder>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .addOption(new Option("--only <load>", "one of the two").choices(["tokens", "requests"]))
   .parse()
-  .opts<{ text: string; dynamoPython?: string; tokenizers: string[]; model: string; only?: string }>();
-const { directory: model } = await openCheckpoint(options.model, { weights: false });
+  .opts<{ text: string; dynamoPython?: string; qwenSplitting?: true; model: string; only?: string }>();
+const { directory } = await openCheckpoint(options.model, { weights: false });
 isolate();
+const model = options.qwenSplitting ? withQwenSplitting(directory) : directory;
+const tokenizers = options.qwenSplitting ? ["default", "fastokens", "basetenkenizer"] : ["default"];
 const prose = readFileSync(options.text, "utf8");
 
 const MESH = { model, workers: 4, blockSize: 64, cacheTokens: 1_048_576 };
@@ -106,7 +109,7 @@ for (const load of LOADS.filter(({ unit }) => (options.only ?? unit) === unit)) 
       ["Stator", await startSimMesh(processes, { ...MESH, speedup: load.speedup, port: 8000 })],
     ]);
     const { dynamoPython: python } = options;
-    for (const tokenizer of python ? options.tokenizers : []) {
+    for (const tokenizer of python ? tokenizers : []) {
       const peer = { ...MESH, python: python!, tokenizer, timing: timingAt(load.speedup) };
       servers.set(`Dynamo, ${tokenizer}`, await startDynamo(processes, { ...peer, port: 8000 + 2 * servers.size }));
     }

@@ -30,9 +30,23 @@ const mesh: ReplayMesh = { ...options, router: "kv", gateways: 1, strength: 1 };
 const setups: Record<string, ReplayMesh> = {
   "one pooled cache": { ...mesh, workers: 1, strength: mesh.workers, cacheTokens: mesh.cacheTokens * mesh.workers },
   kv: mesh,
-  "kv, both weights 64": { ...mesh, prefillWeight: 64, queueWeight: 64 },
+  "kv, weights 256 and 64": { ...mesh, prefillWeight: 256, queueWeight: 64 },
+  "kv, weights 64 and 64": { ...mesh, prefillWeight: 64, queueWeight: 64 },
   "kv, two gateways": { ...mesh, gateways: 2 },
   "round-robin": { ...mesh, router: "round-robin" },
+};
+
+/** Its default, its best for hits, and its best for first tokens. Round-robin shows how well the simulations agree. */
+const DYNAMO_ROUTERS: Record<string, object | null> = {
+  kv: {},
+  "kv, scale 64, credit 8": { prefill_load_scale: 64, overlap_score_credit: 8 },
+  "kv, scale 64, credit 2, wspt queue": {
+    prefill_load_scale: 64,
+    overlap_score_credit: 2,
+    router_queue_threshold: 0,
+    router_queue_policy: "wspt",
+  },
+  "round-robin": null,
 };
 
 function* requests(): Generator<ReplayRequest> {
@@ -69,7 +83,6 @@ printTable(
   rows,
 );
 
-/** Round-robin shows how well the two simulations agree. The scale is its counterpart of the prefill weight. */
 function replayOnDynamo(python: string): string[][] {
   const engine = {
     block_size: mesh.blockSize,
@@ -84,10 +97,10 @@ function replayOnDynamo(python: string): string[][] {
     profile: writeTimingProfile(python, DEFAULT_SIM_TIMING),
   };
   const outputTokens = sum(trace.records.map(({ outputLength }) => Math.max(outputLength, 1)));
-  return [0, 1, 4, 16, 64].map((prefillLoadScale) => {
-    const name = prefillLoadScale ? `Dynamo kv, prefill load scale ${prefillLoadScale}` : "Dynamo round-robin";
+  return Object.entries(DYNAMO_ROUTERS).map(([setting, router]) => {
+    const name = `Dynamo ${setting}`;
     console.error(name);
-    const summary = runDynamoScript<Record<string, number>>(python, "dynamo_replay.py", { ...job, prefillLoadScale });
+    const summary = runDynamoScript<Record<string, number>>(python, "dynamo_replay.py", { ...job, router });
     if (summary.total_output_tokens !== outputTokens)
       throw new Error(`Dynamo made ${summary.total_output_tokens} tokens of ${outputTokens}`);
     const hitRate = summary.first_admission_prefix_cache_reused_ratio!;

@@ -1,10 +1,11 @@
 import { execFileSync } from "node:child_process";
-import { mkdtempSync } from "node:fs";
+import { mkdtempSync, openSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { SimTiming } from "../../src/engine/sim/sim-runner.js";
 import { type Processes, type Server, scratchFolder, untilServed } from "../support/processes.js";
 
+/** It still logs a line for each request. A filter that stops that line also turns off its fast path for logging. */
 const QUIET = { DYN_LOG: "off", HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_TELEMETRY: "1" };
 const LOOPBACK = "127.0.0.1";
 
@@ -49,11 +50,14 @@ export async function startDynamo(processes: Processes, mesh: DynamoMesh): Promi
     DYN_TCP_RESPONSE_STREAM_HOST: LOOPBACK,
     DYN_EVENT_PLANE_HOST: LOOPBACK,
   };
+  const logPath = join(scratchFolder(), `dynamo-${mesh.port}.log`);
+  const log = openSync(logPath, "a");
   const start = (module: string, flags: Record<string, string | number>): number =>
     processes.start(
       mesh.python,
       ["-m", module, ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`)],
       env,
+      log,
     );
   start("dynamo.mocker", {
     "model-path": mesh.model,
@@ -71,6 +75,8 @@ export async function startDynamo(processes: Processes, mesh: DynamoMesh): Promi
     tokenizer: mesh.tokenizer,
   });
   const url = `http://${LOOPBACK}:${mesh.port}`;
-  await untilServed(url);
+  await untilServed(url).catch((cause) => {
+    throw new Error(`Dynamo did not start:\n${readFileSync(logPath, "utf8")}`, { cause });
+  });
   return { url, pid };
 }

@@ -11,8 +11,8 @@ result = run_mocker_trace_replay(
     [job["trace"]],
     extra_engine_args={"engine": {**job["engine"], "timing_model": timing}},
     num_workers=job["workers"],
-    router_mode="kv_router" if job["prefillLoadScale"] else "round_robin",
-    router_config=KvRouterConfig(prefill_load_scale=job["prefillLoadScale"]) if job["prefillLoadScale"] else None,
+    router_mode="round_robin" if job["router"] is None else "kv_router",
+    router_config=None if job["router"] is None else KvRouterConfig(**job["router"]),
     trace_block_size=512,
 )
 print(json.dumps(result.summary))

@@ -1,4 +1,4 @@
-import { type ChildProcess, execFileSync, spawn, spawnSync } from "node:child_process";
+import { type ChildProcess, execFileSync, type StdioOptions, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -27,8 +27,9 @@ export class Processes {
     }
   }
 
-  start(command: string, args: readonly string[], env: Record<string, string> = {}): number {
-    const child = spawn(command, args, { env: { ...process.env, ...env }, stdio: ["ignore", "ignore", "inherit"] });
+  start(command: string, args: readonly string[], env: Record<string, string> = {}, stderr?: number): number {
+    const stdio: StdioOptions = ["ignore", "ignore", stderr ?? "inherit"];
+    const child = spawn(command, args, { env: { ...process.env, ...env }, stdio });
     this.#children.push(child);
     return child.pid!;
   }
