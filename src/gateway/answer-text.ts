@@ -10,7 +10,9 @@ export class AnswerText {
   readonly #stops: StopMatcher;
   #tokensUntilStops: number;
   #hasCutCall = false;
-  #pieces: AnswerPieces = noPieces();
+  #text = "";
+  #reasoning = "";
+  readonly #toolCalls: ToolCallPiece[] = [];
 
   constructor(
     { stop, minTokens }: Start,
@@ -51,30 +53,27 @@ export class AnswerText {
 
   /** What is new since the last call. */
   take(): OutputInit {
-    const { text, reasoning, toolCalls } = this.#pieces;
-    this.#pieces = noPieces();
-    return reasoning || toolCalls.length > 0 ? { text, reasoning, toolCalls: toolCalls.map(withId) } : { text };
+    const text = this.#text;
+    const reasoning = this.#reasoning;
+    this.#text = this.#reasoning = "";
+    if (!reasoning && this.#toolCalls.length === 0) return { text };
+    return { text, reasoning, toolCalls: this.#toolCalls.splice(0).map(withId) };
   }
 
   #parse(text: string): void {
     if (this.parser && text !== "") this.#gather(this.parser.push(text));
-    else this.#pieces.text += text;
+    else this.#text += text;
   }
 
   #gather({ text, reasoning, toolCalls }: AnswerPieces): void {
-    const pieces = this.#pieces;
-    pieces.text += text;
-    pieces.reasoning += reasoning;
+    this.#text += text;
+    this.#reasoning += reasoning;
     for (const call of toolCalls) {
-      const last = pieces.toolCalls.at(-1);
+      const last = this.#toolCalls.at(-1);
       if (last?.index === call.index) last.arguments += call.arguments;
-      else pieces.toolCalls.push({ ...call });
+      else this.#toolCalls.push({ ...call });
     }
   }
-}
-
-function noPieces(): AnswerPieces {
-  return { text: "", reasoning: "", toolCalls: [] };
 }
 
 function withId(call: ToolCallPiece): ToolCallPiece & { id?: string } {

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { routeHeaders } from "../rpc/generate-types.js";
+import { BodyWriter } from "../rpc/http-body-writer.js";
 import { errorBody } from "../rpc/http-errors.js";
 import type { HttpResponse } from "../rpc/http-types.js";
 import { type Completion, failureOf } from "./completion.js";
@@ -21,6 +22,7 @@ export async function sendStream(response: HttpResponse, completion: Completion)
   const { starts, n, includeUsage } = request;
   const tail = includeUsage ? ',"usage":null}\n\n' : "}\n\n";
   const scores = scoreWriters(route, request);
+  const body = new BodyWriter(response);
   const finishes: Finish[] = [];
   const begunPrompts = new Set<number>();
   let open = starts.length;
@@ -34,7 +36,8 @@ export async function sendStream(response: HttpResponse, completion: Completion)
     for await (const output of outputs) {
       const { choice = 0, finish } = output;
       if (head === "") {
-        head = `data: ${envelope(route, request, output)}`;
+        // Joining makes one flat string, where a template makes a tree that every chunk would walk again.
+        head = ["data: ", envelope(route, request, output)].join("");
         headers = { ...routeHeaders(output.route), ...EVENT_STREAM_HEADERS };
         if (route.opening) for (const index of starts.keys()) events += chunk(index, route.opening);
       }
@@ -54,14 +57,14 @@ export async function sendStream(response: HttpResponse, completion: Completion)
       }
       if (open === 0) {
         if (includeUsage) events += `${head}[],"usage":${usageOf(finishes, n)}}\n\n`;
-        response.end(`${events}data: [DONE]\n\n`);
-      } else if (events !== "" && !response.write(events)) {
+        body.end(`${events}data: [DONE]\n\n`);
+      } else if (events !== "" && !body.write(events)) {
         await once(response, "drain", { signal });
       }
       events = "";
     }
   } catch (error) {
     if (holding) throw failureOf(completion, error);
-    response.end(`data: ${JSON.stringify(errorBody(failureOf(completion, error)))}\n\n`);
+    body.end(`data: ${JSON.stringify(errorBody(failureOf(completion, error)))}\n\n`);
   }
 }
