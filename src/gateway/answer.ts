@@ -11,6 +11,8 @@ export interface Answer {
   readonly resumable: boolean;
   /** The tokens that a worker must hold before it can add one. Empty if the gateway does not see tokens. */
   readonly tokens: readonly number[];
+  /** Their number, which is cheaper to ask for. */
+  readonly tokenCount: number;
   readonly media: readonly MediaSpan[];
   /** The instance that must be tried first, or empty. */
   readonly pinnedWorkerId: string;

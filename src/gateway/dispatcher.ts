@@ -106,10 +106,10 @@ export class Dispatcher {
 }
 
 /** Whether the answer has only filled this worker's context, and another has room for more. */
-function hasOutgrown(peer: Peer, pool: WorkerPool, { tokens }: Answer, { tokenIds, finish }: Output): boolean {
-  const length = tokens.length + tokenIds.length;
+function hasOutgrown(peer: Peer, pool: WorkerPool, { tokenCount }: Answer, { tokenIds, finish }: Output): boolean {
+  const length = tokenCount + tokenIds.length;
   const hasRoom = ({ instance }: Peer): boolean => instance.card!.contextLength > length;
-  return finish?.reason === FinishReason.LENGTH && tokens.length > 0 && !hasRoom(peer) && pool.ready.some(hasRoom);
+  return finish?.reason === FinishReason.LENGTH && tokenCount > 0 && !hasRoom(peer) && pool.ready.some(hasRoom);
 }
 
 function routeOf({ card, fingerprint }: WorkerPool, placement: Placement, plan: KvPlan): OutputInit["route"] {

@@ -77,7 +77,7 @@ export class Gateway {
         try {
           const preparing = record.span?.child("tokenize");
           const answer = await this.#prepare(request, pool, signal).finally(() => preparing?.end());
-          record.prepared(answer.tokens.length);
+          record.prepared(answer.tokenCount);
           // What a chat needs depends on the pool's template.
           const refusal = refusalBy(pool, answer);
           if (refusal) lacking.set(pool, refusal);

@@ -8,6 +8,7 @@ import type { Answer } from "./answer.js";
 /** An answer from a server that does a gateway's work itself, such as a processor. It resumes as a client would. */
 export class RelayedAnswer implements Answer {
   readonly tokens = [];
+  readonly tokenCount = 0;
   readonly media = [];
   /** The server finds a worker that has what the request needs, or refuses it. */
   readonly needs = [];

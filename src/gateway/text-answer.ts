@@ -11,6 +11,7 @@ import type { Answer } from "./answer.js";
  */
 export class TextAnswer implements Answer {
   readonly tokens = [];
+  readonly tokenCount = 0;
   readonly media = [];
   readonly needs: readonly Need[];
   started = false;

@@ -26,13 +26,13 @@ import { spellScores } from "./token-scores.js";
  */
 export class TokenAnswer implements Answer {
   readonly resumable = true;
-  readonly tokens: number[];
   readonly media: readonly MediaSpan[];
   readonly pinnedWorkerId: string;
   started = false;
   readonly #model: TextModel;
-  readonly #promptLength: number;
-  readonly #maxLength: number;
+  readonly #prompt: readonly number[];
+  readonly #generated: number[] = [];
+  readonly #maxTokens: number;
   readonly #sampling: Sampling;
   readonly #constraint: Constraint | undefined;
   readonly #stopTokenIds: number[];
@@ -48,12 +48,11 @@ export class TokenAnswer implements Answer {
     checkTokenIds("resume.token_ids", start.resume?.tokenIds ?? [], text.vocabSize);
     checkBiasedTokens(start, text.vocabSize);
     checkPromptLength(start.input.case === "chat" ? "messages" : "prompt", tokens.length, contextLength);
-    this.tokens = tokens;
     this.media = media;
     this.pinnedWorkerId = start.resume ? "" : start.workerId;
     this.#model = text;
-    this.#promptLength = tokens.length;
-    this.#maxLength = Math.min(tokens.length + (start.maxTokens ?? contextLength), contextLength);
+    this.#prompt = tokens;
+    this.#maxTokens = Math.min(start.maxTokens ?? contextLength, contextLength - tokens.length);
     this.#sampling = create(SamplingSchema, { ...resolveSampling(start, card), ...resolveAdjustments(start, card) });
     this.#constraint = constraint;
     this.#stopTokenIds = resolveStopTokens(start, card);
@@ -74,21 +73,28 @@ export class TokenAnswer implements Answer {
   get needs(): Need[] {
     const asked = { ...this.start, sampling: this.#sampling };
     const needs = needsOf(asked, this.#constraint);
-    return this.#generatedCount > 0 ? [...needs, ...needsToContinue(asked, this.#constraint)] : needs;
+    return this.#generated.length > 0 ? [...needs, ...needsToContinue(asked, this.#constraint)] : needs;
   }
 
-  get #generatedCount(): number {
-    return this.tokens.length - this.#promptLength;
+  get tokenCount(): number {
+    return this.#prompt.length + this.#generated.length;
+  }
+
+  get tokens(): readonly number[] {
+    return this.#generated.length === 0 ? this.#prompt : this.#prompt.concat(this.#generated);
   }
 
   workerRequest(): StartInit {
     const { tokens, start } = this;
-    const generatedCount = this.#generatedCount;
+    const generatedCount = this.#generated.length;
     // To score a prompt and generate nothing, a worker still makes one token, which is dropped.
-    const maxTokens = Math.max(this.#maxLength - tokens.length, 1);
+    const maxTokens = Math.max(this.#maxTokens - generatedCount, 1);
     return {
       model: start.model,
-      input: { case: "tokens", value: { ids: tokens.slice(), generatedCount, embeddings: spansToWire(this.media) } },
+      input: {
+        case: "tokens",
+        value: { ids: tokens as number[], generatedCount, embeddings: spansToWire(this.media) },
+      },
       maxTokens,
       minTokens: Math.min(Math.max(start.minTokens - generatedCount, 0), maxTokens),
       sampling: this.#sampling,
@@ -104,7 +110,7 @@ export class TokenAnswer implements Answer {
   accept({ tokenIds, finish, cachedTokens, logprobs, promptLogprobs }: Output): OutputInit {
     const first = !this.started;
     this.started = true;
-    if (first) this.#cachedTokens = Math.min(cachedTokens, this.#promptLength);
+    if (first) this.#cachedTokens = Math.min(cachedTokens, this.#prompt.length);
     const output = this.#consume(tokenIds, finish && (finish.reason || FinishReason.STOP));
     if (logprobs.length > 0) {
       // Evaluation harnesses find the end of an echoed prompt by counting back from the last score.
@@ -121,28 +127,29 @@ export class TokenAnswer implements Answer {
 
   #consume(tokenIds: readonly number[], workerReason: FinishReason | undefined): OutputInit {
     const text = this.#text;
-    const before = this.tokens.length;
-    let reason = before >= this.#maxLength ? FinishReason.LENGTH : undefined;
+    const generated = this.#generated;
+    const before = generated.length;
+    let reason = before >= this.#maxTokens ? FinishReason.LENGTH : undefined;
     for (let index = 0; index < tokenIds.length && reason === undefined; index++) {
       const token = tokenIds[index]!;
       const isStopToken = this.#stopTokenIds.includes(token);
-      this.tokens.push(token);
+      generated.push(token);
       if (!isStopToken) text.push(token);
       if (isStopToken || text.hasEnded) reason = FinishReason.STOP;
-      else if (this.tokens.length >= this.#maxLength) reason = FinishReason.LENGTH;
+      else if (generated.length >= this.#maxTokens) reason = FinishReason.LENGTH;
     }
     reason ??= workerReason;
     if (reason !== undefined) text.end(reason === FinishReason.LENGTH);
     const output = text.take();
-    output.tokenIds = this.tokens.slice(before);
+    output.tokenIds = generated.slice(before);
     if (reason === undefined) return output;
 
     output.finish = {
       reason: reason === FinishReason.STOP && text.hasCallsToRun ? FinishReason.TOOL_CALLS : reason,
       stopString: text.stopString ?? "",
       usage: {
-        promptTokens: this.#promptLength,
-        completionTokens: this.#generatedCount,
+        promptTokens: this.#prompt.length,
+        completionTokens: this.#generated.length,
         cachedTokens: this.#cachedTokens,
       },
     };
@@ -153,6 +160,6 @@ export class TokenAnswer implements Answer {
     const { input } = this.start;
     if (input.case === "text") return input.value;
     const detokenizer = this.#model.createDetokenizer([]);
-    return this.tokens.slice(0, this.#promptLength).reduce((text, token) => text + detokenizer.push(token), "");
+    return this.#prompt.reduce((text, token) => text + detokenizer.push(token), "");
   }
 }

@@ -1,4 +1,5 @@
 import { BYTE_OF_CHARACTER, decodeByteLevel } from "./piece-decoder.js";
+import { WholeWords } from "./whole-words.js";
 import type { Wordwise } from "./word-boundaries.js";
 
 /** Merging takes the square of a piece's length. */
@@ -18,6 +19,7 @@ export class PairMerger {
   readonly #slots: Int32Array;
   readonly #mask: number;
   readonly #mergedByRank: Int32Array;
+  readonly #wholeWords: WholeWords;
   /** Only for a vocabulary whose entries win over its merges. */
   readonly #wholePieces: Map<string, number> | undefined;
 
@@ -34,31 +36,41 @@ export class PairMerger {
       this.#slots.set([...pair, rank], this.#slotOf(...pair));
       this.#mergedByRank[rank] = vocab[left + right]!;
     }
-    if (!ignore_merges) return;
-    const spelt = Object.entries(vocab).filter(([piece]) => [...piece].every((one) => BYTE_OF_CHARACTER.has(one)));
-    this.#wholePieces = new Map(spelt.map(([piece, id]) => [decodeByteLevel(piece).toString(), id]));
+    const pieces = Object.keys(vocab);
+    this.#wholeWords = new WholeWords(pieces.length);
+    this.#wholePieces = ignore_merges ? new Map() : undefined;
+    for (const piece of pieces) {
+      const length = readSpelling(piece);
+      if (length === undefined) continue;
+      this.#wholePieces?.set(decodeByteLevel(piece).toString(), vocab[piece]!);
+      // Merges need not lead to every entry.
+      if (ignore_merges || this.#merge(length) === 1) this.#wholeWords.add(bytes, length, vocab[piece]!);
+    }
   }
 
   /** Appends the tokens of a stretch of `text`. False if it is too long, or the vocabulary lacks one of its bytes. */
   encode(text: string, start: number, end: number, tokens: number[]): boolean {
-    const whole = this.#wholePieces?.get(text.slice(start, end));
+    const length = readBytes(text, start, end);
+    if (length === undefined) return false;
+    const whole = this.#wholeWords.find(bytes, length) ?? this.#wholePieces?.get(text.slice(start, end));
     if (whole !== undefined) {
       tokens.push(whole);
       return true;
     }
-    const length = readBytes(text, start, end);
-    if (length === undefined) return false;
-    for (let at = 0; at < length; at++) {
-      parts[at] = this.#idsByByte[bytes[at]!]!;
-      if (parts[at] === NONE) return false;
-    }
     const count = this.#merge(length);
     for (let at = 0; at < count; at++) tokens.push(parts[at]!);
-    return true;
+    return count > 0;
   }
 
-  /** Joins the pair of lowest rank, the leftmost if several, until none is left. Gives the number of parts. */
+  /**
+   * Turns `bytes` into `parts`: joins the pair of lowest rank, the leftmost if several, until none is left.
+   * Gives the number of parts, or 0 if the vocabulary lacks a byte.
+   */
   #merge(length: number): number {
+    for (let at = 0; at < length; at++) {
+      parts[at] = this.#idsByByte[bytes[at]!]!;
+      if (parts[at] === NONE) return 0;
+    }
     for (let at = 0; at < length; at++) this.#rank(at, length);
     for (let count = length; ; ) {
       let best = 0;
@@ -102,4 +114,15 @@ function readBytes(text: string, start: number, end: number): number | undefined
   if (highest < 0x80) return end - start;
   const { read, written } = utf8.encodeInto(text.slice(start, end), bytes);
   return read === end - start ? written : undefined;
+}
+
+/** Puts in `bytes` what an entry of the vocabulary stands for, and gives its length if a piece could be that. */
+function readSpelling(entry: string): number | undefined {
+  if (entry === "" || entry.length > MAX_PIECE_BYTES) return undefined;
+  for (let at = 0; at < entry.length; at++) {
+    const byte = BYTE_OF_CHARACTER.get(entry[at]!);
+    if (byte === undefined) return undefined;
+    bytes[at] = byte;
+  }
+  return entry.length;
 }

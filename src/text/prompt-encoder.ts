@@ -8,7 +8,8 @@ import { buildChatPrompt } from "./chat-prompt.js";
 import type { TextModel } from "./text-model.js";
 
 export interface EncodedPrompt {
-  tokens: number[];
+  /** Shared by the choices of a prompt. */
+  tokens: readonly number[];
   media: MediaSpan[];
   /** Takes the place of the request's own: a chat's tools and think block have a say in it. */
   constraint?: Constraint | undefined;
@@ -37,8 +38,7 @@ export const encodeTextPrompt: PromptEncoder = async (start, model) => {
     last = { basis, encoded: encode(start, model) };
     lastEncodings.set(start.input, last);
   }
-  const encoded = await last.encoded;
-  return { ...encoded, tokens: encoded.tokens.slice() };
+  return last.encoded;
 };
 
 async function encode({ input, constraint, cacheSalt }: Start, model: TokenModel): Promise<EncodedPrompt> {

@@ -53,6 +53,19 @@ test.each([
   await fc.assert(fc.asyncProperty(fc.string({ unit, maxLength: 40, size: "max" }), check), { numRuns: 500 });
 });
 
+test.each([
+  ["all of its merges", {}],
+  ["merges that lead to few of them", { merges: model.merges.slice(0, 2000) }],
+  ["a vocabulary that wins over its merges", { merges: model.merges.slice(0, 2000), ignore_merges: true }],
+])("with %s, each word of the vocabulary has the library's tokens", async (_, changes) => {
+  const { encoder, plain } = load({ model: { ...model, ...changes } });
+  const words = Object.keys(model.vocab).filter((entry) => /^Ġ?[a-zA-Z]+$/.test(entry));
+  const text = words.join("\n").replaceAll("Ġ", " ");
+  const tokens = [];
+  expect(plain!.encode(text, tokens)).toBe(true);
+  expect(tokens.join()).toBe((await encoder.encode(text, null, { addSpecialTokens: false })).getIds().join());
+});
+
 test("it leaves to the library what it cannot be sure of", () => {
   const think = { ...added_tokens[0], id: 49_152, content: "<think>", special: false };
   const { plain } = load({ added_tokens: [...added_tokens, think] });
