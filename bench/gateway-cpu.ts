@@ -54,7 +54,7 @@ const LOADS: Load[] = [
     // About 30 tokens a second on each stream, which leaves two cores room for the clients and the workers.
     speedup: 1 / 3,
     warmUpRounds: 2,
-    rounds: 3,
+    rounds: 7,
     workload: (seed) =>
       sharedPrefixWorkload({
         seed,
