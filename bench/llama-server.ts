@@ -93,14 +93,14 @@ const both = (values: number[]): string => values.map((value) => value.toFixed(v
 const ratioOf = ([ours, theirs]: number[]): number => ours! / theirs!;
 const speeds = (reports: Report[][]): number[] => medians(reports, ({ throughput }) => throughput.outputTokens);
 
-async function compareWorker(precision: keyof typeof GGUFS, url: string): Promise<(string | number)[][]> {
+async function compareWorker(precision: keyof typeof GGUFS): Promise<(string | number)[][]> {
   const rows = [];
   const ratios = [];
   for (const context of [128, 1024]) {
     for (const batch of [1, 8, 16]) {
       const workloadOf = (seed: number): Workload =>
         sharedPrefixWorkload({ seed, requests: batch, prefixLength: 0, suffixLength: context, outputLength });
-      // A server of just the right size is the peer's best.
+      // A cache of just the right size is each side's best.
       const peer = {
         ...llama,
         gguf: GGUFS[precision],
@@ -109,7 +109,14 @@ async function compareWorker(precision: keyof typeof GGUFS, url: string): Promis
         promptCacheMb: 0,
       };
       const rounds = Math.max(Math.min(Math.ceil(4096 / batch / context), 9), options.rounds);
-      const { reports, setting } = await inTurns(url, peer, SETTINGS, workloadOf, rounds);
+      const worker = [
+        `--threads=${threads}`,
+        `--precision=${precision}`,
+        `--kv-cache-tokens=${batch * peer.slotTokens}`,
+      ];
+      const { reports, setting } = await withMesh([...stator, "--workers=1", ...worker], (url) =>
+        inTurns(url, peer, SETTINGS, workloadOf, rounds),
+      );
       checkTokenCounts(reports, 0);
       ratios.push(ratioOf(speeds(reports)));
       const firstToken = medians(reports, ({ timeToFirstToken }) => timeToFirstToken!.mean);
@@ -132,10 +139,7 @@ async function compareWorker(precision: keyof typeof GGUFS, url: string): Promis
 
 if (options.only !== "chats") {
   const rows = [];
-  for (const precision of ["q4", "q8"] as const) {
-    const flags = [...stator, "--workers=1", `--threads=${threads}`, `--precision=${precision}`];
-    rows.push(...(await withMesh(flags, (url) => compareWorker(precision, url))));
-  }
+  for (const precision of ["q4", "q8"] as const) rows.push(...(await compareWorker(precision)));
   printTable(
     ["Bits", "Batch", "Context", "Rounds", "Peer's best", "First token, ms", "Output tokens/s", "Ratio"],
     rows,
