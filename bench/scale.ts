@@ -18,6 +18,7 @@ const { directory: model } = await openCheckpoint(options.model, { weights: fals
 isolate();
 
 const SAMPLE_MS = 5000;
+const SOAK_PARTS = 10;
 const mesh = { model, workers: options.workers, blockSize: 16, cacheTokens: 8192, port: 8000 };
 
 async function readMetric(url: string, name: string): Promise<number> {
@@ -75,44 +76,32 @@ async function weighStreams(processes: Processes): Promise<void> {
 }
 
 async function soak(processes: Processes, minutes: number): Promise<void> {
-  const { url, pid } = await startSimMesh(processes, { ...mesh, speedup: 0.25 });
-  const endsAt = performance.now() + minutes * 60_000;
-  const samples: number[] = [];
-  const sampling = setInterval(() => samples.push(costsOf(pid).residentMb), SAMPLE_MS);
+  const probePort = mesh.port + 2;
+  const probe = new URL(`support/live-memory.mjs?port=${probePort}`, import.meta.url);
+  const nodeFlags = ["--expose-gc", `--import=${probe}`];
+  const { url, pid } = await startSimMesh(processes, { ...mesh, speedup: 0.25, nodeFlags });
+  const chats = { conversations: 64, groups: 64, prefixLength: 2048, suffixLength: 256, outputLength: 8 };
+  const startedAt = performance.now();
   const totals = { succeeded: 0, failed: 0 };
-  for (let seed = 1; performance.now() < endsAt; seed++) {
-    const workload = multiTurnWorkload({
-      seed,
-      conversations: 64,
-      groups: 64,
-      prefixLength: 2048,
-      suffixLength: 256,
-      outputLength: 8,
-    });
-    const { requests } = await runLoad(workload, { urls: [url], model: "bench", concurrency: 8 });
-    totals.succeeded += requests.succeeded;
-    totals.failed += requests.failed;
+  const rows = [];
+  let seed = 0;
+  for (let part = 1; part <= SOAK_PARTS; part++) {
+    const minute = (part * minutes) / SOAK_PARTS;
+    const resident = [costsOf(pid).residentMb];
+    const sampling = setInterval(() => resident.push(costsOf(pid).residentMb), SAMPLE_MS);
+    while (performance.now() < startedAt + minute * 60_000) {
+      const workload = multiTurnWorkload({ ...chats, seed: ++seed });
+      const { requests } = await runLoad(workload, { urls: [url], model: "bench", concurrency: 8 });
+      totals.succeeded += requests.succeeded;
+      totals.failed += requests.failed;
+    }
+    clearInterval(sampling);
+    const live = Number(await (await fetch(`http://127.0.0.1:${probePort}`)).text());
+    const blocks = await readMetric(url, "stator_router_indexed_blocks");
+    rows.push([minute, totals.succeeded, totals.failed, blocks, median(resident).toFixed(0), live.toFixed(0)]);
+    console.error(rows.at(-1)!.join(" "));
   }
-  clearInterval(sampling);
-  const fifths = [0, 1, 2, 3, 4].map((fifth) =>
-    samples.slice((fifth * samples.length) / 5, ((fifth + 1) * samples.length) / 5),
-  );
-  printTable(
-    [
-      "Answered",
-      "Failed",
-      "Indexed blocks",
-      ...fifths.map((_, fifth) => `MB to minute ${((fifth + 1) * minutes) / 5}`),
-    ],
-    [
-      [
-        totals.succeeded,
-        totals.failed,
-        await readMetric(url, "stator_router_indexed_blocks"),
-        ...fifths.map((part) => median(part).toFixed(0)),
-      ],
-    ],
-  );
+  printTable(["To minute", "Answered", "Failed", "Indexed blocks", "Resident MB", "Live MB"], rows);
 }
 
 await Processes.scope((processes) => (options.soak ? soak(processes, options.soak) : weighStreams(processes)));

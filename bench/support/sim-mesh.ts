@@ -14,13 +14,15 @@ export interface SimMesh {
   speedup: number;
   /** The gateway's public port. Its mesh port is the next. */
   port: number;
+  /** For the gateway's Node. */
+  nodeFlags?: string[];
 }
 
 /** A gateway from the last build, with its default settings but for the log, over simulated workers in one process. */
 export async function startSimMesh(processes: Processes, mesh: SimMesh): Promise<Server> {
-  const { model, workers, blockSize, port } = mesh;
+  const { model, workers, blockSize, port, nodeFlags = [] } = mesh;
   const ports = [`--port=${port}`, `--mesh-port=${port + 1}`];
-  const pid = processes.start(process.execPath, [STATOR, "gateway", ...ports, "--log-level=warn"]);
+  const pid = processes.start(process.execPath, [...nodeFlags, STATOR, "gateway", ...ports, "--log-level=warn"]);
   const url = `http://127.0.0.1:${port}`;
   await until("the gateway's start", async () => (await fetch(`${url}/live`)).ok);
   const sizes = { blockSize, kvCacheTokens: mesh.cacheTokens, maxBatchSize: 256, prefillChunk: 8192 };
