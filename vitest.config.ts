@@ -4,7 +4,7 @@ import { defineConfig } from "vitest/config";
 const MOCKING = [
   "test/model/hub/{retry,repo-cache}.test.ts",
   "test/engine/onnx/runtime.test.ts",
-  "test/engine/vllm/vllm.test.ts",
+  "test/engine/outside/vllm/vllm.test.ts",
 ];
 
 /** These drive other people's programs, which take minutes: `npm run test:integration`. */
@@ -13,7 +13,7 @@ const INTEGRATION = [
   "test/dashboard/{dashboard,key-prompt}.test.ts",
   "test/discovery/consul-outage.test.ts",
   "test/e2e/{mixed-mesh,vision}.test.ts",
-  "test/engine/llamacpp/llamacpp.test.ts",
+  "test/engine/outside/llamacpp/llamacpp.test.ts",
   "test/security/connect.test.ts",
 ];
 

@@ -1,6 +1,6 @@
 import { availableParallelism, cpus } from "node:os";
 import { Command } from "commander";
-import { convertCheckpoint } from "../src/engine/onnx/convert.js";
+import { convertCheckpoint } from "../src/engine/onnx/convert/convert.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { median, parseCount, printTable } from "./support/command-line.js";
 import { type EngineSetup, engineSpeeds } from "./support/engine-speeds.js";

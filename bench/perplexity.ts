@@ -3,9 +3,14 @@ import { availableParallelism } from "node:os";
 import { basename, join } from "node:path";
 import { Command, Option } from "commander";
 import { Tokenizer } from "tokenizers";
-import { type ConvertedModel, convertCheckpoint, PRECISIONS, type Precision } from "../src/engine/onnx/convert.js";
-import { DecoderSession } from "../src/engine/onnx/decoder-session.js";
-import { KvArena } from "../src/engine/onnx/kv-arena.js";
+import {
+  type ConvertedModel,
+  convertCheckpoint,
+  PRECISIONS,
+  type Precision,
+} from "../src/engine/onnx/convert/convert.js";
+import { DecoderSession } from "../src/engine/onnx/cpu/decoder-session.js";
+import { KvArena } from "../src/engine/onnx/cpu/kv-arena.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { parseCount, printTable } from "./support/command-line.js";
 import { peerPerplexity } from "./support/llama-cpp.js";

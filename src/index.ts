@@ -6,5 +6,5 @@ export type { CallOptions, EndpointClient, WaitOptions } from "./mesh/endpoint-c
 export { GatewayClient, type GatewayClientOptions } from "./mesh/gateway-client.js";
 export { connect, type Mesh, type MeshOptions, type ServeOptions } from "./mesh/mesh.js";
 export type { ListenOptions, ModelCardInit, Service } from "./mesh/service.js";
-export type { GenerateHandler, OutputInit, RequestContext, StartInit } from "./rpc/generate-types.js";
+export type { GenerateHandler, OutputInit, RequestContext, StartInit } from "./rpc/generate/types.js";
 export type { Logger } from "./telemetry/logger.js";

@@ -1,7 +1,7 @@
 import { randomInt } from "node:crypto";
-import type { ConvertedModel } from "../../src/engine/onnx/convert.js";
-import { OnnxRunner } from "../../src/engine/onnx/onnx-runner.js";
-import { Scheduler } from "../../src/engine/scheduler.js";
+import type { ConvertedModel } from "../../src/engine/onnx/convert/convert.js";
+import { OnnxRunner } from "../../src/engine/onnx/cpu/onnx-runner.js";
+import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 import type { Speeds, Workload } from "./llama-cpp.js";
 
 const BLOCK_SIZE = 16;

@@ -1,6 +1,6 @@
 import { randomInt } from "node:crypto";
 import type { AnyRunner } from "../../src/engine/model-runner.js";
-import { Scheduler } from "../../src/engine/scheduler.js";
+import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 
 const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 

@@ -1,4 +1,4 @@
-import { Scheduler } from "../../src/engine/scheduler.js";
+import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 import { DEFAULT_SIM_TIMING, SimRunner, stepDuration } from "../../src/engine/sim/sim-runner.js";
 import { KvEventLog } from "../../src/kv/event-log.js";
 import { CacheReplica } from "../../src/router/cache-replica.js";

@@ -1,7 +1,7 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
-import { type KeyPair, TlsTerminator } from "../rpc/http-tls.js";
+import { type KeyPair, TlsTerminator } from "../http/tls.js";
 import { type WatchOptions, watchFiles } from "../security/watched-files.js";
 
 /** TLS with whatever good certificate the files last held. */

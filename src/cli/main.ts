@@ -4,7 +4,7 @@ import { Command } from "commander";
 import { StatorError } from "../common/stator-error.js";
 import { printable } from "../telemetry/logger.js";
 import { tracing } from "../telemetry/tracing.js";
-import { addOptions, type OptionSpecs, resolveOptions, type Settings, type Values } from "./option-spec.js";
+import { addOptions, type OptionSpecs, resolveOptions, type Settings, type Values } from "./options/option-spec.js";
 import { supervised } from "./supervisor.js";
 
 const { version, description } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));

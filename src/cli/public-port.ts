@@ -1,19 +1,19 @@
 import { formatAddress, isWildcard } from "../common/address.js";
+import { createCorsPolicy } from "../http/cors.js";
+import { sendJson } from "../http/json.js";
+import { PublicServer } from "../http/public-server.js";
+import { createHttpRouter, getJson } from "../http/router.js";
+import type { Access, HttpRoutes } from "../http/types.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
 import { metricsRoute } from "../mesh/metrics-server.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { Service } from "../mesh/service.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { HealthState } from "../rpc/health.js";
-import { createCorsPolicy } from "../rpc/http-cors.js";
-import { sendJson } from "../rpc/http-json.js";
-import { createHttpRouter, getJson } from "../rpc/http-router.js";
-import type { Access, HttpRoutes } from "../rpc/http-types.js";
-import { PublicServer } from "../rpc/public-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
 import type { Logger } from "../telemetry/logger.js";
-import { type AccessValues, openAccess } from "./access-options.js";
+import { type AccessValues, openAccess } from "./options/access-options.js";
 
 /** How long a starting server keeps its public port shut while it learns the mesh. */
 const FIRST_VIEW_TIMEOUT_MS = 2000;

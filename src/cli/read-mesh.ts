@@ -1,10 +1,10 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import { connect, type Mesh } from "../mesh/mesh.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
-import { fetchGatewayJson, GATEWAY_URL_OPTIONS } from "./gateway-url.js";
-import type { Values } from "./option-spec.js";
-import { DISCOVERY_OPTIONS } from "./options.js";
-import { OPERATOR_SECURITY_OPTIONS } from "./security-options.js";
+import { fetchGatewayJson, GATEWAY_URL_OPTIONS } from "./options/gateway-url.js";
+import type { Values } from "./options/option-spec.js";
+import { DISCOVERY_OPTIONS } from "./options/options.js";
+import { OPERATOR_SECURITY_OPTIONS } from "./options/security-options.js";
 import { namespaceOf, serviceOf } from "./server-setup.js";
 
 /** For a command that calls mesh ports. */

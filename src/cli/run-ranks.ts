@@ -3,7 +3,7 @@ import { messageOf } from "../common/stator-error.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { DataParallelHead } from "../worker/data-parallel-head.js";
 import type { WorkerOptions } from "../worker/worker.js";
-import type { RankLayout } from "./data-parallel.js";
+import type { RankLayout } from "./options/data-parallel.js";
 import { onStopSignal } from "./stop-signals.js";
 import { type Supervisor, supervised } from "./supervisor.js";
 

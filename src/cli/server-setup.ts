@@ -2,12 +2,12 @@ import { checkNamespace, defaultNamespace, serviceNameOf } from "../discovery/en
 import { connect, type Mesh } from "../mesh/mesh.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
 import { createLogger } from "../telemetry/logger.js";
-import type { Values } from "./option-spec.js";
-import type { SERVER_OPTIONS } from "./options.js";
+import type { Values } from "./options/option-spec.js";
+import type { SERVER_OPTIONS } from "./options/options.js";
+import { startTracing } from "./options/telemetry-options.js";
 import type { PublicPort } from "./public-port.js";
 import { onStopSignal } from "./stop-signals.js";
 import { supervised } from "./supervisor.js";
-import { startTracing } from "./telemetry-options.js";
 
 export type ServerValues = Values<typeof SERVER_OPTIONS>;
 

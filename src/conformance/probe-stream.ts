@@ -3,7 +3,7 @@ import { Mailbox } from "../common/mailbox.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, quote, StatorError } from "../common/stator-error.js";
 import { type GenerateRequestSchema, GenerateService, type Output } from "../gen/stator/v1/generate_pb.js";
-import { outputSize, type StartInit } from "../rpc/generate-types.js";
+import { outputSize, type StartInit } from "../rpc/generate/types.js";
 import type { GrpcChannel } from "../rpc/grpc-channel.js";
 import { Reply } from "./reply.js";
 import { Breach, demand } from "./rule.js";

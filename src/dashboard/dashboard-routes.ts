@@ -1,7 +1,7 @@
 import type { RunningGateway } from "../gateway/start-gateway.js";
+import { sendJson } from "../http/json.js";
+import type { HttpRoute, HttpRoutes } from "../http/types.js";
 import type { MeshStatus } from "../mesh/mesh-status.js";
-import { sendJson } from "../rpc/http-json.js";
-import type { HttpRoute, HttpRoutes } from "../rpc/http-types.js";
 import type { DashboardState, MeshView } from "./dashboard-state.js";
 import { History, SAMPLE_INTERVAL_MS } from "./history.js";
 import { sendPageFile } from "./page-files.js";

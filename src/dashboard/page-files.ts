@@ -1,7 +1,7 @@
 import { readdir, readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { Code, quote, StatorError } from "../common/stator-error.js";
-import type { HttpResponse } from "../rpc/http-types.js";
+import type { HttpResponse } from "../http/types.js";
 
 /** By way of dist/, so that it is the same folder when this file runs from src/. */
 const FOLDER = new URL("../../dist/dashboard/browser/", import.meta.url);

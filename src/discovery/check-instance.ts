@@ -3,7 +3,7 @@ import { isWildcard, parseAddress } from "../common/address.js";
 import { invalid } from "../common/stator-error.js";
 import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { type Instance, InstanceSchema, Role } from "../gen/stator/v1/register_pb.js";
-import { checkSampling } from "../model/sampling-rules.js";
+import { checkSampling } from "../request/sampling-rules.js";
 import { formatEndpoint, parseEndpoint } from "./endpoint.js";
 
 /** What fits in a Consul service's metadata, with room to spare. */

@@ -1,1 +1,1 @@
-export type { LogitAdjustments, SamplingSettings } from "../model/sampling-rules.js";
+export type { LogitAdjustments, SamplingSettings } from "../request/sampling-rules.js";

@@ -1,7 +1,7 @@
 import type { Output } from "../gen/stator/v1/generate_pb.js";
 import type { MediaSpan } from "../kv/media-span.js";
-import type { Need } from "../model/features.js";
-import type { OutputInit, StartInit } from "../rpc/generate-types.js";
+import type { Need } from "../request/features.js";
+import type { OutputInit, StartInit } from "../rpc/generate/types.js";
 
 /** One request's progress, kept at the gateway so that it outlives any worker. */
 export interface Answer {

@@ -1,7 +1,7 @@
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
-import { mediaKindsIn, mediaName } from "../model/chat-media.js";
+import { mediaKindsIn, mediaName } from "../request/chat-media.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import type { WorkerPool } from "../router/worker-pool.js";
 

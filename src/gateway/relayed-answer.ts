@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import type { Output, Start } from "../gen/stator/v1/generate_pb.js";
 import { StartSchema } from "../gen/stator/v1/generate_pb.js";
 import { ResumePoint } from "../mesh/resume-point.js";
-import type { OutputInit, StartInit } from "../rpc/generate-types.js";
+import type { OutputInit, StartInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 
 /** An answer from a server that does a gateway's work itself, such as a processor. It resumes as a client would. */

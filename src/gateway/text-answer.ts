@@ -1,8 +1,8 @@
+import { StopMatcher } from "../answer/stop-matcher.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
-import { type Need, textNeedsOf } from "../model/features.js";
-import type { OutputInit, StartInit } from "../rpc/generate-types.js";
-import { StopMatcher } from "../text/stop-matcher.js";
+import { type Need, textNeedsOf } from "../request/features.js";
+import type { OutputInit, StartInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 
 /**

@@ -10,12 +10,12 @@ import {
   type TokenScore,
 } from "../gen/stator/v1/generate_pb.js";
 import { type MediaSpan, spansToWire } from "../kv/media-span.js";
-import { type Need, needsOf, needsToContinue } from "../model/features.js";
-import { checkPromptLength, checkTokenIds, resolveStopTokens } from "../model/request-rules.js";
-import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../model/sampling-rules.js";
-import type { OutputInit, StartInit } from "../rpc/generate-types.js";
-import type { EncodedPrompt, TokenModel } from "../text/prompt-encoder.js";
-import type { TextModel } from "../text/text-model.js";
+import type { EncodedPrompt, TokenModel } from "../prompt/prompt-encoder.js";
+import type { TextModel } from "../prompt/text-model.js";
+import { type Need, needsOf, needsToContinue } from "../request/features.js";
+import { checkPromptLength, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
+import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
+import type { OutputInit, StartInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 import { AnswerText } from "./answer-text.js";
 import { spellScores } from "./token-scores.js";

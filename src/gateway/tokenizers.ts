@@ -3,9 +3,9 @@ import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
 import { ModelFileService } from "../gen/stator/v1/model_file_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import { openCheckpoint } from "../model/checkpoint.js";
+import { TextModel } from "../prompt/text-model.js";
 import type { WorkerPool } from "../router/worker-pool.js";
-import { readTextFiles, TEXT_FILE_NAMES, type TextFiles } from "../text/text-files.js";
-import { TextModel } from "../text/text-model.js";
+import { readTextFiles, TEXT_FILE_NAMES, type TextFiles } from "../tokenizer/text-files.js";
 
 const MAX_TOKENIZER_BYTES = 128 * 1024 * 1024;
 const FETCH_TIMEOUT_MS = 30_000;

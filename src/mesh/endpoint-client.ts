@@ -1,7 +1,7 @@
 import { Code, quote, StatorError } from "../common/stator-error.js";
 import { type Output, StartSchema } from "../gen/stator/v1/generate_pb.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
-import { type StartInit, sendable } from "../rpc/generate-types.js";
+import { type StartInit, sendable } from "../rpc/generate/types.js";
 import type { Peer } from "./peer.js";
 import type { PeerSet } from "./peer-set.js";
 

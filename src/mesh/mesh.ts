@@ -1,7 +1,7 @@
 import { formatEndpoint, parseEndpoint } from "../discovery/endpoint.js";
 import { type DiscoveryOptions, openRegistry } from "../discovery/open-registry.js";
 import type { Registry } from "../discovery/registry.js";
-import type { GenerateHandler } from "../rpc/generate-types.js";
+import type { GenerateHandler } from "../rpc/generate/types.js";
 import { MeshSecurity, type SecurityOptions } from "../security/mesh-security.js";
 import { createLogger, type Logger } from "../telemetry/logger.js";
 import { EndpointClient } from "./endpoint-client.js";

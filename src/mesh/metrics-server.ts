@@ -3,9 +3,9 @@ import { createServer, type Server } from "node:http";
 import type { AddressInfo, Socket } from "node:net";
 import { formatAddress } from "../common/address.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
-import { sendJson } from "../rpc/http-json.js";
-import { createHttpRouter, getJson } from "../rpc/http-router.js";
-import type { HttpRoute } from "../rpc/http-types.js";
+import { sendJson } from "../http/json.js";
+import { createHttpRouter, getJson } from "../http/router.js";
+import type { HttpRoute } from "../http/types.js";
 import { METRICS_CONTENT_TYPE } from "../telemetry/metrics.js";
 
 const MAX_CONNECTIONS = 64;

@@ -6,8 +6,8 @@ import { Health, HealthCheckResponse_ServingStatus as Status } from "../gen/heal
 import type { Output } from "../gen/stator/v1/generate_pb.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
-import { ConnectionLost, GenerateClient } from "../rpc/generate-client.js";
-import type { StartInit } from "../rpc/generate-types.js";
+import { ConnectionLost, GenerateClient } from "../rpc/generate/client.js";
+import type { StartInit } from "../rpc/generate/types.js";
 import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
 import type { Logger } from "../telemetry/logger.js";
 

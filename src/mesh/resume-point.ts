@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { type Output, type Resume, ResumeSchema, SamplingSchema, type Start } from "../gen/stator/v1/generate_pb.js";
-import { randomSeed } from "../model/sampling-rules.js";
+import { randomSeed } from "../request/sampling-rules.js";
 
 /** How far an answer from a gateway has come, and so what to ask of the next gateway. */
 export class ResumePoint {

@@ -4,7 +4,7 @@ import { type EncodeResponse, EncodeService } from "../gen/stator/v1/encode_pb.j
 import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
-import { mediaName } from "../model/chat-media.js";
+import { mediaName } from "../request/chat-media.js";
 import { traceHeaders } from "../rpc/trace-header.js";
 
 /** Long enough for a lost encoder to be seen as lost before it is asked again. */

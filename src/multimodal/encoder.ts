@@ -7,7 +7,7 @@ import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
-import { mediaKindOf, mediaName } from "../model/chat-media.js";
+import { mediaKindOf, mediaName } from "../request/chat-media.js";
 import { bind } from "../rpc/service-binding.js";
 import { traceparentOf } from "../rpc/trace-header.js";
 import { metricsOfStats } from "../telemetry/metrics.js";

@@ -1,6 +1,6 @@
 import type { ProgressListener } from "../common/progress.js";
 import { Code, quote, StatorError } from "../common/stator-error.js";
-import type { Precision } from "../engine/onnx/convert.js";
+import type { Precision } from "../engine/onnx/convert/convert.js";
 import { mediaKindsOf } from "../model/architecture.js";
 import { openCheckpoint } from "../model/checkpoint.js";
 import { createAudioFrontEnd } from "./audio/audio-front-end.js";

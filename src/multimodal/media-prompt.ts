@@ -2,9 +2,9 @@ import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
 import { type ChatMessage, type Media, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
 import { floatsOf, type MediaSpan } from "../kv/media-span.js";
-import { textOf } from "../model/chat-media.js";
-import { buildChatPrompt } from "../text/chat-prompt.js";
-import type { EncodedPrompt, TokenModel } from "../text/prompt-encoder.js";
+import { buildChatPrompt } from "../prompt/chat-prompt.js";
+import type { EncodedPrompt, TokenModel } from "../prompt/prompt-encoder.js";
+import { textOf } from "../request/chat-media.js";
 import { type PromptTemplate, textOfParts } from "./prompt-template.js";
 
 export type EncodedFiles = ReadonlyMap<Media, EncodeResponse>;

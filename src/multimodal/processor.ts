@@ -6,9 +6,9 @@ import type { ChatMessage, Media, MediaKind } from "../gen/stator/v1/generate_pb
 import { ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { ModelCardInit } from "../mesh/service.js";
-import { mediaName } from "../model/chat-media.js";
-import type { GenerateHandler } from "../rpc/generate-types.js";
-import { encodeTextPrompt, type PromptEncoder } from "../text/prompt-encoder.js";
+import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
+import { mediaName } from "../request/chat-media.js";
+import type { GenerateHandler } from "../rpc/generate/types.js";
 import { EncoderClient, type EncoderClientOptions } from "./encoder-client.js";
 import { type FetchPolicy, fetchMedia } from "./fetch/fetch-media.js";
 import { buildMediaPrompt, type EncodedFiles, rowsOf } from "./media-prompt.js";

@@ -1,5 +1,5 @@
 import { invalid } from "../common/stator-error.js";
-import type { ChatLayout, ChatMessage } from "../text/chat-template.js";
+import type { ChatLayout, ChatMessage } from "../prompt/chat-template.js";
 
 const USER_TEXT = "<prompt>";
 

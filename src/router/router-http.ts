@@ -5,8 +5,8 @@ import {
   FindBestWorkerResponseSchema,
   UpdateBookingRequestSchema,
 } from "../gen/stator/v1/router_pb.js";
-import { readJson, sendJson } from "../rpc/http-json.js";
-import type { HttpRequest, HttpRoute } from "../rpc/http-types.js";
+import { readJson, sendJson } from "../http/json.js";
+import type { HttpRequest, HttpRoute } from "../http/types.js";
 import type { RouterServer } from "./router-server.js";
 
 /** RouterService as plain JSON, for front ends that have no gRPC. */

@@ -4,7 +4,7 @@ import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { type ListenOptions, newInstanceId, type Service } from "../mesh/service.js";
-import type { GenerateHandler } from "../rpc/generate-types.js";
+import type { GenerateHandler } from "../rpc/generate/types.js";
 import { ModelCatalog } from "./model-catalog.js";
 import { routerMetrics } from "./router-metrics.js";
 import { RouterServer } from "./router-server.js";

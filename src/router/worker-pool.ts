@@ -1,7 +1,7 @@
 import { Feature, type ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
-import { type Need, unmetNeed } from "../model/features.js";
+import { type Need, unmetNeed } from "../request/features.js";
 import { followEvents } from "./follow-events.js";
 import { canSendTo } from "./kv-plan.js";
 import type { Prompt } from "./prompt.js";

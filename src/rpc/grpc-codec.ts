@@ -1,7 +1,7 @@
 import { create, type DescMessage, type DescMethod, fromBinary, isMessage, toBinary } from "@bufbuild/protobuf";
 import { Metadata, type MethodDefinition } from "@grpc/grpc-js";
 import { GenerateRequestSchema, GenerateResponseSchema } from "../gen/stator/v1/generate_pb.js";
-import { decodeGenerateResponse, encodeGenerateRequest } from "./generate-codec.js";
+import { decodeGenerateResponse, encodeGenerateRequest } from "./generate/codec.js";
 
 export const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
 

@@ -9,7 +9,7 @@ import type { Mesh } from "../mesh/mesh.js";
 import type { Peer } from "../mesh/peer.js";
 import { PeerSet } from "../mesh/peer-set.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
-import type { GenerateHandler } from "../rpc/generate-types.js";
+import type { GenerateHandler } from "../rpc/generate/types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { checkRank } from "./rank-roster.js";

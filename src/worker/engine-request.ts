@@ -3,9 +3,9 @@ import type { EngineRequest, RequestControls } from "../engine/engine.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { spansFromWire } from "../kv/media-span.js";
-import { needsOf, needsToContinue, refusalOf, unmetNeed } from "../model/features.js";
-import { checkPromptLength, checkStart, checkTokenIds, resolveStopTokens } from "../model/request-rules.js";
-import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../model/sampling-rules.js";
+import { needsOf, needsToContinue, refusalOf, unmetNeed } from "../request/features.js";
+import { checkPromptLength, checkStart, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
+import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
 import type { LoadedModel } from "./load-model.js";
 
 /** Validates a Start that has come to a worker's port, and fills in the model's defaults. */

@@ -1,6 +1,6 @@
 import { ModelFileService } from "../gen/stator/v1/model_file_pb.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
-import type { TextFiles } from "../text/text-files.js";
+import type { TextFiles } from "../tokenizer/text-files.js";
 
 const PIECE_BYTES = 1024 * 1024;
 

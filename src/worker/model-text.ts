@@ -8,9 +8,9 @@ import {
   ToolFormat,
 } from "../gen/stator/v1/model_card_pb.js";
 import { type GenerationConfig, readGenerationConfig } from "../model/generation-config.js";
+import { TextModel } from "../prompt/text-model.js";
 import type { Logger } from "../telemetry/logger.js";
-import { digestOf, readTextFiles, type TextFiles } from "../text/text-files.js";
-import { TextModel } from "../text/text-model.js";
+import { digestOf, readTextFiles, type TextFiles } from "../tokenizer/text-files.js";
 
 export const TOOL_FORMATS = { hermes: ToolFormat.HERMES, llama3: ToolFormat.LLAMA3 };
 

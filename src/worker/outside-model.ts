@@ -1,11 +1,11 @@
 import { createHash } from "node:crypto";
 import { pause } from "../common/abort.js";
 import { Code, quote, StatorError } from "../common/stator-error.js";
-import { LlamacppEngine } from "../engine/llamacpp/llamacpp-engine.js";
 import { EngineHttp } from "../engine/outside/engine-http.js";
+import { LlamacppEngine } from "../engine/outside/llamacpp/llamacpp-engine.js";
 import type { OutsideEngine } from "../engine/outside/outside-engine.js";
-import { VllmEngine } from "../engine/vllm/vllm-engine.js";
-import type { TextModel } from "../text/text-model.js";
+import { VllmEngine } from "../engine/outside/vllm/vllm-engine.js";
+import type { TextModel } from "../prompt/text-model.js";
 import type { LoadedModel, LoadHooks, ModelOptions } from "./load-model.js";
 import { cardOf, type ModelText } from "./model-text.js";
 

@@ -1,13 +1,13 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Start } from "../gen/stator/v1/generate_pb.js";
-import type { OutputInit, RequestContext } from "../rpc/generate-types.js";
+import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
 import { type RequestStats, RequestTimer } from "../telemetry/request-stats.js";
 import { type Span, tracing } from "../telemetry/tracing.js";
 import { toEngineRequest } from "./engine-request.js";
-import type { KvExchange } from "./kv-exchange.js";
-import type { FetchedPrefix } from "./kv-receiver.js";
 import type { LoadedModel } from "./load-model.js";
+import type { KvExchange } from "./transfer/kv-exchange.js";
+import type { FetchedPrefix } from "./transfer/kv-receiver.js";
 
 /** Answers Generate from an engine: token ids in, token ids out. */
 export class TokenWorker {

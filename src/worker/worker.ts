@@ -5,16 +5,16 @@ import type { EngineListener } from "../engine/engine.js";
 import { idleLoad } from "../kv/cache-change.js";
 import type { Mesh } from "../mesh/mesh.js";
 import type { InstanceDetails, ListenOptions, Service } from "../mesh/service.js";
-import type { GenerateHandler } from "../rpc/generate-types.js";
+import type { GenerateHandler } from "../rpc/generate/types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { RequestStats } from "../telemetry/request-stats.js";
 import { KvEventServer } from "./kv-event-server.js";
-import { type KvExchange, openKvExchange } from "./kv-exchange.js";
-import type { PrefixPullMode } from "./kv-receiver.js";
 import { type LoadedModel, loadModel, type ModelOptions } from "./load-model.js";
 import { modelFileBinding } from "./model-files.js";
 import { TokenWorker } from "./token-worker.js";
+import { type KvExchange, openKvExchange } from "./transfer/kv-exchange.js";
+import type { PrefixPullMode } from "./transfer/kv-receiver.js";
 import { workerMetrics } from "./worker-metrics.js";
 
 export interface WorkerOptions extends ModelOptions {

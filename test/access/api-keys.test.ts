@@ -7,7 +7,7 @@ import { createConnectTransport, createGrpcTransport, createGrpcWebTransport } f
 import OpenAI from "openai";
 import { beforeAll, expect, test } from "vitest";
 import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/cli/commands/router.js";
-import { resolveOptions } from "../../src/cli/option-spec.js";
+import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { openPublicPort } from "../../src/cli/public-port.js";
 import { Health } from "../../src/gen/health/v1/health_pb.js";
 import { RouterService } from "../../src/gen/stator/v1/router_pb.js";

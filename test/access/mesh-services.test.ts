@@ -2,7 +2,7 @@ import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport } from "@connectrpc/connect-node";
 import { describe, expect, test } from "vitest";
 import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/cli/commands/router.js";
-import { resolveOptions } from "../../src/cli/option-spec.js";
+import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { ControlService } from "../../src/gen/stator/v1/control_pb.js";
 import { KvEventService } from "../../src/gen/stator/v1/kv_event_pb.js";
 import { KvTransferService } from "../../src/gen/stator/v1/kv_transfer_pb.js";

@@ -3,7 +3,7 @@ import { afterEach, expect, it, onTestFinished } from "vitest";
 import { Code } from "../../src/common/stator-error.js";
 import { InstanceSchema } from "../../src/gen/stator/v1/register_pb.js";
 import { Peer } from "../../src/mesh/peer.js";
-import { ConnectionLost } from "../../src/rpc/generate-client.js";
+import { ConnectionLost } from "../../src/rpc/generate/client.js";
 import { silent } from "../support/local-mesh.js";
 import { killAll, spawnGateway } from "../support/stator-process.js";
 

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { UP_COMMAND_OPTIONS } from "../../src/cli/commands/up.js";
 import { parseMeshFile } from "../../src/cli/mesh-file/parse-mesh-file.js";
-import { givenOptions } from "../../src/cli/option-spec.js";
+import { givenOptions } from "../../src/cli/options/option-spec.js";
 import { resized } from "../../src/cli/up/declaration.js";
 import { describePlan } from "../../src/cli/up/describe-plan.js";
 import { planMesh } from "../../src/cli/up/plan.js";

@@ -5,7 +5,7 @@ import { parseAllDocuments } from "yaml";
 import { GATEWAY_COMMAND_OPTIONS } from "../../src/cli/commands/gateway.js";
 import { UP_COMMAND_OPTIONS } from "../../src/cli/commands/up.js";
 import { WORKER_COMMAND_OPTIONS } from "../../src/cli/commands/worker.js";
-import { addOptions, resolveOptions, variableOf } from "../../src/cli/option-spec.js";
+import { addOptions, resolveOptions, variableOf } from "../../src/cli/options/option-spec.js";
 import { lacks } from "../support/programs.js";
 import { deployFile, run } from "./support.js";
 

@@ -4,11 +4,11 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
 import { FinishReason, ToolChoice } from "../../src/gen/stator/v1/generate_pb.js";
 import { GatewayClient } from "../../src/index.js";
-import { ChatTemplate } from "../../src/text/chat-template.js";
+import { ChatTemplate } from "../../src/prompt/chat-template.js";
+import { CITY, HELLO, hermes, schemaConstraint } from "../support/chats.js";
 import { LocalMesh } from "../support/local-mesh.js";
 import { collect, postJson, readAnswer } from "../support/requests.js";
 import { writeTinyChatModel } from "../support/tiny-chat-model.js";
-import { CITY, HELLO, hermes, schemaConstraint } from "../text/chats.js";
 
 const local = new LocalMesh();
 let folder: string;

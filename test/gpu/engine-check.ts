@@ -2,8 +2,8 @@ import assert from "node:assert/strict";
 import { availableParallelism } from "node:os";
 import { centred, relativeError } from "../../src/engine/onnx/gpu/self-test.js";
 import { openRunner } from "../../src/engine/onnx/open-runner.js";
-import { mix32 } from "../../src/engine/sampler.js";
-import { Scheduler } from "../../src/engine/scheduler.js";
+import { mix32 } from "../../src/engine/sampling/sampler.js";
+import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 
 const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 const CACHE = { blockSize: 16, blockCount: 24 };

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, test } from "vitest";
 import { BENCH_OPTIONS, runBench } from "../../src/cli/commands/bench.js";
-import { resolveOptions } from "../../src/cli/option-spec.js";
+import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { scratchFolder } from "../common/support/scratch-folder.js";
 import { killAll, runStator, StatorProcess } from "../support/stator-process.js";
 import { answer, scriptedServer } from "./support/scripted-server.js";

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/cli/commands/router.js";
-import { resolveOptions } from "../../src/cli/option-spec.js";
+import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { checkWorker } from "../../src/conformance/check-worker.js";
 import { connect, GatewayClient, type MeshOptions } from "../../src/index.js";
 import { TestCa } from "../support/certificates.js";

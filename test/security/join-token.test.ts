@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { afterEach, describe, expect, onTestFinished, test } from "vitest";
 import { UP_COMMAND_OPTIONS } from "../../src/cli/commands/up.js";
-import { givenOptions } from "../../src/cli/option-spec.js";
+import { givenOptions } from "../../src/cli/options/option-spec.js";
 import { declareFromFlags } from "../../src/cli/up/declaration.js";
 import { describePlan } from "../../src/cli/up/describe-plan.js";
 import { planMesh } from "../../src/cli/up/plan.js";

@@ -1,6 +1,6 @@
 import { open, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { cachedConversion } from "../../src/engine/onnx/conversion-cache.js";
+import { cachedConversion } from "../../src/engine/onnx/convert/conversion-cache.js";
 import { openCheckpoint } from "../../src/model/checkpoint.js";
 import { listTensors, readSlices, weightFiles } from "../../src/model/safetensors.js";
 

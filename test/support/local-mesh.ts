@@ -3,7 +3,7 @@ import { ENCODER_COMMAND_OPTIONS, encoderOptionsOf } from "../../src/cli/command
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../../src/cli/commands/gateway.js";
 import { openProcessor, PROCESSOR_COMMAND_OPTIONS } from "../../src/cli/commands/processor.js";
 import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/cli/commands/worker.js";
-import { resolveOptions } from "../../src/cli/option-spec.js";
+import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { ModelCardSchema } from "../../src/gen/stator/v1/model_card_pb.js";
 import { connect } from "../../src/index.js";
 import { Encoder } from "../../src/multimodal/encoder.js";

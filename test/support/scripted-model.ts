@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { openCheckpoint } from "../../src/model/checkpoint.js";
-import { readTextFiles } from "../../src/text/text-files.js";
-import { TextModel } from "../../src/text/text-model.js";
+import { TextModel } from "../../src/prompt/text-model.js";
+import { readTextFiles } from "../../src/tokenizer/text-files.js";
 import { MODEL } from "./stator-process.js";
 
 export const tokenizer = TextModel.load(

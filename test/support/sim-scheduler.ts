@@ -1,4 +1,4 @@
-import { Scheduler } from "../../src/engine/scheduler.js";
+import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 import { SimRunner } from "../../src/engine/sim/sim-runner.js";
 
 export const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };

@@ -14,8 +14,8 @@ import { multiTurnOptions, multiTurnWorkload } from "../../load/workloads/multi-
 import { promptFormat } from "../../load/workloads/prompts.js";
 import { sharedPrefixOptions, sharedPrefixWorkload } from "../../load/workloads/shared-prefix.js";
 import { requestCount, type Workload } from "../../load/workloads/workload.js";
-import { CLIENT_ACCESS_OPTIONS, readCa } from "../gateway-url.js";
-import { kebabCase, option, type Values } from "../option-spec.js";
+import { CLIENT_ACCESS_OPTIONS, readCa } from "../options/gateway-url.js";
+import { kebabCase, option, type Values } from "../options/option-spec.js";
 import { createProgressDisplay } from "../progress-display.js";
 import { onStopSignal } from "../stop-signals.js";
 

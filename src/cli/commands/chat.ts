@@ -3,8 +3,8 @@ import { z } from "zod";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { GatewayClient } from "../../mesh/gateway-client.js";
 import { printable } from "../../telemetry/logger.js";
-import { GATEWAY_URL_OPTIONS, gatewayOf } from "../gateway-url.js";
-import { option, type Values } from "../option-spec.js";
+import { GATEWAY_URL_OPTIONS, gatewayOf } from "../options/gateway-url.js";
+import { option, type Values } from "../options/option-spec.js";
 
 export const CHAT_OPTIONS = {
   ...GATEWAY_URL_OPTIONS,

@@ -8,7 +8,7 @@ import { findCard } from "../../conformance/find-card.js";
 import { type ModelCard, ModelCardSchema } from "../../gen/stator/v1/model_card_pb.js";
 import type { Mesh } from "../../mesh/mesh.js";
 import { printable } from "../../telemetry/logger.js";
-import { option, type Values } from "../option-spec.js";
+import { option, type Values } from "../options/option-spec.js";
 import { asOperator, OPERATOR_OPTIONS, registryOf } from "../read-mesh.js";
 import { namespaceOf } from "../server-setup.js";
 

@@ -1,9 +1,9 @@
 import { formatEndpoint, parseEndpoint } from "../../discovery/endpoint.js";
 import type { EncoderOptions } from "../../multimodal/encoder.js";
-import { ENCODER_MEDIA_OPTIONS } from "../media-options.js";
 import { runModelServer, shareOfCores } from "../model-server.js";
-import type { Values } from "../option-spec.js";
-import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../options.js";
+import { ENCODER_MEDIA_OPTIONS } from "../options/media-options.js";
+import type { Values } from "../options/option-spec.js";
+import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../options/options.js";
 import { createProgressDisplay } from "../progress-display.js";
 import { connectAs, listenOptions, namespaceOf } from "../server-setup.js";
 

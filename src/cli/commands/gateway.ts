@@ -1,13 +1,13 @@
+import { openAiRoutes } from "../../api/openai/openai-routes.js";
 import { dashboardRoutes } from "../../dashboard/dashboard-routes.js";
 import { type RunningGateway, startGateway } from "../../gateway/start-gateway.js";
 import type { Mesh } from "../../mesh/mesh.js";
-import { openAiRoutes } from "../../openai/openai-routes.js";
-import { GenerateServer } from "../../rpc/generate-server.js";
-import type { GenerateHandler } from "../../rpc/generate-types.js";
-import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../access-options.js";
-import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../disaggregation.js";
-import type { Values } from "../option-spec.js";
-import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../options.js";
+import { GenerateServer } from "../../rpc/generate/server.js";
+import type { GenerateHandler } from "../../rpc/generate/types.js";
+import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../options/access-options.js";
+import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../options/disaggregation.js";
+import type { Values } from "../options/option-spec.js";
+import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../options/options.js";
 import { openPublicPort, type PublicPort } from "../public-port.js";
 import { listenOptions, namespaceOf, runUntilDrained } from "../server-setup.js";
 

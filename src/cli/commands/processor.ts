@@ -10,12 +10,12 @@ import { Processor } from "../../multimodal/processor.js";
 import { PromptTemplate } from "../../multimodal/prompt-template.js";
 import { ModelCatalog } from "../../router/model-catalog.js";
 import { WorkerPool } from "../../router/worker-pool.js";
-import type { GenerateHandler } from "../../rpc/generate-types.js";
-import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../disaggregation.js";
-import { PROCESSOR_MEDIA_OPTIONS } from "../media-options.js";
+import type { GenerateHandler } from "../../rpc/generate/types.js";
 import { type ModelServer, runModelServer } from "../model-server.js";
-import { option, type Values } from "../option-spec.js";
-import { GATEWAY_OPTIONS, SERVER_OPTIONS, WORKER_OPTIONS } from "../options.js";
+import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../options/disaggregation.js";
+import { PROCESSOR_MEDIA_OPTIONS } from "../options/media-options.js";
+import { option, type Values } from "../options/option-spec.js";
+import { GATEWAY_OPTIONS, SERVER_OPTIONS, WORKER_OPTIONS } from "../options/options.js";
 import { connectAs, listenOptions, namespaceOf } from "../server-setup.js";
 
 const MAX_REDIRECTS = 3;

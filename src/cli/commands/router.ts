@@ -1,9 +1,9 @@
 import type { Mesh } from "../../mesh/mesh.js";
 import { routerRoutes } from "../../router/router-http.js";
 import { type RunningRouter, startRouter } from "../../router/start-router.js";
-import { ACCESS_OPTIONS } from "../access-options.js";
-import type { Values } from "../option-spec.js";
-import { DEFAULT_MESH_PORT, ROUTER_OPTIONS, SERVER_OPTIONS } from "../options.js";
+import { ACCESS_OPTIONS } from "../options/access-options.js";
+import type { Values } from "../options/option-spec.js";
+import { DEFAULT_MESH_PORT, ROUTER_OPTIONS, SERVER_OPTIONS } from "../options/options.js";
 import { openPublicPort, type PublicPort } from "../public-port.js";
 import { listenOptions, namespaceOf, runUntilDrained } from "../server-setup.js";
 

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { textTable } from "../../common/text-table.js";
 import type { InstanceStatus } from "../../mesh/mesh-status.js";
 import { printable } from "../../telemetry/logger.js";
-import { option, type Values } from "../option-spec.js";
+import { option, type Values } from "../options/option-spec.js";
 import { MESH_SOURCE_OPTIONS, readMesh } from "../read-mesh.js";
 
 export const STATUS_OPTIONS = {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { type OptionSpecs, option } from "../option-spec.js";
+import { type OptionSpecs, option } from "../options/option-spec.js";
 import { ALL_OPTIONS, ROLE_NAMES, ROLES, type RoleName, settable } from "../up/roles.js";
 
 // The keys that the file has beside the commands' options. The parser and the JSON Schema both read them here.

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { kebabCase, type OptionSpec, type OptionSpecs } from "../option-spec.js";
+import { kebabCase, type OptionSpec, type OptionSpecs } from "../options/option-spec.js";
 import { ROLE_NAMES, type RoleName } from "../up/roles.js";
 import {
   COMMON_OPTIONS,

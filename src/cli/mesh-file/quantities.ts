@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { invalid } from "../../common/stator-error.js";
-import { option } from "../option-spec.js";
+import { option } from "../options/option-spec.js";
 import { readValue } from "./sections.js";
 import { type Entry, faultAt, shown } from "./yaml-tree.js";
 

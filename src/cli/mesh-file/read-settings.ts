@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { quote } from "../../common/stator-error.js";
-import type { OptionSpecs, Settings } from "../option-spec.js";
+import type { OptionSpecs, Settings } from "../options/option-spec.js";
 import type { ServiceDeclaration } from "../up/declaration.js";
 import { RESOURCE_KEYS } from "./format.js";
 import { readBytes, readGpu, readThreads } from "./quantities.js";

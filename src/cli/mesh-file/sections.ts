@@ -1,6 +1,6 @@
 import { closest, distance } from "fastest-levenshtein";
 import { invalid, quote } from "../../common/stator-error.js";
-import { kebabCase, type OptionSpec, type OptionSpecs, parseOption } from "../option-spec.js";
+import { kebabCase, type OptionSpec, type OptionSpecs, parseOption } from "../options/option-spec.js";
 import { type Entry, faultAt, shown, type Tree } from "./yaml-tree.js";
 
 /** A mapping's entries, by the names of the options that their keys spell. */

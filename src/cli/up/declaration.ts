@@ -1,7 +1,7 @@
 import { Code, StatorError } from "../../common/stator-error.js";
 import { splitList } from "../../discovery/open-registry.js";
-import { kebabCase, type Settings, type Values } from "../option-spec.js";
-import type { UP_OPTIONS } from "../options.js";
+import { kebabCase, type Settings, type Values } from "../options/option-spec.js";
+import type { UP_OPTIONS } from "../options/options.js";
 import type { RoleName } from "./roles.js";
 
 /** A mesh as a user asks for it, by flags or in a file. */

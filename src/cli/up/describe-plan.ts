@@ -1,6 +1,6 @@
 import { textTable } from "../../common/text-table.js";
 import { printable } from "../../telemetry/logger.js";
-import { toFlags } from "../option-spec.js";
+import { toFlags } from "../options/option-spec.js";
 import type { MeshPlan, Replica } from "./plan.js";
 import { resourceWarnings } from "./resources.js";
 import { ROLES } from "./roles.js";

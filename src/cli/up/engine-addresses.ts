@@ -1,7 +1,7 @@
 import { invalid } from "../../common/stator-error.js";
 import { splitList } from "../../discovery/open-registry.js";
-import { ADDRESS_NAMES, checkEngineOptions, checkUrls } from "../engine-options.js";
-import { kebabCase } from "../option-spec.js";
+import { ADDRESS_NAMES, checkEngineOptions, checkUrls } from "../options/engine-options.js";
+import { kebabCase } from "../options/option-spec.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./plan.js";
 import { ROLES } from "./roles.js";

@@ -1,7 +1,7 @@
 import { mediaKindsOf } from "../../model/architecture.js";
 import { openCheckpoint } from "../../model/checkpoint.js";
-import { resolveOptions, type Settings } from "../option-spec.js";
-import { WORKER_OPTIONS } from "../options.js";
+import { resolveOptions, type Settings } from "../options/option-spec.js";
+import { WORKER_OPTIONS } from "../options/options.js";
 import { createProgressDisplay } from "../progress-display.js";
 import { type MeshDeclaration, plainService } from "./declaration.js";
 import { isMediaStage } from "./roles.js";

@@ -3,8 +3,8 @@ import { Code, invalid, quote, StatorError } from "../../common/stator-error.js"
 import { checkNamespace, parseEndpoint } from "../../discovery/endpoint.js";
 import { PROCESSOR_ROUTING_OPTIONS } from "../commands/processor.js";
 import type { WORKER_COMMAND_OPTIONS } from "../commands/worker.js";
-import { DATA_PARALLEL_OPTIONS, type RankLayout, rankLayoutOf } from "../data-parallel.js";
-import { resolveOptions, type Settings, type Values } from "../option-spec.js";
+import { DATA_PARALLEL_OPTIONS, type RankLayout, rankLayoutOf } from "../options/data-parallel.js";
+import { resolveOptions, type Settings, type Values } from "../options/option-spec.js";
 import type { ServerValues } from "../server-setup.js";
 import { about, type MeshDeclaration, plainService, type ServiceDeclaration } from "./declaration.js";
 import { dealEngineAddresses } from "./engine-addresses.js";

@@ -1,5 +1,5 @@
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
-import { kebabCase, type Settings } from "../option-spec.js";
+import { kebabCase, type Settings } from "../options/option-spec.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./plan.js";
 

@@ -1,4 +1,4 @@
-import type { OptionSpecs, Settings } from "../option-spec.js";
+import type { OptionSpecs, Settings } from "../options/option-spec.js";
 
 /** Two ways to say one thing. The strongest source that gives either decides both. */
 const RIVALS = [

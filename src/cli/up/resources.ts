@@ -1,6 +1,6 @@
 import { invalid } from "../../common/stator-error.js";
 import { splitList } from "../../discovery/open-registry.js";
-import { isOutside } from "../engine-options.js";
+import { isOutside } from "../options/engine-options.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./plan.js";
 import { computes } from "./roles.js";

@@ -3,7 +3,7 @@ import { GATEWAY_COMMAND_OPTIONS } from "../commands/gateway.js";
 import { PROCESSOR_COMMAND_OPTIONS } from "../commands/processor.js";
 import { ROUTER_COMMAND_OPTIONS } from "../commands/router.js";
 import { WORKER_COMMAND_OPTIONS } from "../commands/worker.js";
-import type { OptionSpecs } from "../option-spec.js";
+import type { OptionSpecs } from "../options/option-spec.js";
 
 export interface RoleSpec {
   /** The `stator` command that runs it. If that has a `role` option, it gets the role's name there. */

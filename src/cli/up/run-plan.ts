@@ -2,7 +2,7 @@ import { Code, StatorError } from "../../common/stator-error.js";
 import type { Mesh } from "../../mesh/mesh.js";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../commands/gateway.js";
 import { openRouter, ROUTER_COMMAND_OPTIONS } from "../commands/router.js";
-import { environmentWithout, resolveOptions, toFlags, toSecretVariables } from "../option-spec.js";
+import { environmentWithout, resolveOptions, toFlags, toSecretVariables } from "../options/option-spec.js";
 import type { PublicPort, RoutingRole } from "../public-port.js";
 import { readyBanner } from "../ready-banner.js";
 import { connectAs, namespaceOf, superviseServer } from "../server-setup.js";

@@ -7,9 +7,9 @@ import { ControlService, type GetStatusResponse } from "../../gen/stator/v1/cont
 import { ModelFileService } from "../../gen/stator/v1/model_file_pb.js";
 import { InstanceSchema } from "../../gen/stator/v1/register_pb.js";
 import { openCheckpoint } from "../../model/checkpoint.js";
+import { TextModel } from "../../prompt/text-model.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
-import { readTextFiles, type TextFiles } from "../../text/text-files.js";
-import { TextModel } from "../../text/text-model.js";
+import { readTextFiles, type TextFiles } from "../../tokenizer/text-files.js";
 import { BASICS, Breach, demand, type Rule, Skip } from "../rule.js";
 import { isUnimplemented, STORY, skipIfUnserved, type Trial } from "../trial.js";
 

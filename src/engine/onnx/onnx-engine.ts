@@ -4,9 +4,9 @@ import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
 import type { Engine, EngineListener } from "../engine.js";
 import type { GrammarCompiler } from "../grammar/grammar-compiler.js";
-import { type LoopConnector, ScheduledEngine } from "../scheduled-engine.js";
-import type { SchedulerLimits } from "../scheduler.js";
-import type { LoopReport } from "../step-loop.js";
+import { type LoopConnector, ScheduledEngine } from "../scheduler/scheduled-engine.js";
+import type { SchedulerLimits } from "../scheduler/scheduler.js";
+import type { LoopReport } from "../scheduler/step-loop.js";
 import type { RunnerOptions } from "./open-runner.js";
 import { disableTelemetry } from "./runtime.js";
 

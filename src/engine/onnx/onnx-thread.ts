@@ -1,7 +1,7 @@
 // The entry point of the thread that runs the model. A run blocks its thread, so it must not share one with RPCs.
 import { parentPort, workerData } from "node:worker_threads";
 import { messageOf } from "../../common/stator-error.js";
-import { type LoopCommand, StepLoop } from "../step-loop.js";
+import { type LoopCommand, StepLoop } from "../scheduler/step-loop.js";
 import type { ThreadMessage, ThreadSetup } from "./onnx-engine.js";
 import { openRunner } from "./open-runner.js";
 

@@ -1,11 +1,11 @@
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import type { AnyRunner } from "../model-runner.js";
+import { OnnxRunner, type OnnxRunnerOptions } from "./cpu/onnx-runner.js";
 import type { Placement } from "./devices.js";
 import { testAttention } from "./gpu/attention-test.js";
 import { checkBlockSize, PagedRunner } from "./gpu/paged-runner.js";
 import { hostCacheProvider } from "./gpu/providers.js";
 import { compareTraces, selfTestBlocks, traceRunner } from "./gpu/self-test.js";
-import { OnnxRunner, type OnnxRunnerOptions } from "./onnx-runner.js";
 
 export interface RunnerOptions extends Omit<OnnxRunnerOptions, "provider"> {
   /** The CPU, unless given. */

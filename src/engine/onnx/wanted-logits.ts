@@ -1,5 +1,5 @@
 import type { Chunk } from "../model-runner.js";
-import { sample } from "../sampler.js";
+import { sample } from "../sampling/sampler.js";
 
 /** A token of a pass that needs logits. */
 export interface WantedToken {

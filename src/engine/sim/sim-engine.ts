@@ -1,7 +1,7 @@
 import type { Engine, EngineListener } from "../engine.js";
-import { type LoopConnector, ScheduledEngine } from "../scheduled-engine.js";
-import type { SchedulerLimits } from "../scheduler.js";
-import { StepLoop } from "../step-loop.js";
+import { type LoopConnector, ScheduledEngine } from "../scheduler/scheduled-engine.js";
+import type { SchedulerLimits } from "../scheduler/scheduler.js";
+import { StepLoop } from "../scheduler/step-loop.js";
 import { type SimOptions, SimRunner } from "./sim-runner.js";
 
 /** It computes next to nothing, so it shares the caller's thread and one process can hold hundreds. */

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { CacheShape, Chunk, ModelRunner } from "../model-runner.js";
-import { mix32 } from "../sampler.js";
+import { mix32 } from "../sampling/sampler.js";
 import type { SamplingSettings } from "../sampling.js";
 
 /** What a step costs, in milliseconds. */

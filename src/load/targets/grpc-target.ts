@@ -1,7 +1,7 @@
 import { Code, StatorError } from "../../common/stator-error.js";
 import { refusedKeyIn } from "../../mesh/gateway-client.js";
-import { ConnectionLost, GenerateClient } from "../../rpc/generate-client.js";
-import type { StartInit } from "../../rpc/generate-types.js";
+import { ConnectionLost, GenerateClient } from "../../rpc/generate/client.js";
+import type { StartInit } from "../../rpc/generate/types.js";
 import type { GrpcChannel } from "../../rpc/grpc-channel.js";
 import type { LoadRequest, Prompt } from "../workloads/workload.js";
 import { type Answer, addPiece, RequestFailure, type SendOptions, type Target } from "./target.js";

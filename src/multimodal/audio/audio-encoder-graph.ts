@@ -1,6 +1,6 @@
-import { DataType, GraphBuilder, tensorType } from "../../engine/onnx/graph-builder.js";
-import type { Matrix, WeightWriter } from "../../engine/onnx/weight-writer.js";
-import { WeightedLayers } from "../../engine/onnx/weighted-layers.js";
+import { DataType, GraphBuilder, tensorType } from "../../engine/onnx/convert/graph-builder.js";
+import type { Matrix, WeightWriter } from "../../engine/onnx/convert/weight-writer.js";
+import { WeightedLayers } from "../../engine/onnx/convert/weighted-layers.js";
 import type { AudioConfig, DecoderShape } from "./audio-config.js";
 import { AudioPort, soundPort } from "./audio-ports.js";
 import { CONVOLUTION_KERNEL, PROJECTOR } from "./audio-tensors.js";

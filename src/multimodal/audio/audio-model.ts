@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
-import { type ConvertOptions, convertGraph, type GraphRecipe } from "../../engine/onnx/convert-graph.js";
+import { type ConvertOptions, convertGraph, type GraphRecipe } from "../../engine/onnx/convert/convert-graph.js";
 import type { Checkpoint } from "../../model/checkpoint.js";
-import { readTextFiles, type TextFiles } from "../../text/text-files.js";
+import { readTextFiles, type TextFiles } from "../../tokenizer/text-files.js";
 import { type DecoderShape, readAudioConfig } from "./audio-config.js";
 import { buildAudioEncoderGraph } from "./audio-encoder-graph.js";
 import { selectDecoderTensors, selectEncoderTensors } from "./audio-tensors.js";

@@ -1,5 +1,5 @@
 import { openSession, type ThreadOptions } from "../../engine/onnx/open-session.js";
-import { TextModel } from "../../text/text-model.js";
+import { TextModel } from "../../prompt/text-model.js";
 import type { PieceRunner } from "../media.js";
 import type { AudioEmbedder, AudioModel, Transcriber } from "./audio-model.js";
 import { AudioPort } from "./audio-ports.js";

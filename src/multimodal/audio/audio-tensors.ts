@@ -1,4 +1,4 @@
-import { renameTensors, TensorShapes, type Tensors } from "../../engine/onnx/tensor-shapes.js";
+import { renameTensors, TensorShapes, type Tensors } from "../../engine/onnx/convert/tensor-shapes.js";
 import type { AudioConfig, DecoderShape, StackShape } from "./audio-config.js";
 import { WINDOW_POSITIONS } from "./window-lengths.js";
 

@@ -1,5 +1,5 @@
-import { DataType, type GraphBuilder, tensorType, type ValueType } from "../../engine/onnx/graph-builder.js";
-import type { WeightedLayers } from "../../engine/onnx/weighted-layers.js";
+import { DataType, type GraphBuilder, tensorType, type ValueType } from "../../engine/onnx/convert/graph-builder.js";
+import type { WeightedLayers } from "../../engine/onnx/convert/weighted-layers.js";
 import type { StackShape } from "./audio-config.js";
 
 const NORM_EPSILON = 1e-5;

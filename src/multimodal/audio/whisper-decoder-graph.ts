@@ -1,7 +1,7 @@
-import { DataType, GraphBuilder, tensorType } from "../../engine/onnx/graph-builder.js";
+import { DataType, GraphBuilder, tensorType } from "../../engine/onnx/convert/graph-builder.js";
+import type { Matrix, WeightWriter } from "../../engine/onnx/convert/weight-writer.js";
+import { WeightedLayers } from "../../engine/onnx/convert/weighted-layers.js";
 import { pastPort, presentPort } from "../../engine/onnx/graph-ports.js";
-import type { Matrix, WeightWriter } from "../../engine/onnx/weight-writer.js";
-import { WeightedLayers } from "../../engine/onnx/weighted-layers.js";
 import type { DecoderShape } from "./audio-config.js";
 import { AudioPort, soundPort } from "./audio-ports.js";
 import { HEAD, TOKEN_TABLE } from "./audio-tensors.js";

@@ -1,7 +1,7 @@
-import { DataType, GraphBuilder, tensorType } from "../../engine/onnx/graph-builder.js";
-import { SMALLEST_BLOCK } from "../../engine/onnx/quantize.js";
-import type { WeightWriter } from "../../engine/onnx/weight-writer.js";
-import { WeightedLayers } from "../../engine/onnx/weighted-layers.js";
+import { DataType, GraphBuilder, tensorType } from "../../engine/onnx/convert/graph-builder.js";
+import { SMALLEST_BLOCK } from "../../engine/onnx/convert/quantize.js";
+import type { WeightWriter } from "../../engine/onnx/convert/weight-writer.js";
+import { WeightedLayers } from "../../engine/onnx/convert/weighted-layers.js";
 import {
   type Activation,
   type Idefics3Projector,

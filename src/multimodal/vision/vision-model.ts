@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { type ConvertOptions, convertGraph, type GraphRecipe } from "../../engine/onnx/convert-graph.js";
+import { type ConvertOptions, convertGraph, type GraphRecipe } from "../../engine/onnx/convert/convert-graph.js";
 import { readArchitecture } from "../../model/architecture.js";
 import type { Checkpoint } from "../../model/checkpoint.js";
 import { type Preprocessing, readPreprocessing } from "./preprocessing.js";

@@ -1,4 +1,4 @@
-import { renameTensors, TensorShapes, type Tensors } from "../../engine/onnx/tensor-shapes.js";
+import { renameTensors, TensorShapes, type Tensors } from "../../engine/onnx/convert/tensor-shapes.js";
 import { towerTokens, type VisionArchitecture } from "./vision-architecture.js";
 
 export const TOWER = "vision_model";

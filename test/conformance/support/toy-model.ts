@@ -1,10 +1,10 @@
 import { fileURLToPath } from "node:url";
-import { Penalties } from "../../../src/engine/penalties.js";
-import { mix32, sample } from "../../../src/engine/sampler.js";
-import { scoreToken } from "../../../src/engine/scores.js";
+import { Penalties } from "../../../src/engine/sampling/penalties.js";
+import { mix32, sample } from "../../../src/engine/sampling/sampler.js";
+import { scoreToken } from "../../../src/engine/sampling/scores.js";
 import { FinishReason } from "../../../src/gen/stator/v1/generate_pb.js";
-import { readTextFiles } from "../../../src/text/text-files.js";
-import { TextModel } from "../../../src/text/text-model.js";
+import { TextModel } from "../../../src/prompt/text-model.js";
+import { readTextFiles } from "../../../src/tokenizer/text-files.js";
 
 export const FILES = await readTextFiles(fileURLToPath(new URL("../../fixtures/text/byte-level", import.meta.url)));
 export const END = 303;

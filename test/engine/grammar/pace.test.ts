@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from "vitest";
-import { Steering } from "../../../src/engine/steering.js";
+import { Steering } from "../../../src/engine/sampling/steering.js";
 
 afterEach(() => vi.restoreAllMocks());
 

@@ -3,9 +3,9 @@ import { type CompiledGrammar, GrammarCompiler } from "../../../src/engine/gramm
 import { GrammarMatchers } from "../../../src/engine/grammar/grammar-matchers.js";
 import { packVocabulary, unpackVocabulary, type Vocabulary } from "../../../src/engine/grammar/vocabulary.js";
 import { TaggedSchemasSchema } from "../../../src/gen/stator/v1/generate_pb.js";
-import { TextModel } from "../../../src/text/text-model.js";
+import { TextModel } from "../../../src/prompt/text-model.js";
 import { Random } from "../../chaos/random.js";
-import { filesOf, REAL_MODEL } from "../../text/tokenizers.js";
+import { filesOf, REAL_MODEL } from "../../support/tokenizers.js";
 
 export const never = new AbortController().signal;
 

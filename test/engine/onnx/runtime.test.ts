@@ -14,6 +14,6 @@ test("telemetry is off before the library loads", async () => {
 
 test("converting needs no runtime, and running says why it cannot have one", async () => {
   vi.doMock("onnxruntime-node", () => Promise.reject(new Error("no binary")));
-  expect(await import("../../../src/engine/onnx/convert.js")).toHaveProperty("convertCheckpoint");
+  expect(await import("../../../src/engine/onnx/convert/convert.js")).toHaveProperty("convertCheckpoint");
   await expect(loadRuntime()).rejects.toThrow(`cannot load onnxruntime-node on ${process.platform} ${process.arch}`);
 });

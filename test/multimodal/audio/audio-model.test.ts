@@ -1,5 +1,5 @@
 import { beforeEach, describe, expect, it, vi } from "vitest";
-import type { ConvertOptions } from "../../../src/engine/onnx/convert.js";
+import type { ConvertOptions } from "../../../src/engine/onnx/convert/convert.js";
 import { prepareAudioModel } from "../../../src/multimodal/audio/audio-model.js";
 import { scratchFolder } from "../../common/support/scratch-folder.js";
 import { useScratchCache } from "../../engine/onnx/support/tiny-model.js";

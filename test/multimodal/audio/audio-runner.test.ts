@@ -1,8 +1,8 @@
 import assert from "node:assert";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { convertCheckpoint } from "../../../src/engine/onnx/convert.js";
-import { DecoderSession } from "../../../src/engine/onnx/decoder-session.js";
-import { KvArena } from "../../../src/engine/onnx/kv-arena.js";
+import { convertCheckpoint } from "../../../src/engine/onnx/convert/convert.js";
+import { DecoderSession } from "../../../src/engine/onnx/cpu/decoder-session.js";
+import { KvArena } from "../../../src/engine/onnx/cpu/kv-arena.js";
 import { openSession } from "../../../src/engine/onnx/open-session.js";
 import { type Checkpoint, openCheckpoint } from "../../../src/model/checkpoint.js";
 import { createAudioFrontEnd } from "../../../src/multimodal/audio/audio-front-end.js";

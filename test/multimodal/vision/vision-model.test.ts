@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { convertCheckpoint } from "../../../src/engine/onnx/convert.js";
+import { convertCheckpoint } from "../../../src/engine/onnx/convert/convert.js";
 import { prepareVisionModel } from "../../../src/multimodal/vision/vision-model.js";
 import { scratchFolder } from "../../common/support/scratch-folder.js";
 import { writeTinyCheckpoint } from "../../support/tiny-checkpoint.js";

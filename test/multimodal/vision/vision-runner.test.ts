@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { convertCheckpoint, type Precision } from "../../../src/engine/onnx/convert.js";
-import { DecoderSession } from "../../../src/engine/onnx/decoder-session.js";
-import { OnnxRunner } from "../../../src/engine/onnx/onnx-runner.js";
+import { convertCheckpoint, type Precision } from "../../../src/engine/onnx/convert/convert.js";
+import { DecoderSession } from "../../../src/engine/onnx/cpu/decoder-session.js";
+import { OnnxRunner } from "../../../src/engine/onnx/cpu/onnx-runner.js";
 import type { SamplingSettings } from "../../../src/engine/sampling.js";
 import type { MediaSpan } from "../../../src/kv/media-span.js";
 import type { Checkpoint } from "../../../src/model/checkpoint.js";

@@ -9,7 +9,7 @@ import { KvTransferService } from "../../../src/gen/stator/v1/kv_transfer_pb.js"
 import { RegisterService } from "../../../src/gen/stator/v1/register_pb.js";
 import { Code, connect, type Mesh, type MeshOptions } from "../../../src/index.js";
 import { blockHashes } from "../../../src/kv/block-hash.js";
-import { GenerateClient } from "../../../src/rpc/generate-client.js";
+import { GenerateClient } from "../../../src/rpc/generate/client.js";
 import { GrpcChannel } from "../../../src/rpc/grpc-channel.js";
 import { silent } from "../../support/local-mesh.js";
 

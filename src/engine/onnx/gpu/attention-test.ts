@@ -1,6 +1,6 @@
 import type { Architecture } from "../../../model/architecture.js";
-import { mix32 } from "../../sampler.js";
-import { DataType, GraphBuilder, tensorType } from "../graph-builder.js";
+import { mix32 } from "../../sampling/sampler.js";
+import { DataType, GraphBuilder, tensorType } from "../convert/graph-builder.js";
 import { loadRuntime } from "../runtime.js";
 import { openGraph } from "./providers.js";
 import { relativeError } from "./self-test.js";

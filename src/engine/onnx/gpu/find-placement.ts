@@ -1,6 +1,6 @@
 import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
+import { DataType, GraphBuilder, tensorType } from "../convert/graph-builder.js";
 import type { Device, Placement } from "../devices.js";
-import { DataType, GraphBuilder, tensorType } from "../graph-builder.js";
 import { loadRuntime } from "../runtime.js";
 import { openGraph } from "./providers.js";
 

@@ -1,4 +1,4 @@
-import type { GraphBuilder } from "../graph-builder.js";
+import type { GraphBuilder } from "../convert/graph-builder.js";
 
 /**
  * Names as `output` two floats for each row of `logits`: its peak, and how far from the row's end the first peak lies.

@@ -1,6 +1,6 @@
 import type { GraphProto, NodeProto } from "onnx-buf";
 import type { Architecture } from "../../../model/architecture.js";
-import { type Attributes, DataType, GraphBuilder, tensorType } from "../graph-builder.js";
+import { type Attributes, DataType, GraphBuilder, tensorType } from "../convert/graph-builder.js";
 import { Port, pastPort } from "../graph-ports.js";
 import { addPeaks } from "./greedy-picks.js";
 import { PagedPort, planePort } from "./paged-ports.js";

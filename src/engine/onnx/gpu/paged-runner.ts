@@ -1,8 +1,8 @@
 import type { Tensor } from "onnxruntime-node";
 import { invalid } from "../../../common/stator-error.js";
 import type { CacheShape, CardRunner, Chunk } from "../../model-runner.js";
+import type { OnnxRunnerOptions } from "../cpu/onnx-runner.js";
 import { mediaRowsOf, packMediaRows } from "../media-rows.js";
-import type { OnnxRunnerOptions } from "../onnx-runner.js";
 import { loadRuntime, type Runtime } from "../runtime.js";
 import { endOf, useLogits, type WantedToken, wantedOf } from "../wanted-logits.js";
 import { CardPool } from "./card-pool.js";

@@ -1,8 +1,8 @@
 import { stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { InferenceSession } from "onnxruntime-node";
-import type { ConvertedModel } from "../convert.js";
-import { WEIGHTS_FILE } from "../weight-writer.js";
+import type { ConvertedModel } from "../convert/convert.js";
+import { WEIGHTS_FILE } from "../convert/weight-writer.js";
 import { buildPagedGraph } from "./paged-graph.js";
 
 import { openGraph } from "./providers.js";

@@ -1,4 +1,4 @@
-import { DataType, GraphBuilder, tensorType, type ValueType } from "../graph-builder.js";
+import { DataType, GraphBuilder, tensorType, type ValueType } from "../convert/graph-builder.js";
 import type { KvShape } from "../kv-shape.js";
 import { planePort } from "./paged-ports.js";
 

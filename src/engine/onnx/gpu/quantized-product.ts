@@ -1,4 +1,4 @@
-import { DataType, type GraphBuilder } from "../graph-builder.js";
+import { DataType, type GraphBuilder } from "../convert/graph-builder.js";
 
 /**
  * WebGPU multiplies in tiles, on matrix units where there are any, only if blocks hold 32 weights. Otherwise it takes

@@ -1,6 +1,6 @@
 import { invalid } from "../../../common/stator-error.js";
 import { type AnyRunner, blockCopierOf, type CacheShape, type Chunk } from "../../model-runner.js";
-import { mix32 } from "../../sampler.js";
+import { mix32 } from "../../sampling/sampler.js";
 
 /** Long enough for the kernels that only prompts use. */
 const LEAST_PROMPT = 64;

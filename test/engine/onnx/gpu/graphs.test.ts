@@ -2,13 +2,13 @@
 import fc from "fast-check";
 import { Tensor } from "onnxruntime-node";
 import { expect, onTestFinished, test } from "vitest";
+import { DataType, GraphBuilder, tensorType } from "../../../../src/engine/onnx/convert/graph-builder.js";
+import { chooseScheme, quantize } from "../../../../src/engine/onnx/convert/quantize.js";
 import { addPeaks, greedyPick } from "../../../../src/engine/onnx/gpu/greedy-picks.js";
 import { planePort } from "../../../../src/engine/onnx/gpu/paged-ports.js";
 import { buildReadGraph, buildWriteGraph, writtenPort } from "../../../../src/engine/onnx/gpu/pool-graphs.js";
 import { openGraph } from "../../../../src/engine/onnx/gpu/providers.js";
 import { addQuantizedProduct } from "../../../../src/engine/onnx/gpu/quantized-product.js";
-import { DataType, GraphBuilder, tensorType } from "../../../../src/engine/onnx/graph-builder.js";
-import { chooseScheme, quantize } from "../../../../src/engine/onnx/quantize.js";
 import { tinyWeights } from "../../../support/tiny-checkpoint.js";
 
 async function open(graph) {

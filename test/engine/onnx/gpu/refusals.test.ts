@@ -1,6 +1,6 @@
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
+import { OnnxRunner } from "../../../../src/engine/onnx/cpu/onnx-runner.js";
 import { compareTraces, traceRunner } from "../../../../src/engine/onnx/gpu/self-test.js";
-import { OnnxRunner } from "../../../../src/engine/onnx/onnx-runner.js";
 import { openRunner } from "../../../../src/engine/onnx/open-runner.js";
 import { killAll, runStator } from "../../../support/stator-process.js";
 import { convertTiny, failOnWarning } from "../support/tiny-model.js";

@@ -1,7 +1,7 @@
 // Converts the folder in the first argument. Prints "built" if it did the work, then the fingerprint.
 // With "hang" as the second argument it prints "midway" and stops there until it is killed.
 import { writeSync } from "node:fs";
-import { convertCheckpoint } from "../../../../src/engine/onnx/convert.js";
+import { convertCheckpoint } from "../../../../src/engine/onnx/convert/convert.js";
 
 const [directory, mode] = process.argv.slice(2);
 const { fingerprint } = await convertCheckpoint(

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { onTestFinished, vi } from "vitest";
-import { type ConvertedModel, convertCheckpoint, type Precision } from "../../../../src/engine/onnx/convert.js";
-import { DecoderSession } from "../../../../src/engine/onnx/decoder-session.js";
-import { KvArena } from "../../../../src/engine/onnx/kv-arena.js";
+import { type ConvertedModel, convertCheckpoint, type Precision } from "../../../../src/engine/onnx/convert/convert.js";
+import { DecoderSession } from "../../../../src/engine/onnx/cpu/decoder-session.js";
+import { KvArena } from "../../../../src/engine/onnx/cpu/kv-arena.js";
 import { scratchFolder } from "../../../common/support/scratch-folder.js";
 import { type TinyCheckpointOptions, writeTinyCheckpoint } from "../../../support/tiny-checkpoint.js";
 

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { Precision } from "../../../../src/engine/onnx/convert.js";
+import type { Precision } from "../../../../src/engine/onnx/convert/convert.js";
 import type { Checkpoint } from "../../../../src/model/checkpoint.js";
 import type { Config } from "../../../../src/model/config-fields.js";
 import { prepareVisionModel, type VisionModel } from "../../../../src/multimodal/vision/vision-model.js";

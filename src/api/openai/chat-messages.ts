@@ -1,0 +1,127 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { z } from "zod";
+import { listOf } from "../../common/parse-with.js";
+import { invalid, unsupported } from "../../common/stator-error.js";
+import {
+  type ChatMessage,
+  type ChatMessageSchema,
+  type ContentPartSchema,
+  MediaKind,
+  type ToolCallSchema,
+} from "../../gen/stator/v1/generate_pb.js";
+import { MAX_MESSAGES, MAX_PARTS, MAX_TOOLS } from "../../request/request-limits.js";
+import { functionType } from "./chat-tools.js";
+import { jsonObject } from "./common-fields.js";
+
+type Message = MessageInitShape<typeof ChatMessageSchema>;
+type Part = MessageInitShape<typeof ContentPartSchema>;
+
+/** OpenAI writes `{ url }`, and some clients write the URL alone. */
+const link = z.preprocess(
+  (value) => (typeof value === "string" ? { url: value } : value),
+  z.object({ url: z.string() }),
+);
+
+const part = z.discriminatedUnion(
+  "type",
+  [
+    z.object({ type: z.literal("text"), text: z.string() }),
+    z.object({ type: z.literal("refusal"), refusal: z.string() }),
+    z.object({ type: z.literal("image_url"), image_url: link }),
+    z.object({ type: z.literal("video_url"), video_url: link }),
+    z.object({ type: z.literal("audio_url"), audio_url: link }),
+    z.object({ type: z.literal("input_audio"), input_audio: z.object({ data: z.string() }) }),
+  ],
+  "must be one of text, refusal, image_url, video_url, audio_url, input_audio",
+);
+
+const content: z.ZodType<z.output<typeof part>[] | string | null | undefined> = z.preprocess(
+  (value) => (typeof value === "string" ? [{ type: "text", text: value }] : value),
+  listOf(part, MAX_PARTS).nullish(),
+);
+
+const toolCall = z.object({
+  id: z.string().nullish(),
+  type: functionType,
+  function: z.object({
+    name: z.string(),
+    // Clients that keep their history parsed send the object itself.
+    arguments: z.union([z.string(), jsonObject], "must be a string of JSON").nullish(),
+  }),
+});
+
+const message = z.object({
+  role: z.string(),
+  content: content.optional(),
+  name: z.string().nullish(),
+  refusal: z.string().nullish(),
+  reasoning_content: z.string().nullish(),
+  tool_calls: listOf(toolCall, MAX_TOOLS).nullish(),
+  tool_call_id: z.string().nullish(),
+  function_call: z.unknown().optional(),
+  audio: z.unknown().optional(),
+});
+
+/** Most chats have no other kind, and checking each against the whole schema costs more than tokenizing it. */
+function isBareText(value: unknown): value is { role: string; content: string } {
+  const { role, content } = (value ?? {}) as Record<string, unknown>;
+  return typeof role === "string" && typeof content === "string" && Object.keys(value as object).length === 2;
+}
+
+export const messageList = listOf(message, MAX_MESSAGES, isBareText);
+
+export function toChatMessages(messages: z.output<typeof messageList>): Message[] {
+  return messages.map((given, index) => {
+    const { content } = given;
+    const role = given.role === "developer" ? "system" : given.role;
+    if (typeof content === "string") return bareMessage(role, content);
+    for (const name of ["function_call", "audio"] as const) {
+      if (given[name] != null) throw unsupported(`messages[${index}].${name}`, given[name]);
+    }
+    if (content == null && role !== "assistant") throw invalid(`messages[${index}].content`, "is required", content);
+    const parts = (content ?? []).map(toPart);
+    const texts = parts.flatMap(({ part }) => (part?.case === "text" ? [part.value] : []));
+    return {
+      role,
+      // Plain content is all that a simple worker need know of.
+      ...(texts.length < parts.length ? { parts } : { content: texts.join("\n") || (given.refusal ?? "") }),
+      name: given.name ?? "",
+      reasoning: given.reasoning_content ?? "",
+      toolCallId: given.tool_call_id ?? "",
+      toolCalls: given.tool_calls?.map(toToolCall),
+    };
+  });
+}
+
+function bareMessage(role: string, content: string): ChatMessage {
+  const $typeName = "stator.v1.ChatMessage";
+  return { $typeName, role, content, parts: [], name: "", reasoning: "", toolCallId: "", toolCalls: [] };
+}
+
+function toToolCall({ id, function: call }: z.output<typeof toolCall>): MessageInitShape<typeof ToolCallSchema> {
+  const given = call.arguments || "{}";
+  return { id: id ?? "", name: call.name, arguments: typeof given === "string" ? given : JSON.stringify(given) };
+}
+
+function toPart(item: z.output<typeof part>): Part {
+  const media = (kind: MediaKind, url: string): Part => ({
+    part: { case: "media", value: { kind, source: { case: "url", value: url } } },
+  });
+  switch (item.type) {
+    case "text":
+      return { part: { case: "text", value: item.text } };
+    case "refusal":
+      return { part: { case: "text", value: item.refusal } };
+    case "image_url":
+      return media(MediaKind.IMAGE, item.image_url.url);
+    case "video_url":
+      return media(MediaKind.VIDEO, item.video_url.url);
+    case "audio_url":
+      return media(MediaKind.AUDIO, item.audio_url.url);
+    case "input_audio": {
+      // The bytes say what format they are in.
+      const { data } = item.input_audio;
+      return media(MediaKind.AUDIO, data.startsWith("data:") ? data : `data:;base64,${data}`);
+    }
+  }
+}

@@ -1,0 +1,115 @@
+import { z } from "zod";
+import { listOf } from "../../common/parse-with.js";
+import { invalid, unsupported } from "../../common/stator-error.js";
+import { isJsonObject } from "../../model/json-object.js";
+import { MAX_BIASED_TOKENS, MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../../request/request-limits.js";
+import type { StartInit } from "../../rpc/generate/types.js";
+import type { JsonSource } from "./json-source.js";
+
+/** Of one request: its prompts times `n`. */
+export const MAX_CHOICES = 128;
+const MAX_UINT32 = 2 ** 32 - 1;
+const ANY_OBJECT = '{"type":"object"}';
+
+export const uint32 = z.int().min(0).max(MAX_UINT32);
+/** Neither copied nor looked into. */
+export const jsonObject = z.custom<Record<string, unknown>>(isJsonObject, "must be an object");
+
+const responseFormat = z.object({
+  type: z.enum(["text", "json_object", "json_schema"]),
+  json_schema: z.object({ schema: jsonObject.nullish() }).nullish(),
+});
+
+/** What both routes take. Ranges that gRPC clients must keep too are checked once, in the gateway. */
+export const commonFields = z.object({
+  model: z.string().nullish(),
+  n: z.int().min(1).max(MAX_CHOICES).nullish(),
+  best_of: z.int().nullish(),
+  max_tokens: z.int().min(0).nullish(),
+  max_completion_tokens: z.int().min(0).nullish(),
+  min_tokens: uint32.nullish(),
+  temperature: z.number().nullish(),
+  top_p: z.number().nullish(),
+  top_k: z.int().min(-1).nullish(),
+  min_p: z.number().nullish(),
+  presence_penalty: z.number().nullish(),
+  frequency_penalty: z.number().nullish(),
+  repetition_penalty: z.number().nullish(),
+  logit_bias: jsonObject.nullish(),
+  seed: z
+    .number()
+    .min(-(2 ** 63))
+    .max(2 ** 64)
+    .refine(Number.isInteger, "must be an integer")
+    .nullish(),
+  stop: z
+    .union([z.string(), listOf(z.string(), MAX_STOP_STRINGS)], `must be a string or up to ${MAX_STOP_STRINGS} of them`)
+    .nullish(),
+  stop_token_ids: listOf(uint32, MAX_STOP_TOKENS).nullish(),
+  response_format: responseFormat.nullish(),
+  cache_salt: z.string().nullish(),
+  worker_id: z.string().nullish(),
+  ignore_eos: z.boolean().nullish(),
+  stream: z.boolean().nullish(),
+  stream_options: z
+    .object({ include_usage: z.boolean().nullish(), include_obfuscation: z.boolean().nullish() })
+    .nullish(),
+});
+
+export type CommonFields = z.output<typeof commonFields>;
+
+/** What the starts of all of a request's choices share. */
+export function toSharedStart(fields: CommonFields, source: JsonSource): StartInit {
+  const { best_of: bestOf, n } = fields;
+  if (bestOf != null && bestOf !== (n ?? 1)) throw unsupported("best_of", bestOf);
+  if (fields.stream_options?.include_obfuscation) throw unsupported("stream_options.include_obfuscation", true);
+  const schema = schemaOf(fields.response_format, source);
+  return {
+    model: fields.model ?? "",
+    maxTokens: toUint32(fields.max_completion_tokens ?? fields.max_tokens),
+    minTokens: fields.min_tokens ?? 0,
+    sampling: {
+      temperature: fields.temperature ?? undefined,
+      // vLLM's clients send -1 for "all".
+      topK: toUint32(fields.top_k),
+      topP: fields.top_p ?? undefined,
+      minP: fields.min_p ?? undefined,
+      presencePenalty: fields.presence_penalty ?? undefined,
+      frequencyPenalty: fields.frequency_penalty ?? undefined,
+      repetitionPenalty: fields.repetition_penalty ?? undefined,
+      logitBias: toLogitBias(fields.logit_bias ?? {}),
+    },
+    constraint: schema === undefined ? undefined : { form: { case: "jsonSchema", value: schema } },
+    stop: [fields.stop || []].flat(),
+    stopTokenIds: fields.stop_token_ids ?? [],
+    cacheSalt: fields.cache_salt ?? "",
+    workerId: fields.worker_id ?? "",
+    ignoreEos: fields.ignore_eos ?? false,
+  };
+}
+
+function schemaOf(format: CommonFields["response_format"], source: JsonSource): string | undefined {
+  if (!format || format.type === "text") return undefined;
+  if (format.type === "json_object") return ANY_OBJECT;
+  if (!format.json_schema) throw invalid("response_format.json_schema", "must be an object", format.json_schema);
+  return format.json_schema.schema ? source.at("response_format", "json_schema", "schema").text : ANY_OBJECT;
+}
+
+function toLogitBias(given: Record<string, unknown>): Record<number, number> {
+  const keys = Object.keys(given);
+  if (keys.length > MAX_BIASED_TOKENS) {
+    throw invalid("logit_bias", `must have at most ${MAX_BIASED_TOKENS} items`, keys.length);
+  }
+  const biases: Record<number, number> = {};
+  for (const key of keys) {
+    const [id, bias] = [Number(key), given[key]];
+    if (!/^\d+$/.test(key) || id > MAX_UINT32) throw invalid("logit_bias", "must have token ids as keys", key);
+    if (typeof bias !== "number") throw invalid(`logit_bias[${id}]`, "must be a number", bias);
+    biases[id] = bias;
+  }
+  return biases;
+}
+
+function toUint32(value: number | null | undefined): number | undefined {
+  return value == null ? undefined : Math.min(Math.max(value, 0), MAX_UINT32);
+}

@@ -1,0 +1,109 @@
+import { create } from "@bufbuild/protobuf";
+import { z } from "zod";
+import { listOf, parseWith } from "../../common/parse-with.js";
+import { invalid } from "../../common/stator-error.js";
+import { type Start, StartSchema } from "../../gen/stator/v1/generate_pb.js";
+import type { JsonBody } from "../../http/json.js";
+import type { StartInit } from "../../rpc/generate/types.js";
+import { messageList, toChatMessages } from "./chat-messages.js";
+import { toChatTools, toolFields } from "./chat-tools.js";
+import { type CommonFields, commonFields, jsonObject, MAX_CHOICES, toSharedStart, uint32 } from "./common-fields.js";
+import { type ClientNames, clientNamesOf, type NamedFields } from "./field-names.js";
+import { JsonSource } from "./json-source.js";
+import { checkRefusals, REFUSED_IN_CHAT, REFUSED_IN_COMPLETIONS } from "./refused-parameters.js";
+
+export interface CompletionRequest {
+  /** One for each choice, in order: `n` for the first prompt, then `n` for the next. */
+  starts: Start[];
+  n: number;
+  stream: boolean;
+  includeUsage: boolean;
+  names: ClientNames;
+}
+
+type Input = StartInit["input"];
+
+const chatBody = commonFields.extend({
+  messages: messageList,
+  ...toolFields.shape,
+  logprobs: z.boolean().nullish(),
+  top_logprobs: uint32.nullish(),
+  chat_template_kwargs: jsonObject.nullish(),
+  reasoning_effort: z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]).nullish(),
+});
+
+const completionBody = commonFields.extend({
+  prompt: z.unknown().optional(),
+  logprobs: z.preprocess((value) => (value === false ? null : value), uint32.nullish()).optional(),
+  echo: z.boolean().nullish(),
+});
+
+const MAX_PROMPT_TOKENS = 2 ** 24;
+const tokenList = listOf(uint32, MAX_PROMPT_TOKENS, (id): id is number => typeof id === "number" && id === id >>> 0);
+const textBatch = listOf(z.string(), MAX_CHOICES);
+const tokenBatch = listOf(tokenList, MAX_CHOICES);
+
+export function parseChatRequest({ value, text }: JsonBody): CompletionRequest {
+  const fields = parseWith(chatBody, value, "the body");
+  checkRefusals(value, REFUSED_IN_CHAT);
+  const { logprobs, top_logprobs: top } = fields;
+  if (top && !logprobs) throw invalid("top_logprobs", "needs logprobs to be true", top);
+  const source = new JsonSource(text);
+  const chat = {
+    ...toChatTools(fields, source),
+    messages: toChatMessages(fields.messages),
+    templateVariables: templateVariablesOf(fields),
+  };
+  const shared = { ...toSharedStart(fields, source), logprobs: logprobs ? (top ?? 0) : undefined };
+  return toRequest(fields, shared, [{ case: "chat", value: chat }]);
+}
+
+export function parseCompletionRequest({ value, text }: JsonBody): CompletionRequest {
+  const fields = parseWith(completionBody, value, "the body");
+  checkRefusals(value, REFUSED_IN_COMPLETIONS);
+  const shared = toSharedStart(fields, new JsonSource(text));
+  const own = { logprobs: fields.logprobs ?? undefined, echo: fields.echo ?? false };
+  return toRequest(fields, { ...shared, ...own }, inputsOf(fields.prompt));
+}
+
+function templateVariablesOf(fields: z.output<typeof chatBody>): string {
+  const { reasoning_effort: effort, chat_template_kwargs: given } = fields;
+  const json = JSON.stringify({
+    reasoning_effort: effort ?? undefined,
+    enable_thinking: effort === "none" ? false : undefined,
+    ...given,
+  });
+  return json === "{}" ? "" : json;
+}
+
+/** The first item tells the four forms apart, so that an error can name the item that does not fit. */
+function inputsOf(prompt: unknown): Input[] {
+  const ofText = (value: string): Input => ({ case: "text", value });
+  const ofTokens = (ids: number[]): Input => ({ case: "tokens", value: { ids } });
+  if (typeof prompt === "string") return [ofText(prompt)];
+  if (!Array.isArray(prompt)) {
+    throw invalid("prompt", "must be a string, an array of token ids, or an array of either", prompt);
+  }
+  if (typeof prompt[0] === "string") return parseWith(textBatch, prompt, "prompt").map(ofText);
+  if (Array.isArray(prompt[0])) return parseWith(tokenBatch, prompt, "prompt").map(ofTokens);
+  return [ofTokens(parseWith(tokenList, prompt, "prompt"))];
+}
+
+function toRequest(fields: CommonFields & NamedFields, shared: StartInit, inputs: Input[]): CompletionRequest {
+  const n = fields.n ?? 1;
+  if (inputs.length * n > MAX_CHOICES) {
+    throw invalid("n", `times the ${inputs.length} prompts must be at most ${MAX_CHOICES}`, n);
+  }
+  const seedOf = (index: number): bigint | undefined =>
+    fields.seed == null ? undefined : BigInt.asIntN(64, BigInt(fields.seed) + BigInt(index));
+  const starts = inputs.flatMap((input) => {
+    const start = create(StartSchema, { ...shared, input } as StartInit);
+    // The choices of a prompt share its memory.
+    return Array.from({ length: n }, (_, index) => ({
+      ...start,
+      sampling: { ...start.sampling!, seed: seedOf(index) },
+    }));
+  });
+  const includeUsage = fields.stream_options?.include_usage ?? false;
+  return { starts, n, stream: fields.stream ?? false, includeUsage, names: clientNamesOf(fields) };
+}

@@ -1,0 +1,68 @@
+import { onAbort } from "../../common/abort.js";
+import { Mailbox } from "../../common/mailbox.js";
+import { Code, StatorError } from "../../common/stator-error.js";
+import type { Start } from "../../gen/stator/v1/generate_pb.js";
+import type { GenerateHandler, OutputInit } from "../../rpc/generate/types.js";
+
+/** Without a `choice` it belongs to the first, so that a lone answer passes through untouched. */
+export type ChoiceOutput = OutputInit & { choice?: number };
+
+/** The failure of one of several choices, as `cause`. */
+export class ChoiceFailed extends Error {
+  constructor(
+    readonly choice: number,
+    cause: unknown,
+  ) {
+    super(`choice ${choice} failed`, { cause });
+  }
+}
+
+const ENDED = new StatorError(Code.Canceled, "another choice of the request failed");
+
+/** Runs the starts at once, and ends them all with the first to fail. It reads one output of each ahead, at most. */
+export function runChoices(
+  generate: GenerateHandler,
+  starts: readonly Start[],
+  signal: AbortSignal,
+): AsyncIterable<ChoiceOutput> {
+  return starts.length === 1 ? generate(starts[0]!, { signal }) : interleave(generate, starts, signal);
+}
+
+async function* interleave(
+  generate: GenerateHandler,
+  starts: readonly Start[],
+  signal: AbortSignal,
+): AsyncGenerator<ChoiceOutput> {
+  const runs = starts.map((start) => {
+    const controller = new AbortController();
+    return { controller, outputs: generate(start, { signal: controller.signal })[Symbol.asyncIterator]() };
+  });
+  const abort = (reason: unknown): void => {
+    for (const { controller } of runs) controller.abort(reason);
+  };
+  const stopListening = onAbort(signal, () => abort(signal.reason));
+  const arrivals = new Mailbox<[number, IteratorResult<OutputInit>]>();
+  const pull = (choice: number): void =>
+    void runs[choice]!.outputs.next().then(
+      (result) => arrivals.push([choice, result]),
+      (error) => {
+        arrivals.close(new ChoiceFailed(choice, error));
+        abort(ENDED);
+      },
+    );
+  try {
+    let open = runs.length;
+    for (const choice of runs.keys()) pull(choice);
+    for await (const [choice, { done, value }] of arrivals) {
+      if (!done) {
+        yield { ...value, choice };
+        pull(choice);
+      } else if (--open === 0) return;
+    }
+  } finally {
+    stopListening();
+    abort(ENDED);
+    // A run that rests at an output hears no signal.
+    for (const { outputs } of runs) outputs.return?.().catch(() => undefined);
+  }
+}

@@ -1,0 +1,33 @@
+import { z } from "zod";
+import type { RemotePrefillPolicy } from "../../router/kv-plan.js";
+import { option, type Values } from "./option-spec.js";
+
+const count = z
+  .int()
+  .min(0)
+  .max(2 ** 31);
+
+/** A worker's own settings win; a gateway's stand for the workers that have none. */
+export const REMOTE_PREFILL_OPTIONS = {
+  remotePrefill: option(z.boolean().default(false), "", "have prefill workers compute prompts"),
+  conditionalDisagg: option(
+    z.boolean().default(false),
+    "",
+    "the same, but only long prompts, and only while a prefill worker's queue is short",
+  ),
+  maxLocalPrefillLength: option(
+    count.default(1000),
+    "tokens",
+    "with --conditional-disagg, the most uncached tokens computed locally",
+  ),
+  maxPrefillQueueSize: option(
+    count.default(3),
+    "count",
+    "with --conditional-disagg, the queue at which prompts stay local",
+  ),
+};
+
+export function remotePrefillOf(values: Values<typeof REMOTE_PREFILL_OPTIONS>): RemotePrefillPolicy | undefined {
+  const { remotePrefill, conditionalDisagg: conditional, maxLocalPrefillLength, maxPrefillQueueSize } = values;
+  return remotePrefill || conditional ? { conditional, maxLocalPrefillLength, maxPrefillQueueSize } : undefined;
+}

@@ -1,0 +1,76 @@
+import { X509Certificate } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { Agent, fetch } from "undici";
+import { z } from "zod";
+import { Code, invalid, messageOf, StatorError } from "../../common/stator-error.js";
+import { bearerHeaders, type GatewayAccess } from "../../mesh/gateway-client.js";
+import { option, type Values } from "./option-spec.js";
+
+const TIMEOUT_MS = 5000;
+const text = z.string().min(1).optional();
+
+export const CLIENT_ACCESS_OPTIONS = {
+  apiKey: option(text, "key", "sent as a bearer token", { secret: true }),
+  tlsCa: option(text, "path", "PEM certificates to trust for the public port, in place of the usual ones"),
+};
+
+/** For a command that calls a public port. */
+export const GATEWAY_URL_OPTIONS = {
+  url: option(text, "url", "a gateway's public port (default: http://127.0.0.1:8000)"),
+  ...CLIENT_ACCESS_OPTIONS,
+};
+export type GatewayUrlValues = Values<typeof GATEWAY_URL_OPTIONS>;
+
+/** Takes a URL with any path, or HOST:PORT. */
+export function parseGatewayUrl(text = "127.0.0.1:8000", scheme = "http"): { origin: string; address: string } {
+  const withScheme = text.includes("://") ? text : `${scheme}://${text}`;
+  const url = URL.canParse(withScheme) ? new URL(withScheme) : undefined;
+  if (url?.protocol !== "http:" && url?.protocol !== "https:") {
+    throw invalid("--url", "must be an http or https URL, or HOST:PORT", text);
+  }
+  return { origin: url.origin, address: `${url.hostname}:${url.port || (url.protocol === "https:" ? 443 : 80)}` };
+}
+
+/** Where the gateway is, and how to be let in. A CA makes a bare HOST:PORT mean TLS. */
+export function gatewayOf({
+  url,
+  apiKey,
+  tlsCa,
+}: GatewayUrlValues): { origin: string; address: string } & GatewayAccess {
+  const place = parseGatewayUrl(url, tlsCa ? "https" : "http");
+  const isSecure = place.origin.startsWith("https:");
+  if (tlsCa && !isSecure) throw invalid("--url", "must be an https URL with --tls-ca", place.origin);
+  return { ...place, apiKey, tls: isSecure && { ca: readCa(tlsCa) } };
+}
+
+export function readCa(path: string | undefined): string | undefined {
+  if (path === undefined) return undefined;
+  try {
+    const pem = readFileSync(path, "utf8");
+    new X509Certificate(pem);
+    return pem;
+  } catch (cause) {
+    const message = `--tls-ca ${path} must hold certificates in PEM: ${messageOf(cause)}`;
+    throw new StatorError(Code.InvalidArgument, message, { cause });
+  }
+}
+
+/** A refused key is UNAUTHENTICATED or PERMISSION_DENIED, and any other failure to read is UNAVAILABLE. */
+export async function fetchGatewayJson(values: GatewayUrlValues, path: string): Promise<unknown> {
+  const { origin, apiKey, tls } = gatewayOf(values);
+  const headers = bearerHeaders(apiKey);
+  const dispatcher = new Agent({ connect: typeof tls === "object" ? tls : {} });
+  try {
+    const response = await fetch(origin + path, { headers, dispatcher, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    if (response.ok) return await response.json();
+    if (response.status === 403) throw new StatorError(Code.PermissionDenied, "this API key may not see mesh state");
+    if (response.status !== 401) throw new Error(`it answered ${response.status}`);
+    const reason = apiKey ? "the API key is not valid" : "it needs an API key; give --api-key or set STATOR_API_KEY";
+    throw new StatorError(Code.Unauthenticated, reason);
+  } catch (cause) {
+    const message = `cannot read ${origin}${path}: ${messageOf((cause as Error).cause ?? cause)}`;
+    throw new StatorError(StatorError.from(cause, Code.Unavailable).code, message, { cause });
+  } finally {
+    await dispatcher.destroy();
+  }
+}

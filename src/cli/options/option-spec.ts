@@ -1,0 +1,135 @@
+import { type Command, Option } from "commander";
+import { z } from "zod";
+import { parseWith } from "../../common/parse-with.js";
+import { Code, invalid, StatorError } from "../../common/stator-error.js";
+
+export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
+  schema: Schema;
+  /** Stands for the value in the help. */
+  placeholder: string;
+  help: string;
+  alias?: string;
+  /** A one-letter flag, for an option without an alias. */
+  short?: string;
+  /** Whether the flag may be repeated, which is the same as listing its values with commas. */
+  list?: boolean;
+  /** It is never shown, and reaches a child process as a variable, since `ps` shows flags to everyone. */
+  secret?: boolean;
+  /** It turns a guard on, so an empty variable, as an unfilled secret gives, is a mistake and does not mean "off". */
+  guards?: boolean;
+  /** For a URL: the variable that takes its credentials. The URL itself may hold none, since it is shown. */
+  credentialsIn?: string;
+}
+
+export type OptionSpecs = Record<string, OptionSpec>;
+/** What one source says, by option name. It has no entry for an option that it leaves open. */
+export type Settings = Record<string, unknown>;
+export type Values<Specs extends OptionSpecs> = { [Name in keyof Specs]: z.output<Specs[Name]["schema"]> };
+
+export function option<Schema extends z.ZodType>(
+  schema: Schema,
+  placeholder: string,
+  help: string,
+  extras: Omit<OptionSpec, "schema" | "placeholder" | "help"> = {},
+): OptionSpec<Schema> {
+  return { schema, placeholder, help, ...extras };
+}
+
+export const kebabCase = (name: string): string => name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+export const variableOf = (name: string): string => `STATOR_${kebabCase(name).replaceAll("-", "_").toUpperCase()}`;
+const flagOf = (name: string): string => `--${kebabCase(name)}`;
+
+export function addOptions(command: Command, specs: OptionSpecs): Command {
+  for (const [name, { schema, placeholder, help, alias, short, list }] of Object.entries(specs)) {
+    const { type, enum: choices, default: fallback } = z.toJSONSchema(schema);
+    const notes = [choices?.join(", "), fallback !== undefined && type !== "boolean" && `default: ${fallback}`].filter(
+      Boolean,
+    );
+    const otherFlag = alias ? `--${alias}, ` : short ? `-${short}, ` : "";
+    // Commander names an option after its last flag.
+    const flags = `${otherFlag}${flagOf(name)}${type === "boolean" ? "" : ` <${placeholder}>`}`;
+    const flag = new Option(flags, notes.length > 0 ? `${help} (${notes.join("; ")})` : help);
+    if (list) flag.argParser((value: string, earlier: string | undefined) => (earlier ? `${earlier},${value}` : value));
+    command.addOption(flag);
+  }
+  return command;
+}
+
+/** A flag wins over a variable, and that over the default. */
+export function resolveOptions<Specs extends OptionSpecs>(
+  specs: Specs,
+  flags: Settings,
+  environment: NodeJS.ProcessEnv = process.env,
+): Values<Specs> {
+  const given = givenOptions(specs, flags, environment);
+  const entries = Object.entries(specs).map(([name, { schema }]) => [
+    name,
+    given[name] ?? parseWith(schema, undefined, flagOf(name)),
+  ]);
+  return Object.fromEntries(entries) as Values<Specs>;
+}
+
+/** The same without the defaults, for a caller that has a source of its own to put before them. */
+export function givenOptions(specs: OptionSpecs, flags: Settings, environment: NodeJS.ProcessEnv): Settings {
+  const entries = Object.entries(specs).flatMap(([name, spec]) => {
+    if (flags[name] !== undefined) return [[name, parseOption(spec, flags[name], flagOf(name))]];
+    const variable = environment[variableOf(name)];
+    if (variable === "" && spec.guards) throw invalid(variableOf(name), "must be unset, or not empty", "");
+    // Kubernetes sets STATOR_PORT=tcp://… in every pod that can see a service named "stator".
+    if (!variable || variable.startsWith("tcp://")) return [];
+    return [[name, parseOption(spec, variable, variableOf(name))]];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** `source` names the flag, variable or key in an error. */
+export function parseOption({ schema, secret, credentialsIn }: OptionSpec, value: unknown, source: string): unknown {
+  if (credentialsIn && String(value).includes("@")) {
+    const message = `${source} must hold no user or password: give credentials in ${credentialsIn}`;
+    throw new StatorError(Code.InvalidArgument, message, { field: source });
+  }
+  const problem = secret ? schema.safeParse(value).error?.issues[0] : undefined;
+  if (problem) throw new StatorError(Code.InvalidArgument, `${source} ${problem.message}`, { field: source });
+  return parseWith(schema, fromText(schema, value), source);
+}
+
+/** The flags that give a child process these values. */
+export function toFlags(specs: OptionSpecs, values: Record<string, unknown>): string[] {
+  return Object.keys(specs).flatMap((name) => {
+    const value = values[name];
+    if (value === undefined || value === false || specs[name]!.secret) return [];
+    return value === true ? flagOf(name) : `${flagOf(name)}=${value}`;
+  });
+}
+
+/** The variables that give a child process the values that `toFlags` leaves out. */
+export function toSecretVariables(specs: OptionSpecs, values: Record<string, unknown>): Record<string, string> {
+  const names = Object.keys(specs).filter((name) => specs[name]!.secret && values[name] !== undefined);
+  return Object.fromEntries(names.map((name) => [variableOf(name), String(values[name])]));
+}
+
+/** A child gets each of these options as a flag, so a variable that was meant for its parent must not reach it. */
+export function environmentWithout(specs: OptionSpecs): NodeJS.ProcessEnv {
+  const variables = Object.keys(specs).map(variableOf);
+  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !variables.includes(name)));
+}
+
+const BOOLEANS = new Map([
+  ["true", true],
+  ["yes", true],
+  ["on", true],
+  ["1", true],
+  ["false", false],
+  ["no", false],
+  ["off", false],
+  ["0", false],
+]);
+
+/** Text that is not of the option's type is passed on as it is, for the error to show. */
+function fromText(schema: z.ZodType, value: unknown): unknown {
+  if (typeof value !== "string") return value;
+  const { type } = z.toJSONSchema(schema);
+  if (type === "boolean") return BOOLEANS.get(value.toLowerCase()) ?? value;
+  const isNumeric = (type === "integer" || type === "number") && value.trim() !== "" && Number.isFinite(Number(value));
+  return isNumeric ? Number(value) : value;
+}

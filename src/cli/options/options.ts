@@ -1,0 +1,194 @@
+import { z } from "zod";
+import { MAX_NAME_LENGTH } from "../../discovery/check-instance.js";
+import { PRECISIONS } from "../../engine/onnx/convert/convert.js";
+import { DEVICES } from "../../engine/onnx/devices.js";
+import { DEFAULT_FAILOVER_LIMITS } from "../../gateway/failover.js";
+import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../../mesh/service.js";
+import { DEFAULT_PREFILL_WEIGHT, DEFAULT_QUEUE_WEIGHT, POLICY_NAMES } from "../../router/routing-policy.js";
+import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
+import { LOG_FORMATS, LOG_LEVELS } from "../../telemetry/logger.js";
+import { ENGINE_NAMES } from "../../worker/load-model.js";
+import { TOOL_FORMATS } from "../../worker/model-text.js";
+import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
+import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
+import { option } from "./option-spec.js";
+import { SERVER_SECURITY_OPTIONS } from "./security-options.js";
+import { TELEMETRY_OPTIONS } from "./telemetry-options.js";
+
+// Each option is defined once, here. Its flag is its name in kebab-case, and its variable STATOR_ and that in capitals.
+
+export const DEFAULT_MESH_PORT = 7000;
+
+const text = z.string().min(1);
+const port = z.int().min(0).max(65_535);
+const count = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);
+const seconds = z.number().min(0).max(86_400);
+const origins = text.refine(
+  (list) => list.split(",").every((origin) => /^(\*|[a-z][a-z\d+.-]*:\/\/[^\s/*]+\/?)$/i.test(origin.trim())),
+  "must be * or origins such as http://localhost:3000",
+);
+
+export const LOG_OPTIONS = {
+  logLevel: option(z.enum(LOG_LEVELS).default("info"), "level", "the least severe events to log"),
+  logFormat: option(z.enum(LOG_FORMATS).default("text"), "format", "how log lines are written"),
+};
+
+export const DISCOVERY_OPTIONS = {
+  consul: option(text.optional(), "urls", "Consul agents, tried in turn (default: CONSUL_HTTP_ADDR)", {
+    list: true,
+    credentialsIn: "CONSUL_HTTP_TOKEN",
+  }),
+  join: option(text.optional(), "addresses", "gateways' mesh ports as HOST:PORT, tried in turn", { list: true }),
+  namespace: option(text.optional(), "name", "the mesh's namespace (default: DYN_NAMESPACE, or dynamo)"),
+};
+
+/** For every role that serves. */
+export const SERVER_OPTIONS = {
+  host: option(text.default("127.0.0.1"), "host", "the address to bind"),
+  meshHost: option(text.optional(), "host", "the address that mesh and KV ports bind (default: --host)"),
+  advertise: option(text.optional(), "host[:port]", "the address that peers dial, if not the one that is bound"),
+  meshPort: option(
+    port.optional(),
+    "port",
+    `the port for traffic inside the mesh; 0 is any (default: ${DEFAULT_MESH_PORT} on a gateway or router, any on a worker)`,
+    { alias: "router-port" },
+  ),
+  drainTimeout: option(
+    seconds.default(DEFAULT_DRAIN_TIMEOUT_MS / 1000),
+    "seconds",
+    "how long running requests may hold up a drain",
+  ),
+  ...DISCOVERY_OPTIONS,
+  ...SERVER_SECURITY_OPTIONS,
+  ...LOG_OPTIONS,
+  ...TELEMETRY_OPTIONS,
+};
+
+export const ROUTER_OPTIONS = {
+  port: option(port.default(8000), "port", "the public port, for HTTP and gRPC; 0 is any", { alias: "http-port" }),
+  router: option(z.enum(POLICY_NAMES).default("kv"), "policy", "how a worker is chosen"),
+  prefillWeight: option(
+    z.number().min(0).max(1000).default(DEFAULT_PREFILL_WEIGHT),
+    "factor",
+    "how much kv routing favours a cached prefix over an even load",
+  ),
+  queueWeight: option(
+    z.number().min(0).max(1000).default(DEFAULT_QUEUE_WEIGHT),
+    "factor",
+    "how much routing avoids a worker that has prompts queued",
+  ),
+  peerTimeout: option(
+    seconds.min(0.2).default(DEFAULT_PEER_TIMEOUT_MS / 1000),
+    "seconds",
+    "the silence after which a worker counts as dead",
+  ),
+};
+
+export const GATEWAY_OPTIONS = {
+  ...ROUTER_OPTIONS,
+  remoteRouter: option(
+    text.optional(),
+    "host:port",
+    "the mesh port of a `stator router` to ask; without its answer, routing is by load",
+  ),
+  corsOrigin: option(origins.optional(), "origins", "the origins whose web pages may call the public port, or *", {
+    list: true,
+  }),
+  maxRequests: option(
+    count(1, 1_000_000).default(DEFAULT_MAX_REQUESTS),
+    "count",
+    "open requests past which new ones get 429",
+  ),
+  maxFailovers: option(
+    count(0, 100).default(DEFAULT_FAILOVER_LIMITS.maxFailovers),
+    "count",
+    "how many workers a request may lose",
+  ),
+  failoverTimeout: option(
+    seconds.default(DEFAULT_FAILOVER_LIMITS.failoverTimeoutMs / 1000),
+    "seconds",
+    "how long a request waits for another worker",
+  ),
+};
+
+export const WORKER_OPTIONS = {
+  model: option(text.default("Qwen/Qwen3-0.6B"), "id|folder", "a Hugging Face hub id, or a folder"),
+  servedModelName: option(
+    text.optional(),
+    "name",
+    "the name that clients use (default: the hub id, the folder's name, or an outside engine's)",
+  ),
+  toolFormat: option(
+    z.enum(Object.keys(TOOL_FORMATS) as (keyof typeof TOOL_FORMATS)[]).optional(),
+    "format",
+    "how the model writes tool calls, if its chat template does not show it",
+  ),
+  interchangeable: option(
+    text.max(MAX_NAME_LENGTH).optional(),
+    "group",
+    "let answers move between this model's workers in this group, whatever their engines and precisions",
+  ),
+  endpoint: option(
+    text.optional(),
+    "dyn://…",
+    "where the worker registers (default: dyn://NAMESPACE.backend.generate, or .prefill.generate)",
+  ),
+  engine: option(
+    z.enum(ENGINE_NAMES).default("onnx"),
+    "name",
+    "what computes answers; sim makes noise, for load tests",
+  ),
+  ...OUTSIDE_ENGINE_OPTIONS,
+  precision: option(z.enum(PRECISIONS).default("q8"), "bits", "the precision of the weights"),
+  device: option(z.enum(DEVICES).default("cpu"), "name", "what the model runs on"),
+  blockSize: option(count(1, 4096).default(16), "tokens", "the unit of the prefix cache"),
+  kvCacheTokens: option(
+    count(2, 2 ** 28).optional(),
+    "tokens",
+    "the size of the KV cache (default: by memory, at most 65536)",
+  ),
+  kvCacheMemory: option(count(1, 2 ** 50).optional(), "bytes", "the same, as the memory that it may take"),
+  contextLength: option(
+    count(2, 2 ** 24).optional(),
+    "tokens",
+    "the most tokens in a request (default: the model's, or the cache's if less)",
+  ),
+  maxBatchSize: option(count(1, 4096).default(64), "count", "requests that run at once"),
+  maxQueue: option(
+    count(1, 100_000).default(256),
+    "count",
+    "requests awaiting a first token past which new ones are refused",
+  ),
+  prefillChunk: option(
+    count(1, 2 ** 20).optional(),
+    "tokens",
+    "prompt tokens computed per step (default: 128; 16 on a decode worker that is decoding; 8192 on webgpu, or 1024 while decoding; 2048 with sim)",
+  ),
+  threads: option(count(1, 1024).optional(), "count", "compute threads (default: this worker's share of the cores)"),
+  prefixPull: option(
+    z.enum(PREFIX_PULL_MODES).default("auto"),
+    "when",
+    "pull a prefix that another worker has; auto does if that is quicker than computing it",
+  ),
+  simSpeedup: option(
+    z.number().positive().default(1),
+    "factor",
+    "how many times faster than its timing model sim runs",
+  ),
+};
+
+/** What `up` decides for each of its workers. */
+export const WORKER_PLACE_OPTIONS = {
+  role: option(
+    z.enum(["worker", "prefill", "decode"]).default("worker"),
+    "role",
+    "prefill computes prompts for others; decode implies --remote-prefill",
+  ),
+  kvTransferPort: option(port.default(0), "port", "the port for KV transfers; 0 is any"),
+  workersOnHost: option(count(1, 1024).default(1), "count", "how many workers share this machine's cores and memory"),
+};
+
+export const UP_OPTIONS = {
+  workers: option(count(1, 1024).default(2), "count", "worker processes", { alias: "num-workers" }),
+  prefillWorkers: option(count(0, 1024).default(0), "count", "more processes, which compute the others' prompts"),
+};

@@ -1,0 +1,106 @@
+import { createHash } from "node:crypto";
+import { open, realpath, stat, writeFile } from "node:fs/promises";
+import { basename, join } from "node:path";
+import type { ProgressListener } from "../../../common/progress.js";
+import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
+import type { Checkpoint } from "../../../model/checkpoint.js";
+import { listTensors, weightFiles } from "../../../model/safetensors.js";
+import { cachedConversion, FORMAT_VERSION } from "./conversion-cache.js";
+import type { Tensors } from "./tensor-shapes.js";
+import { WEIGHTS_FILE, WeightWriter } from "./weight-writer.js";
+
+export const PRECISIONS = ["f32", "q8", "q4"] as const;
+export type Precision = (typeof PRECISIONS)[number];
+
+export interface ConvertOptions {
+  precision: Precision;
+  onProgress?: ProgressListener | undefined;
+}
+
+/** How to make one graph from a checkpoint. */
+export interface GraphRecipe {
+  /** Tells apart the graphs of one checkpoint, such as "text" and "vision". */
+  part: string;
+  /** As JSON, all that shapes the graph besides the weights and the precision. */
+  settings: unknown;
+  /** Picks and checks the tensors that `build` reads, under the names that it uses. */
+  select(stored: Tensors): Tensors | Promise<Tensors>;
+  /** Gives the serialized graph. */
+  build(weights: WeightWriter): Promise<Uint8Array>;
+}
+
+export interface ConvertedGraph {
+  graphPath: string;
+  /** Equal wherever the weights that were read, the settings and the precision are equal, and only there. */
+  fingerprint: string;
+}
+
+/** Follows a recipe into the cache, or finds that done already without opening the weights. */
+export async function convertGraph(
+  checkpoint: Checkpoint,
+  recipe: GraphRecipe,
+  options: ConvertOptions,
+): Promise<ConvertedGraph> {
+  const files = await weightFiles(checkpoint.directory);
+  try {
+    const name = await entryName(checkpoint, recipe.part, options.precision);
+    const source = hash([recipe.settings, await Promise.all(files.map((file) => fileStamp(file, checkpoint)))]);
+    const { directory, fingerprint } = await cachedConversion(name, source, (into) =>
+      writeGraph(into, files, recipe, options),
+    );
+    return { graphPath: join(directory, graphFile(fingerprint)), fingerprint };
+  } catch (cause) {
+    const code = cause instanceof StatorError ? cause.code : Code.Internal;
+    const field = cause instanceof StatorError ? cause.field : undefined;
+    throw new StatorError(code, `cannot convert ${checkpoint.name}: ${messageOf(cause)}`, { field, cause });
+  }
+}
+
+/** Gives the fingerprint. */
+async function writeGraph(
+  directory: string,
+  files: readonly string[],
+  recipe: GraphRecipe,
+  { precision, onProgress }: ConvertOptions,
+): Promise<string> {
+  const tensors = await recipe.select(await listTensors(files));
+  const total = [...tensors.values()].reduce((sum, tensor) => sum + tensor.byteLength, 0);
+  let done = 0;
+  const file = await open(join(directory, WEIGHTS_FILE), "w");
+  try {
+    const weights = new WeightWriter(file, tensors, (bytes) => {
+      done += bytes;
+      onProgress?.({ task: `Converting to ${precision}`, done, total });
+    });
+    const graph = await recipe.build(weights);
+    const fingerprint = hash([FORMAT_VERSION, precision, recipe.settings, weights.digest()]);
+    await writeFile(join(directory, graphFile(fingerprint)), graph);
+    return fingerprint;
+  } finally {
+    await file.close();
+  }
+}
+
+/** Named for its content, so that a path handed out before the checkpoint was edited cannot load the new weights. */
+function graphFile(fingerprint: string): string {
+  return `${fingerprint}.onnx`;
+}
+
+/** One entry per folder, part and precision: converting an edited folder replaces the entry, and the cache does not grow. */
+async function entryName(checkpoint: Checkpoint, part: string, precision: Precision): Promise<string> {
+  const directory = await realpath(checkpoint.directory);
+  const label = basename(checkpoint.revision === undefined ? directory : checkpoint.name);
+  return `${label.replace(/[^\w.-]/g, "_").slice(0, 64)}-${hash(directory).slice(0, 12)}-${part}-${precision}`;
+}
+
+/** Changes whenever the file does. */
+async function fileStamp(path: string, checkpoint: Checkpoint): Promise<string> {
+  const { size, mtimeNs, ctimeNs } = await stat(path, { bigint: true });
+  // A hub commit fixes the content, and leaving times out keeps a cache valid when it is copied into an image.
+  // In a folder the change time catches tools that preserve the modification time.
+  return `${basename(path)} ${size} ${checkpoint.revision ?? `${mtimeNs} ${ctimeNs}`}`;
+}
+
+function hash(value: unknown): string {
+  return createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
+}

@@ -1,0 +1,145 @@
+import { z } from "zod";
+import { Code, StatorError } from "../../../common/stator-error.js";
+import { Feature } from "../../../gen/stator/v1/model_card_pb.js";
+import type { Logger } from "../../../telemetry/logger.js";
+import type { EngineListener, EngineOutput, EngineRequest } from "../../engine.js";
+import type { EngineHttp } from "../engine-http.js";
+import { type EngineFacts, OutsideEngine } from "../outside-engine.js";
+import { completionBody } from "./completion-body.js";
+import { DroppedTokens, type TokenBytes } from "./dropped-tokens.js";
+
+/** Its presence and frequency penalties count the prompt too, and it scores no token that ends inside a character. */
+const FEATURES = [Feature.LOGIT_BIAS, Feature.JSON_SCHEMA];
+
+const Props = z.object({ default_generation_settings: z.object({ n_ctx: z.int().min(2) }), model_path: z.string() });
+const Meta = z.object({ n_vocab: z.int().min(1), n_params: z.number(), size: z.number() });
+const Models = z.object({ data: z.array(z.object({ id: z.string(), meta: Meta })).length(1) });
+const Tokens = z.object({ tokens: z.array(z.int().min(0)).min(1) });
+const Text = z.object({ content: z.string() });
+
+/** The last chunk has `stop`, and no tokens. */
+interface Chunk {
+  content: string;
+  tokens: number[];
+  tokens_predicted: number;
+  stop: boolean;
+  stop_type?: string;
+  timings?: { cache_n?: number };
+}
+
+/** llama.cpp's llama-server. It tells nothing of its cache. */
+export class LlamacppEngine extends OutsideEngine {
+  /** Until a salted prompt is in it. A rule that looked at the prompts would itself tell of them. */
+  #reusesCache = true;
+
+  static async connect(
+    http: EngineHttp,
+    listener: EngineListener,
+    vocabulary: { size: number; bytesOf: TokenBytes },
+    logger: Logger,
+  ): Promise<LlamacppEngine> {
+    const facts = await readFacts(http);
+    return new LlamacppEngine(http, facts, listener, new DroppedTokens(vocabulary.size, vocabulary.bytesOf), logger);
+  }
+
+  private constructor(
+    http: EngineHttp,
+    facts: EngineFacts,
+    listener: EngineListener,
+    private readonly dropped: DroppedTokens,
+    private readonly logger: Logger,
+  ) {
+    super(http, facts, listener);
+  }
+
+  async detokenize(tokens: number[]): Promise<string> {
+    const known = tokens.filter((token) => token < this.facts.vocabSize!);
+    return (await this.http.json(Text, "/detokenize", { tokens: known })).content;
+  }
+
+  protected override async poll(): Promise<void> {
+    await super.poll();
+    this.checkUnchanged(await readFacts(this.http));
+  }
+
+  protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
+    if (request.cacheSalt !== "" && this.#reusesCache) {
+      this.#reusesCache = false;
+      this.logger.warn({}, "llama-server cannot keep a cache_salt's prompts apart, so its cache is no longer reused");
+    }
+    const { stopTokenIds } = request;
+    const sequence = [...request.tokens];
+    const maxLength = sequence.length + request.maxTokens;
+    for (;;) {
+      // The server knows nothing of the request's stop tokens, so they are applied here.
+      for await (const { tokens, cachedTokens, finish } of this.#run(request, sequence, maxLength, signal)) {
+        const stopAt = tokens.findIndex((token) => stopTokenIds.includes(token));
+        const output: EngineOutput = { tokens: stopAt < 0 ? tokens : tokens.slice(0, stopAt + 1), finish };
+        if (sequence.length === request.tokens.length) output.cachedTokens = cachedTokens ?? 0;
+        sequence.push(...output.tokens);
+        if (stopAt >= 0) output.finish = "stop";
+        else if (sequence.length >= maxLength) output.finish = "length";
+        yield output;
+      }
+    }
+  }
+
+  /** One call's worth of what follows `sequence`. Without a finish, the answer needs another call. */
+  async *#run(
+    request: EngineRequest,
+    sequence: readonly number[],
+    maxLength: number,
+    signal: AbortSignal,
+  ): AsyncGenerator<EngineOutput> {
+    const body = {
+      ...completionBody(request, [...sequence], maxLength - sequence.length),
+      cache_prompt: this.#reusesCache,
+      stream: true,
+      timings_per_token: true,
+      response_fields: ["stop", "stop_type", "tokens_predicted", "timings"],
+    };
+    // A grammar would begin afresh in another call.
+    const isOnlyCall = request.controls?.constraint !== undefined;
+    let received = 0;
+    let last: Chunk | undefined;
+    for await (const chunk of this.http.events<Chunk>("/completion", body, signal)) {
+      const missing = chunk.stop ? 0 : chunk.tokens_predicted - received - chunk.tokens.length;
+      const found = missing > 0 ? this.dropped.recover(chunk.content, missing, chunk.tokens[0]!) : [];
+      if (chunk.stop || !found) {
+        last = chunk;
+        break;
+      }
+      received = chunk.tokens_predicted;
+      yield { tokens: [...found, ...chunk.tokens], cachedTokens: chunk.timings?.cache_n };
+    }
+    if (!last?.tokens_predicted || (isOnlyCall && !last.stop))
+      throw new StatorError(Code.Internal, `${this.http.name} ended an answer without finishing it`);
+    const cachedTokens = last.timings?.cache_n;
+    const isEndToken = last.stop_type === "eos";
+    if (last.tokens_predicted > received && !isOnlyCall) {
+      // Bytes that are no text, or that stop inside a character, are drawn again by a call that drops no ids.
+      const again = {
+        ...completionBody(request, [...sequence], last.tokens_predicted - received),
+        cache_prompt: this.#reusesCache,
+        response_fields: ["tokens"],
+      };
+      const { tokens } = await this.http.json(Tokens, "/completion", again, signal);
+      yield { tokens, cachedTokens };
+    } else if (isOnlyCall || !isEndToken) {
+      yield { tokens: [], cachedTokens, finish: isEndToken ? "stop" : "length" };
+    }
+  }
+}
+
+async function readFacts(http: EngineHttp): Promise<EngineFacts> {
+  const props = await http.json(Props, "/props");
+  const { id, meta } = (await http.json(Models, "/v1/models")).data[0]!;
+  return {
+    model: id,
+    identity: [props.model_path.split(/[\\/]/).at(-1), meta.n_params, meta.size],
+    // That of one slot.
+    contextLength: props.default_generation_settings.n_ctx,
+    vocabSize: meta.n_vocab,
+    features: FEATURES,
+  };
+}

@@ -1,0 +1,78 @@
+import { createHash } from "node:crypto";
+import type { Constraint, TaggedSchemas } from "../../../gen/stator/v1/generate_pb.js";
+import type { EngineRequest } from "../../engine.js";
+import { parseSchema } from "../parse-schema.js";
+
+const MAX_INT = 2 ** 31 - 1;
+
+/** vLLM allows fewer characters in a salt than Stator does, and publishes it in its events. */
+export function saltForVllm(cacheSalt: string): string | undefined {
+  return cacheSalt === "" ? undefined : createHash("sha256").update(cacheSalt).digest("hex");
+}
+
+/** A body for /v1/completions that leaves nothing to the server's own defaults. */
+export function completionBody(model: string, request: EngineRequest): object {
+  const { tokens, sampling, controls, kvTicket } = request;
+  // It refuses a top_p of 0, which keeps only the likeliest token.
+  const [topK, topP] = sampling.topP === 0 ? [1, 1] : [sampling.topK, sampling.topP];
+  return {
+    model,
+    prompt: tokens,
+    max_tokens: request.maxTokens,
+    stream: true,
+    return_token_ids: true,
+    temperature: sampling.temperature,
+    top_k: topK > MAX_INT ? 0 : topK,
+    top_p: topP,
+    min_p: sampling.minP,
+    // With the position, or an answer that is taken up again would repeat its first draws.
+    seed: Number(BigInt.asUintN(52, sampling.seed + (BigInt(tokens.length) << 32n))),
+    presence_penalty: controls?.presencePenalty ?? 0,
+    frequency_penalty: controls?.frequencyPenalty ?? 0,
+    repetition_penalty: controls?.repetitionPenalty ?? 1,
+    logit_bias: controls && Object.keys(controls.logitBias).length > 0 ? controls.logitBias : undefined,
+    min_tokens: Math.min(controls?.minTokens ?? 0, request.maxTokens),
+    stop_token_ids: request.stopTokenIds,
+    // The request lists the end tokens that it wants. But a grammar has nothing to offer after one.
+    ignore_eos: !controls?.constraint,
+    structured_outputs: controls?.constraint && structuredOutputs(controls.constraint),
+    logprobs: controls?.logprobs,
+    return_tokens_as_token_ids: true,
+    echo: controls?.scoresPrompt ?? false,
+    cache_salt: saltForVllm(request.cacheSalt),
+    kv_transfer_params: kvTicket === undefined ? undefined : JSON.parse(kvTicket),
+  };
+}
+
+/** Asks for a prompt's KV to be computed and kept for another engine to fetch. */
+export function prefillBody(model: string, { tokens, cacheSalt }: EngineRequest): object {
+  return {
+    model,
+    prompt: tokens,
+    max_tokens: 1,
+    temperature: 0,
+    // A connector keeps the blocks of a request that ends by its length.
+    ignore_eos: true,
+    cache_salt: saltForVllm(cacheSalt),
+    kv_transfer_params: { do_remote_decode: true, do_remote_prefill: false },
+  };
+}
+
+function structuredOutputs({ form }: Constraint): object | undefined {
+  if (form.case === undefined) return undefined;
+  return form.case === "jsonSchema"
+    ? { json: JSON.stringify(parseSchema(form.value, "json_schema")) }
+    : { structural_tag: structuralTag(form.value) };
+}
+
+/** In XGrammar's format, which vLLM takes. */
+function structuralTag({ trigger, tags: choices, required, single }: TaggedSchemas): string {
+  const tags = choices.map(({ begin, jsonSchema, end }, index) => {
+    const content = { type: "json_schema", json_schema: parseSchema(jsonSchema, `tagged.tags[${index}].json_schema`) };
+    return { type: "tag", begin, content, end };
+  });
+  const format = required
+    ? { type: "tags_with_separator", tags, separator: "\n", at_least_one: true, stop_after_first: single }
+    : { type: "triggered_tags", tags, triggers: [trigger], stop_after_first: single };
+  return JSON.stringify({ type: "structural_tag", format });
+}

@@ -1,0 +1,61 @@
+import { blockHashes } from "../../../kv/block-hash.js";
+import type { EngineRequest } from "../../engine.js";
+import { saltForVllm } from "./completion-body.js";
+
+const MAX_PROMPTS = 512;
+const MAX_TOKENS = 2 ** 22;
+
+/** Where a run of blocks lies in a sequence. */
+export interface Place {
+  cacheSalt: string;
+  /** Stator's hashes of the blocks before it. */
+  before: bigint[];
+}
+
+/** The prompts that were sent lately. They tell what an event does not: its salt, or a parent that was never seen. */
+export class RecentPrompts {
+  /** Oldest first. */
+  readonly #prompts: Pick<EngineRequest, "tokens" | "cacheSalt">[] = [];
+  #tokenCount = 0;
+
+  constructor(private readonly blockSize: number) {}
+
+  add({ tokens, cacheSalt }: Pick<EngineRequest, "tokens" | "cacheSalt">): void {
+    this.#prompts.push({ tokens, cacheSalt });
+    this.#tokenCount += tokens.length;
+    while (this.#prompts.length > MAX_PROMPTS || this.#tokenCount > MAX_TOKENS)
+      this.#tokenCount -= this.#prompts.shift()!.tokens.length;
+  }
+
+  /** The salt that vLLM knows as `key`. */
+  saltOf(key: unknown): string | undefined {
+    return this.#prompts.findLast(({ cacheSalt }) => cacheSalt !== "" && saltForVllm(cacheSalt) === key)?.cacheSalt;
+  }
+
+  /** The salts of the prompts that begin as `run` does. */
+  saltsStarting(run: readonly number[]): string[] {
+    const matching = this.#prompts.filter(({ tokens }) => this.#matches(tokens, 0, run));
+    return [...new Set(matching.map(({ cacheSalt }) => cacheSalt))];
+  }
+
+  /** The one place past a prompt's first block where `run` lies, if there is exactly one. */
+  locate(run: readonly number[]): Place | undefined {
+    let found: Place | undefined;
+    for (const { tokens, cacheSalt } of this.#prompts) {
+      for (let at = this.blockSize; at < tokens.length; at += this.blockSize) {
+        if (!this.#matches(tokens, at, run)) continue;
+        const before = blockHashes(tokens.slice(0, at), this.blockSize, cacheSalt);
+        if (found && found.before.at(-1) !== before.at(-1)) return undefined;
+        found = { cacheSalt, before };
+      }
+    }
+    return found;
+  }
+
+  /** For at least a block. The run may go on into the answer. */
+  #matches(tokens: readonly number[], at: number, run: readonly number[]): boolean {
+    const length = Math.min(run.length, tokens.length - at);
+    for (let index = 0; index < length; index++) if (tokens[at + index] !== run[index]) return false;
+    return length >= this.blockSize;
+  }
+}

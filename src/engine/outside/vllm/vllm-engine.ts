@@ -1,0 +1,187 @@
+import { z } from "zod";
+import { Code, invalid, messageOf, StatorError } from "../../../common/stator-error.js";
+import { Feature } from "../../../gen/stator/v1/model_card_pb.js";
+import type { CacheChange, EngineLoad } from "../../../kv/cache-change.js";
+import type { Logger } from "../../../telemetry/logger.js";
+import type { EngineListener, EngineOutput, EngineRequest, Handoff, KvTicket } from "../../engine.js";
+import type { EngineHttp } from "../engine-http.js";
+import { type EngineFacts, OutsideEngine } from "../outside-engine.js";
+import { BlockMap } from "./block-map.js";
+import { completionBody, prefillBody } from "./completion-body.js";
+import { type Chunk, outputOf } from "./completion-chunk.js";
+import { EventFeed, type EventSource } from "./event-feed.js";
+import { findEventSource } from "./event-source.js";
+import { parseMetrics, type VllmMetrics } from "./metrics.js";
+
+/** It cannot delay a grammar, and counts all that it is sent as prompt, so it cannot replay half an answer. */
+const FEATURES = [Feature.PENALTIES, Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Feature.LOGPROBS, Feature.PROMPT_LOGPROBS];
+/** Earlier versions have another field for these, and ignore the one that is sent. */
+const FEATURES_SINCE_0_12 = [Feature.JSON_SCHEMA, Feature.TAGGED_SCHEMAS];
+
+const Model = z.object({ id: z.string(), root: z.string().nullish(), max_model_len: z.int().min(2) });
+/** LoRA adapters follow the model itself. */
+const Models = z.object({ data: z.tuple([Model], z.unknown()) });
+const Version = z.object({ version: z.string() });
+const Text = z.object({ prompt: z.string() });
+const Prefilled = z.object({ kv_transfer_params: z.looseObject({}).nullish() });
+
+export interface VllmOptions {
+  /** Without it, vLLM is asked. */
+  source: EventSource | undefined;
+  logger: Logger;
+}
+
+/** A vLLM server, by its OpenAI port and its KV events. */
+export class VllmEngine extends OutsideEngine {
+  readonly handoff: Handoff = {
+    cachedTokens: (request) => this.#blocks?.cachedTokens(request) ?? 0,
+    prefill: (request, signal) => this.#prefill(request, signal),
+  };
+  readonly #totalBlocks: number;
+  #blocks: BlockMap | undefined;
+  #feed: EventFeed | undefined;
+  /** The most requests of this worker's that the next metrics could count. */
+  #ownPeak = 0;
+  /** What vLLM does for other clients. */
+  #others = { requests: 0, contextTokens: 0 };
+
+  static async connect(http: EngineHttp, listener: EngineListener, options: VllmOptions): Promise<VllmEngine> {
+    const { model, metrics } = await readState(http);
+    const [major = 0, minor = 0] = (await http.json(Version, "/version")).version.split(".").map(Number);
+    const features = major > 0 || minor >= 12 ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES;
+    return new VllmEngine(http, { ...model, features }, listener, options, metrics);
+  }
+
+  private constructor(
+    http: EngineHttp,
+    facts: EngineFacts,
+    listener: EngineListener,
+    private readonly options: VllmOptions,
+    private metrics: VllmMetrics,
+  ) {
+    super(http, facts, listener);
+    this.seesOthers = metrics.caches.length > 0;
+    this.#totalBlocks = metrics.caches.reduce((sum, cache) => sum + (Number(cache.num_gpu_blocks) || 0), 0);
+  }
+
+  override get load(): EngineLoad {
+    const { own } = this;
+    return {
+      ...own,
+      running: own.running + this.#others.requests,
+      contextTokens: own.contextTokens + this.#others.contextTokens,
+      usedBlocks: Math.round(this.metrics.cacheUsage * this.#totalBlocks),
+      cachedBlocks: this.#blocks?.size ?? 0,
+      totalBlocks: this.#totalBlocks,
+    };
+  }
+
+  override async start(): Promise<void> {
+    const obstacle = await this.#followEvents();
+    if (obstacle) this.options.logger.warn({}, `${obstacle}. Routing to this worker is approximate`);
+    this.reportsCache = !obstacle;
+    await super.start();
+  }
+
+  override async close(): Promise<void> {
+    this.#feed?.close();
+    await super.close();
+  }
+
+  async detokenize(tokens: number[]): Promise<string> {
+    return (await this.http.json(Text, "/detokenize", { model: this.facts.model, tokens })).prompt;
+  }
+
+  protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
+    // vLLM tells its own count only after the answer. It computes the whole of a prompt that it scores.
+    let first: object | undefined = {
+      cachedTokens: request.controls?.scoresPrompt ? 0 : this.handoff.cachedTokens(request),
+    };
+    this.#blocks?.expect(request);
+    const body = completionBody(this.facts.model, request);
+    try {
+      for await (const chunk of this.http.events<Chunk>("/v1/completions", body, signal)) {
+        const output = outputOf(chunk, request.controls);
+        if (!output) continue;
+        yield { ...output, ...first };
+        first = undefined;
+      }
+    } catch (error) {
+      // By default vLLM fails a request whose KV it cannot fetch, as when the prefill server has just died.
+      const { code, message } = StatorError.from(error);
+      if (!first || request.kvTicket === undefined || signal.aborted || code !== Code.Internal) throw error;
+      this.options.logger.warn({ cause: message }, "cannot go on from a remote prefill; computing the prompt here");
+      yield* this.stream({ ...request, kvTicket: undefined }, signal);
+    }
+  }
+
+  protected override report(changes?: readonly CacheChange[]): void {
+    this.#ownPeak = Math.max(this.#ownPeak, this.own.running + this.own.waiting);
+    super.report(changes);
+  }
+
+  protected override async poll(): Promise<void> {
+    await super.poll();
+    const { model, metrics } = await readState(this.http);
+    this.checkUnchanged(model);
+    // A long prompt shows only in the blocks that it takes.
+    if (metrics.tokens !== this.metrics.tokens || metrics.cacheUsage !== this.metrics.cacheUsage)
+      this.stalls.noteProgress();
+    this.metrics = metrics;
+    const { running, waiting, preemptions } = this.metrics;
+    const requests = Math.max(running + waiting - this.#ownPeak, 0);
+    const usedTokens = this.load.usedBlocks * (this.facts.blockSize ?? 0);
+    this.#others = { requests, contextTokens: Math.round((requests * usedTokens) / Math.max(running, 1)) };
+    this.#ownPeak = 0;
+    this.work.preemptions = preemptions;
+    this.report();
+  }
+
+  /** Gives the reason if it cannot. */
+  async #followEvents(): Promise<string | undefined> {
+    const { logger } = this.options;
+    const { blockSize } = this.facts;
+    if (!blockSize || !this.#totalBlocks) return "vLLM's metrics do not describe its cache: drop --disable-log-stats";
+    if (this.metrics.caches.length > 1) return "vLLM picks among its data-parallel ranks itself";
+    const source = this.options.source ?? (await findEventSource(this.http));
+    if (typeof source === "string") return source;
+    const zeromq = await import("zeromq").catch(messageOf);
+    if (typeof zeromq === "string") return `vLLM's KV events need the package zeromq: ${zeromq.split("\n")[0]}`;
+
+    const blocks = new BlockMap(blockSize, 2 * this.#totalBlocks);
+    this.#blocks = blocks;
+    this.#feed = new EventFeed(zeromq, source, {
+      onEvents: (events) => this.report(blocks.apply(events)),
+      warn: (message, cause) => logger.warn({ cause }, message),
+    });
+    await this.#feed.start().catch((error) => {
+      throw invalid("--engine-events", `must be an address that ZeroMQ can dial (${messageOf(error)})`, source.events);
+    });
+    return undefined;
+  }
+
+  async #prefill(request: EngineRequest, signal: AbortSignal): Promise<KvTicket> {
+    const call = this.begin(request, signal);
+    try {
+      const cachedTokens = this.handoff.cachedTokens(request);
+      this.#blocks?.expect(request);
+      const body = prefillBody(this.facts.model, request);
+      const { kv_transfer_params: params } = await this.http.json(Prefilled, "/v1/completions", body, call.signal);
+      call.advance({ tokens: [], cachedTokens });
+      if (params) return { ticket: JSON.stringify(params), cachedTokens };
+      throw new StatorError(Code.Unimplemented, "vLLM gave no kv_transfer_params: start it with --kv-transfer-config");
+    } catch (error) {
+      throw call.explain(error);
+    } finally {
+      call.end();
+    }
+  }
+}
+
+async function readState(http: EngineHttp): Promise<{ model: Omit<EngineFacts, "features">; metrics: VllmMetrics }> {
+  const [{ id, root, max_model_len: contextLength }] = (await http.json(Models, "/v1/models")).data;
+  const metrics = parseMetrics(await http.text("/metrics"));
+  const [cache] = metrics.caches;
+  const blockSize = Number(cache?.block_size) || undefined;
+  return { model: { model: id, identity: [root ?? id, cache?.cache_dtype], contextLength, blockSize }, metrics };
+}

@@ -1,0 +1,151 @@
+import { once } from "node:events";
+import { createServer as createHttp1Server } from "node:http";
+import { createServer as createHttp2Server, type ServerHttp2Session } from "node:http2";
+import { type AddressInfo, createServer as createTcpServer, type Socket } from "node:net";
+import type { DescService } from "@bufbuild/protobuf";
+import { createContextValues, type ServiceImpl } from "@connectrpc/connect";
+import { connectNodeAdapter } from "@connectrpc/connect-node";
+import { formatAddress } from "../common/address.js";
+import { Notifier } from "../common/notifier.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { Health } from "../gen/health/v1/health_pb.js";
+import type { ServiceBinding } from "../rpc/service-binding.js";
+import type { CorsPolicy } from "./cors.js";
+import { CALLER, type Guard, NO_GUARD } from "./guard.js";
+import { refuseRpc } from "./rpc-refusal.js";
+import type { TlsTerminator } from "./tls.js";
+import type { Access, HttpHandler, HttpRequest, HttpResponse } from "./types.js";
+
+export const MAX_BODY_BYTES = 16 * 1024 * 1024;
+/** Health is the one service that needs no key. */
+const MAX_HEALTH_BYTES = 256 * 1024;
+const HTTP2_PREFACE = Buffer.from("PRI * HTTP/2.0");
+const FIRST_BYTES_TIMEOUT_MS = 30_000;
+const CLOSE_GRACE_MS = 1000;
+/** Thousands of clients may connect in the same instant. */
+const ACCEPT_BACKLOG = 4096;
+/** At the default limits a client that cancels often loses its connection. Node 20 ignores these. */
+const RESET_LIMITS = { streamResetBurst: 100_000, streamResetRate: 10_000 };
+
+export interface PublicServerOptions {
+  cors?: CorsPolicy | undefined;
+  /** For RPCs. The fallback guards its own routes. */
+  guard?: Guard | undefined;
+  /** What every RPC but health asks of its caller. */
+  access?: Access | undefined;
+  /** With it, the port takes nothing but TLS. */
+  tls?: TlsTerminator | undefined;
+}
+
+/** The public port: gRPC, gRPC-Web, Connect and plain HTTP, over HTTP/1.1 and HTTP/2 alike. */
+export class PublicServer {
+  readonly #tcp = createTcpServer({ noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 });
+  // Longer than the idle timeouts of common proxies, which otherwise reuse a connection just as it closes.
+  readonly #http1 = createHttp1Server({ keepAliveTimeout: 75_000 });
+  readonly #http2 = createHttp2Server({
+    maxSessionMemory: 256,
+    ...RESET_LIMITS,
+    settings: { maxConcurrentStreams: 10_000 },
+  });
+  readonly #sockets = new Set<Socket>();
+  readonly #sessions = new Set<ServerHttp2Session>();
+  readonly #changes = new Notifier();
+
+  /** `fallback` takes every request that is not an RPC. */
+  constructor(
+    bindings: readonly ServiceBinding[],
+    fallback: HttpHandler,
+    { cors, guard = NO_GUARD, access, tls }: PublicServerOptions = {},
+  ) {
+    const rpc = connectNodeAdapter({
+      routes: (router) => {
+        for (const { service, handlers } of bindings) {
+          const readMaxBytes = service === Health ? MAX_HEALTH_BYTES : MAX_BODY_BYTES;
+          router.service(service, handlers as unknown as ServiceImpl<DescService>, { readMaxBytes });
+        }
+      },
+      // Connect calls this once it has matched a method, and before it reads the body.
+      contextValues: (request) => {
+        const isHealth = request.url?.startsWith(`/${Health.typeName}/`);
+        return createContextValues().set(CALLER, guard(request as HttpRequest, isHealth ? "open" : access));
+      },
+      fallback: (request, response) => fallback(request as HttpRequest, response as HttpResponse),
+      // Compressing a token costs more than sending it.
+      compressMinBytes: Number.MAX_SAFE_INTEGER,
+    });
+    const handle: typeof rpc = (request, response) => {
+      try {
+        if (!cors?.(request as HttpRequest, response as HttpResponse)) rpc(request, response);
+      } catch (error) {
+        if (error instanceof StatorError) refuseRpc(request as HttpRequest, response as HttpResponse, error);
+        // Connect throws on a request whose Host or headers make no URL.
+        else (response as HttpResponse).writeHead(400).end();
+      }
+    };
+    this.#http1.on("request", handle);
+    this.#http2.on("request", handle);
+    this.#http2.on("session", (session) => {
+      this.#sessions.add(session);
+      session.once("close", () => this.#sessions.delete(session));
+    });
+    this.#tcp.on("connection", (socket) => {
+      this.#track(socket);
+      if (tls) tls.accept(socket);
+      else this.#sniff(socket);
+    });
+    tls?.onSecured((socket) => {
+      socket.on("error", () => socket.destroy());
+      (socket.alpnProtocol === "h2" ? this.#http2 : this.#http1).emit("connection", socket);
+    });
+  }
+
+  /** Resolves to the port, which the system picks if `port` is 0. */
+  async listen(host: string, port: number): Promise<number> {
+    try {
+      await once(this.#tcp.listen({ host, port, backlog: ACCEPT_BACKLOG }), "listening");
+    } catch (cause) {
+      const reason = (cause as NodeJS.ErrnoException).code === "EADDRINUSE" ? "it is in use" : messageOf(cause);
+      const message = `cannot open the port ${formatAddress({ host, port })}: ${reason}; choose another with --port`;
+      throw new StatorError(Code.FailedPrecondition, message, { cause });
+    }
+    // Its header and request timeouts start only on this event.
+    this.#http1.emit("listening");
+    return (this.#tcp.address() as AddressInfo).port;
+  }
+
+  /** Gives responses a moment to reach their clients. */
+  async close(): Promise<void> {
+    this.#tcp.close();
+    this.#http1.close();
+    for (const session of this.#sessions) session.close();
+    await this.#changes.until(() => this.#sockets.size === 0, { timeoutMs: CLOSE_GRACE_MS });
+    for (const socket of this.#sockets) socket.destroy();
+  }
+
+  #track(socket: Socket): void {
+    this.#sockets.add(socket);
+    socket.on("error", () => socket.destroy());
+    socket.once("close", () => {
+      this.#sockets.delete(socket);
+      this.#changes.notify();
+    });
+  }
+
+  /** Reads just enough to tell the two versions of HTTP apart, and hands the socket over. */
+  #sniff(socket: Socket): void {
+    const timer = setTimeout(() => socket.destroy(), FIRST_BYTES_TIMEOUT_MS);
+    socket.once("close", () => clearTimeout(timer));
+    let seen = Buffer.alloc(0);
+    const sniff = (data: Buffer): void => {
+      seen = Buffer.concat([seen, data]);
+      const length = Math.min(seen.length, HTTP2_PREFACE.length);
+      const looksLikeHttp2 = seen.compare(HTTP2_PREFACE, 0, length, 0, length) === 0;
+      if (looksLikeHttp2 && length < HTTP2_PREFACE.length) return;
+      clearTimeout(timer);
+      socket.off("data", sniff).pause().unshift(seen);
+      (looksLikeHttp2 ? this.#http2 : this.#http1).emit("connection", socket);
+      if (!looksLikeHttp2) socket.resume();
+    };
+    socket.on("data", sniff);
+  }
+}

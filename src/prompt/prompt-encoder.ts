@@ -1,0 +1,56 @@
+import type { AnswerParser } from "../answer/answer-parser.js";
+import { invalid } from "../common/stator-error.js";
+import type { Constraint, Start } from "../gen/stator/v1/generate_pb.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import type { MediaSpan } from "../kv/media-span.js";
+import { checkTokenIds } from "../request/request-rules.js";
+import { buildChatPrompt } from "./chat-prompt.js";
+import type { TextModel } from "./text-model.js";
+
+export interface EncodedPrompt {
+  /** Shared by the choices of a prompt. */
+  tokens: readonly number[];
+  media: MediaSpan[];
+  /** Takes the place of the request's own: a chat's tools and think block have a say in it. */
+  constraint?: Constraint | undefined;
+  /** Without one, the whole answer is text. */
+  newParser?: (() => AnswerParser) | undefined;
+}
+
+/** The workers that a prompt is for. */
+export interface TokenModel {
+  card: ModelCard;
+  contextLength: number;
+  text: TextModel;
+}
+
+/** Turns a request's input into what workers take. */
+export type PromptEncoder = (start: Start, model: TokenModel, signal: AbortSignal) => Promise<EncodedPrompt>;
+
+/** The choices of a prompt share one `input`. To render it for each of them would hold up every other stream. */
+const lastEncodings = new WeakMap<Start["input"], { basis: unknown[]; encoded: Promise<EncodedPrompt> }>();
+
+/** For a request without media. */
+export const encodeTextPrompt: PromptEncoder = async (start, model) => {
+  const basis = [start.constraint, model.card, model.contextLength, model.text];
+  let last = lastEncodings.get(start.input);
+  if (!last?.basis.every((part, index) => part === basis[index])) {
+    last = { basis, encoded: encode(start, model) };
+    lastEncodings.set(start.input, last);
+  }
+  return last.encoded;
+};
+
+async function encode({ input, constraint, cacheSalt }: Start, model: TokenModel): Promise<EncodedPrompt> {
+  const { text } = model;
+  if (input.case === "chat") {
+    const { prompt, ...answer } = buildChatPrompt(input.value, constraint, model);
+    return { tokens: await text.encodeChatPrompt(prompt, cacheSalt), media: [], ...answer };
+  }
+  if (input.case === "text") return { tokens: await text.encodeText(input.value), media: [] };
+  const { ids = [], embeddings = [] } = input.value ?? {};
+  // Their hashes are taken on trust, so a client could put false blocks in other people's way.
+  if (embeddings.length > 0) throw invalid("embeddings", "must be empty except from a processor", embeddings.length);
+  checkTokenIds("prompt", ids, text.vocabSize);
+  return { tokens: ids, media: [] };
+}

@@ -1,0 +1,116 @@
+import { LRUCache } from "lru-cache";
+import type { Tokenizer } from "tokenizers";
+import { Code, StatorError } from "../common/stator-error.js";
+import { WordwiseEncoder } from "../tokenizer/bpe/wordwise-encoder.js";
+import { Detokenizer } from "../tokenizer/detokenizer.js";
+import { type LoadedTokenizer, loadTokenizer } from "../tokenizer/load-tokenizer.js";
+import { digestOf, type TextFiles } from "../tokenizer/text-files.js";
+import type { TokenTable } from "../tokenizer/token-table.js";
+import { readTokenizerConfig, type TokenizerConfig } from "../tokenizer/tokenizer-config.js";
+import { TurnCache } from "../tokenizer/turn-cache.js";
+import { type ChatMessage, ChatTemplate } from "./chat-template.js";
+
+export type { ChatMessage, Detokenizer };
+
+/** Loading holds the event loop for most of a second, and a model's precisions and restarts share their files. */
+const recent = new LRUCache<string, TextModel>({ max: 4 });
+
+/** The text side of a model: prompts to token ids, and token ids back to text. One instance serves every request. */
+export class TextModel {
+  /** The highest token id plus one, added tokens included. A model's output head may be wider. */
+  readonly vocabSize: number;
+  /** The tokenizer's own end token. A model's generation config may name others. */
+  readonly eosTokenId: number | undefined;
+  readonly hasChatTemplate: boolean;
+  readonly #encoder: Tokenizer;
+  readonly #turns: TurnCache;
+  readonly #bosToken: string | undefined;
+  readonly #table: TokenTable;
+  readonly #spellings: ReadonlyMap<number, string>;
+  readonly #template: ChatTemplate | undefined;
+  readonly #toolTemplate: ChatTemplate | undefined;
+
+  /** Throws a StatorError that names a malformed file or an unsupported decoder. */
+  static load(files: TextFiles): TextModel {
+    const digest = digestOf(files);
+    let model = recent.get(digest);
+    if (!model) {
+      const config = readTokenizerConfig(files);
+      model = new TextModel(loadTokenizer(files, config), config);
+      recent.set(digest, model);
+    }
+    return model;
+  }
+
+  private constructor(tokenizer: LoadedTokenizer, { specialTokens, chatTemplate, toolTemplate }: TokenizerConfig) {
+    const { encoder, table } = tokenizer;
+    this.#spellings = tokenizer.specialTokens;
+    this.#encoder = encoder;
+    // A chat template writes every special token itself, so adding the tokenizer's would double the BOS.
+    const encodeBare = (text: string): Promise<number[]> => this.#encode(text, { addSpecialTokens: false });
+    const byteLengthOf = (id: number): number => Buffer.byteLength(this.#spellings.get(id) ?? table.content(id));
+    const words = tokenizer.plain && new WordwiseEncoder(tokenizer.plain, encodeBare, byteLengthOf);
+    this.#turns = new TurnCache(tokenizer.markers, words ? (text) => words.encode(text) : encodeBare);
+    this.#bosToken = specialTokens.bos_token;
+    this.#table = table;
+    this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
+    this.#toolTemplate = toolTemplate ? new ChatTemplate(toolTemplate, specialTokens) : undefined;
+    this.vocabSize = table.size;
+    this.eosTokenId = specialTokens.eos_token ? this.tokenId(specialTokens.eos_token) : undefined;
+    this.hasChatTemplate = this.#template !== undefined;
+  }
+
+  /** Adds the special tokens that the tokenizer asks for, such as a BOS. A lone surrogate reads as U+FFFD. */
+  encodeText(text: string): Promise<number[]> {
+    return this.#encode(text, { addSpecialTokens: true });
+  }
+
+  /** The prompt for the assistant's next turn. `variables` go to the template, such as Qwen3's `enable_thinking`. */
+  async encodeChat(messages: readonly ChatMessage[], variables?: Record<string, unknown>): Promise<number[]> {
+    return this.encodeChatPrompt(this.chatTemplate({ hasTools: false }).render(messages, variables));
+  }
+
+  /** Turns that an earlier prompt with this salt had are not tokenized again. */
+  encodeChatPrompt(prompt: string, cacheSalt = ""): Promise<number[]> {
+    return this.#turns.encode(prompt, cacheSalt);
+  }
+
+  chatTemplate({ hasTools }: { hasTools: boolean }): ChatTemplate {
+    const template = (hasTools ? this.#toolTemplate : undefined) ?? this.#template;
+    if (template) return template;
+    const message = "This model has no chat template; send a prompt instead of messages";
+    throw new StatorError(Code.InvalidArgument, message, { field: "messages" });
+  }
+
+  /** As a multimodal processor does it: the tokenizer adds its BOS, unless the template has written one. */
+  encodeRendered(text: string): Promise<number[]> {
+    return this.#encode(text, { addSpecialTokens: !(this.#bosToken && text.startsWith(this.#bosToken)) });
+  }
+
+  tokenId(token: string): number | undefined {
+    return this.#encoder.tokenToId(token) ?? undefined;
+  }
+
+  /** What a token adds to an answer. Empty for a special token. */
+  tokenBytes(tokenId: number): Uint8Array {
+    const content = this.#table.content(tokenId);
+    return typeof content === "string" ? Buffer.from(content) : content;
+  }
+
+  /** A token as a list of log probabilities shows it, where a special token is spelt out. */
+  tokenPiece(tokenId: number): Uint8Array {
+    const spelling = this.#spellings.get(tokenId);
+    return spelling === undefined ? this.tokenBytes(tokenId) : Buffer.from(spelling);
+  }
+
+  /** `context` is the tokens that the output continues: the prompt for a completion, none for a chat answer. */
+  createDetokenizer(context: readonly number[]): Detokenizer {
+    return new Detokenizer(this.#table, context);
+  }
+
+  /** The library tokenizes on libuv's thread pool, off the event loop. */
+  async #encode(text: string, options: { addSpecialTokens: boolean }): Promise<number[]> {
+    const encoding = await this.#encoder.encode(text, null, options);
+    return encoding.getIds();
+  }
+}

@@ -1,0 +1,68 @@
+import type { CallFormat } from "../answer/tool-formats.js";
+import { dumpJson, toJinja } from "../jinja/jinja-values.js";
+import type { ChatMessage } from "./chat-template.js";
+
+type Content = ChatMessage["content"];
+
+/** For a template that knows nothing of tools: describes them in the system message, or else in the first one. */
+export function describeTools(
+  messages: readonly ChatMessage[],
+  tools: readonly object[],
+  format: CallFormat,
+  showsSystem: boolean,
+): ChatMessage[] {
+  const description = [
+    "These tools are at your service, one to a line:",
+    ...tools.map((tool) => dumpJson(toJinja(tool))),
+    "",
+    "To use one, write its name and a JSON object of its arguments like this, then wait for the result:",
+    `${format.begin("tool_name")}{"argument_name": "value"}${format.end}`,
+    "If no tool is needed, answer in plain words.",
+  ].join("\n");
+  const [first, ...rest] = messages;
+  if (first?.role === "system") return [{ ...first, content: joined([first.content, description], "\n\n") }, ...rest];
+  if (first && !showsSystem) return [{ ...first, content: joined([description, first.content], "\n\n") }, ...rest];
+  return [{ role: "system", content: shapedLike(first?.content ?? "", description) }, ...messages];
+}
+
+/** For a template that drops calls: writes them into the assistant's text, and their results into the user's. */
+export function writeOutCalls(messages: readonly ChatMessage[], format: CallFormat): ChatMessage[] {
+  const turns: ChatMessage[] = [];
+  for (let at = 0; at < messages.length; ) {
+    if (messages[at]!.role !== "tool") {
+      const { tool_calls: calls = [], ...turn } = messages[at++]!;
+      const written = calls.map(
+        ({ function: call }) => format.begin(call.name) + dumpJson(toJinja(call.arguments)) + format.end,
+      );
+      turns.push(calls.length === 0 ? turn : { ...turn, content: joined([turn.content, ...written], "\n") });
+      continue;
+    }
+    // One turn for all, with what the user says next, since many templates want the roles to alternate.
+    const contents: Content[] = [];
+    while (messages[at]?.role === "tool") contents.push("<tool_response>", messages[at++]!.content, "</tool_response>");
+    if (messages[at]?.role === "user") contents.push(messages[at++]!.content);
+    turns.push({ role: "user", content: joined(contents, "\n") });
+  }
+  return turns;
+}
+
+/** Gives parts if any of the contents is parts. Text next to text becomes one part, as templates join them unalike. */
+function joined(contents: readonly Content[], separator: string): Content {
+  if (contents.every((content) => typeof content === "string")) return contents.filter(Boolean).join(separator);
+  const parts: { type: string; text?: string }[] = [];
+  for (const part of contents.flatMap((content) => (typeof content === "string" ? textParts(content) : content))) {
+    const last = parts.at(-1);
+    if (part.text === "") continue;
+    if (last?.text === undefined || part.text === undefined) parts.push({ ...part });
+    else last.text += separator + part.text;
+  }
+  return parts;
+}
+
+function shapedLike(example: Content, text: string): Content {
+  return typeof example === "string" ? text : textParts(text);
+}
+
+function textParts(text: string): Exclude<Content, string> {
+  return [{ type: "text", text }];
+}

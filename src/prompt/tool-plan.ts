@@ -1,0 +1,54 @@
+import { create } from "@bufbuild/protobuf";
+import type { AnswerParser } from "../answer/answer-parser.js";
+import { CallParser } from "../answer/call-parser.js";
+import { CALL_OPEN } from "../answer/markers.js";
+import { type CallFormat, ONE_VALUE } from "../answer/tool-formats.js";
+import { invalid } from "../common/stator-error.js";
+import { type Chat, type Constraint, TaggedSchemasSchema, ToolChoice } from "../gen/stator/v1/generate_pb.js";
+import { parseInOrder } from "../model/ordered-json.js";
+import { ANY_ARGUMENTS, argumentsSchema, bareCallSchema, type Schema } from "./call-schemas.js";
+
+/** What an answer is held to, and how it is read. */
+export interface AnswerPlan {
+  form: Constraint["form"] | undefined;
+  newParser(): AnswerParser;
+}
+
+/** For a chat that offers tools. `given` is the request's own constraint, which is for an answer that is no call. */
+export function planCalls(chat: Chat, format: CallFormat, given: Constraint["form"] | undefined): AnswerPlan {
+  if (given?.case === "tagged") throw invalid("constraint", "must be a json_schema in a chat with tools", "tagged");
+  const { allowedTools, singleToolCall: single } = chat;
+  const required = chat.toolChoice === ToolChoice.REQUIRED;
+  const allowed = new Set(allowedTools);
+  const tools = chat.tools.filter(({ name }) => allowed.size === 0 || allowed.has(name));
+  const names = new Set(tools.map(({ name }) => name));
+  const schemas = (): Map<string, Schema> =>
+    new Map(
+      tools.map((tool) => {
+        const isHeld = required || tool.strict || tool.parameters === "";
+        return [tool.name, isHeld ? argumentsSchema(tool) : ANY_ARGUMENTS];
+      }),
+    );
+
+  const answerSchema = required ? undefined : given?.value;
+  if (answerSchema !== undefined || (required && !format.isTagged)) {
+    const other = answerSchema === undefined ? undefined : (parseInOrder(answerSchema) as Schema);
+    const exactKey = other && format.argumentsKey;
+    return {
+      form: { case: "jsonSchema", value: JSON.stringify(bareCallSchema(schemas(), format.argumentsKey, other)) },
+      newParser: () => new CallParser(ONE_VALUE, { names, single, exactKey }),
+    };
+  }
+
+  const newParser = (): AnswerParser =>
+    new CallParser(format.syntax, { names: format.isTagged ? undefined : names, single });
+  const isConstrained = required || allowed.size > 0 || tools.some(({ strict }) => strict);
+  if (!isConstrained || !format.isTagged) return { form: undefined, newParser };
+  const tags = [...schemas()].map(([name, schema]) => ({
+    begin: format.begin(name),
+    jsonSchema: JSON.stringify(schema),
+    end: format.end,
+  }));
+  const value = create(TaggedSchemasSchema, { trigger: CALL_OPEN, tags, required, single });
+  return { form: { case: "tagged", value }, newParser };
+}

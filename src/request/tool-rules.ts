@@ -1,0 +1,70 @@
+import { nestsDeeperThan } from "../common/json-depth.js";
+import { invalid } from "../common/stator-error.js";
+import { type Chat, type Constraint, type TaggedSchemas, ToolChoice } from "../gen/stator/v1/generate_pb.js";
+import { isJsonObject } from "../model/json-object.js";
+import { MAX_JSON_DEPTH, MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
+
+const TOOL_NAME = /^[\w.:-]{1,128}$/;
+const MAX_MARKER_LENGTH = 1024;
+
+export function checkTools({ tools, toolChoice, allowedTools }: Chat): void {
+  if (tools.length > MAX_TOOLS) throw invalid("tools", `must have at most ${MAX_TOOLS} items`, tools.length);
+  checkLength(
+    "tools",
+    tools.reduce((sum, { description, parameters }) => sum + description.length + parameters.length, 0),
+  );
+  const names = new Set<string>();
+  for (const [index, { name, parameters }] of tools.entries()) {
+    const field = `tools[${index}]`;
+    if (!TOOL_NAME.test(name)) throw invalid(`${field}.name`, "must be 1 to 128 letters, digits or any of _-.:", name);
+    if (names.has(name)) throw invalid(`${field}.name`, "must differ from those of the other tools", name);
+    names.add(name);
+    if (parameters !== "") checkJsonObject(`${field}.parameters`, parameters);
+  }
+  if (!(toolChoice in ToolChoice)) throw invalid("tool_choice", "must be auto, none or required", toolChoice);
+  if (toolChoice === ToolChoice.REQUIRED && tools.length === 0)
+    throw invalid("tools", "must have at least 1 item when a call is required", 0);
+  const unknown = allowedTools.find((name) => !names.has(name));
+  if (unknown !== undefined) throw invalid("allowed_tools", "must name only tools that are given", unknown);
+}
+
+export function checkConstraint({ form }: Constraint): void {
+  if (form.case === undefined) throw invalid("constraint", "must have a json_schema or be tagged", undefined);
+  if (form.case === "jsonSchema") checkJsonObject("json_schema", form.value);
+  else checkTagged(form.value);
+}
+
+function checkTagged({ trigger, tags }: TaggedSchemas): void {
+  if (trigger === "") throw invalid("tagged.trigger", "must not be empty", "");
+  if (tags.length === 0 || tags.length > MAX_TOOLS)
+    throw invalid("tagged.tags", `must have 1 to ${MAX_TOOLS} items`, tags.length);
+  checkLength(
+    "tagged.tags",
+    tags.reduce((sum, { jsonSchema }) => sum + jsonSchema.length, 0),
+  );
+  for (const [index, { begin, jsonSchema, end }] of tags.entries()) {
+    const field = `tagged.tags[${index}]`;
+    if (!begin.startsWith(trigger)) throw invalid(`${field}.begin`, "must start with the trigger", begin);
+    if (begin.length + end.length > MAX_MARKER_LENGTH)
+      throw invalid(field, `must have at most ${MAX_MARKER_LENGTH} characters in begin and end`, begin + end);
+    checkJsonObject(`${field}.json_schema`, jsonSchema);
+  }
+}
+
+export function checkJsonObject(field: string, json: string): void {
+  checkLength(field, json.length);
+  if (nestsDeeperThan(json, MAX_JSON_DEPTH)) throw invalid(field, `must nest at most ${MAX_JSON_DEPTH} deep`, json);
+  if (!isJsonObject(parseOrUndefined(json))) throw invalid(field, "must be a JSON object", json);
+}
+
+function checkLength(field: string, length: number): void {
+  if (length > MAX_SCHEMA_LENGTH) throw invalid(field, `must have at most ${MAX_SCHEMA_LENGTH} characters`, length);
+}
+
+function parseOrUndefined(json: string): unknown {
+  try {
+    return JSON.parse(json);
+  } catch {
+    return undefined;
+  }
+}

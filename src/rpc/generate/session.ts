@@ -1,0 +1,174 @@
+import { randomUUID } from "node:crypto";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { create } from "@bufbuild/protobuf";
+import { onAbort } from "../../common/abort.js";
+import { Notifier } from "../../common/notifier.js";
+import { Code, invalid, StatorError } from "../../common/stator-error.js";
+import {
+  FinishReason,
+  type GenerateRequest,
+  type Output,
+  OutputSchema,
+  type Start,
+} from "../../gen/stator/v1/generate_pb.js";
+import { ANYONE, type Caller } from "../../http/guard.js";
+import type { ActiveRequest, ActiveRequests } from "../active-requests.js";
+import { toConnectError } from "../service-binding.js";
+import { toTraceparent } from "../trace-header.js";
+import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestError } from "./types.js";
+
+const MAX_REQUEST_ID_LENGTH = 128;
+/** Handlers pause while this much is unsent. */
+const OUTBOX_BYTES = 256 * 1024;
+
+const CANCELLED = new StatorError(Code.Canceled, "the client cancelled the request");
+
+/** The server's side of one Generate stream: runs its requests side by side and gathers their outputs. */
+export class GenerateSession {
+  readonly #open = new Map<string, ActiveRequest>();
+  readonly #changes = new Notifier();
+  #outbox: Output[] = [];
+  #outboxBytes = 0;
+  #inputEnded = false;
+  #inputError: unknown;
+
+  constructor(
+    private readonly handler: GenerateHandler,
+    private readonly requests: ActiveRequests,
+    private readonly signal: AbortSignal,
+    /** From the call's header. */
+    private readonly traceparent: string = "",
+    private readonly caller: Caller = ANYONE,
+  ) {
+    // A server may never resume a generator whose client has left, so `finally` cannot be relied on for this.
+    onAbort(signal, () => this.#cancelAll());
+    onAbort(
+      signal,
+      caller.onBarred((reason) => this.#bar(reason)),
+    );
+  }
+
+  /** Each batch holds all that was produced in one turn of the event loop, such as one engine step. */
+  async *run(commands: Iterable<GenerateRequest> | AsyncIterable<GenerateRequest>): AsyncGenerator<Output[]> {
+    void this.#read(commands);
+    const hasNews = (): boolean => this.#outbox.length > 0 || (this.#inputEnded && this.#open.size === 0);
+    while ((await this.#changes.until(hasNews, { signal: this.signal })) && this.#outbox.length > 0) {
+      await nextTurn();
+      const batch = this.#outbox;
+      this.#outbox = [];
+      this.#outboxBytes = 0;
+      this.#changes.notify();
+      yield batch;
+    }
+    this.signal.throwIfAborted();
+    if (this.#inputError) throw this.#inputError;
+  }
+
+  /** Ends the stream once its open requests have ended, as if the client had half-closed. */
+  endWhenIdle(): void {
+    this.#inputEnded = true;
+    this.#changes.notify();
+  }
+
+  async #read(commands: Iterable<GenerateRequest> | AsyncIterable<GenerateRequest>): Promise<void> {
+    try {
+      for await (const { command } of commands) {
+        if (this.signal.aborted || this.#inputError) break;
+        if (command.case === "start") this.#start(command.value);
+        else if (command.case === "cancel") this.#open.get(command.value.requestId)?.end(CANCELLED);
+        else this.#refuse("", invalid("command", "must be a start or a cancel", undefined));
+        if (!this.#hasRoom()) await this.#changes.until(this.#hasRoom, { signal: this.signal });
+      }
+    } catch (error) {
+      this.#inputError ??= error;
+      this.#cancelAll();
+    }
+    this.endWhenIdle();
+  }
+
+  #start(start: Start): void {
+    start.requestId ||= randomUUID();
+    start.traceparent = toTraceparent(start.traceparent) || this.traceparent;
+    const id = start.requestId;
+    if (id.length > MAX_REQUEST_ID_LENGTH || this.#open.has(id)) {
+      // Under its own id, this error would seem to end the request that is open.
+      const rule = `must have at most ${MAX_REQUEST_ID_LENGTH} characters and differ from those of open requests`;
+      this.#refuse("", invalid("request_id", rule, id));
+      return;
+    }
+    let request: ActiveRequest | undefined;
+    let release: (() => void) | undefined;
+    try {
+      start.cacheSalt = this.caller.cacheSalt(start.cacheSalt);
+      request = this.requests.begin(start.timeoutMs);
+      release = this.caller.hold(1);
+      this.caller.charge(1);
+      this.#open.set(id, request);
+      void this.#answer(start, request, release);
+    } catch (error) {
+      request?.end();
+      release?.();
+      this.#refuse(id, error);
+    }
+  }
+
+  async #answer(start: Start, request: ActiveRequest, release: () => void): Promise<void> {
+    const { requestId } = start;
+    const { signal } = request;
+    const conclude = (last: OutputInit): void => {
+      release();
+      if (this.#open.get(requestId) !== request) return;
+      this.#send(requestId, last);
+      this.#open.delete(requestId);
+      request.end();
+    };
+    // The client hears at once, even if the handler is slow to notice.
+    onAbort(signal, () => conclude({ error: toRequestError(signal.reason) }));
+    try {
+      for await (const output of this.handler(start, { signal })) {
+        if (signal.aborted) return;
+        if (output.finish || output.error) return conclude(output);
+        this.#send(requestId, output);
+        if (!this.#hasRoom() && !(await this.#changes.until(this.#hasRoom, { signal }))) return;
+      }
+      conclude({ finish: { reason: FinishReason.STOP } });
+    } catch (error) {
+      conclude({ error: toRequestError(error) });
+    }
+  }
+
+  #refuse(requestId: string, error: unknown): void {
+    this.#send(requestId, { error: toRequestError(error) });
+  }
+
+  #send(requestId: string, output: OutputInit): void {
+    const message = isPlain(output) ? create(OutputSchema, output) : sendable(OutputSchema, output, Code.Internal);
+    this.#outbox.push({ ...message, requestId });
+    this.#outboxBytes += outputSize(output);
+    if (this.#outbox.length === 1) this.#changes.notify();
+  }
+
+  readonly #hasRoom = (): boolean => this.#outboxBytes < OUTBOX_BYTES;
+
+  /** The whole call fails, and its status tells why, so its requests get no last outputs. */
+  #bar(reason: StatorError): void {
+    this.#inputError = toConnectError(reason);
+    const open = [...this.#open.values()];
+    this.#open.clear();
+    for (const request of open) request.end(CANCELLED);
+    this.endWhenIdle();
+  }
+
+  #cancelAll(): void {
+    for (const request of this.#open.values()) request.end(CANCELLED);
+  }
+}
+
+/** Whether it is good tokens and text alone, as nearly every output is, so that it needs no trial serialisation. */
+function isPlain(output: OutputInit): boolean {
+  const { tokenIds = [], text = "", cachedTokens, finish, error, route } = output;
+  const { reasoning, toolCalls, logprobs, promptLogprobs, promptText } = output;
+  if (reasoning || promptText || toolCalls?.length || logprobs?.length || promptLogprobs?.length) return false;
+  const hasGoodTokens = Array.isArray(tokenIds) && tokenIds.every((id) => id === id >>> 0);
+  return hasGoodTokens && typeof text === "string" && !(cachedTokens || finish || error || route);
+}

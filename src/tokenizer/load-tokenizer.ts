@@ -1,0 +1,97 @@
+import { AddedToken, Tokenizer } from "tokenizers";
+import { z } from "zod";
+import { SPELT_MARKERS } from "../answer/markers.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { PlainTokenizer } from "./bpe/plain-tokenizer.js";
+import { readWordwise } from "./bpe/word-boundaries.js";
+import { decodeTextFile, malformedFile, parseTextFile } from "./parse-text-file.js";
+import { createPieceDecoder, decoderSchema } from "./piece-decoder.js";
+import type { TextFiles } from "./text-files.js";
+import { TokenTable } from "./token-table.js";
+import { type AddedTokenSpec, addedTokenSchema, type TokenizerConfig } from "./tokenizer-config.js";
+import { alwaysCut } from "./turn-cache.js";
+
+/** Sixteen times the largest vocabulary in use; keeps a corrupt id from sizing the token table. */
+const MAX_VOCAB_SIZE = 2 ** 22;
+
+const tokenizerSchema = z.looseObject({
+  added_tokens: z.array(addedTokenSchema).default([]),
+  decoder: decoderSchema.nullish(),
+});
+
+export interface LoadedTokenizer {
+  /** Text to ids. */
+  encoder: Tokenizer;
+  /** Ids to text. */
+  table: TokenTable;
+  /** The spelling of each token that gives no text. */
+  specialTokens: ReadonlyMap<number, string>;
+  /** The tokens at which any text is cut, with their ids. */
+  markers: ReadonlyMap<string, number>;
+  /** Present if a word has the same tokens wherever it stands. */
+  plain: PlainTokenizer | undefined;
+}
+
+export function loadTokenizer(files: TextFiles, config: TokenizerConfig): LoadedTokenizer {
+  const json = decodeTextFile(files, "tokenizer.json");
+  if (json === undefined) throw new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
+  const spec = parseTextFile(files, "tokenizer.json", tokenizerSchema);
+  const decoder = createPieceDecoder(spec.decoder);
+  const encoder = createEncoder(json);
+
+  const addedTokens = new Map(spec.added_tokens.map((token) => [token.content, token]));
+  const namedTokens = Object.values(config.specialTokens).map((content) =>
+    addedTokenSchema.parse({ content, special: true }),
+  );
+  for (const token of [...config.addedTokens, ...namedTokens]) {
+    if (addedTokens.has(token.content)) continue;
+    addedTokens.set(token.content, token);
+    encoder.addAddedTokens([toNative(token)]);
+  }
+
+  const pieces = listPieces(encoder);
+  const specialTokens = new Map<number, string>();
+  for (const { content, special } of addedTokens.values()) {
+    const id = encoder.tokenToId(content);
+    if (!special || id === null || SPELT_MARKERS.has(content)) continue;
+    pieces[id] = "";
+    specialTokens.set(id, content);
+  }
+  const markers = new Map(
+    alwaysCut([...addedTokens.values()]).map((content) => [content, encoder.tokenToId(content)!]),
+  );
+  const wordwise = readWordwise(spec, [...addedTokens.values()]);
+  const plain = wordwise && new PlainTokenizer(wordwise, markers, [...addedTokens.keys()]);
+  return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers, plain };
+}
+
+function createEncoder(json: string): Tokenizer {
+  let encoder: Tokenizer;
+  try {
+    encoder = Tokenizer.fromString(json);
+  } catch (error) {
+    throw malformedFile("tokenizer.json", messageOf(error), error);
+  }
+  // Settings left over from training would silently cut or pad prompts.
+  encoder.disableTruncation();
+  encoder.disablePadding();
+  return encoder;
+}
+
+function toNative(token: AddedTokenSpec): AddedToken {
+  return new AddedToken(token.content, token.special, {
+    singleWord: token.single_word,
+    leftStrip: token.lstrip,
+    rightStrip: token.rstrip,
+    normalized: token.normalized ?? !token.special,
+  });
+}
+
+/** Each token as the vocabulary spells it, by id; empty where an id is unused. */
+function listPieces(encoder: Tokenizer): string[] {
+  const size = Object.values(encoder.getVocab(true)).reduce((highest, id) => Math.max(highest, id), -1) + 1;
+  if (size > MAX_VOCAB_SIZE) {
+    throw malformedFile("tokenizer.json", `token ids must be below ${MAX_VOCAB_SIZE}, got ${size - 1}`);
+  }
+  return Array.from({ length: size }, (_, id) => encoder.idToToken(id) ?? "");
+}

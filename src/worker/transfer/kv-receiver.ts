@@ -1,0 +1,157 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { onAbort, withAbortScope } from "../../common/abort.js";
+import { parseAddress } from "../../common/address.js";
+import { Code, messageOf, StatorError } from "../../common/stator-error.js";
+import type { BlockHold, EngineRequest, KvTicket } from "../../engine/engine.js";
+import type { KvSource, Start } from "../../gen/stator/v1/generate_pb.js";
+import { type KvBlock, KvTransferService, type PrefillJobSchema } from "../../gen/stator/v1/kv_transfer_pb.js";
+import { blockChecksum } from "../../kv/block-checksum.js";
+import { blockHashes } from "../../kv/block-hash.js";
+import { spansToWire } from "../../kv/media-span.js";
+import { withAnswerDeadline } from "../../rpc/answer-deadline.js";
+import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../../rpc/grpc-channel.js";
+import { traceHeaders } from "../../rpc/trace-header.js";
+import type { Logger } from "../../telemetry/logger.js";
+import type { LoadedModel } from "../load-model.js";
+import { PullEstimate } from "./pull-estimate.js";
+
+export const PREFIX_PULL_MODES = ["auto", "always", "never"] as const;
+export type PrefixPullMode = (typeof PREFIX_PULL_MODES)[number];
+
+/** Messages that may wait for the engine to finish its step and store them. */
+const MAX_UNSTORED_MESSAGES = 32;
+/** Keepalive notices a frozen sender. This is for one that answers pings and sends nothing. */
+const PULL_TIMEOUT_MS = 60_000;
+export const PREFILL_TIMEOUT_MS = 600_000;
+
+/** A prompt's blocks, as far as they could be had. */
+export interface FetchedPrefix {
+  /** How many of the tokens that the engine will find cached were computed for this request by a prefill worker. */
+  computedTokens: number;
+  /** For an engine that fetches the blocks itself. */
+  ticket?: KvTicket;
+  /** Lets the blocks be evicted again. Call it once the request runs, or has ended. */
+  release(): void;
+}
+
+interface Transfer {
+  traceparent: string;
+  hold: BlockHold;
+  /** Blocks in the hold. */
+  held: number;
+}
+
+/** Fills the cache with a prompt's blocks from other workers. It never fails: what it cannot get, the engine computes. */
+export class KvReceiver {
+  readonly stats = { pulledBlocks: 0, remotePrefills: 0, failedPulls: 0 };
+  readonly #estimate = new PullEstimate();
+
+  constructor(
+    private readonly model: LoadedModel,
+    private readonly options: { selfId: string; prefixPull: PrefixPullMode; security: ClientSecurity; logger: Logger },
+  ) {}
+
+  async fetch({ tokens, media = [] }: EngineRequest, start: Start, signal: AbortSignal): Promise<FetchedPrefix> {
+    const { engine, card } = this.model;
+    const { prefixHolder, prefillWorker, cacheSalt } = start;
+    // The last token is always computed here, since its logits give the first of the answer.
+    const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheSalt, media);
+    const hold = engine.hold!(hashes);
+    const transfer = { hold, held: await hold.count(), traceparent: start.traceparent };
+
+    const offered = hashes.slice(0, Math.floor((prefixHolder?.tokenCount ?? 0) / card.blockSize));
+    if (prefixHolder && this.#isWorthPulling(prefixHolder, offered.length - transfer.held)) {
+      await this.#pull(prefixHolder, offered, transfer, undefined, signal);
+    }
+    const heldBefore = transfer.held;
+    const isShort =
+      heldBefore >= hashes.length || tokens.length - heldBefore * card.blockSize <= start.maxLocalPrefillLength;
+    if (!prefillWorker || isShort) return { computedTokens: 0, release: hold.release };
+
+    const job = {
+      tokenIds: tokens.slice(0, hashes.length * card.blockSize),
+      cacheSalt,
+      prefixHolder,
+      embeddings: spansToWire(media),
+    };
+    const cachedThere = await this.#pull(prefillWorker, hashes, transfer, job, signal);
+    if (transfer.held > heldBefore) this.stats.remotePrefills++;
+    const computedTokens = transfer.held * card.blockSize - Math.max(heldBefore * card.blockSize, cachedThere);
+    return { computedTokens: Math.max(computedTokens, 0), release: hold.release };
+  }
+
+  #isWorthPulling({ instanceId }: KvSource, blocks: number): boolean {
+    const { selfId, prefixPull } = this.options;
+    if (blocks <= 0 || instanceId === selfId || prefixPull === "never") return false;
+    const { engine, card } = this.model;
+    return (
+      prefixPull === "always" || this.#estimate.beatsComputing(blocks, engine.work.prefillMsPerToken * card.blockSize)
+    );
+  }
+
+  /** Keeps whatever arrives before a failure. Resolves to the sender's count of cached tokens. */
+  async #pull(
+    source: KvSource,
+    hashes: readonly bigint[],
+    transfer: Transfer,
+    prefill: MessageInitShape<typeof PrefillJobSchema> | undefined,
+    signal: AbortSignal,
+  ): Promise<number> {
+    const { fingerprint, blockSize } = this.model.card;
+    const firstBlock = transfer.held;
+    const startedAt = performance.now();
+    let firstBlockAt: number | undefined;
+    let cachedTokens = 0;
+    const receive = async (call: AbortController): Promise<void> => {
+      parseAddress(source.address, "the KV source's address");
+      // A connection for each pull costs little beside its megabytes, and cannot be one that hangs.
+      const channel = new GrpcChannel(source.address, {
+        instanceId: source.instanceId,
+        security: this.options.security,
+      });
+      onAbort(call.signal, () => channel.close());
+      const request = { fingerprint, blockSize, blockHashes: [...hashes], firstBlock, prefill };
+      const timeoutMs = prefill ? PREFILL_TIMEOUT_MS : PULL_TIMEOUT_MS;
+      const options = { signal: call.signal, timeoutMs, headers: traceHeaders(transfer.traceparent) };
+      const responses = channel.client(KvTransferService).pull(request, options);
+      const stores: Promise<boolean>[] = [];
+      let next = firstBlock;
+      for await (const response of withAnswerDeadline(responses, call, DEFAULT_PEER_TIMEOUT_MS)) {
+        cachedTokens = response.cachedTokens;
+        if (response.blocks.length === 0) continue;
+        firstBlockAt ??= performance.now();
+        const blocks = response.blocks.map((block, offset) => verified(block, hashes[next + offset]));
+        stores.push(transfer.hold.write(next, blocks));
+        next += blocks.length;
+        // A cache with no room for these has none for the rest.
+        if (stores.length > MAX_UNSTORED_MESSAGES && !(await stores.shift())) return;
+      }
+    };
+    try {
+      if (!signal.aborted) await withAbortScope(signal, receive);
+    } catch (error) {
+      if (!signal.aborted) {
+        this.stats.failedPulls++;
+        // In a burst on one prefix its holder turns many away, and nothing is wrong.
+        const isBusy = !prefill && StatorError.from(error).code === Code.ResourceExhausted;
+        this.options.logger[isBusy ? "debug" : "warn"](
+          { cause: messageOf(error) },
+          `cannot pull KV from ${source.instanceId}; computing it here`,
+        );
+      }
+    }
+    transfer.held = await transfer.hold.count();
+    const pulled = firstBlockAt === undefined ? 0 : Math.max(transfer.held - firstBlock, 0);
+    this.stats.pulledBlocks += pulled;
+    // A prefill's pace is that of computing, and says nothing of the network.
+    if (!prefill && pulled > 0)
+      this.#estimate.record(pulled, firstBlockAt! - startedAt, performance.now() - firstBlockAt!);
+    return cachedTokens;
+  }
+}
+
+function verified({ hash, data, checksum }: KvBlock, expectedHash: bigint | undefined): Uint8Array {
+  if (hash !== expectedHash) throw new Error(`it sent the block ${hash}, and ${expectedHash ?? "none"} was due`);
+  if (checksum !== blockChecksum(hash, data)) throw new Error(`the block ${hash} does not match its checksum`);
+  return data;
+}

@@ -1,0 +1,31 @@
+import { MovingRatio } from "../../common/moving-ratio.js";
+
+/** Without this, one slow spell would stop the pulls that could show that it is over. */
+const FORGET_AFTER_MS = 60_000;
+
+/** Judges, from the transfers that this worker has timed, whether pulling blocks beats computing them. */
+export class PullEstimate {
+  #setUpMs = new MovingRatio();
+  #msPerBlock = new MovingRatio();
+  #measuredAt = Number.NEGATIVE_INFINITY;
+
+  constructor(private readonly now: () => number = () => performance.now()) {}
+
+  /** `setUpMs` is the time until the first block, and `transferMs` the time from then until the last was stored. */
+  record(blocks: number, setUpMs: number, transferMs: number): void {
+    if (this.#stale) [this.#setUpMs, this.#msPerBlock] = [new MovingRatio(), new MovingRatio()];
+    this.#setUpMs.add(setUpMs, 1);
+    this.#msPerBlock.add(transferMs, blocks);
+    this.#measuredAt = this.now();
+  }
+
+  /** A rate that is not known yet, 0 for prefill, counts in favour of pulling, which is how it becomes known. */
+  beatsComputing(blocks: number, prefillMsPerBlock: number): boolean {
+    if (this.#stale || prefillMsPerBlock === 0) return true;
+    return (this.#setUpMs.value ?? 0) + blocks * (this.#msPerBlock.value ?? 0) < blocks * prefillMsPerBlock;
+  }
+
+  get #stale(): boolean {
+    return this.now() - this.#measuredAt > FORGET_AFTER_MS;
+  }
+}
