@@ -1,27 +1,41 @@
-// Holds the layering that docs/architecture.md describes: a folder under src/ imports only those listed for it.
+// Holds the layering that docs/architecture.md describes: a folder under src/ imports only those listed for it, and no
+// files import each other in a circle. Imports of types count too.
 import { readdirSync, readFileSync } from "node:fs";
-import { dirname, join, relative, sep } from "node:path";
+import { dirname, join, sep } from "node:path";
 
-const BASE = ["common", "gen", "kv", "model", "rpc", "telemetry"];
-const PARTS = ["discovery", "engine", "mesh", "router", "security", "text"];
+const BASE = ["common", "gen", "http", "kv", "model", "request", "rpc", "telemetry"];
+const TEXT = ["answer", "jinja", "prompt", "tokenizer"];
+const PARTS = ["discovery", "engine", "mesh", "router", "security", ...TEXT];
+const ROLES = ["gateway", "multimodal", "worker"];
+const EDGES = ["access", "api", "conformance", "dashboard", "load"];
 const ALLOWED = {
-  cli: [...BASE, ...PARTS, "gateway", "worker", "multimodal", "openai", "access", "dashboard", "load", "conformance"],
+  cli: [...BASE, ...PARTS, ...ROLES, ...EDGES],
   "index.ts": [...BASE, ...PARTS],
-  openai: BASE,
+
+  api: BASE,
   access: [...BASE, "security"],
   dashboard: [...BASE, "gateway", "mesh"],
   load: [...BASE, "mesh"],
-  conformance: [...BASE, "discovery", "text"],
-  gateway: [...BASE, "discovery", "mesh", "router", "text"],
-  multimodal: [...BASE, "engine", "mesh", "text"],
-  worker: [...BASE, "discovery", "engine", "mesh", "text"],
+  conformance: [...BASE, ...TEXT, "discovery"],
+
+  gateway: [...BASE, ...TEXT, "discovery", "mesh", "router"],
+  multimodal: [...BASE, ...TEXT, "engine", "mesh"],
+  worker: [...BASE, ...TEXT, "discovery", "engine", "mesh"],
+
   router: [...BASE, "discovery", "mesh"],
   mesh: [...BASE, "discovery", "security"],
   security: [...BASE, "discovery"],
   discovery: BASE,
   engine: BASE,
-  text: BASE,
-  rpc: ["common", "gen"],
+
+  prompt: [...BASE, "answer", "jinja", "tokenizer"],
+  tokenizer: [...BASE, "answer"],
+  answer: BASE,
+  jinja: ["common"],
+
+  http: ["common", "gen", "rpc", "telemetry"],
+  rpc: ["common", "gen", "telemetry"],
+  request: ["common", "gen"],
   kv: ["common", "gen"],
   model: ["common", "gen"],
   telemetry: ["common"],
@@ -29,17 +43,40 @@ const ALLOWED = {
   gen: [],
 };
 
-const root = process.argv[2] ?? "src";
-const folderOf = (path) => relative(root, path).split(sep)[0];
-const faults = [];
-for (const file of readdirSync(root, { recursive: true }).filter((name) => name.endsWith(".ts"))) {
-  const path = join(root, file);
-  const from = folderOf(path);
-  if (!ALLOWED[from]) faults.push(`${path}: ${from} has no place in the layers`);
-  for (const [, specifier] of readFileSync(path, "utf8").matchAll(/(?:from |import |import\()"(\.[^"]+)"/g)) {
-    const to = folderOf(join(dirname(path), specifier));
-    if (to !== from && !ALLOWED[from]?.includes(to)) faults.push(`${path}: ${from} must not import ${to}`);
-  }
+/** The files that each file imports, all as paths from `root`. */
+function readImports(root) {
+  const files = readdirSync(root, { recursive: true }).filter((name) => name.endsWith(".ts"));
+  const importsOf = (file) =>
+    [...readFileSync(join(root, file), "utf8").matchAll(/(?:from |import |import\()"(\.[^"]+)\.js"/g)].map(
+      ([, specifier]) => join(dirname(file), `${specifier}.ts`),
+    );
+  return new Map(files.sort().map((file) => [file, importsOf(file)]));
 }
-console.log(faults.length > 0 ? faults.join("\n") : "Imports point the right way.");
+
+function layerFaults(imports) {
+  return [...imports].flatMap(([file, imported]) => {
+    const [from] = file.split(sep);
+    if (!ALLOWED[from]) return [`${file}: ${from} has no place in the layers`];
+    const folders = new Set(imported.map((other) => other.split(sep)[0]));
+    const forbidden = [...folders].filter((to) => to !== from && !ALLOWED[from].includes(to));
+    return forbidden.map((to) => `${file}: ${from} must not import ${to}`);
+  });
+}
+
+function circleFaults(imports) {
+  const faults = [];
+  const visited = new Set();
+  const visit = (file, path) => {
+    if (path.includes(file)) faults.push(`a circle: ${[...path.slice(path.indexOf(file)), file].join(" -> ")}`);
+    if (visited.has(file)) return;
+    visited.add(file);
+    for (const other of new Set(imports.get(file))) visit(other, [...path, file]);
+  };
+  for (const file of imports.keys()) visit(file, []);
+  return faults;
+}
+
+const imports = readImports(process.argv[2] ?? "src");
+const faults = [...layerFaults(imports), ...circleFaults(imports)];
+console.log(faults.length > 0 ? faults.join("\n") : "Imports point the right way, with no circles.");
 process.exitCode = faults.length > 0 ? 1 : 0;
