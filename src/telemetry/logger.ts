@@ -16,7 +16,7 @@ export type LogLevel = (typeof LOG_LEVELS)[number];
 export const LOG_FORMATS = ["text", "json"] as const;
 export type LogFormat = (typeof LOG_FORMATS)[number];
 
-/** Logs to standard error, a line for each event. */
+/** Logs to standard error, a line for each event. As text, a field named `stack` follows on lines of its own. */
 export function createLogger(name: string, level: LogLevel, format: LogFormat = "text"): Logger {
   return pino(
     { name, level, base: {}, formatters: { level: (label) => ({ level: label }) } },
@@ -25,10 +25,13 @@ export function createLogger(name: string, level: LogLevel, format: LogFormat = 
 }
 
 function toText(line: string): string {
-  const { time, level, name, msg, ...fields } = JSON.parse(line) as Record<string, unknown>;
+  const { time, level, name, msg, stack, ...fields } = JSON.parse(line) as Record<string, unknown>;
   const details = Object.entries(fields).map(([key, value]) => ` ${key}=${JSON.stringify(value)}`);
   const clock = new Date(time as number).toTimeString().slice(0, 8);
-  return `${printable(`${clock} ${String(level).padEnd(5)} ${name}: ${msg}${details.join("")}`)}\n`;
+  const event = `${clock} ${String(level).padEnd(5)} ${name}: ${msg}${details.join("")}`;
+  // A stack repeats its error's message, which may hold outside text. Indented, no line of it can pass for an event.
+  const stackLines = typeof stack === "string" ? stack.split("\n").map((text) => `    ${text}`) : [];
+  return `${[event, ...stackLines].map(printable).join("\n")}\n`;
 }
 
 /** Escapes control characters, so that outside text can neither forge a line nor drive the terminal. */
