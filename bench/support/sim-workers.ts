@@ -1,7 +1,8 @@
 // Many workers on the simulated engine in one process: `sim-workers.ts COUNT OPTIONS_AS_JSON`.
-import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/cli/commands/worker.js";
+
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { connect } from "../../src/index.js";
+import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/roles/worker.js";
 import { Worker } from "../../src/worker/worker.js";
 
 const values = resolveOptions(WORKER_COMMAND_OPTIONS, { engine: "sim", ...JSON.parse(process.argv[3]!) }, {});

@@ -2,10 +2,10 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { StatorError } from "../common/stator-error.js";
+import { supervised } from "../supervisor/supervisor.js";
 import { printable } from "../telemetry/logger.js";
 import { tracing } from "../telemetry/tracing.js";
 import { addOptions, type OptionSpecs, resolveOptions, type Settings, type Values } from "./options/option-spec.js";
-import { supervised } from "./supervisor.js";
 
 const { version, description } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
 const program = new Command("stator").description(description).version(version);
@@ -29,23 +29,23 @@ await define("up", "run a gateway and its workers on this machine", async () => 
   return [UP_COMMAND_OPTIONS, (values, _, flags) => runUp(values, flags)];
 });
 await define("gateway", "serve every model in the mesh on one port", async () => {
-  const { GATEWAY_COMMAND_OPTIONS, runGateway } = await import("./commands/gateway.js");
+  const { GATEWAY_COMMAND_OPTIONS, runGateway } = await import("../roles/gateway.js");
   return [GATEWAY_COMMAND_OPTIONS, runGateway];
 });
 await define("worker", "run a model and join a mesh", async () => {
-  const { WORKER_COMMAND_OPTIONS, runWorker } = await import("./commands/worker.js");
+  const { WORKER_COMMAND_OPTIONS, runWorker } = await import("../roles/worker.js");
   return [WORKER_COMMAND_OPTIONS, runWorker];
 });
 await define("router", "pick workers for an outside front end", async () => {
-  const { ROUTER_COMMAND_OPTIONS, runRouter } = await import("./commands/router.js");
+  const { ROUTER_COMMAND_OPTIONS, runRouter } = await import("../roles/router.js");
   return [ROUTER_COMMAND_OPTIONS, runRouter];
 });
 await define("processor", "turn chats with media into prompts for a model's workers", async () => {
-  const { PROCESSOR_COMMAND_OPTIONS, runProcessor } = await import("./commands/processor.js");
+  const { PROCESSOR_COMMAND_OPTIONS, runProcessor } = await import("../roles/processor.js");
   return [PROCESSOR_COMMAND_OPTIONS, runProcessor];
 });
 await define("encoder", "turn pictures, clips and recordings into embeddings", async () => {
-  const { ENCODER_COMMAND_OPTIONS, runEncoder } = await import("./commands/encoder.js");
+  const { ENCODER_COMMAND_OPTIONS, runEncoder } = await import("../roles/encoder.js");
   return [ENCODER_COMMAND_OPTIONS, runEncoder];
 });
 await define("chat [question...]", "talk to a model", async () => {

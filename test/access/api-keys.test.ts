@@ -6,12 +6,12 @@ import { createClient } from "@connectrpc/connect";
 import { createConnectTransport, createGrpcTransport, createGrpcWebTransport } from "@connectrpc/connect-node";
 import OpenAI from "openai";
 import { beforeAll, expect, test } from "vitest";
-import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/cli/commands/router.js";
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
-import { openPublicPort } from "../../src/cli/public-port.js";
 import { Health } from "../../src/gen/health/v1/health_pb.js";
 import { RouterService } from "../../src/gen/stator/v1/router_pb.js";
 import { Code, GenerateService } from "../../src/index.js";
+import { openPublicPort } from "../../src/roles/public-port.js";
+import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/roles/router.js";
 import { MODEL } from "../support/stator-process.js";
 import { accessRig, bearer, complete, get, openStream, soon, statusOf } from "./support.js";
 

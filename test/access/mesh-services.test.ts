@@ -1,7 +1,6 @@
 import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport } from "@connectrpc/connect-node";
 import { describe, expect, test } from "vitest";
-import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/cli/commands/router.js";
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { ControlService } from "../../src/gen/stator/v1/control_pb.js";
 import { KvEventService } from "../../src/gen/stator/v1/kv_event_pb.js";
@@ -9,6 +8,7 @@ import { KvTransferService } from "../../src/gen/stator/v1/kv_transfer_pb.js";
 import { ModelFileService } from "../../src/gen/stator/v1/model_file_pb.js";
 import { RegisterService } from "../../src/gen/stator/v1/register_pb.js";
 import { Code } from "../../src/index.js";
+import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/roles/router.js";
 import { lacks } from "../support/programs.js";
 import { accessRig, bearer, run } from "./support.js";
 

@@ -2,10 +2,10 @@ import { existsSync, readFileSync } from "node:fs";
 import { Command } from "commander";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { GATEWAY_COMMAND_OPTIONS } from "../../src/cli/commands/gateway.js";
 import { UP_COMMAND_OPTIONS } from "../../src/cli/commands/up.js";
-import { WORKER_COMMAND_OPTIONS } from "../../src/cli/commands/worker.js";
 import { addOptions, resolveOptions, variableOf } from "../../src/cli/options/option-spec.js";
+import { GATEWAY_COMMAND_OPTIONS } from "../../src/roles/gateway.js";
+import { WORKER_COMMAND_OPTIONS } from "../../src/roles/worker.js";
 import { lacks } from "../support/programs.js";
 import { deployFile, run } from "./support.js";
 

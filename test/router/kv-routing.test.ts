@@ -1,8 +1,8 @@
 import { afterEach, beforeEach, expect, onTestFinished, test } from "vitest";
-import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/cli/commands/router.js";
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { RouterService } from "../../src/gen/stator/v1/router_pb.js";
 import { blockHashes } from "../../src/kv/block-hash.js";
+import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/roles/router.js";
 import { RouterServer } from "../../src/router/router-server.js";
 import { GrpcChannel } from "../../src/rpc/grpc-channel.js";
 import { LocalMesh } from "../support/local-mesh.js";

@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { DRAIN_OPTIONS, runDrain } from "../../src/cli/commands/drain.js";
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
-import { readMesh } from "../../src/cli/read-mesh.js";
+import { readMesh } from "../../src/roles/operator.js";
 import { TestCa } from "../support/certificates.js";
 import { ENDPOINT, LocalMesh } from "../support/local-mesh.js";
 import { lacks } from "../support/programs.js";

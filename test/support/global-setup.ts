@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
-import { createProgressDisplay } from "../../src/cli/progress-display.js";
 import { prepareMediaModels } from "../../src/multimodal/media-models.js";
+import { createProgressDisplay } from "../../src/telemetry/progress-display.js";
 import { prepareModel } from "../../src/worker/load-model.js";
 import { findProgram, TOOLS } from "./programs.js";
 import { MODEL, SPEECH_MODEL, VISION_MODEL } from "./stator-process.js";

@@ -1,12 +1,12 @@
 import { create } from "@bufbuild/protobuf";
-import { ENCODER_COMMAND_OPTIONS, encoderOptionsOf } from "../../src/cli/commands/encoder.js";
-import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../../src/cli/commands/gateway.js";
-import { openProcessor, PROCESSOR_COMMAND_OPTIONS } from "../../src/cli/commands/processor.js";
-import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/cli/commands/worker.js";
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { ModelCardSchema } from "../../src/gen/stator/v1/model_card_pb.js";
 import { connect } from "../../src/index.js";
 import { Encoder } from "../../src/multimodal/encoder.js";
+import { ENCODER_COMMAND_OPTIONS, encoderOptionsOf } from "../../src/roles/encoder.js";
+import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../../src/roles/gateway.js";
+import { openProcessor, PROCESSOR_COMMAND_OPTIONS } from "../../src/roles/processor.js";
+import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/roles/worker.js";
 import { createLogger } from "../../src/telemetry/logger.js";
 import { Worker } from "../../src/worker/worker.js";
 import { MODEL } from "./stator-process.js";

@@ -1,9 +1,9 @@
 import { copyFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/cli/commands/worker.js";
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { openCheckpoint } from "../../src/model/checkpoint.js";
+import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/roles/worker.js";
 import { loadModel } from "../../src/worker/load-model.js";
 import { scratchFolder } from "../common/support/scratch-folder.js";
 import { silent } from "../support/local-mesh.js";

@@ -14,10 +14,10 @@ import { multiTurnOptions, multiTurnWorkload } from "../../load/workloads/multi-
 import { promptFormat } from "../../load/workloads/prompts.js";
 import { sharedPrefixOptions, sharedPrefixWorkload } from "../../load/workloads/shared-prefix.js";
 import { requestCount, type Workload } from "../../load/workloads/workload.js";
+import { onStopSignal } from "../../supervisor/stop-signals.js";
+import { createProgressDisplay } from "../../telemetry/progress-display.js";
 import { CLIENT_ACCESS_OPTIONS, readCa } from "../options/gateway-url.js";
 import { kebabCase, option, type Values } from "../options/option-spec.js";
-import { createProgressDisplay } from "../progress-display.js";
-import { onStopSignal } from "../stop-signals.js";
 
 // Limits and defaults are the library's, so that a script and the command agree.
 const run = runOptions.shape;

@@ -7,10 +7,10 @@ import { checkWorker, DEFAULT_RULE_TIMEOUT_MS, RULE_NAMES, type RuleResult } fro
 import { findCard } from "../../conformance/find-card.js";
 import { type ModelCard, ModelCardSchema } from "../../gen/stator/v1/model_card_pb.js";
 import type { Mesh } from "../../mesh/mesh.js";
+import { asOperator, OPERATOR_OPTIONS, registryOf } from "../../roles/operator.js";
+import { namespaceOf } from "../../roles/server-setup.js";
 import { printable } from "../../telemetry/logger.js";
 import { option, type Values } from "../options/option-spec.js";
-import { asOperator, OPERATOR_OPTIONS, registryOf } from "../read-mesh.js";
-import { namespaceOf } from "../server-setup.js";
 
 export const CONFORMANCE_OPTIONS = {
   ...OPERATOR_OPTIONS,

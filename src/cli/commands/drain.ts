@@ -2,8 +2,8 @@ import { z } from "zod";
 import { parseAddress } from "../../common/address.js";
 import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
 import { drainInstance } from "../../mesh/drain-instance.js";
+import { asOperator, MESH_SOURCE_OPTIONS, type MeshSource, readMesh } from "../../roles/operator.js";
 import { option, type Values } from "../options/option-spec.js";
-import { asOperator, MESH_SOURCE_OPTIONS, type MeshSource, readMesh } from "../read-mesh.js";
 
 export const DRAIN_OPTIONS = {
   ...MESH_SOURCE_OPTIONS,

@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { textTable } from "../../common/text-table.js";
 import type { InstanceStatus } from "../../mesh/mesh-status.js";
+import { MESH_SOURCE_OPTIONS, readMesh } from "../../roles/operator.js";
 import { printable } from "../../telemetry/logger.js";
 import { option, type Values } from "../options/option-spec.js";
-import { MESH_SOURCE_OPTIONS, readMesh } from "../read-mesh.js";
 
 export const STATUS_OPTIONS = {
   ...MESH_SOURCE_OPTIONS,

@@ -1,15 +1,15 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
-import { parseMeshFile } from "../mesh-file/parse-mesh-file.js";
-import { readText } from "../mesh-file/read-text.js";
+import { declareFromFlags, resized } from "../../up/declaration.js";
+import { describePlan } from "../../up/describe-plan.js";
+import { withMediaStages } from "../../up/media-stages.js";
+import { parseMeshFile } from "../../up/mesh-file/parse-mesh-file.js";
+import { readText } from "../../up/mesh-file/read-text.js";
+import { planMesh } from "../../up/plan.js";
+import { ALL_OPTIONS, settable } from "../../up/roles.js";
+import { runPlan } from "../../up/run-plan.js";
 import { givenOptions, kebabCase, option, type Settings, type Values } from "../options/option-spec.js";
 import { UP_OPTIONS } from "../options/options.js";
-import { declareFromFlags, resized } from "../up/declaration.js";
-import { describePlan } from "../up/describe-plan.js";
-import { withMediaStages } from "../up/media-stages.js";
-import { planMesh } from "../up/plan.js";
-import { ALL_OPTIONS, settable } from "../up/roles.js";
-import { runPlan } from "../up/run-plan.js";
 
 const OWN_OPTIONS = {
   file: option(z.string().min(1).optional(), "path", "a mesh file, which declares the services to run", { short: "f" }),

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import { parseMeshFile } from "../../../src/cli/mesh-file/parse-mesh-file.js";
 import { engineAddressOf } from "../../../src/cli/options/engine-options.js";
-import { declareFromFlags } from "../../../src/cli/up/declaration.js";
-import { planMesh } from "../../../src/cli/up/plan.js";
+import { declareFromFlags } from "../../../src/up/declaration.js";
+import { parseMeshFile } from "../../../src/up/mesh-file/parse-mesh-file.js";
+import { planMesh } from "../../../src/up/plan.js";
 
 const engineUrl = "http://127.0.0.1:1";
 const dealt = (declaration, given = {}) =>

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { GATEWAY_COMMAND_OPTIONS } from "../../../src/cli/commands/gateway.js";
 import { resolveOptions } from "../../../src/cli/options/option-spec.js";
+import { GATEWAY_COMMAND_OPTIONS } from "../../../src/roles/gateway.js";
 
 test.each(["STATOR_API_KEY", "STATOR_API_KEYS_FILE"])("an empty %s does not open the port", (variable) => {
   expect(() => resolveOptions(GATEWAY_COMMAND_OPTIONS, {}, { [variable]: "" })).toThrow(`${variable} must be unset`);

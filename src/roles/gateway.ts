@@ -1,0 +1,50 @@
+import { openAiRoutes } from "../api/openai/openai-routes.js";
+import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../cli/options/access-options.js";
+import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggregation.js";
+import type { Values } from "../cli/options/option-spec.js";
+import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../cli/options/options.js";
+import { dashboardRoutes } from "../dashboard/dashboard-routes.js";
+import { type RunningGateway, startGateway } from "../gateway/start-gateway.js";
+import type { Mesh } from "../mesh/mesh.js";
+import { GenerateServer } from "../rpc/generate/server.js";
+import type { GenerateHandler } from "../rpc/generate/types.js";
+import { openPublicPort, type PublicPort } from "./public-port.js";
+import { listenOptions, namespaceOf, runUntilDrained } from "./server-setup.js";
+
+export const GATEWAY_COMMAND_OPTIONS = {
+  ...GATEWAY_OPTIONS,
+  ...ACCESS_OPTIONS,
+  ...TENANT_OPTIONS,
+  ...REMOTE_PREFILL_OPTIONS,
+  ...SERVER_OPTIONS,
+};
+type GatewayValues = Values<typeof GATEWAY_COMMAND_OPTIONS>;
+
+export type OpenGateway = RunningGateway & PublicPort;
+
+/** Starts the gateway role, and puts its edges, OpenAI HTTP and GenerateService, on its public port. */
+export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<OpenGateway> {
+  const running = await startGateway(mesh, {
+    ...values,
+    namespace: namespaceOf(values),
+    remotePrefill: remotePrefillOf(values),
+    failoverTimeoutMs: values.failoverTimeout * 1000,
+    listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests: values.maxRequests },
+  });
+  const { gateway, catalog, service } = running;
+  const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
+  const contextOf = (name: string): number => Math.max(...catalog.find(name).map((pool) => pool.contextLength));
+  const routes = openAiRoutes({
+    generate,
+    requests: service.requests,
+    models: () => catalog.models.map((name) => ({ name, contextLength: contextOf(name) })),
+  });
+  const rpc = new GenerateServer(generate, service.requests);
+  void service.closed.then(() => rpc.endStreams());
+  const edges = { bindings: [rpc.binding], routes: { ...routes, ...dashboardRoutes(running) } };
+  return { ...running, ...(await openPublicPort(running, values, edges, mesh.logger)) };
+}
+
+export function runGateway(values: GatewayValues): Promise<void> {
+  return runUntilDrained("gateway", values, (mesh) => openGateway(mesh, values));
+}

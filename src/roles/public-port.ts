@@ -1,0 +1,103 @@
+import { type AccessValues, openAccess } from "../cli/options/access-options.js";
+import { formatAddress, isWildcard } from "../common/address.js";
+import { createCorsPolicy } from "../http/cors.js";
+import { sendJson } from "../http/json.js";
+import { PublicServer } from "../http/public-server.js";
+import { createHttpRouter, getJson } from "../http/router.js";
+import type { Access, HttpRoutes } from "../http/types.js";
+import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
+import { metricsRoute } from "../mesh/metrics-server.js";
+import type { PeerSet } from "../mesh/peer-set.js";
+import type { Service } from "../mesh/service.js";
+import type { ModelCatalog } from "../router/model-catalog.js";
+import { HealthState } from "../rpc/health.js";
+import { withStandardServices } from "../rpc/reflection.js";
+import type { ServiceBinding } from "../rpc/service-binding.js";
+import type { Logger } from "../telemetry/logger.js";
+
+/** How long a starting server keeps its public port shut while it learns the mesh. */
+const FIRST_VIEW_TIMEOUT_MS = 2000;
+
+/** A gateway or a router, running on its mesh port. */
+export interface RoutingRole {
+  service: Service;
+  peers: PeerSet;
+  catalog: ModelCatalog;
+}
+
+export interface PublicPort {
+  /** HOST:PORT, for a client on this machine. */
+  publicAddress: string;
+  /** The same with its scheme. */
+  publicUrl: string;
+  needsKey: boolean;
+  /** Resolves once the role has drained and this port has closed after it. */
+  closed: Promise<void>;
+}
+
+/** Serves a role's own RPCs and routes, beside health, mesh state and metrics. `access` covers those of its own. */
+export async function openPublicPort(
+  role: RoutingRole,
+  values: { host: string; port: number; corsOrigin?: string | undefined } & AccessValues,
+  edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes; access?: Access },
+  logger: Logger,
+): Promise<PublicPort> {
+  const { service, catalog } = role;
+  const { host, port, corsOrigin } = values;
+  const watching = new AbortController();
+  void service.closed.then(() => watching.abort());
+  const { guard, tls } = await openAccess(values, service.requests.rejections, { logger, signal: watching.signal });
+  await role.peers.settled(FIRST_VIEW_TIMEOUT_MS);
+  const health = new HealthState();
+  const updateHealth = (): void => {
+    health.serving = !service.requests.draining && catalog.models.length > 0;
+  };
+  catalog.changes.listen(updateHealth);
+  void service.draining.then(updateHealth);
+  updateHealth();
+
+  const { access } = edges;
+  const own = Object.entries(edges.routes).map(([path, route]) => [path, { access, ...route }]);
+  const http = createHttpRouter({ ...Object.fromEntries(own), ...stateRoutes(role, health) }, guard);
+  const cors = corsOrigin === undefined ? undefined : createCorsPolicy(corsOrigin.split(","));
+  const server = new PublicServer(withStandardServices(edges.bindings, health), http, { cors, guard, access, tls });
+  const boundPort = await server.listen(host, port);
+  const closed = service.closed.then(() => {
+    health.close();
+    return server.close();
+  });
+  const publicAddress = formatAddress({ host: isWildcard(host) ? "127.0.0.1" : host, port: boundPort });
+  return {
+    publicAddress,
+    publicUrl: `${tls ? "https" : "http"}://${publicAddress}`,
+    needsKey: guard !== undefined,
+    closed,
+  };
+}
+
+function stateRoutes({ service, peers, catalog }: RoutingRole, health: HealthState): HttpRoutes {
+  // Callers who ask at the same time share one round of questions to the instances.
+  let describing: Promise<MeshStatus> | undefined;
+  return {
+    "/live": { ...getJson(() => ({ status: "live" })), access: "open" },
+    "/health": {
+      method: "GET",
+      access: "open",
+      serve(_, response, { caller }) {
+        const status = health.serving ? "ready" : service.requests.draining ? "draining" : "no model is ready";
+        const details = caller.operator && { models: catalog.models, failures: catalog.failures };
+        sendJson(response, health.serving ? 200 : 503, { status, ...details });
+      },
+    },
+    "/v1/mesh": {
+      access: "operator",
+      ...getJson(() => {
+        describing ??= describeMesh(peers).finally(() => {
+          describing = undefined;
+        });
+        return describing;
+      }),
+    },
+    "/metrics": metricsRoute(service.renderMetrics),
+  };
+}

@@ -1,0 +1,58 @@
+import type { RankLayout } from "../cli/options/data-parallel.js";
+import { formatAddress, isWildcard } from "../common/address.js";
+import { messageOf } from "../common/stator-error.js";
+import type { Mesh } from "../mesh/mesh.js";
+import { onStopSignal } from "../supervisor/stop-signals.js";
+import { type Supervisor, supervised } from "../supervisor/supervisor.js";
+import { DataParallelHead } from "../worker/data-parallel-head.js";
+import type { WorkerOptions } from "../worker/worker.js";
+
+export interface RankPlan extends RankLayout {
+  size: number;
+  worker: WorkerOptions;
+  drainTimeoutMs: number;
+  /** The command line of one rank's process. */
+  argsOf(rank: number, handshakeAddress: string): string[];
+}
+
+/** Runs this host's ranks as child processes, and the head if it is here. */
+export async function runRanks(mesh: Mesh, supervisor: Supervisor, plan: RankPlan): Promise<void> {
+  try {
+    await (plan.isHead ? runHead(mesh, supervisor, plan) : runHeadless(supervisor, plan));
+  } finally {
+    await supervisor.stop(plan.drainTimeoutMs);
+  }
+}
+
+async function runHead(mesh: Mesh, supervisor: Supervisor, plan: RankPlan): Promise<void> {
+  const { endpoint, listen, servedModelName, model } = plan.worker;
+  const dialled = plan.handshake ?? { host: "127.0.0.1", port: 0 };
+  const handshake = { ...dialled, host: plan.handshake && isWildcard(listen.host!) ? listen.host! : dialled.host };
+  const head = await DataParallelHead.listen(mesh, { endpoint, listen, size: plan.size, handshake });
+  const { service } = head;
+  onStopSignal(() => void service.drain());
+  supervised.onDrain((timeoutMs) => void service.drain(timeoutMs));
+  void service.draining.then(() => supervisor.stopRestarting());
+  const address = formatAddress({ ...dialled, port: head.handshakePort });
+  mesh.logger.info({ address: service.address, ranks: address }, `${service.id} heads ${plan.size} ranks`);
+  try {
+    await Promise.race([startRanks(supervisor, plan, address), service.closed]);
+  } catch (error) {
+    await service.fail(servedModelName ?? model, messageOf(error));
+    throw error;
+  }
+  await service.closed;
+}
+
+/** Ends when its ranks have, as they do when the head is drained. */
+async function runHeadless(supervisor: Supervisor, plan: RankPlan): Promise<void> {
+  onStopSignal(() => void supervisor.stop(plan.drainTimeoutMs));
+  supervised.onDrain((timeoutMs) => void supervisor.stop(timeoutMs));
+  await Promise.race([startRanks(supervisor, plan, formatAddress(plan.handshake!)), supervisor.ended()]);
+  await supervisor.ended();
+}
+
+async function startRanks(supervisor: Supervisor, plan: RankPlan, handshakeAddress: string): Promise<void> {
+  await Promise.all(plan.localRanks.map((rank) => supervisor.start(plan.argsOf(rank, handshakeAddress))));
+  await supervised.tell({ kind: "started" });
+}

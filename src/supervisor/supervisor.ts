@@ -1,0 +1,121 @@
+import { type ChildProcess, fork } from "node:child_process";
+import { fileURLToPath } from "node:url";
+import { pause, settlesWithin } from "../common/abort.js";
+import { Backoff } from "../common/backoff.js";
+import { Code, StatorError } from "../common/stator-error.js";
+import type { Logger } from "../telemetry/logger.js";
+import { exitNow } from "./stop-signals.js";
+
+const ENTRY = fileURLToPath(new URL("../cli/main.js", import.meta.url));
+/** Marks a process as a supervisor's child, since other process managers open a message channel too. */
+const CHILD_VARIABLE = "STATOR_SUPERVISED";
+/** A child that lived this long was not crash-looping. */
+const STABLE_MS = 30_000;
+/** Covers a handover of KV after the drain deadline. */
+const EXIT_TIMEOUT_MS = 15_000;
+
+type ChildMessage = { kind: "started" } | { kind: "failed"; message: string };
+
+/** Runs `stator` commands as child processes, and restarts those that crash. */
+export class Supervisor {
+  readonly #children = new Set<ChildProcess>();
+  readonly #stopping = new AbortController();
+  readonly #runs: Promise<void>[] = [];
+
+  constructor(
+    private readonly environment: NodeJS.ProcessEnv,
+    private readonly logger: Logger,
+  ) {}
+
+  /** Resolves when the child has first started. If it fails before that, a restart would not help, so it rejects. */
+  start(args: readonly string[], variables: NodeJS.ProcessEnv = {}): Promise<void> {
+    return new Promise((resolve, reject) => {
+      this.#runs.push(this.#keepRunning(args, variables, resolve).catch(reject));
+    });
+  }
+
+  hasChild(pid: number): boolean {
+    return [...this.#children].some((child) => child.pid === pid);
+  }
+
+  /** Resolves when every child that was started has ended for good. */
+  async ended(): Promise<void> {
+    await Promise.all(this.#runs);
+  }
+
+  /** Restarts nothing from now on. */
+  stopRestarting(): void {
+    this.#stopping.abort();
+  }
+
+  /** Drains the children, and kills those that overstay. */
+  async stop(drainTimeoutMs: number): Promise<void> {
+    this.stopRestarting();
+    // A message, since after a Ctrl-C that they got too, a signal would be their second.
+    for (const child of this.#children) child.send({ drainTimeoutMs }, () => {});
+    if (await settlesWithin(this.ended(), drainTimeoutMs + EXIT_TIMEOUT_MS)) return;
+    for (const child of this.#children) child.kill("SIGKILL");
+    await this.ended();
+  }
+
+  async #keepRunning(args: readonly string[], variables: NodeJS.ProcessEnv, onStarted: () => void): Promise<void> {
+    const { signal } = this.#stopping;
+    const backoff = new Backoff(250, 30_000);
+    let hasStarted = false;
+    while (!signal.aborted) {
+      const forkedAt = performance.now();
+      const failure = await this.#runOnce(args, variables, () => {
+        hasStarted = true;
+        onStarted();
+      });
+      // A clean exit is a drain, which an operator asked for.
+      if (failure === undefined || signal.aborted) return;
+      if (!hasStarted) throw new StatorError(Code.FailedPrecondition, failure);
+      if (performance.now() - forkedAt > STABLE_MS) backoff.reset();
+      const delayMs = Math.round(backoff.nextDelayMs());
+      this.logger.warn({ cause: failure }, `restarting a ${args[0]} in ${delayMs} ms`);
+      await pause(delayMs, signal);
+    }
+  }
+
+  /** Resolves to why the child failed, if it did. */
+  #runOnce(args: readonly string[], variables: NodeJS.ProcessEnv, onStarted: () => void): Promise<string | undefined> {
+    const env = { ...this.environment, ...variables, [CHILD_VARIABLE]: "1" };
+    const child = fork(ENTRY, args, { env, stdio: ["ignore", "inherit", "inherit", "ipc"] });
+    this.#children.add(child);
+    let reported: string | undefined;
+    child.on("message", (message: ChildMessage) => {
+      if (message.kind === "started") onStarted();
+      else reported = message.message;
+    });
+    return new Promise<string | undefined>((resolve) => {
+      child.once("error", (error) => resolve(error.message));
+      child.once("close", (code, signal) => {
+        resolve(
+          code === 0
+            ? undefined
+            : (reported ?? `the ${args[0]} with pid ${child.pid} ended with ${signal ?? `code ${code}`}`),
+        );
+      });
+    }).finally(() => this.#children.delete(child));
+  }
+}
+
+/** The child's side. Its methods do nothing in a process that no supervisor started. */
+export const supervised = {
+  get active(): boolean {
+    return process.env[CHILD_VARIABLE] === "1" && process.send !== undefined;
+  },
+
+  /** A child also ends when its supervisor does, however that ended. */
+  onDrain(drain: (timeoutMs: number) => void): void {
+    if (!this.active) return;
+    process.on("message", (message: { drainTimeoutMs: number }) => drain(message.drainTimeoutMs));
+    process.once("disconnect", () => exitNow());
+    if (!process.connected) exitNow();
+  },
+
+  tell(message: ChildMessage): Promise<unknown> {
+    return new Promise((resolve) => (this.active ? process.send!(message, resolve) : resolve(undefined)));
+  },
+};

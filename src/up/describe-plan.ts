@@ -1,0 +1,29 @@
+import { toFlags } from "../cli/options/option-spec.js";
+import { textTable } from "../common/text-table.js";
+import { printable } from "../telemetry/logger.js";
+import type { MeshPlan, Replica } from "./plan.js";
+import { resourceWarnings } from "./resources.js";
+import { ROLES } from "./roles.js";
+
+/** A line for each process, with the flags that differ from its command's defaults. */
+export function describePlan({ front, children }: MeshPlan): string {
+  const all = front ? [front, ...children] : children;
+  const table = textTable([
+    ["SERVICE", "COMMAND"],
+    ...all.map((each) => [nameOf(each), commandOf(each)].map(printable)),
+  ]);
+  return [table, ...resourceWarnings(all).map((warning) => `warning: ${printable(warning)}\n`)].join("");
+}
+
+function nameOf({ service, index }: Replica): string {
+  return service.replicas > 1 ? `${service.name}[${index}]` : service.name;
+}
+
+function commandOf({ service, values, variables }: Replica): string {
+  const { command, options } = ROLES[service.role];
+  const changed = Object.entries(options).filter(
+    ([name, { schema }]) => values[name] !== schema.safeParse(undefined).data,
+  );
+  const assignments = Object.entries(variables).map(([name, value]) => `${name}=${value}`);
+  return [...assignments, "stator", command, ...toFlags(Object.fromEntries(changed), values)].join(" ");
+}

@@ -1,0 +1,33 @@
+import { resolveOptions, type Settings } from "../cli/options/option-spec.js";
+import { WORKER_OPTIONS } from "../cli/options/options.js";
+import { mediaKindsOf } from "../model/architecture.js";
+import { openCheckpoint } from "../model/checkpoint.js";
+import { createProgressDisplay } from "../telemetry/progress-display.js";
+import { type MeshDeclaration, plainService } from "./declaration.js";
+import { isMediaStage } from "./roles.js";
+
+/** Adds a processor and an encoder for a model that takes media. A file may have its own, or be part of a mesh that has. */
+export async function withMediaStages(
+  declaration: MeshDeclaration,
+  given: Settings,
+  isFile: boolean,
+): Promise<MeshDeclaration> {
+  const { common, services } = declaration;
+  const shared = { ...common, ...given };
+  const joinsAnother = [shared, ...services.map(({ settings }) => settings)].some(({ join, consul }) => join ?? consul);
+  if (services.some(({ role }) => isMediaStage(role)) || (isFile && joinsAnother)) return declaration;
+  if (shared.audioModel === undefined && !(await isMultimodal(shared))) return declaration;
+  return { common, services: [...services, plainService("processor", 1), plainService("encoder", 1)] };
+}
+
+/** The default model is not. One that cannot be opened is left for its workers to report. */
+async function isMultimodal(settings: Settings): Promise<boolean> {
+  const { model, engine } = resolveOptions(WORKER_OPTIONS, settings, {});
+  if (settings.model === undefined || engine !== "onnx") return false;
+  try {
+    const { directory } = await openCheckpoint(model, { weights: false, onProgress: createProgressDisplay() });
+    return (await mediaKindsOf(directory)).length > 0;
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,43 @@
+import { z } from "zod";
+import { option } from "../../cli/options/option-spec.js";
+import { invalid } from "../../common/stator-error.js";
+import { readValue } from "./sections.js";
+import { type Entry, faultAt, shown } from "./yaml-tree.js";
+
+export const CPU = /^(\d*\.?\d+)(m?)$/;
+export const MEMORY = /^(\d*\.?\d+) ?(?:([KMGTkmgt])([Ii]?))?[Bb]?$/;
+export const GPU_COUNT = option(z.int().min(0).max(64), "count", "devices for each replica");
+/** An index, or a UUID such as GPU-8932f937. */
+export const GPU_ID = /^[\w/-]+$/;
+
+export function readThreads(entry: Entry): number {
+  const [, amount, thousandths] = match(entry, CPU, "must be a number of cores, such as 4 or 1500m");
+  return Math.ceil(Number(amount) / (thousandths ? 1000 : 1));
+}
+
+/** As in Kubernetes, M is 1000² and Mi is 1024². */
+export function readBytes(entry: Entry): number {
+  const [, amount, prefix, binary] = match(entry, MEMORY, "must be a size, such as 2Gi or 512M");
+  const power = prefix ? "KMGT".indexOf(prefix.toUpperCase()) + 1 : 0;
+  return Math.round(Number(amount) * (binary ? 1024 : 1000) ** power);
+}
+
+export function readGpu(entry: Entry): number | string[] {
+  if (entry.value.kind !== "list") return readValue(entry, GPU_COUNT) as number;
+  const ids = shown(entry.value) as string[];
+  if (new Set(ids).size < ids.length || !ids.every((id) => GPU_ID.test(id))) {
+    throw refuse(entry, "must list different device ids, such as [0, 1]");
+  }
+  return ids.length > 0 ? ids : 0;
+}
+
+function match(entry: Entry, pattern: RegExp, rule: string): RegExpExecArray {
+  // The limit keeps the patterns' backtracking short.
+  const parts = entry.value.kind === "text" && entry.value.text.length <= 32 && pattern.exec(entry.value.text);
+  if (!parts) throw refuse(entry, rule);
+  return parts;
+}
+
+function refuse({ key, at, value }: Entry, rule: string): Error {
+  return faultAt(at, invalid(key, rule, shown(value)).message);
+}

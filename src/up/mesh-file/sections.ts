@@ -1,0 +1,80 @@
+import { closest, distance } from "fastest-levenshtein";
+import { kebabCase, type OptionSpec, type OptionSpecs, parseOption } from "../../cli/options/option-spec.js";
+import { invalid, quote } from "../../common/stator-error.js";
+import { type Entry, faultAt, shown, type Tree } from "./yaml-tree.js";
+
+/** A mapping's entries, by the names of the options that their keys spell. */
+export type Section = Map<string, Entry>;
+
+export interface Vocabulary {
+  /** The section's name in an error. */
+  title: string;
+  keys: Record<string, Pick<OptionSpec, "alias" | "help">>;
+  /** Where a key that is not one of these belongs, if anywhere. */
+  placeOf?: (key: string) => string | undefined;
+}
+
+/** The one form of max-queue, max_queue, maxQueue and --max-queue. */
+export const fold = (key: string): string => key.toLowerCase().replace(/[-_]/g, "");
+
+export function entriesOf(tree: Tree | undefined, title: string): Entry[] {
+  if (!tree || tree.kind === "nothing") return [];
+  if (tree.kind === "mapping") return tree.entries;
+  throw faultAt(tree.at, invalid(title, "must be a mapping of `key: value` lines", shown(tree)).message);
+}
+
+/** Refuses a key that is unknown, or that is given twice in any spelling. */
+export function readSection(entries: readonly Entry[], vocabulary: Vocabulary): Section {
+  const names = spellingsOf(vocabulary.keys);
+  return byName(entries, (entry) => {
+    const name = names.get(fold(entry.key));
+    if (name) return name;
+    throw faultAt(entry.at, `${vocabulary.title} has no key ${quote(entry.key)}${hint(entry.key, vocabulary)}`);
+  });
+}
+
+export function byName(entries: readonly Entry[], nameOf: (entry: Entry) => string): Section {
+  const section: Section = new Map();
+  for (const entry of entries) {
+    const name = nameOf(entry);
+    const earlier = section.get(name);
+    if (!earlier) section.set(name, entry);
+    else if (!entry.merged) throw repeated(entry, earlier);
+  }
+  return section;
+}
+
+export function repeated(entry: Entry, other: Entry): Error {
+  const spelling = other.key === entry.key ? "" : ` as ${quote(other.key)}`;
+  return faultAt(entry.at, `${quote(entry.key)} is also given${spelling} at ${other.at}`);
+}
+
+export function spellingsOf(keys: Vocabulary["keys"] | OptionSpecs): Map<string, string> {
+  const pairs = Object.entries(keys).flatMap(([name, { alias }]) =>
+    [name, alias ?? name].map((spelling) => [fold(spelling), name] as const),
+  );
+  return new Map(pairs);
+}
+
+/** Checks a value as its flag's would be. */
+export function readValue(entry: Entry, spec: OptionSpec): unknown {
+  const { key, at, value } = entry;
+  const isList = spec.list && value.kind === "list" && value.items.every(({ kind }) => kind === "text");
+  if (value.kind === "nothing") throw faultAt(at, `${key} has no value`);
+  try {
+    return parseOption(spec, isList ? String(shown(value)) : shown(value), key);
+  } catch (error) {
+    throw faultAt(at, (error as Error).message);
+  }
+}
+
+function hint(key: string, { keys, placeOf }: Vocabulary): string {
+  const place = placeOf?.(key);
+  if (place) return `; it belongs ${place}`;
+  const names = spellingsOf(keys);
+  const folded = fold(key);
+  const nearest = closest(folded, [...names.keys()]);
+  const isNear = distance(folded, nearest) <= Math.max(2, folded.length / 3);
+  if (isNear) return `; did you mean ${quote(kebabCase(names.get(nearest)!))}?`;
+  return names.size <= 5 ? `; its keys are ${Object.keys(keys).join(", ")}` : "; `stator up --help` lists the options";
+}

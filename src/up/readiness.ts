@@ -1,0 +1,36 @@
+import { Role } from "../gen/stator/v1/register_pb.js";
+import type { Peer } from "../mesh/peer.js";
+import type { PeerSet } from "../mesh/peer-set.js";
+import type { Supervisor } from "../supervisor/supervisor.js";
+import type { Replica } from "./plan.js";
+import type { ServedModel } from "./ready-banner.js";
+
+/** How long the banner waits for the mesh to show every process that has started. */
+const DISCOVERY_TIMEOUT_MS = 30_000;
+
+/** Waits until the supervisor's children are ready, with their ranks on this host. Gives those that are ready. */
+export async function untilDiscovered(
+  peers: PeerSet,
+  supervisor: Supervisor,
+  expected: readonly Replica[],
+): Promise<Peer[]> {
+  const ready = (): Peer[] => [...peers].filter((peer) => peer.ready);
+  const own = (): Peer[] => ready().filter(({ instance }) => supervisor.hasChild(instance.pid));
+  // By the plan, since a head's record may not list every rank yet.
+  const rankCount = expected.flatMap(({ ranks }) => ranks?.localRanks ?? []).length;
+  const isWhole = (): boolean => {
+    const ids = new Set(own().map(({ id }) => id));
+    return ids.size >= expected.length && ready().filter(({ headId }) => headId && ids.has(headId)).length >= rankCount;
+  };
+  await peers.changes.until(isWhole, { timeoutMs: DISCOVERY_TIMEOUT_MS });
+  return own();
+}
+
+export function servedModels(peers: readonly Peer[]): ServedModel[] {
+  const models = new Map<string, ServedModel>();
+  const workers = peers.filter(({ instance: { role } }) => role !== Role.PROCESSOR && role !== Role.ENCODER);
+  for (const card of workers.flatMap(({ instance }) => instance.card ?? [])) {
+    models.set(card.name, { card, workers: (models.get(card.name)?.workers ?? 0) + 1 });
+  }
+  return [...models.values()].sort((a, b) => a.card.name.localeCompare(b.card.name));
+}

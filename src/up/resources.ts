@@ -1,0 +1,63 @@
+import { isOutside } from "../cli/options/engine-options.js";
+import { invalid } from "../common/stator-error.js";
+import { splitList } from "../discovery/open-registry.js";
+import { about } from "./declaration.js";
+import type { Replica } from "./plan.js";
+import { computes } from "./roles.js";
+
+const sum = (numbers: number[]): number => numbers.reduce((total, each) => total + each, 0);
+const enginesOf = ({ ranks }: Replica): number => ranks?.localRanks.length ?? 1;
+
+/** Engines that name no threads divide the cores that the others leave. Each data-parallel rank is an engine. */
+export function shareCores(replicas: readonly Replica[], cores: number): void {
+  const computing = replicas.filter(({ service, values }) => computes(service.role) && !isOutside(values.engine));
+  const claimed = sum(computing.map((replica) => (replica.values.threads ?? 0) * enginesOf(replica)));
+  const sharers = sum(computing.filter(({ values }) => values.threads === undefined).map(enginesOf));
+  const share = Math.max(1, Math.floor((cores - claimed) / Math.max(1, sharers)));
+  const engines = sum(computing.map(enginesOf));
+  for (const replica of computing) {
+    const { values } = replica;
+    values.threads ??= share;
+    // A data-parallel worker multiplies this by its own ranks.
+    const neighbours = Math.ceil(engines / Math.max(1, enginesOf(replica)));
+    if (values.workersOnHost === 1) values.workersOnHost = Math.max(1, neighbours);
+  }
+}
+
+/** Sets CUDA_VISIBLE_DEVICES. A count is served from `visible`, or from 0 on, less the ids that any service lists. */
+export function assignGpus(replicas: readonly Replica[], visible: string | undefined): void {
+  const listed = new Set(replicas.flatMap(({ service: { gpu } }) => (Array.isArray(gpu) ? gpu : [])));
+  const counted = sum(replicas.map(({ service: { gpu } }) => (typeof gpu === "number" ? gpu : 0)));
+  const known =
+    visible === undefined ? Array.from({ length: counted + listed.size }, (_, id) => String(id)) : splitList(visible);
+  const free = known.filter((id) => !listed.has(id));
+  for (const { service, index, variables } of replicas) {
+    const { gpu } = service;
+    if (gpu === undefined) continue;
+    const ids = about(service, () => (Array.isArray(gpu) ? partOf(gpu, index, service.replicas) : take(free, gpu)));
+    variables.CUDA_VISIBLE_DEVICES = ids.join(",");
+  }
+}
+
+function take(free: string[], count: number): string[] {
+  if (count > free.length) throw invalid("gpu", `must fit the ${free.length} left in CUDA_VISIBLE_DEVICES`, count);
+  return free.splice(0, count);
+}
+
+/** Replicas that outnumber the devices share them in turn. */
+function partOf(ids: readonly string[], index: number, replicas: number): string[] {
+  if (ids.length <= replicas) return [ids[index % ids.length]!];
+  const each = ids.length / replicas;
+  if (!Number.isInteger(each)) throw invalid("gpu", `must divide evenly among ${replicas} replicas`, ids);
+  return ids.slice(index * each, (index + 1) * each);
+}
+
+/** Where a process will not get what its service asks for. */
+export function resourceWarnings(replicas: readonly Replica[]): string[] {
+  return replicas
+    .filter(
+      ({ index, variables, values }) =>
+        index === 0 && variables.CUDA_VISIBLE_DEVICES && (values.device ?? "cpu") === "cpu",
+    )
+    .map(({ service }) => `the service ${service.name} asks for a GPU but will run on the CPU: give it a device`);
+}

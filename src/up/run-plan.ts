@@ -1,0 +1,93 @@
+import { environmentWithout, resolveOptions, toFlags, toSecretVariables } from "../cli/options/option-spec.js";
+import { Code, StatorError } from "../common/stator-error.js";
+import type { Mesh } from "../mesh/mesh.js";
+import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../roles/gateway.js";
+import type { PublicPort, RoutingRole } from "../roles/public-port.js";
+import { openRouter, ROUTER_COMMAND_OPTIONS } from "../roles/router.js";
+import { connectAs, namespaceOf, superviseServer } from "../roles/server-setup.js";
+import { onStopSignal } from "../supervisor/stop-signals.js";
+import { Supervisor } from "../supervisor/supervisor.js";
+import { type MeshPlan, type Replica, registers } from "./plan.js";
+import { servedModels, untilDiscovered } from "./readiness.js";
+import { readyBanner } from "./ready-banner.js";
+import { resourceWarnings } from "./resources.js";
+import { ALL_OPTIONS, ROLES } from "./roles.js";
+
+type Front = RoutingRole & PublicPort & { gateway?: { loadTokenizers(): Promise<unknown> } };
+
+/** Runs the front in this process and the rest as its children, until they are drained. */
+export async function runPlan(plan: MeshPlan): Promise<void> {
+  const all = plan.front ? [plan.front, ...plan.children] : plan.children;
+  const { values } = all[0]!;
+  const drainTimeoutMs = Math.max(...all.map((replica) => replica.values.drainTimeout)) * 1000;
+  const mesh = await connectAs(plan.front?.service.role ?? "up", values);
+  const supervisor = new Supervisor(environmentWithout(ALL_OPTIONS), mesh.logger);
+  for (const warning of resourceWarnings(all)) mesh.logger.warn({}, warning);
+  try {
+    const front = plan.front && (await openOnFreeMeshPort(mesh, plan.front));
+    if (front) {
+      superviseServer(mesh, front);
+      void front.service.draining.then(() => supervisor.stopRestarting());
+    } else {
+      onStopSignal(() => void supervisor.stop(drainTimeoutMs));
+    }
+    const ready = startChildren(supervisor, plan.children, front).then(() =>
+      announce(mesh, supervisor, plan.children, namespaceOf(values), front),
+    );
+    const ended = front?.closed ?? supervisor.ended();
+    await Promise.race([ready, ended]);
+    await ended;
+  } finally {
+    await supervisor.stop(drainTimeoutMs);
+    await mesh.close();
+  }
+}
+
+/** macOS holds the default mesh port, and so does another `stator up`. */
+async function openOnFreeMeshPort(mesh: Mesh, { service, values }: Replica): Promise<Front> {
+  const open = (meshPort: number | undefined): Promise<Front> =>
+    service.role === "router"
+      ? openRouter(mesh, resolveOptions(ROUTER_COMMAND_OPTIONS, { ...values, meshPort }, {}))
+      : openGateway(mesh, resolveOptions(GATEWAY_COMMAND_OPTIONS, { ...values, meshPort }, {}));
+  try {
+    return await open(values.meshPort);
+  } catch (error) {
+    if (values.meshPort !== undefined || StatorError.from(error).code !== Code.AlreadyExists) throw error;
+    return open(0);
+  }
+}
+
+function startChildren(supervisor: Supervisor, children: readonly Replica[], front?: Front): Promise<unknown> {
+  const starts = children.map(({ service, values, variables }) => {
+    const { command, options } = ROLES[service.role];
+    const join = values.consul ? undefined : (values.join ?? front?.service.address);
+    return supervisor.start([command, ...toFlags(options, { ...values, join })], {
+      ...variables,
+      ...toSecretVariables(options, values),
+    });
+  });
+  return Promise.all(starts);
+}
+
+async function announce(
+  mesh: Mesh,
+  supervisor: Supervisor,
+  children: readonly Replica[],
+  namespace: string,
+  front?: Front,
+): Promise<void> {
+  const expected = children.filter(registers);
+  const found = expected.length > 0 ? await untilDiscovered(mesh.peers(namespace), supervisor, expected) : [];
+  if (found.length < expected.length) {
+    mesh.logger.warn({}, `only ${found.length} of the ${expected.length} processes that started are ready in the mesh`);
+    if (found.length === 0) return;
+  }
+  await front?.gateway?.loadTokenizers();
+  const entrance = front && {
+    address: front.publicAddress,
+    url: front.publicUrl,
+    needsKey: front.needsKey,
+    generates: front.gateway !== undefined,
+  };
+  process.stdout.write(readyBanner(servedModels(found), entrance));
+}
