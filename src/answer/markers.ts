@@ -13,7 +13,7 @@ export const SPACE = " \n\r\t";
 const MAX_GAP = 256;
 
 /** Where the text before a marker ends, and the marker, if it has arrived whole. */
-export interface Sighting {
+export interface MarkerMatch {
   /** What lies between here and the marker is white space. Without a marker, the rest must wait for more input. */
   textEnd: number;
   marker?: string;
@@ -33,7 +33,7 @@ export class MarkerSearch {
     this.#longest = Math.max(...markers.map(({ length }) => length));
   }
 
-  find(input: string, from: number): Sighting {
+  find(input: string, from: number): MarkerMatch {
     this.#pattern.lastIndex = from;
     const match = this.#pattern.exec(input);
     const start = match?.index ?? this.#startOfUnfinished(input, from);

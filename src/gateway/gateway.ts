@@ -1,5 +1,5 @@
+import { Mutex } from "../common/mutex.js";
 import { messageOf, type StatorError } from "../common/stator-error.js";
-import { Turns } from "../common/turns.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
@@ -39,7 +39,7 @@ export class Gateway {
   readonly #dispatcher: Dispatcher;
   readonly #chooser: PoolChooser;
   readonly #tokenizers = new Tokenizers();
-  readonly #longTexts = new Turns();
+  readonly #longTexts = new Mutex();
 
   constructor(
     private readonly parts: GatewayParts,
@@ -107,7 +107,7 @@ export class Gateway {
       (this.parts.encodeMediaPrompt ?? encodeTextPrompt)(named, model, signal);
     // A slow file must not hold the turn, and a processor bounds such requests itself.
     const takesTurn = textLengthOf(start) > LONG_TEXT_CHARACTERS && mediaKindsIn(start).length === 0;
-    return new TokenAnswer(named, await (takesTurn ? this.#longTexts.take(signal, encode) : encode()), model);
+    return new TokenAnswer(named, await (takesTurn ? this.#longTexts.run(signal, encode) : encode()), model);
   }
 }
 

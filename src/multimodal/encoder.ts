@@ -13,7 +13,7 @@ import { traceparentOf } from "../rpc/trace-header.js";
 import { metricsOfStats } from "../telemetry/metrics.js";
 import { tracing } from "../telemetry/tracing.js";
 import type { DecodeLimits } from "./media.js";
-import { MediaEncoder, type Sense } from "./media-encoder.js";
+import { MediaEncoder, type Modality } from "./media-encoder.js";
 import { type MediaModelOptions, prepareMediaModels } from "./media-models.js";
 import { startThreadedRunner } from "./threaded-runner.js";
 
@@ -64,30 +64,30 @@ export class Encoder {
   /** Loads the models and serves them until the service has drained. A failure is told to the mesh, then thrown. */
   async run(onListed?: () => void): Promise<void> {
     const { service, options } = this;
-    const senses: Sense[] = [];
+    const modalities: Modality[] = [];
     try {
       const { name, models } = await prepareMediaModels(options);
       const session = { threads: options.threads, spin: options.spin };
       for (const model of models)
-        senses.push({ ...model, runner: await startThreadedRunner({ converted: model.converted, session }) });
+        modalities.push({ ...model, runner: await startThreadedRunner({ converted: model.converted, session }) });
       this.loading = false;
-      this.#announce(options.servedModelName ?? name, senses, onListed);
+      this.#announce(options.servedModelName ?? name, modalities, onListed);
       await service.closed;
     } catch (error) {
       this.loading = false;
       await service.fail(options.servedModelName ?? options.model, messageOf(error));
       throw StatorError.from(error);
     } finally {
-      await Promise.all(senses.map(({ runner }) => runner.close()));
+      await Promise.all(modalities.map(({ runner }) => runner.close()));
     }
   }
 
-  #announce(name: string, senses: readonly Sense[], onListed?: () => void): void {
+  #announce(name: string, modalities: readonly Modality[], onListed?: () => void): void {
     const { service } = this;
-    this.#encoder = new MediaEncoder(senses, this.options.limits, this.options.cacheBytes);
+    this.#encoder = new MediaEncoder(modalities, this.options.limits, this.options.cacheBytes);
     const { kinds } = this.#encoder;
     const fingerprint = createHash("sha256")
-      .update(senses.map((sense) => sense.fingerprint).join())
+      .update(modalities.map((sense) => sense.fingerprint).join())
       .digest("hex")
       .slice(0, 32);
     void service

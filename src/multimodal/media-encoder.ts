@@ -1,13 +1,14 @@
 import { createHash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
+import { Mutex } from "../common/mutex.js";
 import { invalid } from "../common/stator-error.js";
-import { Turns } from "../common/turns.js";
 import { type EncodeResponse, EncodeResponseSchema } from "../gen/stator/v1/encode_pb.js";
 import { bytesOf } from "../kv/media-span.js";
 import type { DecodeLimits, MediaFrontEnd, MediaKind, PieceResult, PieceRunner } from "./media.js";
 
-export interface Sense {
+/** A vision or audio model, ready to run. */
+export interface Modality {
   frontEnd: MediaFrontEnd;
   runner: PieceRunner;
   fingerprint: string;
@@ -18,11 +19,11 @@ export class MediaEncoder {
   readonly stats = { encodedFiles: 0, cacheHits: 0 };
   readonly #cache: LRUCache<string, EncodeResponse>;
   /** Pieces wait here and not on the model's thread, so that a cancelled one is never run. */
-  readonly #turns = new Turns();
+  readonly #mutex = new Mutex();
   readonly #inFlight = new Map<string, Promise<unknown>>();
 
   constructor(
-    private readonly senses: readonly Sense[],
+    private readonly modalities: readonly Modality[],
     private readonly limits: DecodeLimits,
     cacheBytes: number,
   ) {
@@ -33,13 +34,13 @@ export class MediaEncoder {
   }
 
   get kinds(): MediaKind[] {
-    return this.senses.flatMap(({ frontEnd }) => frontEnd.kinds);
+    return this.modalities.flatMap(({ frontEnd }) => frontEnd.kinds);
   }
 
   async encode(kind: string, data: Uint8Array, signal: AbortSignal): Promise<EncodeResponse> {
-    const sense = this.senses.find(({ frontEnd }) => frontEnd.kinds.includes(kind as MediaKind));
-    if (!sense) throw invalid("kind", `must be one of ${this.kinds.join(", ")}`, kind);
-    const digest = createHash("sha256").update(`${sense.fingerprint} ${kind}\n`).update(data).digest();
+    const modality = this.modalities.find(({ frontEnd }) => frontEnd.kinds.includes(kind as MediaKind));
+    if (!modality) throw invalid("kind", `must be one of ${this.kinds.join(", ")}`, kind);
+    const digest = createHash("sha256").update(`${modality.fingerprint} ${kind}\n`).update(data).digest();
     const key = digest.toString("hex");
     // If the first request for a file is cancelled, the next in line does the work.
     while (this.#inFlight.has(key)) await this.#inFlight.get(key);
@@ -48,7 +49,7 @@ export class MediaEncoder {
       this.stats.cacheHits++;
       return cached;
     }
-    const work = this.#compute(sense, kind as MediaKind, data, signal).then((result) => {
+    const work = this.#compute(modality, kind as MediaKind, data, signal).then((result) => {
       const response = create(EncodeResponseSchema, { ...result, hash: digest.readBigUInt64LE() });
       this.#cache.set(key, response);
       this.stats.encodedFiles++;
@@ -62,7 +63,7 @@ export class MediaEncoder {
   }
 
   async #compute(
-    { frontEnd, runner }: Sense,
+    { frontEnd, runner }: Modality,
     kind: MediaKind,
     data: Uint8Array,
     signal: AbortSignal,
@@ -71,11 +72,13 @@ export class MediaEncoder {
     const { pieces, text } = await frontEnd.prepare(kind, data, this.limits, signal);
     const results: PieceResult[] = [];
     // One at a time, so that a cancel stops the work and a long clip does not hold up a small picture.
-    for (const piece of pieces) results.push(await this.#turns.take(signal, () => runner.run(piece)));
-    const heard = results.flatMap((result) => ("text" in result && result.text.trim() ? [result.text.trim()] : []));
+    for (const piece of pieces) results.push(await this.#mutex.run(signal, () => runner.run(piece)));
+    const transcripts = results.flatMap((result) =>
+      "text" in result && result.text.trim() ? [result.text.trim()] : [],
+    );
     const embeddings = Buffer.concat(
       results.flatMap((result) => ("embeddings" in result ? [bytesOf(result.embeddings)] : [])),
     );
-    return { placeholder, text: placeholder === "" ? heard.join(" ") : text, embeddings };
+    return { placeholder, text: placeholder === "" ? transcripts.join(" ") : text, embeddings };
   }
 }

@@ -1,9 +1,9 @@
 /** Runs jobs one at a time, in order of arrival. Its users bound how many wait. */
-export class Turns {
+export class Mutex {
   #last: Promise<unknown> = Promise.resolve();
 
-  /** A job whose signal has aborted by its turn is not run. */
-  take<Result>(signal: AbortSignal, job: () => Promise<Result>): Promise<Result> {
+  /** A job is skipped if its signal aborts while it waits. */
+  run<Result>(signal: AbortSignal, job: () => Promise<Result>): Promise<Result> {
     const result = this.#last.then(() => {
       signal.throwIfAborted();
       return job();

@@ -1,1 +1,0 @@
-export type { LogitAdjustments, SamplingSettings } from "../request/sampling-rules.js";
