@@ -2,6 +2,7 @@ import { randomInt } from "node:crypto";
 import type { ConvertedModel } from "../../src/engine/onnx/convert/convert.js";
 import { OnnxRunner } from "../../src/engine/onnx/cpu/onnx-runner.js";
 import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
+import { DEFAULT_CACHE_KEY } from "../../src/kv/cache-key.js";
 import type { Speeds, Workload } from "./llama-cpp.js";
 
 const BLOCK_SIZE = 16;
@@ -34,7 +35,7 @@ export async function engineSpeeds(setup: EngineSetup, { batch, context, decodeS
   let nextId = 0;
   const randomPrompt = (length: number): number[] => Array.from({ length }, () => randomInt(vocabSize));
   const add = (tokens: number[], maxTokens: number): void =>
-    scheduler.add(nextId++, { tokens, maxTokens, sampling: SAMPLING, stopTokenIds: [], cacheSalt: "" });
+    scheduler.add(nextId++, { tokens, maxTokens, sampling: SAMPLING, stopTokenIds: [], cacheKey: DEFAULT_CACHE_KEY });
   const step = async (): Promise<number> => scheduler.commit(await runner.step(scheduler.plan())).length;
   const drain = async (): Promise<void> => {
     while (!scheduler.idle) await step();

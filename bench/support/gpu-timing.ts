@@ -1,6 +1,7 @@
 import { randomInt } from "node:crypto";
 import type { AnyRunner } from "../../src/engine/model-runner.js";
 import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
+import { DEFAULT_CACHE_KEY } from "../../src/kv/cache-key.js";
 
 const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 
@@ -28,7 +29,7 @@ export async function timeRunner(
   const prompts = Array.from({ length: batch }, () => Array.from({ length: context }, () => randomInt(vocabSize)));
   const ask = (maxTokens: number): void => {
     for (const [id, tokens] of prompts.entries()) {
-      scheduler.add(id, { tokens, maxTokens, sampling: GREEDY, stopTokenIds: [], cacheSalt: "" });
+      scheduler.add(id, { tokens, maxTokens, sampling: GREEDY, stopTokenIds: [], cacheKey: DEFAULT_CACHE_KEY });
     }
   };
   const step = async (): Promise<number> => scheduler.commit(await runner.step(scheduler.plan())).length;

@@ -1,5 +1,6 @@
 import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 import { DEFAULT_SIM_TIMING, SimRunner, stepDuration } from "../../src/engine/sim/sim-runner.js";
+import { DEFAULT_CACHE_KEY } from "../../src/kv/cache-key.js";
 import { KvEventLog } from "../../src/kv/event-log.js";
 import { CacheReplica } from "../../src/router/cache-replica.js";
 import { promptOfTokens } from "../../src/router/prompt.js";
@@ -95,7 +96,7 @@ class ReplayWorker {
         maxTokens,
         sampling: GREEDY,
         stopTokenIds: [],
-        cacheSalt: "",
+        cacheKey: DEFAULT_CACHE_KEY,
       });
       this.totals.promptTokens += tokens.length;
     }

@@ -1,7 +1,8 @@
 import type { Constraint } from "../gen/stator/v1/generate_pb.js";
 import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
+import type { CacheKey } from "../kv/cache-key.js";
 import type { MediaSpan } from "../kv/media-span.js";
-import type { LogitAdjustments, SamplingSettings } from "./sampling.js";
+import type { LogitAdjustments, SamplingSettings } from "../request/sampling-rules.js";
 
 /** A validated request: its tokens are in the vocabulary, and leave room in the context for at least one more. */
 export interface EngineRequest {
@@ -10,8 +11,8 @@ export interface EngineRequest {
   sampling: SamplingSettings;
   /** Each ends the answer, and is sent as its last token. */
   stopTokenIds: readonly number[];
-  /** Requests share cached blocks only if their salts are equal. */
-  cacheSalt: string;
+  /** Requests share cached blocks only if their keys are equal. */
+  cacheKey: CacheKey;
   /** In order. Any part of a span that lies past the prompt is never reached by a request for one token. */
   media?: readonly MediaSpan[] | undefined;
   /** Absent from a plain request. It asks only for features that the engine has. */

@@ -1,6 +1,6 @@
 import type { MediaSpan } from "../kv/media-span.js";
+import type { SamplingSettings } from "../request/sampling-rules.js";
 import type { Steering } from "./sampling/steering.js";
-import type { SamplingSettings } from "./sampling.js";
 
 /** One sequence's share of a step: a prefill chunk, or a single token to decode. */
 export interface Chunk {

@@ -1,5 +1,6 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
+import { cacheKeyFromWire } from "../kv/cache-key.js";
 import type { Peer } from "../mesh/peer.js";
 import { type KvPlan, planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
@@ -45,7 +46,7 @@ export class Dispatcher {
     for (;;) {
       signal.throwIfAborted();
       const routing = record.span?.child("route");
-      const prompt = promptOfTokens(answer.tokens, start.cacheSalt, answer.media);
+      const prompt = promptOfTokens(answer.tokens, cacheKeyFromWire(start), answer.media);
       const placement = this.remote
         ? await this.remote.place(pool, prompt, failover, routing?.traceparent ?? start.traceparent)
         : pool.place(prompt, failover);

@@ -9,6 +9,7 @@ import {
   type Start,
   type TokenScore,
 } from "../gen/stator/v1/generate_pb.js";
+import { cacheKeyFromWire, cacheKeyToWire } from "../kv/cache-key.js";
 import { type MediaSpan, spansToWire } from "../kv/media-span.js";
 import type { EncodedPrompt, TokenModel } from "../prompt/prompt-encoder.js";
 import type { TextModel } from "../prompt/text-model.js";
@@ -103,7 +104,7 @@ export class TokenAnswer implements Answer {
       echo: start.echo && start.logprobs !== undefined && !this.started,
       stopTokenIds: start.stopTokenIds,
       ignoreEos: start.ignoreEos,
-      cacheSalt: start.cacheSalt,
+      ...cacheKeyToWire(cacheKeyFromWire(start)),
     };
   }
 

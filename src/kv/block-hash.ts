@@ -1,4 +1,5 @@
 import { xxh3 } from "@node-rs/xxhash";
+import { type CacheKey, DEFAULT_CACHE_KEY } from "./cache-key.js";
 
 import type { MediaSpan } from "./media-span.js";
 
@@ -16,10 +17,10 @@ export class BlockHasher {
 
   constructor(
     readonly blockSize: number,
-    cacheSalt = "",
+    { salt }: CacheKey,
     private readonly media: readonly HashedSpan[] = [],
   ) {
-    this.#seed = cacheSalt === "" ? BASE_SEED : xxh3.xxh64(cacheSalt, BASE_SEED);
+    this.#seed = salt === "" ? BASE_SEED : xxh3.xxh64(salt, BASE_SEED);
     this.#block = Buffer.alloc(blockSize * 4);
     this.#blockView = new DataView(this.#block.buffer);
   }
@@ -58,8 +59,8 @@ function chain(parent: bigint, local: bigint): bigint {
 export function blockHashes(
   tokens: ArrayLike<number>,
   blockSize: number,
-  cacheSalt = "",
+  key: CacheKey = DEFAULT_CACHE_KEY,
   media: readonly HashedSpan[] = [],
 ): bigint[] {
-  return new BlockHasher(blockSize, cacheSalt, media).extend([], tokens);
+  return new BlockHasher(blockSize, key, media).extend([], tokens);
 }

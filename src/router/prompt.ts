@@ -1,4 +1,5 @@
 import { blockHashes, type HashedSpan } from "../kv/block-hash.js";
+import type { CacheKey } from "../kv/cache-key.js";
 
 /** A request, as a router sees it. */
 export interface Prompt {
@@ -10,14 +11,14 @@ export interface Prompt {
 export const NO_HASHES = new BigUint64Array(0);
 
 /** Hashes on demand, once for each block size. */
-export function promptOfTokens(tokens: readonly number[], cacheSalt = "", media: readonly HashedSpan[] = []): Prompt {
+export function promptOfTokens(tokens: readonly number[], key?: CacheKey, media?: readonly HashedSpan[]): Prompt {
   const hashesBySize = new Map<number, BigUint64Array>();
   return {
     tokenCount: tokens.length,
     hashes(blockSize) {
       if (blockSize === 0) return NO_HASHES;
       if (!hashesBySize.has(blockSize))
-        hashesBySize.set(blockSize, new BigUint64Array(blockHashes(tokens, blockSize, cacheSalt, media)));
+        hashesBySize.set(blockSize, new BigUint64Array(blockHashes(tokens, blockSize, key, media)));
       return hashesBySize.get(blockSize)!;
     },
   };

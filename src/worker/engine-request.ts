@@ -2,6 +2,7 @@ import { invalid } from "../common/stator-error.js";
 import type { EngineRequest, RequestControls } from "../engine/engine.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { cacheKeyFromWire } from "../kv/cache-key.js";
 import { spansFromWire } from "../kv/media-span.js";
 import { needsOf, needsToContinue, refusalOf, unmetNeed } from "../request/features.js";
 import { checkPromptLength, checkStart, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
@@ -31,7 +32,7 @@ export function toEngineRequest(start: Start, { card, vocabSize, embeddingSize }
     maxTokens: Math.min(start.maxTokens ?? Infinity, card.contextLength - ids.length),
     sampling: resolveSampling(start, card),
     stopTokenIds: resolveStopTokens(start, card),
-    cacheSalt: start.cacheSalt,
+    cacheKey: cacheKeyFromWire(start),
     controls: controlsOf(start, card, generatedCount),
   };
 }

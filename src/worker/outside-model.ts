@@ -5,6 +5,7 @@ import { EngineHttp } from "../engine/outside/engine-http.js";
 import { LlamacppEngine } from "../engine/outside/llamacpp/llamacpp-engine.js";
 import type { OutsideEngine } from "../engine/outside/outside-engine.js";
 import { VllmEngine } from "../engine/outside/vllm/vllm-engine.js";
+import { DEFAULT_CACHE_KEY } from "../kv/cache-key.js";
 import type { TextModel } from "../prompt/text-model.js";
 import type { LoadedModel, LoadHooks, ModelOptions } from "./load-model.js";
 import { cardOf, type ModelText } from "./model-text.js";
@@ -97,7 +98,7 @@ function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOpt
 /** An engine that has hung passes every other check. */
 async function awaitToken(engine: OutsideEngine, signal = new AbortController().signal): Promise<void> {
   const sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
-  const request = { tokens: [0], maxTokens: 1, sampling, stopTokenIds: [], cacheSalt: "" };
+  const request = { tokens: [0], maxTokens: 1, sampling, stopTokenIds: [], cacheKey: DEFAULT_CACHE_KEY };
   for await (const _ of engine.generate(request, signal)) return;
 }
 

@@ -4,6 +4,7 @@ import { centred, relativeError } from "../../src/engine/onnx/gpu/self-test.js";
 import { openRunner } from "../../src/engine/onnx/open-runner.js";
 import { mix32 } from "../../src/engine/sampling/sampler.js";
 import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
+import { DEFAULT_CACHE_KEY } from "../../src/kv/cache-key.js";
 
 const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 const CACHE = { blockSize: 16, blockCount: 24 };
@@ -26,7 +27,7 @@ export async function checkEngine(model, placement) {
     maxTokens: 10 + ((id * 17) % 36),
     sampling: GREEDY,
     stopTokenIds: [],
-    cacheSalt: "",
+    cacheKey: DEFAULT_CACHE_KEY,
   }));
 
   const device = await openRunner({ ...options, placement, warn: console.warn });

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { BlockHasher, blockHashes } from "../../src/kv/block-hash.js";
+import { DEFAULT_CACHE_KEY } from "../../src/kv/cache-key.js";
 
 const tokens = fc.array(fc.nat(2 ** 31 - 1), { maxLength: 80 });
 const blockSize = fc.integer({ min: 1, max: 8 });
@@ -21,17 +22,17 @@ test("gives every vector in the specification", () => {
   ];
   expect(rows).toHaveLength(3);
   for (const [, ids, size, salt, hashes] of rows) {
-    expect(blockHashes(ids.split(" ").map(Number), Number(size), salt).join(", ")).toBe(hashes);
+    expect(blockHashes(ids.split(" ").map(Number), Number(size), { salt }).join(", ")).toBe(hashes);
   }
 });
 
 test("hashing a growing sequence equals hashing it whole", () => {
   fc.assert(
     fc.property(tokens, blockSize, fc.string(), (all, size, salt) => {
-      const hasher = new BlockHasher(size, salt);
+      const hasher = new BlockHasher(size, { salt });
       const hashes = [];
       for (let length = 0; length <= all.length; length++) hasher.extend(hashes, all.slice(0, length));
-      expect(hashes).toEqual(blockHashes(all, size, salt));
+      expect(hashes).toEqual(blockHashes(all, size, { salt }));
     }),
   );
 });
@@ -49,17 +50,20 @@ test("a changed token changes its block's hash and every later one, and no earli
 });
 
 test("a file's hash changes the blocks that its span touches and those after, and no earlier one", () => {
-  const hashesWith = (hash: bigint) => blockHashes(Array(16).fill(7), 4, "", [{ offset: 7, length: 2, hash }]);
+  const hashesWith = (hash: bigint) =>
+    blockHashes(Array(16).fill(7), 4, DEFAULT_CACHE_KEY, [{ offset: 7, length: 2, hash }]);
   expect(hashesWith(1n).map((hash, block) => hash === hashesWith(2n)[block])).toEqual([true, false, false, false]);
   // From Python's xxhash.
-  expect(blockHashes([1, 2, 3, 4], 4, "", [{ offset: 1, length: 2, hash: 99n }])).toEqual([13948190333068975462n]);
+  expect(blockHashes([1, 2, 3, 4], 4, DEFAULT_CACHE_KEY, [{ offset: 1, length: 2, hash: 99n }])).toEqual([
+    13948190333068975462n,
+  ]);
 });
 
 test("different salts share no hash", () => {
   fc.assert(
     fc.property(tokens, blockSize, fc.string({ minLength: 1 }), (all, size, salt) => {
       const unsalted = new Set(blockHashes(all, size));
-      expect(blockHashes(all, size, salt).filter((hash) => unsalted.has(hash))).toEqual([]);
+      expect(blockHashes(all, size, { salt }).filter((hash) => unsalted.has(hash))).toEqual([]);
     }),
   );
 });

@@ -1,5 +1,6 @@
 import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 import { SimRunner } from "../../src/engine/sim/sim-runner.js";
+import { DEFAULT_CACHE_KEY } from "../../src/kv/cache-key.js";
 
 export const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 
@@ -8,7 +9,7 @@ export const engineRequest = (tokens: number[], maxTokens: number, changes = {})
   maxTokens,
   sampling: GREEDY,
   stopTokenIds: [],
-  cacheSalt: "",
+  cacheKey: DEFAULT_CACHE_KEY,
   ...changes,
 });
 

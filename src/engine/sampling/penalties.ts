@@ -1,4 +1,4 @@
-import type { LogitAdjustments } from "../sampling.js";
+import type { LogitAdjustments } from "../../request/sampling-rules.js";
 
 /** One answer's penalties and bias, with the token counts that they depend on. */
 export class Penalties {

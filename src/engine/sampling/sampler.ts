@@ -1,4 +1,4 @@
-import type { SamplingSettings } from "../sampling.js";
+import type { SamplingSettings } from "../../request/sampling-rules.js";
 
 /** Below this, dividing by the temperature only adds rounding noise to a greedy choice. */
 const GREEDY_TEMPERATURE = 1e-5;

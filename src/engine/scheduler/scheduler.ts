@@ -80,7 +80,7 @@ export class Scheduler {
   }
 
   add(id: number, request: EngineRequest, steering?: Steering): void {
-    const hasher = new BlockHasher(this.#blockSize, request.cacheSalt, request.media);
+    const hasher = new BlockHasher(this.#blockSize, request.cacheKey, request.media);
     const tokens = [...request.tokens];
     const hashes = hasher.extend([], tokens);
     const sequence = {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { SamplingSettings } from "../../request/sampling-rules.js";
 import type { CacheShape, Chunk, ModelRunner } from "../model-runner.js";
 import { mix32 } from "../sampling/sampler.js";
-import type { SamplingSettings } from "../sampling.js";
 
 /** What a step costs, in milliseconds. */
 export interface SimTiming {

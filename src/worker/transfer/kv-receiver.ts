@@ -7,6 +7,7 @@ import type { KvSource, Start } from "../../gen/stator/v1/generate_pb.js";
 import { type KvBlock, KvTransferService, type PrefillJobSchema } from "../../gen/stator/v1/kv_transfer_pb.js";
 import { blockChecksum } from "../../kv/block-checksum.js";
 import { blockHashes } from "../../kv/block-hash.js";
+import { cacheKeyToWire } from "../../kv/cache-key.js";
 import { spansToWire } from "../../kv/media-span.js";
 import { withAnswerDeadline } from "../../rpc/answer-deadline.js";
 import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../../rpc/grpc-channel.js";
@@ -51,11 +52,15 @@ export class KvReceiver {
     private readonly options: { selfId: string; prefixPull: PrefixPullMode; security: ClientSecurity; logger: Logger },
   ) {}
 
-  async fetch({ tokens, media = [] }: EngineRequest, start: Start, signal: AbortSignal): Promise<FetchedPrefix> {
+  async fetch(
+    { tokens, cacheKey, media = [] }: EngineRequest,
+    start: Start,
+    signal: AbortSignal,
+  ): Promise<FetchedPrefix> {
     const { engine, card } = this.model;
-    const { prefixHolder, prefillWorker, cacheSalt } = start;
+    const { prefixHolder, prefillWorker } = start;
     // The last token is always computed here, since its logits give the first of the answer.
-    const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheSalt, media);
+    const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheKey, media);
     const hold = engine.hold!(hashes);
     const transfer = { hold, held: await hold.count(), traceparent: start.traceparent };
 
@@ -70,7 +75,7 @@ export class KvReceiver {
 
     const job = {
       tokenIds: tokens.slice(0, hashes.length * card.blockSize),
-      cacheSalt,
+      ...cacheKeyToWire(cacheKey),
       prefixHolder,
       embeddings: spansToWire(media),
     };

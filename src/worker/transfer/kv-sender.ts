@@ -7,6 +7,7 @@ import type { BlockHold } from "../../engine/engine.js";
 import { StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import { KvTransferService, type PullRequest, type PullResponseSchema } from "../../gen/stator/v1/kv_transfer_pb.js";
 import { blockChecksum } from "../../kv/block-checksum.js";
+import { cacheKeyFromWire, cacheKeyToWire } from "../../kv/cache-key.js";
 import type { ActiveRequests } from "../../rpc/active-requests.js";
 import type { GenerateHandler } from "../../rpc/generate/types.js";
 import { bind, type ServiceBinding } from "../../rpc/service-binding.js";
@@ -126,11 +127,11 @@ export class KvSender {
   }
 
   #startPrefill({ prefill: job }: PullRequest, traceparent: string, lease: AbortSignal): Prefill {
-    const { tokenIds: ids, cacheSalt, prefixHolder, embeddings } = job!;
+    const { tokenIds: ids, prefixHolder, embeddings } = job!;
     const start = create(StartSchema, {
       input: { case: "tokens", value: { ids, embeddings } },
       maxTokens: 1,
-      cacheSalt,
+      ...cacheKeyToWire(cacheKeyFromWire(job!)),
       prefixHolder,
       traceparent,
     });

@@ -5,6 +5,7 @@ import { Code, messageOf, quote, StatorError } from "../../common/stator-error.j
 import type { EngineRequest, Handoff, KvTicket } from "../../engine/engine.js";
 import { type KvSource, type Start, StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import { KvTransferService, type PrefillRequest } from "../../gen/stator/v1/kv_transfer_pb.js";
+import { cacheKeyFromWire, cacheKeyToWire } from "../../kv/cache-key.js";
 import type { ActiveRequests } from "../../rpc/active-requests.js";
 import { type ClientSecurity, GrpcChannel } from "../../rpc/grpc-channel.js";
 import { bind, type ServiceBinding } from "../../rpc/service-binding.js";
@@ -69,13 +70,14 @@ export class KvTickets {
     const channel = new GrpcChannel(address, { instanceId, security: this.worker.security });
     onAbort(signal, () => channel.close());
     const { fingerprint } = this.model.card;
-    const job = { fingerprint, tokenIds: [...request.tokens], cacheSalt: request.cacheSalt };
+    const job = { fingerprint, tokenIds: [...request.tokens], ...cacheKeyToWire(request.cacheKey) };
     return channel
       .client(KvTransferService)
       .prefill(job, { signal, timeoutMs: PREFILL_TIMEOUT_MS, headers: traceHeaders(traceparent) });
   }
 
-  async #prefill({ fingerprint, tokenIds: ids, cacheSalt }: PrefillRequest, signal: AbortSignal): Promise<KvTicket> {
+  async #prefill(job: PrefillRequest, signal: AbortSignal): Promise<KvTicket> {
+    const { fingerprint, tokenIds: ids } = job;
     const { model, worker } = this;
     if (fingerprint !== model.card.fingerprint) {
       const message = `this worker has the fingerprint ${model.card.fingerprint}, got ${quote(fingerprint)}`;
@@ -86,7 +88,8 @@ export class KvTickets {
         Code.ResourceExhausted,
         `the worker's queue is at its limit of ${worker.maxQueue} requests`,
       );
-    const start = create(StartSchema, { input: { case: "tokens", value: { ids } }, maxTokens: 1, cacheSalt });
+    const key = cacheKeyToWire(cacheKeyFromWire(job));
+    const start = create(StartSchema, { input: { case: "tokens", value: { ids } }, maxTokens: 1, ...key });
     const request = toEngineRequest(start, model);
     // Counted among the worker's requests, so that a drain waits for it.
     const active = worker.requests.begin();

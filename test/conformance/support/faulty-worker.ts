@@ -151,10 +151,10 @@ export class FaultyWorker {
   #cache({ input, cacheSalt }) {
     const { fault } = this;
     const { ids } = input.value;
-    const keys = blockHashes(ids, BLOCK_SIZE, fault === "shares its cache across salts" ? "" : cacheSalt);
+    const keys = blockHashes(ids, BLOCK_SIZE, { salt: fault === "shares its cache across salts" ? "" : cacheSalt });
     const hits = keys.filter((key) => this.#cached.has(key)).length;
     for (const key of keys) this.#cached.add(key);
-    const hashes = blockHashes(ids, BLOCK_SIZE, fault === "leaves the salt out of hashes" ? "" : cacheSalt);
+    const hashes = blockHashes(ids, BLOCK_SIZE, { salt: fault === "leaves the salt out of hashes" ? "" : cacheSalt });
     const id = BigInt((this.#events.length + 1) * (fault === "skips event ids" ? 2 : 1));
     this.#events.push({ id, kind: KvEventKind.STORED, blockHashes: hashes });
     this.#news.emit("event", this.#events.at(-1));

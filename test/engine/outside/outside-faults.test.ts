@@ -1,5 +1,6 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Code } from "../../../src/common/stator-error.js";
+import { DEFAULT_CACHE_KEY } from "../../../src/kv/cache-key.js";
 import { TextModel } from "../../../src/prompt/text-model.js";
 import { readTextFiles } from "../../../src/tokenizer/text-files.js";
 import { connectOutsideModel } from "../../../src/worker/outside-model.js";
@@ -11,7 +12,7 @@ const textFiles = await readTextFiles("test/fixtures/text/byte-level");
 const generation = { sampling: {}, ignored: [], stopTokenIds: [] };
 const modelText = { textFiles, text: TextModel.load(textFiles), generation, tokenizerDigest: "digest" };
 const sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 1n };
-const request = { tokens: [1, 2], maxTokens: 2, sampling, stopTokenIds: [], cacheSalt: "" };
+const request = { tokens: [1, 2], maxTokens: 2, sampling, stopTokenIds: [], cacheKey: DEFAULT_CACHE_KEY };
 const event = (data) => `data: ${JSON.stringify(data)}\n\n`;
 const status = (code, text?) => (response) => response.writeHead(code).end(text);
 const json = (value) => status(200, JSON.stringify(value));

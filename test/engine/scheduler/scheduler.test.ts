@@ -54,7 +54,7 @@ test("a prompt reuses whole cached blocks, and always computes its last token", 
   expect(sim.run(engineRequest(range(12), 1)).cachedTokens).toBe(0);
   expect(sim.run(engineRequest(range(14), 1)).cachedTokens).toBe(12);
   expect(sim.run(engineRequest(range(12), 1)).cachedTokens).toBe(8);
-  expect(sim.run(engineRequest(range(14), 1, { cacheSalt: "other" })).cachedTokens).toBe(0);
+  expect(sim.run(engineRequest(range(14), 1, { cacheKey: { salt: "other" } })).cachedTokens).toBe(0);
 });
 
 test("a follow-up reuses the blocks of the answer too", () => {

@@ -58,7 +58,7 @@ export const tryEvents = (mesh: Mesh, address: string) =>
 
 /** It is served only if it gets a block of `tokens`. */
 export function tryPull(mesh: Mesh, { kvTransferAddress, card: { fingerprint, blockSize } }, tokens: number[]) {
-  const request = { fingerprint, blockSize, blockHashes: blockHashes(tokens, blockSize, "", []) };
+  const request = { fingerprint, blockSize, blockHashes: blockHashes(tokens, blockSize) };
   return outcome(mesh, kvTransferAddress, (channel, options) =>
     some(channel.client(KvTransferService).pull(request, options), ({ blocks }) => blocks.length > 0),
   );

@@ -63,7 +63,7 @@ export class LlamacppEngine extends OutsideEngine {
   }
 
   protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
-    if (request.cacheSalt !== "" && this.#reusesCache) {
+    if (request.cacheKey.salt !== "" && this.#reusesCache) {
       this.#reusesCache = false;
       this.logger.warn({}, "llama-server cannot keep a cache_salt's prompts apart, so its cache is no longer reused");
     }

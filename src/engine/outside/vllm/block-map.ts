@@ -1,14 +1,15 @@
+import { isDeepStrictEqual } from "node:util";
 import { BlockHasher, blockHashes } from "../../../kv/block-hash.js";
 import type { CacheChange } from "../../../kv/cache-change.js";
-import type { EngineRequest } from "../../engine.js";
+import { type CacheKey, DEFAULT_CACHE_KEY } from "../../../kv/cache-key.js";
 import type { BlockStored, VllmEvent } from "./event-batch.js";
-import { RecentPrompts } from "./recent-prompts.js";
+import { type KeyedPrompt, RecentPrompts } from "./recent-prompts.js";
 
 /** A model with several kinds of layer has a cache for each. These kinds keep every block of a prefix. */
 const WHOLE_PREFIX_KINDS = ["full_attention", "mla_attention", "sink_full_attention"];
 
 interface Block {
-  cacheSalt: string;
+  cacheKey: CacheKey;
   /** Stator's hash of it, last. Any before that are ancestors that no event told of, and are taken to go with it. */
   hashes: bigint[];
   /** vLLM may hold a block twice, and tells of each copy. */
@@ -42,13 +43,13 @@ export class BlockMap {
   }
 
   /** Call it before the prompt is sent. */
-  expect(request: Pick<EngineRequest, "tokens" | "cacheSalt">): void {
+  expect(request: KeyedPrompt): void {
     this.#prompts.add(request);
   }
 
   /** How many of a prompt's tokens vLLM can take from its cache. The last is always computed. */
-  cachedTokens({ tokens, cacheSalt }: Pick<EngineRequest, "tokens" | "cacheSalt">): number {
-    const hashes = blockHashes(tokens.slice(0, -1), this.blockSize, cacheSalt);
+  cachedTokens({ tokens, cacheKey }: KeyedPrompt): number {
+    const hashes = blockHashes(tokens.slice(0, -1), this.blockSize, cacheKey);
     const missing = hashes.findIndex((hash) => !this.#holders.has(hash));
     return (missing < 0 ? hashes.length : missing) * this.blockSize;
   }
@@ -73,25 +74,25 @@ export class BlockMap {
     if ((event.group_idx ?? 0) !== this.#group || !isWhole || (event.lora_id ?? event.lora_name) != null) return;
 
     const parent = parentKey == null ? undefined : (this.#blocks.get(parentKey) ?? this.#adopt(parentKey, tokens));
-    const cacheSalt = parentKey == null ? this.#saltOfRoot(event) : parent?.cacheSalt;
-    if (cacheSalt === undefined) return;
+    const cacheKey = parentKey == null ? this.#keyOfRoot(event) : parent?.cacheKey;
+    if (cacheKey === undefined) return;
     // The hasher goes on from its last hash, and skips a block's worth of tokens for it.
     const known = parent?.hashes.slice(-1) ?? [];
     const padded = [...new Array<number>(known.length * blockSize), ...tokens];
-    const hashes = new BlockHasher(blockSize, cacheSalt).extend([...known], padded).slice(known.length);
+    const hashes = new BlockHasher(blockSize, cacheKey).extend([...known], padded).slice(known.length);
     for (const [index, key] of keys.entries()) {
-      const saltCount = !parent && index === 0 && cacheSalt !== "" ? 1 : 0;
+      const saltCount = !parent && index === 0 && cacheKey.salt !== "" ? 1 : 0;
       // The rest depends on more than tokens, such as another client's picture.
       if ((event.extra_keys?.[index]?.length ?? 0) > saltCount) break;
-      this.#addCopy(key, cacheSalt, [hashes[index]!]);
+      this.#addCopy(key, cacheKey, [hashes[index]!]);
     }
   }
 
-  #saltOfRoot({ extra_keys: extraKeys, token_ids: tokens }: BlockStored): string | undefined {
-    if (extraKeys) return extraKeys[0]?.length ? this.#prompts.saltOf(extraKeys[0][0]) : "";
-    // Older versions do not tell.
-    const salts = this.#prompts.saltsStarting(tokens);
-    return salts.length > 1 ? undefined : (salts[0] ?? "");
+  #keyOfRoot({ extra_keys: extraKeys, token_ids: tokens }: BlockStored): CacheKey | undefined {
+    if (extraKeys) return extraKeys[0]?.length ? this.#prompts.keyOf(extraKeys[0][0]) : DEFAULT_CACHE_KEY;
+    // Older versions of vLLM send no extra keys.
+    const [first = DEFAULT_CACHE_KEY, ...others] = this.#prompts.keysStarting(tokens);
+    return others.every((key) => isDeepStrictEqual(key, first)) ? first : undefined;
   }
 
   /** Without this, a system prompt that was cached before this worker started would hide every block after it. */
@@ -99,11 +100,11 @@ export class BlockMap {
     const place = this.#prompts.locate(tokens);
     if (!place) return undefined;
     const hashes = place.before.filter((hash, index, all) => index === all.length - 1 || !this.#holders.has(hash));
-    return this.#addCopy(parentKey, place.cacheSalt, hashes);
+    return this.#addCopy(parentKey, place.cacheKey, hashes);
   }
 
-  #addCopy(key: string, cacheSalt: string, hashes: bigint[]): Block {
-    const block = this.#blocks.get(key) ?? { cacheSalt, hashes, copies: 0 };
+  #addCopy(key: string, cacheKey: CacheKey, hashes: bigint[]): Block {
+    const block = this.#blocks.get(key) ?? { cacheKey, hashes, copies: 0 };
     if (block.copies++ > 0) return block;
     this.#blocks.set(key, block);
     for (const hash of hashes) this.#count(hash, 1);

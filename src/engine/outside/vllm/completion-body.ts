@@ -1,13 +1,14 @@
 import { createHash } from "node:crypto";
 import type { Constraint, TaggedSchemas } from "../../../gen/stator/v1/generate_pb.js";
+import type { CacheKey } from "../../../kv/cache-key.js";
 import type { EngineRequest } from "../../engine.js";
 import { parseSchema } from "../parse-schema.js";
 
 const MAX_INT = 2 ** 31 - 1;
 
 /** vLLM allows fewer characters in a salt than Stator does, and publishes it in its events. */
-export function saltForVllm(cacheSalt: string): string | undefined {
-  return cacheSalt === "" ? undefined : createHash("sha256").update(cacheSalt).digest("hex");
+export function saltForVllm({ salt }: CacheKey): string | undefined {
+  return salt === "" ? undefined : createHash("sha256").update(salt).digest("hex");
 }
 
 /** A body for /v1/completions that leaves nothing to the server's own defaults. */
@@ -39,13 +40,13 @@ export function completionBody(model: string, request: EngineRequest): object {
     logprobs: controls?.logprobs,
     return_tokens_as_token_ids: true,
     echo: controls?.scoresPrompt ?? false,
-    cache_salt: saltForVllm(request.cacheSalt),
+    cache_salt: saltForVllm(request.cacheKey),
     kv_transfer_params: kvTicket === undefined ? undefined : JSON.parse(kvTicket),
   };
 }
 
 /** Asks for a prompt's KV to be computed and kept for another engine to fetch. */
-export function prefillBody(model: string, { tokens, cacheSalt }: EngineRequest): object {
+export function prefillBody(model: string, { tokens, cacheKey }: EngineRequest): object {
   return {
     model,
     prompt: tokens,
@@ -53,7 +54,7 @@ export function prefillBody(model: string, { tokens, cacheSalt }: EngineRequest)
     temperature: 0,
     // A connector keeps the blocks of a request that ends by its length.
     ignore_eos: true,
-    cache_salt: saltForVllm(cacheSalt),
+    cache_salt: saltForVllm(cacheKey),
     kv_transfer_params: { do_remote_decode: true, do_remote_prefill: false },
   };
 }

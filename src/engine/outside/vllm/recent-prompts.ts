@@ -1,52 +1,54 @@
 import { blockHashes } from "../../../kv/block-hash.js";
+import type { CacheKey } from "../../../kv/cache-key.js";
 import type { EngineRequest } from "../../engine.js";
 import { saltForVllm } from "./completion-body.js";
 
 const MAX_PROMPTS = 512;
 const MAX_TOKENS = 2 ** 22;
 
+export type KeyedPrompt = Pick<EngineRequest, "tokens" | "cacheKey">;
+
 /** Where a run of blocks lies in a sequence. */
 export interface Place {
-  cacheSalt: string;
+  cacheKey: CacheKey;
   /** Stator's hashes of the blocks before it. */
   before: bigint[];
 }
 
-/** The prompts that were sent lately. They tell what an event does not: its salt, or a parent that was never seen. */
+/** The prompts that were sent lately. They tell what an event does not: its key, or a parent that was never seen. */
 export class RecentPrompts {
   /** Oldest first. */
-  readonly #prompts: Pick<EngineRequest, "tokens" | "cacheSalt">[] = [];
+  readonly #prompts: KeyedPrompt[] = [];
   #tokenCount = 0;
 
   constructor(private readonly blockSize: number) {}
 
-  add({ tokens, cacheSalt }: Pick<EngineRequest, "tokens" | "cacheSalt">): void {
-    this.#prompts.push({ tokens, cacheSalt });
+  add({ tokens, cacheKey }: KeyedPrompt): void {
+    this.#prompts.push({ tokens, cacheKey });
     this.#tokenCount += tokens.length;
     while (this.#prompts.length > MAX_PROMPTS || this.#tokenCount > MAX_TOKENS)
       this.#tokenCount -= this.#prompts.shift()!.tokens.length;
   }
 
-  /** The salt that vLLM knows as `key`. */
-  saltOf(key: unknown): string | undefined {
-    return this.#prompts.findLast(({ cacheSalt }) => cacheSalt !== "" && saltForVllm(cacheSalt) === key)?.cacheSalt;
+  /** The key whose salt vLLM knows as `salt`. */
+  keyOf(salt: unknown): CacheKey | undefined {
+    return this.#prompts.findLast(({ cacheKey }) => cacheKey.salt !== "" && saltForVllm(cacheKey) === salt)?.cacheKey;
   }
 
-  /** The salts of the prompts that begin as `run` does. */
-  saltsStarting(run: readonly number[]): string[] {
-    const matching = this.#prompts.filter(({ tokens }) => this.#matches(tokens, 0, run));
-    return [...new Set(matching.map(({ cacheSalt }) => cacheSalt))];
+  /** The keys of the prompts that begin as `run` does. */
+  keysStarting(run: readonly number[]): CacheKey[] {
+    return this.#prompts.filter(({ tokens }) => this.#matches(tokens, 0, run)).map(({ cacheKey }) => cacheKey);
   }
 
   /** The one place past a prompt's first block where `run` lies, if there is exactly one. */
   locate(run: readonly number[]): Place | undefined {
     let found: Place | undefined;
-    for (const { tokens, cacheSalt } of this.#prompts) {
+    for (const { tokens, cacheKey } of this.#prompts) {
       for (let at = this.blockSize; at < tokens.length; at += this.blockSize) {
         if (!this.#matches(tokens, at, run)) continue;
-        const before = blockHashes(tokens.slice(0, at), this.blockSize, cacheSalt);
+        const before = blockHashes(tokens.slice(0, at), this.blockSize, cacheKey);
         if (found && found.before.at(-1) !== before.at(-1)) return undefined;
-        found = { cacheSalt, before };
+        found = { cacheKey, before };
       }
     }
     return found;

@@ -4,9 +4,10 @@ import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { type ConvertedModel, convertCheckpoint } from "../../../../src/engine/onnx/convert/convert.js";
 import { OnnxRunner, type OnnxRunnerOptions } from "../../../../src/engine/onnx/cpu/onnx-runner.js";
 import { sample } from "../../../../src/engine/sampling/sampler.js";
-import type { SamplingSettings } from "../../../../src/engine/sampling.js";
 import { Scheduler } from "../../../../src/engine/scheduler/scheduler.js";
+import { DEFAULT_CACHE_KEY } from "../../../../src/kv/cache-key.js";
 import { openCheckpoint } from "../../../../src/model/checkpoint.js";
+import type { SamplingSettings } from "../../../../src/request/sampling-rules.js";
 import { convertTiny, failOnWarning, TINY_REFERENCE } from "../support/tiny-model.js";
 
 const GREEDY: SamplingSettings = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
@@ -43,7 +44,7 @@ async function generate(runner: OnnxRunner, { prompts, maxTokens, sampling, ...l
   const contextLength = runner.cache.blockSize * runner.cache.blockCount;
   const scheduler = new Scheduler(runner, { contextLength, ...limits });
   for (const [id, tokens] of prompts.entries()) {
-    scheduler.add(id, { tokens, maxTokens, sampling, stopTokenIds: [], cacheSalt: "" });
+    scheduler.add(id, { tokens, maxTokens, sampling, stopTokenIds: [], cacheKey: DEFAULT_CACHE_KEY });
   }
   const answers = prompts.map((): number[] => []);
   let cachedTokens = 0;

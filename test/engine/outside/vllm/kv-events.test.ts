@@ -7,6 +7,7 @@ import { saltForVllm } from "../../../../src/engine/outside/vllm/completion-body
 import { decodeBatch } from "../../../../src/engine/outside/vllm/event-batch.js";
 import { EventFeed } from "../../../../src/engine/outside/vllm/event-feed.js";
 import { blockHashes } from "../../../../src/kv/block-hash.js";
+import { DEFAULT_CACHE_KEY } from "../../../../src/kv/cache-key.js";
 import traffic from "../../../fixtures/vllm/traffic.json" with { type: "json" };
 import { range } from "../../../support/sim-scheduler.js";
 import { EventSockets } from "./support/replayer.js";
@@ -108,21 +109,21 @@ describe("the block map", () => {
     const root = (more = {}) => stored(["a"], null, [0, 1], more);
     const cachedAfter = (salts, event) => {
       const { map, apply } = followed();
-      for (const cacheSalt of salts) map.expect({ tokens: range(5), cacheSalt });
+      for (const salt of salts) map.expect({ tokens: range(5), cacheKey: { salt } });
       return apply(event, stored(["b"], "a", [2, 3]));
     };
-    const salted = blockHashes(range(4), 2, "x");
-    expect(cachedAfter(["x", "y"], root({ extra_keys: [[saltForVllm("x")]] }))).toEqual(salted);
+    const salted = blockHashes(range(4), 2, { salt: "x" });
+    expect(cachedAfter(["x", "y"], root({ extra_keys: [[saltForVllm({ salt: "x" })]] }))).toEqual(salted);
     expect(cachedAfter(["x"], root())).toEqual(salted);
     expect(cachedAfter(["x", ""], root())).toEqual([]);
   });
 
   test("ancestors that were never seen come and go with the parent, unless two prompts could be meant", () => {
     const { map, apply } = followed();
-    map.expect({ tokens: range(9), cacheSalt: "" });
+    map.expect({ tokens: range(9), cacheKey: DEFAULT_CACHE_KEY });
     expect(apply(stored(["d"], "c", [6, 7]))).toEqual(hashes);
     expect(apply(removed(["d", "c"]))).toEqual([]);
-    map.expect({ tokens: [9, 9, 6, 7, 8], cacheSalt: "" });
+    map.expect({ tokens: [9, 9, 6, 7, 8], cacheKey: DEFAULT_CACHE_KEY });
     expect(apply(stored(["d"], "c", [6, 7]))).toEqual([]);
   });
 
