@@ -21,7 +21,7 @@ test("gives every vector in the specification", () => {
     ...readFileSync("docs/kv-events.md", "utf8").matchAll(/^\| ([\d ]+) \| (\d+) \| (?:`(.+)` )?\| ([\d, ]+) \|$/gm),
   ];
   expect(rows).toHaveLength(3);
-  for (const [, ids, size, salt, hashes] of rows) {
+  for (const [, ids, size, salt = "", hashes] of rows) {
     expect(blockHashes(ids.split(" ").map(Number), Number(size), { salt }).join(", ")).toBe(hashes);
   }
 });
