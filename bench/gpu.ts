@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { Command, Option } from "commander";
 import { convertCheckpoint, PRECISIONS, type Precision } from "../src/engine/onnx/convert/convert.js";
-import { findPlacement } from "../src/engine/onnx/gpu/find-placement.js";
+import { findPlacement } from "../src/engine/onnx/gpu/probe-device.js";
 import { openRunner } from "../src/engine/onnx/open-runner.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { GPU_PREFILL_CHUNK } from "../src/worker/load-model.js";

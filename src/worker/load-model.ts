@@ -7,7 +7,7 @@ import { packVocabulary } from "../engine/grammar/vocabulary.js";
 import type { CacheShape } from "../engine/model-runner.js";
 import { type ConvertedModel, convertCheckpoint, type Precision } from "../engine/onnx/convert/convert.js";
 import type { Device, Placement } from "../engine/onnx/devices.js";
-import { findPlacement } from "../engine/onnx/gpu/find-placement.js";
+import { findPlacement } from "../engine/onnx/gpu/probe-device.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../engine/onnx/onnx-engine.js";
 import type { SchedulerLimits } from "../engine/scheduler/scheduler.js";
 import { startSimEngine } from "../engine/sim/sim-engine.js";

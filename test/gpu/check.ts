@@ -1,7 +1,7 @@
 // Checks a GPU against the CPU. `npm test` cannot assume a card, so this is a command of its own. Build first.
 import { Command, Option } from "commander";
 import { convertCheckpoint, PRECISIONS } from "../../src/engine/onnx/convert/convert.js";
-import { findPlacement } from "../../src/engine/onnx/gpu/find-placement.js";
+import { findPlacement } from "../../src/engine/onnx/gpu/probe-device.js";
 import { openCheckpoint } from "../../src/model/checkpoint.js";
 import { MODEL } from "../support/stator-process.js";
 import { checkEngine } from "./engine-check.js";

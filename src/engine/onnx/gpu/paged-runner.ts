@@ -5,7 +5,7 @@ import type { OnnxRunnerOptions } from "../cpu/onnx-runner.js";
 import { mediaRowsOf, packMediaRows } from "../media-rows.js";
 import { loadRuntime, type Runtime } from "../runtime.js";
 import { endOf, useLogits, type WantedToken, wantedOf } from "../wanted-logits.js";
-import { CardPool } from "./card-pool.js";
+import { CardPool } from "./gpu-pool.js";
 import { greedyPick } from "./greedy-picks.js";
 import { PagedPort } from "./paged-ports.js";
 import { PagedSessions, type SessionSetup } from "./paged-sessions.js";
