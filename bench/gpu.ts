@@ -1,9 +1,9 @@
-// Prefill and greedy decoding through WebGPU, beside eager bf16 transformers on the same card.
+// Prefill and greedy decoding through WebGPU, beside eager bf16 transformers on the same GPU.
 import { execFileSync } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { Command, Option } from "commander";
 import { convertCheckpoint, PRECISIONS, type Precision } from "../src/engine/onnx/convert/convert.js";
-import { findPlacement } from "../src/engine/onnx/gpu/probe-device.js";
+import { probeDevice } from "../src/engine/onnx/gpu/probe-device.js";
 import { openRunner } from "../src/engine/onnx/open-runner.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { GPU_PREFILL_CHUNK } from "../src/worker/load-model.js";
@@ -21,7 +21,7 @@ const options = new Command()
   .option("--rounds <count>", "timed rounds, after one to warm up", parseCount, 3)
   .option("--block-size <tokens>", "as for a worker", parseCount, 16)
   .option("--prefill-chunk <tokens>", "as for a worker", parseCount, GPU_PREFILL_CHUNK)
-  .option("--profile", "also print the card's time by shader")
+  .option("--profile", "also print the GPU's time by shader")
   .parse()
   .opts<{
     model: string;
@@ -52,7 +52,7 @@ for (const precision of options.precision) {
     sampledVocabSize: vocabSize,
     warn: console.warn,
   };
-  const runner = await openRunner({ ...setup, placement: await findPlacement("webgpu") });
+  const runner = await openRunner({ ...setup, deviceSetup: await probeDevice("webgpu") });
   const rows: (string | number)[][] = [];
   for (const [index, workload] of workloads.entries()) {
     const timings: Timing[] = [];

@@ -6,14 +6,14 @@ import { printTable } from "./command-line.js";
 
 const ROWS = 9;
 
-/** Of ONNX Runtime's trace, in microseconds. The category `Api` is a shader on the card. */
+/** Of ONNX Runtime's trace, in microseconds. The category `Api` is a shader on the GPU. */
 interface TraceEvent {
   cat: string;
   name: string;
   dur: number;
 }
 
-/** Prints where the card's time goes in a pass of `rows` rows that each add `tokens` tokens to reach `context`. */
+/** Prints where the GPU's time goes in a pass of `rows` rows that each add `tokens` tokens to reach `context`. */
 export async function printProfile(
   options: PagedRunnerOptions,
   { rows, tokens, context }: { rows: number; tokens: number; context: number },
@@ -43,7 +43,7 @@ export async function printProfile(
     }
     const slowest = [...shaders].sort(([, a], [, b]) => b.ms - a.ms).slice(0, ROWS);
     printTable(
-      [`${rows} x ${tokens} new tokens, context ${context}`, "Dispatches", "ms on the card"],
+      [`${rows} x ${tokens} new tokens, context ${context}`, "Dispatches", "ms on the GPU"],
       slowest.map(([shader, { count, ms }]) => [shader, Math.round(count / passes), (ms / passes).toFixed(2)]),
     );
   } finally {

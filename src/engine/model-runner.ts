@@ -58,12 +58,12 @@ export interface ModelRunner extends StepRunner {
   block(slot: number): Uint8Array;
 }
 
-/** A runner whose pool is on a card. */
-export interface CardRunner extends StepRunner {
+/** A runner whose pool is on a GPU. */
+export interface GpuRunner extends StepRunner {
   readonly blocks: BlockCopier;
 }
 
-export type AnyRunner = ModelRunner | CardRunner;
+export type AnyRunner = ModelRunner | GpuRunner;
 
 /** Copies blocks out of a pool and into it, as the bytes that workers exchange. Never used during a step. */
 export interface BlockCopier {

@@ -6,8 +6,8 @@ import { GrammarCompiler } from "../engine/grammar/grammar-compiler.js";
 import { packVocabulary } from "../engine/grammar/vocabulary.js";
 import type { CacheShape } from "../engine/model-runner.js";
 import { type ConvertedModel, convertCheckpoint, type Precision } from "../engine/onnx/convert/convert.js";
-import type { Device, Placement } from "../engine/onnx/devices.js";
-import { findPlacement } from "../engine/onnx/gpu/probe-device.js";
+import type { Device, DeviceSetup } from "../engine/onnx/devices.js";
+import { probeDevice } from "../engine/onnx/gpu/probe-device.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../engine/onnx/onnx-engine.js";
 import type { SchedulerLimits } from "../engine/scheduler/scheduler.js";
 import { startSimEngine } from "../engine/sim/sim-engine.js";
@@ -28,8 +28,8 @@ const MAX_DEFAULT_CACHE_TOKENS = 65_536;
 const MIN_DEFAULT_CACHE_TOKENS = 1024;
 /** The share of the machine's memory that its workers' KV caches may take by default. */
 const CACHE_MEMORY_SHARE = 1 / 3;
-/** WebGPU does not tell how much memory a card has. */
-const DEFAULT_CARD_CACHE_BYTES = 2 ** 32;
+/** WebGPU does not tell how much memory a GPU has. */
+const DEFAULT_GPU_CACHE_BYTES = 2 ** 32;
 
 /** What a simulated token counts as against a memory budget: that of an 8B model in 16 bits. */
 const SIM_BYTES_PER_TOKEN = 128 * 1024;
@@ -100,14 +100,14 @@ export async function prepareModel(
 /** Starts an engine on a model, and writes the card that describes the two. */
 export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promise<LoadedModel> {
   const { listener, logger } = hooks;
-  // A missing card is reported before gigabytes are downloaded for it.
-  const placement = await findPlacement(options.engine === "onnx" ? (options.device ?? "cpu") : "cpu");
+  // A missing GPU is reported before gigabytes are downloaded for it.
+  const deviceSetup = await probeDevice(options.engine === "onnx" ? (options.device ?? "cpu") : "cpu");
   const { checkpoint, converted } = await prepareModel(options, hooks.onProgress);
   const modelText = await readModelText(checkpoint.directory);
   if (options.outside) return connectOutsideModel(modelText, options, hooks);
   const { text, textFiles, generation } = modelText;
 
-  const cache = cacheShape(options, converted, placement);
+  const cache = cacheShape(options, converted, deviceSetup);
   const modelContext = converted?.architecture.contextLength ?? generation.contextLength;
   if (converted && (options.contextLength ?? 0) > modelContext!) {
     throw invalid("--context-length", `must be at most the model's ${modelContext}`, options.contextLength);
@@ -115,7 +115,7 @@ export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promis
   const limits = {
     contextLength: Math.min(options.contextLength ?? modelContext ?? Infinity, cache.blockCount * cache.blockSize),
     maxSequences: options.maxBatchSize,
-    ...prefillChunks(options, placement),
+    ...prefillChunks(options, deviceSetup),
   };
   const vocabSize = Math.min(text.vocabSize, converted?.architecture.vocabSize ?? Infinity);
   const mediaKinds = await mediaKindsOf(checkpoint.directory);
@@ -135,7 +135,7 @@ export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promis
   const warn = (message: string): void => logger.warn({}, message);
   const engine = converted
     ? await startOnnxEngine(
-        { model: converted, placement, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
+        { model: converted, deviceSetup, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
         limits,
         listener,
         new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),
@@ -153,24 +153,24 @@ export async function loadModel(options: ModelOptions, hooks: LoadHooks): Promis
 
 function prefillChunks(
   { prefillChunk, engine, favoursDecoding }: ModelOptions,
-  { cacheOnCard }: Placement,
+  { cacheOnGpu }: DeviceSetup,
 ): Pick<SchedulerLimits, "prefillChunkTokens" | "prefillChunkWhileDecoding"> {
   if (prefillChunk !== undefined) return { prefillChunkTokens: prefillChunk };
   if (engine !== "onnx") return { prefillChunkTokens: 2048 };
-  if (cacheOnCard) return { prefillChunkTokens: GPU_PREFILL_CHUNK, prefillChunkWhileDecoding: 1024 };
+  if (cacheOnGpu) return { prefillChunkTokens: GPU_PREFILL_CHUNK, prefillChunkWhileDecoding: 1024 };
   return { prefillChunkTokens: 128, prefillChunkWhileDecoding: favoursDecoding ? 16 : undefined };
 }
 
 function cacheShape(
   options: ModelOptions,
   converted: ConvertedModel | undefined,
-  { cacheOnCard }: Placement,
+  { cacheOnGpu }: DeviceSetup,
 ): CacheShape {
   const { blockSize } = options;
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  // In host memory a token is kept twice: in the pool, and in the row that is computing on it. A card has it once, in f16.
-  const bytesPerToken = (cacheOnCard ? 1 / 2 : 2) * (converted?.kvBytesPerToken ?? SIM_BYTES_PER_TOKEN);
-  const budget = cacheOnCard ? DEFAULT_CARD_CACHE_BYTES : memory * CACHE_MEMORY_SHARE;
+  // In host memory a token is kept twice: in the pool, and in the row that is computing on it. A GPU has it once, in f16.
+  const bytesPerToken = (cacheOnGpu ? 1 / 2 : 2) * (converted?.kvBytesPerToken ?? SIM_BYTES_PER_TOKEN);
+  const budget = cacheOnGpu ? DEFAULT_GPU_CACHE_BYTES : memory * CACHE_MEMORY_SHARE;
   const affordable = budget / options.workersOnHost / (converted ? bytesPerToken : 1);
   const byDefault = Math.max(MIN_DEFAULT_CACHE_TOKENS, Math.min(affordable, MAX_DEFAULT_CACHE_TOKENS));
   const { kvCacheTokens, kvCacheMemory } = options;

@@ -14,7 +14,7 @@ const MOST_ERROR = 0.15;
 const MOST_SHORTFALL = 0.3;
 
 /** Serves staggered requests on a device, then has the CPU compute each whole text alone, and compares every token. */
-export async function checkEngine(model, placement) {
+export async function checkEngine(model, deviceSetup) {
   const { vocabSize, hiddenSize } = model.architecture;
   const threads = Math.min(8, availableParallelism());
   const options = { model, cache: CACHE, threads, spin: false, maxSequences: 6, sampledVocabSize: vocabSize - 1 };
@@ -30,7 +30,7 @@ export async function checkEngine(model, placement) {
     cacheKey: DEFAULT_CACHE_KEY,
   }));
 
-  const device = await openRunner({ ...options, placement, warn: console.warn });
+  const device = await openRunner({ ...options, deviceSetup, warn: console.warn });
   const { answers, logits, ...seen } = await serve(device, requests).finally(() => device.close());
   assert.ok(seen.cachedTokens > 0 && seen.preemptions > 0, "the load must reuse prefixes and force preemption");
 
@@ -62,7 +62,7 @@ export async function checkEngine(model, placement) {
   return report;
 }
 
-/** A request arrives every third step. Odd ones have their logits read back, and even ones are picked on the card. */
+/** A request arrives every third step. Odd ones have their logits read back, and even ones are picked on the GPU. */
 async function serve(runner, requests) {
   const scheduler = new Scheduler(runner, { contextLength: 256, maxSequences: 6, prefillChunkTokens: 90 });
   const answers = requests.map(() => []);

@@ -1,9 +1,9 @@
 export const DEVICES = ["cpu", "webgpu", "cuda"] as const;
 export type Device = (typeof DEVICES)[number];
 
-/** Where a model runs. */
-export interface Placement {
+/** The device that a model runs on, and how much of the work it can take. */
+export interface DeviceSetup {
   device: Device;
-  /** Whether the KV cache and attention are on the card too, in f16. Otherwise they stay on the CPU, and all is f32. */
-  cacheOnCard: boolean;
+  /** Whether the KV cache and attention are on the GPU too, in f16. Otherwise they stay on the CPU, and all is f32. */
+  cacheOnGpu: boolean;
 }

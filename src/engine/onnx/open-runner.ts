@@ -1,7 +1,7 @@
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import type { AnyRunner } from "../model-runner.js";
 import { OnnxRunner, type OnnxRunnerOptions } from "./cpu/onnx-runner.js";
-import type { Placement } from "./devices.js";
+import type { DeviceSetup } from "./devices.js";
 import { testAttention } from "./gpu/attention-test.js";
 import { checkBlockSize, PagedRunner } from "./gpu/paged-runner.js";
 import { hostCacheProvider } from "./gpu/providers.js";
@@ -9,24 +9,24 @@ import { compareTraces, selfTestBlocks, traceRunner } from "./gpu/self-test.js";
 
 export interface RunnerOptions extends Omit<OnnxRunnerOptions, "provider"> {
   /** The CPU, unless given. */
-  placement?: Placement;
+  deviceSetup?: DeviceSetup;
 }
 
-/** Loads a model where it is placed. A GPU is given out only once it has computed what the CPU does. */
-export async function openRunner({ placement, ...options }: RunnerOptions): Promise<AnyRunner> {
-  if (!placement || placement.device === "cpu") return OnnxRunner.create(options);
-  const { device, cacheOnCard } = placement;
+/** Loads a model on its device. A GPU runner is returned only after its results have matched those of the CPU. */
+export async function openRunner({ deviceSetup, ...options }: RunnerOptions): Promise<AnyRunner> {
+  if (!deviceSetup || deviceSetup.device === "cpu") return OnnxRunner.create(options);
+  const { device, cacheOnGpu } = deviceSetup;
   const { model, cache, warn } = options;
-  if (cacheOnCard) checkBlockSize(cache.blockSize);
+  if (cacheOnGpu) checkBlockSize(cache.blockSize);
   const blockCount = selfTestBlocks(cache, model.architecture.contextLength);
   const reference = await OnnxRunner.create({ ...options, cache: { ...cache, blockCount } });
   const expected = await traceRunner(reference, options).finally(() => reference.close());
 
-  if (device === "webgpu" && !cacheOnCard) warn("This GPU has no f16, so the KV cache and attention stay on the CPU.");
+  if (device === "webgpu" && !cacheOnGpu) warn("This GPU has no f16, so the KV cache and attention stay on the CPU.");
   let runner: AnyRunner | undefined;
   try {
-    if (cacheOnCard) await testAttention(model.architecture, cache.blockSize);
-    runner = cacheOnCard
+    if (cacheOnGpu) await testAttention(model.architecture, cache.blockSize);
+    runner = cacheOnGpu
       ? await PagedRunner.create(options)
       : await OnnxRunner.create({ ...options, provider: await hostCacheProvider(device, model.graphPath) });
     compareTraces(await traceRunner(runner, options), expected);

@@ -13,7 +13,7 @@ const TOLERANCE = 0.01;
 type HeadShape = Pick<Architecture, "heads" | "kvHeads" | "headSize">;
 
 /**
- * Compares the card's attention with plain arithmetic, and gives the largest error. A whole model's logits carry a few
+ * Compares the GPU's attention with plain arithmetic, and gives the largest error. A whole model's logits carry a few
  * percent of rounding, in which a fault here could hide.
  */
 export async function testAttention(shape: HeadShape, blockSize: number): Promise<number> {

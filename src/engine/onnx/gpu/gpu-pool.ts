@@ -9,8 +9,8 @@ import { openGraph } from "./providers.js";
 /** About the most that crosses the bus in one run, which bounds the scratch memory on both sides. */
 const COPY_BYTES = 32 * 1024 * 1024;
 
-/** The block pool, in f16 on a card. Blocks leave and enter it in `KV_LAYOUT`, as a CPU worker keeps them. */
-export class CardPool implements BlockCopier {
+/** The block pool, in f16 on a GPU. Blocks leave and enter it in `KV_LAYOUT`, as a CPU worker keeps them. */
+export class GpuPool implements BlockCopier {
   readonly blockBytes: number;
   /** By port. */
   readonly planes: Record<string, Tensor> = {};
@@ -33,7 +33,7 @@ export class CardPool implements BlockCopier {
     const { Tensor } = await loadRuntime();
     const { shape } = this;
     const { blockCount, blockSize } = this.cache;
-    // The binding cannot allocate on a card, but it can leave an output there, which lives as long as its session.
+    // The binding cannot allocate on a GPU, but it can leave an output there, which lives as long as its session.
     const graph = buildPlaneGraph([blockCount, blockSize, shape.kvHeads, shape.headSize]);
     this.#maker = await openGraph(graph, "webgpu", { preferredOutputLocation: "gpu-buffer" });
     for (let index = 0; index < 2 * shape.layers; index++) {

@@ -8,7 +8,7 @@ import { addQuantizedProduct, type ProductKernel } from "./quantized-product.js"
 import { integerOf, isProduct, SourceGraph } from "./source-graph.js";
 
 /**
- * Rewrites a converted decoder for a card: f16 throughout, and attention that reads and extends the block pool where it
+ * Rewrites a converted decoder for a GPU: f16 throughout, and attention that reads and extends the block pool where it
  * lies. It names the same weights file, so one conversion and one fingerprint serve every device.
  */
 export function buildPagedGraph(
@@ -110,7 +110,7 @@ class PagedGraph {
     const [columns, bits, blockSize] = ["K", "bits", "block_size"].map((name) => Number(integerOf(first, name)));
     const rows = products.reduce((sum, product) => sum + Number(integerOf(product, "N")), 0);
     const matrix = { weights, rows, columns: columns!, bits: bits!, blockSize: blockSize! };
-    // The head has enough tiles to fill a card.
+    // The head has enough tiles to fill a GPU.
     return addQuantizedProduct(graph, input, matrix, first.output[0] === Port.logits ? "tiles" : this.kernel);
   }
 

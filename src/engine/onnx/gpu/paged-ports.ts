@@ -8,7 +8,7 @@ export const PagedPort = {
   positions: "positions",
   /** In: int32 [rows, blocks], each row's slots. */
   slots: "slots",
-  /** In: int32 [2], the most new tokens in a row and the longest row. It spares each layer a read from the card. */
+  /** In: int32 [2], the most new tokens in a row and the longest row. It spares each layer a read from the GPU. */
   bounds: "bounds",
   /** In: float [media, hidden size], never empty. */
   mediaRows: "media_rows",

@@ -1,11 +1,11 @@
 import type { Tensor } from "onnxruntime-node";
 import { invalid } from "../../../common/stator-error.js";
-import type { CacheShape, CardRunner, Chunk } from "../../model-runner.js";
+import type { CacheShape, Chunk, GpuRunner } from "../../model-runner.js";
 import type { OnnxRunnerOptions } from "../cpu/onnx-runner.js";
 import { mediaRowsOf, packMediaRows } from "../media-rows.js";
 import { loadRuntime, type Runtime } from "../runtime.js";
 import { endOf, useLogits, type WantedToken, wantedOf } from "../wanted-logits.js";
-import { CardPool } from "./gpu-pool.js";
+import { GpuPool } from "./gpu-pool.js";
 import { greedyPick } from "./greedy-picks.js";
 import { PagedPort } from "./paged-ports.js";
 import { PagedSessions, type SessionSetup } from "./paged-sessions.js";
@@ -19,13 +19,13 @@ export type PagedRunnerOptions = OnnxRunnerOptions & SessionSetup;
  * Runs a converted model through WebGPU. Attention works on the pool's own blocks, so a sequence needs no memory of
  * its own, and a reused prefix is never copied.
  */
-export class PagedRunner implements CardRunner {
+export class PagedRunner implements GpuRunner {
   readonly cache: CacheShape;
 
   private constructor(
     private readonly runtime: Runtime,
     private readonly sessions: PagedSessions,
-    readonly blocks: CardPool,
+    readonly blocks: GpuPool,
     private readonly options: PagedRunnerOptions,
   ) {
     this.cache = options.cache;
@@ -33,7 +33,7 @@ export class PagedRunner implements CardRunner {
 
   static async create(options: PagedRunnerOptions): Promise<PagedRunner> {
     const { model, cache } = options;
-    const pool = new CardPool(model.architecture, cache);
+    const pool = new GpuPool(model.architecture, cache);
     const sessions = new PagedSessions(options);
     try {
       await pool.allocate();
@@ -75,7 +75,7 @@ export class PagedRunner implements CardRunner {
       [PagedPort.fetched]: this.#integers(fetched.length > 0 ? fetched : [0]),
     };
     const session = this.sessions.bestFor(pass.reduce((sum, { tokens }) => sum + tokens.length, 0));
-    // Even a pass that picks nothing reads its peaks, or the card's queue of work would have no bound.
+    // Even a pass that picks nothing reads its peaks, or the GPU's queue of work would have no bound.
     const outputs = await session.run(inputs, [PagedPort.peaks, ...(fetched.length > 0 ? [PagedPort.logits] : [])]);
     const peaks = outputs[PagedPort.peaks]!.data as Float32Array;
     const logits = outputs[PagedPort.logits]?.data as Float32Array;

@@ -21,7 +21,7 @@ export interface SessionSetup {
   profilePrefix?: string | undefined;
 }
 
-/** The paged graph on a card, once for each kernel of its matrix products that is worth having. */
+/** The paged graph on a GPU, once for each kernel of its matrix products that is worth having. */
 export class PagedSessions {
   readonly #sessions = new Map<ProductKernel, InferenceSession>();
 

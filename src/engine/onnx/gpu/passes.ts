@@ -1,7 +1,7 @@
 import type { Chunk } from "../../model-runner.js";
 import { endOf } from "../wanted-logits.js";
 
-/** These bound a pass's scratch memory on the card, whatever the scheduler's limits are. */
+/** These bound a pass's scratch memory on the GPU, whatever the scheduler's limits are. */
 export const PASS_LIMITS = {
   /** New tokens, with every row padded to the one with the most, as attention pads them. */
   tokens: 16_384,

@@ -3,7 +3,7 @@ import type { KvShape } from "../kv-shape.js";
 import { planePort } from "./paged-ports.js";
 
 const LARGEST_F16 = 65_504;
-/** A card has a block's tokens before its heads, and `KV_LAYOUT` after them. */
+/** A GPU has a block's tokens before its heads, and `KV_LAYOUT` after them. */
 const SWAP_TOKENS_AND_HEADS = [0, 1, 3, 2, 4];
 
 export const writtenPort = (plane: number): string => `written.${plane}`;

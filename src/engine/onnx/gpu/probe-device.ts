@@ -1,6 +1,6 @@
 import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
 import { DataType, GraphBuilder, tensorType } from "../convert/graph-builder.js";
-import type { Device, Placement } from "../devices.js";
+import type { Device, DeviceSetup } from "../devices.js";
 import { loadRuntime } from "../runtime.js";
 import { openGraph } from "./providers.js";
 
@@ -11,8 +11,8 @@ const NEEDS = {
 };
 
 /** Asks a device what it can hold. Throws if it is not there. */
-export async function findPlacement(device: Device): Promise<Placement> {
-  if (device === "cpu") return { device, cacheOnCard: false };
+export async function probeDevice(device: Device): Promise<DeviceSetup> {
+  if (device === "cpu") return { device, cacheOnGpu: false };
   try {
     await addOn(device, DataType.FLOAT);
   } catch (cause) {
@@ -23,13 +23,13 @@ export async function findPlacement(device: Device): Promise<Placement> {
       .at(-1);
     throw new StatorError(Code.FailedPrecondition, `--device ${device} needs ${NEEDS[device]}: ${reason}`, { cause });
   }
-  // The Node binding can hold a tensor on a card only through WebGPU.
-  if (device === "cuda") return { device, cacheOnCard: false };
-  const cacheOnCard = await addOn(device, DataType.FLOAT16).then(
+  // The Node binding can hold a tensor on a GPU only through WebGPU.
+  if (device === "cuda") return { device, cacheOnGpu: false };
+  const cacheOnGpu = await addOn(device, DataType.FLOAT16).then(
     () => true,
     () => false,
   );
-  return { device, cacheOnCard };
+  return { device, cacheOnGpu };
 }
 
 async function addOn(device: Device, type: DataType): Promise<void> {

@@ -20,7 +20,7 @@ export async function openGraph(
   });
 }
 
-/** Runs the CPU's graph on a card, all but attention, so that the cache never has to cross the bus. */
+/** Runs the CPU's graph on a GPU, all but attention, so that the cache never has to cross the bus. */
 export async function hostCacheProvider(device: Device, graphPath: string): Promise<Provider> {
   // CUDA has no f32 kernel for attention, which leaves it to the CPU unasked.
   if (device !== "webgpu") return device;

@@ -2,7 +2,7 @@ import { DataType, type GraphBuilder } from "../convert/graph-builder.js";
 
 /**
  * WebGPU multiplies in tiles, on matrix units where there are any, only if blocks hold 32 weights. Otherwise it takes
- * the tokens one by one, which is faster for a few of them, since a few tiles leave most of a card idle.
+ * the tokens one by one, which is faster for a few of them, since a few tiles leave most of a GPU idle.
  */
 export type ProductKernel = "tiles" | "rows";
 const TILED_BLOCK = 32;

@@ -1,4 +1,4 @@
-// The pieces of the card's graphs that the CPU provider can run too.
+// The pieces of the GPU's graphs that the CPU provider can run too.
 import fc from "fast-check";
 import { Tensor } from "onnxruntime-node";
 import { expect, onTestFinished, test } from "vitest";

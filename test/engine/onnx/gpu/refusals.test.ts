@@ -33,8 +33,8 @@ test.each([
   [{ blockSize: 256, blockCount: 99 }, "room in a context of 256, got 256"],
   [{ blockSize: 16, blockCount: 14 }, "--kv-cache-tokens must be at least 240 on a GPU, got 224"],
 ])("a cache of %o is refused", async (cache, message) => {
-  const placement = { device: "webgpu", cacheOnCard: true };
-  await expect(openRunner({ ...OPTIONS, model: await convertTiny({}), cache, placement })).rejects.toThrow(message);
+  const deviceSetup = { device: "webgpu", cacheOnGpu: true };
+  await expect(openRunner({ ...OPTIONS, model: await convertTiny({}), cache, deviceSetup })).rejects.toThrow(message);
 });
 
 describe("the self-test", () => {
