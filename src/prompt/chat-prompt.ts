@@ -1,8 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { type AnswerParser, PLAIN_TEXT } from "../answer/answer-parser.js";
+import { type CallFormat, formatNamed, HERMES } from "../answer/call-format.js";
 import { THINK_CLOSE } from "../answer/markers.js";
 import { ThinkParser } from "../answer/think-parser.js";
-import { type CallFormat, formatNamed, HERMES } from "../answer/tool-formats.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import {
   type Chat,

@@ -1,5 +1,5 @@
+import { type CallFormat, HERMES, LLAMA3 } from "../answer/call-format.js";
 import { CALL_OPEN } from "../answer/markers.js";
-import { type CallFormat, HERMES, LLAMA3 } from "../answer/tool-formats.js";
 import type { ChatLayout, ChatMessage, TemplateCall } from "./chat-template.js";
 
 /** What a chat template can lay out by itself. */

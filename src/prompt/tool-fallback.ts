@@ -1,4 +1,4 @@
-import type { CallFormat } from "../answer/tool-formats.js";
+import type { CallFormat } from "../answer/call-format.js";
 import { dumpJson, toJinja } from "../jinja/jinja-values.js";
 import type { ChatMessage } from "./chat-template.js";
 

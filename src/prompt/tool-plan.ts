@@ -1,8 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import type { AnswerParser } from "../answer/answer-parser.js";
+import { type CallFormat, ONE_VALUE } from "../answer/call-format.js";
 import { CallParser } from "../answer/call-parser.js";
 import { CALL_OPEN } from "../answer/markers.js";
-import { type CallFormat, ONE_VALUE } from "../answer/tool-formats.js";
 import { invalid } from "../common/stator-error.js";
 import { type Chat, type Constraint, TaggedSchemasSchema, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { parseInOrder } from "../model/ordered-json.js";

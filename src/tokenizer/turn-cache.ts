@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import { anyOf } from "./any-of.js";
+import { anyOf } from "../common/any-of.js";
 import type { AddedTokenSpec } from "./tokenizer-config.js";
 
 const CACHE_BYTES = 64 * 1024 * 1024;

@@ -1,4 +1,4 @@
-import { anyOf } from "../any-of.js";
+import { anyOf } from "../../common/any-of.js";
 import { PairMerger } from "./pair-merger.js";
 import type { Wordwise } from "./word-boundaries.js";
 
