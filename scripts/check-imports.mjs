@@ -6,11 +6,17 @@ import { dirname, join, sep } from "node:path";
 const BASE = ["common", "gen", "http", "kv", "model", "request", "rpc", "telemetry"];
 const TEXT = ["answer", "jinja", "prompt", "tokenizer"];
 const PARTS = ["discovery", "engine", "mesh", "router", "security", ...TEXT];
-const ROLES = ["gateway", "multimodal", "worker"];
+const SERVERS = ["gateway", "multimodal", "worker"];
 const EDGES = ["access", "api", "conformance", "dashboard", "load"];
+const PROCESS = ["cli/options", "supervisor"];
 const ALLOWED = {
-  cli: [...BASE, ...PARTS, ...ROLES, ...EDGES],
+  cli: [...BASE, ...PARTS, ...SERVERS, ...EDGES, ...PROCESS, "roles", "up"],
   "index.ts": [...BASE, ...PARTS],
+
+  up: [...BASE, ...PARTS, ...PROCESS, "roles"],
+  roles: [...BASE, ...PARTS, ...SERVERS, ...PROCESS, "access", "api", "dashboard"],
+  "cli/options": [...BASE, ...PARTS, ...SERVERS, "access"],
+  supervisor: ["common", "telemetry"],
 
   api: BASE,
   access: [...BASE, "security"],
@@ -29,7 +35,7 @@ const ALLOWED = {
   engine: BASE,
 
   prompt: [...BASE, "answer", "jinja", "tokenizer"],
-  tokenizer: [...BASE, "answer"],
+  tokenizer: BASE,
   answer: BASE,
   jinja: ["common"],
 
@@ -53,11 +59,17 @@ function readImports(root) {
   return new Map(files.sort().map((file) => [file, importsOf(file)]));
 }
 
+/** A file's row in the table: its top folder, unless the folder below that has a row of its own. */
+function layerOf(file) {
+  const [top, next] = file.split(sep);
+  return `${top}/${next}` in ALLOWED ? `${top}/${next}` : top;
+}
+
 function layerFaults(imports) {
   return [...imports].flatMap(([file, imported]) => {
-    const [from] = file.split(sep);
+    const from = layerOf(file);
     if (!ALLOWED[from]) return [`${file}: ${from} has no place in the layers`];
-    const folders = new Set(imported.map((other) => other.split(sep)[0]));
+    const folders = new Set(imported.map(layerOf));
     const forbidden = [...folders].filter((to) => to !== from && !ALLOWED[from].includes(to));
     return forbidden.map((to) => `${file}: ${from} must not import ${to}`);
   });

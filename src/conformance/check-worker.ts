@@ -6,7 +6,7 @@ import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { GrpcChannel } from "../rpc/grpc-channel.js";
 import type { MeshClientSecurity } from "../rpc/grpc-security.js";
 import { PING_INTERVAL_MS, pingUntil } from "./keepalive.js";
-import { Breach, type Rule, Skip } from "./rule.js";
+import type { Rule } from "./rule.js";
 import { CACHE_RULES } from "./rules/cache-rules.js";
 import { CONSTRAINT_RULES } from "./rules/constraint-rules.js";
 import { CONTINUATION_RULES } from "./rules/continuation-rules.js";
@@ -16,6 +16,7 @@ import { SHARING_RULES } from "./rules/sharing-rules.js";
 import { LAST_OUTPUT_RULE, STREAM_RULES } from "./rules/stream-rules.js";
 import { TOKEN_RULES } from "./rules/token-rules.js";
 import { PLAIN_IDS, type Subject, Trial } from "./trial.js";
+import { Breach, Skip } from "./verdict.js";
 
 export const DEFAULT_RULE_TIMEOUT_MS = 30_000;
 /** After this many rules have run out of time, the worker is taken to hang. */

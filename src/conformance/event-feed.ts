@@ -3,8 +3,8 @@ import { quote } from "../common/stator-error.js";
 import { KvEventKind, KvEventService, type SubscribeResponse } from "../gen/stator/v1/kv_event_pb.js";
 import type { EventCursor } from "../kv/event-log.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
-import { Breach, demand } from "./rule.js";
 import type { Trial } from "./trial.js";
+import { Breach, demand } from "./verdict.js";
 
 const MAX_HASHES = 4_000_000;
 

@@ -7,7 +7,7 @@ import { messageOf, quote } from "../common/stator-error.js";
 import { GenerateService } from "../gen/stator/v1/generate_pb.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
 import type { MeshClientSecurity } from "../rpc/grpc-security.js";
-import { Breach } from "./rule.js";
+import { Breach } from "./verdict.js";
 
 export const PING_INTERVAL_MS = DEFAULT_PEER_TIMEOUT_MS / 4;
 const ACK_TIMEOUT_MS = DEFAULT_PEER_TIMEOUT_MS - PING_INTERVAL_MS;

@@ -6,7 +6,7 @@ import { type GenerateRequestSchema, GenerateService, type Output } from "../gen
 import { outputSize, type StartInit } from "../rpc/generate/types.js";
 import type { GrpcChannel } from "../rpc/grpc-channel.js";
 import { Reply } from "./reply.js";
-import { Breach, demand } from "./rule.js";
+import { Breach, demand } from "./verdict.js";
 
 const MAX_KEPT_BYTES = 8 * 1024 * 1024;
 

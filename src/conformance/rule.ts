@@ -1,4 +1,6 @@
+import { Feature } from "../gen/stator/v1/model_card_pb.js";
 import type { Trial } from "./trial.js";
+import { Skip } from "./verdict.js";
 
 /** One rule of docs/protocol.md. Its check returns if the worker keeps it, and otherwise throws a Breach or a Skip. */
 export interface Rule {
@@ -8,21 +10,17 @@ export interface Rule {
   check(trial: Trial): Promise<void>;
 }
 
-/** Without these, no answer can be told from another. */
+/** The rules that most others need: the worker answers, and tags each output with its request's id. */
 export const BASICS = ["answer", "request-ids"];
 
-export class Breach extends Error {
-  constructor(
-    readonly expected: string,
-    readonly got: string,
-  ) {
-    super(`expected ${expected}, got ${got}`);
-  }
-}
-
-/** The rule does not apply, is optional and not offered, or cannot be put to the test on this worker. */
-export class Skip extends Error {}
-
-export function demand(holds: unknown, expected: string, got: string): asserts holds {
-  if (!holds) throw new Breach(expected, got);
+/** A rule that holds if the card claims the feature. FEATURE_LOGIT_BIAS gives the name `feature-logit-bias`. */
+export function featureRule(feature: Feature, check: Rule["check"], needs: readonly string[] = []): Rule {
+  return {
+    name: `feature-${Feature[feature].toLowerCase().replaceAll("_", "-")}`,
+    needs: [...BASICS, ...needs],
+    async check(trial) {
+      if (!trial.needCard().features.includes(feature)) throw new Skip("optional: the card does not claim it");
+      await check(trial);
+    },
+  };
 }

@@ -7,7 +7,7 @@ import type { StartInit } from "../rpc/generate/types.js";
 import type { GrpcChannel } from "../rpc/grpc-channel.js";
 import { ProbeStream } from "./probe-stream.js";
 import type { Reply } from "./reply.js";
-import { Skip } from "./rule.js";
+import { Skip } from "./verdict.js";
 
 /** Open-ended, so that a real model has close choices for a penalty or a seed to change. */
 export const STORY = "Once upon a time";

@@ -11,8 +11,8 @@ import {
 } from "../gen/stator/v1/generate_pb.js";
 import { cacheKeyFromWire, cacheKeyToWire } from "../kv/cache-key.js";
 import { type MediaSpan, spansToWire } from "../kv/media-span.js";
-import type { EncodedPrompt, TokenModel } from "../prompt/prompt-encoder.js";
-import type { TextModel } from "../prompt/text-model.js";
+import type { EncodedPrompt } from "../prompt/prompt-encoder.js";
+import type { TextModel, TokenModel } from "../prompt/text-model.js";
 import { type Need, needsOf, needsToContinue } from "../request/features.js";
 import { checkPromptLength, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
 import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";

@@ -3,7 +3,8 @@ import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
 import { type ChatMessage, type Media, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
 import { floatsOf, type MediaSpan } from "../kv/media-span.js";
 import { buildChatPrompt } from "../prompt/chat-prompt.js";
-import type { EncodedPrompt, TokenModel } from "../prompt/prompt-encoder.js";
+import type { EncodedPrompt } from "../prompt/prompt-encoder.js";
+import type { TokenModel } from "../prompt/text-model.js";
 import { textOf } from "../request/chat-media.js";
 import { type PromptTemplate, textOfParts } from "./prompt-template.js";
 

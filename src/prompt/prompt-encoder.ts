@@ -1,11 +1,10 @@
 import type { AnswerParser } from "../answer/answer-parser.js";
 import { invalid } from "../common/stator-error.js";
 import type { Constraint, Start } from "../gen/stator/v1/generate_pb.js";
-import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import type { MediaSpan } from "../kv/media-span.js";
 import { checkTokenIds } from "../request/request-rules.js";
 import { buildChatPrompt } from "./chat-prompt.js";
-import type { TextModel } from "./text-model.js";
+import type { TokenModel } from "./text-model.js";
 
 export interface EncodedPrompt {
   /** Shared by the choices of a prompt. */
@@ -15,13 +14,6 @@ export interface EncodedPrompt {
   constraint?: Constraint | undefined;
   /** Without one, the whole answer is text. */
   newParser?: (() => AnswerParser) | undefined;
-}
-
-/** The workers that a prompt is for. */
-export interface TokenModel {
-  card: ModelCard;
-  contextLength: number;
-  text: TextModel;
 }
 
 /** Turns a request's input into what workers take. */

@@ -1,6 +1,8 @@
 import { LRUCache } from "lru-cache";
 import type { Tokenizer } from "tokenizers";
+import { SPELT_MARKERS } from "../answer/markers.js";
 import { Code, StatorError } from "../common/stator-error.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { WordwiseEncoder } from "../tokenizer/bpe/wordwise-encoder.js";
 import { Detokenizer } from "../tokenizer/detokenizer.js";
 import { type LoadedTokenizer, loadTokenizer } from "../tokenizer/load-tokenizer.js";
@@ -11,6 +13,13 @@ import { TurnCache } from "../tokenizer/turn-cache.js";
 import { type ChatMessage, ChatTemplate } from "./chat-template.js";
 
 export type { ChatMessage, Detokenizer };
+
+/** A model whose workers take token ids, with what is needed to make its prompts. */
+export interface TokenModel {
+  card: ModelCard;
+  contextLength: number;
+  text: TextModel;
+}
 
 /** Loading holds the event loop for most of a second, and a model's precisions and restarts share their files. */
 const recent = new LRUCache<string, TextModel>({ max: 4 });
@@ -36,7 +45,7 @@ export class TextModel {
     let model = recent.get(digest);
     if (!model) {
       const config = readTokenizerConfig(files);
-      model = new TextModel(loadTokenizer(files, config), config);
+      model = new TextModel(loadTokenizer(files, config, SPELT_MARKERS), config);
       recent.set(digest, model);
     }
     return model;

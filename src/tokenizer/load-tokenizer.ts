@@ -1,6 +1,5 @@
 import { AddedToken, Tokenizer } from "tokenizers";
 import { z } from "zod";
-import { SPELT_MARKERS } from "../answer/markers.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { PlainTokenizer } from "./bpe/plain-tokenizer.js";
 import { readWordwise } from "./bpe/word-boundaries.js";
@@ -32,7 +31,12 @@ export interface LoadedTokenizer {
   plain: PlainTokenizer | undefined;
 }
 
-export function loadTokenizer(files: TextFiles, config: TokenizerConfig): LoadedTokenizer {
+/** Special tokens decode to no text, except those in `visible`. */
+export function loadTokenizer(
+  files: TextFiles,
+  config: TokenizerConfig,
+  visible?: ReadonlySet<string>,
+): LoadedTokenizer {
   const json = decodeTextFile(files, "tokenizer.json");
   if (json === undefined) throw new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
   const spec = parseTextFile(files, "tokenizer.json", tokenizerSchema);
@@ -53,7 +57,7 @@ export function loadTokenizer(files: TextFiles, config: TokenizerConfig): Loaded
   const specialTokens = new Map<number, string>();
   for (const { content, special } of addedTokens.values()) {
     const id = encoder.tokenToId(content);
-    if (!special || id === null || SPELT_MARKERS.has(content)) continue;
+    if (!special || id === null || visible?.has(content)) continue;
     pieces[id] = "";
     specialTokens.set(id, content);
   }

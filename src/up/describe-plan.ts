@@ -1,7 +1,8 @@
 import { toFlags } from "../cli/options/option-spec.js";
 import { textTable } from "../common/text-table.js";
 import { printable } from "../telemetry/logger.js";
-import type { MeshPlan, Replica } from "./plan.js";
+import type { MeshPlan } from "./plan.js";
+import type { Replica } from "./replica.js";
 import { resourceWarnings } from "./resources.js";
 import { ROLES } from "./roles.js";
 

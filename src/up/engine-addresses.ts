@@ -3,7 +3,7 @@ import { kebabCase } from "../cli/options/option-spec.js";
 import { invalid } from "../common/stator-error.js";
 import { splitList } from "../discovery/open-registry.js";
 import { about } from "./declaration.js";
-import type { Replica } from "./plan.js";
+import type { Replica } from "./replica.js";
 import { ROLES } from "./roles.js";
 
 /** Deals a list of engines' addresses to the workers that share it, in order, one each. */

@@ -1,5 +1,5 @@
 import { isLoopback } from "../security/is-loopback.js";
-import type { Replica } from "./plan.js";
+import type { Replica } from "./replica.js";
 
 /** Any of these shows that processes elsewhere take part, or that the mesh's ports have been thought about. */
 const OUTWARD_OPTIONS = [

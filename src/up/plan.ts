@@ -1,16 +1,15 @@
-import { DATA_PARALLEL_OPTIONS, type RankLayout, rankLayoutOf } from "../cli/options/data-parallel.js";
-import { resolveOptions, type Settings, type Values } from "../cli/options/option-spec.js";
+import { DATA_PARALLEL_OPTIONS, rankLayoutOf } from "../cli/options/data-parallel.js";
+import { resolveOptions, type Settings } from "../cli/options/option-spec.js";
 import { hostOf } from "../common/address.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import { checkNamespace, parseEndpoint } from "../discovery/endpoint.js";
 import { PROCESSOR_ROUTING_OPTIONS } from "../roles/processor.js";
-import type { ServerValues } from "../roles/server-setup.js";
-import type { WORKER_COMMAND_OPTIONS } from "../roles/worker.js";
 import { about, type MeshDeclaration, plainService, type ServiceDeclaration } from "./declaration.js";
 import { dealEngineAddresses } from "./engine-addresses.js";
 import { keepOwnMeshOnLoopback } from "./own-mesh.js";
 import { assignPorts, withoutPorts } from "./ports.js";
 import { foreignSettings, mergeSettings } from "./precedence.js";
+import { type Replica, registers } from "./replica.js";
 import { assignGpus, shareCores } from "./resources.js";
 import { isMediaStage, ROLES } from "./roles.js";
 
@@ -18,17 +17,6 @@ export interface MeshPlan {
   /** The gateway or router that runs in `up`'s own process. There is none when the mesh is elsewhere. */
   front: Replica | undefined;
   children: Replica[];
-}
-
-/** One process. */
-export interface Replica {
-  service: ServiceDeclaration;
-  index: number;
-  /** Every option of its role's command. */
-  values: ServerValues & Partial<Values<typeof WORKER_COMMAND_OPTIONS>> & Settings;
-  /** Undefined unless it is a data-parallel worker. */
-  ranks: RankLayout | undefined;
-  variables: Record<string, string>;
 }
 
 export interface Surroundings {
@@ -71,11 +59,6 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
 
 function routingSettings(settings: Settings): Settings {
   return Object.fromEntries(Object.entries(settings).filter(([name]) => name in PROCESSOR_ROUTING_OPTIONS));
-}
-
-/** Headless ranks are known only to their head. */
-export function registers({ ranks }: Replica): boolean {
-  return ranks?.isHead !== false;
 }
 
 function replicate(service: ServiceDeclaration, sources: readonly Settings[]): Replica[] {

@@ -1,7 +1,7 @@
 import { kebabCase, type Settings } from "../cli/options/option-spec.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { about } from "./declaration.js";
-import type { Replica } from "./plan.js";
+import type { Replica } from "./replica.js";
 
 const PORT_OPTIONS = ["port", "meshPort", "kvTransferPort", "metricsPort"];
 const MAX_PORT = 65_535;

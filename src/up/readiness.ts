@@ -2,8 +2,8 @@ import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { Supervisor } from "../supervisor/supervisor.js";
-import type { Replica } from "./plan.js";
 import type { ServedModel } from "./ready-banner.js";
+import type { Replica } from "./replica.js";
 
 /** How long the banner waits for the mesh to show every process that has started. */
 const DISCOVERY_TIMEOUT_MS = 30_000;

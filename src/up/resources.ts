@@ -2,7 +2,7 @@ import { isOutside } from "../cli/options/engine-options.js";
 import { invalid } from "../common/stator-error.js";
 import { splitList } from "../discovery/open-registry.js";
 import { about } from "./declaration.js";
-import type { Replica } from "./plan.js";
+import type { Replica } from "./replica.js";
 import { computes } from "./roles.js";
 
 const sum = (numbers: number[]): number => numbers.reduce((total, each) => total + each, 0);

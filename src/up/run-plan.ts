@@ -7,9 +7,10 @@ import { openRouter, ROUTER_COMMAND_OPTIONS } from "../roles/router.js";
 import { connectAs, namespaceOf, superviseServer } from "../roles/server-setup.js";
 import { onStopSignal } from "../supervisor/stop-signals.js";
 import { Supervisor } from "../supervisor/supervisor.js";
-import { type MeshPlan, type Replica, registers } from "./plan.js";
+import type { MeshPlan } from "./plan.js";
 import { servedModels, untilDiscovered } from "./readiness.js";
 import { readyBanner } from "./ready-banner.js";
+import { type Replica, registers } from "./replica.js";
 import { resourceWarnings } from "./resources.js";
 import { ALL_OPTIONS, ROLES } from "./roles.js";
 

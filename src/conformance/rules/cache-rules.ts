@@ -3,8 +3,9 @@ import { quote } from "../../common/stator-error.js";
 import { blockHashes } from "../../kv/block-hash.js";
 import { cacheKeyFromWire } from "../../kv/cache-key.js";
 import { EventFeed } from "../event-feed.js";
-import { BASICS, demand, type Rule, Skip } from "../rule.js";
+import { BASICS, type Rule } from "../rule.js";
 import { freshTokens, skipIfUnserved, type Trial, tokensInput } from "../trial.js";
+import { demand, Skip } from "../verdict.js";
 
 /** Tried when there is no card to say. */
 const BLOCK_SIZES = Array.from({ length: 64 }, (_, index) => index + 1);

@@ -2,10 +2,10 @@ import { quote } from "../../common/stator-error.js";
 import { FinishReason, ToolChoice } from "../../gen/stator/v1/generate_pb.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
 import type { Reply } from "../reply.js";
-import { demand, type Rule, Skip } from "../rule.js";
+import { featureRule, type Rule } from "../rule.js";
 import type { Trial } from "../trial.js";
+import { demand, Skip } from "../verdict.js";
 import { demandContinuation } from "./continuation-rules.js";
-import { featureRule } from "./feature-rule.js";
 
 /** No model writes it unasked, it takes several tokens, and it leaves no room for endless white space. */
 const VALUE = '"zq7-stator"';

@@ -1,6 +1,7 @@
 import { quote } from "../../common/stator-error.js";
-import { BASICS, demand, type Rule, Skip } from "../rule.js";
+import { BASICS, type Rule } from "../rule.js";
 import type { Changes, Trial } from "../trial.js";
+import { demand, Skip } from "../verdict.js";
 
 const CUTS = [3, 5, 7, 9, 11];
 /** Rounding differs between a prompt and a decoded token, and can turn a near tie. */

@@ -1,9 +1,9 @@
 import { quote } from "../../common/stator-error.js";
 import type { TokenScore } from "../../gen/stator/v1/generate_pb.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
-import { demand, type Rule, Skip } from "../rule.js";
+import { featureRule, type Rule } from "../rule.js";
 import { type Changes, PLAIN_IDS, STORY } from "../trial.js";
-import { featureRule } from "./feature-rule.js";
+import { demand, Skip } from "../verdict.js";
 
 const PENALTIES: [string, NonNullable<Changes["sampling"]>[]][] = [
   ["presence_penalty", [{ presencePenalty: -2 }, { presencePenalty: 2 }]],

@@ -10,8 +10,9 @@ import { openCheckpoint } from "../../model/checkpoint.js";
 import { TextModel } from "../../prompt/text-model.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
 import { readTextFiles, type TextFiles } from "../../tokenizer/text-files.js";
-import { BASICS, Breach, demand, type Rule, Skip } from "../rule.js";
+import { BASICS, type Rule } from "../rule.js";
 import { isUnimplemented, STORY, skipIfUnserved, type Trial } from "../trial.js";
+import { Breach, demand, Skip } from "../verdict.js";
 
 const MAX_TOKENIZER_BYTES = 128 * 1024 * 1024;
 /** A watch that its server means to end has ended by then. */

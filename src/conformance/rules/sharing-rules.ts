@@ -1,5 +1,6 @@
 import { ErrorCode, FinishReason } from "../../gen/stator/v1/generate_pb.js";
-import { BASICS, Breach, demand, type Rule, Skip } from "../rule.js";
+import { BASICS, type Rule } from "../rule.js";
+import { Breach, demand, Skip } from "../verdict.js";
 
 /** An answer that is over this soon after its first output may have ended before the next command arrived. */
 const RACE_MS = 250;

@@ -4,8 +4,9 @@ import { quote } from "../../common/stator-error.js";
 import { GenerateService, StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import { describeEnding } from "../probe-stream.js";
 import { Reply } from "../reply.js";
-import { BASICS, demand, type Rule, Skip } from "../rule.js";
+import { BASICS, type Rule } from "../rule.js";
 import { skipIfUnserved, type Trial } from "../trial.js";
+import { demand, Skip } from "../verdict.js";
 
 /** More than the most that a client can send to a gateway. */
 const LARGE_MESSAGE_BYTES = 17 * 1024 * 1024;

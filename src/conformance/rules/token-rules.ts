@@ -1,8 +1,9 @@
 import { ErrorCode, FinishReason } from "../../gen/stator/v1/generate_pb.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
 import type { Reply } from "../reply.js";
-import { BASICS, demand, type Rule, Skip } from "../rule.js";
+import { BASICS, type Rule } from "../rule.js";
 import { type Changes, freshTokens, type Trial, tokensInput } from "../trial.js";
+import { demand, Skip } from "../verdict.js";
 
 /** A longer prompt takes a CPU too long, and pushes too much out of the cache. */
 const MAX_FILLED_CONTEXT = 1024;
