@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
-import { type Caller, RateLimited } from "../http/guard.js";
 import type { Access } from "../http/types.js";
 import { MAX_SALT_LENGTH } from "../request/request-limits.js";
+import { type Caller, RateLimited } from "../rpc/admission.js";
 import { Dismissed } from "../telemetry/outcome.js";
 import type { KeyEntry } from "./keys-file.js";
 import { TokenBucket } from "./token-bucket.js";

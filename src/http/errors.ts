@@ -1,5 +1,5 @@
 import { Code, StatorError } from "../common/stator-error.js";
-import { RateLimited } from "./guard.js";
+import { RateLimited } from "../rpc/admission.js";
 import { BodyTooLarge, sendJson } from "./json.js";
 import type { HttpResponse } from "./types.js";
 

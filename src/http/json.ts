@@ -1,7 +1,7 @@
 import { isUtf8 } from "node:buffer";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
-import { nestsDeeperThan } from "../common/json-depth.js";
+import { nestsDeeperThan } from "../common/json.js";
 import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
 import { MAX_BODY_BYTES } from "./public-server.js";
 import type { HttpRequest, HttpResponse } from "./types.js";

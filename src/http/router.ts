@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { quote } from "../common/stator-error.js";
+import { type Guard, NO_GUARD } from "../rpc/admission.js";
 import { sendError } from "./errors.js";
-import { type Guard, NO_GUARD } from "./guard.js";
 import { sendJson } from "./json.js";
 import type { HttpHandler, HttpRequest, HttpResponse, HttpRoute, HttpRoutes } from "./types.js";
 

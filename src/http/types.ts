@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { Caller } from "./guard.js";
+import type { Caller } from "../rpc/admission.js";
 
 /** HTTP/2's compatibility classes have the same shape, as far as Stator uses it. */
 export type HttpRequest = IncomingMessage;

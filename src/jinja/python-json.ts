@@ -1,5 +1,5 @@
 import { SPACE, skip } from "../answer/markers.js";
-import { nestsDeeperThan } from "../common/json-depth.js";
+import { nestsDeeperThan } from "../common/json.js";
 import { MAX_JSON_DEPTH } from "../request/request-limits.js";
 
 /** A number that prints as it does in Python, which tells 1.0 from 1 and has integers of any size. */

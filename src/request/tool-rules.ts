@@ -1,4 +1,4 @@
-import { nestsDeeperThan } from "../common/json-depth.js";
+import { nestsDeeperThan } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import { type Chat, type Constraint, type TaggedSchemas, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { isJsonObject } from "../model/json-object.js";

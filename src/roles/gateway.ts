@@ -1,4 +1,4 @@
-import { openAiRoutes } from "../api/openai/openai-routes.js";
+import { openAiRoutes } from "../api/generate-route.js";
 import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../cli/options/access-options.js";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggregation.js";
 import type { Values } from "../cli/options/option-spec.js";

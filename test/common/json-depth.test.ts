@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { nestsDeeperThan } from "../../src/common/json-depth.js";
+import { nestsDeeperThan } from "../../src/common/json.js";
 
 const depthOf = (value) =>
   value && typeof value === "object" ? 1 + Math.max(0, ...Object.values(value).map(depthOf)) : 0;

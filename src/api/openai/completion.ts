@@ -1,7 +1,7 @@
+import { ChoiceFailed, type ChoiceOutput } from "../run-choices.js";
 import { inClientTerms } from "./field-names.js";
 import type { CompletionRequest } from "./parse-request.js";
 import type { CompletionRoute } from "./response-shapes.js";
-import { ChoiceFailed, type ChoiceOutput } from "./run-choices.js";
 
 /** A request that is being answered. */
 export interface Completion {

@@ -3,8 +3,8 @@ import { KEY_PATTERN, KEY_RULE, keyLimit } from "../../access/keys-file.js";
 import { openGuard } from "../../access/open-guard.js";
 import { openTls } from "../../access/public-tls.js";
 import { Code, StatorError } from "../../common/stator-error.js";
-import type { Guard } from "../../http/guard.js";
 import type { TlsTerminator } from "../../http/tls.js";
+import type { Guard } from "../../rpc/admission.js";
 import type { WatchOptions } from "../../security/watched-files.js";
 import { option, type Values } from "./option-spec.js";
 

@@ -1,5 +1,5 @@
 import { unescape as unescapeUri } from "node:querystring";
-import { nestsDeeperThan } from "../../common/json-depth.js";
+import { nestsDeeperThan } from "../../common/json.js";
 import { invalid, quote } from "../../common/stator-error.js";
 import { parseInOrder } from "../../model/ordered-json.js";
 import { createSchema, type Schema } from "./schema.js";

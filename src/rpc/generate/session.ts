@@ -11,8 +11,8 @@ import {
   OutputSchema,
   type Start,
 } from "../../gen/stator/v1/generate_pb.js";
-import { ANYONE, type Caller } from "../../http/guard.js";
 import type { ActiveRequest, ActiveRequests } from "../active-requests.js";
+import { ANYONE, type Caller } from "../admission.js";
 import { toConnectError } from "../service-binding.js";
 import { toTraceparent } from "../trace-header.js";
 import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestError } from "./types.js";

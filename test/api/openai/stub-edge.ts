@@ -1,5 +1,5 @@
 import { onTestFinished } from "vitest";
-import { openAiRoutes } from "../../../src/api/openai/openai-routes.js";
+import { openAiRoutes } from "../../../src/api/generate-route.js";
 import { FinishReason } from "../../../src/gen/stator/v1/generate_pb.js";
 import { PublicServer } from "../../../src/http/public-server.js";
 import { createHttpRouter } from "../../../src/http/router.js";

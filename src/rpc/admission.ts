@@ -1,6 +1,6 @@
 import { createContextKey } from "@connectrpc/connect";
 import { Code, StatorError } from "../common/stator-error.js";
-import type { Access, HttpRequest } from "./types.js";
+import type { Access, HttpRequest } from "../http/types.js";
 
 /** Whoever sent a request to the public port. */
 export interface Caller {

@@ -1,16 +1,16 @@
 import type { Socket } from "node:net";
-import { Code, quote, StatorError } from "../../common/stator-error.js";
-import { readJsonBody } from "../../http/json.js";
-import { getJson } from "../../http/router.js";
-import type { HttpRoute, HttpRoutes } from "../../http/types.js";
-import { MAX_JSON_DEPTH } from "../../request/request-limits.js";
-import type { ActiveRequest, ActiveRequests } from "../../rpc/active-requests.js";
-import type { GenerateHandler } from "../../rpc/generate/types.js";
-import { toTraceparent } from "../../rpc/trace-header.js";
-import { CHAT, COMPLETIONS, type CompletionRoute } from "./response-shapes.js";
+import { Code, quote, StatorError } from "../common/stator-error.js";
+import { readJsonBody } from "../http/json.js";
+import { getJson } from "../http/router.js";
+import type { HttpRoute, HttpRoutes } from "../http/types.js";
+import { MAX_JSON_DEPTH } from "../request/request-limits.js";
+import type { ActiveRequest, ActiveRequests } from "../rpc/active-requests.js";
+import type { GenerateHandler } from "../rpc/generate/types.js";
+import { toTraceparent } from "../rpc/trace-header.js";
+import { CHAT, COMPLETIONS, type CompletionRoute } from "./openai/response-shapes.js";
+import { sendWhole } from "./openai/send-whole.js";
 import { runChoices } from "./run-choices.js";
-import { sendStream } from "./send-stream.js";
-import { sendWhole } from "./send-whole.js";
+import { sendStream } from "./send-answer.js";
 
 /** What the OpenAI routes need of a gateway. */
 export interface OpenAiBackend {

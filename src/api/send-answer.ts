@@ -1,10 +1,10 @@
 import { once } from "node:events";
-import { BodyWriter } from "../../http/body-writer.js";
-import { errorBody } from "../../http/errors.js";
-import type { HttpResponse } from "../../http/types.js";
-import { routeHeaders } from "../../rpc/generate/types.js";
-import { type Completion, failureOf } from "./completion.js";
-import { envelope, type Finish, finishReason, scoreWriters, usageOf } from "./response-shapes.js";
+import { BodyWriter } from "../http/body-writer.js";
+import { errorBody } from "../http/errors.js";
+import type { HttpResponse } from "../http/types.js";
+import { routeHeaders } from "../rpc/generate/types.js";
+import { type Completion, failureOf } from "./openai/completion.js";
+import { envelope, type Finish, finishReason, scoreWriters, usageOf } from "./openai/response-shapes.js";
 
 /** How much of a batch's first answers is kept back while its other prompts wait for a worker. In characters. */
 const MAX_HELD_LENGTH = 1024 * 1024;

@@ -1,8 +1,8 @@
-import { onAbort } from "../../common/abort.js";
-import { Mailbox } from "../../common/mailbox.js";
-import { Code, StatorError } from "../../common/stator-error.js";
-import type { Start } from "../../gen/stator/v1/generate_pb.js";
-import type { GenerateHandler, OutputInit } from "../../rpc/generate/types.js";
+import { onAbort } from "../common/abort.js";
+import { Mailbox } from "../common/mailbox.js";
+import { Code, StatorError } from "../common/stator-error.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { GenerateHandler, OutputInit } from "../rpc/generate/types.js";
 
 /** Without a `choice` it belongs to the first, so that a lone answer passes through untouched. */
 export type ChoiceOutput = OutputInit & { choice?: number };
