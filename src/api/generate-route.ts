@@ -1,9 +1,9 @@
 import type { Socket } from "node:net";
+import { MAX_JSON_DEPTH } from "../common/json.js";
 import { Code, quote, StatorError } from "../common/stator-error.js";
 import { readJsonBody } from "../http/json.js";
 import { getJson } from "../http/router.js";
 import type { HttpRoute, HttpRoutes } from "../http/types.js";
-import { MAX_JSON_DEPTH } from "../request/request-limits.js";
 import type { ActiveRequest, ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { toTraceparent } from "../rpc/trace-header.js";

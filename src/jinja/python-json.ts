@@ -1,6 +1,4 @@
-import { SPACE, skip } from "../answer/markers.js";
-import { nestsDeeperThan } from "../common/json.js";
-import { MAX_JSON_DEPTH } from "../request/request-limits.js";
+import { holdsJsonObject, JsonReader, MAX_JSON_DEPTH, nestsDeeperThan } from "../common/json.js";
 
 /** A number that prints as it does in Python, which tells 1.0 from 1 and has integers of any size. */
 export class PythonNumber {
@@ -20,43 +18,9 @@ export type PythonJson = null | boolean | string | PythonNumber | PythonJson[] |
 
 /** Reads a JSON object as Python's `json.loads` does. Gives nothing for any other text, or one nested too deeply. */
 export function parsePythonObject(json: string): Map<string, PythonJson> | undefined {
-  if (nestsDeeperThan(json, MAX_JSON_DEPTH)) return undefined;
-  try {
-    JSON.parse(json);
-  } catch {
-    return undefined;
-  }
-  const value = readValid(json);
-  return value instanceof Map ? value : undefined;
-}
-
-function readValid(json: string): PythonJson {
-  let at = 0;
-  const peek = (): string => {
-    at = skip(json, at, `${SPACE},:`);
-    return json[at]!;
-  };
-  const read = (): PythonJson => {
-    const first = peek();
-    const start = at++;
-    if (first === '"') {
-      while (json[at] !== '"') at += json[at] === "\\" ? 2 : 1;
-      return JSON.parse(json.slice(start, ++at));
-    }
-    if (first === "[" || first === "{") {
-      const items: PythonJson[] | Map<string, PythonJson> = first === "[" ? [] : new Map();
-      while (!"]}".includes(peek())) {
-        if (items instanceof Map) items.set(read() as string, read());
-        else items.push(read());
-      }
-      at++;
-      return items;
-    }
-    while (at < json.length && !`${SPACE},]}`.includes(json[at]!)) at++;
-    const literal = json.slice(start, at);
-    return "tfn".includes(first) ? JSON.parse(literal) : new PythonNumber(literal);
-  };
-  return read();
+  if (nestsDeeperThan(json, MAX_JSON_DEPTH) || !holdsJsonObject(json)) return undefined;
+  const toNumber = (literal: string): PythonNumber => new PythonNumber(literal);
+  return new JsonReader(json).value(toNumber, (members) => members) as Map<string, PythonJson>;
 }
 
 function floatText(value: number): string {

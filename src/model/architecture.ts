@@ -1,3 +1,4 @@
+import { isJsonObject } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import {
   type Config,
@@ -10,7 +11,6 @@ import {
   size,
   unsupported,
 } from "./config-fields.js";
-import { isJsonObject } from "./json-object.js";
 import {
   completeTextConfig,
   MULTIMODAL_FAMILIES,

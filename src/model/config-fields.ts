@@ -1,6 +1,7 @@
 import { join } from "node:path";
+import { isJsonObject } from "../common/json.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
-import { isJsonObject, readJsonObject } from "./json-object.js";
+import { readJsonObject } from "./json-object.js";
 
 export type Config = Record<string, unknown>;
 

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { isJsonObject, readJsonObject } from "./json-object.js";
+import { isJsonObject } from "../common/json.js";
+import { readJsonObject } from "./json-object.js";
 
 /** What a checkpoint says about generating, apart from its architecture. */
 export interface GenerationConfig {

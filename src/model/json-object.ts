@@ -1,11 +1,8 @@
 import { readFile, stat } from "node:fs/promises";
+import { isJsonObject } from "../common/json.js";
 import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
 
 const MAX_FILE_BYTES = 64 * 2 ** 20;
-
-export function isJsonObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
 
 /** Reads a file that holds one JSON object, with or without a byte order mark. */
 export async function readJsonObject(path: string): Promise<Record<string, unknown>> {

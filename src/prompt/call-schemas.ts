@@ -1,6 +1,5 @@
+import { isJsonObject, objectInOrder, parseInOrder } from "../common/json.js";
 import type { Tool } from "../gen/stator/v1/generate_pb.js";
-import { isJsonObject } from "../model/json-object.js";
-import { objectInOrder, parseInOrder } from "../model/ordered-json.js";
 
 export type Schema = Record<string, unknown>;
 

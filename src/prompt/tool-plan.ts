@@ -3,9 +3,9 @@ import type { AnswerParser } from "../answer/answer-parser.js";
 import { type CallFormat, ONE_VALUE } from "../answer/call-format.js";
 import { CallParser } from "../answer/call-parser.js";
 import { CALL_OPEN } from "../answer/markers.js";
+import { parseInOrder } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import { type Chat, type Constraint, TaggedSchemasSchema, ToolChoice } from "../gen/stator/v1/generate_pb.js";
-import { parseInOrder } from "../model/ordered-json.js";
 import { ANY_ARGUMENTS, argumentsSchema, bareCallSchema, type Schema } from "./call-schemas.js";
 
 /** What an answer is held to, and how it is read. */

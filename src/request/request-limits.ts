@@ -9,7 +9,5 @@ export const MAX_TOP_LOGPROBS = 20;
 export const MAX_BIASED_TOKENS = 16_384;
 /** Of one schema, of a request's tools together, and of its template variables. In characters. */
 export const MAX_SCHEMA_LENGTH = 1024 * 1024;
-/** Of any JSON in a request. Much that reads JSON does so by recursion. */
-export const MAX_JSON_DEPTH = 128;
 /** Real text has about 4. Tokenizing cannot be cancelled, so text that could never fit is refused before it. */
 export const MAX_CHARACTERS_PER_TOKEN = 32;

@@ -1,8 +1,7 @@
-import { nestsDeeperThan } from "../common/json.js";
+import { holdsJsonObject, MAX_JSON_DEPTH, nestsDeeperThan } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import { type Chat, type Constraint, type TaggedSchemas, ToolChoice } from "../gen/stator/v1/generate_pb.js";
-import { isJsonObject } from "../model/json-object.js";
-import { MAX_JSON_DEPTH, MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
+import { MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
 
 const TOOL_NAME = /^[\w.:-]{1,128}$/;
 const MAX_MARKER_LENGTH = 1024;
@@ -54,17 +53,9 @@ function checkTagged({ trigger, tags }: TaggedSchemas): void {
 export function checkJsonObject(field: string, json: string): void {
   checkLength(field, json.length);
   if (nestsDeeperThan(json, MAX_JSON_DEPTH)) throw invalid(field, `must nest at most ${MAX_JSON_DEPTH} deep`, json);
-  if (!isJsonObject(parseOrUndefined(json))) throw invalid(field, "must be a JSON object", json);
+  if (!holdsJsonObject(json)) throw invalid(field, "must be a JSON object", json);
 }
 
 function checkLength(field: string, length: number): void {
   if (length > MAX_SCHEMA_LENGTH) throw invalid(field, `must have at most ${MAX_SCHEMA_LENGTH} characters`, length);
-}
-
-function parseOrUndefined(json: string): unknown {
-  try {
-    return JSON.parse(json);
-  } catch {
-    return undefined;
-  }
 }

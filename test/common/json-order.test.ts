@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseInOrder } from "../../src/model/ordered-json.js";
+import { parseInOrder } from "../../src/common/json.js";
 
 const key = fc.oneof(fc.nat(30).map(String), fc.constantFrom("__proto__", '"1":', "\\"), fc.string());
 const { object } = fc.letrec<{ object: string; value: string }>((tie) => ({

@@ -1,12 +1,12 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { z } from "zod";
+import type { JsonSource } from "../../common/json.js";
+import { isJsonObject } from "../../common/json.js";
 import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { type ChatSchema, ToolChoice } from "../../gen/stator/v1/generate_pb.js";
-import { isJsonObject } from "../../model/json-object.js";
 import { MAX_TOOLS } from "../../request/request-limits.js";
 import { jsonObject } from "./common-fields.js";
-import type { JsonSource } from "./json-source.js";
 
 type ChatTools = Pick<MessageInitShape<typeof ChatSchema>, "tools" | "toolChoice" | "allowedTools" | "singleToolCall">;
 

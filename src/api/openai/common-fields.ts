@@ -1,10 +1,10 @@
 import { z } from "zod";
+import type { JsonSource } from "../../common/json.js";
+import { isJsonObject } from "../../common/json.js";
 import { listOf } from "../../common/parse-with.js";
 import { invalid, unsupported } from "../../common/stator-error.js";
-import { isJsonObject } from "../../model/json-object.js";
 import { MAX_BIASED_TOKENS, MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../../request/request-limits.js";
 import type { StartInit } from "../../rpc/generate/types.js";
-import type { JsonSource } from "./json-source.js";
 
 /** Of one request: its prompts times `n`. */
 export const MAX_CHOICES = 128;

@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
+import { JsonSource } from "../../common/json.js";
 import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { type Start, StartSchema } from "../../gen/stator/v1/generate_pb.js";
@@ -9,7 +10,6 @@ import { messageList, toChatMessages } from "./chat-messages.js";
 import { toChatTools, toolFields } from "./chat-tools.js";
 import { type CommonFields, commonFields, jsonObject, MAX_CHOICES, toSharedStart, uint32 } from "./common-fields.js";
 import { type ClientNames, clientNamesOf, type NamedFields } from "./field-names.js";
-import { JsonSource } from "./json-source.js";
 import { checkRefusals, REFUSED_IN_CHAT, REFUSED_IN_COMPLETIONS } from "./refused-parameters.js";
 
 export interface CompletionRequest {

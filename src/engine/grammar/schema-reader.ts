@@ -1,7 +1,6 @@
 import { unescape as unescapeUri } from "node:querystring";
-import { nestsDeeperThan } from "../../common/json.js";
+import { nestsDeeperThan, parseInOrder } from "../../common/json.js";
 import { invalid, quote } from "../../common/stator-error.js";
-import { parseInOrder } from "../../model/ordered-json.js";
 import { createSchema, type Schema } from "./schema.js";
 import { malformed, unenforced } from "./schema-errors.js";
 import { checkKeywords, isObject, type Keywords, plainDemands } from "./schema-keywords.js";

@@ -1,5 +1,5 @@
+import { isJsonObject } from "../../common/json.js";
 import { invalid } from "../../common/stator-error.js";
-import { isJsonObject } from "../../model/json-object.js";
 
 /** A JSON Schema as an object, which is the only form that engines take. To them `null` would mean no constraint. */
 export function parseSchema(json: string, field: string): object {

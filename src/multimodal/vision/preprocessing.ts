@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { isJsonObject } from "../../common/json.js";
 import { invalid } from "../../common/stator-error.js";
 import {
   type Config,
@@ -12,7 +13,6 @@ import {
   size,
   unsupported,
 } from "../../model/config-fields.js";
-import { isJsonObject } from "../../model/json-object.js";
 import type { Filter } from "./resize.js";
 import type { VisionArchitecture } from "./vision-architecture.js";
 

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { JsonSource } from "../../../src/api/openai/json-source.js";
 import { parseChatRequest, parseCompletionRequest } from "../../../src/api/openai/parse-request.js";
+import { JsonSource } from "../../../src/common/json.js";
 import { ToolChoice } from "../../../src/gen/stator/v1/generate_pb.js";
 import { messages } from "./stub-edge.js";
 
