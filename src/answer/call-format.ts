@@ -1,40 +1,29 @@
-import { ToolFormat } from "../gen/stator/v1/model_card_pb.js";
-import type { CallSyntax } from "./call-parser.js";
-import { CALL_CLOSE, CALL_OPEN, MarkerSearch, PYTHON_TAG, SPACE } from "./markers.js";
-
-/** A way of writing tool calls. */
+/** How a family of models writes tool calls. The parser, the grammar and the template probe all follow from it. */
 export interface CallFormat {
-  /** Whether each call stands between markers. */
-  isTagged: boolean;
-  argumentsKey: string;
-  syntax: CallSyntax;
-  /** What comes before a call's arguments. */
-  begin(name: string): string;
-  /** What comes after them. */
-  end: string;
+  /** For --tool-format and the model card. */
+  name: string;
+  /** For error messages. */
+  title: string;
+  /** The markers around each call, and the white space just inside them. Without them, only `tools` tells a call from text. */
+  tags?: { open: string; close: string; padding: string };
+  /** For calls without tags: a marker that the model may write before one. */
+  prefix?: string;
+  /** The characters, other than white space, that may stand between two calls. */
+  separators?: string;
+  body: JsonBody;
 }
 
-export const HERMES: CallFormat = {
-  isTagged: true,
-  argumentsKey: "arguments",
-  syntax: { openers: [CALL_OPEN], search: new MarkerSearch([CALL_OPEN]), closer: CALL_CLOSE, separators: SPACE },
-  begin: (name) => `${CALL_OPEN}\n{"name": ${JSON.stringify(name)}, "arguments": `,
-  end: `}\n${CALL_CLOSE}`,
-};
+/** A call written as one JSON object. */
+export interface JsonBody {
+  nameKey: string;
+  /** Stator writes the first, and reads any of them. */
+  argumentsKeys: readonly [string, ...string[]];
+  /** Keys that may come before the name in a call without tags. Any other key there shows that it is no call. */
+  ignoredKeys?: readonly string[];
+}
 
-export const LLAMA3: CallFormat = {
-  isTagged: false,
-  argumentsKey: "parameters",
-  // After text, a brace counts only in the first column, so that an object inside other JSON is not taken for a call.
-  syntax: { openers: [PYTHON_TAG, "{"], search: new MarkerSearch([PYTHON_TAG, "\n{"]), separators: `${SPACE};,` },
-  begin: (name) => `{"name": ${JSON.stringify(name)}, "parameters": `,
-  end: "}",
-};
-
-/** For an answer that a constraint holds to one JSON value, whatever the model's own format. */
-export const ONE_VALUE: CallSyntax = { openers: ["{"], separators: SPACE };
-
-export function formatNamed(format: ToolFormat): CallFormat | undefined {
-  if (format === ToolFormat.HERMES) return HERMES;
-  return format === ToolFormat.LLAMA3 ? LLAMA3 : undefined;
+/** The text of a call before and after the JSON of its arguments. */
+export function frameOf({ tags, body }: CallFormat, toolName: string): { begin: string; end: string } {
+  const begin = `{"${body.nameKey}": ${JSON.stringify(toolName)}, "${body.argumentsKeys[0]}": `;
+  return tags ? { begin: tags.open + tags.padding + begin, end: `}${tags.padding}${tags.close}` } : { begin, end: "}" };
 }

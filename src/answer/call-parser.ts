@@ -1,6 +1,7 @@
 import { type AnswerParser, type AnswerPieces, piecesOf } from "./answer-parser.js";
+import type { CallFormat } from "./call-format.js";
 import { CallReader, type CallRules } from "./call-reader.js";
-import { expectMarker, type MarkerSearch, SPACE, skip } from "./markers.js";
+import { expectMarker, MarkerSearch, SPACE, skip } from "./markers.js";
 
 /** How calls stand in an answer. A marker that ends in "{" ends in the first character of the call. */
 export interface CallSyntax {
@@ -11,6 +12,17 @@ export interface CallSyntax {
   closer?: string;
   /** The characters that may stand between two calls. */
   separators: string;
+}
+
+/** For an answer that a constraint holds to one JSON value, whatever the model's own format. */
+export const ONE_VALUE: CallSyntax = { openers: ["{"], separators: SPACE };
+
+export function syntaxOf({ tags, prefix, separators: own = "" }: CallFormat): CallSyntax {
+  const separators = SPACE + own;
+  if (tags) return { openers: [tags.open], search: new MarkerSearch([tags.open]), closer: tags.close, separators };
+  const prefixes = prefix ? [prefix] : [];
+  // After text, a brace counts only in the first column, so that an object inside other JSON is not taken for a call.
+  return { openers: [...prefixes, "{"], search: new MarkerSearch([...prefixes, "\n{"]), separators };
 }
 
 /** Splits an answer into text and tool calls. */

@@ -1,4 +1,5 @@
 import type { ToolCallPiece } from "./answer-parser.js";
+import type { JsonBody } from "./call-format.js";
 import { readerFor, type ValueReader } from "./json-value-reader.js";
 import { SPACE } from "./markers.js";
 
@@ -9,16 +10,17 @@ const MAX_WORD_LENGTH = 256;
 
 /** What tells a call from other JSON. */
 export interface CallRules {
-  /** For calls without markers: the tools that there are. Another name, or a strange key before the name, is no call. */
+  body: JsonBody;
+  /** For calls without markers: the tools that there are. Another name, or an unknown key before the name, is no call. */
   names?: ReadonlySet<string> | undefined;
-  /** Where the answer may be any JSON: a call has its name, and next this key with an object. */
-  exactKey?: string | undefined;
+  /** Where the answer may be any JSON: a call has its name first, and next the first arguments key with an object. */
+  isExact?: boolean;
 }
 
 type Expected = "{" | "key" | ":" | "value" | ",";
 type Slot = "key" | "name" | "arguments" | "other";
 
-/** Reads what may be one call, `{"name": ..., "arguments": ...}`, as it arrives. */
+/** Reads what may be one call, a JSON object with a name and arguments, as it arrives. */
 export class CallReader {
   /** Whether it has read all that belongs to it. */
   hasEnded = false;
@@ -89,13 +91,13 @@ export class CallReader {
     if (this.#expected === "key") this.#slot = "key";
     this.#word = "";
     this.#value = readerFor(first);
-    if (this.#slot === "arguments" && this.rules.exactKey) this.isCall = first === "{";
+    if (this.#slot === "arguments" && this.rules.isExact) this.isCall = first === "{";
     const isWrong = this.#slot === "name" ? first !== '"' : this.#slot === "arguments" && this.#isUnproven;
     this.hasEnded = this.#value === undefined || isWrong;
   }
 
   get #isUnproven(): boolean {
-    return this.rules.exactKey !== undefined && !this.isCall;
+    return this.rules.isExact === true && !this.isCall;
   }
 
   #readValue(input: string, from: number): number {
@@ -113,21 +115,20 @@ export class CallReader {
   }
 
   #acceptKey(key: string): void {
-    const { names, exactKey } = this.rules;
-    if (key === "name" && this.#name === "") this.#slot = "name";
-    else if ((key === "arguments" || key === "parameters") && !this.#hasArgumentsKey) this.#slot = "arguments";
+    const { names, isExact, body } = this.rules;
+    if (key === body.nameKey && this.#name === "") this.#slot = "name";
+    else if (body.argumentsKeys.includes(key) && !this.#hasArgumentsKey) this.#slot = "arguments";
     else this.#slot = "other";
     this.#hasArgumentsKey ||= this.#slot === "arguments";
     if (this.isCall) return;
-    if (exactKey) this.hasEnded = key !== (this.#name === "" ? "name" : exactKey);
-    // Llama 3.2 may begin with "type": "function".
-    else if (names) this.hasEnded = this.#slot === "other" && key !== "type";
+    if (isExact) this.hasEnded = key !== (this.#name === "" ? body.nameKey : body.argumentsKeys[0]);
+    else if (names) this.hasEnded = this.#slot === "other" && !body.ignoredKeys?.includes(key);
   }
 
   #acceptName(name: string): void {
-    const { names, exactKey } = this.rules;
+    const { names, isExact } = this.rules;
     this.#name = name;
     this.hasEnded = names ? !names.has(name) : name === "" || name.length > MAX_WORD_LENGTH;
-    this.isCall = !this.hasEnded && !exactKey;
+    this.isCall = !this.hasEnded && !isExact;
   }
 }

@@ -1,12 +1,7 @@
+import { anyOf } from "../common/any-of.js";
+
 export const THINK_OPEN = "<think>";
 export const THINK_CLOSE = "</think>";
-export const CALL_OPEN = "<tool_call>";
-export const CALL_CLOSE = "</tool_call>";
-export const PYTHON_TAG = "<|python_tag|>";
-
-/** These give their text even where the tokenizer calls them special, since parsers and grammars go by text. */
-export const SPELT_MARKERS: ReadonlySet<string> = new Set([THINK_OPEN, THINK_CLOSE, CALL_OPEN, CALL_CLOSE, PYTHON_TAG]);
-
 export const SPACE = " \n\r\t";
 
 /** The most white space that is held back in case a marker follows it. */
@@ -28,7 +23,7 @@ export class MarkerSearch {
   readonly #longest: number;
 
   constructor(private readonly markers: readonly string[]) {
-    this.#pattern = new RegExp(markers.map((marker) => marker.replace(/[|{]/g, "\\$&")).join("|"), "g");
+    this.#pattern = new RegExp(anyOf(markers), "g");
     this.#initials = markers.map((marker) => marker[0]).join("");
     this.#longest = Math.max(...markers.map(({ length }) => length));
   }

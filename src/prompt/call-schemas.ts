@@ -1,3 +1,4 @@
+import type { JsonBody } from "../answer/call-format.js";
 import { isJsonObject, objectInOrder, parseInOrder } from "../common/json.js";
 import type { Tool } from "../gen/stator/v1/generate_pb.js";
 
@@ -28,7 +29,8 @@ function isEmpty(value: unknown): boolean {
 }
 
 /** One schema for a call of any of the tools without markers, or else for a value of `other`. */
-export function bareCallSchema(tools: ReadonlyMap<string, Schema>, argumentsKey: string, other?: Schema): Schema {
+export function bareCallSchema(tools: ReadonlyMap<string, Schema>, body: JsonBody, other?: Schema): Schema {
+  const [argumentsKey] = body.argumentsKeys;
   const $defs: Schema = {};
   const embed = (name: string, { $id, $schema, ...schema }: Schema): Schema => {
     $defs[name] = moved(schema, `#/$defs/${name}`);
@@ -36,8 +38,8 @@ export function bareCallSchema(tools: ReadonlyMap<string, Schema>, argumentsKey:
   };
   const anyOf: Schema[] = [...tools].map(([name, schema], index) => ({
     type: "object",
-    properties: { name: { const: name }, [argumentsKey]: embed(`tool${index}`, schema) },
-    required: ["name", argumentsKey],
+    properties: { [body.nameKey]: { const: name }, [argumentsKey]: embed(`tool${index}`, schema) },
+    required: [body.nameKey, argumentsKey],
     additionalProperties: false,
   }));
   if (other) anyOf.push(embed("answer", other));

@@ -1,6 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { type AnswerParser, PLAIN_TEXT } from "../answer/answer-parser.js";
-import { type CallFormat, formatNamed, HERMES } from "../answer/call-format.js";
+import type { CallFormat } from "../answer/call-format.js";
+import { HERMES } from "../answer/formats/hermes.js";
+import { FORMAT_NAMES, FORMATS, formatOnCard } from "../answer/formats/table.js";
 import { THINK_CLOSE } from "../answer/markers.js";
 import { ThinkParser } from "../answer/think-parser.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
@@ -40,7 +42,7 @@ export interface ChatPromptOptions {
   layout?: ChatLayout | undefined;
 }
 
-/** Lays a chat out as text, and says what its answer is held to and how to read that. `given` is the request's own. */
+/** Lays a chat out as text, with its answer's constraint and parser. `given` is the request's own constraint. */
 export function buildChatPrompt(
   chat: Chat,
   given: Constraint | undefined,
@@ -54,7 +56,7 @@ export function buildChatPrompt(
       ? planCalls(chat, formatOf(card, layout), given?.form)
       : { form: given?.form, newParser: () => PLAIN_TEXT };
   const turns = chat.messages.map((message) => toTemplateMessage(message, contentOf(message)));
-  const shown = showTools(turns, tools, layout, formatNamed(card.toolFormat) ?? HERMES);
+  const shown = showTools(turns, tools, layout, formatOnCard(card) ?? HERMES);
 
   const render = (variables: Record<string, unknown>): string => {
     const prompt = layout.render(shown.messages, { ...variables, tools: shown.tools });
@@ -80,13 +82,14 @@ function isFreeText(form: Constraint["form"]): boolean {
   return form.case === "tagged" && !form.value.required;
 }
 
-function formatOf({ name, toolFormat }: ModelCard, layout: ChatLayout): CallFormat {
-  const { knowsTools, format: told } = abilitiesOf(layout);
-  const format = formatNamed(toolFormat) ?? (knowsTools ? told : HERMES);
+function formatOf(card: ModelCard, layout: ChatLayout): CallFormat {
+  const { knowsTools, format: probed } = abilitiesOf(layout);
+  const format = formatOnCard(card) ?? (knowsTools ? probed : HERMES);
   if (format) return format;
+  const titles = FORMATS.map(({ title }) => `the ${title}`).join(" nor ");
   const message =
-    `tools is not supported by ${quote(name)}: its chat template writes calls in neither the Hermes nor the Llama 3 ` +
-    "format. If the model does write one of them, start its workers with --tool-format hermes or llama3";
+    `tools is not supported by ${quote(card.name)}: its chat template writes calls in neither ${titles} format. ` +
+    `If the model does write one of them, start its workers with --tool-format ${FORMAT_NAMES.join(" or ")}`;
   throw new StatorError(Code.Unimplemented, message, { field: "tools" });
 }
 

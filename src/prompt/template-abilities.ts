@@ -1,5 +1,5 @@
-import { type CallFormat, HERMES, LLAMA3 } from "../answer/call-format.js";
-import { CALL_OPEN } from "../answer/markers.js";
+import { type CallFormat, frameOf } from "../answer/call-format.js";
+import { FORMATS } from "../answer/formats/table.js";
 import type { ChatLayout, ChatMessage, TemplateCall } from "./chat-template.js";
 
 /** What a chat template can lay out by itself. */
@@ -11,18 +11,13 @@ export interface TemplateAbilities {
   showsSeveralCalls: boolean;
   /** Whether a call's arguments may be a string. */
   takesTextArguments: boolean;
-  /** How it writes calls, if that is a way that we read. */
+  /** How it writes calls, if that is one of `FORMATS`. */
   format: CallFormat | undefined;
 }
 
 const USER = { role: "user", content: "Hello" };
 const PARAMETERS = { type: "object", properties: { key: { type: "string", description: "A key" } }, required: ["key"] };
 const TOOLS = [{ type: "function", function: { name: "probe", description: "A probe", parameters: PARAMETERS } }];
-
-const CALL_PATTERNS = new Map([
-  [HERMES, /<tool_call>\s*\{\s*"name":\s*"probe",\s*"arguments":\s*\{\s*"key":\s*"value0"/],
-  [LLAMA3, /(?<!<tool_call>\s*)\{\s*"name":\s*"probe",\s*"parameters":\s*\{\s*"key":\s*"value0"/],
-]);
 
 const known = new WeakMap<ChatLayout, TemplateAbilities>();
 
@@ -45,16 +40,32 @@ function probe(layout: ChatLayout): TemplateAbilities {
   const withCall = render(historyOf({ key: "value0" }));
   const showsCalls = withCall.includes("value0");
   const withTwoCalls = render(historyOf({ key: "value0" }, { key: "value1" }));
-  // Some ask for calls of this form, but leave it to the client to write earlier ones.
-  const asksForHermes = !showsCalls && withTools.includes(CALL_OPEN) && withTools.includes('"arguments"');
   return {
     showsSystem: render([{ role: "system", content: "value0" }, USER], null).includes("value0"),
     knowsTools: withTools === "" ? render([USER], null) !== "" : withTools.includes("probe"),
     showsCalls,
     showsSeveralCalls: withTwoCalls.includes("value0") && withTwoCalls.includes("value1"),
     takesTextArguments: render(historyOf("value0")).includes("value0"),
-    format: asksForHermes ? HERMES : [...CALL_PATTERNS].find(([, pattern]) => pattern.test(withCall))?.[0],
+    format: showsCalls ? formatWritten(withCall) : formatAskedFor(withTools),
   };
+}
+
+/** The format in which a prompt has the sample call, white space aside. */
+function formatWritten(prompt: string): CallFormat | undefined {
+  const compact = (text: string): string => text.replace(/\s/g, "");
+  const has = (text: string): boolean => compact(prompt).includes(compact(text));
+  return FORMATS.find((format) => {
+    const call = `${frameOf(format, "probe").begin}{"key": "value0"`;
+    // The same JSON inside another format's tags is not this format.
+    return has(call) && !FORMATS.some(({ tags }) => tags && has(tags.open + call));
+  });
+}
+
+/** Some templates tell the model how to write a call, but leave it to the client to write out earlier ones. */
+function formatAskedFor(prompt: string): CallFormat | undefined {
+  return FORMATS.find(
+    ({ tags, body }) => tags && prompt.includes(tags.open) && prompt.includes(`"${body.argumentsKeys[0]}"`),
+  );
 }
 
 function historyOf(...argumentsOfCalls: (object | string)[]): ChatMessage[] {

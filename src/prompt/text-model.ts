@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Tokenizer } from "tokenizers";
-import { SPELT_MARKERS } from "../answer/markers.js";
+import { SPELT_MARKERS } from "../answer/formats/table.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { WordwiseEncoder } from "../tokenizer/bpe/wordwise-encoder.js";

@@ -1,4 +1,4 @@
-import type { CallFormat } from "../answer/call-format.js";
+import { type CallFormat, frameOf } from "../answer/call-format.js";
 import { dumpJson, toJinja } from "../jinja/jinja-values.js";
 import type { ChatMessage } from "./chat-template.js";
 
@@ -16,7 +16,7 @@ export function describeTools(
     ...tools.map((tool) => dumpJson(toJinja(tool))),
     "",
     "To use one, write its name and a JSON object of its arguments like this, then wait for the result:",
-    `${format.begin("tool_name")}{"argument_name": "value"}${format.end}`,
+    writeCall(format, "tool_name", { argument_name: "value" }),
     "If no tool is needed, answer in plain words.",
   ].join("\n");
   const [first, ...rest] = messages;
@@ -31,9 +31,7 @@ export function writeOutCalls(messages: readonly ChatMessage[], format: CallForm
   for (let at = 0; at < messages.length; ) {
     if (messages[at]!.role !== "tool") {
       const { tool_calls: calls = [], ...turn } = messages[at++]!;
-      const written = calls.map(
-        ({ function: call }) => format.begin(call.name) + dumpJson(toJinja(call.arguments)) + format.end,
-      );
+      const written = calls.map(({ function: call }) => writeCall(format, call.name, call.arguments));
       turns.push(calls.length === 0 ? turn : { ...turn, content: joined([turn.content, ...written], "\n") });
       continue;
     }
@@ -44,6 +42,11 @@ export function writeOutCalls(messages: readonly ChatMessage[], format: CallForm
     turns.push({ role: "user", content: joined(contents, "\n") });
   }
   return turns;
+}
+
+function writeCall(format: CallFormat, name: string, values: object | string): string {
+  const { begin, end } = frameOf(format, name);
+  return begin + dumpJson(toJinja(values)) + end;
 }
 
 /** Gives parts if any of the contents is parts. Text next to text becomes one part, as templates join them unalike. */

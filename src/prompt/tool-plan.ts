@@ -1,14 +1,13 @@
 import { create } from "@bufbuild/protobuf";
 import type { AnswerParser } from "../answer/answer-parser.js";
-import { type CallFormat, ONE_VALUE } from "../answer/call-format.js";
-import { CallParser } from "../answer/call-parser.js";
-import { CALL_OPEN } from "../answer/markers.js";
+import { type CallFormat, frameOf } from "../answer/call-format.js";
+import { CallParser, ONE_VALUE, syntaxOf } from "../answer/call-parser.js";
 import { parseInOrder } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import { type Chat, type Constraint, TaggedSchemasSchema, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { ANY_ARGUMENTS, argumentsSchema, bareCallSchema, type Schema } from "./call-schemas.js";
 
-/** What an answer is held to, and how it is read. */
+/** The constraint on an answer, and the parser that reads it. */
 export interface AnswerPlan {
   form: Constraint["form"] | undefined;
   newParser(): AnswerParser;
@@ -18,6 +17,7 @@ export interface AnswerPlan {
 export function planCalls(chat: Chat, format: CallFormat, given: Constraint["form"] | undefined): AnswerPlan {
   if (given?.case === "tagged") throw invalid("constraint", "must be a json_schema in a chat with tools", "tagged");
   const { allowedTools, singleToolCall: single } = chat;
+  const { body, tags: markers } = format;
   const required = chat.toolChoice === ToolChoice.REQUIRED;
   const allowed = new Set(allowedTools);
   const tools = chat.tools.filter(({ name }) => allowed.size === 0 || allowed.has(name));
@@ -31,24 +31,22 @@ export function planCalls(chat: Chat, format: CallFormat, given: Constraint["for
     );
 
   const answerSchema = required ? undefined : given?.value;
-  if (answerSchema !== undefined || (required && !format.isTagged)) {
+  if (answerSchema !== undefined || (required && !markers)) {
     const other = answerSchema === undefined ? undefined : (parseInOrder(answerSchema) as Schema);
-    const exactKey = other && format.argumentsKey;
     return {
-      form: { case: "jsonSchema", value: JSON.stringify(bareCallSchema(schemas(), format.argumentsKey, other)) },
-      newParser: () => new CallParser(ONE_VALUE, { names, single, exactKey }),
+      form: { case: "jsonSchema", value: JSON.stringify(bareCallSchema(schemas(), body, other)) },
+      newParser: () => new CallParser(ONE_VALUE, { body, names, single, isExact: other !== undefined }),
     };
   }
 
   const newParser = (): AnswerParser =>
-    new CallParser(format.syntax, { names: format.isTagged ? undefined : names, single });
+    new CallParser(syntaxOf(format), { body, names: markers ? undefined : names, single });
   const isConstrained = required || allowed.size > 0 || tools.some(({ strict }) => strict);
-  if (!isConstrained || !format.isTagged) return { form: undefined, newParser };
+  if (!isConstrained || !markers) return { form: undefined, newParser };
   const tags = [...schemas()].map(([name, schema]) => ({
-    begin: format.begin(name),
+    ...frameOf(format, name),
     jsonSchema: JSON.stringify(schema),
-    end: format.end,
   }));
-  const value = create(TaggedSchemasSchema, { trigger: CALL_OPEN, tags, required, single });
+  const value = create(TaggedSchemasSchema, { trigger: markers.open, tags, required, single });
   return { form: { case: "tagged", value }, newParser };
 }

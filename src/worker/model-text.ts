@@ -1,18 +1,10 @@
 import { create } from "@bufbuild/protobuf";
-import {
-  Feature,
-  type ModelCard,
-  ModelCardSchema,
-  ModelInput,
-  ModelKind,
-  ToolFormat,
-} from "../gen/stator/v1/model_card_pb.js";
+import { formatFieldsOf } from "../answer/formats/table.js";
+import { Feature, type ModelCard, ModelCardSchema, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { type GenerationConfig, readGenerationConfig } from "../model/generation-config.js";
 import { TextModel } from "../prompt/text-model.js";
 import type { Logger } from "../telemetry/logger.js";
 import { digestOf, readTextFiles, type TextFiles } from "../tokenizer/text-files.js";
-
-export const TOOL_FORMATS = { hermes: ToolFormat.HERMES, llama3: ToolFormat.LLAMA3 };
 
 /** What a checkpoint has beside its weights. */
 export interface ModelText {
@@ -26,7 +18,7 @@ export interface CardOptions {
   engine: string;
   servedModelName?: string | undefined;
   /** In place of what the chat template suggests. */
-  toolFormat?: keyof typeof TOOL_FORMATS | undefined;
+  toolFormat?: string | undefined;
   /** The card's interchange group. */
   interchangeable?: string | undefined;
 }
@@ -58,7 +50,7 @@ export function cardOf(
       ...new Set([...generation.stopTokenIds, ...(text.eosTokenId === undefined ? [] : [text.eosTokenId])]),
     ],
     samplingDefaults: { ...sampling, ...(dropsPenalty && { repetitionPenalty: undefined }) },
-    toolFormat: options.toolFormat && TOOL_FORMATS[options.toolFormat],
+    ...formatFieldsOf(options.toolFormat),
     interchangeGroup: options.interchangeable,
     tokenizer: { source: { case: "workerDigest", value: tokenizerDigest } },
     engine: options.engine,

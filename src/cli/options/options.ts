@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { FORMAT_NAMES } from "../../answer/formats/table.js";
 import { MAX_NAME_LENGTH } from "../../discovery/check-instance.js";
 import { PRECISIONS } from "../../engine/onnx/convert/convert.js";
 import { DEVICES } from "../../engine/onnx/devices.js";
@@ -8,7 +9,6 @@ import { DEFAULT_PREFILL_WEIGHT, DEFAULT_QUEUE_WEIGHT, POLICY_NAMES } from "../.
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../../telemetry/logger.js";
 import { ENGINE_NAMES } from "../../worker/load-model.js";
-import { TOOL_FORMATS } from "../../worker/model-text.js";
 import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
 import { option } from "./option-spec.js";
@@ -119,7 +119,7 @@ export const WORKER_OPTIONS = {
     "the name that clients use (default: the hub id, the folder's name, or an outside engine's)",
   ),
   toolFormat: option(
-    z.enum(Object.keys(TOOL_FORMATS) as (keyof typeof TOOL_FORMATS)[]).optional(),
+    z.enum(FORMAT_NAMES).optional(),
     "format",
     "how the model writes tool calls, if its chat template does not show it",
   ),
