@@ -6,7 +6,7 @@ import { convertCheckpoint, PRECISIONS, type Precision } from "../src/engine/onn
 import { probeDevice } from "../src/engine/onnx/gpu/probe-device.js";
 import { openRunner } from "../src/engine/onnx/open-runner.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
-import { GPU_PREFILL_CHUNK } from "../src/worker/load-model.js";
+import { GPU_PREFILL_CHUNK } from "../src/worker/engines/onnx.js";
 import { median, parseCount, printTable } from "./support/command-line.js";
 import { printProfile } from "./support/gpu-profile.js";
 import { type Timing, timeRunner, type Workload } from "./support/gpu-timing.js";

@@ -1,7 +1,7 @@
 import { availableParallelism } from "node:os";
 import { Command, Option } from "commander";
 import { multiTurnWorkload, type Report, runLoad, sharedPrefixWorkload, type Workload } from "../src/load/index.js";
-import { prepareModel } from "../src/worker/load-model.js";
+import { prepareOnnxModel } from "../src/worker/engines/onnx.js";
 import { type LlamaServer, startLlamaServers } from "./peers/llama-server.js";
 import { median, parseCount, printTable } from "./support/command-line.js";
 import { isolate, Processes } from "./support/processes.js";
@@ -32,8 +32,8 @@ const options = new Command("bench/llama-server.ts")
   }>();
 const { threads, outputLength } = options;
 const GGUFS = { q4: options.q4Gguf, q8: options.q8Gguf };
-await prepareModel({ model: options.model, engine: "onnx", precision: "q4" }, undefined);
-const { converted } = await prepareModel({ model: options.model, engine: "onnx", precision: "q8" }, undefined);
+await prepareOnnxModel({ model: options.model, precision: "q4" });
+const { converted } = await prepareOnnxModel({ model: options.model, precision: "q8" });
 isolate();
 
 const stator = ["--model", options.model, "--served-model-name=bench"];
@@ -149,7 +149,7 @@ if (options.only !== "chats") {
 if (options.only !== "worker") {
   const [slots, slotTokens] = [8, 1280];
   // The peer's keys and values take 16 bits, and Stator's 32.
-  const slotsMb = (slots * slotTokens * converted!.kvBytesPerToken) / 2 / 2 ** 20;
+  const slotsMb = (slots * slotTokens * converted.kvBytesPerToken) / 2 / 2 ** 20;
   const peer = { ...llama, gguf: GGUFS.q8, slots, slotTokens, promptCacheMb: Math.floor(options.kvMemory - slotsMb) };
   const shape = { conversations: 16, groups: 4, turns: 4, prefixLength: 512, suffixLength: 48, outputLength: 48 };
   const memory = `--kv-cache-memory=${Math.floor((options.kvMemory * 2 ** 20) / threads)}`;

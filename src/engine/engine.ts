@@ -98,6 +98,18 @@ export interface Handoff {
   prefill(request: EngineRequest, signal: AbortSignal): Promise<KvTicket>;
 }
 
+/** What the options' rules and `stator up` need to know of a kind of engine, before one is started. */
+export interface EngineTraits {
+  /** It is a server at `--engine-url`, so it takes none of the worker's cores. */
+  isOutside?: boolean;
+  /** It takes `--engine-events` and `--engine-replay`. */
+  hasEventSockets?: boolean;
+  /** It has `hold` or `handoff`, so it can be a prefill or decode worker. */
+  movesKv?: boolean;
+  /** It reads embeddings, so `up` starts a processor and an encoder for a multimodal model. */
+  readsMedia?: boolean;
+}
+
 /** Turns tokens into more tokens. */
 export interface Engine {
   readonly load: EngineLoad;

@@ -3,6 +3,7 @@ import { WORKER_OPTIONS } from "../cli/options/options.js";
 import { mediaKindsOf } from "../model/architecture.js";
 import { openCheckpoint } from "../model/checkpoint.js";
 import { createProgressDisplay } from "../telemetry/progress-display.js";
+import { ENGINES } from "../worker/engines/table.js";
 import { type MeshDeclaration, plainService } from "./declaration.js";
 import { isMediaStage } from "./roles.js";
 
@@ -23,7 +24,7 @@ export async function withMediaStages(
 /** The default model is not. One that cannot be opened is left for its workers to report. */
 async function isMultimodal(settings: Settings): Promise<boolean> {
   const { model, engine } = resolveOptions(WORKER_OPTIONS, settings, {});
-  if (settings.model === undefined || engine !== "onnx") return false;
+  if (settings.model === undefined || !ENGINES[engine].readsMedia) return false;
   try {
     const { directory } = await openCheckpoint(model, { weights: false, onProgress: createProgressDisplay() });
     return (await mediaKindsOf(directory)).length > 0;

@@ -1,6 +1,6 @@
-import { isOutside } from "../cli/options/engine-options.js";
 import { invalid } from "../common/stator-error.js";
 import { splitList } from "../discovery/open-registry.js";
+import { ENGINES } from "../worker/engines/table.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./replica.js";
 import { computes } from "./roles.js";
@@ -10,7 +10,9 @@ const enginesOf = ({ ranks }: Replica): number => ranks?.localRanks.length ?? 1;
 
 /** Engines that name no threads divide the cores that the others leave. Each data-parallel rank is an engine. */
 export function shareCores(replicas: readonly Replica[], cores: number): void {
-  const computing = replicas.filter(({ service, values }) => computes(service.role) && !isOutside(values.engine));
+  const computing = replicas.filter(
+    ({ service, values }) => computes(service.role) && !(values.engine && ENGINES[values.engine].isOutside),
+  );
   const claimed = sum(computing.map((replica) => (replica.values.threads ?? 0) * enginesOf(replica)));
   const sharers = sum(computing.filter(({ values }) => values.threads === undefined).map(enginesOf));
   const share = Math.max(1, Math.floor((cores - claimed) / Math.max(1, sharers)));

@@ -7,7 +7,7 @@ import { spansFromWire } from "../kv/media-span.js";
 import { needsOf, needsToContinue, refusalOf, unmetNeed } from "../request/features.js";
 import { checkPromptLength, checkStart, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
 import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
-import type { LoadedModel } from "./load-model.js";
+import type { LoadedModel } from "./engines/definition.js";
 
 /** Validates a Start that has come to a worker's port, and fills in the model's defaults. */
 export function toEngineRequest(start: Start, { card, vocabSize, embeddingSize }: LoadedModel): EngineRequest {

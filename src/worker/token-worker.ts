@@ -5,7 +5,7 @@ import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
 import { type RequestStats, RequestTimer } from "../telemetry/request-stats.js";
 import { type Span, tracing } from "../telemetry/tracing.js";
 import { toEngineRequest } from "./engine-request.js";
-import type { LoadedModel } from "./load-model.js";
+import type { LoadedModel } from "./engines/definition.js";
 import type { KvExchange } from "./transfer/kv-exchange.js";
 import type { FetchedPrefix } from "./transfer/kv-receiver.js";
 

@@ -9,8 +9,9 @@ import type { GenerateHandler } from "../rpc/generate/types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { RequestStats } from "../telemetry/request-stats.js";
+import type { LoadedModel, ModelOptions } from "./engines/definition.js";
+import { ENGINES, type EngineName } from "./engines/table.js";
 import { KvEventServer } from "./kv-event-server.js";
-import { type LoadedModel, loadModel, type ModelOptions } from "./load-model.js";
 import { modelFileBinding } from "./model-files.js";
 import { TokenWorker } from "./token-worker.js";
 import { type KvExchange, openKvExchange } from "./transfer/kv-exchange.js";
@@ -18,6 +19,7 @@ import type { PrefixPullMode } from "./transfer/kv-receiver.js";
 import { workerMetrics } from "./worker-metrics.js";
 
 export interface WorkerOptions extends ModelOptions {
+  engine: EngineName;
   endpoint: string;
   /** Past this many requests that wait for their first token, new ones are refused. */
   maxQueue: number;
@@ -91,7 +93,12 @@ export class Worker {
     };
     try {
       const { onProgress } = this.options;
-      let model = await loadModel(this.options, { listener, logger: this.mesh.logger, onProgress, signal });
+      let model = await ENGINES[this.options.engine].load(this.options, {
+        listener,
+        logger: this.mesh.logger,
+        onProgress,
+        signal,
+      });
       await this.#serve(model, onListed);
       while (model.outage && (await this.#withdrawnBy(model.outage.begins))) {
         model = await model.outage.reconnect();

@@ -5,8 +5,8 @@ import { afterAll, afterEach, beforeEach, describe, expect, onTestFinished, test
 import { convertCheckpoint } from "../../src/engine/onnx/convert/convert.js";
 import { startOnnxEngine } from "../../src/engine/onnx/onnx-engine.js";
 import { EngineHttp } from "../../src/engine/outside/engine-http.js";
-import { LlamacppEngine } from "../../src/engine/outside/llamacpp/llamacpp-engine.js";
-import { VllmEngine } from "../../src/engine/outside/vllm/vllm-engine.js";
+import { LLAMACPP } from "../../src/engine/outside/llamacpp/llamacpp-engine.js";
+import { VLLM } from "../../src/engine/outside/vllm/vllm-engine.js";
 import { startSimEngine } from "../../src/engine/sim/sim-engine.js";
 import { blockHashes } from "../../src/kv/block-hash.js";
 import traffic from "../fixtures/vllm/traffic.json" with { type: "json" };
@@ -42,13 +42,9 @@ async function startLlamacpp(listener) {
   vi.unstubAllEnvs();
   llamaServer ??= await startLlamaServer();
   vi.stubEnv("STATOR_CACHE", join(folder, "cache"));
-  const vocabulary = { size: 0, bytesOf: () => new Uint8Array() };
-  return LlamacppEngine.connect(
-    new EngineHttp("llama-server", llamaServer.url, undefined),
-    listener,
-    vocabulary,
-    silent,
-  );
+  const vocabulary = { vocabSize: 0, tokenBytes: () => new Uint8Array() };
+  const http = new EngineHttp("llama-server", llamaServer.url, undefined);
+  return LLAMACPP.connect({ http, listener, vocabulary, logger: silent });
 }
 
 /** On a server whose answers never end, unless the worker hangs up. */
@@ -60,7 +56,7 @@ async function startVllm(listener) {
     response.on("close", () => open--).write(chunk([5]));
   };
   onTestFinished(() => vi.waitUntil(() => open === 0, 10_000).finally(server.close));
-  return VllmEngine.connect(new EngineHttp("vLLM", server.url, undefined), listener, { logger: silent });
+  return VLLM.connect({ http: new EngineHttp("vLLM", server.url, undefined), sockets: {}, listener, logger: silent });
 }
 
 /** An outside engine has a cache and a way of drawing of its own, so only some of the contract is its. */

@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { prepareMediaModels } from "../../src/multimodal/media-models.js";
 import { createProgressDisplay } from "../../src/telemetry/progress-display.js";
-import { prepareModel } from "../../src/worker/load-model.js";
+import { prepareOnnxModel } from "../../src/worker/engines/onnx.js";
 import { findProgram, TOOLS } from "./programs.js";
 import { MODEL, SPEECH_MODEL, VISION_MODEL } from "./stator-process.js";
 
@@ -20,7 +20,7 @@ export default async function setUp() {
     [MODEL, "q8"],
     [VISION_MODEL, "f32"],
   ] as const) {
-    await prepareModel({ model, engine: "onnx", precision }, onProgress);
+    await prepareOnnxModel({ model, precision }, onProgress);
   }
   await prepareMediaModels({
     model: VISION_MODEL,

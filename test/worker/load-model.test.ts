@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { openCheckpoint } from "../../src/model/checkpoint.js";
 import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/roles/worker.js";
-import { loadModel } from "../../src/worker/load-model.js";
+import { ENGINES } from "../../src/worker/engines/table.js";
 import { scratchFolder } from "../common/support/scratch-folder.js";
 import { silent } from "../support/local-mesh.js";
 import { MODEL } from "../support/stator-process.js";
@@ -17,7 +17,10 @@ async function cardOf(generation: object, flags = {}, logger = silent) {
     copyFileSync(join(directory, name), join(model, name));
   writeFileSync(join(model, "generation_config.json"), JSON.stringify(generation));
   const options = workerOptionsOf(resolveOptions(WORKER_COMMAND_OPTIONS, { model, engine: "sim", ...flags }, {}));
-  const { card, engine } = await loadModel(options, { listener: { onStep() {}, onFailure: expect.fail }, logger });
+  const { card, engine } = await ENGINES.sim.load(options, {
+    listener: { onStep() {}, onFailure: expect.fail },
+    logger,
+  });
   onTestFinished(() => engine.close());
   return card;
 }

@@ -2,17 +2,21 @@ import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { Code, invalid, messageOf, StatorError } from "../../common/stator-error.js";
 import { splitList } from "../../discovery/open-registry.js";
-import { type EngineAddress, OUTSIDE_ENGINES } from "../../worker/outside-model.js";
+import type { EngineTraits } from "../../engine/engine.js";
+import type { EngineAddress } from "../../engine/outside/outside-engine.js";
+import { ENGINE_NAMES, ENGINES, type EngineName } from "../../worker/engines/table.js";
 import { kebabCase, option, type Values } from "./option-spec.js";
 
-/** No option has this name, since `up` gives its children their options as flags, which `ps` shows. */
+/** The key has no flag, because `up` passes options to its children as flags, and `ps` would show it. */
 const KEY_VARIABLE = "STATOR_ENGINE_API_KEY";
 const text = z.string().min(1).optional();
 const list = { list: true };
+const enginesThat = (trait: keyof EngineTraits): string =>
+  ENGINE_NAMES.filter((name) => ENGINES[name][trait]).join(" or ");
 
 /** Each names one engine's port. `up` deals a list of them to its workers. */
 const ADDRESS_OPTIONS = {
-  engineUrl: option(text, "url", "where vllm or llamacpp listens; with `up`, one for each worker", list),
+  engineUrl: option(text, "url", `where ${enginesThat("isOutside")} listens; with \`up\`, one for each worker`, list),
   engineEvents: option(text, "tcp://host:port", "vLLM's KV events (default: where vLLM says that they are)", list),
   engineReplay: option(text, "tcp://host:port", "with --engine-events, vLLM's replay socket", list),
 };
@@ -24,12 +28,10 @@ export const OUTSIDE_ENGINE_OPTIONS = {
 };
 
 type EngineValues = Partial<Values<typeof OUTSIDE_ENGINE_OPTIONS>> & {
-  engine?: string;
+  engine?: EngineName;
   role?: string;
   dataParallelSize?: number;
 };
-
-export const isOutside = (engine: unknown): boolean => Object.hasOwn(OUTSIDE_ENGINES, String(engine));
 
 /** Undefined for an engine that runs inside the worker. */
 export function engineAddressOf(values: EngineValues, environment = process.env): EngineAddress | undefined {
@@ -42,19 +44,20 @@ export function engineAddressOf(values: EngineValues, environment = process.env)
   return { url: engineUrl.replace(/(\/v1)?\/*$/, ""), apiKey, events, replay };
 }
 
-/** Of one worker. */
+/** Checks one worker's options against its engine's traits. */
 export function checkEngineOptions(values: EngineValues): void {
   const { engine, engineUrl, engineEvents, engineReplay } = values;
+  const traits: EngineTraits = engine ? ENGINES[engine] : {};
   if (engineUrl) checkUrls(engineUrl);
   for (const name of ADDRESS_NAMES.filter((each) => values[each])) {
     const [flag, value] = [`--${kebabCase(name)}`, values[name]!];
-    const engines = name === "engineUrl" ? Object.keys(OUTSIDE_ENGINES) : ["vllm"];
-    if (!engines.includes(engine!)) throw invalid("--engine", `must be ${engines.join(" or ")} with ${flag}`, engine);
+    const needed = name === "engineUrl" ? "isOutside" : "hasEventSockets";
+    if (!traits[needed]) throw invalid("--engine", `must be ${enginesThat(needed)} with ${flag}`, engine);
     if (splitList(value).length !== 1) throw invalid(flag, "must be one address on a worker", value);
     if (name !== "engineUrl" && !/^(tcp:\/\/[^\s*]+:\d+|ipc:\/\/.+)$/.test(value))
       throw invalid(flag, "must be tcp://HOST:PORT or ipc://PATH", value);
   }
-  if (!isOutside(engine)) return;
+  if (!traits.isOutside) return;
   if (!engineUrl) throw refusal(`--engine ${engine} needs --engine-url`);
   if (engineReplay && !engineEvents) throw refusal("--engine-replay needs --engine-events");
   if ((values.dataParallelSize ?? 1) > 1)
@@ -63,8 +66,8 @@ export function checkEngineOptions(values: EngineValues): void {
       `must be 1 with ${engine}: run a worker for each server`,
       values.dataParallelSize,
     );
-  if (engine === "llamacpp" && (values.role ?? "worker") !== "worker")
-    throw invalid("--role", "must be worker with llamacpp, which cannot move its KV", values.role);
+  if (!traits.movesKv && (values.role ?? "worker") !== "worker")
+    throw invalid("--role", `must be worker with ${engine}, which cannot move its KV`, values.role);
 }
 
 /** Its errors never show a password. */

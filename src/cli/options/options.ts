@@ -8,7 +8,7 @@ import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../../mesh/servi
 import { DEFAULT_PREFILL_WEIGHT, DEFAULT_QUEUE_WEIGHT, POLICY_NAMES } from "../../router/routing-policy.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../../telemetry/logger.js";
-import { ENGINE_NAMES } from "../../worker/load-model.js";
+import { ENGINE_NAMES } from "../../worker/engines/table.js";
 import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
 import { option } from "./option-spec.js";

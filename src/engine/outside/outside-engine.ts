@@ -4,11 +4,39 @@ import { onAbort, pause } from "../../common/abort.js";
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import type { Feature } from "../../gen/stator/v1/model_card_pb.js";
 import { type CacheChange, type EngineLoad, idleLoad } from "../../kv/cache-change.js";
-import type { Engine, EngineListener, EngineOutput, EngineRequest, EngineWork } from "../engine.js";
+import type { Logger } from "../../telemetry/logger.js";
+import type { Engine, EngineListener, EngineOutput, EngineRequest, EngineTraits, EngineWork } from "../engine.js";
 import type { EngineHttp } from "./engine-http.js";
 import { StallWatch } from "./stall-watch.js";
 
 const POLL_MS = 500;
+
+/** Where an outside engine is. */
+export interface EngineAddress {
+  url: string;
+  apiKey: string | undefined;
+  /** vLLM's ZeroMQ addresses, in place of those that it tells. */
+  events: string | undefined;
+  replay: string | undefined;
+}
+
+/** How to talk to one kind of server. */
+export interface OutsideAdapter {
+  /** What messages call it. */
+  serverName: string;
+  traits: EngineTraits;
+  /** Called once the server's /health answers, and again after each outage. */
+  connect(context: OutsideContext): Promise<OutsideEngine>;
+}
+
+export interface OutsideContext {
+  http: EngineHttp;
+  sockets: Pick<EngineAddress, "events" | "replay">;
+  /** That of `--model`. */
+  vocabulary: { vocabSize: number; tokenBytes(token: number): Uint8Array };
+  listener: EngineListener;
+  logger: Logger;
+}
 
 /** What an engine says of itself. */
 export interface EngineFacts {
@@ -40,9 +68,8 @@ export abstract class OutsideEngine implements Engine {
   readonly #life = new AbortController();
 
   constructor(
-    protected readonly http: EngineHttp,
+    protected readonly context: OutsideContext,
     readonly facts: EngineFacts,
-    private readonly listener: EngineListener,
   ) {
     const { signal } = this.#life;
     setMaxListeners(0, signal);
@@ -74,7 +101,7 @@ export abstract class OutsideEngine implements Engine {
         yield output;
         if (output.finish) return;
       }
-      throw new StatorError(Code.Internal, `${this.http.name} ended an answer without finishing it`);
+      throw new StatorError(Code.Internal, `${this.context.http.name} ended an answer without finishing it`);
     } catch (error) {
       throw call.explain(error);
     } finally {
@@ -88,17 +115,17 @@ export abstract class OutsideEngine implements Engine {
 
   /** Throws unless the engine is healthy. */
   protected async poll(): Promise<void> {
-    await this.http.text("/health");
+    await this.context.http.text("/health");
   }
 
   /** A quick restart, or a switch behind a proxy, can bring another model without one failed health check. */
   protected checkUnchanged(now: Partial<EngineFacts>): void {
     if (!isDeepStrictEqual({ ...this.facts, ...now }, this.facts))
-      throw new Error(`${this.http.name} now has another model or context`);
+      throw new Error(`${this.context.http.name} now has another model or context`);
   }
 
   protected report(changes: readonly CacheChange[] = []): void {
-    if (!this.#life.signal.aborted) this.listener.onStep(changes, this.load);
+    if (!this.#life.signal.aborted) this.context.listener.onStep(changes, this.load);
   }
 
   /** Counts a request in the load until it ends, and ends it with its caller or the engine. */
@@ -139,7 +166,7 @@ export abstract class OutsideEngine implements Engine {
     try {
       for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) {
         await this.poll();
-        this.stalls.check(this.http.name);
+        this.stalls.check(this.context.http.name);
       }
     } catch (cause) {
       // As a failure, so that a request that ends one engine after another is given up.

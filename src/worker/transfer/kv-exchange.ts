@@ -3,7 +3,7 @@ import type { GenerateHandler } from "../../rpc/generate/types.js";
 import type { ClientSecurity } from "../../rpc/grpc-channel.js";
 import type { ServiceBinding } from "../../rpc/service-binding.js";
 import type { Logger } from "../../telemetry/logger.js";
-import type { LoadedModel } from "../load-model.js";
+import type { LoadedModel } from "../engines/definition.js";
 import { KvReceiver, type PrefixPullMode } from "./kv-receiver.js";
 import { KvSender } from "./kv-sender.js";
 import { KvTickets } from "./kv-tickets.js";

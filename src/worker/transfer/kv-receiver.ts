@@ -13,7 +13,7 @@ import { withAnswerDeadline } from "../../rpc/answer-deadline.js";
 import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../../rpc/grpc-channel.js";
 import { traceHeaders } from "../../rpc/trace-header.js";
 import type { Logger } from "../../telemetry/logger.js";
-import type { LoadedModel } from "../load-model.js";
+import type { LoadedModel } from "../engines/definition.js";
 import { PullEstimate } from "./pull-estimate.js";
 
 export const PREFIX_PULL_MODES = ["auto", "always", "never"] as const;

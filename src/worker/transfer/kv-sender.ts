@@ -13,7 +13,7 @@ import type { GenerateHandler } from "../../rpc/generate/types.js";
 import { bind, type ServiceBinding } from "../../rpc/service-binding.js";
 import { traceparentOf } from "../../rpc/trace-header.js";
 import { tracing } from "../../telemetry/tracing.js";
-import type { LoadedModel } from "../load-model.js";
+import type { LoadedModel } from "../engines/definition.js";
 import { encodePullResponse } from "./pull-encoding.js";
 
 export const DEFAULT_LEASE_MS = 30_000;

@@ -13,7 +13,7 @@ import { traceHeaders, traceparentOf } from "../../rpc/trace-header.js";
 import type { Logger } from "../../telemetry/logger.js";
 import { tracing } from "../../telemetry/tracing.js";
 import { toEngineRequest } from "../engine-request.js";
-import type { LoadedModel } from "../load-model.js";
+import type { LoadedModel } from "../engines/definition.js";
 import { type FetchedPrefix, PREFILL_TIMEOUT_MS } from "./kv-receiver.js";
 
 const NOTHING_FETCHED: FetchedPrefix = { computedTokens: 0, release() {} };

@@ -1,9 +1,11 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Code } from "../../../src/common/stator-error.js";
+import { LLAMACPP } from "../../../src/engine/outside/llamacpp/llamacpp-engine.js";
+import { VLLM } from "../../../src/engine/outside/vllm/vllm-engine.js";
 import { DEFAULT_CACHE_KEY } from "../../../src/kv/cache-key.js";
 import { TextModel } from "../../../src/prompt/text-model.js";
 import { readTextFiles } from "../../../src/tokenizer/text-files.js";
-import { connectOutsideModel } from "../../../src/worker/outside-model.js";
+import { connectOutsideModel } from "../../../src/worker/engines/outside.js";
 import { collect } from "../../support/requests.js";
 import { serveJson } from "./vllm/support/recorder.js";
 
@@ -56,7 +58,7 @@ async function setUp(engine) {
   return {
     routes,
     warnings,
-    connect: () => keep(connectOutsideModel(modelText, options, hooks)),
+    connect: () => keep(connectOutsideModel({ vllm: VLLM, llamacpp: LLAMACPP }[engine], modelText, options, hooks)),
     reconnect: (model) => keep(model.outage.reconnect()),
     generate: (model, changes?) => model.engine.generate({ ...request, ...changes }, stop.signal),
   };

@@ -1,10 +1,8 @@
 import { isUtf8 } from "node:buffer";
+import type { OutsideContext } from "../outside-engine.js";
 
 /** A run this long is searched no further. Real ones have two or three tokens. */
 const MAX_STEPS = 10_000;
-
-/** What a token adds to an answer. */
-export type TokenBytes = (token: number) => Uint8Array;
 
 /**
  * llama-server sends no chunk for a token that leaves the text inside a character. The next chunk has all the bytes
@@ -14,12 +12,9 @@ export class DroppedTokens {
   /** By their bytes in latin1. Only these can end inside a character that they, or the tokens before them, began. */
   readonly #fragments = new Map<string, number>();
 
-  constructor(
-    vocabSize: number,
-    private readonly bytesOf: TokenBytes,
-  ) {
-    for (let token = vocabSize - 1; token >= 0; token--) {
-      const bytes = bytesOf(token);
+  constructor(private readonly vocabulary: OutsideContext["vocabulary"]) {
+    for (let token = vocabulary.vocabSize - 1; token >= 0; token--) {
+      const bytes = vocabulary.tokenBytes(token);
       if (!isUtf8(bytes)) this.#fragments.set(Buffer.from(bytes).toString("latin1"), token);
     }
   }
@@ -30,7 +25,7 @@ export class DroppedTokens {
    */
   recover(text: string, count: number, last: number): number[] | undefined {
     const bytes = Buffer.from(text);
-    const lastBytes = this.bytesOf(last);
+    const lastBytes = this.vocabulary.tokenBytes(last);
     const end = bytes.length - lastBytes.length;
     if (end < count || !bytes.subarray(end).equals(lastBytes)) return undefined;
     let steps = 0;

@@ -1,12 +1,11 @@
 import { z } from "zod";
 import { Code, StatorError } from "../../../common/stator-error.js";
 import { Feature } from "../../../gen/stator/v1/model_card_pb.js";
-import type { Logger } from "../../../telemetry/logger.js";
-import type { EngineListener, EngineOutput, EngineRequest } from "../../engine.js";
+import type { EngineOutput, EngineRequest } from "../../engine.js";
 import type { EngineHttp } from "../engine-http.js";
-import { type EngineFacts, OutsideEngine } from "../outside-engine.js";
+import { type EngineFacts, type OutsideAdapter, OutsideEngine } from "../outside-engine.js";
 import { completionBody } from "./completion-body.js";
-import { DroppedTokens, type TokenBytes } from "./dropped-tokens.js";
+import { DroppedTokens } from "./dropped-tokens.js";
 
 /** Its presence and frequency penalties count the prompt too, and it scores no token that ends inside a character. */
 const FEATURES = [Feature.LOGIT_BIAS, Feature.JSON_SCHEMA];
@@ -27,45 +26,35 @@ interface Chunk {
   timings?: { cache_n?: number };
 }
 
-/** llama.cpp's llama-server. It tells nothing of its cache. */
-export class LlamacppEngine extends OutsideEngine {
-  /** Until a salted prompt is in it. A rule that looked at the prompts would itself tell of them. */
+export const LLAMACPP: OutsideAdapter = {
+  serverName: "llama-server",
+  traits: {},
+  connect: async (context) => new LlamacppEngine(context, await readFacts(context.http)),
+};
+
+/** llama.cpp's llama-server. It publishes no cache events. */
+class LlamacppEngine extends OutsideEngine {
+  readonly #dropped = new DroppedTokens(this.context.vocabulary);
+  /** False from the first salted prompt on. Deciding prompt by prompt would leak, by timing, what others have sent. */
   #reusesCache = true;
-
-  static async connect(
-    http: EngineHttp,
-    listener: EngineListener,
-    vocabulary: { size: number; bytesOf: TokenBytes },
-    logger: Logger,
-  ): Promise<LlamacppEngine> {
-    const facts = await readFacts(http);
-    return new LlamacppEngine(http, facts, listener, new DroppedTokens(vocabulary.size, vocabulary.bytesOf), logger);
-  }
-
-  private constructor(
-    http: EngineHttp,
-    facts: EngineFacts,
-    listener: EngineListener,
-    private readonly dropped: DroppedTokens,
-    private readonly logger: Logger,
-  ) {
-    super(http, facts, listener);
-  }
 
   async detokenize(tokens: number[]): Promise<string> {
     const known = tokens.filter((token) => token < this.facts.vocabSize!);
-    return (await this.http.json(Text, "/detokenize", { tokens: known })).content;
+    return (await this.context.http.json(Text, "/detokenize", { tokens: known })).content;
   }
 
   protected override async poll(): Promise<void> {
     await super.poll();
-    this.checkUnchanged(await readFacts(this.http));
+    this.checkUnchanged(await readFacts(this.context.http));
   }
 
   protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
     if (request.cacheKey.salt !== "" && this.#reusesCache) {
       this.#reusesCache = false;
-      this.logger.warn({}, "llama-server cannot keep a cache_salt's prompts apart, so its cache is no longer reused");
+      this.context.logger.warn(
+        {},
+        "llama-server cannot keep a cache_salt's prompts apart, so its cache is no longer reused",
+      );
     }
     const { stopTokenIds } = request;
     const sequence = [...request.tokens];
@@ -102,9 +91,9 @@ export class LlamacppEngine extends OutsideEngine {
     const isOnlyCall = request.controls?.constraint !== undefined;
     let received = 0;
     let last: Chunk | undefined;
-    for await (const chunk of this.http.events<Chunk>("/completion", body, signal)) {
+    for await (const chunk of this.context.http.events<Chunk>("/completion", body, signal)) {
       const missing = chunk.stop ? 0 : chunk.tokens_predicted - received - chunk.tokens.length;
-      const found = missing > 0 ? this.dropped.recover(chunk.content, missing, chunk.tokens[0]!) : [];
+      const found = missing > 0 ? this.#dropped.recover(chunk.content, missing, chunk.tokens[0]!) : [];
       if (chunk.stop || !found) {
         last = chunk;
         break;
@@ -113,7 +102,7 @@ export class LlamacppEngine extends OutsideEngine {
       yield { tokens: [...found, ...chunk.tokens], cachedTokens: chunk.timings?.cache_n };
     }
     if (!last?.tokens_predicted || (isOnlyCall && !last.stop))
-      throw new StatorError(Code.Internal, `${this.http.name} ended an answer without finishing it`);
+      throw new StatorError(Code.Internal, `${this.context.http.name} ended an answer without finishing it`);
     const cachedTokens = last.timings?.cache_n;
     const isEndToken = last.stop_type === "eos";
     if (last.tokens_predicted > received && !isOnlyCall) {
@@ -123,7 +112,7 @@ export class LlamacppEngine extends OutsideEngine {
         cache_prompt: this.#reusesCache,
         response_fields: ["tokens"],
       };
-      const { tokens } = await this.http.json(Tokens, "/completion", again, signal);
+      const { tokens } = await this.context.http.json(Tokens, "/completion", again, signal);
       yield { tokens, cachedTokens };
     } else if (isOnlyCall || !isEndToken) {
       yield { tokens: [], cachedTokens, finish: isEndToken ? "stop" : "length" };

@@ -1,6 +1,7 @@
 import type * as ZeroMq from "zeromq";
 import { settlesWithin } from "../../../common/abort.js";
 import { messageOf } from "../../../common/stator-error.js";
+import { Reminder } from "../../../telemetry/reminder.js";
 import { decodeBatch, type VllmEvent } from "./event-batch.js";
 
 const SOCKET_TIMEOUT_MS = 2000;
@@ -20,7 +21,7 @@ export class EventFeed {
   readonly #socket: ZeroMq.Subscriber;
   #next = 0n;
   #lastPublished = -1n;
-  readonly #warnings = new Set<string>();
+  readonly #reminder = new Reminder();
 
   constructor(
     private readonly zeromq: typeof ZeroMq,
@@ -35,10 +36,12 @@ export class EventFeed {
     const connected = new Promise((resolve) => this.#socket.events.on("handshake", resolve));
     this.#socket.subscribe();
     this.#socket.connect(this.source.events);
-    if (!(await settlesWithin(connected, SOCKET_TIMEOUT_MS)))
-      this.#warnOnce(`cannot reach vLLM's KV events at ${this.source.events}; will keep trying`);
+    const warn = (): void => this.#warn(`cannot reach vLLM's KV events at ${this.source.events}; will keep trying`);
+    if (!(await settlesWithin(connected, SOCKET_TIMEOUT_MS))) warn();
+    // ZeroMQ reconnects by itself, for ever and in silence.
+    if (!this.#socket.closed) this.#socket.events.on("connect:retry", warn);
     await this.#replay();
-    this.#follow().catch((error) => this.#warnOnce("vLLM's KV events have stopped", error));
+    this.#follow().catch((error) => this.#warn("vLLM's KV events have stopped", error));
   }
 
   close(): void {
@@ -76,7 +79,7 @@ export class EventFeed {
         this.#take(sequence, frames.at(-1)!);
       }
     } catch (error) {
-      this.#warnOnce(`cannot replay vLLM's KV events from ${this.source.replay}`, error);
+      this.#warn(`cannot replay vLLM's KV events from ${this.source.replay}`, error);
     } finally {
       socket.close();
     }
@@ -90,14 +93,13 @@ export class EventFeed {
     try {
       events = decodeBatch(payload);
     } catch (error) {
-      this.#warnOnce("cannot read a KV event from vLLM", error);
+      this.#warn("cannot read a KV event from vLLM", error);
     }
     this.hooks.onEvents(events);
   }
 
-  #warnOnce(message: string, error?: unknown): void {
-    if (this.#warnings.has(message) || this.#socket.closed) return;
-    this.#warnings.add(message);
+  #warn(message: string, error?: unknown): void {
+    if (this.#socket.closed || !this.#reminder.isDue(message)) return;
     this.hooks.warn(message, error === undefined ? undefined : messageOf(error).slice(0, 500));
   }
 }

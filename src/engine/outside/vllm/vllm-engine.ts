@@ -2,14 +2,13 @@ import { z } from "zod";
 import { Code, invalid, messageOf, StatorError } from "../../../common/stator-error.js";
 import { Feature } from "../../../gen/stator/v1/model_card_pb.js";
 import type { CacheChange, EngineLoad } from "../../../kv/cache-change.js";
-import type { Logger } from "../../../telemetry/logger.js";
-import type { EngineListener, EngineOutput, EngineRequest, Handoff, KvTicket } from "../../engine.js";
+import type { EngineOutput, EngineRequest, Handoff, KvTicket } from "../../engine.js";
 import type { EngineHttp } from "../engine-http.js";
-import { type EngineFacts, OutsideEngine } from "../outside-engine.js";
+import { type EngineFacts, type OutsideAdapter, type OutsideContext, OutsideEngine } from "../outside-engine.js";
 import { BlockMap } from "./block-map.js";
 import { completionBody, prefillBody } from "./completion-body.js";
 import { type Chunk, outputOf } from "./completion-chunk.js";
-import { EventFeed, type EventSource } from "./event-feed.js";
+import { EventFeed } from "./event-feed.js";
 import { findEventSource } from "./event-source.js";
 import { parseMetrics, type VllmMetrics } from "./metrics.js";
 
@@ -25,14 +24,19 @@ const Version = z.object({ version: z.string() });
 const Text = z.object({ prompt: z.string() });
 const Prefilled = z.object({ kv_transfer_params: z.looseObject({}).nullish() });
 
-export interface VllmOptions {
-  /** Without it, vLLM is asked. */
-  source: EventSource | undefined;
-  logger: Logger;
-}
+export const VLLM: OutsideAdapter = {
+  serverName: "vLLM",
+  traits: { hasEventSockets: true, movesKv: true },
+  async connect(context) {
+    const { model, metrics } = await readState(context.http);
+    const [major = 0, minor = 0] = (await context.http.json(Version, "/version")).version.split(".").map(Number);
+    const features = major > 0 || minor >= 12 ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES;
+    return new VllmEngine(context, { ...model, features }, metrics);
+  },
+};
 
 /** A vLLM server, by its OpenAI port and its KV events. */
-export class VllmEngine extends OutsideEngine {
+class VllmEngine extends OutsideEngine {
   readonly handoff: Handoff = {
     cachedTokens: (request) => this.#blocks?.cachedTokens(request) ?? 0,
     prefill: (request, signal) => this.#prefill(request, signal),
@@ -45,21 +49,12 @@ export class VllmEngine extends OutsideEngine {
   /** What vLLM does for other clients. */
   #others = { requests: 0, contextTokens: 0 };
 
-  static async connect(http: EngineHttp, listener: EngineListener, options: VllmOptions): Promise<VllmEngine> {
-    const { model, metrics } = await readState(http);
-    const [major = 0, minor = 0] = (await http.json(Version, "/version")).version.split(".").map(Number);
-    const features = major > 0 || minor >= 12 ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES;
-    return new VllmEngine(http, { ...model, features }, listener, options, metrics);
-  }
-
-  private constructor(
-    http: EngineHttp,
+  constructor(
+    context: OutsideContext,
     facts: EngineFacts,
-    listener: EngineListener,
-    private readonly options: VllmOptions,
     private metrics: VllmMetrics,
   ) {
-    super(http, facts, listener);
+    super(context, facts);
     this.seesOthers = metrics.caches.length > 0;
     this.#totalBlocks = metrics.caches.reduce((sum, cache) => sum + (Number(cache.num_gpu_blocks) || 0), 0);
   }
@@ -78,7 +73,7 @@ export class VllmEngine extends OutsideEngine {
 
   override async start(): Promise<void> {
     const obstacle = await this.#followEvents();
-    if (obstacle) this.options.logger.warn({}, `${obstacle}. Routing to this worker is approximate`);
+    if (obstacle) this.context.logger.warn({}, `${obstacle}. Routing to this worker is approximate`);
     this.reportsCache = !obstacle;
     await super.start();
   }
@@ -89,7 +84,7 @@ export class VllmEngine extends OutsideEngine {
   }
 
   async detokenize(tokens: number[]): Promise<string> {
-    return (await this.http.json(Text, "/detokenize", { model: this.facts.model, tokens })).prompt;
+    return (await this.context.http.json(Text, "/detokenize", { model: this.facts.model, tokens })).prompt;
   }
 
   protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
@@ -100,7 +95,7 @@ export class VllmEngine extends OutsideEngine {
     this.#blocks?.expect(request);
     const body = completionBody(this.facts.model, request);
     try {
-      for await (const chunk of this.http.events<Chunk>("/v1/completions", body, signal)) {
+      for await (const chunk of this.context.http.events<Chunk>("/v1/completions", body, signal)) {
         const output = outputOf(chunk, request.controls);
         if (!output) continue;
         yield { ...output, ...first };
@@ -110,7 +105,7 @@ export class VllmEngine extends OutsideEngine {
       // By default vLLM fails a request whose KV it cannot fetch, as when the prefill server has just died.
       const { code, message } = StatorError.from(error);
       if (!first || request.kvTicket === undefined || signal.aborted || code !== Code.Internal) throw error;
-      this.options.logger.warn({ cause: message }, "cannot go on from a remote prefill; computing the prompt here");
+      this.context.logger.warn({ cause: message }, "cannot go on from a remote prefill; computing the prompt here");
       yield* this.stream({ ...request, kvTicket: undefined }, signal);
     }
   }
@@ -122,7 +117,7 @@ export class VllmEngine extends OutsideEngine {
 
   protected override async poll(): Promise<void> {
     await super.poll();
-    const { model, metrics } = await readState(this.http);
+    const { model, metrics } = await readState(this.context.http);
     this.checkUnchanged(model);
     // A long prompt shows only in the blocks that it takes.
     if (metrics.tokens !== this.metrics.tokens || metrics.cacheUsage !== this.metrics.cacheUsage)
@@ -139,11 +134,11 @@ export class VllmEngine extends OutsideEngine {
 
   /** Gives the reason if it cannot. */
   async #followEvents(): Promise<string | undefined> {
-    const { logger } = this.options;
+    const { http, sockets, logger } = this.context;
     const { blockSize } = this.facts;
     if (!blockSize || !this.#totalBlocks) return "vLLM's metrics do not describe its cache: drop --disable-log-stats";
     if (this.metrics.caches.length > 1) return "vLLM picks among its data-parallel ranks itself";
-    const source = this.options.source ?? (await findEventSource(this.http));
+    const source = sockets.events ? { ...sockets, events: sockets.events } : await findEventSource(http);
     if (typeof source === "string") return source;
     const zeromq = await import("zeromq").catch(messageOf);
     if (typeof zeromq === "string") return `vLLM's KV events need the package zeromq: ${zeromq.split("\n")[0]}`;
@@ -166,7 +161,12 @@ export class VllmEngine extends OutsideEngine {
       const cachedTokens = this.handoff.cachedTokens(request);
       this.#blocks?.expect(request);
       const body = prefillBody(this.facts.model, request);
-      const { kv_transfer_params: params } = await this.http.json(Prefilled, "/v1/completions", body, call.signal);
+      const { kv_transfer_params: params } = await this.context.http.json(
+        Prefilled,
+        "/v1/completions",
+        body,
+        call.signal,
+      );
       call.advance({ tokens: [], cachedTokens });
       if (params) return { ticket: JSON.stringify(params), cachedTokens };
       throw new StatorError(Code.Unimplemented, "vLLM gave no kv_transfer_params: start it with --kv-transfer-config");

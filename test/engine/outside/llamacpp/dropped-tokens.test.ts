@@ -7,7 +7,7 @@ import { readModelText } from "../../../../src/worker/model-text.js";
 import { MODEL } from "../../../support/stator-process.js";
 
 const { text } = await readModelText((await openCheckpoint(MODEL, { weights: false })).directory);
-const dropped = new DroppedTokens(text.vocabSize, (token) => text.tokenBytes(token));
+const dropped = new DroppedTokens(text);
 const bytesOf = (tokens) => Buffer.concat(tokens.map((token) => text.tokenBytes(token)));
 
 test("gives the tokenizer's own ids for emoji, CJK and the spaces before them", async () => {

@@ -1,76 +1,63 @@
 import { createHash } from "node:crypto";
-import { pause } from "../common/abort.js";
-import { Code, quote, StatorError } from "../common/stator-error.js";
-import { EngineHttp } from "../engine/outside/engine-http.js";
-import { LlamacppEngine } from "../engine/outside/llamacpp/llamacpp-engine.js";
-import type { OutsideEngine } from "../engine/outside/outside-engine.js";
-import { VllmEngine } from "../engine/outside/vllm/vllm-engine.js";
-import { DEFAULT_CACHE_KEY } from "../kv/cache-key.js";
-import type { TextModel } from "../prompt/text-model.js";
-import type { LoadedModel, LoadHooks, ModelOptions } from "./load-model.js";
-import { cardOf, type ModelText } from "./model-text.js";
-
-/** What each is called in messages. */
-export const OUTSIDE_ENGINES = { vllm: "vLLM", llamacpp: "llama-server" };
+import { pause } from "../../common/abort.js";
+import { Code, quote, StatorError } from "../../common/stator-error.js";
+import { EngineHttp } from "../../engine/outside/engine-http.js";
+import type { OutsideAdapter, OutsideEngine } from "../../engine/outside/outside-engine.js";
+import { DEFAULT_CACHE_KEY } from "../../kv/cache-key.js";
+import { openCheckpoint } from "../../model/checkpoint.js";
+import type { TextModel } from "../../prompt/text-model.js";
+import { Reminder } from "../../telemetry/reminder.js";
+import { cardOf, type ModelText, readModelText } from "../model-text.js";
+import type { EngineDefinition, LoadedModel, LoadHooks, ModelOptions } from "./definition.js";
 
 const RETRY_MS = 500;
 const AWAY = [Code.Unavailable, Code.Internal, Code.ResourceExhausted];
-/** At an address that has been right, these come from a proxy that has nothing behind it. */
-const AWAY_SINCE = [...AWAY, Code.NotFound, Code.FailedPrecondition];
-/** Two vocabularies that agree on its ids are hardly different ones. */
+/** After an outage the address is known to be right, so the last two mean a proxy whose server is down. */
+const AWAY_AFTER_OUTAGE = [...AWAY, Code.NotFound, Code.FailedPrecondition];
+/** If the engine decodes the ids of this text as we do, it almost surely has the same vocabulary. */
 const PROBE = "Quizzical herons weigh 1,024 naïve tokens: 東京, Привет";
 
-/** Where an outside engine is. */
-export interface EngineAddress {
-  url: string;
-  apiKey: string | undefined;
-  /** vLLM's ZeroMQ addresses, in place of those that it tells. */
-  events: string | undefined;
-  replay: string | undefined;
+/** The table's row for an engine in another process. Only the model's tokenizer and settings are downloaded. */
+export function outsideEngine(adapter: OutsideAdapter): EngineDefinition {
+  const load: EngineDefinition["load"] = async (options, hooks) => {
+    const { directory } = await openCheckpoint(options.model, { weights: false, onProgress: hooks.onProgress });
+    return connectOutsideModel(adapter, await readModelText(directory), options, hooks);
+  };
+  return { ...adapter.traits, isOutside: true, load };
 }
 
 /** Waits for as long as the engine is away. Throws if it is there but cannot be served, or when the signal aborts. */
 export async function connectOutsideModel(
+  adapter: OutsideAdapter,
   modelText: ModelText,
   options: ModelOptions,
   hooks: LoadHooks,
-  /** After an outage. */
+  /** The last connection, if this one follows an outage. */
   last?: { hasStalled: boolean },
 ): Promise<LoadedModel> {
-  const { url, apiKey } = options.outside!;
-  const http = new EngineHttp(OUTSIDE_ENGINES[options.engine as keyof typeof OUTSIDE_ENGINES], url, apiKey);
-  for (let told = ""; ; await pause(RETRY_MS, hooks.signal)) {
+  const { url, apiKey, ...sockets } = options.outside!;
+  const http = new EngineHttp(adapter.serverName, url, apiKey);
+  for (const reminder = new Reminder(); ; await pause(RETRY_MS, hooks.signal)) {
     hooks.signal?.throwIfAborted();
     let engine: OutsideEngine | undefined;
     try {
       await http.text("/health");
-      engine = await connect(http, modelText.text, options, hooks);
+      engine = await adapter.connect({ ...hooks, http, sockets, vocabulary: modelText.text });
       await checkTokenizer(engine, modelText.text, options.model, hooks);
       if (last?.hasStalled) await awaitToken(engine, hooks.signal);
       await engine.start();
-      return describe(engine, modelText, options, hooks);
+      const { ended, stalls } = engine;
+      const reconnect = (): Promise<LoadedModel> => connectOutsideModel(adapter, modelText, options, hooks, stalls);
+      return { ...describe(engine, modelText, options, hooks), outage: { begins: ended, reconnect } };
     } catch (cause) {
       await engine?.close();
       hooks.signal?.throwIfAborted();
       const error = StatorError.from(cause);
-      if (!(last ? AWAY_SINCE : AWAY).includes(error.code)) throw withAdvice(error, url);
-      if (error.message !== told) hooks.logger.warn({ cause: error.message }, `waiting for ${http.name} at ${url}`);
-      told = error.message;
+      if (!(last ? AWAY_AFTER_OUTAGE : AWAY).includes(error.code)) throw withAdvice(error, url);
+      if (reminder.isDue(error.message))
+        hooks.logger.warn({ cause: error.message }, `waiting for ${http.name} at ${url}`);
     }
   }
-}
-
-function connect(http: EngineHttp, text: TextModel, options: ModelOptions, hooks: LoadHooks): Promise<OutsideEngine> {
-  const { listener, logger } = hooks;
-  const { events, replay } = options.outside!;
-  return options.engine === "vllm"
-    ? VllmEngine.connect(http, listener, { source: events ? { events, replay } : undefined, logger })
-    : LlamacppEngine.connect(
-        http,
-        listener,
-        { size: text.vocabSize, bytesOf: (token) => text.tokenBytes(token) },
-        logger,
-      );
 }
 
 function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOptions, hooks: LoadHooks): LoadedModel {
@@ -79,7 +66,7 @@ function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOpt
   const own = {
     name: facts.model,
     contextLength: Math.min(facts.contextLength, options.contextLength ?? Infinity),
-    // For an engine that has no blocks, it is the grain of the routers' guesses.
+    // Routers need a block size to guess at the cache of an engine that has no blocks.
     blockSize: facts.blockSize ?? options.blockSize,
     features: facts.features,
     fingerprint: `${options.engine}-${identity.digest("hex").slice(0, 32)}`,
@@ -91,18 +78,17 @@ function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOpt
     embeddingSize: 0,
     textFiles: modelText.textFiles,
     reportsCache: engine.reportsCache,
-    outage: { begins: engine.ended, reconnect: () => connectOutsideModel(modelText, options, hooks, engine.stalls) },
   };
 }
 
-/** An engine that has hung passes every other check. */
+/** Waits until the engine makes a token. A hung engine passes every other check. */
 async function awaitToken(engine: OutsideEngine, signal = new AbortController().signal): Promise<void> {
   const sampling = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
   const request = { tokens: [0], maxTokens: 1, sampling, stopTokenIds: [], cacheKey: DEFAULT_CACHE_KEY };
   for await (const _ of engine.generate(request, signal)) return;
 }
 
-/** Only what ids mean matters. The engine never splits text for Stator. */
+/** Checks only decoding, since the engine is sent token ids and never text. */
 async function checkTokenizer(engine: OutsideEngine, text: TextModel, model: string, hooks: LoadHooks): Promise<void> {
   const tokens = [...(await text.encodeText(PROBE)), ...(text.eosTokenId === undefined ? [] : [text.eosTokenId])];
   const ours = Buffer.concat(tokens.map((token) => text.tokenPiece(token))).toString();

@@ -1,0 +1,60 @@
+import type { ProgressListener } from "../../common/progress.js";
+import type { Engine, EngineListener, EngineTraits } from "../../engine/engine.js";
+import type { Precision } from "../../engine/onnx/convert/convert.js";
+import type { Device } from "../../engine/onnx/devices.js";
+import type { EngineAddress } from "../../engine/outside/outside-engine.js";
+import type { ModelCard } from "../../gen/stator/v1/model_card_pb.js";
+import type { Logger } from "../../telemetry/logger.js";
+import type { TextFiles } from "../../tokenizer/text-files.js";
+import type { CardOptions } from "../model-text.js";
+
+/** A row of the table of engines. */
+export interface EngineDefinition extends EngineTraits {
+  /** Starts the engine on a model, and writes the card that describes the two. */
+  load(options: ModelOptions, hooks: LoadHooks): Promise<LoadedModel>;
+}
+
+export interface ModelOptions extends CardOptions {
+  /** A hub id or a folder. */
+  model: string;
+  precision: Precision;
+  /** For an engine in another process. */
+  outside?: EngineAddress | undefined;
+  device?: Device | undefined;
+  blockSize: number;
+  kvCacheTokens?: number | undefined;
+  /** In bytes. `kvCacheTokens` wins over it. */
+  kvCacheMemory?: number | undefined;
+  contextLength?: number | undefined;
+  maxBatchSize: number;
+  prefillChunk?: number | undefined;
+  /** Whether a steady pace of tokens matters more than quick local prefill, as it does on a decode worker. */
+  favoursDecoding: boolean;
+  threads: number;
+  /** How many workers share this machine's memory. */
+  workersOnHost: number;
+  /** Whether idle threads may spin: faster on cores of their own, slower on shared ones. */
+  spin: boolean;
+  simSpeedup: number;
+}
+
+export interface LoadedModel {
+  engine: Engine;
+  card: ModelCard;
+  vocabSize: number;
+  /** The width of a row of embeddings. 0 on an engine that reads none. */
+  embeddingSize: number;
+  textFiles: TextFiles;
+  /** Whether the engine tells its listener of cached blocks. */
+  reportsCache: boolean;
+  /** For an engine that may go away and return. `reconnect` waits for that, and gives this model's successor. */
+  outage?: { begins: Promise<Error>; reconnect(): Promise<LoadedModel> };
+}
+
+export interface LoadHooks {
+  listener: EngineListener;
+  logger: Logger;
+  onProgress?: ProgressListener | undefined;
+  /** Ends a wait for an outside engine. */
+  signal?: AbortSignal;
+}

@@ -1,0 +1,73 @@
+import { totalmem } from "node:os";
+import type { ProgressListener } from "../../common/progress.js";
+import { invalid } from "../../common/stator-error.js";
+import { GrammarCompiler } from "../../engine/grammar/grammar-compiler.js";
+import { packVocabulary } from "../../engine/grammar/vocabulary.js";
+import { type ConvertedModel, convertCheckpoint } from "../../engine/onnx/convert/convert.js";
+import { probeDevice } from "../../engine/onnx/gpu/probe-device.js";
+import { ONNX_FEATURES, startOnnxEngine } from "../../engine/onnx/onnx-engine.js";
+import { readArchitecture } from "../../model/architecture.js";
+import { type Checkpoint, openCheckpoint } from "../../model/checkpoint.js";
+import { readTextFiles } from "../../tokenizer/text-files.js";
+import { readModelText } from "../model-text.js";
+import { planBuiltIn } from "./built-in.js";
+import type { EngineDefinition, LoadedModel, LoadHooks, ModelOptions } from "./definition.js";
+
+export const GPU_PREFILL_CHUNK = 8192;
+/** The share of the machine's memory that its workers' KV caches may take by default. */
+const CACHE_MEMORY_SHARE = 1 / 3;
+/** WebGPU does not tell how much memory a GPU has. */
+const DEFAULT_GPU_CACHE_BYTES = 2 ** 32;
+
+export const ONNX: EngineDefinition = { movesKv: true, readsMedia: true, load };
+
+/** Downloads and converts whatever is missing. */
+export async function prepareOnnxModel(
+  { model, precision }: Pick<ModelOptions, "model" | "precision">,
+  onProgress?: ProgressListener,
+): Promise<{ checkpoint: Checkpoint; converted: ConvertedModel }> {
+  const { directory } = await openCheckpoint(model, { weights: false, onProgress });
+  // An unsupported model is refused before gigabytes of it are downloaded.
+  await readArchitecture(directory);
+  await readTextFiles(directory);
+  const checkpoint = await openCheckpoint(model, { weights: true, onProgress });
+  return { checkpoint, converted: await convertCheckpoint(checkpoint, { precision, onProgress }) };
+}
+
+async function load(options: ModelOptions, { listener, logger, onProgress }: LoadHooks): Promise<LoadedModel> {
+  const { threads, spin, favoursDecoding, maxBatchSize: maxSequences } = options;
+  // A missing GPU is reported before gigabytes are downloaded for it.
+  const deviceSetup = await probeDevice(options.device ?? "cpu");
+  const { checkpoint, converted } = await prepareOnnxModel(options, onProgress);
+  const { architecture, kvBytesPerToken, fingerprint } = converted;
+  const { contextLength, hiddenSize: embeddingSize } = architecture;
+  if ((options.contextLength ?? 0) > contextLength) {
+    throw invalid("--context-length", `must be at most the model's ${contextLength}`, options.contextLength);
+  }
+  // A GPU keeps a token once, in f16. Host memory keeps it twice: in the pool, and in the row that computes on it.
+  const sizes = deviceSetup.cacheOnGpu
+    ? {
+        bytesPerToken: kvBytesPerToken / 2,
+        defaultCacheBytes: DEFAULT_GPU_CACHE_BYTES,
+        prefill: { prefillChunkTokens: GPU_PREFILL_CHUNK, prefillChunkWhileDecoding: 1024 },
+      }
+    : {
+        bytesPerToken: kvBytesPerToken * 2,
+        defaultCacheBytes: Math.min(totalmem(), process.constrainedMemory() || Infinity) * CACHE_MEMORY_SHARE,
+        prefill: { prefillChunkTokens: 128, prefillChunkWhileDecoding: favoursDecoding ? 16 : undefined },
+      };
+  const modelText = await readModelText(checkpoint.directory);
+  const facts = { ...sizes, checkpoint, modelText, contextLength, fingerprint, features: ONNX_FEATURES };
+  const { card, cache, limits } = await planBuiltIn(facts, options, logger);
+
+  const { text, textFiles } = modelText;
+  const vocabSize = Math.min(text.vocabSize, architecture.vocabSize);
+  const warn = (message: string): void => logger.warn({}, message);
+  const engine = await startOnnxEngine(
+    { model: converted, deviceSetup, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
+    limits,
+    listener,
+    new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),
+  );
+  return { engine, card, vocabSize, embeddingSize, textFiles, reportsCache: true };
+}

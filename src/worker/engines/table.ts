@@ -1,0 +1,16 @@
+import { LLAMACPP } from "../../engine/outside/llamacpp/llamacpp-engine.js";
+import { VLLM } from "../../engine/outside/vllm/vllm-engine.js";
+import { ONNX } from "./onnx.js";
+import { outsideEngine } from "./outside.js";
+import { SIM } from "./sim.js";
+
+/** The choices of `--engine`. */
+export const ENGINES = {
+  onnx: ONNX,
+  sim: SIM,
+  vllm: outsideEngine(VLLM),
+  llamacpp: outsideEngine(LLAMACPP),
+};
+
+export type EngineName = keyof typeof ENGINES;
+export const ENGINE_NAMES = Object.keys(ENGINES) as EngineName[];
