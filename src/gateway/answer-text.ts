@@ -2,8 +2,8 @@ import { randomBytes } from "node:crypto";
 import type { AnswerParser, AnswerPieces, ToolCallPiece } from "../answer/answer-parser.js";
 import { StopMatcher } from "../answer/stop-matcher.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
-import type { Detokenizer } from "../prompt/text-model.js";
 import type { OutputInit } from "../rpc/generate/types.js";
+import type { Detokenizer } from "../tokenizer/detokenizer.js";
 
 /** The text side of an answer: its tokens become text, which is cut at a stop string and then split by the parser. */
 export class AnswerText {

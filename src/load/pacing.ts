@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { pause } from "../common/abort.js";
+import { Notifier } from "../common/notifier.js";
 import { exponential, randomFrom } from "./random.js";
 import type { Session } from "./workloads/workload.js";
 
@@ -26,16 +27,9 @@ export async function pace(
   const origin = performance.now();
   const faults: unknown[] = [];
   let open = 0;
-  let onEnd = (): void => {};
-  const openAtMost = async (count: number): Promise<void> => {
-    while (open > count) {
-      await new Promise<void>((resolve) => {
-        onEnd = resolve;
-      });
-    }
-  };
+  const ends = new Notifier();
   for (const [index, session] of sessions.entries()) {
-    await openAtMost(limit - 1);
+    await ends.until(() => open < limit);
     const dueAt = offsets ? origin + offsets[index]! : performance.now();
     await sleepUntil(dueAt, signal);
     if (signal.aborted) break;
@@ -47,12 +41,12 @@ export async function pace(
       })
       .finally(() => {
         open--;
-        onEnd();
+        ends.notify();
       });
     // A burst of prompts to make must not keep the answers that are arriving from being timed.
     await nextTurn();
   }
-  await openAtMost(0);
+  await ends.until(() => open === 0);
   if (faults.length > 0) throw faults[0];
 }
 

@@ -12,8 +12,6 @@ import { readTokenizerConfig, type TokenizerConfig } from "../tokenizer/tokenize
 import { TurnCache } from "../tokenizer/turn-cache.js";
 import { type ChatMessage, ChatTemplate } from "./chat-template.js";
 
-export type { ChatMessage, Detokenizer };
-
 /** A model whose workers take token ids, with what is needed to make its prompts. */
 export interface TokenModel {
   card: ModelCard;

@@ -5,7 +5,7 @@ import { formatEndpoint, parseEndpoint } from "../discovery/endpoint.js";
 import type { EncoderOptions } from "../multimodal/encoder.js";
 import { createProgressDisplay } from "../telemetry/progress-display.js";
 import { runModelServer, shareOfCores } from "./model-server.js";
-import { connectAs, listenOptions, namespaceOf } from "./server-setup.js";
+import { listenOptions, namespaceOf, withMesh } from "./server-setup.js";
 
 const { model, servedModelName, precision, threads } = WORKER_OPTIONS;
 
@@ -40,10 +40,5 @@ export async function runEncoder(values: EncoderValues): Promise<void> {
   const options = { ...encoderOptionsOf(values), onProgress: createProgressDisplay() };
   // Only here, so that no other process loads the image library.
   const { Encoder } = await import("../multimodal/encoder.js");
-  const mesh = await connectAs("encoder", values);
-  try {
-    await runModelServer(await Encoder.listen(mesh, options));
-  } finally {
-    await mesh.close();
-  }
+  await withMesh("encoder", values, async (mesh) => runModelServer(await Encoder.listen(mesh, options)));
 }

@@ -9,7 +9,7 @@ import type { Mesh } from "../mesh/mesh.js";
 import { GenerateServer } from "../rpc/generate/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { openPublicPort, type PublicPort } from "./public-port.js";
-import { listenOptions, namespaceOf, runUntilDrained } from "./server-setup.js";
+import { listenOptions, namespaceOf, runUntilDrained, withMesh } from "./server-setup.js";
 
 export const GATEWAY_COMMAND_OPTIONS = {
   ...GATEWAY_OPTIONS,
@@ -46,5 +46,5 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Op
 }
 
 export function runGateway(values: GatewayValues): Promise<void> {
-  return runUntilDrained("gateway", values, (mesh) => openGateway(mesh, values));
+  return withMesh("gateway", values, async (mesh) => runUntilDrained(mesh, await openGateway(mesh, values)));
 }

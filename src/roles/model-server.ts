@@ -1,7 +1,7 @@
 import { availableParallelism } from "node:os";
 import type { Service } from "../mesh/service.js";
-import { exitNow, onStopSignal } from "../supervisor/stop-signals.js";
-import { supervised } from "../supervisor/supervisor.js";
+import { exitNow } from "../supervisor/stop-signals.js";
+import { onDrainRequest, supervised } from "../supervisor/supervisor.js";
 
 /** A role whose port is open, and which has yet to load what it serves. */
 export interface ModelServer {
@@ -13,8 +13,7 @@ export interface ModelServer {
 /** Runs it until a signal, its supervisor or `stator drain` has drained it. */
 export function runModelServer(server: ModelServer): Promise<void> {
   const { service } = server;
-  onStopSignal(() => void service.drain());
-  supervised.onDrain((timeoutMs) => void service.drain(timeoutMs));
+  onDrainRequest((timeoutMs) => service.drain(timeoutMs));
   // A download or a conversion can be dropped at any point, and nothing else is running yet.
   void service.draining.then(() => server.loading && exitNow());
   return server.run(() => void supervised.tell({ kind: "started" }));

@@ -16,14 +16,10 @@ export type MeshSource = Values<typeof MESH_SOURCE_OPTIONS>;
 
 const TIMEOUT_MS = 5000;
 
-/** Runs `work` with the command's own way into the mesh. */
+/** Runs `work` with a connection to the mesh, for a command that serves nothing. */
 export async function asOperator<T>(values: OperatorValues, work: (mesh: Mesh) => Promise<T>): Promise<T> {
   const mesh = connect({ ...values, meshService: values.meshService ?? serviceOf("operator", values) });
-  try {
-    return await work(mesh);
-  } finally {
-    await mesh.close();
-  }
+  return work(mesh).finally(() => mesh.close());
 }
 
 export function registryOf({ consul, join }: OperatorValues): string | undefined {

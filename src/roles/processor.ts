@@ -1,7 +1,6 @@
-import { z } from "zod";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggregation.js";
 import { PROCESSOR_MEDIA_OPTIONS } from "../cli/options/media-options.js";
-import { option, type Values } from "../cli/options/option-spec.js";
+import { option, text, type Values } from "../cli/options/option-spec.js";
 import { GATEWAY_OPTIONS, SERVER_OPTIONS, WORKER_OPTIONS } from "../cli/options/options.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { formatEndpoint, parseEndpoint } from "../discovery/endpoint.js";
@@ -16,10 +15,9 @@ import { ModelCatalog } from "../router/model-catalog.js";
 import { WorkerPool } from "../router/worker-pool.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { type ModelServer, runModelServer } from "./model-server.js";
-import { connectAs, listenOptions, namespaceOf } from "./server-setup.js";
+import { listenOptions, namespaceOf, withMesh } from "./server-setup.js";
 
 const MAX_REDIRECTS = 3;
-const text = z.string().min(1);
 const { router, prefillWeight, queueWeight, peerTimeout, maxRequests, maxFailovers, failoverTimeout } = GATEWAY_OPTIONS;
 
 export const PROCESSOR_ROUTING_OPTIONS = {
@@ -97,11 +95,6 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
   return { service, loading: false, run };
 }
 
-export async function runProcessor(values: ProcessorValues): Promise<void> {
-  const mesh = await connectAs("processor", values);
-  try {
-    await runModelServer(await openProcessor(mesh, values));
-  } finally {
-    await mesh.close();
-  }
+export function runProcessor(values: ProcessorValues): Promise<void> {
+  return withMesh("processor", values, async (mesh) => runModelServer(await openProcessor(mesh, values)));
 }

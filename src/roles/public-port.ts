@@ -1,18 +1,24 @@
-import { type AccessValues, openAccess } from "../cli/options/access-options.js";
+import { openGuard } from "../access/open-guard.js";
+import { openTls } from "../access/public-tls.js";
+import { type AccessValues, keysIn } from "../cli/options/access-options.js";
 import { formatAddress, isWildcard } from "../common/address.js";
+import { Code, StatorError } from "../common/stator-error.js";
 import { createCorsPolicy } from "../http/cors.js";
 import { sendJson } from "../http/json.js";
 import { PublicServer } from "../http/public-server.js";
 import { createHttpRouter, getJson } from "../http/router.js";
+import type { TlsTerminator } from "../http/tls.js";
 import type { Access, HttpRoutes } from "../http/types.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
 import { metricsRoute } from "../mesh/metrics-server.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { Service } from "../mesh/service.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
+import type { Guard } from "../rpc/admission.js";
 import { HealthState } from "../rpc/health.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
+import type { WatchOptions } from "../security/watched-files.js";
 import type { Logger } from "../telemetry/logger.js";
 
 /** How long a starting server keeps its public port shut while it learns the mesh. */
@@ -99,5 +105,22 @@ function stateRoutes({ service, peers, catalog }: RoutingRole, health: HealthSta
       }),
     },
     "/metrics": metricsRoute(service.renderMetrics),
+  };
+}
+
+async function openAccess(
+  { tlsCert, tlsKey, apiKey, apiKeysFile: file, rateLimit, maxOpenRequests, shareCache }: AccessValues,
+  rejections: Record<string, number>,
+  options: WatchOptions,
+): Promise<{ guard: Guard | undefined; tls: TlsTerminator | undefined }> {
+  if (!tlsCert !== !tlsKey) throw new StatorError(Code.InvalidArgument, "give both --tls-cert and --tls-key");
+  if ((rateLimit || maxOpenRequests) && !apiKey && !file) {
+    const flag = rateLimit ? "--rate-limit" : "--max-open-requests";
+    throw new StatorError(Code.InvalidArgument, `${flag} is for each API key: give --api-key or --api-keys-file`);
+  }
+  const keys = apiKey ? keysIn(apiKey) : [];
+  return {
+    guard: await openGuard({ keys, file, rateLimit, maxOpenRequests, shareCache }, rejections, options),
+    tls: tlsCert && tlsKey ? await openTls(tlsCert, tlsKey, options) : undefined,
   };
 }

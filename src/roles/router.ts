@@ -5,7 +5,7 @@ import type { Mesh } from "../mesh/mesh.js";
 import { routerRoutes } from "../router/router-http.js";
 import { type RunningRouter, startRouter } from "../router/start-router.js";
 import { openPublicPort, type PublicPort } from "./public-port.js";
-import { listenOptions, namespaceOf, runUntilDrained } from "./server-setup.js";
+import { listenOptions, namespaceOf, runUntilDrained, withMesh } from "./server-setup.js";
 
 export const ROUTER_COMMAND_OPTIONS = { ...ROUTER_OPTIONS, ...ACCESS_OPTIONS, ...SERVER_OPTIONS };
 type RouterValues = Values<typeof ROUTER_COMMAND_OPTIONS>;
@@ -19,5 +19,5 @@ export async function openRouter(mesh: Mesh, values: RouterValues): Promise<Runn
 }
 
 export function runRouter(values: RouterValues): Promise<void> {
-  return runUntilDrained("router", values, (mesh) => openRouter(mesh, values));
+  return withMesh("router", values, async (mesh) => runUntilDrained(mesh, await openRouter(mesh, values)));
 }

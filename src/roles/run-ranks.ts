@@ -2,8 +2,7 @@ import type { RankLayout } from "../cli/options/data-parallel.js";
 import { formatAddress, isWildcard } from "../common/address.js";
 import { messageOf } from "../common/stator-error.js";
 import type { Mesh } from "../mesh/mesh.js";
-import { onStopSignal } from "../supervisor/stop-signals.js";
-import { type Supervisor, supervised } from "../supervisor/supervisor.js";
+import { onDrainRequest, type Supervisor, supervised } from "../supervisor/supervisor.js";
 import { DataParallelHead } from "../worker/data-parallel-head.js";
 import type { WorkerOptions } from "../worker/worker.js";
 
@@ -30,8 +29,7 @@ async function runHead(mesh: Mesh, supervisor: Supervisor, plan: RankPlan): Prom
   const handshake = { ...dialled, host: plan.handshake && isWildcard(listen.host!) ? listen.host! : dialled.host };
   const head = await DataParallelHead.listen(mesh, { endpoint, listen, size: plan.size, handshake });
   const { service } = head;
-  onStopSignal(() => void service.drain());
-  supervised.onDrain((timeoutMs) => void service.drain(timeoutMs));
+  onDrainRequest((timeoutMs) => service.drain(timeoutMs));
   void service.draining.then(() => supervisor.stopRestarting());
   const address = formatAddress({ ...dialled, port: head.handshakePort });
   mesh.logger.info({ address: service.address, ranks: address }, `${service.id} heads ${plan.size} ranks`);
@@ -46,8 +44,7 @@ async function runHead(mesh: Mesh, supervisor: Supervisor, plan: RankPlan): Prom
 
 /** Ends when its ranks have, as they do when the head is drained. */
 async function runHeadless(supervisor: Supervisor, plan: RankPlan): Promise<void> {
-  onStopSignal(() => void supervisor.stop(plan.drainTimeoutMs));
-  supervised.onDrain((timeoutMs) => void supervisor.stop(timeoutMs));
+  onDrainRequest((timeoutMs = plan.drainTimeoutMs) => supervisor.stop(timeoutMs));
   await Promise.race([startRanks(supervisor, plan, formatAddress(plan.handshake!)), supervisor.ended()]);
   await supervisor.ended();
 }

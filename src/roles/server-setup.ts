@@ -4,25 +4,27 @@ import { startTracing } from "../cli/options/telemetry-options.js";
 import { checkNamespace, defaultNamespace, serviceNameOf } from "../discovery/endpoint.js";
 import { connect, type Mesh } from "../mesh/mesh.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
-import { onStopSignal } from "../supervisor/stop-signals.js";
-import { supervised } from "../supervisor/supervisor.js";
+import { onDrainRequest, supervised } from "../supervisor/supervisor.js";
 import { createLogger } from "../telemetry/logger.js";
 import type { PublicPort } from "./public-port.js";
 
 export type ServerValues = Values<typeof SERVER_OPTIONS>;
 
-export async function connectAs(
+/** Joins the mesh as `role`, with its logger and tracer, for as long as `work` runs. */
+export async function withMesh(
   role: string,
   values: ServerValues & { peerTimeout?: number; endpoint?: string | undefined },
-): Promise<Mesh> {
+  work: (mesh: Mesh) => Promise<void>,
+): Promise<void> {
   const { logLevel, logFormat, peerTimeout } = values;
   const peerTimeoutMs = peerTimeout === undefined ? undefined : peerTimeout * 1000;
   const logger = createLogger(role, logLevel, logFormat);
   await startTracing(role, values, logger);
-  return connect({ ...values, meshService: serviceOf(role, values), peerTimeoutMs, logger });
+  const mesh = connect({ ...values, meshService: serviceOf(role, values), peerTimeoutMs, logger });
+  await work(mesh).finally(() => mesh.close());
 }
 
-/** Who a process is to Consul Connect. `up` without a gateway of its own only watches, whatever its workers serve. */
+/** A process's service name in Consul Connect. `up` without a gateway only watches the mesh, so it is an operator. */
 export function serviceOf(
   role: string,
   values: { namespace: string | undefined; endpoint?: string | undefined },
@@ -44,25 +46,14 @@ export function listenOptions(
   return { host: meshHost, advertise, port, metricsHost: host, metricsPort, drainTimeoutMs: drainTimeout * 1000 };
 }
 
-/** Announces a server that has a public port, and lets a signal drain it. */
+/** Logs where a gateway or router listens, and lets a signal or a supervisor drain it. */
 export function superviseServer(mesh: Mesh, { service, publicUrl }: { service: Service } & PublicPort): void {
-  onStopSignal(() => void service.drain());
+  onDrainRequest((timeoutMs) => service.drain(timeoutMs));
   mesh.logger.info({ url: publicUrl, mesh: service.address }, `${service.id} is listening`);
 }
 
-export async function runUntilDrained(
-  role: string,
-  values: ServerValues,
-  open: (mesh: Mesh) => Promise<{ service: Service } & PublicPort>,
-): Promise<void> {
-  const mesh = await connectAs(role, values);
-  try {
-    const server = await open(mesh);
-    superviseServer(mesh, server);
-    supervised.onDrain((timeoutMs) => void server.service.drain(timeoutMs));
-    await supervised.tell({ kind: "started" });
-    await server.closed;
-  } finally {
-    await mesh.close();
-  }
+export async function runUntilDrained(mesh: Mesh, server: { service: Service } & PublicPort): Promise<void> {
+  superviseServer(mesh, server);
+  await supervised.tell({ kind: "started" });
+  await server.closed;
 }

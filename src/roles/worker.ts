@@ -12,7 +12,7 @@ import { createProgressDisplay } from "../telemetry/progress-display.js";
 import { Worker, type WorkerOptions } from "../worker/worker.js";
 import { runModelServer, shareOfCores } from "./model-server.js";
 import { runRanks } from "./run-ranks.js";
-import { connectAs, listenOptions, namespaceOf } from "./server-setup.js";
+import { listenOptions, namespaceOf, withMesh } from "./server-setup.js";
 
 export const WORKER_COMMAND_OPTIONS = {
   ...WORKER_OPTIONS,
@@ -26,7 +26,7 @@ type WorkerValues = Values<typeof WORKER_COMMAND_OPTIONS>;
 
 const ROLES = { worker: Role.WORKER, prefill: Role.PREFILL, decode: Role.DECODE };
 
-export function endpointOf(values: Pick<WorkerValues, "endpoint" | "namespace"> & { role?: string }): string {
+function endpointOf(values: Pick<WorkerValues, "endpoint" | "namespace"> & { role?: string }): string {
   const component = values.role === "prefill" ? "prefill" : "backend";
   return formatEndpoint(parseEndpoint(values.endpoint ?? `${namespaceOf(values)}.${component}.generate`));
 }
@@ -48,19 +48,13 @@ export function workerOptionsOf(values: WorkerValues): WorkerOptions {
 export async function runWorker(values: WorkerValues): Promise<void> {
   const options = workerOptionsOf(values);
   const layout = options.dataParallel ? undefined : rankLayoutOf(values);
-  const mesh = await connectAs(values.role, { ...values, endpoint: options.endpoint });
-  if (!values.consul && !values.join && !process.env.CONSUL_HTTP_ADDR && layout?.isHead !== false) {
-    mesh.logger.warn({}, "no gateway will find this worker: give --join HOST:PORT or --consul URL");
-  }
-  try {
-    await (layout ? runDataParallel(mesh, values, options, layout) : runEngine(mesh, options));
-  } finally {
-    await mesh.close();
-  }
-}
-
-async function runEngine(mesh: Mesh, options: WorkerOptions): Promise<void> {
-  await runModelServer(await Worker.listen(mesh, { ...options, onProgress: createProgressDisplay() }));
+  await withMesh(values.role, { ...values, endpoint: options.endpoint }, async (mesh) => {
+    if (!values.consul && !values.join && !process.env.CONSUL_HTTP_ADDR && layout?.isHead !== false) {
+      mesh.logger.warn({}, "no gateway will find this worker: give --join HOST:PORT or --consul URL");
+    }
+    if (layout) await runDataParallel(mesh, values, options, layout);
+    else await runModelServer(await Worker.listen(mesh, { ...options, onProgress: createProgressDisplay() }));
+  });
 }
 
 function runDataParallel(mesh: Mesh, values: WorkerValues, worker: WorkerOptions, layout: RankLayout): Promise<void> {
@@ -73,7 +67,7 @@ function runDataParallel(mesh: Mesh, values: WorkerValues, worker: WorkerOptions
   const supervisor = new Supervisor(environment, mesh.logger);
   const shared = {
     ...values,
-    // A rank's registry is its head.
+    // A rank registers with its head, by --join, and not with Consul.
     consul: undefined,
     advertise: values.advertise && hostOf(values.advertise),
     workersOnHost: values.workersOnHost * layout.localRanks.length,

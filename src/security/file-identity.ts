@@ -1,8 +1,8 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
-import { readFileSync } from "node:fs";
 import { createSecureContext } from "node:tls";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
+import { readSecretFile } from "../discovery/consul/consul-access.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Certificates, MeshIdentity } from "./mesh-identity.js";
 import { spiffeIdOf } from "./spiffe-id.js";
@@ -17,7 +17,7 @@ export class FileIdentity implements MeshIdentity {
 
   constructor(paths: Certificates, logger: Logger) {
     const files = [paths.cert, paths.key, paths.ca];
-    this.certificates = checked(files.map((path, index) => readPem(path, FLAGS[index]!)));
+    this.certificates = checked(files.map((path, index) => readSecretFile(path, FLAGS[index]!)));
     this.service = serviceOf(this.certificates);
     const apply = (texts: string[]): void => {
       const certificates = checked(texts);
@@ -43,16 +43,6 @@ const FLAGS = ["--mesh-cert", "--mesh-key", "--mesh-ca"];
 
 function serviceOf({ cert }: Certificates): string | undefined {
   return spiffeIdOf(new X509Certificate(cert).subjectAltName)?.service;
-}
-
-function readPem(path: string, flag: string): string {
-  try {
-    return readFileSync(path, "utf8");
-  } catch (cause) {
-    // Not the path, in case the key itself was put there.
-    const message = `${flag} must name a file that can be read: ${(cause as NodeJS.ErrnoException).code}`;
-    throw new StatorError(Code.InvalidArgument, message, { field: flag });
-  }
 }
 
 function checked([cert = "", key = "", ca = ""]: string[]): Certificates {

@@ -4,14 +4,14 @@ import { pause, settlesWithin } from "../common/abort.js";
 import { Backoff } from "../common/backoff.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
-import { exitNow } from "./stop-signals.js";
+import { exitNow, onStopSignal } from "./stop-signals.js";
 
 const ENTRY = fileURLToPath(new URL("../cli/main.js", import.meta.url));
 /** Marks a process as a supervisor's child, since other process managers open a message channel too. */
 const CHILD_VARIABLE = "STATOR_SUPERVISED";
 /** A child that lived this long was not crash-looping. */
 const STABLE_MS = 30_000;
-/** Covers a handover of KV after the drain deadline. */
+/** Time for a worker to hand its KV blocks to a peer after the drain deadline. */
 const EXIT_TIMEOUT_MS = 15_000;
 
 type ChildMessage = { kind: "started" } | { kind: "failed"; message: string };
@@ -51,7 +51,7 @@ export class Supervisor {
   /** Drains the children, and kills those that overstay. */
   async stop(drainTimeoutMs: number): Promise<void> {
     this.stopRestarting();
-    // A message, since after a Ctrl-C that they got too, a signal would be their second.
+    // Not a signal: a Ctrl-C reaches the children too, and a second signal would end them without a drain.
     for (const child of this.#children) child.send({ drainTimeoutMs }, () => {});
     if (await settlesWithin(this.ended(), drainTimeoutMs + EXIT_TIMEOUT_MS)) return;
     for (const child of this.#children) child.kill("SIGKILL");
@@ -65,6 +65,7 @@ export class Supervisor {
     while (!signal.aborted) {
       const forkedAt = performance.now();
       const failure = await this.#runOnce(args, variables, () => {
+        if (hasStarted) this.logger.info({}, `a ${args[0]} has restarted`);
         hasStarted = true;
         onStarted();
       });
@@ -107,15 +108,16 @@ export const supervised = {
     return process.env[CHILD_VARIABLE] === "1" && process.send !== undefined;
   },
 
-  /** A child also ends when its supervisor does, however that ended. */
-  onDrain(drain: (timeoutMs: number) => void): void {
-    if (!this.active) return;
-    process.on("message", (message: { drainTimeoutMs: number }) => drain(message.drainTimeoutMs));
-    process.once("disconnect", () => exitNow());
-    if (!process.connected) exitNow();
-  },
-
   tell(message: ChildMessage): Promise<unknown> {
     return new Promise((resolve) => (this.active ? process.send!(message, resolve) : resolve(undefined)));
   },
 };
+
+/** Calls `drain` on a stop signal, or when the supervisor asks. A child ends at once if its supervisor has ended. */
+export function onDrainRequest(drain: (timeoutMs?: number) => unknown): void {
+  onStopSignal(() => drain());
+  if (!supervised.active) return;
+  process.on("message", (message: { drainTimeoutMs: number }) => drain(message.drainTimeoutMs));
+  process.once("disconnect", () => exitNow());
+  if (!process.connected) exitNow();
+}

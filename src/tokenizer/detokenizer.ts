@@ -7,7 +7,8 @@ const NO_BYTES = new Uint8Array();
 
 /**
  * Turns one answer's tokens into text as they arrive. A character that spans tokens comes out whole, with its last
- * token. Bytes that nothing could complete give U+FFFD, as they do in a full decode.
+ * token. Bytes that nothing could complete give U+FFFD, as they do in a full decode. A character that the
+ * token limit cuts off is dropped.
  */
 export class Detokenizer {
   readonly #table: TokenTable;
@@ -34,15 +35,6 @@ export class Detokenizer {
       content = this.#table.openingContent(tokenId);
     }
     return typeof content === "string" && this.#unfinished === NO_BYTES ? content : this.#pushBytes(content);
-  }
-
-  /**
-   * Ends the output and returns what is left of it. `push` holds back nothing but an unfinished character, and one
-   * that the token limit cut off is dropped rather than shown as U+FFFD, so that is always "".
-   */
-  flush(): string {
-    this.#unfinished = NO_BYTES;
-    return "";
   }
 
   #pushBytes(content: TokenContent): string {

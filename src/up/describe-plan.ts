@@ -7,8 +7,7 @@ import { resourceWarnings } from "./resources.js";
 import { ROLES } from "./roles.js";
 
 /** A line for each process, with the flags that differ from its command's defaults. */
-export function describePlan({ front, children }: MeshPlan): string {
-  const all = front ? [front, ...children] : children;
+export function describePlan({ all }: MeshPlan): string {
   const table = textTable([
     ["SERVICE", "COMMAND"],
     ...all.map((each) => [nameOf(each), commandOf(each)].map(printable)),

@@ -7,7 +7,7 @@ import { ENGINES } from "../worker/engines/table.js";
 import { type MeshDeclaration, plainService } from "./declaration.js";
 import { isMediaStage } from "./roles.js";
 
-/** Adds a processor and an encoder for a model that takes media. A file may have its own, or be part of a mesh that has. */
+/** Adds a processor and an encoder for a model that takes media. Not for a file that lists them, or that joins another mesh. */
 export async function withMediaStages(
   declaration: MeshDeclaration,
   given: Settings,
@@ -21,7 +21,7 @@ export async function withMediaStages(
   return { common, services: [...services, plainService("processor", 1), plainService("encoder", 1)] };
 }
 
-/** The default model is not. One that cannot be opened is left for its workers to report. */
+/** False for the default model, and for one that cannot be opened, which its workers will report. */
 async function isMultimodal(settings: Settings): Promise<boolean> {
   const { model, engine } = resolveOptions(WORKER_OPTIONS, settings, {});
   if (settings.model === undefined || !ENGINES[engine].readsMedia) return false;

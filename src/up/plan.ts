@@ -6,8 +6,7 @@ import { checkNamespace, parseEndpoint } from "../discovery/endpoint.js";
 import { PROCESSOR_ROUTING_OPTIONS } from "../roles/processor.js";
 import { about, type MeshDeclaration, plainService, type ServiceDeclaration } from "./declaration.js";
 import { dealEngineAddresses } from "./engine-addresses.js";
-import { keepOwnMeshOnLoopback } from "./own-mesh.js";
-import { assignPorts, withoutPorts } from "./ports.js";
+import { assignPorts, keepOwnMeshOnLoopback, withoutPorts } from "./ports.js";
 import { foreignSettings, mergeSettings } from "./precedence.js";
 import { type Replica, registers } from "./replica.js";
 import { assignGpus, shareCores } from "./resources.js";
@@ -17,9 +16,11 @@ export interface MeshPlan {
   /** The gateway or router that runs in `up`'s own process. There is none when the mesh is elsewhere. */
   front: Replica | undefined;
   children: Replica[];
+  /** The front, if there is one, and then the children. */
+  all: Replica[];
 }
 
-export interface Surroundings {
+export interface PlanInputs {
   /** What flags and STATOR_ variables say. */
   given: Settings;
   environment: NodeJS.ProcessEnv;
@@ -27,7 +28,7 @@ export interface Surroundings {
 }
 
 /** Decides every process and all of its options. It starts nothing. */
-export function planMesh({ common, services }: MeshDeclaration, { given, environment, cores }: Surroundings): MeshPlan {
+export function planMesh({ common, services }: MeshDeclaration, { given, environment, cores }: PlanInputs): MeshPlan {
   const replicasOf = (service: ServiceDeclaration, isFront: boolean): Replica[] =>
     about(service, () => {
       const inherit = (settings: Settings): Settings =>
@@ -35,7 +36,7 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
       const outer = [isFront ? given : withoutPorts(inherit(given)), foreignSettings(environment)];
       // A processor routes its model's chats in the gateway's place, so it follows the gateway's way of routing.
       const routing = service.role === "processor" ? routingSettings(declaredFront?.settings ?? {}) : {};
-      // The default public port is the front's.
+      // Only the front may take the default public port.
       return replicate(service, [...outer, service.settings, routing, inherit(common), isFront ? {} : { port: 0 }]);
     });
 
@@ -54,7 +55,7 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
   dealEngineAddresses(all);
   shareCores(all, cores);
   assignGpus(all, environment.CUDA_VISIBLE_DEVICES);
-  return { front, children };
+  return { front, children, all };
 }
 
 function routingSettings(settings: Settings): Settings {

@@ -1,5 +1,6 @@
 import { kebabCase, type Settings } from "../cli/options/option-spec.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { isLoopback } from "../security/is-loopback.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./replica.js";
 
@@ -31,7 +32,19 @@ export function assignPorts(replicas: readonly Replica[]): void {
       holders.set(address, `the ${key} of ${service.name}`);
       values[name] = port;
     }
-    // Or a second gateway would take the default, which is the front's.
+    // Only the first process may take the default mesh port, or a second gateway would clash with it.
     if (values !== replicas[0]?.values) values.meshPort ??= 0;
   }
+}
+
+/** With any of these, processes on other hosts take part, or the user has set up the mesh ports. */
+const OUTWARD_OPTIONS = [
+  ...["consul", "join", "remoteRouter", "advertise", "dataParallelAddress", "meshHost", "meshPort", "kvTransferPort"],
+  ...["meshTls", "meshCert", "joinToken", "insecure"],
+];
+
+/** If `up` runs the whole mesh, --host opens only the public port, and the mesh ports stay on loopback. */
+export function keepOwnMeshOnLoopback(replicas: readonly Replica[]): void {
+  if (replicas.some(({ values }) => OUTWARD_OPTIONS.some((name) => values[name]))) return;
+  for (const { values } of replicas) if (!isLoopback(values.host)) values.meshHost = "127.0.0.1";
 }

@@ -16,7 +16,7 @@ export async function untilDiscovered(
 ): Promise<Peer[]> {
   const ready = (): Peer[] => [...peers].filter((peer) => peer.ready);
   const own = (): Peer[] => ready().filter(({ instance }) => supervisor.hasChild(instance.pid));
-  // By the plan, since a head's record may not list every rank yet.
+  // Counted from the plan, since a data-parallel head's record may not list every rank yet.
   const rankCount = expected.flatMap(({ ranks }) => ranks?.localRanks ?? []).length;
   const isWhole = (): boolean => {
     const ids = new Set(own().map(({ id }) => id));

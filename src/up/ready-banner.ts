@@ -1,4 +1,5 @@
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import type { PublicPort } from "../roles/public-port.js";
 import { printable } from "../telemetry/logger.js";
 
 export interface ServedModel {
@@ -6,36 +7,26 @@ export interface ServedModel {
   workers: number;
 }
 
-/** A public port, as a client on this machine finds it. */
-export interface Entrance {
-  address: string;
-  generates: boolean;
-  /** Defaults to `address` without TLS. */
-  url?: string;
-  needsKey?: boolean;
-}
+/** The public port of a gateway, which generates, or of a router, which does not. */
+type FrontPort = Omit<PublicPort, "closed"> & { generates: boolean };
 
 /** What `up` prints once it serves. Without a `front`, its workers serve a mesh that is elsewhere. */
-export function readyBanner(models: readonly ServedModel[], front?: Entrance): string {
+export function readyBanner(models: readonly ServedModel[], front?: FrontPort): string {
   const summary = models.map(describeModel).join(" and ") || "no model of its own";
   const lines = [
-    `Stator is ready: ${summary}${front ? ` at ${urlOf(front)}` : ""}`,
+    `Stator is ready: ${summary}${front ? ` at ${front.publicUrl}` : ""}`,
     ...(front?.generates && models[0] ? sampleCommands(models[0].card, front) : []),
     "Ctrl-C stops it.",
   ];
   return lines.map((line) => `\n${printable(line)}\n`).join("");
 }
 
-function urlOf({ url, address }: Entrance): string {
-  return url ?? `http://${address}`;
-}
-
 function describeModel({ card, workers }: ServedModel): string {
   return `${card.name} on ${workers} ${card.engine === "sim" ? "simulated " : ""}worker${workers === 1 ? "" : "s"}`;
 }
 
-/** They work as pasted. */
-function sampleCommands({ name: model, kinds }: ModelCard, front: Entrance): string[] {
+/** A curl and a grpcurl command that work as pasted. */
+function sampleCommands({ name: model, kinds }: ModelCard, front: FrontPort): string[] {
   const isChat = kinds.includes(ModelKind.CHAT);
   const messages = [{ role: "user", content: "What is the capital of France?" }];
   const text = "The capital of France is";
@@ -43,12 +34,12 @@ function sampleCommands({ name: model, kinds }: ModelCard, front: Entrance): str
   const httpBody = { model, ...(isChat ? { messages } : { prompt: text }), ...limits, temperature: 0 };
   const start = { model, ...(isChat ? { chat: { messages } } : { text }), ...limits, sampling: { temperature: 0 } };
   const path = isChat ? "/v1/chat/completions" : "/v1/completions";
-  const url = urlOf(front);
+  const url = front.publicUrl;
   const key = front.needsKey ? ' -H "Authorization: Bearer $STATOR_API_KEY"' : "";
   const plaintext = url.startsWith("https:") ? "" : " -plaintext";
   return [
     `  curl ${url}${path}${key} -H 'Content-Type: application/json' -d ${shellJson(httpBody)}`,
-    `  grpcurl${plaintext}${key} -d ${shellJson({ start })} ${front.address} stator.v1.GenerateService/Generate`,
+    `  grpcurl${plaintext}${key} -d ${shellJson({ start })} ${front.publicAddress} stator.v1.GenerateService/Generate`,
   ];
 }
 

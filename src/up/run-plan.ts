@@ -4,7 +4,7 @@ import type { Mesh } from "../mesh/mesh.js";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../roles/gateway.js";
 import type { PublicPort, RoutingRole } from "../roles/public-port.js";
 import { openRouter, ROUTER_COMMAND_OPTIONS } from "../roles/router.js";
-import { connectAs, namespaceOf, superviseServer } from "../roles/server-setup.js";
+import { namespaceOf, superviseServer } from "../roles/server-setup.js";
 import { onStopSignal } from "../supervisor/stop-signals.js";
 import { Supervisor } from "../supervisor/supervisor.js";
 import type { MeshPlan } from "./plan.js";
@@ -17,11 +17,9 @@ import { ALL_OPTIONS, ROLES } from "./roles.js";
 type Front = RoutingRole & PublicPort & { gateway?: { loadTokenizers(): Promise<unknown> } };
 
 /** Runs the front in this process and the rest as its children, until they are drained. */
-export async function runPlan(plan: MeshPlan): Promise<void> {
-  const all = plan.front ? [plan.front, ...plan.children] : plan.children;
-  const { values } = all[0]!;
+export async function runPlan(mesh: Mesh, plan: MeshPlan): Promise<void> {
+  const { all } = plan;
   const drainTimeoutMs = Math.max(...all.map((replica) => replica.values.drainTimeout)) * 1000;
-  const mesh = await connectAs(plan.front?.service.role ?? "up", values);
   const supervisor = new Supervisor(environmentWithout(ALL_OPTIONS), mesh.logger);
   for (const warning of resourceWarnings(all)) mesh.logger.warn({}, warning);
   try {
@@ -33,18 +31,17 @@ export async function runPlan(plan: MeshPlan): Promise<void> {
       onStopSignal(() => void supervisor.stop(drainTimeoutMs));
     }
     const ready = startChildren(supervisor, plan.children, front).then(() =>
-      announce(mesh, supervisor, plan.children, namespaceOf(values), front),
+      announce(mesh, supervisor, plan.children, namespaceOf(all[0]!.values), front),
     );
     const ended = front?.closed ?? supervisor.ended();
     await Promise.race([ready, ended]);
     await ended;
   } finally {
     await supervisor.stop(drainTimeoutMs);
-    await mesh.close();
   }
 }
 
-/** macOS holds the default mesh port, and so does another `stator up`. */
+/** Takes any mesh port if the default one is in use, as it is on macOS or beside another `stator up`. */
 async function openOnFreeMeshPort(mesh: Mesh, { service, values }: Replica): Promise<Front> {
   const open = (meshPort: number | undefined): Promise<Front> =>
     service.role === "router"
@@ -84,11 +81,5 @@ async function announce(
     if (found.length === 0) return;
   }
   await front?.gateway?.loadTokenizers();
-  const entrance = front && {
-    address: front.publicAddress,
-    url: front.publicUrl,
-    needsKey: front.needsKey,
-    generates: front.gateway !== undefined,
-  };
-  process.stdout.write(readyBanner(servedModels(found), entrance));
+  process.stdout.write(readyBanner(servedModels(found), front && { ...front, generates: front.gateway !== undefined }));
 }

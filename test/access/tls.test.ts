@@ -67,7 +67,12 @@ describe.skipIf(lacks("openssl"))("TLS on the public port", () => {
 
   test.skipIf(lacks("curl") || lacks("grpcurl"))("the banner's commands work as pasted", async () => {
     const card = { name: MODEL, kinds: [ModelKind.CHAT] };
-    const entrance = { address: gateway.address, url: gateway.publicUrl, needsKey: gateway.needsKey, generates: true };
+    const entrance = {
+      publicAddress: gateway.address,
+      publicUrl: gateway.publicUrl,
+      needsKey: gateway.needsKey,
+      generates: true,
+    };
     const [curl, grpcurl] = readyBanner([{ card, workers: 1 }], entrance)
       .replaceAll(":200", ":2")
       .match(/^ {2}.*/gm);

@@ -1,7 +1,8 @@
 import { readFileSync } from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Code } from "../../src/common/stator-error.js";
-import { type ChatMessage, TextModel } from "../../src/prompt/text-model.js";
+import type { ChatMessage } from "../../src/prompt/chat-template.js";
+import { TextModel } from "../../src/prompt/text-model.js";
 import {
   filesOf,
   fixturePath,

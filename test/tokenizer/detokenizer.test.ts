@@ -7,7 +7,7 @@ import { filesOf, TOKENIZERS, type TokenizerName, tokenizerJson } from "../suppo
 interface Subject {
   model: TextModel;
   library: Tokenizer;
-  /** What each token gives, then what `flush` does. */
+  /** What each token gives. */
   stream(ids: readonly number[], context?: readonly number[]): string[];
   idsOf(...pieces: string[]): number[];
 }
@@ -21,7 +21,7 @@ async function load(name: TokenizerName): Promise<Subject> {
     library,
     stream(ids, context = []) {
       const detokenizer = model.createDetokenizer(context);
-      return [...ids.map((id) => detokenizer.push(id)), detokenizer.flush()];
+      return ids.map((id) => detokenizer.push(id));
     },
     idsOf: (...pieces) => pieces.map((piece) => library.tokenToId(piece)!),
   };
@@ -99,7 +99,7 @@ describe.each(TOKENIZERS)("%s", (name) => {
 test("added tokens that are not special give their text", async () => {
   const { model, stream } = await load("byte-level");
   const ids = await model.encodeText("<think><생각 끝></think>");
-  expect(stream(ids)).toEqual(["", "<think>", "<생각 끝>", "</think>", ""]);
+  expect(stream(ids)).toEqual(["", "<think>", "<생각 끝>", "</think>"]);
 });
 
 describe("SentencePiece", async () => {
@@ -107,13 +107,13 @@ describe("SentencePiece", async () => {
 
   test("drops the space that opens an answer, and keeps the one that continues a prompt", () => {
     const world = idsOf("▁world");
-    expect(stream(world)).toEqual(["world", ""]);
-    expect(stream(world, idsOf("<s>"))).toEqual(["world", ""]);
-    expect(stream(world, idsOf("▁Hello", "</s>", "<s>", "</s>", "<s>"))).toEqual([" world", ""]);
+    expect(stream(world)).toEqual(["world"]);
+    expect(stream(world, idsOf("<s>"))).toEqual(["world"]);
+    expect(stream(world, idsOf("▁Hello", "</s>", "<s>", "</s>", "<s>"))).toEqual([" world"]);
   });
 
   test("gives a character with its last byte", () => {
-    expect(stream(idsOf("<0xE2>", "<0x82>", "<0xAC>", "▁the"))).toEqual(["", "", "€", " the", ""]);
+    expect(stream(idsOf("<0xE2>", "<0x82>", "<0xAC>", "▁the"))).toEqual(["", "", "€", " the"]);
   });
 
   test("decodes any run of bytes as TextDecoder does, keeping what is valid", () => {

@@ -17,7 +17,7 @@ import { requestCount, type Workload } from "../../load/workloads/workload.js";
 import { onStopSignal } from "../../supervisor/stop-signals.js";
 import { createProgressDisplay } from "../../telemetry/progress-display.js";
 import { CLIENT_ACCESS_OPTIONS, readCa } from "../options/gateway-url.js";
-import { kebabCase, option, type Values } from "../options/option-spec.js";
+import { kebabCase, option, text, type Values } from "../options/option-spec.js";
 
 // Limits and defaults are the library's, so that a script and the command agree.
 const run = runOptions.shape;
@@ -25,8 +25,8 @@ const synthetic = sharedPrefixOptions.shape;
 const chats = multiTurnOptions.shape;
 const replay = mooncakeOptions.shape;
 
-const text = z.string().min(1);
 const flag = z.boolean().default(false);
+const timeoutSeconds = z.number().min(0.001).max(86_400);
 const workloadName = z.enum(["shared-prefix", "multi-turn", "mooncake"]);
 
 export const BENCH_OPTIONS = {
@@ -65,11 +65,7 @@ export const BENCH_OPTIONS = {
   rate: option(run.rate, "per second", "an open loop, with Poisson arrivals of requests or conversations"),
   warmup: option(run.warmup, "count", "how many of the first requests are left out of the figures"),
   timeout: option(
-    z
-      .number()
-      .min(0.001)
-      .max(86_400)
-      .default(run.timeoutMs.parse(undefined) / 1000),
+    timeoutSeconds.default(run.timeoutMs.parse(undefined) / 1000),
     "seconds",
     "how long one request may take",
   ),

@@ -4,22 +4,14 @@ import { Code, StatorError } from "../../common/stator-error.js";
 import { GatewayClient } from "../../mesh/gateway-client.js";
 import { printable } from "../../telemetry/logger.js";
 import { GATEWAY_URL_OPTIONS, gatewayOf } from "../options/gateway-url.js";
-import { option, type Values } from "../options/option-spec.js";
+import { count, option, type Values } from "../options/option-spec.js";
 
 export const CHAT_OPTIONS = {
   ...GATEWAY_URL_OPTIONS,
   model: option(z.string().optional(), "name", "the model to talk to, if several are served"),
   system: option(z.string().optional(), "text", "a system message"),
   temperature: option(z.number().min(0).max(2).optional(), "value", "0 is greedy (default: the model's)"),
-  maxTokens: option(
-    z
-      .int()
-      .min(1)
-      .max(2 ** 31)
-      .optional(),
-    "count",
-    "the most tokens in an answer",
-  ),
+  maxTokens: option(count(1, 2 ** 31).optional(), "count", "the most tokens in an answer"),
 };
 type ChatValues = Values<typeof CHAT_OPTIONS>;
 type Message = { role: string; content: string };

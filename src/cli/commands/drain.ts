@@ -1,14 +1,13 @@
-import { z } from "zod";
 import { parseAddress } from "../../common/address.js";
 import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
 import { drainInstance } from "../../mesh/drain-instance.js";
 import { asOperator, MESH_SOURCE_OPTIONS, type MeshSource, readMesh } from "../../roles/operator.js";
-import { option, type Values } from "../options/option-spec.js";
+import { option, seconds, type Values } from "../options/option-spec.js";
 
 export const DRAIN_OPTIONS = {
   ...MESH_SOURCE_OPTIONS,
   timeout: option(
-    z.number().min(0).max(86_400).optional(),
+    seconds.optional(),
     "seconds",
     "how long running requests may take (default: the instance's --drain-timeout)",
   ),

@@ -1,5 +1,6 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
+import { withMesh } from "../../roles/server-setup.js";
 import { declareFromFlags, resized } from "../../up/declaration.js";
 import { describePlan } from "../../up/describe-plan.js";
 import { withMediaStages } from "../../up/media-stages.js";
@@ -28,11 +29,10 @@ export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Se
   const declared = file ? resized(parseMeshFile(await readText(file), file), given) : declareFromFlags(values, given);
   const declaration = await withMediaStages(declared, given, file !== undefined);
   const plan = planMesh(declaration, { given, environment: process.env, cores: availableParallelism() });
-  const isTaken = (name: string): boolean =>
-    name in OWN_OPTIONS || [plan.front, ...plan.children].some((each) => each && name in each.values);
+  const isTaken = (name: string): boolean => name in OWN_OPTIONS || plan.all.some((each) => name in each.values);
   for (const name of Object.keys(given).filter((each) => !isTaken(each))) {
     process.stderr.write(`warning: --${kebabCase(name)} does nothing, as no service of this mesh takes it\n`);
   }
   if (values.dryRun) process.stdout.write(describePlan(plan));
-  else await runPlan(plan);
+  else await withMesh(plan.front?.service.role ?? "up", plan.all[0]!.values, (mesh) => runPlan(mesh, plan));
 }

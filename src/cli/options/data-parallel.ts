@@ -1,22 +1,19 @@
 import { z } from "zod";
 import { type Address, isWildcard, parseHostOrAddress } from "../../common/address.js";
 import { invalid } from "../../common/stator-error.js";
-import { option, type Values } from "./option-spec.js";
+import { count, option, text, type Values } from "./option-spec.js";
 
 const DEFAULT_HANDSHAKE_PORT = 13_345;
 /** All the ranks go in one registry record. */
 const MAX_RANKS = 64;
 
-const rank = z
-  .int()
-  .min(0)
-  .max(MAX_RANKS - 1);
-const size = z.int().min(1).max(MAX_RANKS);
+const rank = count(0, MAX_RANKS - 1);
+const size = count(1, MAX_RANKS);
 
 export const DATA_PARALLEL_OPTIONS = {
   dataParallelSize: option(size.default(1), "count", "engine ranks that serve as one worker, each with its own cache"),
   dataParallelSizeLocal: option(
-    z.int().min(0).max(MAX_RANKS).optional(),
+    count(0, MAX_RANKS).optional(),
     "count",
     "how many of them run here (default: all from the start rank on)",
   ),
@@ -26,7 +23,7 @@ export const DATA_PARALLEL_OPTIONS = {
     "the first rank here; above 0, these ranks join a head elsewhere",
   ),
   dataParallelAddress: option(
-    z.string().min(1).optional(),
+    text.optional(),
     "host[:port]",
     `where the head takes ranks from other hosts (default port: ${DEFAULT_HANDSHAKE_PORT})`,
   ),

@@ -1,13 +1,8 @@
 import { z } from "zod";
 import type { RemotePrefillPolicy } from "../../router/kv-plan.js";
-import { option, type Values } from "./option-spec.js";
+import { count, option, type Values } from "./option-spec.js";
 
-const count = z
-  .int()
-  .min(0)
-  .max(2 ** 31);
-
-/** A worker's own settings win; a gateway's stand for the workers that have none. */
+/** A gateway's values apply to the workers that set none of their own. */
 export const REMOTE_PREFILL_OPTIONS = {
   remotePrefill: option(z.boolean().default(false), "", "have prefill workers compute prompts"),
   conditionalDisagg: option(
@@ -16,12 +11,12 @@ export const REMOTE_PREFILL_OPTIONS = {
     "the same, but only long prompts, and only while a prefill worker's queue is short",
   ),
   maxLocalPrefillLength: option(
-    count.default(1000),
+    count(0, 2 ** 31).default(1000),
     "tokens",
     "with --conditional-disagg, the most uncached tokens computed locally",
   ),
   maxPrefillQueueSize: option(
-    count.default(3),
+    count(0, 2 ** 31).default(3),
     "count",
     "with --conditional-disagg, the queue at which prompts stay local",
   ),

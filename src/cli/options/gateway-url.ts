@@ -1,32 +1,30 @@
 import { X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { Agent, fetch } from "undici";
-import { z } from "zod";
 import { Code, invalid, messageOf, StatorError } from "../../common/stator-error.js";
 import { bearerHeaders, type GatewayAccess } from "../../mesh/gateway-client.js";
-import { option, type Values } from "./option-spec.js";
+import { option, text, type Values } from "./option-spec.js";
 
 const TIMEOUT_MS = 5000;
-const text = z.string().min(1).optional();
 
 export const CLIENT_ACCESS_OPTIONS = {
-  apiKey: option(text, "key", "sent as a bearer token", { secret: true }),
-  tlsCa: option(text, "path", "PEM certificates to trust for the public port, in place of the usual ones"),
+  apiKey: option(text.optional(), "key", "sent as a bearer token", { secret: true }),
+  tlsCa: option(text.optional(), "path", "PEM certificates to trust for the public port, in place of the usual ones"),
 };
 
 /** For a command that calls a public port. */
 export const GATEWAY_URL_OPTIONS = {
-  url: option(text, "url", "a gateway's public port (default: http://127.0.0.1:8000)"),
+  url: option(text.optional(), "url", "a gateway's public port (default: http://127.0.0.1:8000)"),
   ...CLIENT_ACCESS_OPTIONS,
 };
 export type GatewayUrlValues = Values<typeof GATEWAY_URL_OPTIONS>;
 
 /** Takes a URL with any path, or HOST:PORT. */
-export function parseGatewayUrl(text = "127.0.0.1:8000", scheme = "http"): { origin: string; address: string } {
-  const withScheme = text.includes("://") ? text : `${scheme}://${text}`;
+function parseGatewayUrl(given = "127.0.0.1:8000", scheme = "http"): { origin: string; address: string } {
+  const withScheme = given.includes("://") ? given : `${scheme}://${given}`;
   const url = URL.canParse(withScheme) ? new URL(withScheme) : undefined;
   if (url?.protocol !== "http:" && url?.protocol !== "https:") {
-    throw invalid("--url", "must be an http or https URL, or HOST:PORT", text);
+    throw invalid("--url", "must be an http or https URL, or HOST:PORT", given);
   }
   return { origin: url.origin, address: `${url.hostname}:${url.port || (url.protocol === "https:" ? 443 : 80)}` };
 }

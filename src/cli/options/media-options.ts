@@ -1,8 +1,6 @@
 import { z } from "zod";
-import { option } from "./option-spec.js";
+import { count, option, text } from "./option-spec.js";
 
-const text = z.string().min(1);
-const count = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);
 const MEBIBYTE = 1024 * 1024;
 
 const MEDIA_TIMEOUT = {

@@ -35,6 +35,12 @@ export function option<Schema extends z.ZodType>(
   return { schema, placeholder, help, ...extras };
 }
 
+// Schemas that many options share.
+export const text = z.string().min(1);
+export const port = z.int().min(0).max(65_535);
+export const seconds = z.number().min(0).max(86_400);
+export const count = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);
+
 export const kebabCase = (name: string): string => name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
 export const variableOf = (name: string): string => `STATOR_${kebabCase(name).replaceAll("-", "_").toUpperCase()}`;
 const flagOf = (name: string): string => `--${kebabCase(name)}`;

@@ -11,7 +11,7 @@ import { LOG_FORMATS, LOG_LEVELS } from "../../telemetry/logger.js";
 import { ENGINE_NAMES } from "../../worker/engines/table.js";
 import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
-import { option } from "./option-spec.js";
+import { count, option, port, seconds, text } from "./option-spec.js";
 import { SERVER_SECURITY_OPTIONS } from "./security-options.js";
 import { TELEMETRY_OPTIONS } from "./telemetry-options.js";
 
@@ -19,16 +19,12 @@ import { TELEMETRY_OPTIONS } from "./telemetry-options.js";
 
 export const DEFAULT_MESH_PORT = 7000;
 
-const text = z.string().min(1);
-const port = z.int().min(0).max(65_535);
-const count = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);
-const seconds = z.number().min(0).max(86_400);
 const origins = text.refine(
   (list) => list.split(",").every((origin) => /^(\*|[a-z][a-z\d+.-]*:\/\/[^\s/*]+\/?)$/i.test(origin.trim())),
   "must be * or origins such as http://localhost:3000",
 );
 
-export const LOG_OPTIONS = {
+const LOG_OPTIONS = {
   logLevel: option(z.enum(LOG_LEVELS).default("info"), "level", "the least severe events to log"),
   logFormat: option(z.enum(LOG_FORMATS).default("text"), "format", "how log lines are written"),
 };

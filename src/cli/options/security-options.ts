@@ -1,15 +1,17 @@
 import { z } from "zod";
 import { JOIN_TOKEN_PATTERN, JOIN_TOKEN_RULE } from "../../security/join-token.js";
-import { option } from "./option-spec.js";
-
-const text = z.string().min(1).optional();
+import { option, text } from "./option-spec.js";
 
 /** For every process that speaks to a mesh port. */
-export const CREDENTIAL_OPTIONS = {
+const CREDENTIAL_OPTIONS = {
   meshTls: option(z.enum(["consul"]).optional(), "source", "mutual TLS inside the mesh, from Consul Connect"),
-  meshCert: option(text, "path", "mutual TLS inside the mesh, from files: this process's certificate in PEM"),
-  meshKey: option(text, "path", "its key"),
-  meshCa: option(text, "path", "the certificates that sign the mesh's"),
+  meshCert: option(
+    text.optional(),
+    "path",
+    "mutual TLS inside the mesh, from files: this process's certificate in PEM",
+  ),
+  meshKey: option(text.optional(), "path", "its key"),
+  meshCa: option(text.optional(), "path", "the certificates that sign the mesh's"),
   joinToken: option(
     z.string().regex(JOIN_TOKEN_PATTERN, JOIN_TOKEN_RULE).optional(),
     "token",
@@ -26,5 +28,5 @@ export const SERVER_SECURITY_OPTIONS = {
 /** For a command that serves nothing, and so has no endpoint to be named after. */
 export const OPERATOR_SECURITY_OPTIONS = {
   ...CREDENTIAL_OPTIONS,
-  meshService: option(text, "name", "who this command is to Consul Connect (default: NAMESPACE-operator)"),
+  meshService: option(text.optional(), "name", "who this command is to Consul Connect (default: NAMESPACE-operator)"),
 };

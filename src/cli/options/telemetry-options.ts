@@ -2,13 +2,13 @@ import { z } from "zod";
 import { invalid } from "../../common/stator-error.js";
 import type { Logger } from "../../telemetry/logger.js";
 import { tracing } from "../../telemetry/tracing.js";
-import { option, type Values } from "./option-spec.js";
+import { option, port, type Values } from "./option-spec.js";
 
 const isHttpUrl = (text: string): boolean => /^https?:\/\//.test(text) && URL.canParse(text);
 
 export const TELEMETRY_OPTIONS = {
   metricsPort: option(
-    z.int().min(0).max(65_535).optional(),
+    port.optional(),
     "port",
     "serve /metrics, /health and /live over plain HTTP on this port; 0 is any",
   ),

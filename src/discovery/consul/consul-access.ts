@@ -42,7 +42,7 @@ export function consulAccess(address: string, options: ConsulOptions): ConsulAcc
 function readTls({ consulTls = {} }: ConsulOptions): ConsulAccess["tls"] {
   const read = (path: string | undefined, variable: string): string | undefined => {
     const chosen = path ?? process.env[variable];
-    return chosen ? readSetting(chosen, variable) : undefined;
+    return chosen ? readSecretFile(chosen, variable) : undefined;
   };
   const servername = (consulTls.serverName ?? process.env.CONSUL_TLS_SERVER_NAME) || undefined;
   const pems = {
@@ -62,7 +62,7 @@ function readTls({ consulTls = {} }: ConsulOptions): ConsulAccess["tls"] {
 function tokenSource({ consulToken }: ConsulOptions): ConsulAccess["token"] {
   const { CONSUL_HTTP_TOKEN_FILE: path, CONSUL_HTTP_TOKEN: fallback } = process.env;
   if (consulToken !== undefined || !path) return () => consulToken ?? fallback;
-  const read = (): string => readSetting(path, "CONSUL_HTTP_TOKEN_FILE").trim();
+  const read = (): string => readSecretFile(path, "CONSUL_HTTP_TOKEN_FILE").trim();
   let token = read();
   let readAt = performance.now();
   return () => {
@@ -77,7 +77,8 @@ function tokenSource({ consulToken }: ConsulOptions): ConsulAccess["token"] {
   };
 }
 
-function readSetting(path: string, variable: string): string {
+/** `variable` is the environment variable or flag that gave the path. */
+export function readSecretFile(path: string, variable: string): string {
   try {
     return readFileSync(path, "utf8");
   } catch (cause) {

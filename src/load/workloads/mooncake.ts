@@ -1,8 +1,7 @@
 import { z } from "zod";
-import { parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import type { Trace, TraceRecord } from "./mooncake-trace.js";
-import { checkTokenRange, type Passage, promptOptions, requestOf, tokensOf } from "./prompts.js";
+import { type Passage, parseSettings, promptOptions, requestOf, tokensOf } from "./prompts.js";
 import { type Session, tokenCount, type Workload } from "./workload.js";
 
 export const mooncakeOptions = promptOptions.extend({
@@ -43,8 +42,7 @@ export function mooncakeTokenizer(
 }
 
 function settingsOf(options: MooncakeOptions, blockSize: number): Settings {
-  const settings = parseWith(mooncakeOptions, options, "the workload's options");
-  checkTokenRange(settings);
+  const settings = parseSettings(mooncakeOptions, options);
   if (blockSize % settings.shrink !== 0) {
     throw invalid("shrink", `must divide the trace's block size of ${blockSize}`, settings.shrink);
   }

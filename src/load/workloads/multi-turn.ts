@@ -1,8 +1,7 @@
 import { z } from "zod";
-import { parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { exponential, randomFrom } from "../random.js";
-import { checkTokenRange, promptFormat } from "./prompts.js";
+import { parseSettings, promptFormat } from "./prompts.js";
 import { groupOrder, sharedPrefixOptions } from "./shared-prefix.js";
 import { emptyPrompt, withPassage, withReply } from "./transcript.js";
 import { type LoadRequest, MAX_REQUESTS, type Reply, requestCount, type Workload } from "./workload.js";
@@ -18,8 +17,7 @@ type Settings = z.output<typeof multiTurnOptions>;
 
 /** A conversation opens with its group's prefix, and each turn adds the server's last answer and a new suffix. */
 export function multiTurnWorkload(options: MultiTurnOptions = {}): Workload {
-  const settings = parseWith(multiTurnOptions, options, "the workload's options");
-  checkTokenRange(settings);
+  const settings = parseSettings(multiTurnOptions, options);
   const { conversations, turns, groups, seed } = settings;
   if (conversations * turns > MAX_REQUESTS) {
     throw invalid("conversations times turns", `must be at most ${MAX_REQUESTS}`, conversations * turns);

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { randomFrom } from "../random.js";
 import { WORDS } from "./words.js";
@@ -25,10 +26,12 @@ export interface Passage {
   length: number;
 }
 
-export function checkTokenRange({ minTokenId, maxTokenId }: PromptStyle): void {
-  if (maxTokenId <= minTokenId) {
-    throw invalid("the highest token id", `must be more than the lowest, ${minTokenId}`, maxTokenId);
-  }
+/** Checks a workload's options, and fills in their defaults. */
+export function parseSettings<Settings extends PromptStyle>(schema: z.ZodType<Settings>, options: unknown): Settings {
+  const settings = parseWith(schema, options, "the workload's options");
+  const { minTokenId, maxTokenId } = settings;
+  if (maxTokenId > minTokenId) return settings;
+  throw invalid("the highest token id", `must be more than the lowest, ${minTokenId}`, maxTokenId);
 }
 
 export function tokensOf(passages: readonly Passage[], { seed, minTokenId, maxTokenId }: PromptStyle): number[] {

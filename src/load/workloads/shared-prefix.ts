@@ -1,7 +1,6 @@
 import { z } from "zod";
-import { parseWith } from "../../common/parse-with.js";
 import { randomFrom, shuffled } from "../random.js";
-import { checkTokenRange, promptOptions, requestOf } from "./prompts.js";
+import { parseSettings, promptOptions, requestOf } from "./prompts.js";
 import { MAX_TOKENS, requestCount, type Session, tokenCount, type Workload } from "./workload.js";
 
 export const sharedPrefixOptions = promptOptions.extend({
@@ -15,8 +14,7 @@ export type SharedPrefixOptions = z.input<typeof sharedPrefixOptions>;
 
 /** Each prompt is its group's prefix and then a suffix of its own. */
 export function sharedPrefixWorkload(options: SharedPrefixOptions = {}): Workload {
-  const settings = parseWith(sharedPrefixOptions, options, "the workload's options");
-  checkTokenRange(settings);
+  const settings = parseSettings(sharedPrefixOptions, options);
   const sessions = groupOrder(settings.requests, settings.groups, settings.seed).map(
     (group, index): Session => ({
       length: 1,

@@ -39,7 +39,12 @@ async function openTranscriber(model: Transcriber, options: ThreadOptions): Prom
       const step = await startDecoding(decoder, model.decoder, await encodeWindow(encoder, model, values));
       const tokens = await greedyTranscript(step, model.rules, model.decoder.contextLength);
       const detokenizer = textModel.createDetokenizer([]);
-      return { text: (tokens.map((token) => detokenizer.push(token)).join("") + detokenizer.flush()).trim() };
+      return {
+        text: tokens
+          .map((token) => detokenizer.push(token))
+          .join("")
+          .trim(),
+      };
     },
     async close() {
       await Promise.all([encoder.release(), decoder.release()]);
