@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
-import type { Access } from "../http/types.js";
+import { RateLimited } from "../http/errors.js";
 import { MAX_SALT_LENGTH } from "../request/request-limits.js";
-import { type Caller, RateLimited } from "../rpc/admission.js";
+import type { Access, Caller } from "../rpc/admission.js";
 import { Dismissed } from "../telemetry/outcome.js";
 import type { KeyEntry } from "./keys-file.js";
 import { TokenBucket } from "./token-bucket.js";
@@ -63,7 +63,7 @@ export class KeyHolder implements Caller {
     return createHash("sha256").update(`stator cache salt\n${scope}\n${own}`).digest("base64url");
   }
 
-  onBarred(listener: (reason: StatorError) => void, access?: Access): () => void {
+  onAccessLost(listener: (reason: StatorError) => void, access?: Access): () => void {
     this.#listeners.set(listener, access);
     return () => this.#listeners.delete(listener);
   }

@@ -1,6 +1,7 @@
 import { createHmac, randomBytes } from "node:crypto";
 import { Code, quote, StatorError } from "../common/stator-error.js";
-import { ANYONE, type Caller, type Guard } from "../rpc/admission.js";
+import type { Guard } from "../http/types.js";
+import { ANYONE, type Caller } from "../rpc/admission.js";
 import type { Logger } from "../telemetry/logger.js";
 import { type KeyDefaults, KeyHolder, NOT_OPERATOR } from "./key-holder.js";
 import { type KeyEntry, sha256Of } from "./keys-file.js";

@@ -1,4 +1,4 @@
-import type { Guard } from "../rpc/admission.js";
+import type { Guard } from "../http/types.js";
 import { type WatchOptions, watchFiles } from "../security/watched-files.js";
 import type { KeyDefaults } from "./key-holder.js";
 import { KeyRing } from "./key-ring.js";

@@ -1,13 +1,17 @@
 import { once } from "node:events";
+import { invalid } from "../common/stator-error.js";
 import { BodyWriter } from "../http/body-writer.js";
-import { errorBody } from "../http/errors.js";
+import { sendJsonText } from "../http/json.js";
 import type { HttpResponse } from "../http/types.js";
-import { routeHeaders } from "../rpc/generate/types.js";
-import { type Completion, failureOf } from "./openai/completion.js";
-import { envelope, type Finish, finishReason, scoreWriters, usageOf } from "./openai/response-shapes.js";
+import { type GenerateHandler, routeHeaders } from "../rpc/generate/types.js";
+import type { ParsedRequest } from "./dialect.js";
+import { renameField } from "./field-names.js";
+import { ChoiceFailed, runChoices } from "./run-choices.js";
 
 /** How much of a batch's first answers is kept back while its other prompts wait for a worker. In characters. */
 const MAX_HELD_LENGTH = 1024 * 1024;
+/** Many long choices with their likeliest tokens would otherwise take gigabytes. In characters. */
+const MAX_WHOLE_LENGTH = 128 * 1024 * 1024;
 
 const EVENT_STREAM_HEADERS = {
   "content-type": "text/event-stream; charset=utf-8",
@@ -16,55 +20,45 @@ const EVENT_STREAM_HEADERS = {
   "x-accel-buffering": "no",
 };
 
-/** Headers wait for a token of each prompt, so that until then a failure is thrown and can have its own status. */
-export async function sendStream(response: HttpResponse, completion: Completion): Promise<void> {
-  const { route, request, outputs, signal } = completion;
-  const { starts, n, includeUsage } = request;
-  const tail = includeUsage ? ',"usage":null}\n\n' : "}\n\n";
-  const scores = scoreWriters(route, request);
+/** A stream's headers wait for a token of each prompt, so that until then a failure can have its own status. */
+export async function sendAnswer(
+  response: HttpResponse,
+  { starts, encoder, fieldNames }: ParsedRequest,
+  generate: GenerateHandler,
+  signal: AbortSignal,
+): Promise<void> {
   const body = new BodyWriter(response);
-  const finishes: Finish[] = [];
-  const begunPrompts = new Set<number>();
-  let open = starts.length;
-  let holding = true;
-  let headers = {};
-  let head = "";
+  const silentPrompts = new Set(starts.map(({ input }) => input));
+  let unfinished = starts.length;
+  let headers: Record<string, string> | undefined;
+  let wholeLength = 0;
+  let isStreaming = false;
   let events = "";
-  const chunk = (choice: number, content: string, logprobs = "null", reason = "null"): string =>
-    `${head}[{"index":${choice},${content},"logprobs":${logprobs},"finish_reason":${reason}}]${tail}`;
   try {
-    for await (const output of outputs) {
-      const { choice = 0, finish } = output;
-      if (head === "") {
-        // Joining makes one flat string, where a template makes a tree that every chunk would walk again.
-        head = ["data: ", envelope(route, request, output)].join("");
-        headers = { ...routeHeaders(output.route), ...EVENT_STREAM_HEADERS };
-        if (route.opening) for (const index of starts.keys()) events += chunk(index, route.opening);
+    for await (const output of runChoices(generate, starts, signal)) {
+      headers ??= routeHeaders(output.route);
+      if ("add" in encoder) {
+        wholeLength += encoder.add(output);
+        if (wholeLength <= MAX_WHOLE_LENGTH) continue;
+        throw invalid("stream", `must be true for a response of over ${MAX_WHOLE_LENGTH} characters`, false);
       }
-      const piece = route.piece(output);
-      if (scores?.[choice]?.add(output)) events += chunk(choice, piece || route.empty, scores[choice]!.take());
-      else if (piece !== "") events += chunk(choice, piece);
-      if (finish) {
-        events += chunk(choice, route.empty, "null", finishReason(finish));
-        finishes[choice] = finish;
-        open--;
+      events += encoder.encode(output);
+      if (output.finish) unfinished--;
+      if (!isStreaming) {
+        silentPrompts.delete(starts[output.choice ?? 0]!.input);
+        if (silentPrompts.size > 0 && events.length < MAX_HELD_LENGTH) continue;
+        response.writeHead(200, { ...headers, ...EVENT_STREAM_HEADERS });
+        isStreaming = true;
       }
-      if (holding) {
-        begunPrompts.add(Math.floor(choice / n));
-        if (begunPrompts.size * n < starts.length && events.length < MAX_HELD_LENGTH) continue;
-        response.writeHead(200, headers);
-        holding = false;
-      }
-      if (open === 0) {
-        if (includeUsage) events += `${head}[],"usage":${usageOf(finishes, n)}}\n\n`;
-        body.end(`${events}data: [DONE]\n\n`);
-      } else if (events !== "" && !body.write(events)) {
-        await once(response, "drain", { signal });
-      }
+      if (unfinished === 0) body.end(events + encoder.end());
+      else if (events !== "" && !body.write(events)) await once(response, "drain", { signal });
       events = "";
     }
-  } catch (error) {
-    if (holding) throw failureOf(completion, error);
-    body.end(`data: ${JSON.stringify(errorBody(failureOf(completion, error)))}\n\n`);
+    if ("add" in encoder) sendJsonText(response, 200, encoder.end(), headers);
+  } catch (thrown) {
+    const { cause, choice } = thrown instanceof ChoiceFailed ? thrown : { cause: thrown, choice: 0 };
+    const error = signal.aborted ? signal.reason : renameField(cause, fieldNames(choice));
+    if (isStreaming && "fail" in encoder) body.end(encoder.fail(error));
+    throw error;
   }
 }

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { invalid } from "./stator-error.js";
+import { invalid, pathText } from "./stator-error.js";
 
 const TYPE_NAMES: Record<string, string> = {
   int: "an integer",
@@ -13,8 +13,8 @@ export function parseWith<Schema extends z.ZodType>(schema: Schema, value: unkno
   const result = schema.safeParse(value, { reportInput: true });
   if (result.success) return result.data;
   const issue = result.error.issues[0]!;
-  const path = issue.path.map((key) => (typeof key === "number" ? `[${key}]` : `.${String(key)}`)).join("");
-  throw invalid(path.startsWith(".") ? path.slice(1) : name + path, ruleOf(issue), issue.input);
+  const path = typeof issue.path[0] === "string" ? issue.path : [name, ...issue.path];
+  throw invalid(pathText(path), ruleOf(issue), issue.input);
 }
 
 /**

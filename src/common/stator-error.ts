@@ -20,10 +20,20 @@ export class StatorError extends Error {
     this.field = options.field;
   }
 
+  /** The steps of `field`: `tools[2].name` is `["tools", 2, "name"]`. */
+  get path(): (string | number)[] {
+    return (this.field?.match(/[^.[\]]+/g) ?? []).map((step) => (/^\d+$/.test(step) ? Number(step) : step));
+  }
+
   /** Keeps a StatorError as it is, and gives anything else `code`. */
   static from(error: unknown, code: Code = Code.Internal): StatorError {
     return error instanceof StatorError ? error : new StatorError(code, messageOf(error), { cause: error });
   }
+}
+
+export function pathText(path: readonly PropertyKey[]): string {
+  const text = path.map((step) => (typeof step === "number" ? `[${step}]` : `.${String(step)}`)).join("");
+  return text.replace(/^\./, "");
 }
 
 /** Bad input, in the one form that users see everywhere: `top_p must be at most 1, got 3`. */

@@ -4,7 +4,7 @@ import { Mailbox } from "../common/mailbox.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { type Instance, InstanceSchema, type RegisterRequest, RegisterService } from "../gen/stator/v1/register_pb.js";
-import { CALLER } from "../rpc/grpc-security.js";
+import { PEER_SERVICE } from "../rpc/grpc-security.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import { checkClaim } from "./check-claim.js";
 import { checkInstance } from "./check-instance.js";
@@ -32,7 +32,7 @@ export interface Door {
 /** Serves RegisterService from a registry. */
 export class RegisterServer {
   readonly binding: ServiceBinding = bind(RegisterService, {
-    register: (requests, { signal, values }) => this.#register(requests, values.get(CALLER), signal),
+    register: (requests, { signal, values }) => this.#register(requests, values.get(PEER_SERVICE), signal),
     watch: ({ namespace }, { signal }) => this.#watch(checkNamespace(namespace, "namespace"), signal),
   });
   readonly #relayed = new Map<string, Relayed>();

@@ -1,49 +1,47 @@
 import { Code, StatorError } from "../common/stator-error.js";
-import { RateLimited } from "../rpc/admission.js";
-import { BodyTooLarge, sendJson } from "./json.js";
-import type { HttpResponse } from "./types.js";
 
-interface Mapping {
-  status: number;
-  type: string;
-  code: string | null;
-  headers?: Record<string, string>;
-}
-
-const RETRY_SOON = { "retry-after": "1" };
-const INTERNAL: Mapping = { status: 500, type: "server_error", code: null };
-
-const MAPPINGS: Partial<Record<Code, Mapping>> = {
-  [Code.InvalidArgument]: { status: 400, type: "invalid_request_error", code: null },
-  [Code.Unimplemented]: { status: 400, type: "invalid_request_error", code: "unsupported_parameter" },
-  [Code.Unauthenticated]: {
-    status: 401,
-    type: "invalid_request_error",
-    code: "invalid_api_key",
-    headers: { "www-authenticate": "Bearer" },
-  },
-  [Code.PermissionDenied]: { status: 403, type: "invalid_request_error", code: "insufficient_permissions" },
-  [Code.NotFound]: { status: 404, type: "invalid_request_error", code: "model_not_found" },
-  [Code.ResourceExhausted]: { status: 429, type: "rate_limit_error", code: "overloaded", headers: RETRY_SOON },
-  [Code.Unavailable]: { status: 503, type: "server_error", code: "unavailable", headers: RETRY_SOON },
-  [Code.DeadlineExceeded]: { status: 504, type: "server_error", code: "timeout" },
-  // The OpenAI SDKs retry a 500 unless told not to, and this request may be what ends workers.
-  [Code.Aborted]: { ...INTERNAL, code: "too_many_failovers", headers: { "x-should-retry": "false" } },
+const STATUSES: Partial<Record<Code, number>> = {
+  [Code.InvalidArgument]: 400,
+  [Code.Unimplemented]: 400,
+  [Code.Unauthenticated]: 401,
+  [Code.PermissionDenied]: 403,
+  [Code.NotFound]: 404,
+  [Code.ResourceExhausted]: 429,
+  [Code.Unavailable]: 503,
+  [Code.DeadlineExceeded]: 504,
 };
 
-function mappingOf(cause: unknown): Mapping {
-  const mapping = MAPPINGS[StatorError.from(cause).code] ?? INTERNAL;
-  if (!(cause instanceof RateLimited)) return mapping;
-  return { ...mapping, code: "rate_limit_exceeded", headers: { "retry-after": String(cause.retryAfterSeconds) } };
+const HEADERS: Partial<Record<Code, Record<string, string>>> = {
+  [Code.Unauthenticated]: { "www-authenticate": "Bearer" },
+  [Code.ResourceExhausted]: { "retry-after": "1" },
+  [Code.Unavailable]: { "retry-after": "1" },
+  // SDKs retry a 500 unless told not to, and a request that lost several workers may be what crashes them.
+  [Code.Aborted]: { "x-should-retry": "false" },
+};
+
+/** A bad request with a status that no gRPC code stands for. */
+export class HttpError extends StatorError {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(Code.InvalidArgument, message);
+  }
 }
 
-export function errorBody(cause: unknown): object {
-  const { message, field } = StatorError.from(cause);
-  const mapping = mappingOf(cause);
-  return { error: { message, type: mapping.type, param: field ?? null, code: mapping.code } };
+export class RateLimited extends StatorError {
+  constructor(
+    limit: string,
+    readonly retryAfterSeconds: number,
+  ) {
+    super(Code.ResourceExhausted, `this API key is at its limit of ${limit}; try again in ${retryAfterSeconds} s`);
+  }
 }
 
-export function sendError(response: HttpResponse, cause: unknown): void {
-  const { status, headers } = mappingOf(cause);
-  sendJson(response, cause instanceof BodyTooLarge ? 413 : status, errorBody(cause), headers);
+export function statusOf(error: StatorError): number {
+  return error instanceof HttpError ? error.status : (STATUSES[error.code] ?? 500);
+}
+
+export function headersOf(error: StatorError): Record<string, string> | undefined {
+  return error instanceof RateLimited ? { "retry-after": String(error.retryAfterSeconds) } : HEADERS[error.code];
 }

@@ -1,24 +1,18 @@
 import { isUtf8 } from "node:buffer";
+import type { OutgoingHttpHeaders } from "node:http";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { nestsDeeperThan } from "../common/json.js";
 import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
-import { MAX_BODY_BYTES } from "./public-server.js";
+import { HttpError } from "./errors.js";
 import type { HttpRequest, HttpResponse } from "./types.js";
 
-export class BodyTooLarge extends StatorError {
-  constructor(size: string) {
-    super(Code.InvalidArgument, `the body must have at most ${MAX_BODY_BYTES} bytes, got ${size}`);
-  }
-}
+export const MAX_BODY_BYTES = 16 * 1024 * 1024;
+export const CLIENT_LEFT = new StatorError(Code.Canceled, "the client left");
 
 export interface JsonBody {
   value: unknown;
   text: string;
-}
-
-export async function readJson(request: HttpRequest): Promise<unknown> {
-  return (await readJsonBody(request)).value;
 }
 
 /** Reads a JSON body whatever its content type says. A byte order mark and gzip are fine. */
@@ -40,7 +34,7 @@ function decode(bytes: Buffer, charset: string): string {
   return isPlain ? bytes.toString() : new TextDecoder(charset, { fatal: true }).decode(bytes);
 }
 
-/** Some clients name a charset by default and send UTF-8 all the same, so it counts only for what cannot be that. */
+/** Some clients name another charset and send UTF-8 all the same, so the name counts only if the body is not UTF-8. */
 function charsetOf(bytes: Buffer, contentType = ""): string {
   const named = /charset="?([\w-]{1,40})/i.exec(contentType)?.[1];
   return named === undefined || (isUtf8(bytes) && !bytes.includes(0)) ? "UTF-8" : named;
@@ -49,17 +43,17 @@ function charsetOf(bytes: Buffer, contentType = ""): string {
 function readBytes(request: HttpRequest): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const declared = Number(request.headers["content-length"]);
-    if (declared > MAX_BODY_BYTES) return reject(new BodyTooLarge(String(declared)));
+    if (declared > MAX_BODY_BYTES) return reject(tooLarge(String(declared)));
     const chunks: Buffer[] = [];
     let size = 0;
     // Past the limit the rest is read and dropped: closing the socket could lose the client its error.
     request.on("data", (chunk: Buffer) => {
       size += chunk.length;
       if (size <= MAX_BODY_BYTES) chunks.push(chunk);
-      else if (size - chunk.length <= MAX_BODY_BYTES) reject(new BodyTooLarge(`over ${size - 1}`));
+      else if (size - chunk.length <= MAX_BODY_BYTES) reject(tooLarge(`over ${size - 1}`));
     });
     request.once("end", () => resolve(Buffer.concat(chunks)));
-    request.once("close", () => request.readableEnded || reject(new StatorError(Code.Canceled, "the client left")));
+    request.once("close", () => request.readableEnded || reject(CLIENT_LEFT));
   });
 }
 
@@ -69,17 +63,16 @@ async function decompress(bytes: Buffer, encoding = "identity"): Promise<Buffer>
   try {
     return await promisify(gunzip)(bytes, { maxOutputLength: MAX_BODY_BYTES });
   } catch (cause) {
-    if ((cause as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE") throw new BodyTooLarge("more once unzipped");
+    if ((cause as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE") throw tooLarge("more once unzipped");
     throw new StatorError(Code.InvalidArgument, `the body is not valid gzip: ${messageOf(cause)}`, { cause });
   }
 }
 
-export function sendJson(
-  response: HttpResponse,
-  status: number,
-  body: unknown,
-  headers: Record<string, string> = {},
-): void {
+function tooLarge(size: string): HttpError {
+  return new HttpError(413, `the body must have at most ${MAX_BODY_BYTES} bytes, got ${size}`);
+}
+
+export function sendJson(response: HttpResponse, status: number, body: unknown, headers?: OutgoingHttpHeaders): void {
   sendJsonText(response, status, JSON.stringify(body), headers);
 }
 
@@ -87,7 +80,7 @@ export function sendJsonText(
   response: HttpResponse,
   status: number,
   text: string,
-  headers: Record<string, string>,
+  headers?: OutgoingHttpHeaders,
 ): void {
   response.writeHead(status, {
     ...headers,

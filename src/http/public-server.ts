@@ -2,21 +2,22 @@ import { once } from "node:events";
 import { createServer as createHttp1Server } from "node:http";
 import { createServer as createHttp2Server, type ServerHttp2Session } from "node:http2";
 import { type AddressInfo, createServer as createTcpServer, type Socket } from "node:net";
-import type { DescService } from "@bufbuild/protobuf";
-import { createContextValues, type ServiceImpl } from "@connectrpc/connect";
+import type { Server as TlsServer } from "node:tls";
+import { createContextValues } from "@connectrpc/connect";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { formatAddress } from "../common/address.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { Health } from "../gen/health/v1/health_pb.js";
-import { CALLER, type Guard, NO_GUARD } from "../rpc/admission.js";
-import type { ServiceBinding } from "../rpc/service-binding.js";
+import type { Access } from "../rpc/admission.js";
+import { ANYONE, PUBLIC_CALLER } from "../rpc/admission.js";
+import { forConnect, type ServiceBinding } from "../rpc/service-binding.js";
+import type { Logger } from "../telemetry/logger.js";
 import type { CorsPolicy } from "./cors.js";
+import { MAX_BODY_BYTES } from "./json.js";
 import { refuseRpc } from "./rpc-refusal.js";
-import type { TlsTerminator } from "./tls.js";
-import type { Access, HttpHandler, HttpRequest, HttpResponse } from "./types.js";
+import type { Guard, HttpHandler, HttpRequest, HttpResponse } from "./types.js";
 
-export const MAX_BODY_BYTES = 16 * 1024 * 1024;
 /** Health is the one service that needs no key. */
 const MAX_HEALTH_BYTES = 256 * 1024;
 const HTTP2_PREFACE = Buffer.from("PRI * HTTP/2.0");
@@ -34,7 +35,7 @@ export interface PublicServerOptions {
   /** What every RPC but health asks of its caller. */
   access?: Access | undefined;
   /** With it, the port takes nothing but TLS. */
-  tls?: TlsTerminator | undefined;
+  tls?: TlsServer | undefined;
 }
 
 /** The public port: gRPC, gRPC-Web, Connect and plain HTTP, over HTTP/1.1 and HTTP/2 alike. */
@@ -55,19 +56,23 @@ export class PublicServer {
   constructor(
     bindings: readonly ServiceBinding[],
     fallback: HttpHandler,
-    { cors, guard = NO_GUARD, access, tls }: PublicServerOptions = {},
+    logger: Logger,
+    { cors, guard, access, tls }: PublicServerOptions = {},
   ) {
     const rpc = connectNodeAdapter({
       routes: (router) => {
         for (const { service, handlers } of bindings) {
           const readMaxBytes = service === Health ? MAX_HEALTH_BYTES : MAX_BODY_BYTES;
-          router.service(service, handlers as unknown as ServiceImpl<DescService>, { readMaxBytes });
+          for (const method of service.methods) {
+            router.rpc(method, forConnect(method, handlers, logger), { readMaxBytes });
+          }
         }
       },
       // Connect calls this once it has matched a method, and before it reads the body.
       contextValues: (request) => {
         const isHealth = request.url?.startsWith(`/${Health.typeName}/`);
-        return createContextValues().set(CALLER, guard(request as HttpRequest, isHealth ? "open" : access));
+        const caller = guard?.(request as HttpRequest, isHealth ? "open" : access) ?? ANYONE;
+        return createContextValues().set(PUBLIC_CALLER, caller);
       },
       fallback: (request, response) => fallback(request as HttpRequest, response as HttpResponse),
       // Compressing a token costs more than sending it.
@@ -90,10 +95,10 @@ export class PublicServer {
     });
     this.#tcp.on("connection", (socket) => {
       this.#track(socket);
-      if (tls) tls.accept(socket);
+      if (tls) tls.emit("connection", socket);
       else this.#sniff(socket);
     });
-    tls?.onSecured((socket) => {
+    tls?.on("secureConnection", (socket) => {
       socket.on("error", () => socket.destroy());
       (socket.alpnProtocol === "h2" ? this.#http2 : this.#http1).emit("connection", socket);
     });
@@ -108,7 +113,7 @@ export class PublicServer {
       const message = `cannot open the port ${formatAddress({ host, port })}: ${reason}; choose another with --port`;
       throw new StatorError(Code.FailedPrecondition, message, { cause });
     }
-    // Its header and request timeouts start only on this event.
+    // The HTTP/1.1 server never listens itself, and it enforces its header and request timeouts only after this event.
     this.#http1.emit("listening");
     return (this.#tcp.address() as AddressInfo).port;
   }

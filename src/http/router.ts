@@ -1,40 +1,44 @@
 import { randomUUID } from "node:crypto";
-import { quote } from "../common/stator-error.js";
-import { type Guard, NO_GUARD } from "../rpc/admission.js";
-import { sendError } from "./errors.js";
+import { quote, StatorError } from "../common/stator-error.js";
+import { ANYONE } from "../rpc/admission.js";
+import type { Logger } from "../telemetry/logger.js";
+import { logUnexpected } from "../telemetry/unexpected.js";
+import { HttpError, headersOf, statusOf } from "./errors.js";
 import { sendJson } from "./json.js";
-import type { HttpHandler, HttpRequest, HttpResponse, HttpRoute, HttpRoutes } from "./types.js";
+import type { ErrorBody, Guard, HttpHandler, HttpRequest, HttpRoute, HttpRoutes } from "./types.js";
 
-export function createHttpRouter(routes: HttpRoutes, guard: Guard = NO_GUARD): HttpHandler {
+export function createHttpRouter(routes: HttpRoutes, errorBody: ErrorBody, logger: Logger, guard?: Guard): HttpHandler {
   const paths = Object.keys(routes);
   const isFolder = (path: string): boolean => path.length > 1 && path.endsWith("/");
   return async (request, response) => {
     const requestId = requestIdOf(request);
     response.setHeader("x-request-id", requestId);
     const path = pathOf(request);
-    const match = paths.find((known) => (isFolder(known) ? path.startsWith(known) : path === known));
+    const match = paths.find((known) => (isFolder(known) ? path.startsWith(known) : path === known)) ?? "";
+    const route = routes[match];
     try {
-      // A stranger does not learn which routes there are.
-      const access = match === undefined ? undefined : routes[match]!.access;
-      const caller = guard(request, access);
-      // Mesh state may be a stream that never ends.
-      if (access === "operator")
-        response.once(
-          "close",
-          caller.onBarred(() => response.destroy(), access),
-        );
-      if (match === undefined) {
+      // The guard comes first, so that a caller without a key does not learn which routes there are.
+      const caller = guard?.(request, route?.access) ?? ANYONE;
+      if (!route) {
         const known = paths.filter((other) => !isFolder(other)).join(", ");
-        return refuse(response, 404, `there is no route ${quote(path)}; the routes are ${known}`);
+        throw new HttpError(404, `there is no route ${quote(path)}; the routes are ${known}`);
       }
-      const { method, serve } = routes[match]!;
-      if (method !== (request.method === "HEAD" ? "GET" : request.method)) {
-        return refuse(response, 405, `this route takes ${method}, got ${request.method}`, { allow: method });
+      if (route.method !== (request.method === "HEAD" ? "GET" : request.method)) {
+        response.setHeader("allow", route.method);
+        throw new HttpError(405, `this route takes ${route.method}, got ${request.method}`);
       }
-      await serve(request, response, { requestId, rest: path.slice(match.length), caller });
-    } catch (error) {
-      if (response.headersSent) response.destroy();
-      else sendError(response, error);
+      if (route.access === "operator") {
+        // Mesh state may be a stream that never ends, so it is cut off if the key loses its access.
+        const stopListening = caller.onAccessLost(() => response.destroy(), route.access);
+        response.once("close", stopListening);
+      }
+      await route.serve(request, response, { requestId, rest: path.slice(match.length), caller });
+    } catch (cause) {
+      logUnexpected(logger, cause, { requestId, route: match });
+      const error = StatorError.from(cause);
+      const body = (route?.errorBody ?? errorBody)(error);
+      if (!response.headersSent) sendJson(response, statusOf(error), body, headersOf(error));
+      else if (!response.writableEnded) response.destroy();
     }
   };
 }
@@ -52,8 +56,4 @@ function pathOf({ url = "" }: HttpRequest): string {
 function requestIdOf({ headers }: HttpRequest): string {
   const given = headers["x-request-id"];
   return typeof given === "string" && /^[\w.:-]{1,128}$/.test(given) ? given : randomUUID();
-}
-
-function refuse(response: HttpResponse, status: number, message: string, headers?: Record<string, string>): void {
-  sendJson(response, status, { error: { message, type: "invalid_request_error", param: null, code: null } }, headers);
 }

@@ -1,17 +1,23 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { Caller } from "../rpc/admission.js";
+import type { StatorError } from "../common/stator-error.js";
+import type { Access, Caller } from "../rpc/admission.js";
 
 /** HTTP/2's compatibility classes have the same shape, as far as Stator uses it. */
 export type HttpRequest = IncomingMessage;
 export type HttpResponse = ServerResponse;
 export type HttpHandler = (request: HttpRequest, response: HttpResponse) => void;
 
-/** Who may call where keys are set: anyone, or only a key that may see mesh state. Unmarked means any key. */
-export type Access = "open" | "operator";
+/** Identifies the caller from the headers alone. Throws if it lacks the access. */
+export type Guard = (request: HttpRequest, access: Access | undefined) => Caller;
+
+/** Makes the JSON body of an error response. */
+export type ErrorBody = (error: StatorError) => object;
 
 export interface HttpRoute {
   method: "GET" | "POST";
   access?: Access;
+  /** In place of the router's. */
+  errorBody?: ErrorBody;
   /** Whatever it throws is sent as an error. A route that ends in "/" also takes what is below it, as `rest`. */
   serve(
     request: HttpRequest,

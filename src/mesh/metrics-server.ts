@@ -5,7 +5,8 @@ import { formatAddress } from "../common/address.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { sendJson } from "../http/json.js";
 import { createHttpRouter, getJson } from "../http/router.js";
-import type { HttpRoute } from "../http/types.js";
+import type { HttpRoute, HttpRoutes } from "../http/types.js";
+import type { Logger } from "../telemetry/logger.js";
 import { METRICS_CONTENT_TYPE } from "../telemetry/metrics.js";
 
 const MAX_CONNECTIONS = 64;
@@ -28,8 +29,8 @@ export class MetricsServer {
   /** Oldest first. */
   readonly #sockets = new Set<Socket>();
 
-  constructor(render: () => Promise<string>, isServing: () => boolean) {
-    const router = createHttpRouter({
+  constructor(render: () => Promise<string>, isServing: () => boolean, logger: Logger) {
+    const routes: HttpRoutes = {
       "/metrics": metricsRoute(render),
       "/live": getJson(() => ({ status: "live" })),
       "/health": {
@@ -37,7 +38,8 @@ export class MetricsServer {
         serve: (_, response) =>
           sendJson(response, isServing() ? 200 : 503, { status: isServing() ? "ready" : "not ready" }),
       },
-    });
+    };
+    const router = createHttpRouter(routes, errorBody, logger);
     this.#http = createServer({ requestTimeout: REQUEST_TIMEOUT_MS, headersTimeout: REQUEST_TIMEOUT_MS }, router);
     this.#http.on("connection", (socket) => this.#admit(socket));
   }
@@ -64,4 +66,10 @@ export class MetricsServer {
     const [oldest] = this.#sockets;
     this.#sockets.delete(oldest!.destroy());
   }
+}
+
+/** The public port's shape, for the only errors that this port has: a wrong path or method, or a bug. */
+function errorBody({ code, message }: StatorError): object {
+  const type = code === Code.InvalidArgument ? "invalid_request_error" : "server_error";
+  return { error: { message, type, param: null, code: null } };
 }

@@ -101,9 +101,14 @@ export class Service {
     this.id = options.id ?? newInstanceId(endpoint.component);
     this.requests = new ActiveRequests(this.id, options.maxRequests ?? DEFAULT_MAX_REQUESTS);
     this.metrics = instanceMetrics(this, (Role[options.role ?? Role.WORKER] ?? "").toLowerCase());
-    this.#generate = new GenerateServer(handler, this.requests);
+    this.#generate = new GenerateServer(handler, this.requests, mesh.logger);
     const bindings = [this.#generate.binding, this.#controlBinding(), ...(options.services ?? [])];
-    this.#server = new GrpcServer(withStandardServices(bindings, this.health), this.id, mesh.security.server);
+    this.#server = new GrpcServer(
+      withStandardServices(bindings, this.health),
+      mesh.logger,
+      this.id,
+      mesh.security.server,
+    );
     this.draining = this.#changes.until(() => this.#phase !== "open");
     this.closed = this.#changes.until(() => this.#phase === "closed");
   }
@@ -114,7 +119,7 @@ export class Service {
     const port = await this.#server.listen(host, this.options.port ?? 0);
     this.address = advertisedAddress({ host, port }, advertise);
     if (this.options.metricsPort === undefined) return;
-    this.#metricsServer = new MetricsServer(this.renderMetrics, () => this.health.serving);
+    this.#metricsServer = new MetricsServer(this.renderMetrics, () => this.health.serving, this.mesh.logger);
     const metricsPort = await this.#metricsServer.listen(this.options.metricsHost ?? host, this.options.metricsPort);
     this.metricsAddress = formatAddress({ host: hostOf(this.address), port: metricsPort });
   }

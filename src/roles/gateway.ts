@@ -1,4 +1,4 @@
-import { openAiRoutes } from "../api/generate-route.js";
+import { dialectRoutes } from "../api/dialects.js";
 import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../cli/options/access-options.js";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggregation.js";
 import type { Values } from "../cli/options/option-spec.js";
@@ -34,12 +34,12 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Op
   const { gateway, catalog, service } = running;
   const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
   const contextOf = (name: string): number => Math.max(...catalog.find(name).map((pool) => pool.contextLength));
-  const routes = openAiRoutes({
+  const routes = dialectRoutes({
     generate,
     requests: service.requests,
     models: () => catalog.models.map((name) => ({ name, contextLength: contextOf(name) })),
   });
-  const rpc = new GenerateServer(generate, service.requests);
+  const rpc = new GenerateServer(generate, service.requests, mesh.logger);
   void service.closed.then(() => rpc.endStreams());
   const edges = { bindings: [rpc.binding], routes: { ...routes, ...dashboardRoutes(running) } };
   return { ...running, ...(await openPublicPort(running, values, edges, mesh.logger)) };

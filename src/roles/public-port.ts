@@ -1,5 +1,7 @@
+import type { Server as TlsServer } from "node:tls";
 import { openGuard } from "../access/open-guard.js";
 import { openTls } from "../access/public-tls.js";
+import { errorBody } from "../api/openai/error-body.js";
 import { type AccessValues, keysIn } from "../cli/options/access-options.js";
 import { formatAddress, isWildcard } from "../common/address.js";
 import { Code, StatorError } from "../common/stator-error.js";
@@ -7,14 +9,13 @@ import { createCorsPolicy } from "../http/cors.js";
 import { sendJson } from "../http/json.js";
 import { PublicServer } from "../http/public-server.js";
 import { createHttpRouter, getJson } from "../http/router.js";
-import type { TlsTerminator } from "../http/tls.js";
-import type { Access, HttpRoutes } from "../http/types.js";
+import type { Guard, HttpRoutes } from "../http/types.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
 import { metricsRoute } from "../mesh/metrics-server.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { Service } from "../mesh/service.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
-import type { Guard } from "../rpc/admission.js";
+import type { Access } from "../rpc/admission.js";
 import { HealthState } from "../rpc/health.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
@@ -64,9 +65,15 @@ export async function openPublicPort(
 
   const { access } = edges;
   const own = Object.entries(edges.routes).map(([path, route]) => [path, { access, ...route }]);
-  const http = createHttpRouter({ ...Object.fromEntries(own), ...stateRoutes(role, health) }, guard);
+  // Routes of no dialect, and unknown paths, give errors in OpenAI's shape.
+  const http = createHttpRouter({ ...Object.fromEntries(own), ...stateRoutes(role, health) }, errorBody, logger, guard);
   const cors = corsOrigin === undefined ? undefined : createCorsPolicy(corsOrigin.split(","));
-  const server = new PublicServer(withStandardServices(edges.bindings, health), http, { cors, guard, access, tls });
+  const server = new PublicServer(withStandardServices(edges.bindings, health), http, logger, {
+    cors,
+    guard,
+    access,
+    tls,
+  });
   const boundPort = await server.listen(host, port);
   const closed = service.closed.then(() => {
     health.close();
@@ -112,7 +119,7 @@ async function openAccess(
   { tlsCert, tlsKey, apiKey, apiKeysFile: file, rateLimit, maxOpenRequests, shareCache }: AccessValues,
   rejections: Record<string, number>,
   options: WatchOptions,
-): Promise<{ guard: Guard | undefined; tls: TlsTerminator | undefined }> {
+): Promise<{ guard: Guard | undefined; tls: TlsServer | undefined }> {
   if (!tlsCert !== !tlsKey) throw new StatorError(Code.InvalidArgument, "give both --tls-cert and --tls-key");
   if ((rateLimit || maxOpenRequests) && !apiKey && !file) {
     const flag = rateLimit ? "--rate-limit" : "--max-open-requests";

@@ -5,7 +5,7 @@ import {
   FindBestWorkerResponseSchema,
   UpdateBookingRequestSchema,
 } from "../gen/stator/v1/router_pb.js";
-import { readJson, sendJson } from "../http/json.js";
+import { readJsonBody, sendJson } from "../http/json.js";
 import type { HttpRequest, HttpRoute } from "../http/types.js";
 import type { RouterServer } from "./router-server.js";
 
@@ -35,7 +35,7 @@ export function routerRoutes(server: RouterServer): Record<string, HttpRoute> {
 }
 
 async function read<Schema extends DescMessage>(request: HttpRequest, schema: Schema): Promise<MessageShape<Schema>> {
-  const body = (await readJson(request)) as { block_hashes?: unknown; blockHashes?: unknown } | null;
+  const body = (await readJsonBody(request)).value as { block_hashes?: unknown; blockHashes?: unknown } | null;
   // Parsing has rounded such a number already, and it would silently match nothing.
   const rounded = [body?.block_hashes ?? body?.blockHashes]
     .flat()

@@ -7,7 +7,7 @@ import {
   RouterService,
   type UpdateBookingRequest,
 } from "../gen/stator/v1/router_pb.js";
-import { bind, type ServiceBinding, toConnectError } from "../rpc/service-binding.js";
+import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import { traceparentOf } from "../rpc/trace-header.js";
 import { outcomeOf } from "../telemetry/outcome.js";
 import { tracing } from "../telemetry/tracing.js";
@@ -30,7 +30,7 @@ export class RouterServer {
         return this.findBestWorker(request);
       } catch (error) {
         span?.end(outcomeOf(error));
-        throw toConnectError(error);
+        throw error;
       } finally {
         span?.end();
       }

@@ -7,7 +7,7 @@ import type { StatorError } from "../common/stator-error.js";
 import type { ClientSecurity } from "./grpc-channel.js";
 
 /** In a handler's context: the service that the caller's certificate names, if it names one. */
-export const CALLER = createContextKey<string | undefined>(undefined);
+export const PEER_SERVICE = createContextKey<string | undefined>(undefined);
 
 export interface IncomingCall {
   method: DescMethod;
@@ -24,7 +24,7 @@ export interface IncomingCall {
 export interface ServerSecurity {
   /** Throws if a port on `host` would be open to strangers. */
   credentials(host: string): ServerCredentials;
-  /** Resolves to the value of `CALLER`, or rejects to refuse the call. */
+  /** Resolves to the value of `PEER_SERVICE`, or rejects to refuse the call. */
   admit(call: IncomingCall): Promise<string | undefined>;
 }
 

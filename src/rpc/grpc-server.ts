@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { promisify } from "node:util";
 import type { DescMethod } from "@bufbuild/protobuf";
-import { createHandlerContext, type HandlerContext } from "@connectrpc/connect";
+import { ConnectError, createHandlerContext, type HandlerContext } from "@connectrpc/connect";
 import {
   logVerbosity,
   Server,
@@ -15,9 +15,11 @@ import {
 import { settlesWithin } from "../common/abort.js";
 import { formatAddress } from "../common/address.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import type { Logger } from "../telemetry/logger.js";
+import { logUnexpected } from "../telemetry/unexpected.js";
 import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, toHeaders, toMetadata } from "./grpc-codec.js";
-import { CALLER, type ServerSecurity } from "./grpc-security.js";
-import { type ServiceBinding, toConnectError } from "./service-binding.js";
+import { PEER_SERVICE, type ServerSecurity } from "./grpc-security.js";
+import type { ServiceBinding } from "./service-binding.js";
 
 /** How long calls get to send their last messages when the server closes. */
 const CLOSE_GRACE_MS = 1000;
@@ -25,7 +27,7 @@ const CLOSE_GRACE_MS = 1000;
 type Call = ServerDuplexStream<unknown, unknown> & { request?: unknown };
 type Handler = ServiceBinding["handlers"][string];
 
-// Its errors reach the caller too, and would otherwise be printed twice.
+// What grpc-js prints it also gives its caller, so an error would otherwise be shown twice.
 if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
 
 /** A mesh port: serves Connect-shaped handlers with grpc-js. */
@@ -40,6 +42,7 @@ export class GrpcServer {
 
   constructor(
     bindings: readonly ServiceBinding[],
+    private readonly logger: Logger,
     private readonly instanceId?: string,
     private readonly security?: ServerSecurity,
   ) {
@@ -87,7 +90,7 @@ export class GrpcServer {
     const { requestHeader: headers, signal } = context;
     let failed = false;
     let unsentStatus: Partial<StatusObject> | undefined;
-    // The error also makes the call's reader destroy it, which loses a status that is queued behind a message.
+    // Emitting an error also destroys the call, which would lose a status that is queued behind an unsent message.
     const sendStatusIfFlushed = (): void => {
       if (!unsentStatus || call.writableLength > 0 || call.cancelled) return;
       call.emit("error", unsentStatus);
@@ -96,8 +99,9 @@ export class GrpcServer {
     const fail = (error: unknown): void => {
       if (failed) return;
       failed = true;
-      const { code, rawMessage } = toConnectError(error);
-      const status: Partial<StatusObject> = { code: code as number, details: rawMessage };
+      const { code, message } = error instanceof ConnectError ? error : StatorError.from(error);
+      const details = error instanceof ConnectError ? error.rawMessage : message;
+      const status: Partial<StatusObject> = { code: code as number, details };
       if (respond) respond(status);
       else unsentStatus = status;
       sendStatusIfFlushed();
@@ -105,7 +109,10 @@ export class GrpcServer {
     };
     try {
       const certificate = call.getAuthContext().sslPeerCertificate;
-      context.values.set(CALLER, await this.security?.admit({ method, headers, certificate, signal, revoke: fail }));
+      context.values.set(
+        PEER_SERVICE,
+        await this.security?.admit({ method, headers, certificate, signal, revoke: fail }),
+      );
       if (signal.aborted) return;
       this.#checkAddressee(headers.get(INSTANCE_HEADER));
       // A plain `for await` would destroy the call when the client half-closes.
@@ -114,6 +121,7 @@ export class GrpcServer {
       const response = await result;
       if (!failed) respond(null, response);
     } catch (error) {
+      if (!signal.aborted) logUnexpected(this.logger, error, { method: method.name });
       fail(error);
     } finally {
       context.abort();

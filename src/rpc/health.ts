@@ -1,6 +1,5 @@
-import { ConnectError } from "@connectrpc/connect";
 import { Notifier } from "../common/notifier.js";
-import { Code, quote } from "../common/stator-error.js";
+import { Code, quote, StatorError } from "../common/stator-error.js";
 import { Health, HealthCheckResponse_ServingStatus as Status } from "../gen/health/v1/health_pb.js";
 import { bind, type ServiceBinding } from "./service-binding.js";
 
@@ -36,7 +35,7 @@ export class HealthState {
     const isClosed = (): boolean => this.#closed;
     return bind(Health, {
       check({ service }) {
-        if (!names.includes(service)) throw new ConnectError(`unknown service ${quote(service)}`, Code.NotFound);
+        if (!names.includes(service)) throw new StatorError(Code.NotFound, `unknown service ${quote(service)}`);
         return { status: statusOf(service) };
       },
       list: () => ({ statuses: Object.fromEntries(names.map((name) => [name, { status: statusOf(name) }])) }),

@@ -1,6 +1,8 @@
-import type { DescService } from "@bufbuild/protobuf";
-import { ConnectError, type HandlerContext, type ServiceImpl } from "@connectrpc/connect";
+import type { DescMethod, DescService } from "@bufbuild/protobuf";
+import { ConnectError, type HandlerContext, type MethodImpl, type ServiceImpl } from "@connectrpc/connect";
 import { StatorError } from "../common/stator-error.js";
+import type { Logger } from "../telemetry/logger.js";
+import { logUnexpected } from "../telemetry/unexpected.js";
 
 /** A service with its handlers. Both servers, Connect's on the public port and grpc-js in the mesh, take these. */
 export interface ServiceBinding {
@@ -15,9 +17,24 @@ export function bind<Service extends DescService>(service: Service, handlers: Se
   return { service, handlers: handlers as unknown as ServiceBinding["handlers"] };
 }
 
-/** Connect reports any other class of error as a bare "internal error". */
-export function toConnectError(error: unknown): ConnectError {
-  if (error instanceof ConnectError) return error;
-  const { message, code } = StatorError.from(error);
-  return new ConnectError(message, code);
+/** A method's handler for Connect, which would send any error but its own as "internal error", and log nothing. */
+export function forConnect(
+  method: DescMethod,
+  handlers: ServiceBinding["handlers"],
+  logger: Logger,
+): MethodImpl<DescMethod> {
+  const fail = (error: unknown, { signal }: HandlerContext): never => {
+    if (!signal.aborted) logUnexpected(logger, error, { method: method.name });
+    throw error instanceof StatorError ? new ConnectError(error.message, error.code) : error;
+  };
+  const call = async (input: unknown, context: HandlerContext) => handlers[method.localName]!(input, context);
+  const unary: typeof call = (input, context) => call(input, context).catch((error) => fail(error, context));
+  async function* stream(input: unknown, context: HandlerContext): AsyncGenerator<unknown> {
+    try {
+      yield* (await call(input, context)) as AsyncIterable<unknown>;
+    } catch (error) {
+      fail(error, context);
+    }
+  }
+  return (["unary", "client_streaming"].includes(method.methodKind) ? unary : stream) as MethodImpl<DescMethod>;
 }

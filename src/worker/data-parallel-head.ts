@@ -53,6 +53,7 @@ export class DataParallelHead {
     });
     const handshake = new GrpcServer(
       withStandardServices([registerServer.binding], service.health),
+      mesh.logger,
       undefined,
       mesh.security.server,
     );

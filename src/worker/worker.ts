@@ -122,7 +122,8 @@ export class Worker {
     const worker = { selfId: service.id, generate: this.#generate, requests: service.requests, logger };
     const exchange = openKvExchange(model, { ...options, ...worker, security: security.client });
     const transferServer =
-      exchange && new GrpcServer(withStandardServices([exchange.binding], service.health), service.id, security.server);
+      exchange &&
+      new GrpcServer(withStandardServices([exchange.binding], service.health), logger, service.id, security.server);
     const tokens = new TokenWorker(model, exchange, options.maxQueue, this.#requestStats);
     this.#serving = { model, tokens, exchange, transferServer };
 

@@ -7,13 +7,14 @@ import { connect as connectTls } from "node:tls";
 import OpenAI from "openai";
 import { Agent, fetch } from "undici";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { createTlsServer } from "../../src/access/public-tls.js";
 import { fetchGatewayJson } from "../../src/cli/options/gateway-url.js";
 import { PublicServer } from "../../src/http/public-server.js";
-import { TlsTerminator } from "../../src/http/tls.js";
 import { Code, GatewayClient, ModelKind } from "../../src/index.js";
 import { openTarget } from "../../src/load/targets/open-target.js";
 import { readyBanner } from "../../src/up/ready-banner.js";
 import { TestCa } from "../support/certificates.js";
+import { silent } from "../support/local-mesh.js";
 import { lacks, TOOLS } from "../support/programs.js";
 import { MODEL, runStator, StatorProcess } from "../support/stator-process.js";
 import { accessRig, run, soon } from "./support.js";
@@ -182,7 +183,9 @@ describe.skipIf(lacks("openssl"))("TLS on the public port", () => {
   });
 
   test("a handshake that goes on without ending is cut off", async () => {
-    const server = new PublicServer([], () => {}, { tls: new TlsTerminator(ca.issue(), 300) });
+    const tls = createTlsServer(300);
+    tls.setSecureContext(ca.issue());
+    const server = new PublicServer([], () => {}, silent, { tls });
     const socket = connectTcp(await server.listen("127.0.0.1", 0), "127.0.0.1").on("error", () => {});
     // The head of a record of 16 KiB.
     socket.resume().write(Buffer.from([0x16, 3, 1, 0x40, 0]));

@@ -7,6 +7,7 @@ import { GenerateService } from "../../src/gen/stator/v1/generate_pb.js";
 import { GrpcChannel } from "../../src/rpc/grpc-channel.js";
 import { GrpcServer } from "../../src/rpc/grpc-server.js";
 import { bind } from "../../src/rpc/service-binding.js";
+import { silent } from "../support/local-mesh.js";
 import { collect } from "../support/requests.js";
 
 test("a call that is revoked while it reads, with a message still on its way out, gets its status", async () => {
@@ -25,7 +26,7 @@ test("a call that is revoked while it reads, with a message still on its way out
     },
     async *generateOne() {},
   });
-  const server = new GrpcServer([binding], undefined, security);
+  const server = new GrpcServer([binding], silent, undefined, security);
   const channel = new GrpcChannel(`127.0.0.1:${await server.listen("127.0.0.1", 0)}`);
   onTestFinished(() => server.close().then(() => channel.close()));
   const ending = collect(channel.client(GenerateService).generate(new Mailbox())).catch((error) => error);

@@ -6,7 +6,7 @@ import { Code, GatewayClient, StatorError } from "../../src/index.js";
 import { MetricsServer } from "../../src/mesh/metrics-server.js";
 import { Distribution, LATENCY_BOUNDS } from "../../src/telemetry/distribution.js";
 import { renderMetrics } from "../../src/telemetry/metrics.js";
-import { LocalMesh } from "../support/local-mesh.js";
+import { LocalMesh, silent } from "../support/local-mesh.js";
 import { postJson, tokenInput } from "../support/requests.js";
 import { reciting } from "../support/scripted-model.js";
 
@@ -91,6 +91,7 @@ test("idle connections to a metrics port do not keep a probe out", async () => {
   const server = new MetricsServer(
     async () => "",
     () => true,
+    silent,
   );
   const port = await server.listen("127.0.0.1", 0);
   onTestFinished(() => server.close());

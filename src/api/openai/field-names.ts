@@ -1,53 +1,34 @@
-import { StatorError } from "../../common/stator-error.js";
+import type { FieldNames } from "../field-names.js";
+import type { CommonFields } from "./common-fields.js";
 
 /** The fields of a body that decide what a field of its starts is called. */
-export interface NamedFields {
-  prompt?: unknown;
-  max_completion_tokens?: number | null | undefined;
-  top_logprobs?: number | null | undefined;
-  response_format?: { type: string } | null | undefined;
-}
+export type NamedFields = CommonFields & { prompt?: unknown; top_logprobs?: number | null | undefined };
 
-/** The names that differ from one request to the next. */
-export interface ClientNames {
-  batched: boolean;
-  maxTokens: string;
-  logprobs: string;
-  constraint: string;
-  schema: string;
-}
-
-export function clientNamesOf(fields: NamedFields): ClientNames {
+export function fieldNamesOf(fields: NamedFields, choice: number): FieldNames {
+  const isBatch = Array.isArray(fields.prompt) && ["string", "object"].includes(typeof fields.prompt[0]);
   const format = fields.response_format?.type ?? "text";
   // Without a format, the gateway made the constraint of the tools.
   const constraint = format === "text" ? "tools" : "response_format";
+  const schema = format === "json_schema" ? "response_format.json_schema.schema" : constraint;
   return {
-    batched: Array.isArray(fields.prompt) && ["string", "object"].includes(typeof fields.prompt[0]),
-    maxTokens: fields.max_completion_tokens == null ? "max_tokens" : "max_completion_tokens",
+    prompt: isBatch ? `prompt[${Math.floor(choice / (fields.n ?? 1))}]` : "prompt",
+    max_tokens: fields.max_completion_tokens == null ? "max_tokens" : "max_completion_tokens",
     logprobs: fields.top_logprobs ? "top_logprobs" : "logprobs",
-    constraint,
-    schema: format === "json_schema" ? "response_format.json_schema.schema" : constraint,
+    json_schema: schema,
+    "tagged.*": "tools",
+    "constraint.*": constraint,
+    "constraint.json_schema": schema,
+    "constraint.tagged.*": "tools",
+    template_variables: "chat_template_kwargs",
+    "allowed_tools.*": "tool_choice",
+    single_tool_call: "parallel_tool_calls",
+    "tools[].name": "tools[].function.name",
+    "tools[].description": "tools[].function.description",
+    "tools[].parameters": "tools[].function.parameters",
+    "tools[].strict": "tools[].function.strict",
+    "messages[].parts": "messages[].content",
+    "messages[].reasoning": "messages[].reasoning_content",
+    "messages[].tool_calls[].name": "messages[].tool_calls[].function.name",
+    "messages[].tool_calls[].arguments": "messages[].tool_calls[].function.arguments",
   };
-}
-
-/** The gateway names the fields of a `Start`. Gives its error for the prompt at `index` in the words of the client. */
-export function inClientTerms(error: unknown, names: ClientNames, index = 0): unknown {
-  if (!(error instanceof StatorError) || error.field === undefined) return error;
-  const field = error.field
-    .replace(/^prompt(?=$|\[)/, names.batched ? `prompt[${index}]` : "prompt")
-    .replace(/^max_tokens$/, names.maxTokens)
-    .replace(/^logprobs$/, names.logprobs)
-    .replace(/^(constraint\.)?tagged.*/, "tools")
-    .replace(/^(constraint\.)?json_schema/, names.schema)
-    .replace(/^constraint.*/, names.constraint)
-    .replace(/^template_variables/, "chat_template_kwargs")
-    .replace(/^allowed_tools.*/, "tool_choice")
-    .replace(/^single_tool_call$/, "parallel_tool_calls")
-    .replace(/^(tools|.*\.tool_calls)(\[\d+\])\.(?=name|description|parameters|strict|arguments)/, "$1$2.function.")
-    .replace(/^(messages\[\d+\])\.parts/, "$1.content")
-    .replace(/^(messages\[\d+\])\.reasoning$/, "$1.reasoning_content");
-  if (field === error.field) return error;
-  const { message } = error;
-  const rest = message.startsWith(error.field) ? message.slice(error.field.length) : `: ${message}`;
-  return new StatorError(error.code, field + rest, { field, cause: error });
 }

@@ -3,23 +3,17 @@ import { z } from "zod";
 import { JsonSource } from "../../common/json.js";
 import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
-import { type Start, StartSchema } from "../../gen/stator/v1/generate_pb.js";
+import { StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import type { JsonBody } from "../../http/json.js";
 import type { StartInit } from "../../rpc/generate/types.js";
+import type { ParsedRequest } from "../dialect.js";
 import { messageList, toChatMessages } from "./chat-messages.js";
 import { toChatTools, toolFields } from "./chat-tools.js";
-import { type CommonFields, commonFields, jsonObject, MAX_CHOICES, toSharedStart, uint32 } from "./common-fields.js";
-import { type ClientNames, clientNamesOf, type NamedFields } from "./field-names.js";
+import { commonFields, jsonObject, MAX_CHOICES, toSharedStart, uint32 } from "./common-fields.js";
+import { streamEncoder, wholeEncoder } from "./encoders.js";
+import { fieldNamesOf, type NamedFields } from "./field-names.js";
 import { checkRefusals, REFUSED_IN_CHAT, REFUSED_IN_COMPLETIONS } from "./refused-parameters.js";
-
-export interface CompletionRequest {
-  /** One for each choice, in order: `n` for the first prompt, then `n` for the next. */
-  starts: Start[];
-  n: number;
-  stream: boolean;
-  includeUsage: boolean;
-  names: ClientNames;
-}
+import { CHAT, COMPLETIONS, type ResponseShape } from "./response-shapes.js";
 
 type Input = StartInit["input"];
 
@@ -43,7 +37,7 @@ const tokenList = listOf(uint32, MAX_PROMPT_TOKENS, (id): id is number => typeof
 const textBatch = listOf(z.string(), MAX_CHOICES);
 const tokenBatch = listOf(tokenList, MAX_CHOICES);
 
-export function parseChatRequest({ value, text }: JsonBody): CompletionRequest {
+export function parseChatRequest({ value, text }: JsonBody): ParsedRequest {
   const fields = parseWith(chatBody, value, "the body");
   checkRefusals(value, REFUSED_IN_CHAT);
   const { logprobs, top_logprobs: top } = fields;
@@ -55,15 +49,15 @@ export function parseChatRequest({ value, text }: JsonBody): CompletionRequest {
     templateVariables: templateVariablesOf(fields),
   };
   const shared = { ...toSharedStart(fields, source), logprobs: logprobs ? (top ?? 0) : undefined };
-  return toRequest(fields, shared, [{ case: "chat", value: chat }]);
+  return toRequest(CHAT, fields, shared, [{ case: "chat", value: chat }]);
 }
 
-export function parseCompletionRequest({ value, text }: JsonBody): CompletionRequest {
+export function parseCompletionRequest({ value, text }: JsonBody): ParsedRequest {
   const fields = parseWith(completionBody, value, "the body");
   checkRefusals(value, REFUSED_IN_COMPLETIONS);
   const shared = toSharedStart(fields, new JsonSource(text));
   const own = { logprobs: fields.logprobs ?? undefined, echo: fields.echo ?? false };
-  return toRequest(fields, { ...shared, ...own }, inputsOf(fields.prompt));
+  return toRequest(COMPLETIONS, fields, { ...shared, ...own }, inputsOf(fields.prompt));
 }
 
 function templateVariablesOf(fields: z.output<typeof chatBody>): string {
@@ -89,7 +83,7 @@ function inputsOf(prompt: unknown): Input[] {
   return [ofTokens(parseWith(tokenList, prompt, "prompt"))];
 }
 
-function toRequest(fields: CommonFields & NamedFields, shared: StartInit, inputs: Input[]): CompletionRequest {
+function toRequest(shape: ResponseShape, fields: NamedFields, shared: StartInit, inputs: Input[]): ParsedRequest {
   const n = fields.n ?? 1;
   if (inputs.length * n > MAX_CHOICES) {
     throw invalid("n", `times the ${inputs.length} prompts must be at most ${MAX_CHOICES}`, n);
@@ -98,12 +92,13 @@ function toRequest(fields: CommonFields & NamedFields, shared: StartInit, inputs
     fields.seed == null ? undefined : BigInt.asIntN(64, BigInt(fields.seed) + BigInt(index));
   const starts = inputs.flatMap((input) => {
     const start = create(StartSchema, { ...shared, input } as StartInit);
-    // The choices of a prompt share its memory.
+    // The choices of a prompt share its `input`, which may be large.
     return Array.from({ length: n }, (_, index) => ({
       ...start,
       sampling: { ...start.sampling!, seed: seedOf(index) },
     }));
   });
   const includeUsage = fields.stream_options?.include_usage ?? false;
-  return { starts, n, stream: fields.stream ?? false, includeUsage, names: clientNamesOf(fields) };
+  const encoder = fields.stream ? streamEncoder(shape, starts, n, includeUsage) : wholeEncoder(shape, starts, n);
+  return { starts, encoder, fieldNames: (choice) => fieldNamesOf(fields, choice) };
 }

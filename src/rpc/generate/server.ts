@@ -3,10 +3,9 @@ import type { HandlerContext } from "@connectrpc/connect";
 import { onAbort } from "../../common/abort.js";
 import { invalid } from "../../common/stator-error.js";
 import { GenerateRequestSchema, GenerateService } from "../../gen/stator/v1/generate_pb.js";
+import type { Logger } from "../../telemetry/logger.js";
 import type { ActiveRequests } from "../active-requests.js";
-import { CALLER } from "../admission.js";
-import { bind, type ServiceBinding, toConnectError } from "../service-binding.js";
-import { traceparentOf } from "../trace-header.js";
+import { bind, type ServiceBinding } from "../service-binding.js";
 import { GenerateSession } from "./session.js";
 import { fromRequestError, type GenerateHandler, routeHeaders } from "./types.js";
 
@@ -15,26 +14,22 @@ export class GenerateServer {
   readonly binding: ServiceBinding;
   readonly #sessions = new Set<GenerateSession>();
 
-  constructor(handler: GenerateHandler, requests: ActiveRequests) {
-    const open = ({ signal, requestHeader, values }: HandlerContext): GenerateSession => {
-      // A mesh port gives no values.
-      const caller = values?.get(CALLER);
-      const session = new GenerateSession(handler, requests, signal, traceparentOf(requestHeader), caller);
+  constructor(handler: GenerateHandler, requests: ActiveRequests, logger: Logger) {
+    const open = (context: HandlerContext): GenerateSession => {
+      const session = new GenerateSession(handler, requests, logger, context);
       this.#sessions.add(session);
-      onAbort(signal, () => this.#sessions.delete(session));
+      onAbort(context.signal, () => this.#sessions.delete(session));
       return session;
     };
     this.binding = bind(GenerateService, {
-      async *generate(commands, context) {
-        for await (const outputs of open(context).run(commands)) yield { outputs };
-      },
+      generate: (commands, context) => open(context).run(commands),
       async *generateOne({ start }, context) {
         const { responseHeader } = context;
-        if (!start) throw toConnectError(invalid("start", "is required", undefined));
+        if (!start) throw invalid("start", "is required", undefined);
         const command = create(GenerateRequestSchema, { command: { case: "start", value: start } });
-        for await (const outputs of open(context).run([command])) {
+        for await (const { outputs } of open(context).run([command])) {
           for (const output of outputs) {
-            if (output.error) throw toConnectError(fromRequestError(output.error));
+            if (output.error) throw fromRequestError(output.error);
             if (output.route) {
               for (const [name, value] of Object.entries(routeHeaders(output.route))) responseHeader.set(name, value);
               responseHeader.set("x-request-id", encodeURIComponent(output.requestId));

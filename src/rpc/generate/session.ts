@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
+import type { HandlerContext } from "@connectrpc/connect";
 import { onAbort } from "../../common/abort.js";
 import { Notifier } from "../../common/notifier.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
@@ -11,11 +12,14 @@ import {
   OutputSchema,
   type Start,
 } from "../../gen/stator/v1/generate_pb.js";
+import type { Logger } from "../../telemetry/logger.js";
+import { logUnexpected } from "../../telemetry/unexpected.js";
 import type { ActiveRequest, ActiveRequests } from "../active-requests.js";
-import { ANYONE, type Caller } from "../admission.js";
-import { toConnectError } from "../service-binding.js";
-import { toTraceparent } from "../trace-header.js";
+import { admit, type Caller, PUBLIC_CALLER } from "../admission.js";
+import { toTraceparent, traceparentOf } from "../trace-header.js";
 import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestError } from "./types.js";
+
+type Commands = Iterable<GenerateRequest> | AsyncIterable<GenerateRequest>;
 
 const MAX_REQUEST_ID_LENGTH = 128;
 /** Handlers pause while this much is unsent. */
@@ -27,6 +31,7 @@ const CANCELLED = new StatorError(Code.Canceled, "the client cancelled the reque
 export class GenerateSession {
   readonly #open = new Map<string, ActiveRequest>();
   readonly #changes = new Notifier();
+  readonly #caller: Caller;
   #outbox: Output[] = [];
   #outboxBytes = 0;
   #inputEnded = false;
@@ -35,32 +40,29 @@ export class GenerateSession {
   constructor(
     private readonly handler: GenerateHandler,
     private readonly requests: ActiveRequests,
-    private readonly signal: AbortSignal,
-    /** From the call's header. */
-    private readonly traceparent: string = "",
-    private readonly caller: Caller = ANYONE,
+    private readonly logger: Logger,
+    private readonly call: HandlerContext,
   ) {
+    this.#caller = call.values.get(PUBLIC_CALLER);
     // A server may never resume a generator whose client has left, so `finally` cannot be relied on for this.
-    onAbort(signal, () => this.#cancelAll());
-    onAbort(
-      signal,
-      caller.onBarred((reason) => this.#bar(reason)),
-    );
+    onAbort(call.signal, () => this.#cancelAll());
+    const stopListening = this.#caller.onAccessLost((reason) => this.#failCall(reason));
+    onAbort(call.signal, stopListening);
   }
 
   /** Each batch holds all that was produced in one turn of the event loop, such as one engine step. */
-  async *run(commands: Iterable<GenerateRequest> | AsyncIterable<GenerateRequest>): AsyncGenerator<Output[]> {
+  async *run(commands: Commands): AsyncGenerator<{ outputs: Output[] }> {
     void this.#read(commands);
     const hasNews = (): boolean => this.#outbox.length > 0 || (this.#inputEnded && this.#open.size === 0);
-    while ((await this.#changes.until(hasNews, { signal: this.signal })) && this.#outbox.length > 0) {
+    while ((await this.#changes.until(hasNews, { signal: this.call.signal })) && this.#outbox.length > 0) {
       await nextTurn();
-      const batch = this.#outbox;
+      const outputs = this.#outbox;
       this.#outbox = [];
       this.#outboxBytes = 0;
       this.#changes.notify();
-      yield batch;
+      yield { outputs };
     }
-    this.signal.throwIfAborted();
+    this.call.signal.throwIfAborted();
     if (this.#inputError) throw this.#inputError;
   }
 
@@ -70,14 +72,14 @@ export class GenerateSession {
     this.#changes.notify();
   }
 
-  async #read(commands: Iterable<GenerateRequest> | AsyncIterable<GenerateRequest>): Promise<void> {
+  async #read(commands: Commands): Promise<void> {
     try {
       for await (const { command } of commands) {
-        if (this.signal.aborted || this.#inputError) break;
+        if (this.call.signal.aborted || this.#inputError) break;
         if (command.case === "start") this.#start(command.value);
         else if (command.case === "cancel") this.#open.get(command.value.requestId)?.end(CANCELLED);
         else this.#refuse("", invalid("command", "must be a start or a cancel", undefined));
-        if (!this.#hasRoom()) await this.#changes.until(this.#hasRoom, { signal: this.signal });
+        if (!this.#hasRoom()) await this.#changes.until(this.#hasRoom, { signal: this.call.signal });
       }
     } catch (error) {
       this.#inputError ??= error;
@@ -88,26 +90,22 @@ export class GenerateSession {
 
   #start(start: Start): void {
     start.requestId ||= randomUUID();
-    start.traceparent = toTraceparent(start.traceparent) || this.traceparent;
+    start.traceparent = toTraceparent(start.traceparent) || traceparentOf(this.call.requestHeader);
     const id = start.requestId;
     if (id.length > MAX_REQUEST_ID_LENGTH || this.#open.has(id)) {
-      // Under its own id, this error would seem to end the request that is open.
+      // The error goes out without the id, or it would seem to end the open request that has that id.
       const rule = `must have at most ${MAX_REQUEST_ID_LENGTH} characters and differ from those of open requests`;
       this.#refuse("", invalid("request_id", rule, id));
       return;
     }
     let request: ActiveRequest | undefined;
-    let release: (() => void) | undefined;
     try {
-      start.cacheSalt = this.caller.cacheSalt(start.cacheSalt);
       request = this.requests.begin(start.timeoutMs);
-      release = this.caller.hold(1);
-      this.caller.charge(1);
+      const release = admit([start], this.#caller, this.requests);
       this.#open.set(id, request);
       void this.#answer(start, request, release);
     } catch (error) {
       request?.end();
-      release?.();
       this.#refuse(id, error);
     }
   }
@@ -133,11 +131,14 @@ export class GenerateSession {
       }
       conclude({ finish: { reason: FinishReason.STOP } });
     } catch (error) {
+      // After an abort, a handler may throw whatever the call that it was waiting for does.
+      if (!signal.aborted) logUnexpected(this.logger, error, { requestId });
       conclude({ error: toRequestError(error) });
     }
   }
 
   #refuse(requestId: string, error: unknown): void {
+    logUnexpected(this.logger, error, { requestId });
     this.#send(requestId, { error: toRequestError(error) });
   }
 
@@ -151,8 +152,8 @@ export class GenerateSession {
   readonly #hasRoom = (): boolean => this.#outboxBytes < OUTBOX_BYTES;
 
   /** The whole call fails, and its status tells why, so its requests get no last outputs. */
-  #bar(reason: StatorError): void {
-    this.#inputError = toConnectError(reason);
+  #failCall(reason: StatorError): void {
+    this.#inputError = reason;
     const open = [...this.#open.values()];
     this.#open.clear();
     for (const request of open) request.end(CANCELLED);

@@ -80,6 +80,11 @@ const schemaFormat = { response_format: { type: "json_schema", json_schema: { sc
 test.each([
   ["constraint.json_schema", schemaFormat, "response_format.json_schema.schema"],
   ["json_schema", {}, "tools"],
+  ["tagged.tags[3].begin", schemaFormat, "tools"],
+  ["constraint.tagged.trigger", schemaFormat, "tools"],
+  ["messages[4].parts[2]", {}, "messages[4].content[2]"],
+  ["messages[4].reasoning", {}, "messages[4].reasoning_content"],
+  ["constructor", {}, "constructor"],
   ["constraint", schemaFormat, "response_format"],
   ["template_variables", {}, "chat_template_kwargs"],
   ["allowed_tools", {}, "tool_choice"],

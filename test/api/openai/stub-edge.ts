@@ -1,9 +1,11 @@
 import { onTestFinished } from "vitest";
-import { openAiRoutes } from "../../../src/api/generate-route.js";
+import { dialectRoutes } from "../../../src/api/dialects.js";
+import { errorBody } from "../../../src/api/openai/error-body.js";
 import { FinishReason } from "../../../src/gen/stator/v1/generate_pb.js";
 import { PublicServer } from "../../../src/http/public-server.js";
 import { createHttpRouter } from "../../../src/http/router.js";
 import { ActiveRequests } from "../../../src/rpc/active-requests.js";
+import { silent } from "../../support/local-mesh.js";
 import { postJson } from "../../support/requests.js";
 
 export const messages = [{ role: "user", content: "Hi" }];
@@ -23,7 +25,8 @@ export async function stubEdge(script = [{ text: "Hi", finish: finish() }], maxR
     for await (const output of Array.isArray(script) ? script : script(start, context)) yield { route, ...output };
   }
   const models = () => [{ name: "stub", contextLength: 0 }];
-  const server = new PublicServer([], createHttpRouter(openAiRoutes({ generate, requests, models })));
+  const router = createHttpRouter(dialectRoutes({ generate, requests, models }), errorBody, silent);
+  const server = new PublicServer([], router, silent);
   const url = `http://127.0.0.1:${await server.listen("127.0.0.1", 0)}/v1`;
   onTestFinished(() => void server.close());
   return {

@@ -7,7 +7,7 @@ import { GrpcChannel } from "../../../src/rpc/grpc-channel.js";
 import { GrpcServer } from "../../../src/rpc/grpc-server.js";
 import { bind } from "../../../src/rpc/service-binding.js";
 import { PullEstimate } from "../../../src/worker/transfer/pull-estimate.js";
-import { ENDPOINT, LocalMesh } from "../../support/local-mesh.js";
+import { ENDPOINT, LocalMesh, silent } from "../../support/local-mesh.js";
 import { collect, readAnswer, tokenInput } from "../../support/requests.js";
 import { range } from "../../support/sim-scheduler.js";
 
@@ -170,7 +170,7 @@ describe("a sender that misbehaves", () => {
     const pull = async function* () {
       yield { blocks };
     };
-    const server = new GrpcServer([bind(KvTransferService, { pull, prefill: expect.fail })]);
+    const server = new GrpcServer([bind(KvTransferService, { pull, prefill: expect.fail })], silent);
     const prefillWorker = { instanceId: "liar", address: `127.0.0.1:${await server.listen("127.0.0.1", 0)}` };
     onTestFinished(() => server.close());
     const worker = await local.worker();

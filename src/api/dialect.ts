@@ -1,0 +1,46 @@
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { ErrorBody, HttpRoutes } from "../http/types.js";
+import type { ActiveRequests } from "../rpc/active-requests.js";
+import type { GenerateHandler } from "../rpc/generate/types.js";
+import type { FieldNames } from "./field-names.js";
+import type { ChoiceOutput } from "./run-choices.js";
+
+/** One HTTP API over Generate, such as OpenAI's. */
+export interface Dialect {
+  /** Make each route that generates with `generateRoute`. */
+  routes(backend: Backend): HttpRoutes;
+  errorBody: ErrorBody;
+}
+
+/** What a dialect needs of a gateway. */
+export interface Backend {
+  generate: GenerateHandler;
+  requests: ActiveRequests;
+  models(): { name: string; contextLength: number }[];
+}
+
+/** What a dialect makes of a request's body. */
+export interface ParsedRequest {
+  /** One for each choice. The choices of a prompt share one `input` object. */
+  starts: Start[];
+  encoder: StreamEncoder | WholeEncoder;
+  /** Called only if that choice fails. */
+  fieldNames(choice: number): FieldNames;
+}
+
+/** Writes one response as server-sent events. Each method gives any number of whole events. */
+export interface StreamEncoder {
+  encode(output: ChoiceOutput): string;
+  /** After the last choice has finished. */
+  end(): string;
+  /** In place of `end`, for an error that comes after the status was sent. */
+  fail(error: unknown): string;
+}
+
+/** Gathers one response that is not streamed. */
+export interface WholeEncoder {
+  /** Returns how many characters that added. */
+  add(output: ChoiceOutput): number;
+  /** The body, as JSON. */
+  end(): string;
+}
