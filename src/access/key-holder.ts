@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { RateLimited } from "../http/errors.js";
-import { MAX_SALT_LENGTH } from "../request/request-limits.js";
+import { checkCount, MAX_SALT_LENGTH } from "../request/request-limits.js";
 import type { Access, Caller } from "../rpc/admission.js";
 import { Dismissed } from "../telemetry/outcome.js";
 import type { KeyEntry } from "./keys-file.js";
@@ -35,7 +35,7 @@ export class KeyHolder implements Caller {
 
   hold(count: number): () => void {
     const limit = this.entry.maxOpenRequests ?? this.defaults.maxOpenRequests;
-    // Nobody knows when an open request will end.
+    // When an open request will end is unknown, so the client is told to retry in a second.
     if (limit && this.#open + count > limit) this.#refuse(count, limit, "open requests", 1);
     let held = count;
     this.#open += held;
@@ -53,12 +53,10 @@ export class KeyHolder implements Caller {
 
   /** A client's salt is only ever hashed with its scope, so no choice of it gives another scope's salt. */
   cacheSalt(own: string): string {
-    if (own.length > MAX_SALT_LENGTH) {
-      throw invalid("cache_salt", `must have at most ${MAX_SALT_LENGTH} characters`, own.length);
-    }
+    checkCount("cache_salt", own.length, MAX_SALT_LENGTH, "characters");
     const { cacheGroup, sha256 } = this.entry;
     const scope = cacheGroup ? `group ${cacheGroup}` : this.defaults.shareCache ? "shared" : `key ${sha256}`;
-    // Some engines take no salt.
+    // Keys that share a cache need no salt, which lets them use engines that take none.
     if (scope === "shared" && own === "") return "";
     return createHash("sha256").update(`stator cache salt\n${scope}\n${own}`).digest("base64url");
   }
@@ -78,7 +76,7 @@ export class KeyHolder implements Caller {
     for (const listener of this.#listeners.keys()) listener(REVOKED);
   }
 
-  /** A request that no wait would let in is bad input, so that SDKs do not retry it. */
+  /** A request that is over the limit by itself is reported as bad input, so that SDKs do not retry it. */
   #refuse(count: number, limit: number, unit: string, retryAfterSeconds: number): never {
     const error =
       count > limit

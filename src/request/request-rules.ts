@@ -3,6 +3,7 @@ import { type ChatMessage, type Start, ToolChoice } from "../gen/stator/v1/gener
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName, textOf } from "./chat-media.js";
 import {
+  checkCount,
   MAX_CHARACTERS_PER_TOKEN,
   MAX_MESSAGES,
   MAX_PARTS,
@@ -27,11 +28,9 @@ export function checkStart(start: Start): void {
   checkedInputs.add(start.input);
   checkSampling(start.sampling);
   checkAnswerForm(start);
-  if (start.cacheSalt.length > MAX_SALT_LENGTH) {
-    throw invalid("cache_salt", `must have at most ${MAX_SALT_LENGTH} characters`, start.cacheSalt.length);
-  }
-  checkCount("stop", start.stop, MAX_STOP_STRINGS);
-  checkCount("stop_token_ids", start.stopTokenIds, MAX_STOP_TOKENS);
+  checkCount("cache_salt", start.cacheSalt.length, MAX_SALT_LENGTH, "characters");
+  checkCount("stop", start.stop.length, MAX_STOP_STRINGS);
+  checkCount("stop_token_ids", start.stopTokenIds.length, MAX_STOP_TOKENS);
   for (const [index, stop] of start.stop.entries()) {
     if (stop.length === 0 || stop.length > MAX_STOP_LENGTH) {
       throw invalid(`stop[${index}]`, `must have 1 to ${MAX_STOP_LENGTH} characters`, stop.length);
@@ -60,7 +59,7 @@ function checkInput(start: Start): void {
   if (input.case !== "chat") return;
   const { messages } = input.value;
   if (messages.length === 0) throw invalid("messages", "must have at least 1 item", 0);
-  checkCount("messages", messages, MAX_MESSAGES);
+  checkCount("messages", messages.length, MAX_MESSAGES);
   for (const [index, message] of messages.entries()) checkMessage(message, `messages[${index}]`);
   checkTools(input.value);
   if (input.value.templateVariables) checkJsonObject("template_variables", input.value.templateVariables);
@@ -72,8 +71,8 @@ function checkInput(start: Start): void {
 function checkMessage({ role, content, parts, toolCalls }: ChatMessage, field: string): void {
   if (!ROLES.includes(role)) throw invalid(`${field}.role`, `must be one of ${ROLES.join(", ")}`, role);
   if (content !== "" && parts.length > 0) throw invalid(`${field}.content`, "must be empty beside parts", content);
-  checkCount(`${field}.parts`, parts, MAX_PARTS);
-  checkCount(`${field}.tool_calls`, toolCalls, MAX_TOOLS);
+  checkCount(`${field}.parts`, parts.length, MAX_PARTS);
+  checkCount(`${field}.tool_calls`, toolCalls.length, MAX_TOOLS);
   if (role !== "assistant" && toolCalls.length > 0)
     throw invalid(`${field}.role`, "must be assistant in a message with tool calls", role);
   const incomplete = parts.findIndex(
@@ -101,10 +100,6 @@ export function checkTextLength(start: Start, contextLength: number): void {
   if (length <= contextLength * MAX_CHARACTERS_PER_TOKEN) return;
   const message = `the prompt has ${length} characters, far more than fit in a context of ${contextLength} tokens`;
   throw new StatorError(Code.InvalidArgument, message, { field: start.input.case === "chat" ? "messages" : "prompt" });
-}
-
-function checkCount(field: string, items: readonly unknown[], most: number): void {
-  if (items.length > most) throw invalid(field, `must have at most ${most} items`, items.length);
 }
 
 export function checkTokenIds(field: string, ids: readonly number[], vocabSize: number): void {

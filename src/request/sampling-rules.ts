@@ -2,7 +2,7 @@ import { randomInt } from "node:crypto";
 import { invalid } from "../common/stator-error.js";
 import type { Sampling, Start } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
-import { MAX_BIASED_TOKENS } from "./request-limits.js";
+import { checkCount, MAX_BIASED_TOKENS } from "./request-limits.js";
 
 /** Validated sampling settings, with every default filled in. */
 export interface SamplingSettings {
@@ -32,8 +32,7 @@ export function checkSampling(sampling: Sampling | undefined): void {
   checkRange("frequency_penalty", sampling.frequencyPenalty, -2, 2);
   checkRange("repetition_penalty", sampling.repetitionPenalty, 0.01, 10);
   const biased = Object.keys(sampling.logitBias);
-  if (biased.length > MAX_BIASED_TOKENS)
-    throw invalid("logit_bias", `must have at most ${MAX_BIASED_TOKENS} tokens`, biased.length);
+  checkCount("logit_bias", biased.length, MAX_BIASED_TOKENS, "tokens");
   for (const id of biased) checkRange(`logit_bias[${id}]`, sampling.logitBias[Number(id)], -100, 100);
 }
 

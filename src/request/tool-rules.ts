@@ -1,17 +1,15 @@
 import { holdsJsonObject, MAX_JSON_DEPTH, nestsDeeperThan } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import { type Chat, type Constraint, type TaggedSchemas, ToolChoice } from "../gen/stator/v1/generate_pb.js";
-import { MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
+import { checkCount, MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
 
 const TOOL_NAME = /^[\w.:-]{1,128}$/;
 const MAX_MARKER_LENGTH = 1024;
 
 export function checkTools({ tools, toolChoice, allowedTools }: Chat): void {
-  if (tools.length > MAX_TOOLS) throw invalid("tools", `must have at most ${MAX_TOOLS} items`, tools.length);
-  checkLength(
-    "tools",
-    tools.reduce((sum, { description, parameters }) => sum + description.length + parameters.length, 0),
-  );
+  checkCount("tools", tools.length, MAX_TOOLS);
+  const length = tools.reduce((sum, { description, parameters }) => sum + description.length + parameters.length, 0);
+  checkCount("tools", length, MAX_SCHEMA_LENGTH, "characters");
   const names = new Set<string>();
   for (const [index, { name, parameters }] of tools.entries()) {
     const field = `tools[${index}]`;
@@ -37,10 +35,8 @@ function checkTagged({ trigger, tags }: TaggedSchemas): void {
   if (trigger === "") throw invalid("tagged.trigger", "must not be empty", "");
   if (tags.length === 0 || tags.length > MAX_TOOLS)
     throw invalid("tagged.tags", `must have 1 to ${MAX_TOOLS} items`, tags.length);
-  checkLength(
-    "tagged.tags",
-    tags.reduce((sum, { jsonSchema }) => sum + jsonSchema.length, 0),
-  );
+  const length = tags.reduce((sum, { jsonSchema }) => sum + jsonSchema.length, 0);
+  checkCount("tagged.tags", length, MAX_SCHEMA_LENGTH, "characters");
   for (const [index, { begin, jsonSchema, end }] of tags.entries()) {
     const field = `tagged.tags[${index}]`;
     if (!begin.startsWith(trigger)) throw invalid(`${field}.begin`, "must start with the trigger", begin);
@@ -51,11 +47,7 @@ function checkTagged({ trigger, tags }: TaggedSchemas): void {
 }
 
 export function checkJsonObject(field: string, json: string): void {
-  checkLength(field, json.length);
+  checkCount(field, json.length, MAX_SCHEMA_LENGTH, "characters");
   if (nestsDeeperThan(json, MAX_JSON_DEPTH)) throw invalid(field, `must nest at most ${MAX_JSON_DEPTH} deep`, json);
   if (!holdsJsonObject(json)) throw invalid(field, "must be a JSON object", json);
-}
-
-function checkLength(field: string, length: number): void {
-  if (length > MAX_SCHEMA_LENGTH) throw invalid(field, `must have at most ${MAX_SCHEMA_LENGTH} characters`, length);
 }

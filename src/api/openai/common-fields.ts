@@ -3,7 +3,7 @@ import type { JsonSource } from "../../common/json.js";
 import { isJsonObject } from "../../common/json.js";
 import { listOf } from "../../common/parse-with.js";
 import { invalid, unsupported } from "../../common/stator-error.js";
-import { MAX_BIASED_TOKENS, MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../../request/request-limits.js";
+import { checkCount, MAX_BIASED_TOKENS, MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../../request/request-limits.js";
 import type { StartInit } from "../../rpc/generate/types.js";
 
 /** Of one request: its prompts times `n`. */
@@ -12,7 +12,7 @@ const MAX_UINT32 = 2 ** 32 - 1;
 const ANY_OBJECT = '{"type":"object"}';
 
 export const uint32 = z.int().min(0).max(MAX_UINT32);
-/** Neither copied nor looked into. */
+/** Any object. Unlike `z.object`, it does not copy or check what is inside, which may be large. */
 export const jsonObject = z.custom<Record<string, unknown>>(isJsonObject, "must be an object");
 
 const responseFormat = z.object({
@@ -97,9 +97,7 @@ function schemaOf(format: CommonFields["response_format"], source: JsonSource): 
 
 function toLogitBias(given: Record<string, unknown>): Record<number, number> {
   const keys = Object.keys(given);
-  if (keys.length > MAX_BIASED_TOKENS) {
-    throw invalid("logit_bias", `must have at most ${MAX_BIASED_TOKENS} items`, keys.length);
-  }
+  checkCount("logit_bias", keys.length, MAX_BIASED_TOKENS);
   const biases: Record<number, number> = {};
   for (const key of keys) {
     const [id, bias] = [Number(key), given[key]];
