@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseInOrder } from "../../src/common/json.js";
+import { JsonReader, parseInOrder } from "../../src/common/json.js";
 
 const key = fc.oneof(fc.nat(30).map(String), fc.constantFrom("__proto__", '"1":', "\\"), fc.string());
 const { object } = fc.letrec<{ object: string; value: string }>((tie) => ({
@@ -17,4 +17,14 @@ const { object } = fc.letrec<{ object: string; value: string }>((tie) => ({
 
 test("what is read is written again as it came", () => {
   fc.assert(fc.property(object, (json) => void expect(JSON.stringify(parseInOrder(json))).toBe(json)));
+});
+
+test("the reader gives what JSON.parse does, whatever the spacing", () => {
+  const read = (json) => new JsonReader(json).value(Number, Object.fromEntries);
+  fc.assert(
+    fc.property(fc.json(), fc.constantFrom("", " ", "\t", "\r"), (json, indent) => {
+      const text = JSON.stringify(JSON.parse(json), null, indent);
+      expect(read(text)).toEqual(JSON.parse(text));
+    }),
+  );
 });
