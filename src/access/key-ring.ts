@@ -8,7 +8,7 @@ import { type KeyEntry, sha256Of } from "./keys-file.js";
 
 const NO_KEY = new StatorError(Code.Unauthenticated, "an API key is needed: send it as Authorization: Bearer KEY");
 const WRONG_KEY = new StatorError(Code.Unauthenticated, "the API key is not valid");
-/** On an open route. */
+/** A caller without a valid key, on a route that needs none. */
 const STRANGER: Caller = { ...ANYONE, operator: false };
 
 /** The keys that a public port accepts now. */
@@ -47,7 +47,7 @@ export class KeyRing {
     for (const holder of leaving.values()) holder.revoke();
   }
 
-  /** Only values under this process's secret are compared, so the time taken says nothing of how near a guess was. */
+  /** Keys are looked up by an HMAC with a random secret, so a lookup's time does not tell how near a guess was. */
   #slotOf(sha256: string): string {
     return createHmac("sha256", this.#secret).update(sha256).digest("base64");
   }

@@ -23,7 +23,7 @@ export interface KeyEntry {
   operator: boolean;
 }
 
-/** The message lists the fields that are allowed, since one that is not may be a key in the wrong place. */
+/** The error lists the allowed fields and not the unknown one, which may be an API key in the wrong place. */
 function onlyFields<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
   return z.strictObject(shape, { error: `must have no fields but ${Object.keys(shape).join(", ")}` });
 }

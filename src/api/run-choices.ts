@@ -4,7 +4,7 @@ import { Code, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { GenerateHandler, OutputInit } from "../rpc/generate/types.js";
 
-/** Without a `choice` it belongs to the first, so that a lone answer passes through untouched. */
+/** `choice` is the index of its start. It is absent if there is only one, which saves a copy of every output. */
 export type ChoiceOutput = OutputInit & { choice?: number };
 
 /** The failure of one of several choices, as `cause`. */
@@ -62,7 +62,7 @@ async function* interleave(
   } finally {
     stopListening();
     abort(ENDED);
-    // A run that rests at an output hears no signal.
+    // A generator that is paused at a `yield` does not see its signal, so it must be ended by hand.
     for (const { outputs } of runs) outputs.return?.().catch(() => undefined);
   }
 }

@@ -11,7 +11,7 @@ let waiting: BodyWriter[] = [];
  */
 export class BodyWriter {
   #pending = "";
-  /** The first write takes the head with it, so it is Node's to make. */
+  /** The first write also sends the response's headers, so it must go through Node. */
   #hasBegun = false;
 
   constructor(private readonly response: HttpResponse) {}
@@ -19,7 +19,7 @@ export class BodyWriter {
   /** False if the caller should wait for the response's "drain". */
   write(text: string): boolean {
     const { response } = this;
-    // With nothing queued in the response or its socket, a chunk can overtake nothing.
+    // With nothing queued in the response or its socket, writing straight to the socket keeps the order.
     const isClear = this.#hasBegun && response.chunkedEncoding && response.socket && response.writableLength === 0;
     if (!isClear || this.#pending.length + text.length > MAX_PENDING_LENGTH) {
       this.#hasBegun = true;

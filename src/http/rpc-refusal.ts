@@ -3,7 +3,7 @@ import { codeToHttpStatus, codeToString, endStreamFlag } from "@connectrpc/conne
 import { Code, type StatorError } from "../common/stator-error.js";
 import type { HttpRequest, HttpResponse } from "./types.js";
 
-/** Ends an RPC with an error, in its own protocol. Connect would read a message first, which a stranger is not owed. */
+/** Ends an RPC with an error, in its own protocol. Connect would first read the body, even of a caller with no key. */
 export function refuseRpc({ headers }: HttpRequest, response: HttpResponse, { code, message }: StatorError): void {
   const type = /^application\/(grpc-web|grpc|connect)(\+\w+)?/i.exec(headers["content-type"] ?? "");
   const status = { "grpc-status": String(code), "grpc-message": encodeURIComponent(message) };

@@ -14,7 +14,7 @@ const BY_CODE: Partial<Record<Code, Outcome>> = {
   [Code.DeadlineExceeded]: "timeout",
 };
 
-/** Ends a request on the operator's orders, which is no fault, whatever its code tells the client. */
+/** An operator ended the request, such as by revoking its key. It counts as cancelled, whatever its code. */
 export class Dismissed extends StatorError {}
 
 export function outcomeOf(error: unknown): Outcome {
@@ -22,7 +22,7 @@ export function outcomeOf(error: unknown): Outcome {
   return BY_CODE[StatorError.from(error).code] ?? "error";
 }
 
-/** The status of a span that ended so. A client that leaves is no fault. */
+/** The error status for a request's span, if it failed. A client that leaves is not a failure. */
 export function failureOf(outcome: Outcome): string | undefined {
   return outcome === "ok" || outcome === "cancelled" ? undefined : outcome;
 }

@@ -62,7 +62,7 @@ const message = z.object({
   audio: z.unknown().optional(),
 });
 
-/** Most chats have no other kind, and checking each against the whole schema costs more than tokenizing it. */
+/** Most messages are only a role and a string. Checking those against the schema costs more than tokenizing them. */
 function isBareText(value: unknown): value is { role: string; content: string } {
   const { role, content } = (value ?? {}) as Record<string, unknown>;
   return typeof role === "string" && typeof content === "string" && Object.keys(value as object).length === 2;
@@ -83,7 +83,7 @@ export function toChatMessages(messages: z.output<typeof messageList>): Message[
     const texts = parts.flatMap(({ part }) => (part?.case === "text" ? [part.value] : []));
     return {
       role,
-      // Plain content is all that a simple worker need know of.
+      // Text alone goes in `content`, so that a simple worker need not read `parts`.
       ...(texts.length < parts.length ? { parts } : { content: texts.join("\n") || (given.refusal ?? "") }),
       name: given.name ?? "",
       reasoning: given.reasoning_content ?? "",
@@ -119,7 +119,7 @@ function toPart(item: z.output<typeof part>): Part {
     case "audio_url":
       return media(MediaKind.AUDIO, item.audio_url.url);
     case "input_audio": {
-      // The bytes say what format they are in.
+      // The client's `format` is ignored, since the format is detected from the bytes.
       const { data } = item.input_audio;
       return media(MediaKind.AUDIO, data.startsWith("data:") ? data : `data:;base64,${data}`);
     }

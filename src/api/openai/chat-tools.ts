@@ -38,7 +38,7 @@ export const toolFields = z.object({
 
 export function toChatTools(fields: z.output<typeof toolFields>, source: JsonSource): ChatTools {
   const choice = toToolChoice(fields.tool_choice ?? "auto");
-  // Without tools there is nothing to choose from, unless the choice is one that the gateway must refuse.
+  // Without tools the choice is dropped, unless it demands a tool: that one is passed on for the gateway to refuse.
   if (!fields.tools?.length) return choice.toolChoice === ToolChoice.REQUIRED || choice.allowedTools ? choice : {};
   const sources = source.at("tools");
   const tools = fields.tools.map(({ function: { name, description, parameters, strict } }, index) => ({
@@ -50,7 +50,7 @@ export function toChatTools(fields: z.output<typeof toolFields>, source: JsonSou
   return { tools, singleToolCall: fields.parallel_tool_calls === false, ...choice };
 }
 
-/** A union would say only that nothing fits, so the form is told apart first. */
+/** Picks the form by hand, since the error of a zod union would not name the field at fault. */
 function toToolChoice(choice: unknown): ChatTools {
   const body = { tool_choice: choice };
   if (!isJsonObject(choice)) return { toolChoice: MODES[parseWith(byMode, body, "the body").tool_choice] };

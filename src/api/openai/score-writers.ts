@@ -78,7 +78,7 @@ function chatFields(score: Score): string {
   return `"token":${nameOf(score)},"logprob":${logprobOf(score)},"bytes":[${(score.piece ?? NO_BYTES).join()}]`;
 }
 
-/** OpenAI lists the token itself too. Of two tokens with one name, the likelier stands. */
+/** OpenAI lists the token itself too. If two tokens have the same text, the likelier is kept. */
 function likeliest(score: Score): string {
   const entries = new Map<string, string>();
   for (const each of [...(score.top ?? []), score]) {

@@ -1,5 +1,5 @@
-// The protobuf library takes any message, by reflection. These take the two that a gateway handles most: a prompt's
-// thousands of ids, and an output of a token or two. Each leaves all else to the library, and means the same.
+// Fast paths for the two messages that a gateway handles most: a prompt of thousands of ids, and an output of a token
+// or two. The protobuf library, which works by reflection, gives the same results and handles every other message.
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import {
@@ -17,7 +17,7 @@ const tagOf = (field: { number: number }): number => (field.number << 3) | WireT
 const OUTPUTS = tagOf(GenerateResponseSchema.field.outputs);
 const REQUEST_ID = tagOf(OutputSchema.field.requestId);
 const TOKEN_IDS = tagOf(OutputSchema.field.tokenIds);
-/** From here up, a byte of a number says that another follows. */
+/** The bit in a byte of a varint that says that another byte follows. */
 const MORE = 0x80;
 
 export function encodeGenerateRequest(request: GenerateRequest): Uint8Array {
@@ -35,7 +35,7 @@ export function encodeGenerateRequest(request: GenerateRequest): Uint8Array {
     .finish();
 }
 
-/** Undefined if one is no 32-bit count, for the library to refuse. */
+/** Undefined if an id is not a uint32, so that the library gives the error. */
 function packIds(ids: readonly number[]): Uint8Array | undefined {
   const bytes = Buffer.allocUnsafe(5 * ids.length);
   let length = 0;
