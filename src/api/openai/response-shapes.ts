@@ -9,7 +9,7 @@ export interface WholeAnswer {
   calls: Map<number, { id: string; name: string; arguments: string }>;
 }
 
-/** What differs between the chat and the completions route. It writes JSON text, since some of it runs for every token. */
+/** What differs between the chat and the completions route. Parts are JSON text, as some are made per token. */
 export interface ResponseShape {
   idPrefix: string;
   object: string;

@@ -61,7 +61,7 @@ export class GenerateClient {
   /** Starts the request now. The last output has a finish; an error is thrown. Leaving the loop cancels. */
   generate(start: StartInit, signal?: AbortSignal): AsyncIterable<Output> {
     if (this.closed) throw new StatorError(Code.Unavailable, `the stream to ${this.serverName} is closed`);
-    // An id is never reused, as outputs can follow a cancel. A gateway gives no prefix, as the id goes with every token.
+    // An id is never reused, as outputs can follow a cancel. A gateway gives no prefix: ids go with every token.
     const prefix = start.requestId ? `${start.requestId.slice(0, MAX_ID_PREFIX_LENGTH)}.` : "";
     const requestId = prefix + (this.#nextId++).toString(36);
     this.#commands.push({ command: { case: "start", value: { ...create(StartSchema, start), requestId } } });
