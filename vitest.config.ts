@@ -17,6 +17,9 @@ const INTEGRATION = [
   "test/security/connect.test.ts",
 ];
 
+/** These hold today's build to the released ones: `npm run test:release`. */
+const RELEASE = ["test/release/*.test.ts"];
+
 const shared = {
   setupFiles: ["test/support/seed-properties.ts"],
   // The first test to need real weights downloads and converts them.
@@ -36,12 +39,21 @@ export default defineConfig({
           ...shared,
           name: "core",
           include: ["test/**/*.test.ts"],
-          exclude: [...MOCKING, ...INTEGRATION],
+          exclude: [...MOCKING, ...INTEGRATION, ...RELEASE],
           isolate: false,
         },
       },
       { test: { ...shared, name: "mocking", include: MOCKING } },
       { test: { ...shared, name: "integration", include: INTEGRATION, isolate: false } },
+      {
+        test: {
+          ...shared,
+          name: "release",
+          include: RELEASE,
+          globalSetup: ["test/release/support/build-releases.ts"],
+          setupFiles: ["test/release/support/matchers.ts"],
+        },
+      },
     ],
   },
 });

@@ -69,7 +69,7 @@ export async function killAll() {
 }
 
 /** Runs a command to its end. */
-export async function runStator(args: string[], options: { env?: object; input?: string } = {}) {
+export async function runStator(args: string[], options: { env?: object; command?: string[]; input?: string } = {}) {
   const stator = new StatorProcess(args, options);
   stator.child.stdin.end(options.input);
   const { code } = await stator.exited;
@@ -84,6 +84,10 @@ async function listening(stator: StatorProcess) {
 /** A later flag wins, so `args` can replace the ports. */
 export function spawnGateway(args: string[] = [], options = {}) {
   return listening(new StatorProcess(["gateway", "--port=0", "--mesh-port=0", ...args], options));
+}
+
+export function spawnRouter(args: string[] = [], options = {}) {
+  return listening(new StatorProcess(["router", "--port=0", "--mesh-port=0", ...args], options));
 }
 
 export async function spawnWorker(args: string[], options = {}) {
