@@ -165,7 +165,7 @@ test("deleting the last key of a YAML file revokes it, and its answer is no fail
   const own = await local.gateway({ apiKeysFile });
   const events = await complete(own, "sk-ann", { max_tokens: 8000, ignore_eos: true, stream: true });
   writeFileSync(apiKeysFile, "version: 1\nkeys:\n#  - { name: ann, key: sk-ann }\n");
-  await expect.poll(() => statusOf(own, "/v1/models", "sk-ann"), { timeout: 8000 }).toBe(401);
+  await expect.poll(() => statusOf(own, "/v1/models", "sk-ann")).toBe(401);
   await events.text();
   await soon(() => expect(own.gateway.monitor.recent).toHaveLength(1));
   expect(own.gateway.monitor.recent[0].outcome).toBe("cancelled");

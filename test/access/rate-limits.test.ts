@@ -1,6 +1,5 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { TokenBucket } from "../../src/access/token-bucket.js";
 import { Code } from "../../src/index.js";
 import { accessRig, complete, openStream, soon } from "./support.js";
@@ -17,8 +16,18 @@ const KEYS = Object.entries(OWN_LIMITS).map(([name, limits]) => ({ name, key: `s
 let gateway: Awaited<ReturnType<typeof local.gateway>>;
 const statusOf = async (key, fields = {}) => (await complete(gateway, key, fields)).status;
 
+/** The buckets' time, in milliseconds. It moves only when a test moves it. */
+let clock = 0;
+beforeAll(() => {
+  const { take } = TokenBucket.prototype;
+  const spy = vi.spyOn(TokenBucket.prototype, "take").mockImplementation(function (count, perMinute, now = clock) {
+    return take.call(this, count, perMinute, now);
+  });
+  return () => spy.mockRestore();
+});
+
 beforeAll(async () => {
-  await local.worker({ simSpeedup: 4 });
+  await local.worker();
   gateway = await local.gateway({ apiKeysFile: keysFile("keys.json", KEYS), rateLimit: 4 });
 });
 
@@ -63,9 +72,10 @@ test("a request that could never fit is bad input", async () => {
 test("Retry-After is long enough for all the choices", async () => {
   expect(await statusOf("sk-patient", { n: 30, max_tokens: 1 })).toBe(200);
   const refused = await complete(gateway, "sk-patient", { n: 2 });
-  const seconds = Number(refused.headers.get("retry-after"));
-  expect([1, 2, 3, 4]).toContain(seconds);
-  await sleep(seconds * 1000 + 5);
+  expect(refused.headers.get("retry-after")).toBe("4");
+  clock += 3999;
+  expect(await statusOf("sk-patient", { n: 2 })).toBe(429);
+  clock += 1;
   expect(await statusOf("sk-patient", { n: 2 })).toBe(200);
 });
 

@@ -1,6 +1,5 @@
 import { readFile, utimes, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
 import { withFileLock } from "../../src/common/file-lock.js";
 import { runScript, type Script } from "./support/run-script.js";
@@ -12,6 +11,13 @@ async function holdElsewhere(lock: string): Promise<Script> {
   const holder = runScript(LOCK_USER, [lock, "hold"]);
   await expect.poll(holder.output).toBe("held\n");
   return holder;
+}
+
+/** Runs `work` with a clock that gains five hours each time that it is read. */
+function inFastTime<T>(work: () => Promise<T>): Promise<T> {
+  let readings = 0;
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => readings++ * 5 * 3_600_000);
+  return work().finally(() => clock.mockRestore());
 }
 
 test("passes on the result or the error, and frees the lock either way", async () => {
@@ -38,8 +44,8 @@ test("a holder whose event loop is blocked keeps the lock, however old it looks"
   const lock = join(scratchFolder(), "lock");
   const holder = await holdElsewhere(lock);
   await utimes(lock, 0, 0);
+  await expect(inFastTime(() => withFileLock(lock, async () => "entered"))).rejects.toThrow("Waited 12 hours");
   const next = withFileLock(lock, async () => "entered");
-  expect(await Promise.race([next, sleep(400, "waiting")])).toBe("waiting");
   holder.child.stdin!.end();
   expect(await next).toBe("entered");
 });
@@ -54,8 +60,6 @@ test("a killed holder frees the lock", async () => {
 
 test("the wait has an end, and its error names the lock", async () => {
   const lock = join(scratchFolder(), "lock");
-  let readings = 0;
-  const clock = vi.spyOn(performance, "now").mockImplementation(() => readings++ * 5 * 3_600_000);
-  const nested = withFileLock(lock, () => withFileLock(lock, async () => 7)).finally(() => clock.mockRestore());
+  const nested = inFastTime(() => withFileLock(lock, () => withFileLock(lock, async () => 7)));
   await expect(nested).rejects.toThrow(`Waited 12 hours for the lock ${lock}`);
 });

@@ -3,7 +3,7 @@ import { createServer } from "node:http";
 import { connect as connectHttp2, createServer as createHttp2Server } from "node:http2";
 import { connect } from "node:net";
 import { text } from "node:stream/consumers";
-import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { BodyWriter } from "../../src/http/body-writer.js";
@@ -68,7 +68,7 @@ test("a client that stops reading holds the writer up, and later gets the rest",
   const arrival = once(server, "request");
   const reply = await fetch(`http://127.0.0.1:${await listen(server)}`);
   const [, response] = await arrival;
-  while (!response.writableNeedDrain) await sleep(5);
+  await expect.poll(() => response.writableNeedDrain).toBe(true);
   expect(response.writableLength).toBeLessThan(128 * 1024);
   expect((await reply.text()) === `${ticks.flat().join("")}.`).toBe(true);
 });

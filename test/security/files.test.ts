@@ -140,7 +140,7 @@ describe.skipIf(lacks("openssl"))("an identity from PEM files", () => {
       const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
       writeFileSync(files.meshKey, privateKey.export({ type: "pkcs8", format: "pem" }));
     }
-    await expect.poll(() => lines.join(), { timeout: 6000 }).toContain(message);
+    await expect.poll(() => lines.join()).toContain(message);
     expect(await tryStatus(meshFor(filesWith()), address)).toBe("served");
   });
 

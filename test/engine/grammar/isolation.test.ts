@@ -52,20 +52,27 @@ test("a slow compile holds up no other, and ends with the last request that want
   expect(await last).toMatchObject({ code: Code.Unavailable });
 });
 
-test.each([
-  [{ compileMs: 2500 }, slow(), "takes more than 2500 ms"],
-  [
-    { compileBytes: 0 },
-    schemaForm({ enum: Array.from({ length: 9000 }, (_, index) => `${index} of many`) }),
-    "needs more than 0 MiB",
-  ],
-])("a compile past %o is refused, and the next one works", async (limits, form, words) => {
-  const compiler = compilerWith(limits);
-  await expect(compiler.compile(form, never)).rejects.toMatchObject({
-    code: Code.InvalidArgument,
-    field: "json_schema",
-    message: expect.stringContaining(words),
-  });
+const refusal = (words: string) => ({
+  code: Code.InvalidArgument,
+  field: "json_schema",
+  message: expect.stringContaining(words),
+});
+
+test("a compile past the time limit is refused, and the next one works", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const compiler = compilerWith({ compileMs: 2500 });
+  const outcome = compiler.compile(slow(), never).catch((error) => error);
+  await vi.waitUntil(() => vi.getTimerCount() > 0, 60_000);
+  vi.advanceTimersByTime(2500);
+  expect(await outcome).toMatchObject(refusal("takes more than 2500 ms"));
+  expect(await compiler.compile(quick(), never)).toBeDefined();
+});
+
+test("a compile past the memory limit is refused, and the next one works", async () => {
+  const compiler = compilerWith({ compileBytes: 0 });
+  const large = schemaForm({ enum: Array.from({ length: 9000 }, (_, index) => `${index} of many`) });
+  await expect(compiler.compile(large, never)).rejects.toMatchObject(refusal("needs more than 0 MiB"));
   expect(await compiler.compile(quick(), never)).toBeDefined();
 });
 

@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { Code } from "../../../src/common/stator-error.js";
 import { createVisionFrontEnd } from "../../../src/multimodal/vision/vision-front-end.js";
 import { clipOfColours } from "../../support/clips.js";
@@ -56,7 +56,11 @@ test.skipIf(!findProgram("ffmpeg"))("each sampled frame of a clip is one tile, i
 test("stops at the time limit, and when the caller does", async () => {
   const frontEnd = createVisionFrontEnd(await prepareTinyVision("llava-clip"), { videoFrames: 1 });
   const picture = await patternPng(600, 600);
-  await expect(frontEnd.prepare("image", picture, { ...LIMITS, timeoutMs: 1 }, signal)).rejects.toMatchObject({
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  const late = frontEnd.prepare("image", picture, { ...LIMITS, timeoutMs: 1 }, signal).catch((error) => error);
+  await vi.advanceTimersByTimeAsync(1);
+  vi.useRealTimers();
+  expect(await late).toMatchObject({
     code: Code.InvalidArgument,
     message: expect.stringContaining("longer than the limit of 0.001 s"),
   });

@@ -13,7 +13,7 @@ const local = new LocalMesh();
 let gateway;
 let worker;
 beforeAll(async () => {
-  worker = await local.worker({ simSpeedup: 4 });
+  worker = await local.worker();
   gateway = await local.gateway();
 });
 afterAll(() => local.close());
@@ -33,6 +33,7 @@ const CLIENTS = {
 };
 const request = (changes) => ({ input: textInput("Hello"), maxTokens: 4, sampling: { temperature: 0 }, ...changes });
 const start = (changes) => ({ command: { case: "start", value: request(changes) } });
+/** The simulated engine needs over a minute for this, which is longer than a poll waits. */
 const ENDLESS = { maxTokens: 8000 };
 
 /** Connect's client wants an iterator that has `throw`. */
@@ -65,7 +66,7 @@ describe.each(Object.keys(CLIENTS))("GenerateOne by %s", (name) => {
   test("a deadline reaches the engine", async () => {
     const call = CLIENTS[name]().generateOne({ start: request(ENDLESS) }, { timeoutMs: 200 });
     await expect(collect(call)).rejects.toMatchObject({ code: Code.DeadlineExceeded });
-    await expect.poll(() => worker.requests.size, { timeout: 5000 }).toBe(0);
+    await expect.poll(() => worker.requests.size).toBe(0);
   });
 });
 
@@ -94,7 +95,7 @@ describe.each(Object.keys(STREAMING))("Generate by %s", (name) => {
       cancelled: "CANCELED",
       "": "INVALID_ARGUMENT",
     });
-    await expect.poll(() => worker.requests.size, { timeout: 5000 }).toBe(0);
+    await expect.poll(() => worker.requests.size).toBe(0);
   });
 
   test("a client that leaves takes its requests with it", async () => {
@@ -104,7 +105,7 @@ describe.each(Object.keys(STREAMING))("Generate by %s", (name) => {
     await STREAMING[name]().generate(asGenerator(commands), { signal: leave.signal })[Symbol.asyncIterator]().next();
     expect(worker.requests.size).toBe(1);
     leave.abort();
-    await expect.poll(() => worker.requests.size + gateway.service.requests.size, { timeout: 5000 }).toBe(0);
+    await expect.poll(() => worker.requests.size + gateway.service.requests.size).toBe(0);
   });
 });
 

@@ -115,8 +115,8 @@ describe.skipIf(lacks("llama-server"))("a worker on a real llama-server", () => 
       (await collect(generate({ input: tokenInput(Array(33).fill(7)), maxTokens: 1 })))[0].route.overlapTokens;
     expect(await overlap()).toBe(0);
     // Longer than a router expects any worker to keep a prompt without being told so.
-    await new Promise((resolve) => setTimeout(resolve, 700));
-    expect(await overlap()).toBe(32);
+    const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now() + 700);
+    expect(await overlap().finally(() => clock.mockRestore())).toBe(32);
   });
 
   test("no request reuses a salted prompt, nor a salted request another's", async () => {

@@ -18,6 +18,7 @@ const promptOf = (first: number) => range(3 * BLOCK_SIZE + 1, first);
 /** What must hold of two vLLMs behind a gateway, whether they are real or replayed. In order, as caches carry over. */
 export function checkTwoServers(servers: () => { url: string; events: string }[]) {
   const mesh = new LocalMesh();
+  let gateway;
   let client;
   let workers;
   const startWorker = (index, flags = {}) => mesh.worker({ engine: "vllm", engineUrl: servers()[index].url, ...flags });
@@ -33,14 +34,11 @@ export function checkTwoServers(servers: () => { url: string; events: string }[]
     const headers = { "content-type": "application/json" };
     expect((await postJson(`${servers()[index].url}/v1/completions`, body, { headers })).status).toBe(200);
   };
-  const untilCached = async (worker, blocks) => {
-    await expect.poll(() => worker.stats().cachedBlocks).toBe(blocks);
-    // The gateway hears a moment after the worker.
-    await new Promise((resolve) => setTimeout(resolve, 200));
-  };
+  const untilCached = (worker, blocks) => expect.poll(() => worker.stats().cachedBlocks).toBe(blocks);
 
   beforeAll(async () => {
-    client = new GatewayClient([(await mesh.gateway()).address]);
+    gateway = await mesh.gateway();
+    client = new GatewayClient([gateway.address]);
     workers = await Promise.all([startWorker(0), startWorker(1)]);
   });
   afterAll(async () => {
@@ -52,6 +50,8 @@ export function checkTwoServers(servers: () => { url: string; events: string }[]
     const prompts = [promptOf(1000), promptOf(2000)];
     for (const index of [0, 1]) await sendDirectly(index, prompts[index]);
     await Promise.all(workers.map((worker) => untilCached(worker, 3)));
+    // The gateway hears a moment after the workers.
+    await expect.poll(gateway.service.renderMetrics).toMatch(/^stator_router_indexed_blocks\{.*\} 6$/m);
     for (const index of [1, 1, 0, 0, 1]) {
       expect(await firstOutput(prompts[index])).toMatchObject({
         route: { workerId: workers[index].id, overlapTokens: 96 },
