@@ -1,10 +1,11 @@
 #!/usr/bin/env node
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
-import { StatorError } from "../common/stator-error.js";
+import { messageOf } from "../common/stator-error.js";
 import { supervised } from "../supervisor/supervisor.js";
-import { printable } from "../telemetry/logger.js";
+import { createLogger, printable } from "../telemetry/logger.js";
 import { tracing } from "../telemetry/tracing.js";
+import { logUnexpected } from "../telemetry/unexpected.js";
 import { addOptions, type OptionSpecs, resolveOptions, type Settings, type Values } from "./options/option-spec.js";
 
 const { version, description } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
@@ -76,8 +77,9 @@ try {
   await program.parseAsync();
 } catch (error) {
   process.exitCode = 1;
-  const message = error instanceof StatorError ? printable(error.message) : String((error as Error)?.stack ?? error);
-  // A supervisor says it once for all of its children.
+  logUnexpected(createLogger("stator", "error"), error);
+  const message = printable(messageOf(error));
+  // Children that fail alike would each print it, so their supervisor prints it once.
   if (supervised.active) await supervised.tell({ kind: "failed", message });
   else process.stderr.write(`error: ${message}\n`);
 }

@@ -4,6 +4,7 @@ import { Backoff } from "../common/backoff.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import type { Logger } from "../telemetry/logger.js";
+import { Reminder } from "../telemetry/reminder.js";
 import { OutageFilter } from "./outage-filter.js";
 import { DRAINING } from "./register-server.js";
 import type { Lease, RegisterOptions, Registry } from "./registry.js";
@@ -27,7 +28,7 @@ export interface Registration extends RegisterOptions {
   instance: Instance;
   /** Unlist the instance, and return. */
   leaving: AbortSignal;
-  /** Return once the write in hand is answered. One that was given up could still land, on top of a newer record. */
+  /** Return once the running write is answered. If it were abandoned, it could still arrive and overwrite a newer record. */
   replaced: AbortSignal;
 }
 
@@ -57,7 +58,7 @@ export class RetryingRegistry implements Registry {
     });
     const hold = async (scope: AbortController): Promise<void> => {
       onAbort(replaced.signal, () => scope.abort());
-      // Two writes of one record must not pass each other.
+      // Waits for the earlier lease to end, so that two writes of one record cannot arrive out of order.
       earlier?.replaced.abort();
       await earlier?.ended;
       const registration = { ...options, instance, leaving: leaving.signal, replaced: replaced.signal };
@@ -107,7 +108,7 @@ export class RetryingRegistry implements Registry {
     };
   }
 
-  /** Warns once of an outage, however long it lasts, and once of each refusal. `lastTry` lets the attempt in hand finish, but starts no other. */
+  /** Warns once every server has failed, and then once a minute. `lastTry` lets a running attempt end, but starts no other. */
   async #keepTrying(
     action: string,
     stop: AbortSignal,
@@ -115,27 +116,27 @@ export class RetryingRegistry implements Registry {
     attempt: (server: RegistryServer, succeeded: () => void) => Promise<void>,
   ): Promise<void> {
     const backoff = new Backoff(25, 1000);
-    let warnedOf: string | undefined;
+    let warnings: Reminder | undefined;
     let quietUntil = 0;
     for (let turn = this.#lastReached; !stop.aborted; turn++) {
       const server = this.servers[turn % this.servers.length]!;
       try {
         return await attempt(server, () => {
-          if (warnedOf !== undefined) this.logger.info({}, `reached ${server.name}`);
-          warnedOf = undefined;
+          if (warnings) this.logger.info({}, `reached ${server.name}`);
+          warnings = undefined;
           backoff.reset();
           this.#lastReached = turn % this.servers.length;
         });
       } catch (error) {
         if (stop.aborted || lastTry.aborted) return;
         const { code, message } = StatorError.from(error, Code.Unavailable);
-        const trouble = code === Code.Unavailable ? "an outage" : message;
-        // A gateway that drains says so, and its successor or its end follows.
+        const fault = code === Code.Unavailable ? "an outage" : message;
+        // A gateway that drains is no outage: another takes its place, or the whole mesh is stopping.
         if (message === DRAINING.message) quietUntil = performance.now() + QUIET_AFTER_DRAIN_MS;
-        const isNews =
-          backoff.failures >= this.servers.length - 1 && trouble !== warnedOf && performance.now() >= quietUntil;
-        if (isNews) warnedOf = trouble;
-        this.logger[isNews ? "warn" : "debug"]({ cause: message }, `cannot ${action} ${server.name}; will keep trying`);
+        const isTrouble = backoff.failures >= this.servers.length - 1 && performance.now() >= quietUntil;
+        if (isTrouble) warnings ??= new Reminder();
+        const level = isTrouble && warnings?.isDue(fault) ? "warn" : "debug";
+        this.logger[level]({ cause: message }, `cannot ${action} ${server.name}; will keep trying`);
         await pause(backoff.nextDelayMs(), stop);
       }
     }

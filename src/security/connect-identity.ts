@@ -4,6 +4,7 @@ import { Backoff } from "../common/backoff.js";
 import { Notifier } from "../common/notifier.js";
 import { messageOf } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
+import { Reminder } from "../telemetry/reminder.js";
 import type { ConnectApi, Indexed } from "./connect-api.js";
 import { IntentionCache } from "./intention-cache.js";
 import type { Certificates, Direction, MeshIdentity } from "./mesh-identity.js";
@@ -12,15 +13,16 @@ import type { SpiffeId } from "./spiffe-id.js";
 const INTENTION_REFRESH_MS = 2000;
 /** Keeps an agent that does not block from turning a watch into a busy loop. */
 const QUERY_GAP_MS = 100;
-const WARNING_GAP_MS = 60_000;
 
 /** An identity from Consul Connect. While Consul is away, the last certificates and intentions stand. */
 export class ConnectIdentity implements MeshIdentity {
   certificates: Certificates | undefined;
   readonly changes = new Notifier();
-  readonly #intentions = new IntentionCache((error) => this.#warn("intentions", error));
+  readonly #intentions = new IntentionCache();
   readonly #closing = new AbortController();
-  readonly #warnedAt = new Map<string, number>();
+  readonly #reminder = new Reminder();
+  /** What has been warned of, and has not come from Consul since. */
+  readonly #missing = new Set<string>();
   #parts: Partial<Certificates> = {};
 
   constructor(
@@ -42,9 +44,7 @@ export class ConnectIdentity implements MeshIdentity {
   }
 
   allows(direction: Direction, peer: SpiffeId): Promise<boolean> {
-    return this.#intentions.get(`${direction} ${peer.service}`, () =>
-      direction === "inbound" ? this.api.authorize(this.service, peer.uri) : this.api.check(this.service, peer.service),
-    );
+    return this.#intentions.get(`${direction} ${peer.service}`, () => this.#askIntention(direction, peer));
   }
 
   close(): void {
@@ -67,6 +67,7 @@ export class ConnectIdentity implements MeshIdentity {
         // An index that went backwards is that of a cluster that has lost its state.
         index = result.index < index ? 0 : result.index;
         backoff.reset();
+        this.#noteRecovery(what);
       } catch (error) {
         index = 0;
         this.#warn(what, error);
@@ -91,16 +92,28 @@ export class ConnectIdentity implements MeshIdentity {
     const { signal } = this.#closing;
     while (!signal.aborted) {
       await this.#intentions.refresh();
-      // Changed or not, so that open calls ask again, and keep their pairs in the cache.
+      // Even without a change: open calls then ask again, which keeps their verdicts from leaving the cache.
       this.changes.notify();
       await pause(INTENTION_REFRESH_MS, signal);
     }
   }
 
+  /** Undefined if Consul gives no answer. */
+  async #askIntention(direction: Direction, peer: SpiffeId): Promise<boolean | undefined> {
+    const { api, service } = this;
+    const question = direction === "inbound" ? api.authorize(service, peer.uri) : api.check(service, peer.service);
+    const allowed = await question.catch((error) => void this.#warn("intentions", error));
+    if (allowed !== undefined) this.#noteRecovery("intentions");
+    return allowed;
+  }
+
   #warn(what: string, error: unknown): void {
-    const now = performance.now();
-    if (this.#closing.signal.aborted || now - (this.#warnedAt.get(what) ?? -WARNING_GAP_MS) < WARNING_GAP_MS) return;
-    this.#warnedAt.set(what, now);
+    if (this.#closing.signal.aborted || !this.#reminder.isDue(what)) return;
+    this.#missing.add(what);
     this.logger.warn({ cause: messageOf(error) }, `cannot get ${what} from Consul; will keep trying`);
+  }
+
+  #noteRecovery(what: string): void {
+    if (this.#missing.delete(what)) this.logger.info({}, `got ${what} from Consul`);
   }
 }

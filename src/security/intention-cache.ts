@@ -3,21 +3,20 @@ import { LRUCache } from "lru-cache";
 const MAX_VERDICTS = 256;
 
 interface Verdict {
-  ask(): Promise<boolean>;
+  /** Gives undefined if Consul does not answer. */
+  ask(): Promise<boolean | undefined>;
   allowed: Promise<boolean>;
 }
 
-/** Consul's last word on each pair of services. Only the first question about a pair waits for Consul. */
+/** Whether Consul last said that one service may call another. Only the first question about a pair waits for Consul. */
 export class IntentionCache {
   readonly #verdicts = new LRUCache<string, Verdict>({ max: MAX_VERDICTS });
 
-  constructor(private readonly onFailure: (error: unknown) => void) {}
-
-  /** A pair on which Consul has never spoken is denied. */
-  get(key: string, ask: () => Promise<boolean>): Promise<boolean> {
+  /** A pair is denied until Consul has answered for it. */
+  get(key: string, ask: Verdict["ask"]): Promise<boolean> {
     let verdict = this.#verdicts.get(key);
     if (!verdict) {
-      verdict = { ask, allowed: this.#answer(ask, false) };
+      verdict = { ask, allowed: ask().then((allowed) => allowed ?? false) };
       this.#verdicts.set(key, verdict);
     }
     return verdict.allowed;
@@ -26,15 +25,9 @@ export class IntentionCache {
   /** Asks about every pair again. One that gets no answer keeps its verdict. */
   async refresh(): Promise<void> {
     const renew = async (verdict: Verdict): Promise<void> => {
-      verdict.allowed = Promise.resolve(await this.#answer(verdict.ask, await verdict.allowed));
+      const last = await verdict.allowed;
+      verdict.allowed = Promise.resolve((await verdict.ask()) ?? last);
     };
     await Promise.all([...this.#verdicts.values()].map(renew));
-  }
-
-  #answer(ask: Verdict["ask"], fallback: boolean): Promise<boolean> {
-    return ask().catch((error) => {
-      this.onFailure(error);
-      return fallback;
-    });
   }
 }

@@ -2,7 +2,8 @@ import { createInterface } from "node:readline";
 import { z } from "zod";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { GatewayClient } from "../../mesh/gateway-client.js";
-import { printable } from "../../telemetry/logger.js";
+import { createLogger, printable } from "../../telemetry/logger.js";
+import { logUnexpected } from "../../telemetry/unexpected.js";
 import { GATEWAY_URL_OPTIONS, gatewayOf } from "../options/gateway-url.js";
 import { count, option, type Values } from "../options/option-spec.js";
 
@@ -50,6 +51,7 @@ async function converse(client: GatewayClient, messages: Message[], values: Chat
       else if (line.trim() !== "") await takeTurn(client, messages, line, values, turn.signal);
     } catch (cause) {
       if (!interactive) throw cause;
+      logUnexpected(createLogger("chat", "error"), cause);
       const error = StatorError.from(cause);
       process.stderr.write(error.code === Code.Canceled ? "\n" : `error: ${printable(error.message)}\n`);
     }
