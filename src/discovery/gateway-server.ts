@@ -67,9 +67,6 @@ export class GatewayServer implements RegistryServer {
     throw new Error("it ended the watch");
   }
 
-  /** Each call has a channel of its own, which ends with it. */
-  close(): void {}
-
   #read<Response>(
     services: readonly string[],
     parent: AbortSignal,

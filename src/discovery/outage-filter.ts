@@ -18,7 +18,8 @@ export class OutageFilter {
   ) {}
 
   interrupted(): void {
-    this.stop();
+    clearTimeout(this.#graceTimer);
+    this.#graceTimer = undefined;
     if (this.#current.length === 0) return;
     for (const instance of this.#current) this.#remembered.set(instance.id, { ...instance, unconfirmed: true });
     this.#current = [];
@@ -35,11 +36,6 @@ export class OutageFilter {
       }, this.graceMs);
     }
     this.#tell();
-  }
-
-  stop(): void {
-    clearTimeout(this.#graceTimer);
-    this.#graceTimer = undefined;
   }
 
   #tell(): void {

@@ -21,7 +21,7 @@ export interface RegistryServer {
   /** Keeps the instance listed, and calls `onListed` when that has succeeded. */
   hold(registration: Registration, onListed: () => void, signal: AbortSignal): Promise<void>;
   watch(namespace: string, listener: (instances: readonly Instance[]) => void, signal: AbortSignal): Promise<void>;
-  close(): void;
+  close?(): void;
 }
 
 export interface Registration extends RegisterOptions {
@@ -88,7 +88,7 @@ export class RetryingRegistry implements Registry {
 
   async close(): Promise<void> {
     this.#closing.abort();
-    for (const server of this.servers) server.close();
+    for (const server of this.servers) server.close?.();
   }
 
   #watch(namespace: string, listener: (instances: readonly Instance[]) => void): () => void {

@@ -2,12 +2,10 @@ import { withAbortScope } from "../common/abort.js";
 import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
 import { ModelFileService } from "../gen/stator/v1/model_file_pb.js";
 import type { Peer } from "../mesh/peer.js";
-import { openCheckpoint } from "../model/checkpoint.js";
 import { TextModel } from "../prompt/text-model.js";
 import type { WorkerPool } from "../router/worker-pool.js";
-import { readTextFiles, TEXT_FILE_NAMES, type TextFiles } from "../tokenizer/text-files.js";
+import { hubTextFiles, receiveTextFiles, type TextFiles } from "../tokenizer/text-files.js";
 
-const MAX_TOKENIZER_BYTES = 128 * 1024 * 1024;
 const FETCH_TIMEOUT_MS = 30_000;
 /** Keeps a broken tokenizer from being fetched and parsed for every request. */
 const RETRY_AFTER_MS = 1000;
@@ -36,8 +34,7 @@ async function fetchFiles(pool: WorkerPool): Promise<TextFiles> {
   // In an interchange group only some may have the files, and those spare the gateway the hub.
   const hasFiles = ({ instance }: Peer): boolean => instance.card!.tokenizer!.source.case === "workerDigest";
   const { source } = pool.card.tokenizer!;
-  if (source.case === "hubId" && !pool.ready.some(hasFiles))
-    return readTextFiles((await openCheckpoint(source.value, { weights: false, hubOnly: true })).directory);
+  if (source.case === "hubId" && !pool.ready.some(hasFiles)) return hubTextFiles(source.value);
   let lastError: unknown = new Error("it has no ready worker");
   const tried = new Set<Peer>();
   // The pool is read again after each failure, since workers come and go meanwhile.
@@ -55,18 +52,7 @@ async function fetchFiles(pool: WorkerPool): Promise<TextFiles> {
 
 function fetchFromWorker(peer: Peer): Promise<TextFiles> {
   return withAbortScope(undefined, async ({ signal }) => {
-    const pieces = new Map<string, Uint8Array[]>(TEXT_FILE_NAMES.map((name) => [name, []]));
-    const responses = peer.channel
-      .client(ModelFileService)
-      .getTokenizerFiles({}, { signal, timeoutMs: FETCH_TIMEOUT_MS });
-    let size = 0;
-    for await (const { name, data } of responses) {
-      size += data.length;
-      if (size > MAX_TOKENIZER_BYTES) throw new Error(`${peer.id} sent more than ${MAX_TOKENIZER_BYTES} bytes`);
-      pieces.get(name)?.push(data);
-    }
-    return new Map(
-      [...pieces].filter(([, data]) => data.length > 0).map(([name, data]) => [name, Buffer.concat(data)]),
-    );
+    const client = peer.channel.client(ModelFileService);
+    return receiveTextFiles(client.getTokenizerFiles({}, { signal, timeoutMs: FETCH_TIMEOUT_MS }), peer.id);
   });
 }

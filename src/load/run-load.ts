@@ -70,7 +70,8 @@ export async function runLoad(workload: Workload, options: RunOptions): Promise<
       label: settings.label ?? workload.name,
       startedAt,
       interrupted: run.done < total,
-      workload: { name: workload.name, settings: definedIn(workload.settings) },
+      // Without the undefined settings, so that a report equals what is read back from its JSON.
+      workload: { name: workload.name, settings: JSON.parse(JSON.stringify(workload.settings)) },
       load: { ...pacing, warmup: settings.warmup, timeoutMs: settings.timeoutMs, ignoreEos: settings.ignoreEos },
       targets: targets.map(({ url, model, engines }) => ({ url, model, engines: [...engines] })),
       simulated: targets.some(({ engines }) => engines.includes("sim")),
@@ -88,13 +89,6 @@ function pacingOf({ sessions, settings }: Workload, { rate, concurrency }: Setti
   }
   if (concurrency === undefined && sessions[0]?.startMs !== undefined) return { loop: "trace" };
   return { loop: "closed", concurrency: concurrency ?? DEFAULT_CONCURRENCY };
-}
-
-/** So that a report equals what is read back from its JSON. */
-function definedIn<Value>(record: Record<string, Value | undefined>): Record<string, Value> {
-  return Object.fromEntries(
-    Object.entries(record).flatMap(([key, value]) => (value === undefined ? [] : [[key, value]])),
-  );
 }
 
 class Run {

@@ -1,7 +1,10 @@
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import type { z } from "zod";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import type { GetTokenizerFilesResponse } from "../gen/stator/v1/model_file_pb.js";
+import { openCheckpoint } from "../model/checkpoint.js";
 
 /** The files of a checkpoint that say how text becomes tokens. Only the first is required. */
 export const TEXT_FILE_NAMES = [
@@ -11,6 +14,9 @@ export const TEXT_FILE_NAMES = [
   "chat_template.jinja",
   "chat_template.json",
 ] as const;
+type TextFileName = (typeof TEXT_FILE_NAMES)[number];
+
+const MAX_RECEIVED_BYTES = 128 * 1024 * 1024;
 
 /** Contents by file name. Bytes rather than paths, since a gateway gets them from a worker over the network. */
 export type TextFiles = ReadonlyMap<string, Uint8Array>;
@@ -45,4 +51,48 @@ async function readIfPresent(path: string): Promise<Uint8Array | undefined> {
     if ((error as NodeJS.ErrnoException).code === "ENOENT") return undefined;
     throw new StatorError(Code.FailedPrecondition, `Cannot read ${path}: ${messageOf(error)}`, { cause: error });
   }
+}
+
+/** The files of a model on the hub, without its weights. */
+export async function hubTextFiles(hubId: string): Promise<TextFiles> {
+  return readTextFiles((await openCheckpoint(hubId, { weights: false, hubOnly: true })).directory);
+}
+
+/** Joins the pieces in which ModelFileService sends the files. `sender` is for errors. */
+export async function receiveTextFiles(
+  stream: AsyncIterable<GetTokenizerFilesResponse>,
+  sender: string,
+): Promise<TextFiles> {
+  const pieces = new Map<string, Uint8Array[]>(TEXT_FILE_NAMES.map((name) => [name, []]));
+  let size = 0;
+  for await (const { name, data } of stream) {
+    size += name.length + data.length;
+    if (size > MAX_RECEIVED_BYTES) throw new Error(`${sender} sent more than ${MAX_RECEIVED_BYTES} bytes`);
+    pieces.get(name)?.push(data);
+  }
+  return new Map([...pieces].filter(([, data]) => data.length > 0).map(([name, data]) => [name, Buffer.concat(data)]));
+}
+
+/** The file as a string, or undefined if the model has none. */
+export function decodeTextFile(files: TextFiles, name: TextFileName): string | undefined {
+  const bytes = files.get(name);
+  return bytes && new TextDecoder().decode(bytes);
+}
+
+/** Parses a JSON file against `schema`. A file that the model lacks reads as `{}`. */
+export function parseTextFile<T>(files: TextFiles, name: TextFileName, schema: z.ZodType<T>): T {
+  let json: unknown;
+  try {
+    json = JSON.parse(decodeTextFile(files, name) ?? "{}");
+  } catch (error) {
+    throw malformedFile(name, messageOf(error), error);
+  }
+  const result = schema.safeParse(json);
+  if (result.success) return result.data;
+  const { path, message } = result.error.issues[0]!;
+  throw malformedFile(name, path.length > 0 ? `${path.join(".")}: ${message}` : message);
+}
+
+export function malformedFile(name: TextFileName, reason: string, cause?: unknown): StatorError {
+  return new StatorError(Code.FailedPrecondition, `The model's ${name} is malformed: ${reason}`, { cause });
 }

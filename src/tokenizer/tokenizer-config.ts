@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { decodeTextFile, parseTextFile } from "./parse-text-file.js";
-import type { TextFiles } from "./text-files.js";
+import { decodeTextFile, parseTextFile, type TextFiles } from "./text-files.js";
 
 /** A token that is matched in the text as a whole, before the model's own splitting. */
 export const addedTokenSchema = z.object({

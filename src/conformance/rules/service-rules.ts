@@ -6,16 +6,14 @@ import { Health, HealthCheckResponse_ServingStatus as Status } from "../../gen/h
 import { ControlService, type GetStatusResponse } from "../../gen/stator/v1/control_pb.js";
 import { ModelFileService } from "../../gen/stator/v1/model_file_pb.js";
 import { InstanceSchema } from "../../gen/stator/v1/register_pb.js";
-import { openCheckpoint } from "../../model/checkpoint.js";
 import { TextModel } from "../../prompt/text-model.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
-import { readTextFiles, type TextFiles } from "../../tokenizer/text-files.js";
+import { hubTextFiles, receiveTextFiles, type TextFiles } from "../../tokenizer/text-files.js";
 import { BASICS, type Rule } from "../rule.js";
 import { isUnimplemented, STORY, skipIfUnserved, type Trial } from "../trial.js";
 import { Breach, demand, Skip } from "../verdict.js";
 
-const MAX_TOKENIZER_BYTES = 128 * 1024 * 1024;
-/** A watch that its server means to end has ended by then. */
+/** How long a health watch must stay open, to show that its server does not end it after the first status. */
 const WATCH_MS = 100;
 const STOP_WORK_MS = 3000;
 
@@ -45,10 +43,7 @@ export const SERVICE_RULES: Rule[] = [
       const { subject } = trial;
       const source = subject.card?.tokenizer?.source;
       try {
-        const files =
-          source?.case === "hubId"
-            ? await readTextFiles((await openCheckpoint(source.value, { weights: false, hubOnly: true })).directory)
-            : await fetchFiles(trial);
+        const files = source?.case === "hubId" ? await hubTextFiles(source.value) : await fetchFiles(trial);
         subject.tokenizer = TextModel.load(files);
       } catch (error) {
         if (!source?.case && isUnimplemented(error))
@@ -109,15 +104,8 @@ async function watchHealth({ subject, signal }: Trial): Promise<void> {
   demand(!(await settlesWithin(second, WATCH_MS)) || !(await second).done, "Watch to stay open", "the end of the call");
 }
 
-async function fetchFiles({ subject, signal }: Trial): Promise<TextFiles> {
-  const pieces = new Map<string, Uint8Array[]>();
-  let room = MAX_TOKENIZER_BYTES;
-  for await (const { name, data } of subject.channel.client(ModelFileService).getTokenizerFiles({}, { signal })) {
-    room -= name.length + data.length + 1;
-    if (room < 0) throw new Error(`more than ${MAX_TOKENIZER_BYTES} bytes`);
-    if (!pieces.get(name)?.push(data)) pieces.set(name, [data]);
-  }
-  return new Map([...pieces].map(([name, data]) => [name, Buffer.concat(data)]));
+function fetchFiles({ subject, signal }: Trial): Promise<TextFiles> {
+  return receiveTextFiles(subject.channel.client(ModelFileService).getTokenizerFiles({}, { signal }), "the worker");
 }
 
 function statusOf({ subject, signal }: Trial): Promise<GetStatusResponse> {
