@@ -33,7 +33,7 @@ export interface Subject {
   badEnd?: string;
 }
 
-/** One rule's turn with the worker. Whatever it leaves running is cancelled when `signal` aborts. */
+/** One rule's run against the worker. Whatever it leaves running is cancelled when `signal` aborts. */
 export class Trial {
   constructor(
     readonly subject: Subject,

@@ -82,7 +82,7 @@ export class GatewayServer implements RegistryServer {
   }
 }
 
-/** The services that an instance may register with. A rank's head is of the rank's own. */
+/** The services that an instance may register with. A rank registers with its head, which has the same service. */
 function hostsOf({ endpoint, dataParallel }: Instance): string[] {
   return dataParallel?.rank === undefined
     ? routingServicesOf(parseEndpoint(endpoint).namespace)

@@ -13,7 +13,10 @@ import { DEFAULT_OUTAGE_GRACE_MS } from "./outage-filter.js";
 import type { Lease, Registry } from "./registry.js";
 
 const MAX_INSTANCES = 10_000;
-/** Some clients, grpc-js among them, half-close a call as they cancel it. Only what follows tells that from leaving. */
+/**
+ * Some clients, grpc-js among them, half-close a call as they cancel it. So a half-close means leaving only if
+ * no cancel follows within this time.
+ */
 const CANCEL_WINDOW_MS = 100;
 
 interface Relayed {
@@ -22,7 +25,7 @@ interface Relayed {
   expiry?: NodeJS.Timeout;
 }
 
-export interface Door {
+export interface AdmissionHooks {
   /** Throws to turn an instance away. */
   admit?(instance: Instance): void;
   /** The instances that are known by other means than this server. */
@@ -43,7 +46,7 @@ export class RegisterServer {
     private readonly registry: Registry,
     private readonly relayId: string,
     private readonly graceMs: number = DEFAULT_OUTAGE_GRACE_MS,
-    private readonly door: Door = {},
+    private readonly hooks: AdmissionHooks = {},
   ) {}
 
   /** Ends every stream, which sends its client to another gateway. Their records are left to lapse. */
@@ -60,7 +63,7 @@ export class RegisterServer {
   ): AsyncGenerator<object> {
     this.#checkOpen();
     let held: Relayed | undefined;
-    // Reading is apart from answering, so that a close can end a stream that is waiting for its client.
+    // Reads in a task of its own, so that `close` can end a stream while it waits for its client.
     const acknowledgements = new Mailbox<object>();
     const read = async (): Promise<void> => {
       for await (const { instance } of requests) {
@@ -70,7 +73,7 @@ export class RegisterServer {
         if (held && instance.id !== held.instance.id) throw invalid("instance.id", "must not change", instance.id);
         const checked = checkInstance(instance);
         if (caller !== undefined) checkClaim(checked, caller, this.#listed());
-        this.door.admit?.(checked);
+        this.hooks.admit?.(checked);
         held = this.#relay(checked);
         if (acknowledgements.length > 64) throw new StatorError(Code.ResourceExhausted, "responses are not being read");
         acknowledgements.push({});
@@ -88,12 +91,12 @@ export class RegisterServer {
       yield* acknowledgements;
     } finally {
       stopListening();
-      if (held) this.#doubt(held);
+      if (held) this.#markUnconfirmed(held);
     }
   }
 
   #listed(): Instance[] {
-    return [...[...this.#relayed.values()].map(({ instance }) => instance), ...(this.door.listed?.() ?? [])];
+    return [...[...this.#relayed.values()].map(({ instance }) => instance), ...(this.hooks.listed?.() ?? [])];
   }
 
   #relay(instance: Instance): Relayed {
@@ -115,10 +118,10 @@ export class RegisterServer {
   }
 
   /** A broken stream may mean a dead instance, or a live one on its way to another gateway. */
-  #doubt(relayed: Relayed): void {
+  #markUnconfirmed(relayed: Relayed): void {
     if (this.#closed || this.#relayed.get(relayed.instance.id) !== relayed) return;
-    const doubted = this.#relay({ ...relayed.instance, unconfirmed: true });
-    doubted.expiry = setTimeout(() => void this.#release(doubted), this.graceMs);
+    const unconfirmed = this.#relay({ ...relayed.instance, unconfirmed: true });
+    unconfirmed.expiry = setTimeout(() => void this.#release(unconfirmed), this.graceMs);
   }
 
   async *#watch(

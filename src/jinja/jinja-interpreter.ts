@@ -43,7 +43,10 @@ const FILTERED_UNDEFINED = new Map<unknown, unknown>([
 
 const DUMP_PARAMETERS = ["ensure_ascii", "indent", "separators", "sort_keys"];
 
-/** For one rendering. It has a time limit, and follows Python in the places where the library does not. */
+/**
+ * For one rendering. It adds what the library has no option for: a time limit, and Python's results where they differ.
+ * It depends on the library's private syntax tree, so package.json pins the library's version exactly.
+ */
 export class PythonInterpreter extends LibraryInterpreter {
   readonly #deadline = performance.now() + MAX_RENDER_MS;
   #steps = 0;

@@ -1,6 +1,6 @@
 import { onAbort } from "../common/abort.js";
 import { messageOf } from "../common/stator-error.js";
-import { type Answer, RequestFailure, type Target, type Usage } from "./targets/target.js";
+import { RequestFailure, type Target, type TimedResponse, type Usage } from "./targets/target.js";
 import type { LoadRequest, Reply } from "./workloads/workload.js";
 
 const MAX_MESSAGE_LENGTH = 300;
@@ -69,7 +69,7 @@ export async function measure(target: Target, request: LoadRequest, options: Mea
 }
 
 function measurementOf(
-  { text, tokenIds, arrivals, usage, worker }: Answer,
+  { text, tokenIds, arrivals, usage, worker }: TimedResponse,
   { promptTokens, maxTokens }: LoadRequest,
   times: Pick<Success, "dueAt" | "sentAt" | "endedAt">,
 ): Measurement {

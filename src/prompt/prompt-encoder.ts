@@ -10,7 +10,7 @@ export interface EncodedPrompt {
   /** Shared by the choices of a prompt. */
   tokens: readonly number[];
   media: MediaSpan[];
-  /** Takes the place of the request's own: a chat's tools and think block have a say in it. */
+  /** Replaces the request's own constraint, which a chat's tools and think block may change. */
   constraint?: Constraint | undefined;
   /** Without one, the whole answer is text. */
   newParser?: (() => AnswerParser) | undefined;
@@ -41,7 +41,7 @@ async function encode({ input, constraint, cacheSalt }: Start, model: TokenModel
   }
   if (input.case === "text") return { tokens: await text.encodeText(input.value), media: [] };
   const { ids = [], embeddings = [] } = input.value ?? {};
-  // Their hashes are taken on trust, so a client could put false blocks in other people's way.
+  // Their hashes are not checked, so a client could fill the cache with blocks that others would wrongly reuse.
   if (embeddings.length > 0) throw invalid("embeddings", "must be empty except from a processor", embeddings.length);
   checkTokenIds("prompt", ids, text.vocabSize);
   return { tokens: ids, media: [] };

@@ -23,7 +23,7 @@ export class JoinToken {
     this.#digest = digestOf(token);
   }
 
-  /** Probes need no token. A wrong one fails them too, so that a peer who has it learns before it sends a request. */
+  /** Health checks need no token, but a wrong one fails them, so that a peer learns of it before it sends a request. */
   check({ method, headers }: Pick<IncomingCall, "method" | "headers">): void {
     const given = headers.get(HEADER);
     if (given === null ? method.parent === Health : timingSafeEqual(digestOf(given), this.#digest)) return;

@@ -18,7 +18,7 @@ export class MutualTls {
   readonly serverCredentials = new RotatingServerCredentials();
   #loaded: Certificates | undefined;
   #context: SecureContext | undefined;
-  /** Ours, and those that were: connections outlive a Consul that comes back with a new trust domain. */
+  /** This process's realm and its earlier ones: Consul may come back with a new trust domain while connections stay open. */
   #realms: string[] = [];
 
   constructor(readonly identity: MeshIdentity) {
@@ -26,9 +26,9 @@ export class MutualTls {
     identity.changes.listen(() => this.#load());
   }
 
-  /** The client's side. The server must be one of `services`, if those are given. It is hung up on once it is denied. */
+  /** The client's side. The server must be one of `services`, if those are given. The socket is closed if it is later denied. */
   async secure(bare: Socket, services?: readonly string[]): Promise<Socket> {
-    // An error before the handshake has begun must not go unheard.
+    // Without a listener, an error before the handshake would end the process.
     bare.on("error", () => {});
     const waiting = { timeoutMs: FIRST_CERTIFICATE_TIMEOUT_MS };
     if (!(await this.identity.changes.until(() => this.#context !== undefined, waiting))) {
@@ -73,7 +73,7 @@ export class MutualTls {
     throw new StatorError(Code.Unauthenticated, `the peer's certificate names no service of ${this.#realms[0]}`);
   }
 
-  /** Throws if the peer is denied now, and calls `end` if it comes to be before `over` aborts. */
+  /** Throws if the peer is denied now, and calls `end` if it is denied later, before `over` aborts. */
   async #enforce(
     direction: Direction,
     peer: SpiffeId,

@@ -65,7 +65,7 @@ async function readSmallFile(path: string): Promise<string> {
     if (facts.size > MAX_FILE_BYTES) throw new Error(`it must have at most ${MAX_FILE_BYTES} bytes, got ${facts.size}`);
     return await readFile(path, "utf8");
   } catch (cause) {
-    // A variable that was given a secret's text, where its path was meant.
+    // The path may be a secret's text, given by mistake, so it is not shown.
     if (/[\n{]|-----BEGIN/.test(path)) {
       throw new StatorError(Code.InvalidArgument, "cannot read a file: give its path, and not its text");
     }

@@ -21,7 +21,7 @@ export function onStopSignal(drain: () => void): void {
   if (startedByNpm() && !process.send) onLauncherGone(() => firstAt === undefined && handle("SIGTERM"));
 }
 
-/** By a signal's default action, since `process.exit` during a model's run aborts with a core dump. */
+/** Ends the process by a signal's default action, since `process.exit` during a model's run aborts with a core dump. */
 export function exitNow(signal: (typeof SIGNALS)[number] = "SIGTERM"): void {
   process.removeAllListeners(signal);
   process.kill(process.pid, signal);

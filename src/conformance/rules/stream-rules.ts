@@ -104,7 +104,7 @@ export const LAST_OUTPUT_RULE: Rule = {
   },
 };
 
-/** Takes an answer under any id, which is the next rule's business. */
+/** Takes an answer under any request id, since the `request-ids` rule checks those. */
 async function askLeniently(trial: Trial): Promise<Reply> {
   const stream = trial.open();
   const reply = stream.start(trial.request());

@@ -113,8 +113,8 @@ export class NamespaceWatch {
 }
 
 /**
- * An instance that has moved to another agent or gateway has a lapsed record beside its live one. The live one speaks
- * for it, so that a lapsed one can neither cast doubt on it nor bring it out of maintenance.
+ * An instance that has moved to another agent or gateway has a lapsed record beside its live one. The live one is
+ * used, so that the lapsed one can neither make the instance unconfirmed nor bring it out of maintenance.
  */
 function inUse(listings: readonly Listing[]): Instance[] {
   const byId = new Map<string, Listing>();
@@ -125,7 +125,7 @@ function inUse(listings: readonly Listing[]): Instance[] {
   return [...byId.values()].filter(({ maintenance }) => !maintenance).map(({ instance }) => instance);
 }
 
-/** Maintenance of one record is aimed at its instance. That of an agent is not, if the instance has left the agent. */
+/** Which of an instance's records wins. An agent's maintenance counts for little, as the instance may have left it. */
 function authority({ instance, maintenance }: Listing): number {
   if (maintenance === "service") return 3;
   if (!instance.unconfirmed) return 2;

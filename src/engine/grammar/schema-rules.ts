@@ -19,6 +19,10 @@ const KEYWORDS_OF: Partial<Record<JsonType, (keyof Demands)[]>> = {
   number: ["bounds"],
 };
 
+/**
+ * Writes JSON Schemas as grammar rules. XGrammar's own converter is not used because it lets through control
+ * characters, broken UTF-8 and endless white space, silently ignores keywords, and takes seconds over a `maxLength`.
+ */
 export class SchemaRules {
   constructor(
     private readonly rules: RuleSet,

@@ -2,7 +2,7 @@ import type { Sample, Success } from "../measure.js";
 import { distributionOf, Latencies } from "./latencies.js";
 import { type Figures, TIMELINE_POINTS } from "./report.js";
 
-/** Fewer would make the timeline show chance and not the server. */
+/** With fewer, the timeline would show only noise. */
 const REQUESTS_PER_POINT = 8;
 
 /** Turns the samples of a run into its figures. */
@@ -37,7 +37,7 @@ export class Recorder {
     const durationSeconds = Math.max(this.#end - this.#start, 0) / 1000;
     const perSecond = (amount: number): number => (durationSeconds > 0 ? amount / durationSeconds : 0);
     const { promptTokens, outputTokens, cachedTokens } = totalsOf(all);
-    // Some servers leave the count out when it is 0, so one request that has it speaks for all.
+    // Some servers leave the count out when it is 0, so if any request has it, a missing one means 0.
     const cacheReported = all.some((sample) => sample.cachedTokens !== undefined);
     const hitRate = (samples: readonly Success[]): number | null => {
       const totals = totalsOf(samples);

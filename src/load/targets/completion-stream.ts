@@ -1,7 +1,7 @@
 import { StringDecoder } from "node:string_decoder";
 import { createParser } from "eventsource-parser";
 import { quote } from "../../common/stator-error.js";
-import { type Answer, addPiece, RequestFailure, type Usage } from "./target.js";
+import { addPiece, RequestFailure, type TimedResponse, type Usage } from "./target.js";
 
 export const MAX_EVENT_LENGTH = 2 ** 22;
 
@@ -16,7 +16,7 @@ interface Chunk {
 export class CompletionStream {
   /** Whether `[DONE]` has come. */
   done = false;
-  readonly #answer: Answer = { text: "", tokenIds: [], arrivals: [] };
+  readonly #answer: TimedResponse = { text: "", tokenIds: [], arrivals: [] };
   readonly #decoder = new StringDecoder();
   readonly #parser = createParser({
     maxBufferSize: MAX_EVENT_LENGTH,
@@ -41,7 +41,7 @@ export class CompletionStream {
     this.#parser.feed(text);
   }
 
-  end(): Answer {
+  end(): TimedResponse {
     // Some servers leave out the last blank line.
     this.#parser.feed("\n\n");
     if (!this.done && !this.#finished) {

@@ -4,7 +4,7 @@ import { ConnectionLost, GenerateClient } from "../../rpc/generate/client.js";
 import type { StartInit } from "../../rpc/generate/types.js";
 import type { GrpcChannel } from "../../rpc/grpc-channel.js";
 import type { LoadRequest, Prompt } from "../workloads/workload.js";
-import { type Answer, addPiece, RequestFailure, type SendOptions, type Target } from "./target.js";
+import { addPiece, RequestFailure, type SendOptions, type Target, type TimedResponse } from "./target.js";
 
 /** All requests share one Generate stream, as they do inside the mesh. */
 export class GrpcTarget implements Target {
@@ -20,10 +20,10 @@ export class GrpcTarget implements Target {
     this.#client = new GenerateClient(channel, url);
   }
 
-  async send({ prompt, maxTokens }: LoadRequest, { ignoreEos, signal }: SendOptions): Promise<Answer> {
+  async send({ prompt, maxTokens }: LoadRequest, { ignoreEos, signal }: SendOptions): Promise<TimedResponse> {
     if (this.#client.closed) this.#client = new GenerateClient(this.channel, this.url);
     const start = { model: this.model, input: inputOf(prompt), maxTokens, ignoreEos, sampling: { temperature: 0 } };
-    const answer: Answer = { text: "", tokenIds: [], arrivals: [] };
+    const answer: TimedResponse = { text: "", tokenIds: [], arrivals: [] };
     try {
       for await (const { text, tokenIds, route, finish } of this.#client.generate(start, signal)) {
         answer.worker ??= route?.workerId;

@@ -3,7 +3,7 @@ import { quote } from "../../common/stator-error.js";
 import type { LoadRequest } from "../workloads/workload.js";
 import { CompletionStream } from "./completion-stream.js";
 import { type HttpApi, textOf } from "./http-api.js";
-import { type Answer, RequestFailure, type SendOptions, type Target } from "./target.js";
+import { RequestFailure, type SendOptions, type Target, type TimedResponse } from "./target.js";
 
 export class OpenAiTarget implements Target {
   readonly givesTokenIds = false;
@@ -15,7 +15,7 @@ export class OpenAiTarget implements Target {
     private readonly api: HttpApi,
   ) {}
 
-  async send({ prompt, maxTokens }: LoadRequest, { ignoreEos, signal }: SendOptions): Promise<Answer> {
+  async send({ prompt, maxTokens }: LoadRequest, { ignoreEos, signal }: SendOptions): Promise<TimedResponse> {
     const body = {
       model: this.model,
       ...(prompt.format === "chat"
@@ -44,7 +44,7 @@ export class OpenAiTarget implements Target {
 }
 
 /** Listens instead of iterating, which spares a promise for each token and stamps it as soon as it comes. */
-function readAnswer(body: Readable): Promise<Answer> {
+function readAnswer(body: Readable): Promise<TimedResponse> {
   const stream = new CompletionStream();
   return new Promise((resolve, reject) => {
     const onData = (bytes: Buffer): void => {

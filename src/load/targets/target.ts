@@ -9,7 +9,8 @@ export interface Usage {
   cachedTokens: number | undefined;
 }
 
-export interface Answer {
+/** What a target answered, and when each piece came. */
+export interface TimedResponse {
   text: string;
   tokenIds: number[];
   /** When each piece of the answer came, by `performance.now()`. Never empty. */
@@ -26,7 +27,7 @@ export interface Target {
   /** What the model's workers run, if the endpoint is Stator and says. */
   readonly engines: readonly string[];
   readonly givesTokenIds: boolean;
-  send(request: LoadRequest, options: SendOptions): Promise<Answer>;
+  send(request: LoadRequest, options: SendOptions): Promise<TimedResponse>;
   close(): Promise<void>;
 }
 
@@ -47,7 +48,7 @@ export class RequestFailure extends Error {
 }
 
 /** Records a piece of an answer. The bound is for a server that never stops. */
-export function addPiece(answer: Answer, text: string, now: number): void {
+export function addPiece(answer: TimedResponse, text: string, now: number): void {
   answer.text += text;
   answer.arrivals.push(now);
   if (Math.max(answer.text.length, answer.arrivals.length, answer.tokenIds.length) > MAX_ANSWER_LENGTH) {

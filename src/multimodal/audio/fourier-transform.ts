@@ -1,4 +1,7 @@
-/** The discrete Fourier transform of real frames of one size. It is fast when that size has only small factors. */
+/**
+ * The discrete Fourier transform of real frames of one size. It is fast when that size has only small factors.
+ * Written here because Whisper's frames have 400 samples, and the usual FFT libraries take only powers of two.
+ */
 export class FourierTransform {
   readonly #size: number;
   readonly #factors: number[] = [];

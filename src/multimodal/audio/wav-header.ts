@@ -35,7 +35,10 @@ export interface Wav extends WavFormat {
   data: Buffer;
 }
 
-/** Finds the samples of an uncompressed WAV file without reading them. Gives undefined for any other format or codec. */
+/**
+ * Finds the samples of an uncompressed WAV file without reading them. Gives undefined for any other format or codec.
+ * Written here so that WAV needs no ffmpeg, and a recording that is too long is refused before it is decoded.
+ */
 export function readWavHeader(bytes: Uint8Array): Wav | undefined {
   const file = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
   if (file.toString("latin1", 0, 4) !== "RIFF" || file.toString("latin1", 8, 12) !== "WAVE") return undefined;
