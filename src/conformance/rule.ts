@@ -5,7 +5,7 @@ import { Skip } from "./verdict.js";
 /** One rule of docs/protocol.md. Its check returns if the worker keeps it, and otherwise throws a Breach or a Skip. */
 export interface Rule {
   name: string;
-  /** Earlier rules that must have passed, so that one fault is reported once. */
+  /** Earlier rules that must have passed, so that one fault is reported once. The default is `BASICS`. */
   needs?: readonly string[];
   check(trial: Trial): Promise<void>;
 }

@@ -26,47 +26,34 @@ export interface ChatLayout {
 
 /** A model's Jinja template, which lays a conversation out the way the model was trained on. */
 export class ChatTemplate implements ChatLayout {
-  readonly #source: string;
-  readonly #specialTokens: SpecialTokens;
   #compiled: RenderJinja | undefined;
 
-  constructor(source: string, specialTokens: SpecialTokens) {
-    this.#source = source;
-    this.#specialTokens = specialTokens;
-  }
+  constructor(
+    private readonly source: string,
+    private readonly specialTokens: SpecialTokens,
+  ) {}
 
   /** The prompt for the assistant's next turn. `variables` may replace anything but the messages. */
   render(messages: readonly ChatMessage[], variables: Record<string, unknown> = {}): string {
     const render = this.#compile();
     try {
       // transformers passes `tools` and `documents` as None rather than leaving them undefined.
-      const defaults = { ...this.#specialTokens, tools: null, documents: null, add_generation_prompt: true };
+      const defaults = { ...this.specialTokens, tools: null, documents: null, add_generation_prompt: true };
       return render({ ...defaults, ...variables, messages });
     } catch (error) {
-      throw new StatorError(
-        Code.InvalidArgument,
-        `The model's chat template refused these messages: ${messageOf(error)}`,
-        {
-          field: "messages",
-          cause: error,
-        },
-      );
+      const message = `The model's chat template refused these messages: ${messageOf(error)}`;
+      throw new StatorError(Code.InvalidArgument, message, { field: "messages", cause: error });
     }
   }
 
   /** Compiles on first use, so that a model with a broken template still serves plain completions. */
   #compile(): RenderJinja {
     try {
-      this.#compiled ??= compileJinja(this.#source);
+      this.#compiled ??= compileJinja(this.source);
       return this.#compiled;
     } catch (error) {
-      throw new StatorError(
-        Code.FailedPrecondition,
-        `The model's chat template cannot be parsed: ${messageOf(error)}`,
-        {
-          cause: error,
-        },
-      );
+      const message = `The model's chat template cannot be parsed: ${messageOf(error)}`;
+      throw new StatorError(Code.FailedPrecondition, message, { cause: error });
     }
   }
 }

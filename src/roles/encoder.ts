@@ -1,11 +1,10 @@
 import { ENCODER_MEDIA_OPTIONS } from "../cli/options/media-options.js";
 import type { Values } from "../cli/options/option-spec.js";
 import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../cli/options/options.js";
-import { formatEndpoint, parseEndpoint } from "../discovery/endpoint.js";
 import type { EncoderOptions } from "../multimodal/encoder.js";
 import { createProgressDisplay } from "../telemetry/progress-display.js";
 import { runModelServer, shareOfCores } from "./model-server.js";
-import { listenOptions, namespaceOf, withMesh } from "./server-setup.js";
+import { endpointOf, listenOptions, withMesh } from "./server-setup.js";
 
 const { model, servedModelName, precision, threads } = WORKER_OPTIONS;
 
@@ -25,7 +24,7 @@ export function encoderOptionsOf(values: EncoderValues): EncoderOptions {
   return {
     ...values,
     ...shareOfCores(values),
-    endpoint: formatEndpoint(parseEndpoint(values.endpoint ?? `${namespaceOf(values)}.encoder.generate`)),
+    endpoint: endpointOf(values, "encoder"),
     limits: {
       maxPixels: values.mediaMaxPixels,
       maxSeconds: values.mediaMaxSeconds,

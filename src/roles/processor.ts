@@ -15,7 +15,7 @@ import { ModelCatalog } from "../router/model-catalog.js";
 import { WorkerPool } from "../router/worker-pool.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { type ModelServer, runModelServer } from "./model-server.js";
-import { listenOptions, namespaceOf, withMesh } from "./server-setup.js";
+import { endpointOf, listenOptions, withMesh } from "./server-setup.js";
 
 const MAX_REDIRECTS = 3;
 const { router, prefillWeight, queueWeight, peerTimeout, maxRequests, maxFailovers, failoverTimeout } = GATEWAY_OPTIONS;
@@ -45,7 +45,7 @@ type ProcessorValues = Values<typeof PROCESSOR_COMMAND_OPTIONS>;
 /** A processor is a gateway to one model's workers, whose prompts have media in them. */
 export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promise<ModelServer> {
   const template = values.promptTemplate === undefined ? undefined : new PromptTemplate(values.promptTemplate);
-  const endpoint = parseEndpoint(values.endpoint ?? `${namespaceOf(values)}.processor.generate`);
+  const endpoint = parseEndpoint(endpointOf(values, "processor"));
   const downstream = parseEndpoint(values.downstreamEndpoint ?? `${endpoint.namespace}.encoder.generate`);
   const limits = { maxFailovers: values.maxFailovers, failoverTimeoutMs: values.failoverTimeout * 1000 };
   const processor = new Processor(mesh.peers(downstream.namespace), {

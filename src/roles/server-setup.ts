@@ -1,7 +1,13 @@
 import type { Values } from "../cli/options/option-spec.js";
 import type { SERVER_OPTIONS } from "../cli/options/options.js";
 import { startTracing } from "../cli/options/telemetry-options.js";
-import { checkNamespace, defaultNamespace, serviceNameOf } from "../discovery/endpoint.js";
+import {
+  checkNamespace,
+  defaultNamespace,
+  formatEndpoint,
+  parseEndpoint,
+  serviceNameOf,
+} from "../discovery/endpoint.js";
 import { connect, type Mesh } from "../mesh/mesh.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
 import { onDrainRequest, supervised } from "../supervisor/supervisor.js";
@@ -36,6 +42,10 @@ export function serviceOf(
 
 export function namespaceOf({ namespace }: Pick<ServerValues, "namespace">): string {
   return namespace === undefined ? defaultNamespace() : checkNamespace(namespace, "--namespace");
+}
+
+export function endpointOf(values: ServerValues & { endpoint: string | undefined }, component: string): string {
+  return formatEndpoint(parseEndpoint(values.endpoint ?? `${namespaceOf(values)}.${component}.generate`));
 }
 
 export function listenOptions(

@@ -4,7 +4,6 @@ import { engineAddressOf } from "../cli/options/engine-options.js";
 import { environmentWithout, toFlags, toSecretVariables, type Values } from "../cli/options/option-spec.js";
 import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../cli/options/options.js";
 import { hostOf } from "../common/address.js";
-import { formatEndpoint, parseEndpoint } from "../discovery/endpoint.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { Supervisor } from "../supervisor/supervisor.js";
@@ -12,7 +11,7 @@ import { createProgressDisplay } from "../telemetry/progress-display.js";
 import { Worker, type WorkerOptions } from "../worker/worker.js";
 import { runModelServer, shareOfCores } from "./model-server.js";
 import { runRanks } from "./run-ranks.js";
-import { listenOptions, namespaceOf, withMesh } from "./server-setup.js";
+import { endpointOf, listenOptions, withMesh } from "./server-setup.js";
 
 export const WORKER_COMMAND_OPTIONS = {
   ...WORKER_OPTIONS,
@@ -26,16 +25,11 @@ type WorkerValues = Values<typeof WORKER_COMMAND_OPTIONS>;
 
 const ROLES = { worker: Role.WORKER, prefill: Role.PREFILL, decode: Role.DECODE };
 
-function endpointOf(values: Pick<WorkerValues, "endpoint" | "namespace"> & { role?: string }): string {
-  const component = values.role === "prefill" ? "prefill" : "backend";
-  return formatEndpoint(parseEndpoint(values.endpoint ?? `${namespaceOf(values)}.${component}.generate`));
-}
-
 export function workerOptionsOf(values: WorkerValues): WorkerOptions {
   const { role, dataParallelRank: rank } = values;
   return {
     ...values,
-    endpoint: endpointOf(values),
+    endpoint: endpointOf(values, role === "prefill" ? "prefill" : "backend"),
     outside: engineAddressOf(values),
     ...shareOfCores(values),
     favoursDecoding: role === "decode",

@@ -44,7 +44,15 @@ export class ConnectIdentity implements MeshIdentity {
   }
 
   allows(direction: Direction, peer: SpiffeId): Promise<boolean> {
-    return this.#intentions.get(`${direction} ${peer.service}`, () => this.#askIntention(direction, peer));
+    const { api, service } = this;
+    return this.#intentions.get(`${direction} ${peer.service}`, () => {
+      const answer = direction === "inbound" ? api.authorize(service, peer.uri) : api.check(service, peer.service);
+      answer.then(
+        () => this.#noteRecovery("intentions"),
+        (error) => this.#warn("intentions", error),
+      );
+      return answer;
+    });
   }
 
   close(): void {
@@ -96,15 +104,6 @@ export class ConnectIdentity implements MeshIdentity {
       this.changes.notify();
       await pause(INTENTION_REFRESH_MS, signal);
     }
-  }
-
-  /** Undefined if Consul gives no answer. */
-  async #askIntention(direction: Direction, peer: SpiffeId): Promise<boolean | undefined> {
-    const { api, service } = this;
-    const question = direction === "inbound" ? api.authorize(service, peer.uri) : api.check(service, peer.service);
-    const allowed = await question.catch((error) => void this.#warn("intentions", error));
-    if (allowed !== undefined) this.#noteRecovery("intentions");
-    return allowed;
   }
 
   #warn(what: string, error: unknown): void {

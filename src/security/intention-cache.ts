@@ -3,8 +3,7 @@ import { LRUCache } from "lru-cache";
 const MAX_VERDICTS = 256;
 
 interface Verdict {
-  /** Gives undefined if Consul does not answer. */
-  ask(): Promise<boolean | undefined>;
+  ask(): Promise<boolean>;
   allowed: Promise<boolean>;
 }
 
@@ -13,10 +12,10 @@ export class IntentionCache {
   readonly #verdicts = new LRUCache<string, Verdict>({ max: MAX_VERDICTS });
 
   /** A pair is denied until Consul has answered for it. */
-  get(key: string, ask: Verdict["ask"]): Promise<boolean> {
+  get(key: string, ask: () => Promise<boolean>): Promise<boolean> {
     let verdict = this.#verdicts.get(key);
     if (!verdict) {
-      verdict = { ask, allowed: ask().then((allowed) => allowed ?? false) };
+      verdict = { ask, allowed: ask().catch(() => false) };
       this.#verdicts.set(key, verdict);
     }
     return verdict.allowed;
@@ -25,8 +24,7 @@ export class IntentionCache {
   /** Asks about every pair again. One that gets no answer keeps its verdict. */
   async refresh(): Promise<void> {
     const renew = async (verdict: Verdict): Promise<void> => {
-      const last = await verdict.allowed;
-      verdict.allowed = Promise.resolve((await verdict.ask()) ?? last);
+      verdict.allowed = Promise.resolve(await verdict.ask().catch(() => verdict.allowed));
     };
     await Promise.all([...this.#verdicts.values()].map(renew));
   }

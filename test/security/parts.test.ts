@@ -34,7 +34,7 @@ test.each([
 });
 
 test("the intention cache asks once for a pair, and follows at most 256", async () => {
-  const cache = new IntentionCache(() => {});
+  const cache = new IntentionCache();
   const ask = vi.fn(async () => true);
   await Promise.all([cache.get("a", ask), cache.get("a", ask)]);
   expect(ask).toHaveBeenCalledTimes(1);

@@ -19,26 +19,18 @@ export const GATEWAY_URL_OPTIONS = {
 };
 export type GatewayUrlValues = Values<typeof GATEWAY_URL_OPTIONS>;
 
-/** Takes a URL with any path, or HOST:PORT. */
-function parseGatewayUrl(given = "127.0.0.1:8000", scheme = "http"): { origin: string; address: string } {
-  const withScheme = given.includes("://") ? given : `${scheme}://${given}`;
+/** Where the gateway is, and how to be let in. --url may have any path, or be HOST:PORT, which with a CA means TLS. */
+export function gatewayOf(values: GatewayUrlValues): { origin: string; address: string } & GatewayAccess {
+  const { url: given = "127.0.0.1:8000", apiKey, tlsCa } = values;
+  const withScheme = given.includes("://") ? given : `${tlsCa ? "https" : "http"}://${given}`;
   const url = URL.canParse(withScheme) ? new URL(withScheme) : undefined;
   if (url?.protocol !== "http:" && url?.protocol !== "https:") {
     throw invalid("--url", "must be an http or https URL, or HOST:PORT", given);
   }
-  return { origin: url.origin, address: `${url.hostname}:${url.port || (url.protocol === "https:" ? 443 : 80)}` };
-}
-
-/** Where the gateway is, and how to be let in. A CA makes a bare HOST:PORT mean TLS. */
-export function gatewayOf({
-  url,
-  apiKey,
-  tlsCa,
-}: GatewayUrlValues): { origin: string; address: string } & GatewayAccess {
-  const place = parseGatewayUrl(url, tlsCa ? "https" : "http");
-  const isSecure = place.origin.startsWith("https:");
-  if (tlsCa && !isSecure) throw invalid("--url", "must be an https URL with --tls-ca", place.origin);
-  return { ...place, apiKey, tls: isSecure && { ca: readCa(tlsCa) } };
+  const isSecure = url.protocol === "https:";
+  if (tlsCa && !isSecure) throw invalid("--url", "must be an https URL with --tls-ca", url.origin);
+  const address = `${url.hostname}:${url.port || (isSecure ? 443 : 80)}`;
+  return { origin: url.origin, address, apiKey, tls: isSecure && { ca: readCa(tlsCa) } };
 }
 
 export function readCa(path: string | undefined): string | undefined {

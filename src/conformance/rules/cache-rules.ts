@@ -15,7 +15,6 @@ const EVENT_DELAY_MS = 3000;
 export const CACHE_RULES: Rule[] = [
   {
     name: "cache-salt",
-    needs: BASICS,
     async check(trial) {
       trial.needTokens();
       const input = tokensInput(freshBlocks(trial));
@@ -26,6 +25,7 @@ export const CACHE_RULES: Rule[] = [
   },
   {
     name: "kv-subscribe",
+    needs: [],
     async check(trial) {
       const { epoch, snapshot } = await new EventFeed(trial).first().catch(skipIfUnserved("KvEventService"));
       demand(epoch, "an epoch in the first response", "none");

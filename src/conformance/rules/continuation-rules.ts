@@ -25,7 +25,6 @@ export const CONTINUATION_RULES: Rule[] = [
   },
   {
     name: "resume",
-    needs: BASICS,
     async check(trial) {
       if (!trial.needCard().resumable) throw new Skip("optional: the card is not resumable");
       const whole = await trial.ask({ maxTokens: 12, ignoreEos: true });

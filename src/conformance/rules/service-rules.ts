@@ -58,6 +58,7 @@ export const SERVICE_RULES: Rule[] = [
 export const STATUS_RULES: Rule[] = [
   {
     name: "status",
+    needs: [],
     async check(trial) {
       demand(!(await statusOf(trial)).draining, "a worker that is not draining", "draining: true");
     },

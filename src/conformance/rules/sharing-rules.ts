@@ -1,5 +1,5 @@
 import { ErrorCode, FinishReason } from "../../gen/stator/v1/generate_pb.js";
-import { BASICS, type Rule } from "../rule.js";
+import type { Rule } from "../rule.js";
 import { Breach, demand, Skip } from "../verdict.js";
 
 /** An answer that is over this soon after its first output may have ended before the next command arrived. */
@@ -9,7 +9,6 @@ const RACE_MS = 250;
 export const SHARING_RULES: Rule[] = [
   {
     name: "multiplexing",
-    needs: BASICS,
     async check(trial) {
       const stream = trial.open();
       const long = stream.start(trial.longRequest());
@@ -26,7 +25,6 @@ export const SHARING_RULES: Rule[] = [
   },
   {
     name: "cancel",
-    needs: BASICS,
     async check(trial) {
       // Before the first output and after it, which are often different paths in a worker.
       const outcomes = [];
@@ -48,7 +46,6 @@ export const SHARING_RULES: Rule[] = [
   },
   {
     name: "cancel-unknown",
-    needs: BASICS,
     async check(trial) {
       const stream = trial.open();
       stream.cancel("never-started");
@@ -59,7 +56,6 @@ export const SHARING_RULES: Rule[] = [
   },
   {
     name: "error-isolation",
-    needs: BASICS,
     async check(trial) {
       const stream = trial.open();
       const before = stream.start(trial.request({ maxTokens: 8 }));

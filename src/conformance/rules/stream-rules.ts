@@ -4,7 +4,7 @@ import { quote } from "../../common/stator-error.js";
 import { GenerateService, StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import { describeEnding } from "../probe-stream.js";
 import { Reply } from "../reply.js";
-import { BASICS, type Rule } from "../rule.js";
+import type { Rule } from "../rule.js";
 import { skipIfUnserved, type Trial } from "../trial.js";
 import { demand, Skip } from "../verdict.js";
 
@@ -33,7 +33,6 @@ export const STREAM_RULES: Rule[] = [
   },
   {
     name: "request-ids",
-    needs: ["answer"],
     async check(trial) {
       const stream = trial.open();
       for (const id of ["0", "é-".repeat(64)]) {
@@ -46,7 +45,6 @@ export const STREAM_RULES: Rule[] = [
   },
   {
     name: "half-close",
-    needs: BASICS,
     async check(trial) {
       const stream = trial.open();
       const reply = stream.start(trial.request({ maxTokens: 4 }));
@@ -59,7 +57,6 @@ export const STREAM_RULES: Rule[] = [
   },
   {
     name: "large-messages",
-    needs: BASICS,
     async check(trial) {
       const { takesText, card } = trial.subject;
       if (!takesText && !card?.media.length) throw new Skip("only for a worker that takes text or media");
@@ -93,7 +90,6 @@ export const STREAM_RULES: Rule[] = [
 /** It comes last, since it judges the streams of all the other rules too. */
 export const LAST_OUTPUT_RULE: Rule = {
   name: "last-output",
-  needs: BASICS,
   async check(trial) {
     const stream = trial.open();
     await stream.finished(stream.start(trial.request()));

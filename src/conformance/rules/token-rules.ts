@@ -14,7 +14,6 @@ const MAX_SENT_CONTEXT = 2_000_000;
 export const TOKEN_RULES: Rule[] = [
   {
     name: "max-tokens",
-    needs: BASICS,
     async check(trial) {
       trial.needTokens();
       for (const maxTokens of [1, 5]) demandLength(await trial.ask({ maxTokens }), maxTokens);
@@ -22,7 +21,6 @@ export const TOKEN_RULES: Rule[] = [
   },
   {
     name: "stop-tokens",
-    needs: BASICS,
     async check(trial) {
       trial.needTokens();
       // Several, so that one still comes if rounding changes the answer.
@@ -48,7 +46,6 @@ export const TOKEN_RULES: Rule[] = [
   },
   {
     name: "sampling",
-    needs: BASICS,
     async check(trial) {
       trial.needTokens();
       const answers = new Set<string>();
