@@ -20,10 +20,8 @@ export const GATEWAY_COMMAND_OPTIONS = {
 };
 type GatewayValues = Values<typeof GATEWAY_COMMAND_OPTIONS>;
 
-export type OpenGateway = RunningGateway & PublicPort;
-
 /** Starts the gateway role, and puts its edges, OpenAI HTTP and GenerateService, on its public port. */
-export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<OpenGateway> {
+export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<RunningGateway & PublicPort> {
   const running = await startGateway(mesh, {
     ...values,
     namespace: namespaceOf(values),

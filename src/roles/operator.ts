@@ -3,9 +3,10 @@ import type { Values } from "../cli/options/option-spec.js";
 import { DISCOVERY_OPTIONS } from "../cli/options/options.js";
 import { OPERATOR_SECURITY_OPTIONS } from "../cli/options/security-options.js";
 import { Code, StatorError } from "../common/stator-error.js";
+import { serviceNameOf } from "../discovery/endpoint.js";
 import { connect, type Mesh } from "../mesh/mesh.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
-import { namespaceOf, serviceOf } from "./server-setup.js";
+import { namespaceOf } from "./server-setup.js";
 
 /** For a command that calls mesh ports. */
 export const OPERATOR_OPTIONS = { ...DISCOVERY_OPTIONS, ...OPERATOR_SECURITY_OPTIONS };
@@ -18,7 +19,8 @@ const TIMEOUT_MS = 5000;
 
 /** Runs `work` with a connection to the mesh, for a command that serves nothing. */
 export async function asOperator<T>(values: OperatorValues, work: (mesh: Mesh) => Promise<T>): Promise<T> {
-  const mesh = connect({ ...values, meshService: values.meshService ?? serviceOf("operator", values) });
+  const meshService = values.meshService ?? serviceNameOf({ namespace: namespaceOf(values), component: "operator" });
+  const mesh = connect({ ...values, meshService });
   return work(mesh).finally(() => mesh.close());
 }
 

@@ -16,11 +16,8 @@ export interface RankPlan extends RankLayout {
 
 /** Runs this host's ranks as child processes, and the head if it is here. */
 export async function runRanks(mesh: Mesh, supervisor: Supervisor, plan: RankPlan): Promise<void> {
-  try {
-    await (plan.isHead ? runHead(mesh, supervisor, plan) : runHeadless(supervisor, plan));
-  } finally {
-    await supervisor.stop(plan.drainTimeoutMs);
-  }
+  const running = plan.isHead ? runHead(mesh, supervisor, plan) : runHeadless(supervisor, plan);
+  await running.finally(() => supervisor.stop(plan.drainTimeoutMs));
 }
 
 async function runHead(mesh: Mesh, supervisor: Supervisor, plan: RankPlan): Promise<void> {

@@ -26,18 +26,11 @@ export async function withMesh(
   const peerTimeoutMs = peerTimeout === undefined ? undefined : peerTimeout * 1000;
   const logger = createLogger(role, logLevel, logFormat);
   await startTracing(role, values, logger);
-  const mesh = connect({ ...values, meshService: serviceOf(role, values), peerTimeoutMs, logger });
+  // `up` without a gateway only watches the mesh, so to Consul Connect it is an operator, whatever its workers serve.
+  const own = { namespace: namespaceOf(values), component: role === "up" ? "operator" : role };
+  const meshService = serviceNameOf(role === "up" ? own : (values.endpoint ?? own));
+  const mesh = connect({ ...values, meshService, peerTimeoutMs, logger });
   await work(mesh).finally(() => mesh.close());
-}
-
-/** A process's service name in Consul Connect. `up` without a gateway only watches the mesh, so it is an operator. */
-export function serviceOf(
-  role: string,
-  values: { namespace: string | undefined; endpoint?: string | undefined },
-): string {
-  const namespace = namespaceOf(values);
-  if (role === "up" || role === "operator") return serviceNameOf({ namespace, component: "operator" });
-  return serviceNameOf(values.endpoint ?? { namespace, component: role });
 }
 
 export function namespaceOf({ namespace }: Pick<ServerValues, "namespace">): string {

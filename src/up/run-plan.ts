@@ -30,9 +30,7 @@ export async function runPlan(mesh: Mesh, plan: MeshPlan): Promise<void> {
     } else {
       onStopSignal(() => void supervisor.stop(drainTimeoutMs));
     }
-    const ready = startChildren(supervisor, plan.children, front).then(() =>
-      announce(mesh, supervisor, plan.children, namespaceOf(all[0]!.values), front),
-    );
+    const ready = startChildren(supervisor, plan.children, front).then(() => announce(mesh, supervisor, plan, front));
     const ended = front?.closed ?? supervisor.ended();
     await Promise.race([ready, ended]);
     await ended;
@@ -67,13 +65,8 @@ function startChildren(supervisor: Supervisor, children: readonly Replica[], fro
   return Promise.all(starts);
 }
 
-async function announce(
-  mesh: Mesh,
-  supervisor: Supervisor,
-  children: readonly Replica[],
-  namespace: string,
-  front?: Front,
-): Promise<void> {
+async function announce(mesh: Mesh, supervisor: Supervisor, { all, children }: MeshPlan, front?: Front): Promise<void> {
+  const namespace = namespaceOf(all[0]!.values);
   const expected = children.filter(registers);
   const found = expected.length > 0 ? await untilDiscovered(mesh.peers(namespace), supervisor, expected) : [];
   if (found.length < expected.length) {

@@ -1,23 +1,16 @@
 import { setMaxListeners } from "node:events";
 import { pause, withAbortScope } from "../../common/abort.js";
 import type { Instance } from "../../gen/stator/v1/register_pb.js";
-import type { Logger } from "../../telemetry/logger.js";
 import type { Registration, RegistryServer } from "../retrying-registry.js";
 import type { ConsulAccess } from "./consul-access.js";
 import { ConsulApi, type TtlCheck } from "./consul-api.js";
-import { NamespaceWatch } from "./namespace-watch.js";
+import { NamespaceWatch, type WatchOptions } from "./namespace-watch.js";
 import { toServiceRecord } from "./service-record.js";
 
 const HEARTBEAT_MS = 2000;
 const TTL = "6s";
 /** Until then an instance that cannot reach Consul stays in use, as unconfirmed. */
 const REAP_AFTER = "5m";
-
-export interface ConsulServerOptions {
-  logger: Logger;
-  /** Whether another agent could be watched in place of one that has lost the cluster. */
-  hasAlternative: boolean;
-}
 
 /** One Consul agent. The check is a TTL, so Consul need not be able to reach the instance. */
 export class ConsulServer implements RegistryServer {
@@ -26,7 +19,7 @@ export class ConsulServer implements RegistryServer {
 
   constructor(
     access: ConsulAccess,
-    private readonly options: ConsulServerOptions,
+    private readonly options: WatchOptions,
   ) {
     this.#api = new ConsulApi(access);
     this.name = `Consul at ${access.origin}`;

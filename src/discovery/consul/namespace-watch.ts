@@ -9,6 +9,12 @@ import { fromServiceMeta, namespaceTag } from "./service-record.js";
 /** Keeps a flapping service from turning a watch into a busy loop. */
 const QUERY_GAP_MS = 20;
 
+export interface WatchOptions {
+  logger: Logger;
+  /** Whether another agent could be watched in place of one that has lost the cluster. */
+  hasAlternative: boolean;
+}
+
 interface Listing {
   instance: Instance;
   /** An operator has run `consul maint` on this record or on its agent. */
@@ -30,7 +36,7 @@ export class NamespaceWatch {
     private readonly api: ConsulApi,
     private readonly namespace: string,
     private readonly listener: (instances: readonly Instance[]) => void,
-    private readonly options: { logger: Logger; hasAlternative: boolean },
+    private readonly options: WatchOptions,
   ) {}
 
   /** Rejects as soon as any query fails. The caller then aborts `signal`, and starts afresh. */

@@ -19,7 +19,10 @@ export function registryFor(options: DiscoveryOptions & { logger?: Logger; grace
 /** The part of a gateway that `--join` talks to. */
 export async function relayFor(registry: Registry, { id = "relay", graceMs = undefined as number | undefined } = {}) {
   const relay = new RegisterServer(registry, id, graceMs);
-  const server = new GrpcServer(withStandardServices([relay.binding], new HealthState()), silent);
+  const server = new GrpcServer(
+    withStandardServices([relay.binding], new HealthState()),
+    createLogger("test", "silent"),
+  );
   const address = `127.0.0.1:${await server.listen("127.0.0.1", 0)}`;
   onTestFinished(async () => {
     relay.close();
