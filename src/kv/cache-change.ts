@@ -1,6 +1,13 @@
 /** A run of blocks that entered or left a cache. Changes apply in order. */
 export type CacheChange = { kind: "stored" | "removed"; hashes: bigint[] } | { kind: "cleared" };
 
+/** Adds a block to the last run if that is of its kind, or else starts a run. */
+export function appendChange(changes: CacheChange[], kind: "stored" | "removed", hash: bigint): void {
+  const last = changes.at(-1);
+  if (last?.kind === kind) last.hashes.push(hash);
+  else changes.push({ kind, hashes: [hash] });
+}
+
 /** How busy an engine is. */
 export interface EngineLoad {
   running: number;

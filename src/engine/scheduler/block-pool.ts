@@ -1,5 +1,6 @@
 import assert from "node:assert";
-import type { CacheChange } from "../../kv/cache-change.js";
+import { LRUCache } from "lru-cache";
+import { appendChange, type CacheChange } from "../../kv/cache-change.js";
 
 /**
  * Decides which block lives in which slot. A slot is free, held by sequences, or cached and evictable.
@@ -12,7 +13,8 @@ export class BlockPool {
   readonly #hashOfSlot: (bigint | undefined)[];
   readonly #slotOfHash = new Map<bigint, number>();
   readonly #free: number[];
-  readonly #evictable: SlotQueue;
+  /** Cached slots that nothing holds, each under its own number. */
+  readonly #evictable: LRUCache<number, number>;
   #changes: CacheChange[] = [];
 
   constructor(readonly size: number) {
@@ -20,12 +22,12 @@ export class BlockPool {
     this.#hashOfSlot = new Array(size).fill(undefined);
     // Low slots go out first, so that a lightly used pool touches little memory.
     this.#free = Array.from({ length: size }, (_, index) => size - 1 - index);
-    this.#evictable = new SlotQueue(size);
+    this.#evictable = new LRUCache({ max: size });
   }
 
   /** Slots that `allocate` can still give. */
   get available(): number {
-    return this.#free.length + this.#evictable.length;
+    return this.#free.length + this.#evictable.size;
   }
 
   get cached(): number {
@@ -55,7 +57,7 @@ export class BlockPool {
 
   /** Keeps a cached slot from eviction until `release`. */
   hold(slot: number): void {
-    if (this.#holders[slot]!++ === 0) this.#evictable.remove(slot);
+    if (this.#holders[slot]!++ === 0) this.#evictable.delete(slot);
   }
 
   /** Holds an empty slot, evicting the least recently used block if it must. Needs `available > 0`. */
@@ -75,7 +77,7 @@ export class BlockPool {
     }
     this.#slotOfHash.set(hash, slot);
     this.#hashOfSlot[slot] = hash;
-    this.#record("stored", hash);
+    appendChange(this.#changes, "stored", hash);
     return slot;
   }
 
@@ -85,7 +87,7 @@ export class BlockPool {
       const slot = slots[index]!;
       if (--this.#holders[slot]! > 0) continue;
       if (this.#hashOfSlot[slot] === undefined) this.#free.push(slot);
-      else this.#evictable.push(slot);
+      else this.#evictable.set(slot, slot);
     }
   }
 
@@ -104,64 +106,19 @@ export class BlockPool {
     const idle = [...holders.keys()].filter((slot) => holders[slot] === 0);
     const sorted = (slots: Iterable<number>): number[] => [...slots].sort((a, b) => a - b);
     const isCached = (slot: number): boolean => this.#hashOfSlot[slot] !== undefined;
-    assert.deepStrictEqual(sorted(this.#evictable), idle.filter(isCached), "evictable slots");
-    assert.deepStrictEqual(sorted([...this.#free, ...this.#evictable]), idle, "idle slots");
+    assert.deepStrictEqual(sorted(this.#evictable.keys()), idle.filter(isCached), "evictable slots");
+    assert.deepStrictEqual(sorted([...this.#free, ...this.#evictable.keys()]), idle, "idle slots");
     assert.strictEqual([...holders.keys()].filter(isCached).length, this.#slotOfHash.size, "cached slots");
     for (const [hash, slot] of this.#slotOfHash) assert.strictEqual(this.#hashOfSlot[slot], hash, "slot's hash");
   }
 
   #evict(): number {
-    const slot = this.#evictable.shift();
+    const slot = this.#evictable.pop();
+    if (slot === undefined) throw new Error("every KV block is in use");
     const hash = this.#hashOfSlot[slot]!;
     this.#slotOfHash.delete(hash);
     this.#hashOfSlot[slot] = undefined;
-    this.#record("removed", hash);
+    appendChange(this.#changes, "removed", hash);
     return slot;
-  }
-
-  #record(kind: "stored" | "removed", hash: bigint): void {
-    const last = this.#changes.at(-1);
-    if (last?.kind === kind) last.hashes.push(hash);
-    else this.#changes.push({ kind, hashes: [hash] });
-  }
-}
-
-/** A first-in, first-out queue of slots with removal from the middle, as a ring through a sentinel. */
-class SlotQueue {
-  length = 0;
-  readonly #next: Uint32Array;
-  readonly #previous: Uint32Array;
-  readonly #sentinel: number;
-
-  constructor(size: number) {
-    this.#sentinel = size;
-    this.#next = new Uint32Array(size + 1).fill(size);
-    this.#previous = new Uint32Array(size + 1).fill(size);
-  }
-
-  push(slot: number): void {
-    const last = this.#previous[this.#sentinel]!;
-    this.#next[last] = slot;
-    this.#previous[slot] = last;
-    this.#next[slot] = this.#sentinel;
-    this.#previous[this.#sentinel] = slot;
-    this.length++;
-  }
-
-  shift(): number {
-    if (this.length === 0) throw new Error("every KV block is in use");
-    const slot = this.#next[this.#sentinel]!;
-    this.remove(slot);
-    return slot;
-  }
-
-  remove(slot: number): void {
-    this.#next[this.#previous[slot]!] = this.#next[slot]!;
-    this.#previous[this.#next[slot]!] = this.#previous[slot]!;
-    this.length--;
-  }
-
-  *[Symbol.iterator](): Iterator<number> {
-    for (let slot = this.#next[this.#sentinel]!; slot !== this.#sentinel; slot = this.#next[slot]!) yield slot;
   }
 }

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { BlockHasher, blockHashes } from "../../../kv/block-hash.js";
-import type { CacheChange } from "../../../kv/cache-change.js";
+import { appendChange, type CacheChange } from "../../../kv/cache-change.js";
 import { type CacheKey, DEFAULT_CACHE_KEY } from "../../../kv/cache-key.js";
 import type { BlockStored, VllmEvent } from "./event-batch.js";
 import { type KeyedPrompt, RecentPrompts } from "./recent-prompts.js";
@@ -131,10 +131,7 @@ export class BlockMap {
     if (before + change === 0) this.#holders.delete(hash);
     else this.#holders.set(hash, before + change);
     if (before > 0 && before + change > 0) return;
-    const kind = change > 0 ? "stored" : "removed";
-    const last = this.#changes.at(-1);
-    if (last?.kind === kind) last.hashes.push(hash);
-    else this.#changes.push({ kind, hashes: [hash] });
+    appendChange(this.#changes, change > 0 ? "stored" : "removed", hash);
   }
 
   #clear(): void {
