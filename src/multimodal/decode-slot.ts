@@ -1,15 +1,13 @@
 import { availableParallelism } from "node:os";
 import { withAbortScope } from "../common/abort.js";
-import { Notifier } from "../common/notifier.js";
+import { Semaphore } from "../common/mutex.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { DecodeLimits, MediaKind } from "./media.js";
 
 export const MAX_RUNNING = Math.min(availableParallelism(), 4);
 export const MAX_WAITING = 64;
 
-const slotFreed = new Notifier();
-let running = 0;
-let waiting = 0;
+const slots = new Semaphore(MAX_RUNNING);
 
 /**
  * Runs `work` once few enough other files are being decoded, with a signal that also aborts at the time limit.
@@ -21,36 +19,19 @@ export async function withDecodeSlot<T>(
   signal: AbortSignal,
   work: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  await takeSlot(signal);
-  return withAbortScope(signal, async (scope) => {
+  signal.throwIfAborted();
+  if (slots.waiting >= MAX_WAITING) {
+    throw new StatorError(Code.ResourceExhausted, `${MAX_WAITING} files already wait to be decoded. Try again later.`);
+  }
+  const timed = async (scope: AbortController): Promise<T> => {
     const timer = setTimeout(() => scope.abort(tooSlow(kind, limits)), limits.timeoutMs);
     try {
       return await work(scope.signal);
     } finally {
       clearTimeout(timer);
-      running--;
-      slotFreed.notify();
     }
-  });
-}
-
-async function takeSlot(signal: AbortSignal): Promise<void> {
-  signal.throwIfAborted();
-  if (tryTakeSlot()) return;
-  if (waiting >= MAX_WAITING) {
-    throw new StatorError(Code.ResourceExhausted, `${MAX_WAITING} files already wait to be decoded. Try again later.`);
-  }
-  waiting++;
-  // Waiters are asked in order of arrival, and the first takes the slot before the next is asked.
-  const taken = await slotFreed.until(tryTakeSlot, { signal });
-  waiting--;
-  if (!taken) throw signal.reason;
-}
-
-function tryTakeSlot(): boolean {
-  if (running >= MAX_RUNNING) return false;
-  running++;
-  return true;
+  };
+  return slots.run(signal, () => withAbortScope(signal, timed));
 }
 
 function tooSlow(kind: MediaKind, { timeoutMs }: DecodeLimits): StatorError {
