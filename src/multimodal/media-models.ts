@@ -20,7 +20,7 @@ export interface MediaModelOptions {
 }
 
 /** Plain data, so that it can be posted to the thread that runs it. */
-export type ConvertedMediaModel = { sense: "vision"; model: VisionModel } | { sense: "audio"; model: AudioModel };
+export type ConvertedMediaModel = { modality: "vision"; model: VisionModel } | { modality: "audio"; model: AudioModel };
 
 export interface MediaModel {
   converted: ConvertedMediaModel;
@@ -29,7 +29,7 @@ export interface MediaModel {
   fingerprint: string;
 }
 
-/** Downloads and converts the models that give a chat model its senses. `name` is that chat model's. */
+/** Downloads and converts the models that let a chat model take media. `name` is that chat model's. */
 export async function prepareMediaModels(options: MediaModelOptions): Promise<{ name: string; models: MediaModel[] }> {
   const { onProgress, imageEdge, videoFrames } = options;
   const { name, directory } = await openCheckpoint(options.model, { weights: false, onProgress });
@@ -48,7 +48,7 @@ export async function prepareMediaModels(options: MediaModelOptions): Promise<{ 
     const model = await prepareVisionModel(await openCheckpoint(options.model, { weights: true, onProgress }), options);
     const frontEnd = createVisionFrontEnd(model, { imageEdge, videoFrames });
     models.push({
-      converted: { sense: "vision", model },
+      converted: { modality: "vision", model },
       frontEnd,
       fingerprint: `${model.fingerprint} ${imageEdge} ${videoFrames}`,
     });
@@ -56,7 +56,7 @@ export async function prepareMediaModels(options: MediaModelOptions): Promise<{ 
   if (audioSource !== undefined) {
     const model = await prepareAudioModel(await openCheckpoint(audioSource, { weights: true, onProgress }), options);
     models.push({
-      converted: { sense: "audio", model },
+      converted: { modality: "audio", model },
       frontEnd: createAudioFrontEnd(model),
       fingerprint: model.fingerprint,
     });

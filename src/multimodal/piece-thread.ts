@@ -1,33 +1,21 @@
 // The entry point of the thread that runs a media model. A run blocks its thread, so it must not share one with RPCs.
-import { on } from "node:events";
-import { parentPort, workerData } from "node:worker_threads";
-import { messageOf } from "../common/stator-error.js";
+import { serveCalls } from "../common/thread.js";
 import { openAudioRunner } from "./audio/audio-runner.js";
-import type { Piece } from "./media.js";
-import type { ThreadReply, ThreadSetup } from "./threaded-runner.js";
+import type { Piece, PieceResult, PieceRunner } from "./media.js";
+import type { ConvertedMediaModel } from "./media-models.js";
 import { openVisionRunner } from "./vision/vision-runner.js";
 
-const port = parentPort!;
-const { converted, session } = workerData as ThreadSetup;
-const reply = (message: ThreadReply): void => port.postMessage(message);
+export type PieceSetup = ConvertedMediaModel & { session: { threads: number; spin: boolean } };
+export type PieceMethods = typeof methods;
 
-try {
-  const runner = await (converted.sense === "vision"
-    ? openVisionRunner(converted.model, session)
-    : openAudioRunner(converted.model, session));
-  reply({});
-  for await (const [piece] of on(port, "message") as AsyncIterable<[Piece | null]>) {
-    if (!piece) break;
-    reply(
-      await runner.run(piece).then(
-        (result) => ({ result }),
-        (error) => ({ error: messageOf(error) }),
-      ),
-    );
-  }
-  await runner.close();
-} catch (error) {
-  reply({ error: messageOf(error) });
-}
-// The thread ends by running out of work, since terminating it during a run would abort the process.
-port.close();
+let runner: PieceRunner | undefined;
+
+const methods = {
+  async open({ modality, model, session }: PieceSetup): Promise<void> {
+    runner = await (modality === "vision" ? openVisionRunner(model, session) : openAudioRunner(model, session));
+  },
+  run: (piece: Piece): Promise<PieceResult> => runner!.run(piece),
+};
+
+await serveCalls(methods);
+await runner?.close();

@@ -1,17 +1,23 @@
 // The entry point of a thread that compiles grammars. It is terminated if one takes too long.
-import { parentPort } from "node:worker_threads";
-import { StatorError } from "../../common/stator-error.js";
-import type { CompileJob, CompileReply, GrammarJob, GrammarResult } from "./compile-lane.js";
-import { toGrammar } from "./constraint-grammar.js";
-import { captureGrammar, captureVocabulary, restore } from "./memory-image.js";
+import { serveCalls } from "../../common/thread.js";
+import { type Form, toGrammar } from "./constraint-grammar.js";
+import { captureGrammar, captureVocabulary, type GrammarImage, restore, type VocabularyImage } from "./memory-image.js";
 import { tooComplex } from "./schema-errors.js";
+import type { Vocabulary } from "./vocabulary.js";
 import { loadXGrammar } from "./xgrammar.js";
 
-const port = parentPort!;
+export interface GrammarResult {
+  changes: GrammarImage;
+  /** For StringBudget. */
+  budgets: number[];
+}
+
+export type CompileMethods = typeof methods;
+
 const instantiate = await loadXGrammar();
 
 /** Each grammar gets a new instance, so nothing that one leaks or breaks reaches the next. */
-function compile({ form, base, maxBytes }: GrammarJob): GrammarResult {
+function compile({ form, base, maxBytes }: { form: Form; base: VocabularyImage; maxBytes: number }): GrammarResult {
   const { ebnf, budgets } = toGrammar(form);
   const { instance, compiler } = restore(instantiate, maxBytes, base);
   try {
@@ -24,15 +30,6 @@ function compile({ form, base, maxBytes }: GrammarJob): GrammarResult {
   }
 }
 
-function run(job: CompileJob): CompileReply {
-  try {
-    return { result: "form" in job ? compile(job) : captureVocabulary(instantiate, job.vocabulary) };
-  } catch (error) {
-    const { code, message, field } = StatorError.from(
-      error instanceof RangeError ? tooComplex("it is too large or too deep") : error,
-    );
-    return { code, message, field };
-  }
-}
+const methods = { compile, prepare: (vocabulary: Vocabulary) => captureVocabulary(instantiate, vocabulary) };
 
-port.on("message", (job: CompileJob) => port.postMessage(run(job)));
+await serveCalls(methods);

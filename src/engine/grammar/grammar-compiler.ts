@@ -3,7 +3,8 @@ import { LRUCache } from "lru-cache";
 import { onAbort, withAbortScope } from "../../common/abort.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 import type { Constraint } from "../../gen/stator/v1/generate_pb.js";
-import { CompileLane, type GrammarResult } from "./compile-lane.js";
+import { CompilePool } from "./compile-pool.js";
+import type { GrammarResult } from "./compile-thread.js";
 import type { Form } from "./constraint-grammar.js";
 import type { VocabularyImage } from "./memory-image.js";
 import { tooComplex } from "./schema-errors.js";
@@ -40,10 +41,7 @@ export class GrammarCompiler {
   readonly #limits: CompileLimits;
   readonly #cache: LRUCache<string, CompiledGrammar>;
   readonly #pending = new Map<string, Pending>();
-  /** Two, so that one slow schema does not hold up all the others. */
-  readonly #lanes = [new CompileLane(), new CompileLane()];
-  readonly #freeLanes = [...this.#lanes];
-  readonly #queue = new Set<(lane: CompileLane) => void>();
+  readonly #threads = new CompilePool();
   readonly #closing = new AbortController();
   #base: Promise<VocabularyImage> | undefined;
 
@@ -68,7 +66,7 @@ export class GrammarCompiler {
   async close(): Promise<void> {
     this.#closing.abort(new StatorError(Code.Unavailable, "The worker is stopping"));
     for (const { ending } of this.#pending.values()) ending.abort(this.#closing.signal.reason);
-    await Promise.all(this.#lanes.map((lane) => lane.close()));
+    await this.#threads.close();
   }
 
   #keyOf(form: Form): string {
@@ -108,13 +106,14 @@ export class GrammarCompiler {
 
   async #build(key: string, form: Form, signal: AbortSignal): Promise<CompiledGrammar> {
     const base = await orAbort(this.#prepare(), signal);
-    const result = await this.#inLane(signal, (lane) =>
-      withAbortScope(signal, async (scope) => {
-        const { compileMs, compileBytes: maxBytes } = this.#limits;
+    const { compileMs, compileBytes: maxBytes } = this.#limits;
+    const result = await withAbortScope(signal, (scope) =>
+      this.#threads.run(scope.signal, async (thread) => {
         const timer = setTimeout(() => scope.abort(tooComplex(`it takes more than ${compileMs} ms`)), compileMs);
         try {
-          return await lane.run({ form, base, maxBytes }, scope.signal);
+          return await thread.call("compile", { form, base, maxBytes });
         } catch (error) {
+          if (error instanceof RangeError) throw tooComplex("it is too large or too deep");
           const outOfMemory = (error as NodeJS.ErrnoException).code === "ERR_WORKER_OUT_OF_MEMORY";
           throw outOfMemory ? tooComplex("it needs too much memory") : error;
         } finally {
@@ -128,30 +127,13 @@ export class GrammarCompiler {
   }
 
   #prepare(): Promise<VocabularyImage> {
-    const { signal } = this.#closing;
-    this.#base ??= this.#inLane(signal, (lane) => lane.run({ vocabulary: this.vocabulary() }, signal)).catch(
-      (error) => {
+    this.#base ??= this.#threads
+      .run(this.#closing.signal, (thread) => thread.call("prepare", this.vocabulary()))
+      .catch((error) => {
         this.#base = undefined;
         throw error;
-      },
-    );
+      });
     return this.#base;
-  }
-
-  async #inLane<Result>(signal: AbortSignal, work: (lane: CompileLane) => Promise<Result>): Promise<Result> {
-    const lane =
-      this.#freeLanes.pop() ??
-      (await new Promise<CompileLane>((resolve, reject) => {
-        this.#queue.add(resolve);
-        onAbort(signal, () => this.#queue.delete(resolve) && reject(signal.reason));
-      }));
-    try {
-      return await work(lane);
-    } finally {
-      const [next] = this.#queue;
-      if (next && this.#queue.delete(next)) next(lane);
-      else this.#freeLanes.push(lane);
-    }
   }
 }
 

@@ -9,21 +9,10 @@ export interface Vocabulary {
 
 /** Two flat arrays cross a thread boundary at once, where 150,000 small ones would not. */
 export function packVocabulary(size: number, bytesOf: (id: number) => Uint8Array, stopTokenIds: number[]): Vocabulary {
+  const tokens = Array.from({ length: size }, (_, id) => bytesOf(id));
   const ends = new Uint32Array(size);
-  let bytes = new Uint8Array(size * 8);
-  let end = 0;
-  for (let id = 0; id < size; id++) {
-    const token = bytesOf(id);
-    if (end + token.length > bytes.length) {
-      const wider = new Uint8Array(2 * (end + token.length));
-      wider.set(bytes);
-      bytes = wider;
-    }
-    bytes.set(token, end);
-    end += token.length;
-    ends[id] = end;
-  }
-  return { bytes: bytes.slice(0, end), ends, stopTokenIds };
+  for (const [id, { length }] of tokens.entries()) ends[id] = (ends[id - 1] ?? 0) + length;
+  return { bytes: Buffer.concat(tokens), ends, stopTokenIds };
 }
 
 export function unpackVocabulary({ bytes, ends }: Vocabulary): Uint8Array[] {

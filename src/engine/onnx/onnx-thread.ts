@@ -1,24 +1,25 @@
 // The entry point of the thread that runs the model. A run blocks its thread, so it must not share one with RPCs.
-import { parentPort, workerData } from "node:worker_threads";
-import { messageOf } from "../../common/stator-error.js";
-import { type LoopCommand, StepLoop } from "../scheduler/step-loop.js";
-import type { ThreadMessage, ThreadSetup } from "./onnx-engine.js";
-import { openRunner } from "./open-runner.js";
+import { parentPort } from "node:worker_threads";
+import { serveCalls } from "../../common/thread.js";
+import type { SchedulerLimits } from "../scheduler/scheduler.js";
+import { type LoopCommand, type LoopReport, StepLoop } from "../scheduler/step-loop.js";
+import { openRunner, type RunnerOptions } from "./open-runner.js";
 
-const port = parentPort!;
-const { runner: runnerOptions, limits } = workerData as ThreadSetup;
+export type OnnxEvent = LoopReport | { kind: "warning"; message: string };
+export type OnnxMethods = typeof methods;
 
-function post(message: ThreadMessage): void {
-  port.postMessage(message, message.kind === "reply" ? message.blocks.map(({ buffer }) => buffer) : []);
-  // The thread ends by running out of work, since terminating it during a run would abort the process.
-  if (message.kind === "closed" || message.kind === "failed") port.close();
+let loop: StepLoop;
+
+function post(event: OnnxEvent): void {
+  parentPort!.postMessage(event, event.kind === "reply" ? event.blocks.map(({ buffer }) => buffer) : []);
 }
 
-try {
-  const runner = await openRunner({ ...runnerOptions, warn: (message) => post({ kind: "warning", message }) });
-  const loop = new StepLoop(runner, limits, post);
-  port.on("message", (command: LoopCommand) => loop.send(command));
-  post({ kind: "ready" });
-} catch (error) {
-  post({ kind: "failed", message: messageOf(error) });
-}
+const methods = {
+  async open({ runner, limits }: { runner: Omit<RunnerOptions, "warn">; limits: SchedulerLimits }): Promise<void> {
+    const warn = (message: string): void => post({ kind: "warning", message });
+    loop = new StepLoop(await openRunner({ ...runner, warn }), limits, post);
+  },
+  command: (command: LoopCommand): void => loop.send(command),
+};
+
+await serveCalls(methods);

@@ -1,7 +1,7 @@
 import { onAbort } from "../../common/abort.js";
 import { Mailbox } from "../../common/mailbox.js";
 import { Notifier } from "../../common/notifier.js";
-import { Code, StatorError } from "../../common/stator-error.js";
+import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import type { Constraint } from "../../gen/stator/v1/generate_pb.js";
 import { type EngineLoad, idleLoad } from "../../kv/cache-change.js";
 import type { BlockHold, Engine, EngineListener, EngineOutput, EngineRequest, EngineWork } from "../engine.js";
@@ -105,7 +105,9 @@ export class ScheduledEngine implements Engine {
       this.#loopEnded = true;
       this.#changes.notify();
       if (report.kind === "closed") return;
-      const error = new StatorError(Code.Internal, `the engine failed: ${report.message}`);
+      const error = new StatorError(Code.Internal, `the engine failed: ${messageOf(report.error)}`, {
+        cause: report.error,
+      });
       this.#failAll(error);
       this.listener.onFailure(error);
     }

@@ -39,7 +39,7 @@ export interface BlockReply {
 export type LoopReport =
   | { kind: "step"; outputs: SequenceOutput[]; changes: CacheChange[]; load: EngineLoad; work: EngineWork }
   | BlockReply
-  | { kind: "failed"; message: string }
+  | { kind: "failed"; error: unknown }
   | { kind: "closed" };
 
 /** Steps a runner for as long as there is work, and applies commands only between steps. */
@@ -64,7 +64,7 @@ export class StepLoop {
     this.#inbox.push(command);
     if (this.#running) return;
     this.#running = true;
-    this.#run().catch((error) => this.report({ kind: "failed", message: messageOf(error) }));
+    this.#run().catch((error) => this.report({ kind: "failed", error }));
   }
 
   /** After a close or a failure `#running` stays set, so the loop never starts again. */
