@@ -1,12 +1,13 @@
 import { createHash } from "node:crypto";
 import type { HandlerContext } from "@connectrpc/connect";
 import { onAbort } from "../common/abort.js";
-import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { Code, StatorError } from "../common/stator-error.js";
 import { type EncodeRequest, type EncodeResponse, EncodeService } from "../gen/stator/v1/encode_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
-import type { ListenOptions, Service } from "../mesh/service.js";
+import { ModelHost } from "../mesh/model-host.js";
+import type { ListenOptions } from "../mesh/service.js";
 import { mediaKindOf, mediaName } from "../request/chat-media.js";
 import { bind } from "../rpc/service-binding.js";
 import { traceparentOf } from "../rpc/trace-header.js";
@@ -36,20 +37,19 @@ export interface EncoderOptions extends MediaModelOptions {
 }
 
 /** The encoder role: a model's media towers behind EncodeService. */
-export class Encoder {
-  service!: Service;
-  loading = true;
-  #encoder: MediaEncoder | undefined;
+export class Encoder extends ModelHost<MediaEncoder> {
+  readonly #modalities: Modality[] = [];
 
   private constructor(
-    private readonly mesh: Mesh,
+    mesh: Mesh,
     private readonly options: EncoderOptions,
-  ) {}
+  ) {
+    super(mesh, { name: options.servedModelName ?? options.model });
+  }
 
-  /** Opens the port, so that health checks are answered while the model loads. */
   static async listen(mesh: Mesh, options: EncoderOptions): Promise<Encoder> {
     const encoder = new Encoder(mesh, options);
-    const stats = (): Record<string, number> => ({ ...encoder.#encoder?.stats });
+    const stats = (): Record<string, number> => ({ ...encoder.loaded?.stats });
     encoder.service = await mesh.listen(options.endpoint, refuseToGenerate, {
       ...options.listen,
       role: Role.ENCODER,
@@ -61,53 +61,34 @@ export class Encoder {
     return encoder;
   }
 
-  /** Loads the models and serves them until the service has drained. A failure is told to the mesh, then thrown. */
-  async run(onListed?: () => void): Promise<void> {
-    const { service, options } = this;
-    const modalities: Modality[] = [];
-    try {
-      const { name, models } = await prepareMediaModels(options);
-      const session = { threads: options.threads, spin: options.spin };
-      for (const model of models)
-        modalities.push({ ...model, runner: await startThreadedRunner({ converted: model.converted, session }) });
-      this.loading = false;
-      this.#announce(options.servedModelName ?? name, modalities, onListed);
-      await service.closed;
-    } catch (error) {
-      this.loading = false;
-      await service.fail(options.servedModelName ?? options.model, messageOf(error));
-      throw StatorError.from(error);
-    } finally {
-      await Promise.all(modalities.map(({ runner }) => runner.close()));
+  protected async load(): Promise<void> {
+    const { servedModelName, threads, spin, limits, cacheBytes } = this.options;
+    const { name, models } = await prepareMediaModels(this.options);
+    for (const model of models) {
+      const runner = await startThreadedRunner({ ...model.converted, session: { threads, spin } });
+      this.#modalities.push({ ...model, runner });
     }
+    this.loaded = new MediaEncoder(this.#modalities, limits, cacheBytes);
+    const { kinds } = this.loaded;
+    const fingerprints = models.map((model) => model.fingerprint).join();
+    const fingerprint = createHash("sha256").update(fingerprints).digest("hex").slice(0, 32);
+    const card = { media: kinds.map(mediaKindOf), input: ModelInput.TEXT, fingerprint, engine: "onnx" };
+    this.announce({ ...card, name: servedModelName ?? name }, { media: kinds.join() });
   }
 
-  #announce(name: string, modalities: readonly Modality[], onListed?: () => void): void {
-    const { service } = this;
-    this.#encoder = new MediaEncoder(modalities, this.options.limits, this.options.cacheBytes);
-    const { kinds } = this.#encoder;
-    const fingerprint = createHash("sha256")
-      .update(modalities.map((sense) => sense.fingerprint).join())
-      .digest("hex")
-      .slice(0, 32);
-    void service
-      .announce({ name, media: kinds.map(mediaKindOf), input: ModelInput.TEXT, fingerprint, engine: "onnx" })
-      .then(() => {
-        if (!service.health.serving) return;
-        this.mesh.logger.info({ address: service.address, media: kinds.join() }, `${service.id} serves ${name}`);
-        onListed?.();
-      });
+  protected async unload(): Promise<void> {
+    await Promise.all(this.#modalities.map(({ runner }) => runner.close()));
   }
 
   async #encode(
     { kind, data }: EncodeRequest,
     { signal: callSignal, requestHeader }: HandlerContext,
   ): Promise<EncodeResponse> {
-    if (!this.#encoder) throw new StatorError(Code.Unavailable, `${this.service.id} has not loaded its model`);
+    const encoder = this.ready;
     const request = this.service.requests.begin();
     onAbort(callSignal, () => request.end(new StatorError(Code.Canceled, "the caller left")));
     const span = tracing.tracer?.start("encode", traceparentOf(requestHeader), { "stator.media": mediaName(kind) });
-    return this.#encoder.encode(mediaName(kind), data, request.signal).finally(() => {
+    return encoder.encode(mediaName(kind), data, request.signal).finally(() => {
       request.end();
       span?.end();
     });

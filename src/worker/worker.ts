@@ -1,10 +1,10 @@
 import { advertisedAddress, parseAddress } from "../common/address.js";
 import type { ProgressListener } from "../common/progress.js";
-import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { EngineListener } from "../engine/engine.js";
 import { idleLoad } from "../kv/cache-change.js";
 import type { Mesh } from "../mesh/mesh.js";
-import type { InstanceDetails, ListenOptions, Service } from "../mesh/service.js";
+import { ModelHost } from "../mesh/model-host.js";
+import type { InstanceDetails, ListenOptions } from "../mesh/service.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
@@ -44,26 +44,23 @@ interface Serving {
 }
 
 /** The worker role: one engine behind one endpoint, with a second port for KV transfers. */
-export class Worker {
-  service!: Service;
+export class Worker extends ModelHost<Serving> {
   readonly #events = new KvEventServer();
   readonly #requestStats = new RequestStats();
   readonly #draining = new AbortController();
-  #serving: Serving | undefined;
-  #wasListed = false;
-  #failure: Error | undefined;
 
   private constructor(
-    private readonly mesh: Mesh,
+    mesh: Mesh,
     private readonly options: WorkerOptions,
-  ) {}
+  ) {
+    super(mesh, { name: options.servedModelName ?? options.model, details: { dataParallel: options.dataParallel } });
+  }
 
-  /** Opens the port, so that health checks are answered while the model loads. */
   static async listen(mesh: Mesh, options: WorkerOptions): Promise<Worker> {
     const worker = new Worker(mesh, options);
     worker.service = await mesh.listen(options.endpoint, worker.#generate, {
       ...options.listen,
-      services: [modelFileBinding(() => worker.#ready.model.textFiles), worker.#events.binding],
+      services: [modelFileBinding(() => worker.ready.model.textFiles), worker.#events.binding],
       stats: () => worker.stats,
     });
     worker.service.metrics.push(...workerMetrics(() => worker.stats, worker.#requestStats));
@@ -74,22 +71,18 @@ export class Worker {
     return worker;
   }
 
-  get loading(): boolean {
-    return !this.#serving && !this.#wasListed && !this.#failure;
-  }
-
   get stats(): Record<string, number> {
-    if (!this.#serving) return {};
-    const { model, exchange } = this.#serving;
+    if (!this.loaded) return {};
+    const { model, exchange } = this.loaded;
     return { ...model.engine.load, ...model.engine.work, ...exchange?.stats() };
   }
 
-  /** Loads the model and serves it until the service has drained. A failure is told to the mesh, then thrown. */
-  async run(onListed?: () => void): Promise<void> {
+  /** An outside engine is loaded again after each outage, so for one this lasts until the drain. */
+  protected async load(): Promise<void> {
     const { signal } = this.#draining;
     const listener: EngineListener = {
       onStep: (changes, load) => this.#events.publish(changes, load),
-      onFailure: (error) => this.#fail(error),
+      onFailure: (error) => this.fail(error),
     };
     try {
       const { onProgress } = this.options;
@@ -99,21 +92,22 @@ export class Worker {
         onProgress,
         signal,
       });
-      await this.#serve(model, onListed);
+      await this.#serve(model);
       while (model.outage && (await this.#withdrawnBy(model.outage.begins))) {
         model = await model.outage.reconnect();
-        await this.#serve(model, onListed);
+        await this.#serve(model);
       }
     } catch (error) {
-      if (error !== signal.reason) this.#fail(StatorError.from(error));
+      if (error !== signal.reason) throw error;
     }
-    await this.service.closed;
-    if (this.#serving?.tokens.handedOver && !this.#failure) await this.#serving.exchange?.awaitHandover?.();
-    await this.#stopServing();
-    if (this.#failure) throw this.#failure;
   }
 
-  async #serve(model: LoadedModel, onListed?: () => void): Promise<void> {
+  protected async unload(): Promise<void> {
+    if (this.loaded?.tokens.handedOver && !this.failure) await this.loaded.exchange?.awaitHandover?.();
+    await this.#stopServing();
+  }
+
+  async #serve(model: LoadedModel): Promise<void> {
     const { service, options } = this;
     const { logger, security } = this.mesh;
     const { card } = model;
@@ -125,19 +119,14 @@ export class Worker {
       exchange &&
       new GrpcServer(withStandardServices([exchange.binding], service.health), logger, service.id, security.server);
     const tokens = new TokenWorker(model, exchange, options.maxQueue, this.#requestStats);
-    this.#serving = { model, tokens, exchange, transferServer };
+    this.loaded = { model, tokens, exchange, transferServer };
 
     const { listen, kvTransferPort, remotePrefill, dataParallel, engine } = options;
     const port = await transferServer?.listen(listen.host ?? "127.0.0.1", kvTransferPort);
     const { host } = parseAddress(service.address, "address");
     const kvTransferAddress = port === undefined ? "" : advertisedAddress({ host, port }, undefined);
-    void service.announce(card, { kvTransferAddress, remotePrefill, dataParallel }).then(() => {
-      if (!service.health.serving) return;
-      const fields = { address: service.address, engine, contextLength: card.contextLength };
-      logger.info(fields, `${service.id} serves ${card.name}`);
-      if (!this.#wasListed) onListed?.();
-      this.#wasListed = true;
-    });
+    const details = { kvTransferAddress, remotePrefill, dataParallel };
+    this.announce(card, { engine, contextLength: card.contextLength }, details);
   }
 
   /** Leaves the mesh if `outage` comes before a drain, and tells whether it did. */
@@ -153,23 +142,11 @@ export class Worker {
   }
 
   async #stopServing(): Promise<void> {
-    const serving = this.#serving;
+    const serving = this.loaded;
     await serving?.transferServer?.close();
     await serving?.model.engine.close();
-    this.#serving = undefined;
+    this.loaded = undefined;
   }
 
-  readonly #generate: GenerateHandler = (start, context) => this.#ready.tokens.generate(start, context);
-
-  get #ready(): Serving {
-    if (!this.#serving) throw new StatorError(Code.Unavailable, `${this.service.id} has not loaded its model`);
-    return this.#serving;
-  }
-
-  #fail(error: Error): void {
-    this.#failure = error;
-    const name = this.#serving?.model.card.name ?? this.options.servedModelName ?? this.options.model;
-    // After this turn, so that the requests that the engine failed are told why before the rest are handed over.
-    setImmediate(() => void this.service.fail(name, messageOf(error), { dataParallel: this.options.dataParallel }));
-  }
+  readonly #generate: GenerateHandler = (start, context) => this.ready.tokens.generate(start, context);
 }
