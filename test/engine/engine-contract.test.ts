@@ -139,3 +139,12 @@ describe.each(Object.keys(ENGINES))("the %s engine", (name) => {
     await expect(tokensOf(engineRequest([1], 1))).rejects.toThrow("the engine was closed");
   });
 });
+
+test("a crash on the ONNX engine's thread reaches the listener once, with the thread's stack", async () => {
+  const onFailure = vi.fn();
+  const engine = await startOnnx({ onStep() {}, onFailure });
+  const pastTheVocabulary = engineRequest([1_000_000], 1);
+  await expect(collect(engine.generate(pastTheVocabulary, never()))).rejects.toThrow("the engine failed");
+  await engine.close();
+  expect(onFailure.mock.calls.map(([{ cause }]) => cause.stack)).toEqual([expect.stringMatching(/\n +at /)]);
+});
