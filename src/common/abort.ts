@@ -42,3 +42,11 @@ export async function withAbortScope<T>(
     scope.abort();
   }
 }
+
+/** Stops waiting for `work` when `signal` aborts. The work itself goes on. */
+export function orAbort<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const stopListening = onAbort(signal, () => reject(signal.reason));
+    work.then(resolve, reject).finally(stopListening);
+  });
+}

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import { onAbort, withAbortScope } from "../../common/abort.js";
+import { orAbort, withAbortScope } from "../../common/abort.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 import type { Constraint } from "../../gen/stator/v1/generate_pb.js";
 import { CompilePool } from "./compile-pool.js";
@@ -135,11 +135,4 @@ export class GrammarCompiler {
       });
     return this.#base;
   }
-}
-
-function orAbort<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result> {
-  return new Promise((resolve, reject) => {
-    const stopListening = onAbort(signal, () => reject(signal.reason));
-    work.then(resolve, reject).finally(stopListening);
-  });
 }

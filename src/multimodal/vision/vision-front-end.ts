@@ -1,4 +1,4 @@
-import { onAbort } from "../../common/abort.js";
+import { orAbort } from "../../common/abort.js";
 import { invalid } from "../../common/stator-error.js";
 import { withDecodeSlot } from "../decode-slot.js";
 import { sampleFrames } from "../ffmpeg/sample-frames.js";
@@ -36,7 +36,8 @@ export function createVisionFrontEnd(model: VisionModel, options: VisionFrontEnd
       if (!KINDS.includes(kind)) throw invalid("kind", `must be ${KINDS.join(" or ")} for this model`, kind);
       if (kind === "image") {
         return withDecodeSlot("image", limits, signal, (deadline) =>
-          orAbort(deadline, decodeImage(bytes, limits)).then((image) => tiler.split(image, deadline)),
+          // libvips cannot be stopped, so an abort only ends the wait for it.
+          orAbort(decodeImage(bytes, limits), deadline).then((image) => tiler.split(image, deadline)),
         );
       }
       const frames: PreparedMedia[] = [];
@@ -62,11 +63,4 @@ function checkOptions(
 function requireCount(field: string, value: number, limit: number): void {
   if (!Number.isInteger(value) || value < 1 || value > limit)
     throw invalid(field, `must be an integer from 1 to ${limit}`, value);
-}
-
-/** Rejects when `signal` aborts, even while `work` is inside libvips and cannot stop. */
-function orAbort<T>(signal: AbortSignal, work: Promise<T>): Promise<T> {
-  return new Promise<T>((resolve, reject) => {
-    work.then(resolve, reject).finally(onAbort(signal, () => reject(signal.reason)));
-  });
 }

@@ -1,4 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { Client } from "@connectrpc/connect";
 import { onAbort, withAbortScope } from "../../common/abort.js";
 import { parseAddress } from "../../common/address.js";
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
@@ -108,17 +109,10 @@ export class KvReceiver {
     let firstBlockAt: number | undefined;
     let cachedTokens = 0;
     const receive = async (call: AbortController): Promise<void> => {
-      parseAddress(source.address, "the KV source's address");
-      // A connection for each pull costs little beside its megabytes, and cannot be one that hangs.
-      const channel = new GrpcChannel(source.address, {
-        instanceId: source.instanceId,
-        security: this.options.security,
-      });
-      onAbort(call.signal, () => channel.close());
       const request = { fingerprint, blockSize, blockHashes: [...hashes], firstBlock, prefill };
       const timeoutMs = prefill ? PREFILL_TIMEOUT_MS : PULL_TIMEOUT_MS;
       const options = { signal: call.signal, timeoutMs, headers: traceHeaders(transfer.traceparent) };
-      const responses = channel.client(KvTransferService).pull(request, options);
+      const responses = dialSource(source, this.options.security, call.signal).pull(request, options);
       const stores: Promise<boolean>[] = [];
       let next = firstBlock;
       for await (const response of withAnswerDeadline(responses, call, DEFAULT_PEER_TIMEOUT_MS)) {
@@ -153,6 +147,18 @@ export class KvReceiver {
       this.#estimate.record(pulled, firstBlockAt! - startedAt, performance.now() - firstBlockAt!);
     return cachedTokens;
   }
+}
+
+/** A new connection, closed by `signal`. It costs little beside a transfer's megabytes, and an old one might hang. */
+export function dialSource(
+  { address, instanceId }: KvSource,
+  security: ClientSecurity,
+  signal: AbortSignal,
+): Client<typeof KvTransferService> {
+  parseAddress(address, "the KV source's address");
+  const channel = new GrpcChannel(address, { instanceId, security });
+  onAbort(signal, () => channel.close());
+  return channel.client(KvTransferService);
 }
 
 function verified({ hash, data, checksum }: KvBlock, expectedHash: bigint | undefined): Uint8Array {

@@ -1,20 +1,19 @@
 import { create } from "@bufbuild/protobuf";
 import { onAbort, withAbortScope } from "../../common/abort.js";
-import { parseAddress } from "../../common/address.js";
 import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
 import type { EngineRequest, Handoff, KvTicket } from "../../engine/engine.js";
-import { type KvSource, type Start, StartSchema } from "../../gen/stator/v1/generate_pb.js";
+import { type Start, StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import { KvTransferService, type PrefillRequest } from "../../gen/stator/v1/kv_transfer_pb.js";
 import { cacheKeyFromWire, cacheKeyToWire } from "../../kv/cache-key.js";
 import type { ActiveRequests } from "../../rpc/active-requests.js";
-import { type ClientSecurity, GrpcChannel } from "../../rpc/grpc-channel.js";
+import type { ClientSecurity } from "../../rpc/grpc-channel.js";
 import { bind, type ServiceBinding } from "../../rpc/service-binding.js";
 import { traceHeaders, traceparentOf } from "../../rpc/trace-header.js";
 import type { Logger } from "../../telemetry/logger.js";
 import { tracing } from "../../telemetry/tracing.js";
 import { toEngineRequest } from "../engine-request.js";
 import type { LoadedModel } from "../engines/definition.js";
-import { type FetchedPrefix, PREFILL_TIMEOUT_MS } from "./kv-receiver.js";
+import { dialSource, type FetchedPrefix, PREFILL_TIMEOUT_MS } from "./kv-receiver.js";
 
 const NOTHING_FETCHED: FetchedPrefix = { computedTokens: 0, release() {} };
 
@@ -41,12 +40,14 @@ export class KvTickets {
   /** Never fails: without a ticket, the engine computes the prompt. */
   async fetch(request: EngineRequest, start: Start, signal: AbortSignal): Promise<FetchedPrefix> {
     const { prefillWorker, maxLocalPrefillLength } = start;
+    const { fingerprint, blockSize } = this.model.card;
     const uncached = request.tokens.length - this.handoff.cachedTokens(request);
-    if (!prefillWorker || uncached <= Math.max(maxLocalPrefillLength, this.model.card.blockSize))
-      return NOTHING_FETCHED;
+    if (!prefillWorker || uncached <= Math.max(maxLocalPrefillLength, blockSize)) return NOTHING_FETCHED;
+    const job = { fingerprint, tokenIds: [...request.tokens], ...cacheKeyToWire(request.cacheKey) };
+    const options = { timeoutMs: PREFILL_TIMEOUT_MS, headers: traceHeaders(start.traceparent) };
     try {
-      const ticket = await withAbortScope(signal, (call) =>
-        this.#ask(prefillWorker, request, start.traceparent, call.signal),
+      const ticket = await withAbortScope(signal, ({ signal }) =>
+        dialSource(prefillWorker, this.worker.security, signal).prefill(job, { ...options, signal }),
       );
       JSON.parse(ticket.ticket);
       this.stats.remotePrefills++;
@@ -58,22 +59,6 @@ export class KvTickets {
       this.worker.logger.warn({ cause: messageOf(error) }, message);
       return NOTHING_FETCHED;
     }
-  }
-
-  #ask(
-    { address, instanceId }: KvSource,
-    request: EngineRequest,
-    traceparent: string,
-    signal: AbortSignal,
-  ): Promise<KvTicket> {
-    parseAddress(address, "the KV source's address");
-    const channel = new GrpcChannel(address, { instanceId, security: this.worker.security });
-    onAbort(signal, () => channel.close());
-    const { fingerprint } = this.model.card;
-    const job = { fingerprint, tokenIds: [...request.tokens], ...cacheKeyToWire(request.cacheKey) };
-    return channel
-      .client(KvTransferService)
-      .prefill(job, { signal, timeoutMs: PREFILL_TIMEOUT_MS, headers: traceHeaders(traceparent) });
   }
 
   async #prefill(job: PrefillRequest, signal: AbortSignal): Promise<KvTicket> {
