@@ -13,7 +13,7 @@ export interface EngineRequest {
   stopTokenIds: readonly number[];
   /** Requests share cached blocks only if their keys are equal. */
   cacheKey: CacheKey;
-  /** In order. Any part of a span that lies past the prompt is never reached by a request for one token. */
+  /** In order. A remote prefill sends only whole blocks of tokens, so a span may reach past the last token. */
   media?: readonly MediaSpan[] | undefined;
   /** Absent from a plain request. It asks only for features that the engine has. */
   controls?: RequestControls | undefined;
@@ -29,7 +29,7 @@ export interface RequestControls extends LogitAdjustments {
   minTokens: number;
   /** Asks for each token's score, with this many alternatives. */
   logprobs: number | undefined;
-  /** With `logprobs`. */
+  /** Whether the prompt's tokens are scored too. Needs `logprobs`. */
   scoresPrompt: boolean;
   constraint: Constraint | undefined;
 }
@@ -64,7 +64,7 @@ export interface EngineListener {
 export interface EngineWork {
   computedPromptTokens: number;
   preemptions: number;
-  /** Lately. 0 before the first prompt. */
+  /** A moving average. 0 before the first prompt. */
   prefillMsPerToken: number;
 }
 
@@ -118,7 +118,7 @@ export interface Engine {
   generate(request: EngineRequest, signal: AbortSignal): AsyncIterable<EngineOutput>;
   /** `hashes` are the sequence hashes of a prefix, from its first block. Absent if the cache is out of reach. */
   hold?(hashes: readonly bigint[]): BlockHold;
-  /** In place of `hold`. */
+  /** For an engine that moves its KV itself, and so has no `hold`. */
   readonly handoff?: Handoff;
   /** Fails what still runs, and frees the model. */
   close(): Promise<void>;

@@ -67,7 +67,7 @@ export class DataParallelHead {
     return head;
   }
 
-  /** The head vouches for its ranks under its own service's name, so they must be of that service. */
+  /** The head lists its ranks under its own service's identity, so they must belong to that service. */
   #admit(instance: Instance): void {
     const own = serviceNameOf(this.options.endpoint);
     checkRank(
@@ -83,7 +83,7 @@ export class DataParallelHead {
     return [...this.ranks].filter((rank) => rank.ready).sort((a, b) => a.rank! - b.rank!);
   }
 
-  /** For callers that know nothing of ranks. */
+  /** Forwards to the least busy rank, for callers that do not dial ranks themselves. */
   readonly #generate: GenerateHandler = (start, { signal }) => {
     const [idlest] = this.#ready.sort((a, b) => a.openRequests - b.openRequests);
     if (!idlest) throw new StatorError(Code.Unavailable, `${this.service.id} has no ready rank`);
@@ -114,7 +114,7 @@ export class DataParallelHead {
   /** Draining the head drains the whole worker, on every host. */
   #drainRanks(timeoutMs: number): Promise<unknown> {
     const { client } = this.mesh.security;
-    // One that cannot be told has left already, or has a supervisor of its own to answer to.
+    // Failures are ignored: a rank that cannot be reached has left, or its own supervisor will stop it.
     return Promise.allSettled([...this.ranks].map(({ instance }) => drainInstance(instance, client, timeoutMs)));
   }
 }

@@ -15,7 +15,7 @@ export class KvEventServer {
   readonly binding: ServiceBinding = bind(KvEventService, {
     subscribe: (from, { signal }) => this.#subscribe(from, signal),
   });
-  /** If not, routers are told so, and guess what it has cached. */
+  /** If false, subscriptions are refused, and routers guess what the engine has cached. */
   hasEvents = true;
   readonly #log = new KvEventLog();
   readonly #changes = new Notifier();

@@ -13,7 +13,7 @@ import type { FetchedPrefix } from "./transfer/kv-receiver.js";
 export class TokenWorker {
   /** Whether a drain has sent running requests elsewhere, so that their KV will be asked for. */
   handedOver = false;
-  /** Requests that have been accepted and have no token yet. Counted here, as the engine's count is a step old. */
+  /** Requests that have no token yet. They are counted here because the engine's count is a step old. */
   #queued = 0;
 
   constructor(

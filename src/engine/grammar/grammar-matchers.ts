@@ -29,7 +29,7 @@ export class GrammarMatchers {
 }
 
 export class Matcher implements GrammarMatcher {
-  /** With the markers, to be replayed in a new instance. */
+  /** The accepted tokens, StringBudget's markers included, to replay in a new instance. */
   readonly #accepted: number[] = [];
   readonly #budget: StringBudget;
   #host: Host | undefined;
@@ -68,7 +68,7 @@ export class Matcher implements GrammarMatcher {
     const stops = stopTokenIds.includes(token);
     if (this.#state === "stopped") return stops;
     if (ends[token] === undefined) return false;
-    // Only a mask shows the budget, and tokens that are replayed come without one.
+    // A string's length budget is read from the mask, and no mask was made for replayed tokens.
     if (this.grammar.budgets.length > 0 && !(this.#nextMask() && this.#budget.fits(token))) return false;
     if (!this.#advance(token)) return false;
     this.#budget.advance(token);

@@ -101,7 +101,7 @@ function allowsNothing({ not }: Record<string, unknown>): boolean {
   return not === true || (isObject(not) && Object.keys(not).length === 0);
 }
 
-/** The demands that hold no other schema. */
+/** Reads the keywords whose values are not schemas themselves. */
 export function plainDemands(raw: Keywords, path: string): Demands {
   const { minItems, maxItems, minLength, format } = raw;
   const types = allowsNothing(raw) ? [] : typesOf(raw);
@@ -137,7 +137,7 @@ function valuesOf(raw: Keywords, path: string): unknown[] | undefined {
   const only = JSON.stringify(raw.const);
   const values =
     only === undefined ? raw.enum : (raw.enum ?? [raw.const]).filter((value) => JSON.stringify(value) === only);
-  // Parsing has already rounded it.
+  // JSON.parse has already rounded such a number.
   if (values?.some((value) => typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER)) {
     throw unenforced(path, only === undefined ? "enum" : "const", "with a number beyond 2^53");
   }

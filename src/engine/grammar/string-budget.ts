@@ -8,7 +8,7 @@ import { unpackVocabulary, type Vocabulary } from "./vocabulary.js";
 /** The token that opens a string is picked before its marker shows, so none may hold more than this after a quote. */
 export const LEAST_BUDGET = 16;
 export const MAX_BUDGETS = 255;
-/** No UTF-8 has it. */
+/** A byte that never occurs in UTF-8. */
 export const MARKER_BYTE = 0xff;
 
 const QUOTE = 0x22;

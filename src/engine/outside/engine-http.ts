@@ -4,7 +4,7 @@ import type { z } from "zod";
 import { parseWith } from "../../common/parse-with.js";
 import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
 
-/** The longest is a long prompt with the alternatives to each of its tokens. */
+/** Large enough for a long prompt's logprobs, with the alternatives to each token. */
 const MAX_REPLY_LENGTH = 2 ** 27;
 const MAX_MESSAGE_LENGTH = 500;
 /** For calls that compute nothing. An engine that is silent for this long counts as dead. */
@@ -23,12 +23,12 @@ const CODES: Record<number, Code> = {
   503: Code.Unavailable,
   504: Code.Unavailable,
 };
-/** These come before the engine has seen the request, which therefore did it no harm. */
+/** These happen before the engine sees the request, so the request cannot have caused them. */
 const CONNECT_FAULTS = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
 
 /** An outside engine's HTTP port. Every failure is a StatorError that names the engine. */
 export class EngineHttp {
-  // A connection for each call, as engines close idle ones under their callers. A queue can hold a reply for long.
+  // No keep-alive, as servers close idle connections without notice. No timeouts, as a request may queue for long.
   readonly #agent = new Agent({ pipelining: 0, headersTimeout: 0, bodyTimeout: 0 });
   readonly #headers: Record<string, string>;
 

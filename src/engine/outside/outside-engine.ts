@@ -96,7 +96,7 @@ export abstract class OutsideEngine implements Engine {
       call.signal.throwIfAborted();
       for await (const output of this.stalls.follow(this.stream(request, call.signal), this.seesOthers)) {
         call.advance(output);
-        // Before the caller hears of it, so that its next request finds this one gone from the load.
+        // End it before yielding, so that the caller's next request does not see this one in the load.
         if (output.finish) call.end();
         yield output;
         if (output.finish) return;
@@ -141,7 +141,7 @@ export abstract class OutsideEngine implements Engine {
       if (isNews) this.report();
     };
     setShare(1, 0, tokens.length);
-    // On the signal, since a generator whose reader has stalled does not reach its `finally`.
+    // Not in a `finally`, which a generator never reaches while its reader has stalled.
     onAbort(controller.signal, () => setShare(0, 0, 0));
     const ignores = [signal, this.#life.signal].map((each) =>
       onAbort(each, () => controller.abort(StatorError.from(each.reason, Code.Canceled))),
@@ -169,7 +169,7 @@ export abstract class OutsideEngine implements Engine {
         this.stalls.check(this.context.http.name);
       }
     } catch (cause) {
-      // As a failure, so that a request that ends one engine after another is given up.
+      // INTERNAL counts against --max-failovers, so a request that crashes one engine after another is given up.
       this.#life.abort(new StatorError(Code.Internal, messageOf(cause), { cause }));
     }
   }

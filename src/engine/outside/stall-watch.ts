@@ -4,7 +4,7 @@ const LIMIT_MS = 300_000;
 /** Notices an engine that has hung. Its HTTP server runs apart from its model, and goes on saying that it is healthy. */
 export class StallWatch {
   hasStalled = false;
-  /** Requests to which the engine owes an output. One whose reader is slow is not among them. */
+  /** Requests that are waiting for the engine. One that waits for its own slow reader does not count. */
   #owed = 0;
   #quietSince: number | undefined;
 

@@ -28,7 +28,7 @@ export function sample(logits: Float32Array, settings: SamplingSettings, positio
   const candidates = { values, ids, best, peak, temperature };
   const key = noiseKey(settings.seed, position);
   let winner = draw(candidates, peak + Math.max(Math.log(minP), NEGLIGIBLE_LOG_WEIGHT) * temperature, key);
-  // The nucleus is every token whose betters weigh less than top-p. Redrawing among the betters of a token
+  // A token is in the nucleus if the likelier ones weigh less than top-p. Redrawing among those likelier than a token
   // outside it, with the same noise, ends at the nucleus's own winner and needs no sort.
   const inNucleus = nucleusTest(candidates, topP);
   while (!inNucleus(values[winner]!)) winner = draw(candidates, justAbove(values[winner]!), key);
@@ -77,7 +77,7 @@ export function topCandidates(logits: Float32Array, k: number): { values: Float3
   return { values: Float32Array.from(ids, (id) => logits[id]!), ids };
 }
 
-/** Apart from its caller, whose closures would keep these variables on the heap and slow the scan several times over. */
+/** Kept apart: the caller's closures would put these variables on the heap, and slow the scan several times over. */
 function nextAtLeast(logits: Float32Array, from: number, least: number): number {
   let id = from;
   while (id < logits.length && !(logits[id]! >= least)) id++;

@@ -14,9 +14,9 @@ export class Steering {
   failure: string | undefined;
   readonly #penalties: Penalties;
   readonly #pace = new Pace();
-  /** What the mask for the next token took. */
+  /** The time spent on the grammar's mask for the next token. */
   #maskMs = 0;
-  /** The token that the constraint still waits for. */
+  /** The constraint applies only after this token. Undefined once it has come. */
   #awaited: number | undefined;
   #score: Score | undefined;
   #promptScores: Score[] | undefined;

@@ -7,7 +7,7 @@ interface Hold {
 
 /**
  * Keeps prefixes from eviction while they are sent or received. A hold grows as more of its prefix is cached.
- * Running requests come first: the scheduler may loosen every hold, and each then takes back what is left of its prefix.
+ * Running requests come first: the scheduler may loosen every hold, and each then reclaims what was not evicted.
  */
 export class BlockHolds {
   readonly #holds = new Map<number, Hold>();

@@ -98,7 +98,7 @@ export class BlockPool {
     return changes;
   }
 
-  /** Throws unless the books balance and the holds are exactly `held`. For tests. */
+  /** Throws unless every slot is accounted for and the held ones are exactly `held`. For tests. */
   checkIntegrity(held: readonly number[]): void {
     const holders = new Uint32Array(this.size);
     for (const slot of held) holders[slot]!++;

@@ -13,7 +13,7 @@ export interface SchedulerLimits {
   maxSequences: number;
   /** Prompt tokens computed per step. It bounds how long a prefill holds up other requests' tokens. */
   prefillChunkTokens: number;
-  /** Takes its place while any request is decoding. */
+  /** Replaces `prefillChunkTokens` while any request is decoding. */
   prefillChunkWhileDecoding?: number | undefined;
 }
 
@@ -33,7 +33,7 @@ interface Sequence {
   slots: number[];
   /** Leading tokens whose keys and values exist. */
   computed: number;
-  /** While it waits, what the cache held on arrival; then what it reused when it first ran. */
+  /** Prompt tokens found in the cache: on arrival while it waits, and then when it first ran. */
   cachedTokens: number;
   preempted: boolean;
 }
@@ -119,7 +119,7 @@ export class Scheduler {
     const isDecoding = this.#running.some(({ tokens, request }) => tokens.length > request.tokens.length);
     let budget = isDecoding ? prefillChunkWhileDecoding : prefillChunkTokens;
     this.#planned = [];
-    // Admitting only while budget is left lets a burst with one prefix find it cached by the first.
+    // Admit only while budget is left, so that requests with one prefix wait for the first to cache it.
     for (let index = 0; index < this.#running.length || (budget > 0 && this.#admit()); index++) {
       const sequence = this.#running[index]!;
       const remaining = sequence.tokens.length - sequence.computed;
@@ -146,7 +146,7 @@ export class Scheduler {
       const token = sampled[index];
       if (token !== undefined) outputs.push(this.#append(sequence, token));
     }
-    // Before the next plan can evict what a finished prefill has just let go of.
+    // Transfers claim a finished prefill's blocks now, before the next plan can evict them.
     this.holds.growAll();
     return outputs;
   }
@@ -175,10 +175,10 @@ export class Scheduler {
     if (!sequence || this.#running.length >= this.limits.maxSequences) return false;
     const reused = this.#reusableSlots(sequence);
     const needed = this.#missingSlots(sequence) - reused.length + this.pool.countEvictable(reused);
-    // A spare block for each neighbour keeps a newcomer from being preempted at once.
+    // Keep a spare block for each running sequence, or the new one would be preempted as soon as they grow.
     if (needed + this.#running.length > this.pool.available) {
       if (this.#running.length > 0) return false;
-      // With nothing running, only holds can be in the way.
+      // With nothing running, only transfers can be holding the blocks.
       this.holds.loosenAll();
     }
     if (!this.#runnerFits([...this.#running, sequence])) return false;

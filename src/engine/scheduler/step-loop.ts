@@ -10,7 +10,7 @@ import { type AnyRunner, type BlockCopier, blockCopierOf } from "../model-runner
 import { Steering } from "../sampling/steering.js";
 import { Scheduler, type SchedulerLimits, type SequenceOutput } from "./scheduler.js";
 
-/** A busy engine answers one read a step, so a read must cover more than a step computes. */
+/** A busy engine answers one read of blocks per step, so a read must cover more than a step computes. */
 const BUSY_READ_BYTES = 32 * 1024 * 1024;
 /** An idle one answers at once, and small reads start the sending sooner and reuse the same memory. */
 const IDLE_READ_BYTES = 2 * 1024 * 1024;

@@ -22,7 +22,7 @@ export type PrefixPullMode = (typeof PREFIX_PULL_MODES)[number];
 
 /** Messages that may wait for the engine to finish its step and store them. */
 const MAX_UNSTORED_MESSAGES = 32;
-/** Keepalive notices a frozen sender. This is for one that answers pings and sends nothing. */
+/** Keepalive pings detect a frozen sender. This limit is for one that answers pings but sends no blocks. */
 const PULL_TIMEOUT_MS = 60_000;
 export const PREFILL_TIMEOUT_MS = 600_000;
 
@@ -131,7 +131,7 @@ export class KvReceiver {
     } catch (error) {
       if (!signal.aborted) {
         this.stats.failedPulls++;
-        // In a burst on one prefix its holder turns many away, and nothing is wrong.
+        // When many requests pull one prefix at once, its holder refuses some. That is no fault.
         const isBusy = !prefill && StatorError.from(error).code === Code.ResourceExhausted;
         this.options.logger[isBusy ? "debug" : "warn"](
           { cause: messageOf(error) },

@@ -18,9 +18,9 @@ import { encodePullResponse } from "./pull-encoding.js";
 
 export const DEFAULT_LEASE_MS = 30_000;
 const MESSAGE_BYTES = 1024 * 1024;
-/** Each may have a whole read in memory. Prefills are bounded by the worker's queue, and run one at a time. */
+/** Pulls without a prefill. Each may hold a whole read in memory. The worker's queue bounds those with one. */
 const MAX_PLAIN_PULLS = 32;
-/** A read that arrives during a step is answered at its end, so this delays blocks only from a very quick engine. */
+/** How often to look for a prefill's new blocks. A read waits for the running step anyway, so this adds little. */
 const POLL_MS = 10;
 const HANDOVER_QUIET_MS = 1000;
 const HANDOVER_TIMEOUT_MS = 10_000;
@@ -80,7 +80,7 @@ export class KvSender {
     const prefill = request.prefill && this.#startPrefill(request, span?.traceparent ?? traceparent, signal);
     const hold = this.model.engine.hold!(request.blockHashes);
     this.#count(request, 1);
-    // On the signal, since a generator that waits on a stalled receiver does not reach its `finally`.
+    // Not in a `finally`, which a generator never reaches while its receiver has stalled.
     onAbort(signal, () => {
       hold.release();
       this.#count(request, -1);

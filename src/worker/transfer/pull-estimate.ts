@@ -1,6 +1,6 @@
 import { MovingRatio } from "../../common/moving-ratio.js";
 
-/** Without this, one slow spell would stop the pulls that could show that it is over. */
+/** Timings expire. Otherwise a slow spell would stop all pulls, and no pull would ever measure the recovery. */
 const FORGET_AFTER_MS = 60_000;
 
 /** Judges, from the transfers that this worker has timed, whether pulling blocks beats computing them. */
@@ -19,7 +19,7 @@ export class PullEstimate {
     this.#measuredAt = this.now();
   }
 
-  /** A rate that is not known yet, 0 for prefill, counts in favour of pulling, which is how it becomes known. */
+  /** True until both speeds are known, so that a pull gets measured. An unknown prefill speed is 0. */
   beatsComputing(blocks: number, prefillMsPerBlock: number): boolean {
     if (this.#stale || prefillMsPerBlock === 0) return true;
     return (this.#setUpMs.value ?? 0) + blocks * (this.#msPerBlock.value ?? 0) < blocks * prefillMsPerBlock;

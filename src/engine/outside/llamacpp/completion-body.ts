@@ -2,9 +2,9 @@ import { xxh3 } from "@node-rs/xxhash";
 import type { EngineRequest } from "../../engine.js";
 import { parseSchema } from "../parse-schema.js";
 
-/** Its own parser of answers fails a request whose bytes are not UTF-8, as when one is taken up inside a character. */
+/** llama-server's answer parser fails on bytes that are not UTF-8, as when an answer resumes inside a character. */
 const PARSE_NOTHING = JSON.stringify({ parsers: [{ type: "epsilon" }], rules: {}, root: 0 });
-/** Its seeds have 32 bits, and the highest means a random one. */
+/** llama-server's seeds have 32 bits, and the highest means a random one. */
 const SEED_COUNT = 2n ** 32n - 1n;
 const MAX_INT = 2 ** 31 - 1;
 
@@ -22,12 +22,12 @@ export function completionBody({ sampling, controls }: EngineRequest, prompt: nu
     top_k: Math.min(sampling.topK, MAX_INT),
     top_p: sampling.topP,
     min_p: sampling.minP,
-    // With the position, or an answer that is taken up again would repeat its first draws.
+    // The position is mixed in, or a resumed answer would repeat its first draws.
     seed: Number(xxh3.xxh64(String(prompt.length), BigInt.asUintN(64, sampling.seed)) % SEED_COUNT),
     mirostat: 0,
     dynatemp_range: 0,
     n_probs: 0,
-    // Its `ignore_eos` forbids the end tokens, where Stator's goes on past them.
+    // llama-server's `ignore_eos` forbids the end tokens, where Stator's goes on past them.
     ignore_eos: false,
     logit_bias: Object.entries(controls?.logitBias ?? {}).map(([token, bias]) => [Number(token), bias]),
     json_schema: form?.case === "jsonSchema" ? parseSchema(form.value, "json_schema") : undefined,

@@ -7,7 +7,7 @@ import { type EngineFacts, type OutsideAdapter, OutsideEngine } from "../outside
 import { completionBody } from "./completion-body.js";
 import { DroppedTokens } from "./dropped-tokens.js";
 
-/** Its presence and frequency penalties count the prompt too, and it scores no token that ends inside a character. */
+/** No penalties, as llama-server counts the prompt in them. No logprobs, as it skips tokens that split a character. */
 const FEATURES = [Feature.LOGIT_BIAS, Feature.JSON_SCHEMA];
 
 const Props = z.object({ default_generation_settings: z.object({ n_ctx: z.int().min(2) }), model_path: z.string() });
@@ -126,7 +126,7 @@ async function readFacts(http: EngineHttp): Promise<EngineFacts> {
   return {
     model: id,
     identity: [props.model_path.split(/[\\/]/).at(-1), meta.n_params, meta.size],
-    // That of one slot.
+    // The context of one slot, not of the whole server.
     contextLength: props.default_generation_settings.n_ctx,
     vocabSize: meta.n_vocab,
     features: FEATURES,

@@ -10,7 +10,7 @@ const WHOLE_PREFIX_KINDS = ["full_attention", "mla_attention", "sink_full_attent
 
 interface Block {
   cacheKey: CacheKey;
-  /** Stator's hash of it, last. Any before that are ancestors that no event told of, and are taken to go with it. */
+  /** Ends with Stator's hash of the block. Earlier ones are ancestors that no event named, and are removed with it. */
   hashes: bigint[];
   /** vLLM may hold a block twice, and tells of each copy. */
   copies: number;

@@ -26,7 +26,7 @@ export function completionBody(model: string, request: EngineRequest): object {
     top_k: topK > MAX_INT ? 0 : topK,
     top_p: topP,
     min_p: sampling.minP,
-    // With the position, or an answer that is taken up again would repeat its first draws.
+    // The position is mixed in, or a resumed answer would repeat its first draws.
     seed: Number(BigInt.asUintN(52, sampling.seed + (BigInt(tokens.length) << 32n))),
     presence_penalty: controls?.presencePenalty ?? 0,
     frequency_penalty: controls?.frequencyPenalty ?? 0,

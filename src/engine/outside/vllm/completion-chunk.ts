@@ -36,7 +36,7 @@ function scoresOf({ tokens, token_logprobs: logprobs, top_logprobs: tops }: Logp
   return tokens.map((token, index) => ({
     tokenId: idOf(token),
     logprob: logprobs[index] ?? undefined,
-    // It lists the token itself as well, however unlikely.
+    // vLLM lists the sampled token among the alternatives, however unlikely it is.
     top: Object.entries(tops[index] ?? {})
       .map(([other, logprob]) => ({ tokenId: idOf(other), logprob }))
       .sort((a, b) => b.logprob - a.logprob)

@@ -7,7 +7,7 @@ import { decodeBatch, type VllmEvent } from "./event-batch.js";
 const SOCKET_TIMEOUT_MS = 2000;
 const SOCKET_OPTIONS = { linger: 0, ipv6: true, maxMessageSize: 2 ** 26, receiveHighWaterMark: 1000 };
 const END_OF_REPLAY = -1n;
-/** What a loss of events amounts to: any block may have gone. */
+/** Sent when events are lost, since any block may have been evicted meanwhile. */
 const LOSS: VllmEvent[] = [{ type: "AllBlocksCleared" }];
 
 /** ZeroMQ addresses to dial. */
@@ -104,7 +104,7 @@ export class EventFeed {
   }
 }
 
-/** From the end, since only some versions put the topic in a replay. */
+/** Counts frames from the end, since only some versions begin a replayed message with its topic. */
 function sequenceOf(frames: Buffer[]): bigint | undefined {
   const frame = frames.at(-2);
   return frame?.length === 8 ? frame.readBigInt64BE() : undefined;

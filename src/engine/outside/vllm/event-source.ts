@@ -17,7 +17,7 @@ export async function findEventSource(http: EngineHttp): Promise<EventSource | s
   const [source] = Object.values(byRank).filter(({ publisher }) => publisher === "zmq");
   if (!source) return "vLLM publishes no KV events: start it with --kv-events-config";
   const { endpoint, replay_endpoint: replay } = source;
-  // On the engine's own host, whatever interface it has bound.
+  // vLLM reports the interface that it bound, such as "*". Dial the host of its URL instead.
   const dialled = (bound: string): string => bound.replace(/^tcp:\/\/.*:/, `tcp://${new URL(http.url).hostname}:`);
   return { events: dialled(endpoint), replay: replay ? dialled(replay) : undefined };
 }

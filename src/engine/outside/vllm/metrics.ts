@@ -5,7 +5,7 @@ export interface VllmMetrics {
   /** The share of the cache that running requests hold. */
   cacheUsage: number;
   preemptions: number;
-  /** Read and written since it started. */
+  /** Prompt and generated tokens since vLLM started. */
   tokens: number;
   /** The settings of each data-parallel rank's cache, such as block_size. */
   caches: Record<string, string>[];

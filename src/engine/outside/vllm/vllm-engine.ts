@@ -12,9 +12,9 @@ import { EventFeed } from "./event-feed.js";
 import { findEventSource } from "./event-source.js";
 import { parseMetrics, type VllmMetrics } from "./metrics.js";
 
-/** It cannot delay a grammar, and counts all that it is sent as prompt, so it cannot replay half an answer. */
+/** Not DELAYED_CONSTRAINT, which vLLM lacks, nor REPLAY, as it counts all tokens that it is sent as prompt. */
 const FEATURES = [Feature.PENALTIES, Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Feature.LOGPROBS, Feature.PROMPT_LOGPROBS];
-/** Earlier versions have another field for these, and ignore the one that is sent. */
+/** Earlier versions ignore `structured_outputs`, and would answer without the constraint. */
 const FEATURES_SINCE_0_12 = [Feature.JSON_SCHEMA, Feature.TAGGED_SCHEMAS];
 
 const Model = z.object({ id: z.string(), root: z.string().nullish(), max_model_len: z.int().min(2) });
@@ -44,7 +44,7 @@ class VllmEngine extends OutsideEngine {
   readonly #totalBlocks: number;
   #blocks: BlockMap | undefined;
   #feed: EventFeed | undefined;
-  /** The most requests of this worker's that the next metrics could count. */
+  /** This worker's peak of open requests since the last poll. Any more in vLLM's metrics are other clients'. */
   #ownPeak = 0;
   /** What vLLM does for other clients. */
   #others = { requests: 0, contextTokens: 0 };
@@ -119,7 +119,7 @@ class VllmEngine extends OutsideEngine {
     await super.poll();
     const { model, metrics } = await readState(this.context.http);
     this.checkUnchanged(model);
-    // A long prompt shows only in the blocks that it takes.
+    // While a long prompt is computed, only the cache's usage changes.
     if (metrics.tokens !== this.metrics.tokens || metrics.cacheUsage !== this.metrics.cacheUsage)
       this.stalls.noteProgress();
     this.metrics = metrics;
@@ -132,7 +132,7 @@ class VllmEngine extends OutsideEngine {
     this.report();
   }
 
-  /** Gives the reason if it cannot. */
+  /** Subscribes to vLLM's KV events, or returns the reason why that is impossible. */
   async #followEvents(): Promise<string | undefined> {
     const { http, sockets, logger } = this.context;
     const { blockSize } = this.facts;
