@@ -6,6 +6,7 @@ import { readJsonObject } from "./json-object.js";
 export type Config = Record<string, unknown>;
 
 const MAX_SIZE = 2 ** 20;
+export const MAX_LAYERS = 1024;
 
 /** Parses one of a checkpoint's JSON files, and names it in any refusal. */
 export async function parseConfigFile<T>(directory: string, file: string, parse: (config: Config) => T): Promise<T> {
@@ -31,10 +32,34 @@ export function parseSection<T>(config: Config, field: string, parse: (section: 
   }
 }
 
-/** Refuses an option unless it is null, absent, or the one value that we implement. */
-export function requireNeutral(config: Config, field: string, neutral: unknown): void {
-  if ((config[field] ?? neutral) === neutral) return;
-  throw unsupported(field, config[field], neutral === null ? "it must be absent" : `it must be ${quote(neutral)}`);
+/** Refuses each of these options unless it is null, absent, or has the one value that we implement. */
+export function requireNeutral(config: Config, neutralValues: Config): void {
+  for (const [field, neutral] of Object.entries(neutralValues)) {
+    if ((config[field] ?? neutral) === neutral) continue;
+    throw unsupported(field, config[field], neutral === null ? "it must be absent" : `it must be ${quote(neutral)}`);
+  }
+}
+
+/** The key in `table` of the model that a config describes: by its class if it names one, else by its `model_type`. */
+export function identify<Type extends string>(
+  config: Config,
+  table: Record<Type, { className: string }>,
+): Type | undefined {
+  const className = classNameOf(config);
+  return (Object.keys(table) as Type[]).find((type) =>
+    className == null ? type === config.model_type : table[type].className === className,
+  );
+}
+
+/** The refusal of a config that `identify` does not know. */
+export function unknownModel(config: Config, remedy: string): StatorError {
+  const className = classNameOf(config);
+  if (className == null) return unsupported("model_type", config.model_type, remedy);
+  return unsupported("architectures", className, remedy);
+}
+
+function classNameOf({ architectures }: Config): unknown {
+  return Array.isArray(architectures) ? architectures[0] : architectures;
 }
 
 export function size(config: Config, field: string, fallback?: number, limit: number = MAX_SIZE): number {

@@ -1,4 +1,5 @@
 import type { Config } from "./config-fields.js";
+import { FAMILIES } from "./families/table.js";
 
 /** Models that put a media encoder in front of a language model, by `model_type`. */
 export const MULTIMODAL_FAMILIES = {
@@ -10,23 +11,11 @@ export const MULTIMODAL_FAMILIES = {
 
 export type MultimodalFamily = keyof typeof MULTIMODAL_FAMILIES;
 
-const SHARED_SIZES = { hidden_size: 4096, num_hidden_layers: 32, num_attention_heads: 32 };
-const LLAMA_SIZES = { ...SHARED_SIZES, vocab_size: 32_000, intermediate_size: 11_008 };
-const QWEN_SIZES = { ...SHARED_SIZES, vocab_size: 151_936, intermediate_size: 22_016, num_key_value_heads: 32 };
-
-/** Undefined for a text model, and for a config that we do not know. */
-export function multimodalFamilyOf({ model_type: type, architectures }: Config): MultimodalFamily | undefined {
-  const className: unknown = Array.isArray(architectures) ? architectures[0] : architectures;
-  return (Object.keys(MULTIMODAL_FAMILIES) as MultimodalFamily[]).find((family) =>
-    className == null ? family === type : MULTIMODAL_FAMILIES[family].className === className,
-  );
-}
-
 /** A `text_config` as it would stand alone. `transformers` saves a nested config without the sizes that are defaults. */
 export function completeTextConfig(family: MultimodalFamily, outer: Config, text: Config): Config {
   const type = text.model_type ?? MULTIMODAL_FAMILIES[family].language;
   return {
-    ...(type === "llama" ? LLAMA_SIZES : QWEN_SIZES),
+    ...FAMILIES[String(type)]?.nestedDefaults,
     ...text,
     model_type: type,
     // Only the type counts in a nested config. SmolVLM's names a class that does not exist.

@@ -1,7 +1,8 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { type Architecture, mediaKindsOf, readArchitecture } from "../../src/model/architecture.js";
+import { mediaKindsOf, readDecoderSpec } from "../../src/model/architecture.js";
+import { identityOf } from "../../src/model/families/parts.js";
 import { scratchFolder } from "../common/support/scratch-folder.js";
 import { tinyConfig } from "../support/tiny-checkpoint.js";
 
@@ -9,14 +10,14 @@ type Config = Record<string, unknown>;
 
 const LLAMA3 = { factor: 32, low_freq_factor: 1, high_freq_factor: 4, original_max_position_embeddings: 8192 };
 
-async function readText(text: string): Promise<Architecture> {
+/** Gives the values that stand for the model in its fingerprint. */
+async function readText(text: string) {
   const folder = scratchFolder();
   await writeFile(join(folder, "config.json"), text);
-  return readArchitecture(folder);
+  return identityOf(await readDecoderSpec(folder));
 }
 
-const read = (model: string, config: Config = {}): Promise<Architecture> =>
-  readText(JSON.stringify(tinyConfig(model, config)));
+const read = (model: string, config: Config = {}) => readText(JSON.stringify(tinyConfig(model, config)));
 
 test("reads a config, with a byte order mark and Windows line ends", async () => {
   const text = `\uFEFF${JSON.stringify(tinyConfig("qwen3"), undefined, 2).replaceAll("\n", "\r\n")}`;

@@ -1,5 +1,5 @@
 import { Code, StatorError } from "../../common/stator-error.js";
-import type { Architecture } from "../../model/architecture.js";
+import type { Architecture } from "../../model/decoder-spec.js";
 
 /** How a block lies in memory. It is part of the fingerprint, since workers exchange blocks as bytes. */
 export const KV_LAYOUT = "f32 [layer, key|value, kv head, token, head size]";

@@ -3,6 +3,7 @@ import type { AnyRunner } from "../model-runner.js";
 import { OnnxRunner, type OnnxRunnerOptions } from "./cpu/onnx-runner.js";
 import type { DeviceSetup } from "./devices.js";
 import { testAttention } from "./gpu/attention-test.js";
+import { checkPagedSupport } from "./gpu/paged-graph.js";
 import { checkBlockSize, PagedRunner } from "./gpu/paged-runner.js";
 import { hostCacheProvider } from "./gpu/providers.js";
 import { compareTraces, selfTestBlocks, traceRunner } from "./gpu/self-test.js";
@@ -17,7 +18,10 @@ export async function openRunner({ deviceSetup, ...options }: RunnerOptions): Pr
   if (!deviceSetup || deviceSetup.device === "cpu") return OnnxRunner.create(options);
   const { device, cacheOnGpu } = deviceSetup;
   const { model, cache, warn } = options;
-  if (cacheOnGpu) checkBlockSize(cache.blockSize);
+  if (cacheOnGpu) {
+    checkPagedSupport(model.spec);
+    checkBlockSize(cache.blockSize);
+  }
   const blockCount = selfTestBlocks(cache, model.architecture.contextLength);
   const reference = await OnnxRunner.create({ ...options, cache: { ...cache, blockCount } });
   const expected = await traceRunner(reference, options).finally(() => reference.close());

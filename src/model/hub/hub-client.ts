@@ -52,7 +52,7 @@ export class HubClient {
     const { status, headers } = response;
     if (status === 404 && headers.get("x-error-code") === "EntryNotFound") return undefined;
     if (status === 404 && !headers.has("x-error-code")) {
-      // A mirror may not say what it lacks. An absence is cached for good, so make sure that it has the commit.
+      // A mirror's 404 may mean the file or the commit. A missing file is cached for good, so check the commit first.
       await this.resolveCommit(commit, patience);
       return undefined;
     }

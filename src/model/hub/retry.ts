@@ -18,8 +18,8 @@ export const MAX_TRIES = 100;
 const MAX_PAUSE_MS = 60_000;
 
 /**
- * Repeats `attempt` after a TransientError, with growing pauses. A try that takes `progress` to a new high starts the
- * count afresh, so a long download survives a line that drops now and then.
+ * Repeats `attempt` after a TransientError, with growing pauses, and throws the last error when it gives up. A try that
+ * raises `progress` resets the count of failures, so a long download survives a connection that drops now and then.
  */
 export async function retry<T>(attempt: () => Promise<T>, delayMs: number, progress = (): number => 0): Promise<T> {
   let furthest = progress();

@@ -22,7 +22,7 @@ export interface SnapshotOptions {
 const HUB_FAILURES = new Set([Code.Unavailable, Code.NotFound, Code.PermissionDenied, Code.Unauthenticated]);
 const REUSE_COMMIT_MS = 60_000;
 
-/** A start opens a model twice, for its config and then its weights. Both get one commit, for one request. */
+/** A worker opens a model for its config, then for its weights. One lookup serves both, so they get the same commit. */
 let lastResolved: { key: string; commit: string; expiresAt: number } | undefined;
 
 /** Brings the cache up to date with the hub, or settles for a complete cached copy when the hub cannot help. */
@@ -65,7 +65,7 @@ async function refresh(
     const commit = known ?? (await client.resolveCommit(revision, fallback ? "brief" : "full"));
     const source = hubSource(client, cache, commit, commit === fallback ? "brief" : "full", options.onProgress);
     await requireFiles(id, source, options.weights);
-    // The ref is what an offline start follows, so it leaves a commit with weights only for another with weights.
+    // An offline start follows the ref, so do not move it from a commit with cached weights to one without.
     if (commit !== cached && (options.weights || cached === undefined || !(await isComplete(cache, cached, true)))) {
       await cache.writeRef(revision, commit);
     }

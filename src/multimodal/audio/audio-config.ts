@@ -4,13 +4,15 @@ import { invalid } from "../../common/stator-error.js";
 import {
   type Config,
   flag,
+  identify,
+  MAX_LAYERS,
   parseConfigFile,
   parseSection,
   requireNeutral,
   size,
-  unsupported,
+  unknownModel,
 } from "../../model/config-fields.js";
-import { completeTextConfig, MULTIMODAL_FAMILIES, multimodalFamilyOf } from "../../model/multimodal-family.js";
+import { completeTextConfig, MULTIMODAL_FAMILIES } from "../../model/multimodal-family.js";
 import { FRAME_SAMPLES, HOP_SAMPLES, SAMPLE_RATE, WINDOW_SECONDS } from "./log-mel.js";
 import { WINDOW_POSITIONS } from "./window-lengths.js";
 
@@ -37,8 +39,10 @@ export type AudioConfig =
   | { family: "qwen2_audio"; encoder: EncoderShape; embeddingSize: number };
 
 const FEATURES_FILE = "preprocessor_config.json";
-const WHISPER_CLASS = "WhisperForConditionalGeneration";
-const MAX_LAYERS = 1024;
+const AUDIO_FAMILIES = {
+  whisper: { className: "WhisperForConditionalGeneration" },
+  qwen2_audio: MULTIMODAL_FAMILIES.qwen2_audio,
+};
 const MAX_MEL_BINS = 256;
 const MAX_CONTEXT_LENGTH = 4096;
 
@@ -85,15 +89,20 @@ export async function readAudioConfig(directory: string): Promise<AudioConfig> {
   const config = await parseConfigFile(directory, "config.json", parseAudioConfig);
   if (existsSync(join(directory, FEATURES_FILE))) {
     await parseConfigFile(directory, FEATURES_FILE, (features) =>
-      requireAllNeutral(features, { ...NEUTRAL_FEATURES, feature_size: config.encoder.melBins }),
+      requireNeutral(features, { ...NEUTRAL_FEATURES, feature_size: config.encoder.melBins }),
     );
   }
   return config;
 }
 
 function parseAudioConfig(config: Config): AudioConfig {
-  requireNeutral(config, "quantization_config", null);
-  if (multimodalFamilyOf(config) === "qwen2_audio") {
+  requireNeutral(config, { quantization_config: null });
+  const family = identify(config, AUDIO_FAMILIES);
+  if (family === undefined) {
+    const known = Object.values(AUDIO_FAMILIES).map(({ className }) => className);
+    throw unknownModel(config, `the supported ones for audio are ${known.join(", ")}`);
+  }
+  if (family === "qwen2_audio") {
     return {
       family: "qwen2_audio",
       encoder: parseSection(config, "audio_config", (audio) => parseEncoder({ ...QWEN2_AUDIO_DEFAULTS, ...audio })),
@@ -102,19 +111,12 @@ function parseAudioConfig(config: Config): AudioConfig {
       ),
     };
   }
-  const [className] = [config.architectures].flat();
-  if (className == null ? config.model_type !== "whisper" : className !== WHISPER_CLASS) {
-    const known = `the supported ones for audio are ${WHISPER_CLASS}, ${MULTIMODAL_FAMILIES.qwen2_audio.className}`;
-    throw className == null
-      ? unsupported("model_type", config.model_type, known)
-      : unsupported("architectures", className, known);
-  }
   const whisper = { ...WHISPER_DEFAULTS, ...config };
   return { family: "whisper", encoder: parseEncoder(whisper), decoder: parseDecoder(whisper) };
 }
 
 function parseEncoder(config: Config): EncoderShape {
-  requireAllNeutral(config, NEUTRAL_ENCODER);
+  requireNeutral(config, NEUTRAL_ENCODER);
   return { ...parseStack(config, "encoder"), melBins: size(config, "num_mel_bins", undefined, MAX_MEL_BINS) };
 }
 
@@ -133,8 +135,4 @@ function parseStack(config: Config, stack: "encoder" | "decoder"): StackShape {
   if (width % heads !== 0) throw invalid(`${stack}_attention_heads`, `must divide the d_model of ${width}`, heads);
   const layers = size(config, `${stack}_layers`, undefined, MAX_LAYERS);
   return { layers, width, heads, innerWidth: size(config, `${stack}_ffn_dim`) };
-}
-
-function requireAllNeutral(config: Config, neutralValues: Config): void {
-  for (const [field, neutral] of Object.entries(neutralValues)) requireNeutral(config, field, neutral);
 }

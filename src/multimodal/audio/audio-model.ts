@@ -1,12 +1,18 @@
 import { createHash } from "node:crypto";
 import { type ConvertOptions, convertGraph, type GraphRecipe } from "../../engine/onnx/convert/convert-graph.js";
+import { renameTensors, type Tensors } from "../../engine/onnx/convert/tensor-shapes.js";
+import { atLeastQ8 } from "../../engine/onnx/convert/weighted-graph.js";
 import type { Checkpoint } from "../../model/checkpoint.js";
 import { readTextFiles, type TextFiles } from "../../tokenizer/text-files.js";
 import { type DecoderShape, readAudioConfig } from "./audio-config.js";
-import { buildAudioEncoderGraph } from "./audio-encoder-graph.js";
-import { selectDecoderTensors, selectEncoderTensors } from "./audio-tensors.js";
+import { AudioEncoderGraph } from "./audio-encoder-graph.js";
 import { readTranscriptionRules, type TranscriptionRules } from "./transcription-rules.js";
-import { buildWhisperDecoderGraph } from "./whisper-decoder-graph.js";
+import { buildWhisperDecoderGraph, HEAD, TOKEN_TABLE } from "./whisper-decoder-graph.js";
+
+/** The decoder's keys and values of the sound are the same at every step, so the encoder's graph computes them. */
+const SOUND_PROJECTION = /^decoder\.layers\.\d+\.encoder_attn\.[kv]_proj\./;
+/** The tensors of what follows the encoder in each family. */
+const AFTER_ENCODER = { whisper: /^(decoder\.|proj_out\.weight$)/, qwen2_audio: /^(language_model|lm_head)\./ };
 
 interface AudioEncoder {
   /** Equal wherever the same sound gives the same result. */
@@ -33,21 +39,21 @@ export interface Transcriber extends AudioEncoder {
 /** Plain data, so that it can be posted to another thread. */
 export type AudioModel = AudioEmbedder | Transcriber;
 
-/** Turns what hears in a checkpoint into ONNX graphs, or finds that done already. */
+/** Turns a checkpoint's audio encoder, and Whisper's decoder, into ONNX graphs, unless the cache has them already. */
 export async function prepareAudioModel(
   checkpoint: Checkpoint,
   { precision, onProgress }: ConvertOptions,
 ): Promise<AudioModel> {
-  // Four bits would save little beside the language model, and what is misheard here is lost for good.
-  const bits = precision === "f32" ? 32 : 8;
-  const options: ConvertOptions = { precision: bits === 32 ? "f32" : "q8", onProgress };
+  // Four bits would save little beside the language model, and nothing later can correct an error made here.
+  const options: ConvertOptions = { precision: atLeastQ8(precision), onProgress };
   const config = await readAudioConfig(checkpoint.directory);
   const { melBins } = config.encoder;
   const encoderRecipe: GraphRecipe = {
     part: "audio",
     settings: config,
-    select: (stored) => selectEncoderTensors(stored, config),
-    build: (weights) => buildAudioEncoderGraph(config, weights, bits),
+    build: (graph) => new AudioEncoderGraph(graph, config).build(),
+    rename: withWhisperNames,
+    mayIgnore: (name) => AFTER_ENCODER[config.family].test(name),
   };
   if (config.family === "qwen2_audio") {
     const { graphPath, fingerprint } = await convertGraph(checkpoint, encoderRecipe, options);
@@ -58,8 +64,13 @@ export async function prepareAudioModel(
   const decoderRecipe: GraphRecipe = {
     part: "transcript",
     settings: decoder,
-    select: (stored) => selectDecoderTensors(stored, decoder),
-    build: (weights) => buildWhisperDecoderGraph(decoder, weights, bits),
+    build: (graph) => buildWhisperDecoderGraph(graph, decoder),
+    rename(stored) {
+      const tensors = withWhisperNames(stored);
+      const table = tensors.get(TOKEN_TABLE);
+      return decoder.tiedEmbeddings && table && !tensors.has(HEAD) ? tensors.set(HEAD, table) : tensors;
+    },
+    mayIgnore: (name) => name.startsWith("encoder.") || SOUND_PROJECTION.test(name),
   };
   const rules = await readTranscriptionRules(checkpoint.directory, decoder.vocabSize);
   const textFiles = await readTextFiles(checkpoint.directory);
@@ -77,4 +88,8 @@ export async function prepareAudioModel(
     rules,
     textFiles,
   };
+}
+
+function withWhisperNames(stored: Tensors): Tensors {
+  return renameTensors(stored, (name) => name.replace(/^model\./, "").replace(/^audio_tower\./, "encoder."));
 }

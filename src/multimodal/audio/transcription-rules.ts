@@ -34,8 +34,7 @@ export function readTranscriptionRules(directory: string, vocabSize: number): Pr
   });
 
   return parseConfigFile(directory, "generation_config.json", (config) => {
-    requireNeutral(config, "repetition_penalty", 1);
-    requireNeutral(config, "no_repeat_ngram_size", 0);
+    requireNeutral(config, { repetition_penalty: 1, no_repeat_ngram_size: 0 });
     const tokens = parseWith(common, config, "config");
     const choices = flag(config, "is_multilingual", config.lang_to_id != null)
       ? parseWith(multilingual, config, "config")

@@ -1,5 +1,6 @@
-import { DataType, type GraphBuilder, tensorType, type ValueType } from "../../engine/onnx/convert/graph-builder.js";
-import type { WeightedLayers } from "../../engine/onnx/convert/weighted-layers.js";
+import { DataType, tensorType, type ValueType } from "../../engine/onnx/convert/graph-builder.js";
+import type { WeightedGraph } from "../../engine/onnx/convert/weighted-graph.js";
+import { linear } from "../../model/decoder-spec.js";
 import type { StackShape } from "./audio-config.js";
 
 const NORM_EPSILON = 1e-5;
@@ -17,46 +18,49 @@ export function planeType({ heads, width }: StackShape, length: string): ValueTy
 
 /** The blocks that Whisper's encoder and decoder are made of. Each takes the residual stream and gives it updated. */
 export class WhisperBlocks {
-  readonly #graph: GraphBuilder;
-  readonly #layers: WeightedLayers;
-  readonly #heads: bigint;
+  constructor(
+    private readonly graph: WeightedGraph,
+    private readonly shape: StackShape,
+  ) {}
 
-  constructor(graph: GraphBuilder, layers: WeightedLayers, { heads }: StackShape) {
-    this.#graph = graph;
-    this.#layers = layers;
-    this.#heads = BigInt(heads);
-  }
-
-  async selfAttention(stream: string, layer: string, cache?: CachePorts): Promise<string> {
+  selfAttention(stream: string, layer: string, cache?: CachePorts): string {
     const module = `${layer}.self_attn`;
-    const input = await this.normalize(stream, `${module}_layer_norm`);
-    const inputs: string[] = [];
-    for (const name of ["q_proj", "k_proj", "v_proj"])
-      inputs.push(await this.#layers.linear(input, `${module}.${name}`));
+    const input = this.normalize(stream, `${module}_layer_norm`);
+    const inputs = ["q_proj", "k_proj", "v_proj"].map((name) => this.project(input, module, name));
     // The three skipped inputs are a bias and two masks.
     if (cache) inputs.push("", "", "", ...cache.past);
     return this.#attend(stream, module, inputs, cache?.present);
   }
 
-  async crossAttention(stream: string, layer: string, keysAndValues: string[]): Promise<string> {
+  crossAttention(stream: string, layer: string, keysAndValues: string[]): string {
     const module = `${layer}.encoder_attn`;
-    const query = await this.#layers.linear(await this.normalize(stream, `${module}_layer_norm`), `${module}.q_proj`);
+    const query = this.project(this.normalize(stream, `${module}_layer_norm`), module, "q_proj");
     return this.#attend(stream, module, [query, ...keysAndValues]);
   }
 
-  async feedForward(stream: string, layer: string): Promise<string> {
-    const inner = await this.#layers.linear(await this.normalize(stream, `${layer}.final_layer_norm`), `${layer}.fc1`);
-    const update = await this.#layers.linear(this.#graph.apply("Gelu", [inner]), `${layer}.fc2`);
-    return this.#graph.apply("Add", [stream, update]);
+  feedForward(stream: string, layer: string): string {
+    const { width, innerWidth } = this.shape;
+    const input = this.normalize(stream, `${layer}.final_layer_norm`);
+    const inner = this.graph.linear(input, [linear(`${layer}.fc1`, innerWidth, width, true)]);
+    const activated = this.graph.apply("Gelu", [inner]);
+    const update = this.graph.linear(activated, [linear(`${layer}.fc2`, width, innerWidth, true)]);
+    return this.graph.apply("Add", [stream, update]);
   }
 
-  normalize(stream: string, module: string): Promise<string> {
-    return this.#layers.layerNorm(stream, module, NORM_EPSILON);
+  normalize(stream: string, module: string): string {
+    return this.graph.layerNorm(stream, module, this.shape.width, NORM_EPSILON);
   }
 
-  async #attend(stream: string, module: string, inputs: string[], present: string[] = []): Promise<string> {
-    const attended = this.#graph.uniqueName("attended");
-    this.#graph.node("com.microsoft:MultiHeadAttention", inputs, [attended, ...present], { num_heads: this.#heads });
-    return this.#graph.apply("Add", [stream, await this.#layers.linear(attended, `${module}.out_proj`)]);
+  /** One of the four projections of an attention module. Only that of the keys has no bias. */
+  project(input: string, module: string, name: string): string {
+    const { width } = this.shape;
+    return this.graph.linear(input, [linear(`${module}.${name}`, width, width, name !== "k_proj")]);
+  }
+
+  #attend(stream: string, module: string, inputs: string[], present: string[] = []): string {
+    const attended = this.graph.uniqueName("attended");
+    const attributes = { num_heads: BigInt(this.shape.heads) };
+    this.graph.node("com.microsoft:MultiHeadAttention", inputs, [attended, ...present], attributes);
+    return this.graph.apply("Add", [stream, this.project(attended, module, "out_proj")]);
   }
 }

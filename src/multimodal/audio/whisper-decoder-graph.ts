@@ -1,43 +1,40 @@
-import { DataType, GraphBuilder, tensorType } from "../../engine/onnx/convert/graph-builder.js";
-import type { Matrix, WeightWriter } from "../../engine/onnx/convert/weight-writer.js";
-import { WeightedLayers } from "../../engine/onnx/convert/weighted-layers.js";
+import { DataType, tensorType } from "../../engine/onnx/convert/graph-builder.js";
+import type { WeightedGraph } from "../../engine/onnx/convert/weighted-graph.js";
 import { pastPort, presentPort } from "../../engine/onnx/graph-ports.js";
 import type { DecoderShape } from "./audio-config.js";
 import { AudioPort, soundPort } from "./audio-ports.js";
-import { HEAD, TOKEN_TABLE } from "./audio-tensors.js";
 import { planeType, WhisperBlocks } from "./whisper-blocks.js";
 
+export const TOKEN_TABLE = "decoder.embed_tokens.weight";
+export const HEAD = "proj_out.weight";
+
 /** Builds one step of Whisper's decoder. It takes a single token, so it needs no causal mask. */
-export async function buildWhisperDecoderGraph(
-  shape: DecoderShape,
-  weights: WeightWriter,
-  bits: Matrix["bits"],
-): Promise<Uint8Array> {
-  const graph = new GraphBuilder();
-  const layers = new WeightedLayers(graph, weights, bits);
-  const blocks = new WhisperBlocks(graph, layers, shape);
+export function buildWhisperDecoderGraph(graph: WeightedGraph, shape: DecoderShape): Uint8Array {
+  const { vocabSize, contextLength, width } = shape;
+  const blocks = new WhisperBlocks(graph, shape);
   declarePorts(graph, shape);
 
-  let stream = graph.apply("Add", [
-    graph.apply("Gather", [await layers.tensor(TOKEN_TABLE), AudioPort.token]),
-    graph.apply("Gather", [await layers.tensor("decoder.embed_positions.weight"), AudioPort.tokenPosition]),
-  ]);
+  const lookUp = (name: string, rows: number, index: string): string =>
+    graph.apply("Gather", [graph.tensor({ name, shape: [rows, width] }), index]);
+  const token = lookUp(TOKEN_TABLE, vocabSize, AudioPort.token);
+  const position = lookUp("decoder.embed_positions.weight", contextLength, AudioPort.tokenPosition);
+  let stream = graph.apply("Add", [token, position]);
   for (let index = 0; index < shape.layers; index++) {
     const layer = `decoder.layers.${index}`;
     const planes = [2 * index, 2 * index + 1];
-    stream = await blocks.selfAttention(stream, layer, {
+    stream = blocks.selfAttention(stream, layer, {
       past: planes.map(pastPort),
       present: planes.map(presentPort),
     });
-    stream = await blocks.crossAttention(stream, layer, planes.map(soundPort));
-    stream = await blocks.feedForward(stream, layer);
+    stream = blocks.crossAttention(stream, layer, planes.map(soundPort));
+    stream = blocks.feedForward(stream, layer);
   }
-  const normalized = await blocks.normalize(stream, "decoder.layer_norm");
-  layers.multiply(normalized, await weights.matrix([`${HEAD}.weight`], bits), AudioPort.logits);
+  const normalized = blocks.normalize(stream, "decoder.layer_norm");
+  graph.multiply(normalized, graph.matrix([{ name: HEAD, shape: [vocabSize, width] }]), AudioPort.logits);
   return graph.serialize("whisper_decoder");
 }
 
-function declarePorts(graph: GraphBuilder, shape: DecoderShape): void {
+function declarePorts(graph: WeightedGraph, shape: DecoderShape): void {
   graph.input(AudioPort.token, tensorType(DataType.INT32, [1, 1]));
   graph.input(AudioPort.tokenPosition, tensorType(DataType.INT32, [1, 1]));
   graph.output(AudioPort.logits, tensorType(DataType.FLOAT, [1, 1, shape.vocabSize]));

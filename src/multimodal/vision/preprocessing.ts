@@ -72,7 +72,7 @@ function parsePreprocessing(own: Config, { tower, projector }: VisionArchitectur
   const isIdefics3 = projector.family === "idefics3";
   const isSiglip = String(own.image_processor_type).startsWith("Siglip");
   const config: Config = { ...(isIdefics3 ? IDEFICS3_DEFAULTS : isSiglip ? SIGLIP_DEFAULTS : CLIP_DEFAULTS), ...own };
-  for (const field of ["do_resize", "do_rescale", "do_normalize"]) requireNeutral(config, field, true);
+  requireNeutral(config, { do_resize: true, do_rescale: true, do_normalize: true });
   const deviation = perChannel(config, "image_std");
   if (deviation.includes(0)) throw invalid("image_std", "must not hold 0", config.image_std);
   return {
@@ -91,7 +91,7 @@ function parseGrid(config: Config, tileSize: number): Framing {
 }
 
 function parseSingleTile(config: Config, tileSize: number): Framing {
-  requireNeutral(config, "do_pad", false);
+  requireNeutral(config, { do_pad: false });
   const isTile = (value: unknown): boolean =>
     isJsonObject(value) && value.width === tileSize && value.height === tileSize;
   const remedy = `it must give the tower's tile of ${tileSize} by ${tileSize} pixels`;

@@ -3,6 +3,8 @@ import {
   type Config,
   choice,
   flag,
+  identify,
+  MAX_LAYERS,
   parseConfigFile,
   parseSection,
   positive,
@@ -10,7 +12,7 @@ import {
   size,
   unsupported,
 } from "../../model/config-fields.js";
-import { multimodalFamilyOf } from "../../model/multimodal-family.js";
+import { MULTIMODAL_FAMILIES } from "../../model/multimodal-family.js";
 
 const ACTIVATIONS = ["gelu", "gelu_pytorch_tanh", "quick_gelu"] as const;
 export type Activation = (typeof ACTIVATIONS)[number];
@@ -52,7 +54,6 @@ export interface VisionArchitecture {
   embeddingSize: number;
 }
 
-const MAX_LAYERS = 1024;
 const MAX_TILE_SIZE = 2048;
 
 /** The defaults of each config class in `transformers`. */
@@ -69,7 +70,7 @@ const IDEFICS3_TOWER = { ...SIGLIP_TOWER, hidden_size: 1152, num_attention_heads
 
 export function readVisionArchitecture(directory: string, embeddingSize: number): Promise<VisionArchitecture> {
   return parseConfigFile(directory, "config.json", (config) => {
-    const family = multimodalFamilyOf(config);
+    const family = identify(config, MULTIMODAL_FAMILIES);
     if (family === "idefics3" || family === "smolvlm") return { ...parseIdefics3(config), embeddingSize };
     if (family === "llava") return { ...parseLlava(config), embeddingSize };
     throw unsupported("architectures", config.architectures, "only Idefics3, SmolVLM and LLaVA take pictures");
@@ -83,6 +84,11 @@ export function patchesPerSide({ tileSize, patchSize }: Tower): number {
 
 export function towerTokens(tower: Tower): number {
   return patchesPerSide(tower) ** 2 + (tower.type === "clip" ? 1 : 0);
+}
+
+/** LLaVA needs none of the layers after the last whose state it reads. */
+export function layersInUse({ tower, projector }: VisionArchitecture): number {
+  return projector.family === "llava" ? Math.max(...projector.featureDepths) : tower.layers;
 }
 
 /** How many rows of embeddings one tile gives. */
@@ -127,7 +133,7 @@ function parseFeatureDepths(value: unknown, states: number): number[] {
 }
 
 function parseTower(type: Tower["type"], config: Config): Tower {
-  requireNeutral(config, "num_channels", 3);
+  requireNeutral(config, { num_channels: 3 });
   const tileSize = size(config, "image_size", undefined, MAX_TILE_SIZE);
   const hiddenSize = size(config, "hidden_size");
   const heads = size(config, "num_attention_heads");

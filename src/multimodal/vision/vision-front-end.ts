@@ -1,5 +1,6 @@
 import { orAbort } from "../../common/abort.js";
 import { invalid } from "../../common/stator-error.js";
+import { size } from "../../model/config-fields.js";
 import { withDecodeSlot } from "../decode-slot.js";
 import { sampleFrames } from "../ffmpeg/sample-frames.js";
 import type { MediaFrontEnd, MediaKind, PreparedMedia } from "../media.js";
@@ -52,15 +53,10 @@ function checkOptions(
   { architecture, preprocessing }: VisionModel,
   { imageEdge, videoFrames }: VisionFrontEndOptions,
 ): void {
-  requireCount("videoFrames", videoFrames, MAX_VIDEO_FRAMES);
+  size({ videoFrames }, "videoFrames", undefined, MAX_VIDEO_FRAMES);
   if (imageEdge === undefined) return;
   if (preprocessing.framing.type !== "grid") {
     throw invalid("imageEdge", "must be absent for LLaVA, which sees a picture as one tile", imageEdge);
   }
-  requireCount("imageEdge", imageEdge, Math.min(MAX_TILES_PER_SIDE * architecture.tower.tileSize, MAX_EDGE));
-}
-
-function requireCount(field: string, value: number, limit: number): void {
-  if (!Number.isInteger(value) || value < 1 || value > limit)
-    throw invalid(field, `must be an integer from 1 to ${limit}`, value);
+  size({ imageEdge }, "imageEdge", undefined, Math.min(MAX_TILES_PER_SIDE * architecture.tower.tileSize, MAX_EDGE));
 }

@@ -6,7 +6,7 @@ import { packVocabulary } from "../../engine/grammar/vocabulary.js";
 import { type ConvertedModel, convertCheckpoint } from "../../engine/onnx/convert/convert.js";
 import { probeDevice } from "../../engine/onnx/gpu/probe-device.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../../engine/onnx/onnx-engine.js";
-import { readArchitecture } from "../../model/architecture.js";
+import { readDecoderSpec } from "../../model/architecture.js";
 import { type Checkpoint, openCheckpoint } from "../../model/checkpoint.js";
 import { readTextFiles } from "../../tokenizer/text-files.js";
 import { readModelText } from "../model-text.js";
@@ -28,7 +28,7 @@ export async function prepareOnnxModel(
 ): Promise<{ checkpoint: Checkpoint; converted: ConvertedModel }> {
   const { directory } = await openCheckpoint(model, { weights: false, onProgress });
   // An unsupported model is refused before gigabytes of it are downloaded.
-  await readArchitecture(directory);
+  await readDecoderSpec(directory);
   await readTextFiles(directory);
   const checkpoint = await openCheckpoint(model, { weights: true, onProgress });
   return { checkpoint, converted: await convertCheckpoint(checkpoint, { precision, onProgress }) };

@@ -1,39 +1,36 @@
-import type { Architecture } from "../../../model/architecture.js";
+import type { DecoderSpec } from "../../../model/decoder-spec.js";
 import { readSlices, type StoredTensor } from "../../../model/safetensors.js";
-import { mismatch, renameTensors, TensorShapes, type Tensors } from "./tensor-shapes.js";
+import { mismatch, renameTensors, type Tensors } from "./tensor-shapes.js";
 
-export const EMBEDDING = "model.embed_tokens.weight";
-export const HEAD = "lm_head.weight";
-/** Older checkpoints store these, and `transformers` too computes them again from the config. */
-const DERIVED_TENSOR = /\.rotary_emb\.inv_freq$/;
 const MEDIA_TENSOR = /^(model\.)?(vision_model|connector|vision_tower|audio_tower|multi_modal_projector)\./;
 /** Versions of `transformers` have put `model.` before the language model's name, after it, or both. */
 const LANGUAGE_PREFIX = /^(model\.)?(text_model|language_model)\.(model\.)*/;
 const COMPARED_AT_ONCE = 2 ** 20;
 
-/** The tensors that the graph is built from: exactly those that the architecture calls for, each of the right shape. */
-export async function matchTensors(stored: Tensors, architecture: Architecture): Promise<Tensors> {
-  const tensors = architecture.multimodal ? renameTensors(stored, nameInLanguageModel) : new Map(stored);
-  if (architecture.tiedEmbeddings) await dropTiedHead(tensors);
-  return expectedShapes(architecture).select(tensors, (name) => DERIVED_TENSOR.test(name));
+/** A checkpoint's language model, under the names that its spec uses. */
+export async function decoderTensors(stored: Tensors, spec: DecoderSpec): Promise<Tensors> {
+  const { multimodal, tiedEmbeddings } = spec.architecture;
+  const tensors = multimodal ? renameTensors(stored, (name) => nameInLanguageModel(name, spec)) : new Map(stored);
+  if (tiedEmbeddings) await dropTiedHead(tensors, spec);
+  return tensors;
 }
 
 /** What a multimodal checkpoint's tensor is called in a text model. Undefined for those of the media encoder. */
-function nameInLanguageModel(name: string): string | undefined {
+function nameInLanguageModel(name: string, { head }: DecoderSpec): string | undefined {
   if (MEDIA_TENSOR.test(name)) return undefined;
-  return name.replace(LANGUAGE_PREFIX, "") === HEAD ? HEAD : name.replace(LANGUAGE_PREFIX, "model.");
+  return name.replace(LANGUAGE_PREFIX, "") === head.name ? head.name : name.replace(LANGUAGE_PREFIX, "model.");
 }
 
 /** A tied table may be stored under either name, or under both. */
-async function dropTiedHead(tensors: Tensors): Promise<void> {
-  const head = tensors.get(HEAD);
+async function dropTiedHead(tensors: Tensors, spec: DecoderSpec): Promise<void> {
+  const head = tensors.get(spec.head.name);
   if (!head) return;
-  const embedding = tensors.get(EMBEDDING) ?? head;
+  const embedding = tensors.get(spec.embedding.name) ?? head;
   if (embedding !== head && !(await haveEqualValues(embedding, head))) {
-    throw mismatch(`tie_word_embeddings is true, but ${HEAD} differs from ${EMBEDDING}`);
+    throw mismatch(`tie_word_embeddings is true, but ${spec.head.name} differs from ${spec.embedding.name}`);
   }
-  tensors.set(EMBEDDING, embedding);
-  tensors.delete(HEAD);
+  tensors.set(spec.embedding.name, embedding);
+  tensors.delete(spec.head.name);
 }
 
 async function haveEqualValues(first: StoredTensor, second: StoredTensor): Promise<boolean> {
@@ -48,29 +45,4 @@ async function haveEqualValues(first: StoredTensor, second: StoredTensor): Promi
   } finally {
     await others.return(undefined);
   }
-}
-
-function expectedShapes(architecture: Architecture): TensorShapes {
-  const { vocabSize, hiddenSize, intermediateSize, heads, kvHeads, headSize, qkvBias, mlpBias } = architecture;
-  const shapes = new TensorShapes();
-  shapes.add(EMBEDDING, [vocabSize, hiddenSize]);
-  for (let index = 0; index < architecture.layers; index++) {
-    const layer = `model.layers.${index}`;
-    shapes.add(`${layer}.input_layernorm.weight`, [hiddenSize]);
-    shapes.addLinear(`${layer}.self_attn.q_proj`, heads * headSize, hiddenSize, qkvBias);
-    shapes.addLinear(`${layer}.self_attn.k_proj`, kvHeads * headSize, hiddenSize, qkvBias);
-    shapes.addLinear(`${layer}.self_attn.v_proj`, kvHeads * headSize, hiddenSize, qkvBias);
-    shapes.addLinear(`${layer}.self_attn.o_proj`, hiddenSize, heads * headSize, architecture.attentionOutputBias);
-    if (architecture.qkNorm) {
-      shapes.add(`${layer}.self_attn.q_norm.weight`, [headSize]);
-      shapes.add(`${layer}.self_attn.k_norm.weight`, [headSize]);
-    }
-    shapes.add(`${layer}.post_attention_layernorm.weight`, [hiddenSize]);
-    shapes.addLinear(`${layer}.mlp.gate_proj`, intermediateSize, hiddenSize, mlpBias);
-    shapes.addLinear(`${layer}.mlp.up_proj`, intermediateSize, hiddenSize, mlpBias);
-    shapes.addLinear(`${layer}.mlp.down_proj`, hiddenSize, intermediateSize, mlpBias);
-  }
-  shapes.add("model.norm.weight", [hiddenSize]);
-  if (!architecture.tiedEmbeddings) shapes.add(HEAD, [vocabSize, hiddenSize]);
-  return shapes;
 }

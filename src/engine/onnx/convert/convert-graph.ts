@@ -6,11 +6,10 @@ import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
 import type { Checkpoint } from "../../../model/checkpoint.js";
 import { listTensors, weightFiles } from "../../../model/safetensors.js";
 import { cachedConversion, FORMAT_VERSION } from "./conversion-cache.js";
-import type { Tensors } from "./tensor-shapes.js";
-import { WEIGHTS_FILE, WeightWriter } from "./weight-writer.js";
-
-export const PRECISIONS = ["f32", "q8", "q4"] as const;
-export type Precision = (typeof PRECISIONS)[number];
+import { selectTensors, type Tensors } from "./tensor-shapes.js";
+import { WEIGHTS_FILE } from "./weight-layout.js";
+import { writeWeights } from "./weight-writer.js";
+import { type Precision, WeightedGraph } from "./weighted-graph.js";
 
 export interface ConvertOptions {
   precision: Precision;
@@ -23,10 +22,12 @@ export interface GraphRecipe {
   part: string;
   /** As JSON, all that shapes the graph besides the weights and the precision. */
   settings: unknown;
-  /** Picks and checks the tensors that `build` reads, under the names that it uses. */
-  select(stored: Tensors): Tensors | Promise<Tensors>;
-  /** Gives the serialized graph. */
-  build(weights: WeightWriter): Promise<Uint8Array>;
+  /** Fills an empty graph and serializes it. The tensors that it adds are those that the checkpoint must hold. */
+  build(graph: WeightedGraph): Uint8Array;
+  /** The checkpoint's tensors, under the names that `build` uses. */
+  rename(stored: Tensors): Tensors | Promise<Tensors>;
+  /** Whether the checkpoint may hold this tensor although the graph does not use it. */
+  mayIgnore(name: string): boolean;
 }
 
 export interface ConvertedGraph {
@@ -35,7 +36,7 @@ export interface ConvertedGraph {
   fingerprint: string;
 }
 
-/** Follows a recipe into the cache, or finds that done already without opening the weights. */
+/** Converts into the cache. If the cache has the result already, the weights are not opened. */
 export async function convertGraph(
   checkpoint: Checkpoint,
   recipe: GraphRecipe,
@@ -63,25 +64,27 @@ async function writeGraph(
   recipe: GraphRecipe,
   { precision, onProgress }: ConvertOptions,
 ): Promise<string> {
-  const tensors = await recipe.select(await listTensors(files));
+  const stored = await recipe.rename(await listTensors(files));
+  const graph = new WeightedGraph(precision);
+  const serialized = recipe.build(graph);
+  const tensors = selectTensors(stored, graph.layout, recipe.mayIgnore);
   const total = [...tensors.values()].reduce((sum, tensor) => sum + tensor.byteLength, 0);
   let done = 0;
   const file = await open(join(directory, WEIGHTS_FILE), "w");
   try {
-    const weights = new WeightWriter(file, tensors, (bytes) => {
+    const digest = await writeWeights(file, graph.layout, tensors, (bytes) => {
       done += bytes;
       onProgress?.({ task: `Converting to ${precision}`, done, total });
     });
-    const graph = await recipe.build(weights);
-    const fingerprint = hash([FORMAT_VERSION, precision, recipe.settings, weights.digest()]);
-    await writeFile(join(directory, graphFile(fingerprint)), graph);
+    const fingerprint = hash([FORMAT_VERSION, precision, recipe.settings, digest]);
+    await writeFile(join(directory, graphFile(fingerprint)), serialized);
     return fingerprint;
   } finally {
     await file.close();
   }
 }
 
-/** Named for its content, so that a path handed out before the checkpoint was edited cannot load the new weights. */
+/** The name changes with the weights, so a path from before the checkpoint was edited cannot load the new ones. */
 function graphFile(fingerprint: string): string {
   return `${fingerprint}.onnx`;
 }
@@ -101,6 +104,6 @@ async function fileStamp(path: string, checkpoint: Checkpoint): Promise<string> 
   return `${basename(path)} ${size} ${checkpoint.revision ?? `${mtimeNs} ${ctimeNs}`}`;
 }
 
-function hash(value: unknown): string {
+export function hash(value: unknown): string {
   return createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
 }

@@ -1,18 +1,18 @@
-import { type Architecture, readArchitecture } from "../../../model/architecture.js";
+import { readDecoderSpec } from "../../../model/architecture.js";
 import type { Checkpoint } from "../../../model/checkpoint.js";
+import type { Architecture, DecoderSpec } from "../../../model/decoder-spec.js";
+import { identityOf } from "../../../model/families/parts.js";
 import { KV_LAYOUT, kvBytesPerToken } from "../kv-shape.js";
-import { matchTensors } from "./checkpoint-tensors.js";
-import { type ConvertOptions, convertGraph, type GraphRecipe, type Precision } from "./convert-graph.js";
-import { buildDecoderGraph, type WeightBits } from "./decoder-graph.js";
+import { decoderTensors } from "./checkpoint-tensors.js";
+import { type ConvertOptions, convertGraph, type GraphRecipe } from "./convert-graph.js";
+import { CpuGraph } from "./decoder-graph.js";
+import type { WeightLayout } from "./weight-layout.js";
+import { type Precision, WeightedGraph } from "./weighted-graph.js";
 
-export { type ConvertOptions, PRECISIONS, type Precision } from "./convert-graph.js";
+export { PRECISIONS, type Precision } from "./weighted-graph.js";
 
-const WEIGHT_BITS: Record<Precision, WeightBits> = {
-  f32: { layers: 32, vocabulary: 32 },
-  q8: { layers: 8, vocabulary: 8 },
-  // An error in the head lands directly on a logit, so it keeps 8 bits.
-  q4: { layers: 4, vocabulary: 8 },
-};
+/** Older checkpoints store these, and `transformers` too computes them again from the config. */
+const DERIVED_TENSOR = /\.rotary_emb\.inv_freq$/;
 
 /** Plain data, so that it can be posted to another thread. */
 export interface ConvertedModel {
@@ -20,21 +20,31 @@ export interface ConvertedModel {
   /** Equal wherever the weights, architecture, precision and KV layout are equal, and only there. */
   fingerprint: string;
   precision: Precision;
+  spec: DecoderSpec;
   architecture: Architecture;
   /** For one copy of a token. A runner holds two: one in the pool and one in its arena. */
   kvBytesPerToken: number;
 }
 
-/** Turns a checkpoint's language model into an ONNX graph, or finds that done already without opening the weights. */
+/** Turns a checkpoint's language model into an ONNX graph, unless the cache has it already. */
 export async function convertCheckpoint(checkpoint: Checkpoint, options: ConvertOptions): Promise<ConvertedModel> {
   const { precision } = options;
-  const architecture = await readArchitecture(checkpoint.directory);
+  const spec = await readDecoderSpec(checkpoint.directory);
+  const { architecture } = spec;
   const recipe: GraphRecipe = {
     part: "text",
-    settings: [KV_LAYOUT, architecture],
-    select: (stored) => matchTensors(stored, architecture),
-    build: (weights) => buildDecoderGraph(architecture, weights, WEIGHT_BITS[precision]),
+    settings: [KV_LAYOUT, identityOf(spec)],
+    build: (graph) => new CpuGraph(graph, spec).build(),
+    rename: (stored) => decoderTensors(stored, spec),
+    mayIgnore: (name) => DERIVED_TENSOR.test(name),
   };
   const graph = await convertGraph(checkpoint, recipe, options);
-  return { ...graph, precision, architecture, kvBytesPerToken: kvBytesPerToken(architecture) };
+  return { ...graph, precision, spec, architecture, kvBytesPerToken: kvBytesPerToken(architecture) };
+}
+
+/** Where each weight lies in a converted model's weights file. It follows from the spec, so nothing is read. */
+export function layoutOf({ spec, precision }: ConvertedModel): WeightLayout {
+  const graph = new WeightedGraph(precision);
+  new CpuGraph(graph, spec).build();
+  return graph.layout;
 }

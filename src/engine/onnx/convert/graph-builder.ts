@@ -5,9 +5,7 @@ import {
   TensorProto_DataLocation as DataLocation,
   TensorProto_DataType as DataType,
   ModelProtoSchema,
-  type NodeProto,
   type NodeProtoSchema,
-  type TensorProto,
   type TensorProtoSchema,
   type TypeProtoSchema,
   type ValueInfoProtoSchema,
@@ -54,9 +52,6 @@ export class GraphBuilder {
   readonly #outputs: MessageInitShape<typeof ValueInfoProtoSchema>[] = [];
   #names = 0;
 
-  /** `prefix` keeps new names apart from those of adopted parts. */
-  constructor(private readonly prefix = "") {}
-
   input(name: string, type: ValueType): void {
     this.#inputs.push({ name, type });
   }
@@ -66,7 +61,7 @@ export class GraphBuilder {
   }
 
   uniqueName(hint: string): string {
-    return `${this.prefix}${hint}_${this.#names++}`;
+    return `${hint}_${this.#names++}`;
   }
 
   /** Adds a node with one output and gives that output. Operators outside the standard are `domain:Name`. */
@@ -92,6 +87,10 @@ export class GraphBuilder {
     return this.apply("Transpose", [input], { perm: order.map(BigInt) });
   }
 
+  slice(input: string, start: number, end: number, axis: number): string {
+    return this.apply("Slice", [input, ...[start, end, axis].map((value) => this.integers([value]))]);
+  }
+
   /** A constant list of int64, as operators take their shapes, axes and bounds. */
   integers(values: readonly number[]): string {
     const name = this.uniqueName("integers");
@@ -110,12 +109,6 @@ export class GraphBuilder {
 
   cast(input: string, to: DataType): string {
     return this.apply("Cast", [input], { to: BigInt(to) });
-  }
-
-  /** Takes a node or a constant from another graph as it is. */
-  adopt(part: NodeProto | TensorProto): void {
-    if (part.$typeName === "onnx.NodeProto") this.#nodes.push(part);
-    else this.#initializers.push(part);
   }
 
   /** A constant whose bytes stay in their file. Several may view the same bytes. */

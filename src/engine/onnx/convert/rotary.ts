@@ -1,10 +1,21 @@
-import type { Rope } from "../../../model/architecture.js";
+import type { Architecture, Rope } from "../../../model/decoder-spec.js";
+import type { ComputedTable } from "./weight-layout.js";
+
+/** The cosines and the sines by which attention rotates queries and keys, with a row for each position. */
+export function rotaryTables({ rope, headSize, contextLength }: Architecture): ComputedTable[] {
+  const frequencies = rotaryFrequencies(rope, headSize);
+  return (["cos", "sin"] as const).map((wave) => ({
+    name: `rotary.${wave}`,
+    shape: [contextLength, frequencies.length],
+    rows: (start, end) => rotaryRows(Math[wave], frequencies, start, end),
+  }));
+}
 
 /**
  * Radians per position for each pair of a head's dimensions.
  * Rounds to 32 bits where `transformers` does, since far positions multiply any difference.
  */
-export function rotaryFrequencies({ theta, llama3 }: Rope, headSize: number): Float32Array {
+function rotaryFrequencies({ theta, llama3 }: Rope, headSize: number): Float32Array {
   return Float32Array.from({ length: headSize / 2 }, (_, pair) => {
     const frequency = Math.fround(1 / Math.fround(theta ** Math.fround((2 * pair) / headSize)));
     if (!llama3) return frequency;
@@ -19,7 +30,7 @@ export function rotaryFrequencies({ theta, llama3 }: Rope, headSize: number): Fl
 }
 
 /** The rows of the cosine or sine table for positions from `start` up to `end`. */
-export function rotaryRows(
+function rotaryRows(
   wave: (angle: number) => number,
   frequencies: Float32Array,
   start: number,

@@ -1,43 +1,24 @@
 import { Code, quote, StatorError } from "../../../common/stator-error.js";
 import type { StoredTensor } from "../../../model/safetensors.js";
+import type { WeightLayout } from "./weight-layout.js";
 
 export type Tensors = Map<string, StoredTensor>;
 
-/** The tensors that a graph is built from, and the shape that its config gives each. */
-export class TensorShapes {
-  readonly #shapes = new Map<string, readonly number[]>();
-
-  add(name: string, shape: readonly number[]): void {
-    this.#shapes.set(name, shape);
-  }
-
-  addLinear(module: string, outputs: number, inputs: number, biased: boolean): void {
-    this.add(`${module}.weight`, [outputs, inputs]);
-    if (biased) this.add(`${module}.bias`, [outputs]);
-  }
-
-  addLayerNorm(module: string, width: number): void {
-    this.add(`${module}.weight`, [width]);
-    this.add(`${module}.bias`, [width]);
-  }
-
-  /** Gives exactly these tensors. Refuses one that is missing or misshapen, and any other that is not `unused`. */
-  select(stored: Tensors, unused: (name: string) => boolean): Tensors {
-    const selected: Tensors = new Map();
-    for (const [name, shape] of this.#shapes) {
-      const tensor = stored.get(name);
-      if (!tensor) throw mismatch(`tensor ${name} is missing`);
-      if (tensor.shape.join() !== shape.join()) {
-        throw mismatch(`tensor ${tensor.name} must have shape ${quote(shape)}, got ${quote(tensor.shape)}`);
-      }
-      selected.set(name, tensor);
+/** Gives those that `layout` reads. Refuses one that is missing or misshapen, and any other that is not `unused`. */
+export function selectTensors(stored: Tensors, layout: WeightLayout, unused: (name: string) => boolean): Tensors {
+  const selected: Tensors = new Map();
+  for (const { name, shape } of layout.entries.flatMap(({ tensors }) => tensors.filter((own) => !("rows" in own)))) {
+    const tensor = stored.get(name);
+    if (!tensor) throw mismatch(`tensor ${name} is missing`);
+    if (tensor.shape.join() !== shape.join()) {
+      throw mismatch(`tensor ${tensor.name} must have shape ${quote(shape)}, got ${quote(tensor.shape)}`);
     }
-    for (const [name, tensor] of stored) {
-      if (!selected.has(name) && !unused(name))
-        throw mismatch(`tensor ${quote(tensor.name)} has no place in the model`);
-    }
-    return selected;
+    selected.set(name, tensor);
   }
+  for (const [name, tensor] of stored) {
+    if (!selected.has(name) && !unused(name)) throw mismatch(`tensor ${quote(tensor.name)} has no place in the model`);
+  }
+  return selected;
 }
 
 /** Keys tensors by the names that a graph knows, leaving out those for which `rename` gives undefined. */

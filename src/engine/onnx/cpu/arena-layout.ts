@@ -2,7 +2,7 @@
 const MAX_HEADROOM = 2;
 
 /** How long a sequence will be after the coming step. */
-export interface Demand {
+export interface NextLength {
   sequence: number;
   length: number;
 }
@@ -22,7 +22,7 @@ interface Tenant {
 
 /**
  * Decides which row of the arena each sequence lives in. The arena is a fixed number of tokens, cut into rows of equal
- * capacity: many short ones or a few long ones, as the load demands. Touches no tensor.
+ * capacity: many short ones or a few long ones, as the load lengths. Touches no tensor.
  */
 export class ArenaLayout {
   readonly #tokens: number;
@@ -57,11 +57,11 @@ export class ArenaLayout {
     return tenant.row;
   }
 
-  /** Gives every demand a row that is long enough, and puts the sequences of `batch`, in any order, side by side. */
-  arrange(demands: readonly Demand[], batch: readonly number[]): void {
-    const newcomers = demands.filter(({ sequence }) => !this.#tenants.has(sequence));
+  /** Gives every sequence a row that is long enough, and puts the sequences of `batch`, in any order, side by side. */
+  arrange(lengths: readonly NextLength[], batch: readonly number[]): void {
+    const newcomers = lengths.filter(({ sequence }) => !this.#tenants.has(sequence));
     const count = this.#tenants.size + newcomers.length;
-    const longest = [...demands, ...this.#tenants.values()].reduce((most, { length }) => Math.max(most, length), 1);
+    const longest = [...lengths, ...this.#tenants.values()].reduce((most, { length }) => Math.max(most, length), 1);
     if (!this.fits(count, longest)) {
       throw new RangeError(`${count} sequences of up to ${longest} tokens do not fit an arena of ${this.#tokens}`);
     }
@@ -73,8 +73,8 @@ export class ArenaLayout {
       this.#occupants.set(tenant.row, tenant);
     }
     this.#gather(new Set(batch.map((sequence) => this.#tenants.get(sequence)!)));
-    // Only now, so that the moves above carried no more than what had been written.
-    for (const { sequence, length } of demands) this.#tenants.get(sequence)!.length = length;
+    // Lengths grow last, so that the moves above copy only the tokens that have been written.
+    for (const { sequence, length } of lengths) this.#tenants.get(sequence)!.length = length;
   }
 
   release(sequence: number): void {
@@ -101,7 +101,7 @@ export class ArenaLayout {
     this.#capacity = capacity;
   }
 
-  /** Fills the run of rows that holds the most of `batch` already. */
+  /** Moves `batch` into adjacent rows, choosing those where most of it lies already. */
   #gather(batch: ReadonlySet<Tenant>): void {
     const rows = [...batch].map(({ row }) => row).sort((a, b) => a - b);
     let start = 0;
@@ -120,7 +120,7 @@ export class ArenaLayout {
     }
   }
 
-  /** Whoever lives in `row` takes the tenant's old one. */
+  /** Any sequence that is in `row` moves to the row that this one leaves. */
   #move(tenant: Tenant, row: number): void {
     const displaced = this.#occupants.get(row);
     this.#storage.swap(tenant, displaced ?? { row, length: 0 }, this.#capacity);

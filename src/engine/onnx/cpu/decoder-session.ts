@@ -1,5 +1,5 @@
 import type { InferenceSession, Tensor } from "onnxruntime-node";
-import type { Architecture } from "../../../model/architecture.js";
+import type { Architecture } from "../../../model/decoder-spec.js";
 import type { ConvertedModel } from "../convert/convert.js";
 import { Port, pastPort, presentPort } from "../graph-ports.js";
 import { type MediaRows, packMediaRows } from "../media-rows.js";

@@ -15,27 +15,23 @@ export interface OnnxRunnerOptions extends SessionOptions {
 }
 
 /**
- * Runs a converted model with its cache in host memory. Running sequences live in an arena that attention extends in place; each block
- * is copied out to the pool as it fills, and back in when a later sequence starts with it.
+ * Runs a converted model with its cache in host memory. Running sequences live in an arena that attention extends in
+ * place. Each block is copied out to the pool as it fills, and back in when a later sequence starts with it.
  * A step blocks its thread while it computes.
  */
 export class OnnxRunner implements ModelRunner {
   readonly cache: CacheShape;
-  readonly #session: DecoderSession;
   readonly #arena: KvArena;
   readonly #pool: BlockStore;
-  readonly #hiddenSize: number;
-  readonly #maxSequences: number;
-  readonly #sampledVocabSize: number;
 
-  private constructor(session: DecoderSession, { model, cache, maxSequences, sampledVocabSize }: OnnxRunnerOptions) {
+  private constructor(
+    private readonly session: DecoderSession,
+    private readonly options: OnnxRunnerOptions,
+  ) {
+    const { model, cache } = options;
     this.cache = cache;
-    this.#session = session;
     this.#arena = new KvArena(model.architecture, cache.blockCount * cache.blockSize);
     this.#pool = new BlockStore(model.architecture, cache);
-    this.#hiddenSize = model.architecture.hiddenSize;
-    this.#maxSequences = maxSequences;
-    this.#sampledVocabSize = sampledVocabSize;
   }
 
   static async create(options: OnnxRunnerOptions): Promise<OnnxRunner> {
@@ -49,7 +45,7 @@ export class OnnxRunner implements ModelRunner {
   }
 
   fits(sequences: number, longest: number): boolean {
-    return sequences <= this.#maxSequences && this.#arena.fits(sequences, longest);
+    return sequences <= this.options.maxSequences && this.#arena.fits(sequences, longest);
   }
 
   async step(chunks: readonly Chunk[]): Promise<(number | undefined)[]> {
@@ -83,7 +79,7 @@ export class OnnxRunner implements ModelRunner {
   }
 
   close(): Promise<void> {
-    return this.#session.close();
+    return this.session.close();
   }
 
   /** A gap would have attention read another sequence's leftovers, and give wrong text without an error. */
@@ -94,15 +90,15 @@ export class OnnxRunner implements ModelRunner {
 
   async #run(batch: readonly Chunk[], picks: Map<number, number>): Promise<void> {
     const wanted = wantedOf(batch);
-    const logits = await this.#session.forward({
+    const logits = await this.session.forward({
       kv: this.#arena.rows(batch.map(({ sequence }) => sequence)),
       positions: batch.map(({ position }) => position),
       tokens: batch.flatMap(({ tokens }) => tokens),
       wanted: wanted.map(({ index }) => index),
-      media: mediaRowsOf(batch, this.#hiddenSize),
+      media: mediaRowsOf(batch, this.options.model.architecture.hiddenSize),
     });
     for (const [order, token] of wanted.entries()) {
-      useLogits(token, logits[order]!.subarray(0, this.#sampledVocabSize), picks);
+      useLogits(token, logits[order]!.subarray(0, this.options.sampledVocabSize), picks);
     }
   }
 

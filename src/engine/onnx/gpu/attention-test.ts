@@ -1,4 +1,4 @@
-import type { Architecture } from "../../../model/architecture.js";
+import type { Architecture } from "../../../model/decoder-spec.js";
 import { mix32 } from "../../sampling/sampler.js";
 import { DataType, GraphBuilder, tensorType } from "../convert/graph-builder.js";
 import { loadRuntime } from "../runtime.js";

@@ -75,7 +75,7 @@ export class PagedRunner implements GpuRunner {
       [PagedPort.fetched]: this.#integers(fetched.length > 0 ? fetched : [0]),
     };
     const session = this.sessions.bestFor(pass.reduce((sum, { tokens }) => sum + tokens.length, 0));
-    // Even a pass that picks nothing reads its peaks, or the GPU's queue of work would have no bound.
+    // Reading an output waits for the GPU. Every pass reads its peaks, so that queued work cannot pile up.
     const outputs = await session.run(inputs, [PagedPort.peaks, ...(fetched.length > 0 ? [PagedPort.logits] : [])]);
     const peaks = outputs[PagedPort.peaks]!.data as Float32Array;
     const logits = outputs[PagedPort.logits]?.data as Float32Array;

@@ -1,15 +1,13 @@
 import { stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { InferenceSession } from "onnxruntime-node";
-import type { ConvertedModel } from "../convert/convert.js";
-import { WEIGHTS_FILE } from "../convert/weight-writer.js";
+import { type ConvertedModel, layoutOf } from "../convert/convert.js";
+import { WEIGHTS_FILE } from "../convert/weight-layout.js";
 import { buildPagedGraph } from "./paged-graph.js";
-
 import { openGraph } from "./providers.js";
 import type { ProductKernel } from "./quantized-product.js";
-import { readGraph } from "./source-graph.js";
 
-/** The tokens in a pass up to which the kernel for rows is the faster. */
+/** For a pass of up to this many tokens, the "rows" kernel is faster than "tiles". */
 const FEW_TOKENS = 64;
 /** A second kernel needs a second copy of the weights, which only a small model can afford. */
 const MOST_COPIED_BYTES = 2 ** 30;
@@ -17,7 +15,7 @@ const MOST_COPIED_BYTES = 2 ** 30;
 export interface SessionSetup {
   model: ConvertedModel;
   sampledVocabSize: number;
-  /** Has the runtime write profiles, to files whose paths start so, as the sessions close. */
+  /** If set, closing the sessions writes profiles to files whose paths start with this. */
   profilePrefix?: string | undefined;
 }
 
@@ -31,12 +29,12 @@ export class PagedSessions {
   async open(): Promise<void> {
     const { model, sampledVocabSize, profilePrefix } = this.setup;
     const folder = dirname(model.graphPath);
-    const source = await readGraph(model.graphPath);
+    const layout = layoutOf(model);
     const kernels: ProductKernel[] = ["tiles"];
     const { size } = await stat(join(folder, WEIGHTS_FILE));
     if (model.precision !== "f32" && size <= MOST_COPIED_BYTES) kernels.push("rows");
     for (const kernel of kernels) {
-      const session = await openGraph(buildPagedGraph(source, model.architecture, sampledVocabSize, kernel), "webgpu", {
+      const session = await openGraph(buildPagedGraph(model.spec, layout, sampledVocabSize, kernel), "webgpu", {
         extra: { session: { model_external_initializers_file_folder_path: folder } },
         ...(profilePrefix && { enableProfiling: true, profileFilePrefix: `${profilePrefix}-${kernel}` }),
       });

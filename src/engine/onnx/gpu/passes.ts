@@ -14,7 +14,7 @@ export const PASS_LIMITS = {
 /** Divides a step into runs of the graph, to be made in order. */
 export function planPasses(chunks: readonly Chunk[], limits = PASS_LIMITS): Chunk[][] {
   const passes: Chunk[][] = [];
-  // Rows of like length come together, so that little is padded. Above all, decoding rows do.
+  // Sorting by length keeps padding small, and puts the rows that decode one token in the same pass.
   for (const chunk of chunks.toSorted((a, b) => a.tokens.length - b.tokens.length)) {
     for (const piece of piecesOf(chunk, chunk.steering?.scoresPrompt ? limits.logits : limits.tokens)) {
       const last = passes.at(-1);

@@ -3,7 +3,7 @@ import type { KvShape } from "../kv-shape.js";
 import { planePort } from "./paged-ports.js";
 
 const LARGEST_F16 = 65_504;
-/** A GPU has a block's tokens before its heads, and `KV_LAYOUT` after them. */
+/** On a GPU a block's axes are [token, kv head], and in `KV_LAYOUT` they are [kv head, token]. */
 const SWAP_TOKENS_AND_HEADS = [0, 1, 3, 2, 4];
 
 export const writtenPort = (plane: number): string => `written.${plane}`;
@@ -38,7 +38,7 @@ export function buildWriteGraph(shape: KvShape, blockSize: number): Uint8Array {
   const halved = graph.cast(graph.apply("Clip", ["blocks", ...limits]), DataType.FLOAT16);
   const blocks = graph.transpose(halved, SWAP_TOKENS_AND_HEADS);
   for (const plane of planes) {
-    const piece = graph.apply("Slice", [blocks, ...[plane, plane + 1, 1].map((value) => graph.integers([value]))]);
+    const piece = graph.slice(blocks, plane, plane + 1, 1);
     graph.input(planePort(plane), planeType);
     graph.node("ScatterND", [planePort(plane), "slots", piece], [writtenPort(plane)]);
     graph.output(writtenPort(plane), planeType);

@@ -1,4 +1,6 @@
 import { DataType, type GraphBuilder } from "../convert/graph-builder.js";
+import type { Scheme } from "../convert/quantize.js";
+import { productAttributes } from "../convert/weighted-graph.js";
 
 /**
  * WebGPU multiplies in tiles, on matrix units where there are any, only if blocks hold 32 weights. Otherwise it takes
@@ -7,13 +9,10 @@ import { DataType, type GraphBuilder } from "../convert/graph-builder.js";
 export type ProductKernel = "tiles" | "rows";
 const TILED_BLOCK = 32;
 
-export interface QuantizedMatrix {
+export interface QuantizedMatrix extends Scheme {
   /** Codes, scales and any zero points, as `MatMulNBits` takes them. */
   weights: string[];
   rows: number;
-  columns: number;
-  bits: number;
-  blockSize: number;
 }
 
 /** Multiplies by the matrix's transpose, with its blocks cut to the size that chooses `kernel`. */
@@ -24,9 +23,8 @@ export function addQuantizedProduct(
   kernel: ProductKernel,
 ): string {
   const suits = (matrix.blockSize === TILED_BLOCK) === (kernel === "tiles");
-  const { weights, rows, columns, bits, blockSize } = suits ? matrix : halveBlocks(graph, matrix);
-  const attributes = { N: BigInt(rows), K: BigInt(columns), bits: BigInt(bits), block_size: BigInt(blockSize) };
-  return graph.apply("com.microsoft:MatMulNBits", [input, ...weights], attributes);
+  const suited = suits ? matrix : halveBlocks(graph, matrix);
+  return graph.apply("com.microsoft:MatMulNBits", [input, ...suited.weights], productAttributes(suited));
 }
 
 /** Both halves of a block keep its scale and zero point, so every weight is unchanged. */
@@ -44,7 +42,7 @@ function halveBlocks(graph: GraphBuilder, matrix: QuantizedMatrix): QuantizedMat
     const table = Float32Array.from({ length: 512 }, (_, index) => 0x11 * ((index >> (index % 2 ? 5 : 1)) & 0xf));
     const doubled = graph.cast(graph.floats(table, [256, 2]), DataType.UINT8);
     const padded = graph.reshape(graph.apply("Gather", [doubled, graph.cast(zeroPoints, DataType.INT32)]), [rows, -1]);
-    weights.push(graph.apply("Slice", [padded, ...[0, blocks, 1].map((value) => graph.integers([value]))]));
+    weights.push(graph.slice(padded, 0, blocks, 1));
   }
   return { ...matrix, weights, blockSize: blockSize / 2 };
 }

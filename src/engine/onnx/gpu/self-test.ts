@@ -11,7 +11,7 @@ const SEQUENCES = 3;
 const TOLERANCE = 0.2;
 const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 
-/** What a runner computed, by a name that completes "its ... differ". */
+/** What a runner computed. Each key names its values in error messages, such as "logits after a prompt". */
 export type Trace = Map<string, Float32Array>;
 
 /** How many blocks the self-test needs. Throws if the cache or the model has no room for it. */
@@ -29,7 +29,7 @@ export function selfTestBlocks({ blockSize, blockCount }: CacheShape, contextLen
 
 /**
  * Has an idle runner do a little of everything: a prompt, its blocks copied out and back in, prefixes reused, rows of
- * different lengths decoded together, and a greedy pick. It uses the last slots, so that a pool cut short is noticed.
+ * different lengths decoded together, and a greedy pick. It uses the last slots, to notice a truncated pool.
  */
 export async function traceRunner(
   runner: AnyRunner,

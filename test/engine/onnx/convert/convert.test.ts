@@ -40,6 +40,16 @@ test("gives plain data, and reports progress up to the total", async () => {
 });
 
 describe("the fingerprint", () => {
+  // Workers exchange blocks only with equal fingerprints. These come from the release 9e3badd.
+  test.each([
+    ["llama3-rope-scaling", "f32", "160035cf335157dad662ea2d87d4e57f"],
+    ["llama-untied", "q8", "7cae1494e3f6fe5a308645a05bd8ec74"],
+    ["qwen2", "q8", "be251d4455ed711c623f4a38313bf1e1"],
+    ["qwen3-biased", "q4", "55d6ce4e342b052d3ae72379b3b2cacd"],
+  ])("of %s in %s is that of format version 3", async (model, precision, fingerprint) => {
+    expect(await fingerprintOf({ model }, precision)).toBe(fingerprint);
+  });
+
   test("ignores the folder, the sharding, and config values that change nothing", async () => {
     expect(await fingerprintOf({ shards: 3, config: { use_cache: false } })).toBe(await fingerprintOf({}));
   });

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
-import { ArenaLayout, type Demand } from "../../../../src/engine/onnx/cpu/arena-layout.js";
+import { ArenaLayout, type NextLength } from "../../../../src/engine/onnx/cpu/arena-layout.js";
 
 function layoutOf(tokens: number) {
   const storage = { swap: vi.fn(), resize: vi.fn() };
@@ -8,7 +8,7 @@ function layoutOf(tokens: number) {
 }
 
 const range = (count: number): number[] => Array.from({ length: count }, (_, index) => index);
-const demands = (count: number, length: number): Demand[] => range(count).map((sequence) => ({ sequence, length }));
+const demands = (count: number, length: number): NextLength[] => range(count).map((sequence) => ({ sequence, length }));
 
 test("whatever fits gets distinct rows inside the arena, with the batch side by side", () => {
   const step = fc.record({ count: fc.integer({ min: 1, max: 12 }), length: fc.integer({ min: 1, max: 200 }) });

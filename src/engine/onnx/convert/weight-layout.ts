@@ -1,0 +1,66 @@
+import { Code, StatorError } from "../../../common/stator-error.js";
+import type { TensorSpec } from "../../../model/decoder-spec.js";
+import type { ExternalData } from "./graph-builder.js";
+import { chooseScheme, type Scheme, SMALLEST_BLOCK, zeroPointBytesPerRow } from "./quantize.js";
+
+export const WEIGHTS_FILE = "weights.bin";
+/** Tensors are used where they are mapped, and vector loads are fastest from the start of a cache line. */
+const ALIGNMENT = 64;
+
+export type FloatMatrix = { rows: number; columns: number; bits: 32; values: ExternalData };
+export type Matrix =
+  FloatMatrix | (Scheme & { rows: number; codes: ExternalData; scales: ExternalData; zeroPoints: ExternalData });
+
+/** A table of floats that is in no checkpoint. */
+export interface ComputedTable extends TensorSpec {
+  rows(start: number, end: number): Float32Array;
+}
+
+/** Decides where each weight lies in the weights file, from shapes alone. It reads and writes nothing. */
+export class WeightLayout {
+  /** Each matrix with the tensors that fill it, in the file's order. */
+  readonly entries: { matrix: Matrix; tensors: readonly (TensorSpec | ComputedTable)[] }[] = [];
+  readonly #matrices = new Map<string, Matrix>();
+  #end = 0;
+
+  /** Places these tensors as one matrix, each below the last. Axes after the first are flattened into a row. */
+  add(tensors: readonly TensorSpec[], bits: 32): FloatMatrix;
+  add(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix;
+  add(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix {
+    const matrix = this.#place(tensors, bits);
+    for (const { name } of tensors) this.#matrices.set(name, matrix);
+    this.entries.push({ matrix, tensors });
+    return matrix;
+  }
+
+  /** The matrices that hold these tensors, in order. Tensors that were placed together must be asked for together. */
+  find(tensors: readonly TensorSpec[]): Matrix[] {
+    const found = [...new Set(tensors.flatMap(({ name }) => this.#matrices.get(name) ?? []))];
+    if (found.reduce((sum, { rows }) => sum + rows, 0) === rowCount(tensors)) return found;
+    throw new Error(`the weights file has no matrices of just ${tensors.map(({ name }) => name).join(", ")}`);
+  }
+
+  #place(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix {
+    const rows = rowCount(tensors);
+    const columns = tensors[0]!.shape.slice(1).reduce((product, size) => product * size, 1);
+    if (bits === 32) return { rows, columns, bits, values: this.#reserve(rows * columns * 4) };
+    if (columns % SMALLEST_BLOCK !== 0) {
+      const rule = `needs rows that are a multiple of ${SMALLEST_BLOCK} long, but ${tensors[0]!.name} has ${columns}`;
+      throw new StatorError(Code.InvalidArgument, `a quantized precision ${rule}; use f32`, { field: "precision" });
+    }
+    const scheme = chooseScheme(bits, columns);
+    const codes = this.#reserve((rows * columns * bits) / 8);
+    const scales = this.#reserve(((rows * columns) / scheme.blockSize) * 4);
+    return { rows, ...scheme, codes, scales, zeroPoints: this.#reserve(rows * zeroPointBytesPerRow(scheme)) };
+  }
+
+  #reserve(length: number): ExternalData {
+    const offset = Math.ceil(this.#end / ALIGNMENT) * ALIGNMENT;
+    this.#end = offset + length;
+    return { location: WEIGHTS_FILE, offset, length };
+  }
+}
+
+function rowCount(tensors: readonly TensorSpec[]): number {
+  return tensors.reduce((sum, { shape }) => sum + shape[0]!, 0);
+}
