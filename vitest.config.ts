@@ -7,15 +7,8 @@ const MOCKING = [
   "test/engine/outside/vllm/vllm.test.ts",
 ];
 
-/** These drive other people's programs, which take minutes: `npm run test:integration`. */
-const INTEGRATION = [
-  "test/{deploy,examples}/*.test.ts",
-  "test/dashboard/{dashboard,key-prompt}.test.ts",
-  "test/discovery/consul-outage.test.ts",
-  "test/e2e/{mixed-mesh,vision}.test.ts",
-  "test/engine/outside/llamacpp/llamacpp.test.ts",
-  "test/security/connect.test.ts",
-];
+/** These are slow, or drive other people's programs: `npm run test:integration`. */
+const INTEGRATION = ["test/**/*.integration.test.ts"];
 
 /** These hold today's build to the released ones: `npm run test:release`. */
 const RELEASE = ["test/release/*.test.ts"];

@@ -1,4 +1,4 @@
-// Runs the example job under load, in namespaces of its own, and writes down what it saw for nomad.test.ts.
+// Runs the example job under load, in namespaces of its own, and writes down what it saw for the Nomad test.
 import { writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
