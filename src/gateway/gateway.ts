@@ -13,7 +13,7 @@ import type { WorkerPool } from "../router/worker-pool.js";
 import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
-import { Dispatcher, type DispatchOptions } from "./dispatcher.js";
+import { Dispatcher, type DispatchOptions } from "./dispatch.js";
 import { Monitor } from "./monitor.js";
 import { type Lacking, PoolChooser } from "./pool-choice.js";
 import { RelayedAnswer } from "./relayed-answer.js";

@@ -1,10 +1,10 @@
 import { StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { Toll } from "../mesh/failover.js";
 import type { OutputInit } from "../rpc/generate/types.js";
 import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
 import { RequestTimer } from "../telemetry/request-stats.js";
 import { type Span, tracing } from "../telemetry/tracing.js";
-import type { Toll } from "./failover.js";
 import type { Monitor, RouteSummary } from "./monitor.js";
 
 const MAX_ROUTES = 8;

@@ -2,7 +2,7 @@ import { routingServicesOf } from "../discovery/endpoint.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { RemoteRouter } from "../router/remote-router.js";
 import { createCatalog, type RouterOptions, type RunningRouter, startRouter } from "../router/start-router.js";
-import type { DispatchOptions } from "./dispatcher.js";
+import type { DispatchOptions } from "./dispatch.js";
 import { Gateway } from "./gateway.js";
 
 export interface GatewayOptions extends RouterOptions, DispatchOptions {

@@ -3,7 +3,7 @@ import { FORMAT_NAMES } from "../../answer/formats/table.js";
 import { MAX_NAME_LENGTH } from "../../discovery/check-instance.js";
 import { PRECISIONS } from "../../engine/onnx/convert/convert.js";
 import { DEVICES } from "../../engine/onnx/devices.js";
-import { DEFAULT_FAILOVER_LIMITS } from "../../gateway/failover.js";
+import { DEFAULT_FAILOVER_LIMITS } from "../../mesh/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../../mesh/service.js";
 import { DEFAULT_PREFILL_WEIGHT, DEFAULT_QUEUE_WEIGHT, POLICY_NAMES } from "../../router/routing-policy.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";

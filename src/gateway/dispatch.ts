@@ -1,6 +1,7 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
+import { Failover, type FailoverLimits } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
 import { type KvPlan, planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
@@ -13,7 +14,6 @@ import type { Logger } from "../telemetry/logger.js";
 import { failureOf, outcomeOf } from "../telemetry/outcome.js";
 import type { Attributes } from "../telemetry/tracing.js";
 import type { Answer } from "./answer.js";
-import { Failover, type FailoverLimits } from "./failover.js";
 import type { RequestRecord } from "./request-record.js";
 
 /** How soon a worker that refused is asked again. */

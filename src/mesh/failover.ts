@@ -1,8 +1,8 @@
 import { Code, StatorError } from "../common/stator-error.js";
+import type { Answer } from "../gateway/answer.js";
 import type { Need } from "../request/features.js";
 import type { Eligibility } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
-import type { Answer } from "./answer.js";
 
 /** When the best this many are all full, the rest are too, and asking them would only add to the load. */
 const MAX_FULL_WORKERS = 8;
