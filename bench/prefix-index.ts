@@ -4,7 +4,8 @@ import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import type { Prompt } from "../src/router/prompt.js";
 import { Router } from "../src/router/router.js";
-import { createPolicy, DEFAULT_PREFILL_WEIGHT } from "../src/router/routing-policy.js";
+import { createPolicy } from "../src/router/routing-policy.js";
+import { DEFAULT_PREFILL_WEIGHT } from "../src/router/scorers/cache-miss.js";
 import type { Target } from "../src/router/target.js";
 import { median, printTable } from "./support/command-line.js";
 

@@ -1,7 +1,7 @@
 import { Command } from "commander";
 import { DEFAULT_SIM_TIMING } from "../src/engine/sim/sim-runner.js";
 import { mooncakeTokenizer, readMooncakeTrace } from "../src/load/index.js";
-import { DEFAULT_PREFILL_WEIGHT } from "../src/router/routing-policy.js";
+import { DEFAULT_PREFILL_WEIGHT } from "../src/router/scorers/cache-miss.js";
 import { runDynamoScript, writeTimingProfile } from "./peers/dynamo.js";
 import { parseCount, printTable } from "./support/command-line.js";
 import { type ReplayMesh, type ReplayRequest, replay, type WorkerTotals } from "./support/replay.js";

@@ -5,8 +5,6 @@ import type { OutputInit, StartInit } from "../rpc/generate/types.js";
 
 /** One request's progress, kept at the gateway so that it outlives any worker. */
 export interface Answer {
-  /** Whether the client has any of it. */
-  readonly started: boolean;
   /** Whether a worker could take it up from here. */
   readonly resumable: boolean;
   /** The tokens that a worker must hold before it can add one. Empty if the gateway does not see tokens. */
@@ -14,10 +12,8 @@ export interface Answer {
   /** Their number, which is cheaper to ask for. */
   readonly tokenCount: number;
   readonly media: readonly MediaSpan[];
-  /** The instance that must be tried first, or empty. */
-  readonly pinnedWorkerId: string;
-  /** What the next worker must be able to do. */
-  readonly needs: readonly Need[];
+  /** What a worker must be able to do, to take it up when it has this many tokens. */
+  needsAt(tokenCount: number): readonly Need[];
   /** What to ask of the next worker. */
   workerRequest(): StartInit;
   /** Turns a worker's output into the client's. Once that has a finish, the answer is complete. */

@@ -1,138 +1,215 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
-import { Failover, type FailoverLimits } from "../mesh/failover.js";
+import type { Attempt, Job, Progress } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
 import { type KvPlan, planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
-import { promptOfTokens } from "../router/prompt.js";
-import type { RemoteRouter } from "../router/remote-router.js";
-import type { Placement, WorkerPool } from "../router/worker-pool.js";
+import { type Prompt, promptOfTokens } from "../router/prompt.js";
+import { canServe, type Requirements, whyNoneCanServe } from "../router/requirements.js";
+import type { Placement, Placer, WorkerPool } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
 import type { OutputInit } from "../rpc/generate/types.js";
-import type { Logger } from "../telemetry/logger.js";
 import { failureOf, outcomeOf } from "../telemetry/outcome.js";
-import type { Attributes } from "../telemetry/tracing.js";
 import type { Answer } from "./answer.js";
+import { checkModel, poolsToTry } from "./pool-choice.js";
 import type { RequestRecord } from "./request-record.js";
 
-/** How soon a worker that refused is asked again. */
-const RETRY_MS = 100;
+/** How long a new request waits for a listed worker to become reachable. */
+const CONNECT_WAIT_MS = 5000;
 
-export interface DispatchOptions extends FailoverLimits {
+export interface DispatchParts {
+  catalog: ModelCatalog;
+  placer: Placer;
   /** For workers whose records state no policy of their own. */
-  remotePrefill?: RemotePrefillPolicy | undefined;
+  remotePrefill: RemotePrefillPolicy | undefined;
+  /** Makes the prompt as this pool's workers take it. */
+  prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer>;
 }
 
-/** Gets an answer out of a pool's workers, however many it takes. */
-export class Dispatcher {
+/** An answer has filled its worker's context, and goes on where there is room. */
+class ContextFull extends StatorError {}
+
+/** One Generate request as a job for `Failover`: finds it a worker, and turns that worker's outputs into the client's. */
+export class Dispatch implements Job<OutputInit> {
+  /** Whether any worker has been sent the request. */
+  wasPlaced = false;
+  /** By `WorkerPool.key`, since each pool has its own tokenizer and template. */
+  readonly #answers = new Map<string, Answer>();
+  /** Set at the first output. Until then the request may go to any pool. */
+  #home: { poolKey: string; answer: Answer } | undefined;
+  /** A worker that gave the answer up in good order, and so has all of its KV. */
+  #handedOverBy: Peer | undefined;
+
   constructor(
-    private readonly catalog: ModelCatalog,
-    private readonly options: DispatchOptions,
-    private readonly logger: Logger,
-    private readonly remote: RemoteRouter | undefined,
+    private start: Start,
+    /** Those that are known before the prompt is made. */
+    private readonly requirements: Requirements,
+    private readonly parts: DispatchParts,
+    private readonly record: RequestRecord,
+    private readonly signal: AbortSignal,
   ) {}
 
-  /** Returns true when the answer is complete, and false if it should begin again in another pool. */
-  async *dispatch(
-    pool: WorkerPool,
-    answer: Answer,
-    start: Start,
-    record: RequestRecord,
-    signal: AbortSignal,
-  ): AsyncGenerator<OutputInit, boolean> {
-    const failover = new Failover(answer, record, this.options);
-    let handedOverBy: Peer | undefined;
-    for (;;) {
-      signal.throwIfAborted();
-      const routing = record.span?.child("route");
-      const prompt = promptOfTokens(answer.tokens, cacheKeyFromWire(start), answer.media);
-      const placement = this.remote
-        ? await this.remote.place(pool, prompt, failover, routing?.traceparent ?? start.traceparent)
-        : pool.place(prompt, failover);
-      if (placement) routing?.set(routeAttributes(placement));
-      routing?.end();
-      if (!placement) {
-        if (!answer.started && pool.ready.length === 0 && this.catalog.models.includes(pool.card.name)) return false;
-        failover.checkWorthWaiting();
-        const arrived = (): boolean => pool.candidates(prompt, failover).length > 0;
-        await this.catalog.changes.until(arrived, { signal, timeoutMs: RETRY_MS });
-        failover.excluded.clear();
+  get requestId(): string {
+    return this.start.requestId;
+  }
+
+  get progress(): Progress {
+    const answer = this.#home?.answer;
+    return { started: answer !== undefined || this.start.resume !== undefined, resumable: answer?.resumable ?? true };
+  }
+
+  get waitLimitMs(): number | undefined {
+    return this.#isNew ? CONNECT_WAIT_MS : undefined;
+  }
+
+  get #isNew(): boolean {
+    return !this.wasPlaced && !this.start.resume;
+  }
+
+  candidates(): Peer[] {
+    return this.#pools().flatMap((pool) => pool.candidates(this.#requirementsOf(this.#answers.get(pool.key))));
+  }
+
+  async place(excluded: ReadonlySet<string>): Promise<Attempt<OutputInit> | undefined> {
+    if (this.#isNew) checkModel(this.parts.catalog, this.requirements);
+    const refusals: (StatorError | undefined)[] = [];
+    for (const pool of this.#pools()) {
+      const answer = await this.#answerIn(pool).catch(keepRefusal);
+      if (answer instanceof StatorError) {
+        refusals.push(answer);
         continue;
       }
-      const { peer } = placement;
-      const plan = planKv(pool, placement, prompt, { remotePrefill: this.options.remotePrefill, handedOverBy });
-      const attempt = record.span?.child("dispatch", { "stator.worker": peer.id });
-      const traceparent = attempt?.traceparent ?? start.traceparent;
-      const request = { ...answer.workerRequest(), ...plan.hints, traceparent };
-      let progressed = false;
-      try {
-        if (record.losses > 0) await peer.confirmAlive();
-        for await (const fromWorker of peer.generate(request, signal)) {
-          if (fromWorker.finish && !failover.only && hasOutgrown(peer, pool, answer, fromWorker))
-            fromWorker.finish = undefined;
-          const output = answer.accept(fromWorker);
-          if (!progressed) {
-            progressed = true;
-            placement.prefilled();
-            plan.booking?.prefilled();
-            plan.booking?.release();
-            // A processor tells the route that it took itself.
-            output.route ??= routeOf(pool, placement, plan);
-          }
-          // A client that is slow to take its last output is no load on the worker.
-          if (output.finish) placement.release();
-          record.output(output);
-          yield output;
-          if (output.finish) return true;
-        }
-      } catch (cause) {
-        signal.throwIfAborted();
-        const error = StatorError.from(cause);
-        attempt?.end(failureOf(outcomeOf(error)));
-        failover.workerFailed(peer.id, error, progressed);
-        if (progressed) {
-          record.moved();
-          handedOverBy = error.code === Code.Unavailable && !(error instanceof ConnectionLost) ? peer : undefined;
-        }
-        const fields = { requestId: start.requestId, cause: error.message };
-        this.logger[progressed ? "info" : "debug"](fields, `moving a request from ${peer.id}`);
-      } finally {
-        attempt?.end();
+      const requirements = { ...this.#requirementsOf(answer), excluded };
+      const prompt = promptOfTokens(answer.tokens, cacheKeyFromWire(this.start), answer.media);
+      const placement = await this.#route(pool, prompt, requirements);
+      if (placement) return this.#attempt(pool, answer, prompt, placement);
+      refusals.push(whyNoneCanServe(pool.answering, requirements));
+    }
+    // The mesh may have changed while the prompt was made.
+    if (this.#isNew) checkModel(this.parts.catalog, this.requirements);
+    // Once a worker has had the request, one like it may be about to restart.
+    if (!this.wasPlaced && refusals.length > 0 && refusals.every(Boolean)) throw refusals[0];
+    return undefined;
+  }
+
+  #pools(): WorkerPool[] {
+    const { pools } = this.parts.catalog;
+    return this.#home ? pools.filter(({ key }) => key === this.#home!.poolKey) : poolsToTry(pools, this.requirements);
+  }
+
+  #requirementsOf(answer: Answer | undefined, tokenCount = answer?.tokenCount ?? 0): Requirements {
+    return { ...this.requirements, tokenCount, needs: answer?.needsAt(tokenCount) };
+  }
+
+  async #answerIn(pool: WorkerPool): Promise<Answer> {
+    let answer = this.#answers.get(pool.key);
+    if (answer) return answer;
+    // Throws if the request names no model and there are several.
+    if (!this.requirements.model) this.parts.catalog.find("");
+    this.requirements.model = pool.card.name;
+    this.record.foundModel(pool.card.name);
+    const span = this.record.span?.child("tokenize");
+    answer = await this.parts.prepare(this.start, pool, this.signal).finally(() => span?.end());
+    this.record.prepared(answer.tokenCount);
+    this.#answers.set(pool.key, answer);
+    return answer;
+  }
+
+  async #route(pool: WorkerPool, prompt: Prompt, requirements: Requirements): Promise<Placement | undefined> {
+    const span = this.record.span?.child("route");
+    const traceparent = span?.traceparent ?? this.start.traceparent;
+    const placement = await this.parts.placer.place(pool, prompt, requirements, traceparent);
+    if (placement) {
+      span?.set({
+        "stator.worker": placement.peer.id,
+        "stator.policy": placement.policy,
+        "stator.overlap_tokens": placement.overlapTokens,
+        "stator.cost": placement.cost,
+      });
+    }
+    span?.end();
+    return placement;
+  }
+
+  #attempt(pool: WorkerPool, answer: Answer, prompt: Prompt, placement: Placement): Attempt<OutputInit> {
+    const { peer } = placement;
+    const { remotePrefill } = this.parts;
+    const plan = planKv(pool, placement, prompt, { remotePrefill, handedOverBy: this.#handedOverBy });
+    const span = this.record.span?.child("dispatch", { "stator.worker": peer.id });
+    const outputsBefore = this.record.outputs;
+    this.wasPlaced = true;
+    return {
+      peer,
+      run: () => this.#run(pool, answer, placement, plan, span?.traceparent ?? this.start.traceparent),
+      end: (failure) => {
+        span?.end(failure && !(failure instanceof ContextFull) ? failureOf(outcomeOf(failure)) : undefined);
         plan.booking?.release();
         placement.release();
+        if (failure) this.#failed(peer, failure, this.record.outputs > outputsBefore);
+      },
+    };
+  }
+
+  async *#run(
+    pool: WorkerPool,
+    answer: Answer,
+    placement: Placement,
+    plan: KvPlan,
+    traceparent: string,
+  ): AsyncGenerator<OutputInit> {
+    const { peer } = placement;
+    let isFirst = true;
+    const request = { ...answer.workerRequest(), ...plan.hints, traceparent };
+    for await (const fromWorker of peer.generate(request, this.signal)) {
+      if (fromWorker.finish && this.#fitsOnlyElsewhere(peer, pool, answer, fromWorker)) fromWorker.finish = undefined;
+      const output = answer.accept(fromWorker);
+      if (isFirst) {
+        isFirst = false;
+        this.#home = { poolKey: pool.key, answer };
+        placement.prefilled();
+        plan.booking?.prefilled();
+        plan.booking?.release();
+        // A processor tells the route that it took itself.
+        output.route ??= routeOf(pool, placement, plan);
       }
+      // A client that is slow to take its last output is no load on the worker.
+      if (output.finish) placement.release();
+      this.record.output(output);
+      yield output;
+      if (output.finish) return;
     }
+    throw new ContextFull(Code.Unavailable, `the answer has filled the context of ${peer.id}`);
+  }
+
+  /** Whether the worker ended the answer only because its context is full, and another can go on with it. */
+  #fitsOnlyElsewhere(peer: Peer, pool: WorkerPool, answer: Answer, { tokenIds, finish }: Output): boolean {
+    if (finish?.reason !== FinishReason.LENGTH || answer.tokenCount === 0) return false;
+    const tokenCount = answer.tokenCount + tokenIds.length;
+    return !canServe(peer, { tokenCount }) && pool.candidates(this.#requirementsOf(answer, tokenCount)).length > 0;
+  }
+
+  #failed(peer: Peer, failure: StatorError, progressed: boolean): void {
+    if (progressed && !(failure instanceof ContextFull)) this.record.moved();
+    if (progressed)
+      this.#handedOverBy = failure.code === Code.Unavailable && !(failure instanceof ConnectionLost) ? peer : undefined;
+    if (failure.code === Code.ResourceExhausted && !progressed) return;
+    // If the worker named by `worker_id` is lost or leaves, any other may continue the answer.
+    this.requirements.workerId = undefined;
+    this.start = { ...this.start, workerId: "" };
   }
 }
 
-/** Whether the answer has only filled this worker's context, and another has room for more. */
-function hasOutgrown(peer: Peer, pool: WorkerPool, { tokenCount }: Answer, { tokenIds, finish }: Output): boolean {
-  const length = tokenCount + tokenIds.length;
-  const hasRoom = ({ instance }: Peer): boolean => instance.card!.contextLength > length;
-  return finish?.reason === FinishReason.LENGTH && tokenCount > 0 && !hasRoom(peer) && pool.ready.some(hasRoom);
+/** What one pool's template or context cannot take, another's may. */
+function keepRefusal(error: unknown): StatorError {
+  if (error instanceof StatorError && (error.code === Code.InvalidArgument || error.code === Code.Unimplemented))
+    return error;
+  throw error;
 }
 
 function routeOf({ card, fingerprint }: WorkerPool, placement: Placement, plan: KvPlan): OutputInit["route"] {
   const { peer, policy, overlapTokens, cost } = placement;
+  const { workerId, rank } = peer;
   const prefillWorkerId = plan.booking && plan.hints.prefillWorker?.instanceId;
-  return {
-    workerId: peer.workerId,
-    rank: peer.rank,
-    fingerprint,
-    model: card.name,
-    policy,
-    overlapTokens,
-    cost,
-    prefillWorkerId,
-  };
-}
-
-function routeAttributes({ peer, policy, overlapTokens, cost }: Placement): Attributes {
-  return {
-    "stator.worker": peer.id,
-    "stator.policy": policy,
-    "stator.overlap_tokens": overlapTokens,
-    "stator.cost": cost,
-  };
+  return { workerId, rank, fingerprint, model: card.name, policy, overlapTokens, cost, prefillWorkerId };
 }

@@ -1,21 +1,22 @@
 import { Mutex } from "../common/mutex.js";
-import { messageOf, type StatorError } from "../common/stator-error.js";
+import { messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
-import { Role } from "../gen/stator/v1/register_pb.js";
+import { Failover, type FailoverLimits, type FailoverOptions, GaveUp } from "../mesh/failover.js";
+import { WaitQueue } from "../mesh/wait-queue.js";
 import { type EncodedPrompt, encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
 import { mediaKindsIn } from "../request/chat-media.js";
-import { refusalOf, unmetNeed } from "../request/features.js";
 import { checkStart, checkTextLength, textLengthOf } from "../request/request-rules.js";
+import type { RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
-import type { RemoteRouter } from "../router/remote-router.js";
-import type { WorkerPool } from "../router/worker-pool.js";
+import { sharedCard } from "../router/shared-card.js";
+import { LOCAL_PLACER, type Placer, type WorkerPool } from "../router/worker-pool.js";
 import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
-import { Dispatcher, type DispatchOptions } from "./dispatch.js";
+import { Dispatch, type DispatchParts } from "./dispatch.js";
 import { Monitor } from "./monitor.js";
-import { type Lacking, PoolChooser } from "./pool-choice.js";
+import { noReadyWorker, requirementsOf } from "./pool-choice.js";
 import { RelayedAnswer } from "./relayed-answer.js";
 import { RequestRecord } from "./request-record.js";
 import { TextAnswer } from "./text-answer.js";
@@ -25,10 +26,15 @@ import { Tokenizers } from "./tokenizers.js";
 /** Longer texts are tokenized one at a time, which leaves the other threads of the pool to everyone else. */
 const LONG_TEXT_CHARACTERS = 100_000;
 
+export interface DispatchOptions extends FailoverLimits {
+  /** For workers whose records state no policy of their own. */
+  remotePrefill?: RemotePrefillPolicy | undefined;
+}
+
 export interface GatewayParts {
   catalog: ModelCatalog;
   logger: Logger;
-  remote?: RemoteRouter | undefined;
+  placer?: Placer | undefined;
   /** A processor is a gateway to its workers, with a way of its own to make a prompt. */
   encodeMediaPrompt?: PromptEncoder;
 }
@@ -36,8 +42,8 @@ export interface GatewayParts {
 /** The path of a request: validate, find the model, tokenize, dispatch. It knows no protocol. */
 export class Gateway {
   readonly monitor: Monitor;
-  readonly #dispatcher: Dispatcher;
-  readonly #chooser: PoolChooser;
+  readonly #dispatch: DispatchParts;
+  readonly #failover: FailoverOptions;
   readonly #tokenizers = new Tokenizers();
   readonly #longTexts = new Mutex();
 
@@ -45,10 +51,10 @@ export class Gateway {
     private readonly parts: GatewayParts,
     options: DispatchOptions,
   ) {
-    const { catalog, logger, remote, encodeMediaPrompt } = parts;
+    const { catalog, logger, placer = LOCAL_PLACER } = parts;
     this.monitor = new Monitor(logger);
-    this.#dispatcher = new Dispatcher(catalog, options, logger, remote);
-    this.#chooser = new PoolChooser(catalog, { ...options, encodesMedia: encodeMediaPrompt !== undefined });
+    this.#dispatch = { catalog, placer, remotePrefill: options.remotePrefill, prepare: this.#prepare.bind(this) };
+    this.#failover = { ...options, noun: "worker", queue: new WaitQueue(catalog.changes), logger };
     // Loading ahead spares the first request the wait.
     catalog.changes.listen(() => void this.loadTokenizers());
     // A counter must be seen at 0, or its first rise is missed.
@@ -66,26 +72,16 @@ export class Gateway {
 
   async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
     const record = new RequestRecord(this.monitor, start);
-    const lacking: Lacking = new Map();
     try {
       checkStart(start);
-      // Until its first token, an answer may still go to workers with another fingerprint.
-      for (let request = start; ; ) {
-        const pool = await this.#chooser.choose(request, request !== start, lacking, signal);
-        record.foundModel(pool.card.name);
-        pool.users++;
-        try {
-          const preparing = record.span?.child("tokenize");
-          const answer = await this.#prepare(request, pool, signal).finally(() => preparing?.end());
-          record.prepared(answer.tokenCount);
-          // What a chat needs depends on the pool's template.
-          const refusal = refusalBy(pool, answer);
-          if (refusal) lacking.set(pool, refusal);
-          else if (yield* this.#dispatcher.dispatch(pool, answer, request, record, signal)) return;
-          else request = { ...start, workerId: "" };
-        } finally {
-          pool.users--;
-        }
+      const requirements = requirementsOf(start);
+      // A processor turns whatever it is sent into tokens.
+      if (this.parts.encodeMediaPrompt) requirements.input = undefined;
+      const dispatch = new Dispatch(start, requirements, this.#dispatch, record, signal);
+      try {
+        yield* new Failover(dispatch, this.#failover).run(signal);
+      } catch (error) {
+        throw error instanceof GaveUp && !dispatch.wasPlaced ? noReadyWorker(this.parts.catalog, start) : error;
       }
     } catch (error) {
       record.failed(error);
@@ -96,27 +92,19 @@ export class Gateway {
   }
 
   async #prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer> {
-    const { card } = pool;
-    const named = { ...start, model: card.name };
-    if (card.input === ModelInput.TEXT) return card.resumable ? new RelayedAnswer(named) : new TextAnswer(named);
-    const pinned = start.resume ? [] : pool.named(start.workerId);
-    const contextLength = pinned[0]?.instance.card?.contextLength ?? pool.contextLength;
+    const named = { ...start, model: pool.card.name };
+    if (pool.card.input === ModelInput.TEXT)
+      return pool.card.resumable ? new RelayedAnswer(named) : new TextAnswer(named);
+    // A pinned request gets its worker's own context and defaults.
+    const pinned = pool.named(start.workerId).map(({ instance }) => instance.card!);
+    const card = pinned.length > 0 ? sharedCard(pinned) : pool.card;
+    const { contextLength } = card;
     checkTextLength(start, contextLength);
     const model = { card, contextLength, text: await this.#tokenizers.of(pool) };
     const encode = (): Promise<EncodedPrompt> =>
       (this.parts.encodeMediaPrompt ?? encodeTextPrompt)(named, model, signal);
-    // A slow file must not hold the turn, and a processor bounds such requests itself.
-    const takesTurn = textLengthOf(start) > LONG_TEXT_CHARACTERS && mediaKindsIn(start).length === 0;
-    return new TokenAnswer(named, await (takesTurn ? this.#longTexts.run(signal, encode) : encode()), model);
+    // A slow file must not hold the mutex, and a processor bounds such requests itself.
+    const isLong = textLengthOf(start) > LONG_TEXT_CHARACTERS && mediaKindsIn(start).length === 0;
+    return new TokenAnswer(named, await (isLong ? this.#longTexts.run(signal, encode) : encode()), model);
   }
-}
-
-/** Why no worker of the pool could give this answer, if none could. */
-function refusalBy(pool: WorkerPool, { needs, pinnedWorkerId }: Answer): StatorError | undefined {
-  if (needs.length === 0) return undefined;
-  const peers = pinnedWorkerId ? pool.named(pinnedWorkerId) : pool.members;
-  const unmet = peers
-    .filter(({ instance }) => instance.role !== Role.PREFILL)
-    .map(({ instance }) => unmetNeed(instance.card!, needs));
-  return unmet[0] && unmet.every(Boolean) ? refusalOf(unmet[0], pool.card) : undefined;
 }

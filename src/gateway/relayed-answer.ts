@@ -10,10 +10,6 @@ export class RelayedAnswer implements Answer {
   readonly tokens = [];
   readonly tokenCount = 0;
   readonly media = [];
-  /** The server finds a worker that has what the request needs, or refuses it. */
-  readonly needs = [];
-  /** The pin names a worker behind the server, and goes along with the request. */
-  readonly pinnedWorkerId = "";
   readonly #point: ResumePoint;
 
   constructor(start: Start) {
@@ -21,12 +17,13 @@ export class RelayedAnswer implements Answer {
     this.#point = new ResumePoint(create(StartSchema, { ...start, prefixHolder: undefined, prefillWorker: undefined }));
   }
 
-  get started(): boolean {
-    return this.#point.started;
-  }
-
   get resumable(): boolean {
     return this.#point.resumable;
+  }
+
+  /** The server finds a worker that has what the request needs, or refuses it. */
+  needsAt(): [] {
+    return [];
   }
 
   workerRequest(): StartInit {

@@ -1,17 +1,18 @@
 import { StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
-import type { Toll } from "../mesh/failover.js";
 import type { OutputInit } from "../rpc/generate/types.js";
 import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
 import { RequestTimer } from "../telemetry/request-stats.js";
 import { type Span, tracing } from "../telemetry/tracing.js";
+import { logUnexpected } from "../telemetry/unexpected.js";
 import type { Monitor, RouteSummary } from "./monitor.js";
 
 const MAX_ROUTES = 8;
 
 /** What becomes of one request, on whatever workers. At its end it is a line in the log, and counts in the metrics. */
-export class RequestRecord implements Toll {
-  losses = 0;
+export class RequestRecord {
+  /** How many outputs the client has been given. */
+  outputs = 0;
   readonly span: Span | undefined;
   readonly #timer: RequestTimer;
   readonly #routes: RouteSummary[] = [];
@@ -39,6 +40,7 @@ export class RequestRecord implements Toll {
   }
 
   output({ tokenIds, text, cachedTokens, route, finish }: OutputInit): void {
+    this.outputs++;
     // An output of a worker that gives no token ids counts as one token.
     this.#timer.output(tokenIds?.length ?? (text ? 1 : 0), cachedTokens);
     if (route) {
@@ -56,6 +58,7 @@ export class RequestRecord implements Toll {
   }
 
   failed(error: unknown): void {
+    logUnexpected(this.monitor.logger, error, { requestId: this.start.requestId });
     this.#error = StatorError.from(error);
     this.#outcome = outcomeOf(error);
   }

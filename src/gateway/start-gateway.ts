@@ -2,8 +2,7 @@ import { routingServicesOf } from "../discovery/endpoint.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { RemoteRouter } from "../router/remote-router.js";
 import { createCatalog, type RouterOptions, type RunningRouter, startRouter } from "../router/start-router.js";
-import type { DispatchOptions } from "./dispatch.js";
-import { Gateway } from "./gateway.js";
+import { type DispatchOptions, Gateway } from "./gateway.js";
 
 export interface GatewayOptions extends RouterOptions, DispatchOptions {
   /** The HOST:PORT of a standalone router to ask first. */
@@ -21,7 +20,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
   const link = { logger, security: mesh.security.client, services: routingServicesOf(options.namespace) };
   const remote = options.remoteRouter === undefined ? undefined : new RemoteRouter(options.remoteRouter, link);
   const catalog = createCatalog(mesh, remote ? { ...options, router: "least-loaded" } : options);
-  const gateway = new Gateway({ catalog, logger, remote }, options);
+  const gateway = new Gateway({ catalog, logger, placer: remote }, options);
   const { monitor } = gateway;
   const running = await startRouter(mesh, options, catalog, {
     generate: (start, context) => gateway.generate(start, context),

@@ -13,25 +13,23 @@ export class TextAnswer implements Answer {
   readonly tokens = [];
   readonly tokenCount = 0;
   readonly media = [];
-  readonly needs: readonly Need[];
-  started = false;
+  #started = false;
   readonly #stops: StopMatcher;
   #completionTokens = 0;
 
   constructor(private readonly start: Start) {
     if (start.input.case === "tokens") throw invalid("prompt", "must be text for this model", start.input.value.ids);
     if (start.resume) throw new StatorError(Code.Unimplemented, "this model cannot resume", { field: "resume" });
-    this.needs = textNeedsOf(start);
     this.#stops = new StopMatcher(start.stop);
   }
 
-  get pinnedWorkerId(): string {
-    return this.start.workerId;
+  needsAt(): Need[] {
+    return textNeedsOf(this.start);
   }
 
   /** Text cannot be turned back into the worker's state. */
   get resumable(): boolean {
-    return !this.started;
+    return !this.#started;
   }
 
   workerRequest(): StartInit {
@@ -42,7 +40,7 @@ export class TextAnswer implements Answer {
   accept(output: Output): OutputInit {
     const { text, tokenIds, finish, cachedTokens, reasoning, toolCalls, logprobs, promptLogprobs, promptText } = output;
     const passed = { cachedTokens, reasoning, toolCalls, logprobs, promptLogprobs, promptText };
-    this.started = true;
+    this.#started = true;
     this.#completionTokens += tokenIds.length || (text || reasoning || toolCalls.length > 0 ? 1 : 0);
     const safeText =
       this.#completionTokens > this.start.minTokens || this.start.minTokens === 0 ? this.#stops.push(text) : text;

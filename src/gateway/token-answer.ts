@@ -28,8 +28,7 @@ import { spellScores } from "./token-scores.js";
 export class TokenAnswer implements Answer {
   readonly resumable = true;
   readonly media: readonly MediaSpan[];
-  readonly pinnedWorkerId: string;
-  started = false;
+  #started = false;
   readonly #model: TextModel;
   readonly #prompt: readonly number[];
   readonly #generated: number[] = [];
@@ -50,7 +49,6 @@ export class TokenAnswer implements Answer {
     checkBiasedTokens(start, text.vocabSize);
     checkPromptLength(start.input.case === "chat" ? "messages" : "prompt", tokens.length, contextLength);
     this.media = media;
-    this.pinnedWorkerId = start.resume ? "" : start.workerId;
     this.#model = text;
     this.#prompt = tokens;
     this.#maxTokens = Math.min(start.maxTokens ?? contextLength, contextLength - tokens.length);
@@ -64,17 +62,17 @@ export class TokenAnswer implements Answer {
     );
     if (!start.resume) return;
     // Text is a function of the tokens, so a replay restores the half characters, stop strings and calls held back.
-    this.started = true;
+    this.#started = true;
     this.#cachedTokens = start.resume.cachedTokens;
     if (this.#consume(start.resume.tokenIds, undefined).finish) {
       throw invalid("resume.token_ids", "must be an answer that has not ended", start.resume.tokenIds);
     }
   }
 
-  get needs(): Need[] {
+  needsAt(tokenCount: number): Need[] {
     const asked = { ...this.start, sampling: this.#sampling };
     const needs = needsOf(asked, this.#constraint);
-    return this.#generated.length > 0 ? [...needs, ...needsToContinue(asked, this.#constraint)] : needs;
+    return tokenCount > this.#prompt.length ? [...needs, ...needsToContinue(asked, this.#constraint)] : needs;
   }
 
   get tokenCount(): number {
@@ -101,7 +99,7 @@ export class TokenAnswer implements Answer {
       sampling: this.#sampling,
       constraint: this.#constraint,
       logprobs: start.logprobs,
-      echo: start.echo && start.logprobs !== undefined && !this.started,
+      echo: start.echo && start.logprobs !== undefined && !this.#started,
       stopTokenIds: start.stopTokenIds,
       ignoreEos: start.ignoreEos,
       ...cacheKeyToWire(cacheKeyFromWire(start)),
@@ -109,8 +107,8 @@ export class TokenAnswer implements Answer {
   }
 
   accept({ tokenIds, finish, cachedTokens, logprobs, promptLogprobs }: Output): OutputInit {
-    const first = !this.started;
-    this.started = true;
+    const first = !this.#started;
+    this.#started = true;
     if (first) this.#cachedTokens = Math.min(cachedTokens, this.#prompt.length);
     const output = this.#consume(tokenIds, finish && (finish.reason || FinishReason.STOP));
     if (logprobs.length > 0) {

@@ -1,76 +1,159 @@
+import { Backoff } from "../common/backoff.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import type { Answer } from "../gateway/answer.js";
-import type { Need } from "../request/features.js";
-import type { Eligibility } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
+import type { Logger } from "../telemetry/logger.js";
+import type { Peer } from "./peer.js";
+import type { WaitQueue } from "./wait-queue.js";
 
 /** When the best this many are all full, the rest are too, and asking them would only add to the load. */
-const MAX_FULL_WORKERS = 8;
+const MAX_FULL_SERVERS = 8;
 
 export interface FailoverLimits {
-  /** How many workers may die or fail under one request before it is given up. It may be what ends them. */
+  /** How many servers may die or fail under one request before it is given up. It may be what ends them. */
   maxFailovers: number;
-  /** How long an accepted request waits for a worker that will take it. */
+  /** How long an accepted request waits for a server that will take it. */
   failoverTimeoutMs: number;
 }
 
 export const DEFAULT_FAILOVER_LIMITS: FailoverLimits = { maxFailovers: 3, failoverTimeoutMs: 30_000 };
 
-/** Workers that have died or failed under one request, in whatever pool. */
-export interface Toll {
-  losses: number;
+/** A loss counts against the request. A refusal, from a server that is full or draining, does not. */
+export type Verdict = "loss" | "refusal" | "final";
+
+export interface FailoverOptions extends FailoverLimits {
+  /** What the servers are called in messages, such as "worker". */
+  noun: string;
+  queue: WaitQueue;
+  logger: Logger;
+  judge?: (error: StatorError) => Verdict;
 }
 
-/** Decides, for one request, whether a failure is worth another worker. Each method throws the request's final error. */
-export class Failover implements Eligibility {
-  /** Workers that have failed or refused the request since it last waited. */
-  readonly excluded = new Set<string>();
-  /** A pin gives way when its worker is lost or leaves, since an answer matters more than where it runs. */
-  only: string | undefined;
+export interface Progress {
+  /** Whether the caller has part of the result. */
+  readonly started: boolean;
+  /** Whether another server could take the work up from here. */
+  readonly resumable: boolean;
+}
+
+/** Work that any of several servers can do. */
+export interface Job<Output> {
+  readonly requestId?: string;
+  readonly progress: Progress;
+  /** On `performance.now`'s clock. A wait ends then, for `place` to throw. */
+  readonly deadline?: number;
+  /** Replaces `failoverTimeoutMs` while it is set. */
+  readonly waitLimitMs?: number | undefined;
+  /** The ready servers that could do it. */
+  candidates(): readonly Peer[];
+  /** Chooses a server whose `name` is not excluded. Undefined if there is none now; throws if no wait would help. */
+  place(excluded: ReadonlySet<string>): Promise<Attempt<Output> | undefined>;
+}
+
+/** A job on one server. */
+export interface Attempt<Output> {
+  readonly peer: Peer;
+  /** Throws a StatorError when the server fails. Any other error is a bug in this process, and ends the job. */
+  run(): AsyncIterable<Output>;
+  /** Called once, even if `run` never was. */
+  end?(failure: StatorError | undefined): void;
+}
+
+/** The job has passed a limit. The cause is its last server's error, if it had one. */
+export class GaveUp extends StatorError {}
+
+/** Runs one job to its end, on as many servers as that takes. */
+export class Failover<Output> {
+  /** Servers that have failed or refused the job since it last waited. */
+  readonly #excluded = new Set<string>();
+  #losses = 0;
   #lastError: StatorError | undefined;
-  #stalledSince: number | undefined;
+  #waitingSince: number | undefined;
+  /** Room that other processes free on a server wakes no one here, so a waiting job also asks again by itself. */
+  readonly #backoff = new Backoff(100, 1000);
 
   constructor(
-    private readonly answer: Pick<Answer, "started" | "resumable" | "pinnedWorkerId" | "needs">,
-    private readonly toll: Toll,
-    private readonly limits: FailoverLimits,
-  ) {
-    this.only = answer.pinnedWorkerId || undefined;
-  }
+    private readonly job: Job<Output>,
+    private readonly options: FailoverOptions,
+  ) {}
 
-  get needs(): readonly Need[] {
-    return this.answer.needs;
-  }
-
-  /** `progressed` is whether this worker gave any output first. */
-  workerFailed(workerId: string, error: StatorError, progressed: boolean): void {
-    // A worker that is full or draining has come to no harm, so it does not count against the request.
-    const isLoss = error instanceof ConnectionLost || error.code === Code.Internal;
-    const isRefusal = error.code === Code.Unavailable || error.code === Code.ResourceExhausted;
-    if (!(isLoss || isRefusal) || !this.answer.resumable) throw error;
-    if (isLoss && ++this.toll.losses > this.limits.maxFailovers) {
-      const message = `the request failed on ${this.toll.losses} workers, past the limit of ${this.limits.maxFailovers} failovers: ${error.message}`;
-      throw new StatorError(Code.Aborted, message, { cause: error });
+  async *run(signal: AbortSignal | undefined): AsyncGenerator<Output> {
+    for (;;) {
+      const attempt = await this.#acquire(signal);
+      let progressed = false;
+      let failure: StatorError | undefined;
+      try {
+        if (this.#losses > 0) await attempt.peer.confirmAlive();
+        for await (const output of attempt.run()) {
+          progressed = true;
+          yield output;
+        }
+        return;
+      } catch (error) {
+        signal?.throwIfAborted();
+        if (!(error instanceof StatorError)) throw error;
+        failure = error;
+        this.#failed(attempt.peer, error, progressed);
+      } finally {
+        attempt.end?.(failure);
+        if (!failure) this.options.queue.released(attempt.peer);
+      }
     }
-    if (progressed || isLoss) this.#stalledSince = undefined;
-    this.excluded.add(workerId);
-    if (error.code !== Code.ResourceExhausted) this.only = undefined;
-    else if (this.excluded.size >= MAX_FULL_WORKERS && !this.answer.started) throw error;
+  }
+
+  /** For a job whose attempts each give one output. */
+  async result(signal: AbortSignal | undefined): Promise<Output> {
+    let result!: Output;
+    for await (const output of this.run(signal)) result = output;
+    return result;
+  }
+
+  async #acquire(signal: AbortSignal | undefined): Promise<Attempt<Output>> {
+    const { noun, queue, failoverTimeoutMs } = this.options;
+    const [job, excluded, cause] = [this.job, this.#excluded, this.#lastError];
+    for (;;) {
+      signal?.throwIfAborted();
+      const attempt = await job.place(excluded);
+      if (attempt) return attempt;
+      // A client with nothing yet is better off told now; one with half an answer is better off waiting.
+      if (cause && cause.code !== Code.Unavailable && !job.progress.started) throw cause;
+      this.#waitingSince ??= performance.now();
+      const limitMs = job.waitLimitMs ?? failoverTimeoutMs;
+      const leftMs = this.#waitingSince + limitMs - performance.now();
+      if (leftMs <= 0) {
+        const message = `no ${noun} took the request within ${limitMs} ms${cause ? `: ${cause.message}` : ""}`;
+        throw new GaveUp(Code.Unavailable, message, { cause });
+      }
+      const waiter = { candidates: () => job.candidates(), excluded };
+      const untilDeadlineMs = (job.deadline ?? Number.POSITIVE_INFINITY) - performance.now();
+      await queue.wait(waiter, signal, Math.min(this.#backoff.nextDelayMs(), leftMs, untilDeadlineMs));
+      excluded.clear();
+    }
+  }
+
+  /** Throws the job's final error, unless another server is worth trying. */
+  #failed(peer: Peer, error: StatorError, progressed: boolean): void {
+    const { noun, maxFailovers, logger, judge = judgeByCode } = this.options;
+    const verdict = judge(error);
+    if (verdict === "final" || !this.job.progress.resumable) throw error;
+    if (verdict === "loss" && ++this.#losses > maxFailovers) {
+      const message = `the request failed on ${this.#losses} ${noun}s, past the limit of ${maxFailovers} failovers`;
+      throw new GaveUp(Code.Aborted, `${message}: ${error.message}`, { cause: error });
+    }
+    const wasAccepted = progressed || verdict === "loss";
+    if (wasAccepted) {
+      this.#waitingSince = undefined;
+      this.#backoff.reset();
+    }
+    this.#excluded.add(peer.name);
     this.#lastError = error;
+    if (error.code === Code.ResourceExhausted && this.#excluded.size >= MAX_FULL_SERVERS && !this.job.progress.started)
+      throw error;
+    const fields = { requestId: this.job.requestId, cause: error.message };
+    logger[wasAccepted ? "info" : "debug"](fields, `moving a request from ${peer.name}`);
   }
+}
 
-  /** For when no worker is left to try. */
-  checkWorthWaiting(): void {
-    const error = this.#lastError;
-    // A client with nothing yet is better off told now; one with half an answer is better off waiting.
-    if (error && error.code !== Code.Unavailable && !this.answer.started) throw error;
-    this.#stalledSince ??= performance.now();
-    if (performance.now() - this.#stalledSince > this.limits.failoverTimeoutMs) {
-      const cause = error ? `: ${error.message}` : "";
-      throw new StatorError(
-        Code.Unavailable,
-        `no worker took the request within ${this.limits.failoverTimeoutMs} ms${cause}`,
-      );
-    }
-  }
+export function judgeByCode(error: StatorError): Verdict {
+  if (error instanceof ConnectionLost || error.code === Code.Internal) return "loss";
+  return error.code === Code.Unavailable || error.code === Code.ResourceExhausted ? "refusal" : "final";
 }

@@ -6,18 +6,18 @@ import { parseAddress } from "../common/address.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { splitList } from "../discovery/open-registry.js";
-import { type Output, StartSchema } from "../gen/stator/v1/generate_pb.js";
+import { type Output, type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
 import { InstanceSchema } from "../gen/stator/v1/register_pb.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
 import { type StartInit, sendable } from "../rpc/generate/types.js";
 import type { ClientSecurity } from "../rpc/grpc-channel.js";
 import { createLogger, type Logger } from "../telemetry/logger.js";
 import type { CallOptions } from "./endpoint-client.js";
+import { DEFAULT_FAILOVER_LIMITS, Failover, type FailoverOptions, GaveUp, type Job, type Verdict } from "./failover.js";
 import { Peer } from "./peer.js";
 import { ResumePoint } from "./resume-point.js";
+import { WaitQueue } from "./wait-queue.js";
 
-/** How soon a gateway that refused is asked again. */
-const RETRY_MS = 100;
 const DIAGNOSIS_MS = 500;
 
 /** How a client gets into a public port. */
@@ -41,78 +41,38 @@ export interface GatewayClientOptions extends GatewayAccess {
 /** A client of one or more gateways. When one dies or drains, its answers go on at another, with nothing lost or repeated. */
 export class GatewayClient {
   readonly #gateways: Peer[];
-  readonly #changes = new Notifier();
-  readonly #logger: Logger;
+  readonly #failover: FailoverOptions;
   #turn = 0;
   #closed = false;
 
   /** `addresses` are HOST:PORT, of public or mesh ports. */
-  constructor(
-    addresses: string | readonly string[],
-    private readonly options: GatewayClientOptions = {},
-  ) {
+  constructor(addresses: string | readonly string[], options: GatewayClientOptions = {}) {
     const list = splitList(addresses);
     if (list.length === 0) throw invalid("addresses", "must name at least one gateway", addresses);
     for (const address of list) parseAddress(address, "addresses");
-    this.#logger = options.logger ?? createLogger("stator", "silent");
-    const peerOptions = {
-      peerTimeoutMs: options.peerTimeoutMs,
-      security: gatewaySecurity(options),
-      logger: this.#logger,
+    const { peerTimeoutMs, logger = createLogger("stator", "silent") } = options;
+    const link = { peerTimeoutMs, security: gatewaySecurity(options), logger };
+    const changes = new Notifier();
+    this.#gateways = list.map((address) => new Peer(create(InstanceSchema, { address }), link, () => changes.notify()));
+    this.#failover = {
+      maxFailovers: options.maxFailovers ?? DEFAULT_FAILOVER_LIMITS.maxFailovers,
+      failoverTimeoutMs: options.failoverTimeoutMs ?? DEFAULT_FAILOVER_LIMITS.failoverTimeoutMs,
+      noun: "gateway",
+      queue: new WaitQueue(changes),
+      logger,
+      judge: judgeGateway,
     };
-    this.#gateways = list.map(
-      (address) => new Peer(create(InstanceSchema, { address }), peerOptions, () => this.#changes.notify()),
-    );
   }
 
   /** The last output has a `finish`; a failure is thrown as a StatorError. */
   async *generate(init: StartInit, { signal }: CallOptions = {}): AsyncGenerator<Output> {
-    const { maxFailovers = 3, failoverTimeoutMs = 30_000 } = this.options;
     const start = { ...sendable(StartSchema, init, Code.InvalidArgument) };
     start.requestId ||= randomUUID();
-    const point = new ResumePoint(start);
-    const deadline = start.timeoutMs > 0 ? performance.now() + start.timeoutMs : Number.POSITIVE_INFINITY;
-    let losses = 0;
-    let giveUpAt = performance.now() + failoverTimeoutMs;
-    let lastError: StatorError | undefined;
-    const refused = new Set<Peer>();
-
-    for (;;) {
-      if (signal?.aborted || this.#closed)
-        throw StatorError.from(signal?.reason ?? "the client was closed", Code.Canceled);
-      const timeLeft = Math.ceil(deadline - performance.now());
-      if (timeLeft <= 0)
-        throw new StatorError(Code.DeadlineExceeded, `the request passed its timeout of ${start.timeoutMs} ms`);
-      const candidates = (): Peer[] => this.#gateways.filter((gateway) => gateway.ready && !refused.has(gateway));
-      const gateway = candidates()[this.#turn++ % candidates().length];
-      if (!gateway) {
-        if (performance.now() > giveUpAt) throw lastError ?? (await this.#whyNoneIsReady(failoverTimeoutMs));
-        if (lastError && !point.started && isFinalRefusal(lastError)) throw lastError;
-        await this.#changes.until(() => candidates().length > 0, { signal, timeoutMs: RETRY_MS });
-        refused.clear();
-        continue;
-      }
-      const before = point.tokenCount;
-      try {
-        if (losses > 0) await gateway.confirmAlive();
-        const timeoutMs = Number.isFinite(timeLeft) ? timeLeft : 0;
-        for await (const output of gateway.generate({ ...point.request(), timeoutMs }, signal)) {
-          point.record(output);
-          yield { ...output, requestId: start.requestId };
-        }
-        return;
-      } catch (error) {
-        lastError = refusedKeyIn(error) ?? StatorError.from(error);
-        const lost = lastError instanceof ConnectionLost;
-        if (!isRetryable(lastError) || !point.resumable || (lost && ++losses > maxFailovers)) throw lastError;
-        const progressed = point.tokenCount > before;
-        if (lost || progressed) giveUpAt = performance.now() + failoverTimeoutMs;
-        this.#logger[progressed ? "info" : "debug"](
-          { requestId: start.requestId, gateway: gateway.name, cause: lastError.message },
-          "moving a request to another gateway",
-        );
-        refused.add(gateway);
-      }
+    try {
+      yield* new Failover(this.#jobOf(start, signal), this.#failover).run(signal);
+    } catch (error) {
+      if (error instanceof GaveUp) throw error.cause ?? (await this.#whyNoneIsReady(this.#failover.failoverTimeoutMs));
+      throw refusedKeyIn(error) ?? StatorError.from(error, Code.Canceled);
     }
   }
 
@@ -120,6 +80,35 @@ export class GatewayClient {
   close(): void {
     this.#closed = true;
     for (const gateway of this.#gateways) gateway.close();
+    this.#failover.queue.wakeAll();
+  }
+
+  #jobOf(start: Start, signal: AbortSignal | undefined): Job<Output> {
+    const { requestId } = start;
+    const point = new ResumePoint(start);
+    const deadline = performance.now() + (start.timeoutMs || Number.POSITIVE_INFINITY);
+    const candidates = (): Peer[] => this.#gateways.filter(({ ready }) => ready);
+    async function* run(gateway: Peer): AsyncGenerator<Output> {
+      const timeoutMs = start.timeoutMs && Math.max(Math.ceil(deadline - performance.now()), 1);
+      for await (const output of gateway.generate({ ...point.request(), timeoutMs }, signal)) {
+        point.record(output);
+        yield { ...output, requestId };
+      }
+    }
+    return {
+      requestId,
+      deadline,
+      progress: point,
+      candidates,
+      place: async (excluded) => {
+        if (this.#closed) throw new StatorError(Code.Canceled, "the client was closed");
+        if (performance.now() >= deadline)
+          throw new StatorError(Code.DeadlineExceeded, `the request passed its timeout of ${start.timeoutMs} ms`);
+        const untried = candidates().filter((gateway) => !excluded.has(gateway.name));
+        const peer = untried[this.#turn++ % untried.length];
+        return peer && { peer, run: () => run(peer) };
+      },
+    };
   }
 
   /** A certificate that is not trusted would otherwise look like a gateway that is down. */
@@ -155,12 +144,8 @@ export function refusedKeyIn(error: unknown): StatorError | undefined {
   return cause instanceof StatorError && cause.code === Code.Unauthenticated ? cause : undefined;
 }
 
-/** Another gateway may be less busy, or may know of a model that this one has yet to see. */
-function isRetryable({ code }: StatorError): boolean {
-  return code === Code.Unavailable || isFinalRefusal({ code });
-}
-
-/** Once every gateway has said this to a new request, the caller should hear it. */
-function isFinalRefusal({ code }: Pick<StatorError, "code">): boolean {
-  return code === Code.ResourceExhausted || code === Code.NotFound;
+function judgeGateway(error: StatorError): Verdict {
+  if (error instanceof ConnectionLost) return refusedKeyIn(error) ? "final" : "loss";
+  // Another gateway may be less busy, or may know of a model that this one has yet to see.
+  return [Code.Unavailable, Code.ResourceExhausted, Code.NotFound].includes(error.code) ? "refusal" : "final";
 }

@@ -8,8 +8,15 @@ import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
 import { ConnectionLost, GenerateClient } from "../rpc/generate/client.js";
 import type { StartInit } from "../rpc/generate/types.js";
-import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../rpc/grpc-channel.js";
+import {
+  type Channel,
+  type ChannelOptions,
+  type ClientSecurity,
+  DEFAULT_PEER_TIMEOUT_MS,
+  GrpcChannel,
+} from "../rpc/grpc-channel.js";
 import type { Logger } from "../telemetry/logger.js";
+import { Reminder } from "../telemetry/reminder.js";
 
 /** How often a peer that has no health service is probed. */
 const PROBE_INTERVAL_MS = 1000;
@@ -23,6 +30,8 @@ export interface PeerOptions {
   /** For a peer that is dialled by address, and has no record to name its service. */
   services?: readonly string[] | undefined;
   logger: Logger;
+  /** Defaults to gRPC over TCP. */
+  dial?: (address: string, options: ChannelOptions) => Channel;
 }
 
 /** This process's link to one instance. It watches the instance's health itself, so it knows before the registry does. */
@@ -30,9 +39,11 @@ export class Peer {
   state: PeerState = "connecting";
   /** For a rank: the id of the data-parallel worker that it is part of. */
   headId: string | undefined;
-  #channel!: GrpcChannel;
+  #channel!: Channel;
+  #hasAnswered = false;
   #client: GenerateClient | undefined;
   #confirmation: Promise<void> | undefined;
+  #reminder = new Reminder();
   readonly #retired = new AbortController();
 
   constructor(
@@ -67,7 +78,7 @@ export class Peer {
   }
 
   /** For calls other than Generate. It is replaced after a failure, so do not keep it. */
-  get channel(): GrpcChannel {
+  get channel(): Channel {
     return this.#channel;
   }
 
@@ -83,6 +94,11 @@ export class Peer {
   /** Requests that this process has open on it. */
   get openRequests(): number {
     return this.#client?.openRequests ?? 0;
+  }
+
+  /** Whether `id` is its own or, for a rank, its worker's. */
+  isNamed(id: string): boolean {
+    return id === this.id || id === this.headId;
   }
 
   generate(start: StartInit, signal?: AbortSignal): AsyncIterable<Output> {
@@ -101,6 +117,12 @@ export class Peer {
       this.#confirmation = undefined;
     });
     return this.#confirmation;
+  }
+
+  /** For retry loops: logs a fault at once, and then once a minute while it lasts. */
+  warn(fault: string, error: unknown): void {
+    const fields = { address: this.instance.address, cause: messageOf(error) };
+    if (this.#reminder.isDue(fault)) this.options.logger.warn(fields, fault);
   }
 
   /** Takes no more requests, and lets the open ones finish. */
@@ -128,29 +150,26 @@ export class Peer {
   }
 
   async #watchHealth(): Promise<void> {
-    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, security, logger } = this.options;
+    const {
+      peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS,
+      security,
+      dial = (address, options) => new GrpcChannel(address, options),
+    } = this.options;
     const { signal: retired } = this.#retired;
     const { endpoint } = this.instance;
     const services = endpoint ? [serviceNameOf(endpoint)] : this.options.services;
     const backoff = new Backoff(50, 1000);
     while (!retired.aborted) {
       // A new channel each time, since a connection attempt across a partition can hang for minutes.
-      const channel = new GrpcChannel(this.instance.address, {
-        peerTimeoutMs,
-        security,
-        services,
-        instanceId: this.id,
-      });
+      const channel = dial(this.instance.address, { peerTimeoutMs, security, services, instanceId: this.id });
       this.#channel = channel;
       const ignoreRetirement = onAbort(retired, () => channel.close());
       try {
         await this.#followStatus(channel, peerTimeoutMs, () => backoff.reset());
       } catch (error) {
         if (retired.aborted) return;
-        if (this.state === "ready" || this.state === "connecting") {
-          const level = this.instance.unconfirmed && this.state === "connecting" ? "debug" : "warn";
-          logger[level]({ address: this.instance.address, cause: messageOf(error) }, `cannot reach ${this.name}`);
-        }
+        // The registry's lapsed record of an instance that this process never reached is no news.
+        if (this.#hasAnswered || !this.instance.unconfirmed) this.warn(`cannot reach ${this.name}`, error);
         // A stream that was opened as the connection broke is still waiting to connect, which keepalive does not end.
         if (this.state === "unreachable") this.#client?.close(new ConnectionLost(this.name, error));
         this.#setState("unreachable");
@@ -161,7 +180,7 @@ export class Peer {
     }
   }
 
-  async #followStatus(channel: GrpcChannel, timeoutMs: number, onAnswer: () => void): Promise<void> {
+  async #followStatus(channel: Channel, timeoutMs: number, onAnswer: () => void): Promise<void> {
     const { signal: retired } = this.#retired;
     while (!retired.aborted) {
       try {
@@ -183,6 +202,8 @@ export class Peer {
 
   #setState(state: PeerState): void {
     if (state === this.state || this.#retired.signal.aborted) return;
+    if (state !== "unreachable") this.#hasAnswered = true;
+    if (this.state === "unreachable") this.#reminder = new Reminder();
     this.state = state;
     this.onStateChange();
   }

@@ -110,9 +110,12 @@ export function checkTokenIds(field: string, ids: readonly number[], vocabSize: 
 /** A prompt must leave room for at least one token of answer. */
 export function checkPromptLength(field: string, length: number, contextLength: number): void {
   if (length === 0) throw invalid(field, "must give at least 1 token", 0);
-  if (length < contextLength) return;
+  if (length >= contextLength) throw promptTooLong(field, length, contextLength);
+}
+
+export function promptTooLong(field: string, length: number, contextLength: number): StatorError {
   const message = `the prompt has ${length} tokens, but prompt and answer must fit in a context of ${contextLength}`;
-  throw new StatorError(Code.InvalidArgument, message, { field });
+  return new StatorError(Code.InvalidArgument, message, { field });
 }
 
 export function resolveStopTokens(start: Start, card: ModelCard): number[] {

@@ -31,7 +31,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
   });
   const { gateway, catalog, service } = running;
   const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
-  const contextOf = (name: string): number => Math.max(...catalog.find(name).map((pool) => pool.contextLength));
+  const contextOf = (name: string): number => Math.max(...catalog.find(name).map(({ card }) => card.contextLength));
   const routes = dialectRoutes({
     generate,
     requests: service.requests,

@@ -50,6 +50,7 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
   const limits = { maxFailovers: values.maxFailovers, failoverTimeoutMs: values.failoverTimeout * 1000 };
   const processor = new Processor(mesh.peers(downstream.namespace), {
     ...limits,
+    logger: mesh.logger,
     template,
     endpoint: formatEndpoint(downstream),
     model: values.servedModelName ?? (values.model && (await openCheckpoint(values.model, { weights: false })).name),

@@ -4,7 +4,7 @@ import { type RemotePrefill, Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { Prompt } from "./prompt.js";
 import type { Booking } from "./router.js";
-import type { Placement, WorkerPool } from "./worker-pool.js";
+import { canSendTo, type Placement, type WorkerPool } from "./worker-pool.js";
 
 export type RemotePrefillPolicy = Pick<RemotePrefill, "conditional" | "maxLocalPrefillLength" | "maxPrefillQueueSize">;
 
@@ -36,7 +36,7 @@ export function planKv(pool: WorkerPool, placement: Placement, prompt: Prompt, o
     peer.instance.remotePrefill ?? options.remotePrefill ?? (peer.instance.role === Role.DECODE ? ALWAYS : undefined);
   const maxLocalPrefillLength = policy?.conditional ? policy.maxLocalPrefillLength : 0;
   const mayGoRemote = policy !== undefined && tokenCount > Math.max(maxLocalPrefillLength, target.blockSize);
-  const prefill = mayGoRemote ? pool.pickPrefill(prompt, (sender) => canSendTo(sender, peer)) : undefined;
+  const prefill = mayGoRemote ? pool.pickPrefill(prompt, peer) : undefined;
   if (!prefill || (policy?.conditional && prefill.target.requests >= policy.maxPrefillQueueSize))
     return { hints: { prefixHolder } };
 
@@ -44,11 +44,6 @@ export function planKv(pool: WorkerPool, placement: Placement, prompt: Prompt, o
   const hints = { prefixHolder, prefillWorker: sourceOf(prefill.peer, tokenCount), maxLocalPrefillLength };
   const isNeeded = tokenCount - (holder?.tokenCount ?? 0) > Math.max(maxLocalPrefillLength, target.blockSize);
   return { hints, booking: isNeeded ? pool.router.book(prefill, prompt) : undefined };
-}
-
-export function canSendTo({ instance: sender }: Peer, { instance: receiver }: Peer): boolean {
-  const [from, to] = [sender.card!, receiver.card!];
-  return sender.kvTransferAddress !== "" && from.blockSize === to.blockSize && from.fingerprint === to.fingerprint;
 }
 
 function sourceOf({ instance }: Peer, tokenCount: number): KvSource {

@@ -85,7 +85,7 @@ export class ModelCatalog {
     for (const [key, pool] of this.#pools) {
       pool.update(members.get(key)!);
       if (pool.ready.some(isWorker)) this.#failures.delete(pool.card.name);
-      if (pool.members.length + pool.users === 0) this.#pools.delete(key);
+      if (pool.members.length === 0) this.#pools.delete(key);
     }
     this.changes.notify();
   }

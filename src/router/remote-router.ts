@@ -5,13 +5,14 @@ import { type FindBestWorkerResponse, RouterService } from "../gen/stator/v1/rou
 import { Peer, type PeerOptions } from "../mesh/peer.js";
 import { traceHeaders } from "../rpc/trace-header.js";
 import type { Prompt } from "./prompt.js";
-import type { Eligibility, Placement, WorkerPool } from "./worker-pool.js";
+import type { Requirements } from "./requirements.js";
+import type { Placement, Placer, WorkerPool } from "./worker-pool.js";
 
 /** Past this, a better choice of worker is not worth the wait. */
 const CALL = { timeoutMs: 500 };
 
 /** Asks a standalone router. Whenever that gives no usable answer, the pool's own policy decides. */
-export class RemoteRouter {
+export class RemoteRouter implements Placer {
   fallbacks = 0;
   readonly #link: Peer;
 
@@ -23,21 +24,22 @@ export class RemoteRouter {
   async place(
     pool: WorkerPool,
     prompt: Prompt,
-    eligibility: Eligibility,
-    traceparent = "",
+    requirements: Requirements,
+    traceparent: string,
   ): Promise<Placement | undefined> {
-    const hasChoice = !eligibility.only && prompt.tokenCount > 0 && pool.candidates(prompt, eligibility).length > 0;
-    if (!hasChoice) return pool.place(prompt, eligibility);
+    const hasChoice = !requirements.workerId && prompt.tokenCount > 0 && pool.candidates(requirements).length > 0;
+    if (!hasChoice) return pool.place(prompt, requirements);
 
-    const found = await this.#ask(pool, prompt, eligibility, traceparent);
-    // Booked here too, so that the load is known on the day that the router is gone.
-    const local = found && pool.place(prompt, { ...eligibility, only: found.rankId || found.workerId });
+    const found = await this.#ask(pool, prompt, requirements, traceparent);
+    // Booked here too, so that the load is known if the router goes. It also checks the pick of an older router.
+    const local = found && pool.place(prompt, { ...requirements, workerId: found.rankId || found.workerId });
     if (!found || !local) {
       if (found) this.#update(found, false, true);
       this.fallbacks++;
-      return pool.place(prompt, eligibility);
+      return pool.place(prompt, requirements);
     }
     let prefilled = false;
+    let released = false;
     return {
       ...local,
       policy: "remote",
@@ -49,6 +51,8 @@ export class RemoteRouter {
         this.#update(found, true, false);
       },
       release: () => {
+        if (released) return;
+        released = true;
         local.release();
         this.#update(found, prefilled, true);
       },
@@ -62,7 +66,7 @@ export class RemoteRouter {
   async #ask(
     { card, fingerprint }: WorkerPool,
     prompt: Prompt,
-    { excluded }: Eligibility,
+    { tokenCount, needs = [], excluded = new Set() }: Requirements,
     traceparent: string,
   ): Promise<FindBestWorkerResponse | undefined> {
     if (!this.#link.ready) return undefined;
@@ -73,13 +77,14 @@ export class RemoteRouter {
       fingerprint,
       blockSize,
       blockHashes,
-      tokenCount: prompt.tokenCount,
-      excludedWorkerIds: [...(excluded ?? [])],
+      tokenCount,
+      features: needs.map(({ feature }) => feature),
+      excludedWorkerIds: [...excluded],
     };
     return this.#link.channel
       .client(RouterService)
       .findBestWorker(request, { ...CALL, headers: traceHeaders(traceparent) })
-      .catch(() => undefined);
+      .catch((error) => void this.#link.warn(`the router at ${this.#link.name} gave no pick`, error));
   }
 
   /** A lost update is no harm: the booking expires. */

@@ -13,6 +13,7 @@ import { outcomeOf } from "../telemetry/outcome.js";
 import { tracing } from "../telemetry/tracing.js";
 import type { ModelCatalog } from "./model-catalog.js";
 import { NO_HASHES, type Prompt } from "./prompt.js";
+import type { Requirements } from "./requirements.js";
 import type { Booking } from "./router.js";
 
 /** By then the worker's own reports count the request, so expiry loses nothing. */
@@ -47,13 +48,8 @@ export class RouterServer {
 
   findBestWorker(request: FindBestWorkerRequest): Found {
     const prompt = promptOf(request);
-    const eligibility = { excluded: new Set(request.excludedWorkerIds) };
-    const pools = this.catalog
-      .find(request.model)
-      .filter(({ card }) => !card.resumable)
-      .filter(({ fingerprint }) => !request.fingerprint || fingerprint === request.fingerprint);
-    const picks = pools.flatMap((pool) => {
-      const pick = pool.pick(prompt, eligibility);
+    const picks = this.catalog.find(request.model).flatMap((pool) => {
+      const pick = pool.pick(prompt, requirementsOf(request));
       return pick ? [{ pool, ...pick }] : [];
     });
     const best = picks.sort((a, b) => a.cost - b.cost)[0];
@@ -94,6 +90,12 @@ export class RouterServer {
     clearTimeout(kept?.expiry);
     kept?.booking.release();
   }
+}
+
+function requirementsOf(request: FindBestWorkerRequest): Requirements {
+  const { fingerprint, workerId, tokenCount, features, excludedWorkerIds } = request;
+  const needs = features.map((feature) => ({ feature, field: "features" }));
+  return { fingerprint, workerId, tokenCount, needs, excluded: new Set(excludedWorkerIds) };
 }
 
 function promptOf({ blockHashes, tokenCount, blockSize }: FindBestWorkerRequest): Prompt {

@@ -1,22 +1,13 @@
-import { Feature, type ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
-import { type Need, unmetNeed } from "../request/features.js";
 import { followEvents } from "./follow-events.js";
-import { canSendTo } from "./kv-plan.js";
 import type { Prompt } from "./prompt.js";
+import { canServe, fingerprintOf, type Requirements } from "./requirements.js";
 import { type Booking, type Decision, Router } from "./router.js";
 import { createPolicy, type RoutingOptions, type RoutingPolicy } from "./routing-policy.js";
+import { sharedCard } from "./shared-card.js";
 import type { Target } from "./target.js";
-
-/** Which workers may take a request. */
-export interface Eligibility {
-  /** Instance ids, of workers or of single ranks. */
-  excluded?: ReadonlySet<string> | undefined;
-  /** The one instance id that will do. */
-  only?: string | undefined;
-  needs?: readonly Need[] | undefined;
-}
 
 /** A worker that was picked, and why. */
 export interface WorkerPick extends Decision {
@@ -28,30 +19,40 @@ export interface WorkerPick extends Decision {
 
 export type Placement = WorkerPick & Booking;
 
+/** Picks a worker of a pool and books it. Undefined if no ready worker meets the requirements. */
+export interface Placer {
+  place(
+    pool: WorkerPool,
+    prompt: Prompt,
+    requirements: Requirements,
+    traceparent: string,
+  ): Promise<Placement | undefined>;
+}
+
+export const LOCAL_PLACER: Placer = { place: async (pool, prompt, requirements) => pool.place(prompt, requirements) };
+
 /** The workers of one model that are interchangeable: any of them can continue another's answer. */
 export class WorkerPool {
   /** Ready or not. */
   members: readonly Peer[] = [];
-  /** Those that take requests now, which prefill workers never do. */
+  /** Those that answer requests, which prefill workers do not. */
+  answering: readonly Peer[] = [];
+  /** Those of them that are ready. */
   ready: readonly Peer[] = [];
-  /** The longest among the members that take requests. */
-  contextLength = 0;
-  /** Requests that will want this pool's next worker, even if it has none now. */
-  users = 0;
+  readonly key: string;
   readonly router: Router;
   readonly #followed = new Map<Peer, { target: Target; stop: AbortController }>();
   readonly #peerOf = new Map<Target, Peer>();
   /** Apart from the main one, so that the two do not take each other's turns. */
   readonly #prefillPolicy: RoutingPolicy;
-  #readyTargets: readonly Target[] = [];
   #prefillWorkers: readonly Peer[] = [];
-  #shortestContext = 0;
 
   constructor(
-    /** One member's, which stands for all. */
+    /** Stands for all that answer. */
     public card: ModelCard,
     options: RoutingOptions,
   ) {
+    this.key = WorkerPool.keyOf(card);
     this.router = new Router(createPolicy(options));
     this.#prefillPolicy = createPolicy(options);
   }
@@ -65,8 +66,7 @@ export class WorkerPool {
 
   /** What a client quotes to continue an answer in this pool. */
   get fingerprint(): string {
-    const { interchangeGroup, fingerprint } = this.card;
-    return interchangeGroup ? `group:${interchangeGroup}` : fingerprint;
+    return fingerprintOf(this.card);
   }
 
   update(members: readonly Peer[]): void {
@@ -76,58 +76,46 @@ export class WorkerPool {
     }
     for (const peer of members) if (!this.#followed.has(peer)) this.#follow(peer);
     this.members = members;
-    const answering = members.filter(({ instance }) => instance.role !== Role.PREFILL);
-    this.ready = answering.filter((peer) => peer.ready);
+    this.answering = members.filter(({ instance }) => instance.role !== Role.PREFILL);
+    this.ready = this.answering.filter((peer) => peer.ready);
     this.#prefillWorkers = members.filter((peer) => peer.ready && peer.instance.role === Role.PREFILL);
-    this.#readyTargets = this.ready.map((peer) => this.#followed.get(peer)!.target);
-    if (answering.length === 0) return;
-    this.card = sharedCard(answering.map(({ instance }) => instance.card!));
-    this.contextLength = Math.max(...answering.map(({ instance }) => instance.card!.contextLength));
-    this.#shortestContext = Math.min(...answering.map(contextOf));
+    if (this.answering.length > 0) this.card = sharedCard(this.answering.map(({ instance }) => instance.card!));
   }
 
   /** The ready worker with this id, or the ready ranks that it stands for. */
   named(id: string): Peer[] {
-    return id === "" ? [] : this.ready.filter((peer) => peer.id === id || peer.workerId === id);
+    return id === "" ? [] : this.ready.filter((peer) => peer.isNamed(id));
   }
 
-  /** The ready targets that are eligible and have room for an answer to the prompt. */
-  candidates({ tokenCount }: Prompt, { excluded, only, needs = [] }: Eligibility): readonly Target[] {
-    if (!excluded?.size && !only && needs.length === 0 && tokenCount < this.#shortestContext) return this.#readyTargets;
-    return this.#readyTargets.filter((target) => {
-      const peer = this.#peerOf.get(target)!;
-      const isExcluded = excluded?.has(peer.id) || excluded?.has(peer.workerId);
-      if (isExcluded || unmetNeed(peer.instance.card!, needs)) return false;
-      return (!only || only === peer.id || only === peer.workerId) && tokenCount < contextOf(peer);
-    });
+  candidates(requirements: Requirements): Peer[] {
+    return this.ready.filter((peer) => canServe(peer, requirements));
   }
 
   /** Undefined if there is no candidate. It books nothing. */
-  pick(prompt: Prompt, eligibility: Eligibility): WorkerPick | undefined {
-    const candidates = this.candidates(prompt, eligibility);
-    if (candidates.length === 0) return undefined;
-    const decision = this.router.decide(candidates, prompt);
-    const peer = this.#peerOf.get(decision.target)!;
-    const policy = eligibility.only ? "pinned" : this.router.policy.name;
-    return { ...decision, peer, policy, holder: this.#bestHolder(decision, peer) };
+  pick(prompt: Prompt, requirements: Requirements): WorkerPick | undefined {
+    const decision = this.#decide(this.candidates(requirements), prompt, this.router.policy);
+    const policy = requirements.workerId && !this.card.resumable ? "pinned" : this.router.policy.name;
+    return decision && { ...decision, policy, holder: this.#bestHolder(decision, decision.peer) };
   }
 
-  /** The best of the ready prefill workers that are `suitable`. It books nothing. */
-  pickPrefill(prompt: Prompt, suitable: (peer: Peer) => boolean): (Decision & { peer: Peer }) | undefined {
-    const peers = this.#prefillWorkers.filter((peer) => suitable(peer) && prompt.tokenCount < contextOf(peer));
-    if (peers.length === 0) return undefined;
-    const decision = this.router.decide(
-      peers.map((peer) => this.#followed.get(peer)!.target),
-      prompt,
-      this.#prefillPolicy,
-    );
-    return { ...decision, peer: this.#peerOf.get(decision.target)! };
+  /** The best of the ready prefill workers that can compute the prompt for `receiver`. It books nothing. */
+  pickPrefill(prompt: Prompt, receiver: Peer): (Decision & { peer: Peer }) | undefined {
+    const { tokenCount } = prompt;
+    const peers = this.#prefillWorkers.filter((peer) => canSendTo(peer, receiver) && canServe(peer, { tokenCount }));
+    return this.#decide(peers, prompt, this.#prefillPolicy);
   }
 
   /** Picks and books. */
-  place(prompt: Prompt, eligibility: Eligibility): Placement | undefined {
-    const pick = this.pick(prompt, eligibility);
+  place(prompt: Prompt, requirements: Requirements): Placement | undefined {
+    const pick = this.pick(prompt, requirements);
     return pick && { ...pick, ...this.router.book(pick, prompt) };
+  }
+
+  #decide(peers: readonly Peer[], prompt: Prompt, policy: RoutingPolicy): (Decision & { peer: Peer }) | undefined {
+    if (peers.length === 0) return undefined;
+    const targets = peers.map((peer) => this.#followed.get(peer)!.target);
+    const decision = this.router.decide(targets, prompt, policy);
+    return { ...decision, peer: this.#peerOf.get(decision.target)! };
   }
 
   #bestHolder({ overlapTokens, longestTokens, overlaps }: Decision, chosen: Peer): WorkerPick["holder"] {
@@ -158,15 +146,7 @@ export class WorkerPool {
   }
 }
 
-/** A worker that takes text need not state one. */
-function contextOf({ instance }: Peer): number {
-  return instance.card!.contextLength || Number.POSITIVE_INFINITY;
-}
-
-/** A default that some members cannot apply would keep every request from them, so it is left out. */
-function sharedCard(cards: readonly ModelCard[]): ModelCard {
-  const card = cards[0]!;
-  if (!card.samplingDefaults || cards.every(({ features }) => features.includes(Feature.PENALTIES))) return card;
-  const { presencePenalty, frequencyPenalty, repetitionPenalty, ...samplingDefaults } = card.samplingDefaults;
-  return presencePenalty || frequencyPenalty || repetitionPenalty ? { ...card, samplingDefaults } : card;
+export function canSendTo({ instance: sender }: Peer, { instance: receiver }: Peer): boolean {
+  const [from, to] = [sender.card!, receiver.card!];
+  return sender.kvTransferAddress !== "" && from.blockSize === to.blockSize && from.fingerprint === to.fingerprint;
 }

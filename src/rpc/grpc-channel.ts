@@ -33,6 +33,9 @@ export interface ChannelOptions {
   services?: readonly string[] | undefined;
 }
 
+/** What callers use of a connection, so that tests can supply one with no socket. */
+export type Channel = Pick<GrpcChannel, "client" | "close">;
+
 /**
  * A connection inside the mesh, behind Connect's typed clients. Errors are StatorErrors.
  * Leaving a loop over a response stream does not end the call: abort its signal.

@@ -8,10 +8,10 @@ import {
   type Output,
   StartSchema,
 } from "../../gen/stator/v1/generate_pb.js";
-import type { GrpcChannel } from "../grpc-channel.js";
+import type { Channel } from "../grpc-channel.js";
 import { fromRequestError, outputSize, type StartInit } from "./types.js";
 
-/** Past this many unread outputs, new ones join the last, so a slow reader costs little more than its text. */
+/** Past this many unread outputs, new tokens join the last, so a slow reader costs little memory. */
 const MERGE_AFTER_OUTPUTS = 64;
 /** The caller's own id begins the one that is sent, so that it can be found in the server's log. */
 const MAX_ID_PREFIX_LENGTH = 112;
@@ -43,7 +43,7 @@ export class GenerateClient {
   #closeWhenIdle = false;
 
   constructor(
-    channel: GrpcChannel,
+    channel: Channel,
     private readonly serverName: string,
   ) {
     void this.#read(channel);
@@ -86,7 +86,7 @@ export class GenerateClient {
     for (const requestId of this.#open.keys()) this.#end(requestId, reason);
   }
 
-  async #read(channel: GrpcChannel): Promise<void> {
+  async #read(channel: Channel): Promise<void> {
     try {
       const responses = channel.client(GenerateService).generate(this.#commands, { signal: this.#stream.signal });
       for await (const { outputs } of responses) for (const output of outputs) this.#deliver(output);
@@ -129,15 +129,17 @@ export class GenerateClient {
 function enqueue(request: OpenRequest, output: Output): void {
   const { outputs } = request;
   request.unreadBytes = (outputs.length === 0 ? 0 : request.unreadBytes) + outputSize(output);
-  const last = outputs.length >= MERGE_AFTER_OUTPUTS && !output.route ? outputs.last : undefined;
-  if (!last) {
+  const { last } = outputs;
+  if (outputs.length < MERGE_AFTER_OUTPUTS || !last || !hasOnlyTokens(last) || !hasOnlyTokens(output)) {
     outputs.push(output);
     return;
   }
   for (const token of output.tokenIds) last.tokenIds.push(token);
   for (const score of output.logprobs) last.logprobs.push(score);
-  for (const call of output.toolCalls) last.toolCalls.push(call);
-  last.text += output.text;
-  last.reasoning += output.reasoning;
   last.finish = output.finish;
+}
+
+/** Text is never joined, since a gateway counts each piece of it as a token and may end the answer at any. */
+function hasOnlyTokens({ text, reasoning, toolCalls, route }: Output): boolean {
+  return !(text || reasoning || toolCalls.length > 0 || route);
 }

@@ -1,0 +1,96 @@
+import { invalid, type StatorError } from "../common/stator-error.js";
+import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
+import { type ModelCard, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import type { Peer } from "../mesh/peer.js";
+import { type Need, refusalOf, unmetNeed } from "../request/features.js";
+import { promptTooLong } from "../request/request-rules.js";
+
+/** All that decides which workers may take a request. A part that is absent or empty asks for nothing. */
+export interface Requirements {
+  model?: string | undefined;
+  /** What the client sent. Absent where the caller has only tokens, which no processor takes. */
+  input?: { kind: ModelKind; media: MediaKind | undefined } | undefined;
+  /** As `fingerprintOf` gives it. */
+  fingerprint?: string | undefined;
+  /** The id of the one worker or rank that will do. */
+  workerId?: string | undefined;
+  needs?: readonly Need[] | undefined;
+  /** The prompt and the answer so far. A worker must have room for one more token. */
+  tokenCount?: number | undefined;
+  /** Ids of workers or of single ranks. */
+  excluded?: ReadonlySet<string> | undefined;
+}
+
+interface Filter {
+  passes(card: ModelCard, requirements: Requirements, worker: Peer): boolean;
+  /** The error when none of `cards` passes. Without one, the request waits for a worker that does. */
+  refusal?(cards: ModelCard[], requirements: Requirements): StatorError;
+}
+
+/** A processor (a `resumable` card) checks the fingerprint and the pin itself, against the workers behind it. */
+const FILTERS: readonly Filter[] = [
+  { passes: ({ name }, { model }) => !model || name === model },
+  { passes: takesInput },
+  { passes: (card, { fingerprint }) => !fingerprint || card.resumable || fingerprintOf(card) === fingerprint },
+  {
+    passes: (card, { workerId }, worker) => !workerId || card.resumable || (worker.ready && worker.isNamed(workerId)),
+    refusal: (_, { workerId }) => noSuchWorker(workerId!),
+  },
+  {
+    passes: (card, { needs }) => !needs || !unmetNeed(card, needs),
+    refusal: ([card], { needs }) => refusalOf(unmetNeed(card!, needs!)!, card!),
+  },
+  {
+    passes: (card, { tokenCount = 0 }) => tokenCount < contextOf(card),
+    refusal: (cards, { input, tokenCount }) => {
+      const field = input?.kind === ModelKind.COMPLETIONS ? "prompt" : "messages";
+      return promptTooLong(field, tokenCount!, Math.max(...cards.map(contextOf)));
+    },
+  },
+  { passes: (_, { excluded }, { id, workerId }) => !excluded?.size || !(excluded.has(id) || excluded.has(workerId)) },
+];
+
+/** Whether the worker could take the request if it were ready. */
+export function canServe(worker: Peer, requirements: Requirements): boolean {
+  const card = worker.instance.card!;
+  return FILTERS.every(({ passes }) => passes(card, requirements, worker));
+}
+
+/** Why none of the workers can ever take the request. Undefined if one can, or if a wait might bring one. */
+export function whyNoneCanServe(workers: readonly Peer[], requirements: Requirements): StatorError | undefined {
+  if (workers.length === 0) return undefined;
+  let left = workers;
+  for (const { passes, refusal } of FILTERS) {
+    const cards = left.map(({ instance }) => instance.card!);
+    left = left.filter((worker, index) => passes(cards[index]!, requirements, worker));
+    if (left.length === 0) return refusal?.(cards, requirements);
+  }
+  return undefined;
+}
+
+/** What a client quotes to continue an answer on workers like this one. */
+export function fingerprintOf({ interchangeGroup, fingerprint }: ModelCard): string {
+  return interchangeGroup ? `group:${interchangeGroup}` : fingerprint;
+}
+
+export function noSuchWorker(workerId: string): StatorError {
+  return invalid("worker_id", "must name a ready worker of the model", workerId);
+}
+
+export function takesKind({ kinds }: ModelCard, kind: ModelKind): boolean {
+  return kinds.length === 0 || kinds.includes(kind);
+}
+
+function takesInput(card: ModelCard, { input }: Requirements): boolean {
+  if (!input) return !card.resumable;
+  const { kind, media } = input;
+  if (!takesKind(card, kind)) return false;
+  if (card.input === ModelInput.TEXT) return media === undefined || card.media.includes(media);
+  // A multimodal model's template needs a processor even for a chat that is all text.
+  return media === undefined && (kind !== ModelKind.CHAT || card.media.length === 0);
+}
+
+/** A worker that takes text need not state one. */
+function contextOf({ contextLength }: ModelCard): number {
+  return contextLength || Number.POSITIVE_INFINITY;
+}

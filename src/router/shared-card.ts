@@ -1,0 +1,26 @@
+import { toJsonString } from "@bufbuild/protobuf";
+import { Feature, type ModelCard, ModelCardSchema } from "../gen/stator/v1/model_card_pb.js";
+
+const sortKeys = new WeakMap<ModelCard, string>();
+
+/**
+ * One card that stands for interchangeable workers, whatever order they joined in. Where their defaults or tool
+ * formats differ it has those of the card that sorts first. It has the longest context, and every end token.
+ */
+export function sharedCard(cards: readonly ModelCard[]): ModelCard {
+  const card = { ...cards.reduce((first, other) => (sortKeyOf(other) < sortKeyOf(first) ? other : first)) };
+  card.contextLength = Math.max(...cards.map(({ contextLength }) => contextLength));
+  card.stopTokenIds = [...new Set(cards.flatMap(({ stopTokenIds }) => stopTokenIds))];
+  // A default that some members cannot apply would keep every request from them, so it is left out.
+  if (card.samplingDefaults && !cards.every(({ features }) => features.includes(Feature.PENALTIES))) {
+    const { presencePenalty, frequencyPenalty, repetitionPenalty, ...others } = card.samplingDefaults;
+    card.samplingDefaults = others;
+  }
+  return card;
+}
+
+function sortKeyOf(card: ModelCard): string {
+  // A context is sized by its host's memory, and must not decide whose defaults apply.
+  if (!sortKeys.has(card)) sortKeys.set(card, toJsonString(ModelCardSchema, { ...card, contextLength: 0 }));
+  return sortKeys.get(card)!;
+}
