@@ -170,7 +170,7 @@ test("a standalone router answers by gRPC and by plain JSON, and keeps its books
     model: "",
     blockHashes: [],
     tokenCount: 5,
-    excludedWorkerIds: [],
+    features: [],
   });
   expect(router.bookings()).toBe(1);
   await expect.poll(router.bookings).toBe(0);

@@ -3,7 +3,8 @@ import { blockHashes } from "../../src/kv/block-hash.js";
 import { idleLoad } from "../../src/kv/cache-change.js";
 import { promptOfTokens } from "../../src/router/prompt.js";
 import { Router } from "../../src/router/router.js";
-import { createPolicy, DEFAULT_PREFILL_WEIGHT, POLICY_NAMES } from "../../src/router/routing-policy.js";
+import { createPolicy, POLICY_NAMES } from "../../src/router/routing-policy.js";
+import { DEFAULT_PREFILL_WEIGHT } from "../../src/router/scorers/cache-miss.js";
 import { range } from "../support/sim-scheduler.js";
 
 function routerOf(policy, blockSizes = [4, 4, 4], prefillWeight = DEFAULT_PREFILL_WEIGHT) {
