@@ -1,11 +1,14 @@
 import { createHash } from "node:crypto";
-import { parse, YAMLParseError } from "yaml";
+import { isPair, LineCounter, parseDocument, visit, YAMLParseError } from "yaml";
 import { z } from "zod";
 import { listOf, parseWith } from "../common/parse-with.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { expandVariables, maskReferences, unmaskReferences } from "../common/variables.js";
 
 const FORMAT_VERSION = 1;
 const MAX_KEYS = 10_000;
+/** A variable's value stays text in these, even if it is all digits. */
+const TEXT_FIELDS = ["name", "key", "sha256", "cache-group"];
 
 /** What a header can carry, less the comma that separates the keys of a flag. */
 export const KEY_PATTERN = /^[!-+\--~]{1,1024}$/;
@@ -50,12 +53,13 @@ export function sha256Of(key: string): string {
 }
 
 /** YAML or JSON. Unlike other errors, these never show the value at fault: it may be a key. */
-export function parseKeysFile(text: string, path: string): KeyEntry[] {
+export function parseKeysFile(text: string, path: string, environment = process.env): KeyEntry[] {
   const fault = (message: string): StatorError => new StatorError(Code.InvalidArgument, `${path}: ${message}`);
   let document: unknown;
   try {
-    document = parse(text, { logLevel: "error" });
+    document = readYaml(text, path, environment);
   } catch (error) {
+    if (error instanceof StatorError) throw error;
     const line = error instanceof YAMLParseError ? error.linePos?.[0].line : undefined;
     throw fault(`${line ? `line ${line}` : "the file"} is not valid YAML`);
   }
@@ -71,4 +75,21 @@ export function parseKeysFile(text: string, path: string): KeyEntry[] {
   } catch (error) {
     throw fault(messageOf(error).split(", got ", 1)[0]!);
   }
+}
+
+function readYaml(text: string, path: string, environment: NodeJS.ProcessEnv): unknown {
+  const lineCounter = new LineCounter();
+  const document = parseDocument(maskReferences(text), { lineCounter, logLevel: "error" });
+  if (document.errors[0]) throw document.errors[0];
+  visit(document, {
+    Scalar(place, node, ancestors) {
+      if (place === "key" || typeof node.value !== "string" || !node.value.includes("$")) return;
+      const at = `${path}:${lineCounter.linePos(node.range![0]).line}`;
+      const value = expandVariables(unmaskReferences(node.value), environment, at);
+      const parent = ancestors.at(-1);
+      const isText = isPair(parent) && TEXT_FIELDS.includes(String(parent.key));
+      node.value = !isText && /^(true|false|(0|[1-9]\d*)(\.\d+)?)$/.test(value) ? JSON.parse(value) : value;
+    },
+  });
+  return document.toJS();
 }

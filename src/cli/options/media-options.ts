@@ -16,6 +16,7 @@ export const PROCESSOR_MEDIA_OPTIONS = {
     text.optional(),
     "text",
     "replaces the model's chat template; <prompt> stands for the user's text",
+    { verbatim: true },
   ),
   mediaMaxBytes: option(count(1, 60 * MEBIBYTE).default(20 * MEBIBYTE), "bytes", "the largest file"),
   allowPrivateMedia: option(

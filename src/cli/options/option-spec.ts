@@ -17,6 +17,8 @@ export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   secret?: boolean;
   /** It turns a guard on, so an empty variable, as an unfilled secret gives, is a mistake and does not mean "off". */
   guards?: boolean;
+  /** A mesh file expands no variables in it. */
+  verbatim?: boolean;
   /** For a URL: the variable that takes its credentials. The URL itself may hold none, since it is shown. */
   credentialsIn?: string;
 }

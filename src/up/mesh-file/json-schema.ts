@@ -18,12 +18,16 @@ type Schema = Record<string, unknown>;
 
 const ref = (name: string): Schema => ({ $ref: `#/definitions/${name}` });
 const text = (pattern: RegExp): Schema => ({ type: "string", pattern: pattern.source });
+const orVariable = (schema: Schema): Schema => ({ anyOf: [schema, ref("variable")] });
 const closed = (properties: Schema): Schema => ({ type: "object", properties, additionalProperties: false });
 
 const RESOURCE_FORMS: Record<string, Schema[]> = {
-  cpu: [{ type: "number", exclusiveMinimum: 0 }, text(CPU)],
-  memory: [{ type: "integer", minimum: 1 }, text(MEMORY)],
-  gpu: [describe(GPU_COUNT), { type: "array", items: { anyOf: [{ type: "integer", minimum: 0 }, text(GPU_ID)] } }],
+  cpu: [{ type: "number", exclusiveMinimum: 0 }, text(CPU), ref("variable")],
+  memory: [{ type: "integer", minimum: 1 }, text(MEMORY), ref("variable")],
+  gpu: [
+    describe(GPU_COUNT),
+    { type: "array", items: { anyOf: [{ type: "integer", minimum: 0 }, text(GPU_ID), ref("variable")] } },
+  ],
 };
 
 /** The mesh file as editors complete it: in kebab-case, although the parser takes other spellings too. */
@@ -46,13 +50,14 @@ export function meshFileSchema(): Schema {
     title: "Stator mesh file",
     ...closed({
       $schema: { type: "string" },
-      version: { ...describe(FILE_KEYS.version), maximum: FORMAT_VERSION },
+      version: describe({ ...FILE_KEYS.version, schema: z.int().min(1).max(FORMAT_VERSION).default(1) }),
       common: { description: FILE_KEYS.common.help, ...closed(propertiesOf(COMMON_OPTIONS)) },
       services,
     }),
     patternProperties: { "^x-": {} },
     required: ["services"],
     definitions: {
+      variable: text(/\$\{[A-Za-z_]\w*(:[-?][^{}]*)?\}/),
       service: { type: "object", required: ["role"], anyOf: ROLE_NAMES.map((role) => ref(`${role}-service`)) },
       ...Object.fromEntries(ROLE_NAMES.map((role) => [`${role}-service`, serviceSchema(role)])),
       ...mapValues(RESOURCE_KEYS, ({ help }, name) => ({ description: help, anyOf: RESOURCE_FORMS[name] })),
@@ -63,7 +68,7 @@ export function meshFileSchema(): Schema {
 
 function serviceSchema(role: RoleName): Schema {
   return closed({
-    role: { description: SERVICE_KEYS.role.help, const: role },
+    role: { description: SERVICE_KEYS.role.help, ...orVariable({ const: role }) },
     replicas: describe(SERVICE_KEYS.replicas),
     ...propertiesOf(optionsOf(role)),
   });
@@ -80,8 +85,14 @@ function propertiesOf(specs: OptionSpecs): Schema {
 }
 
 function describe({ schema, help, list }: OptionSpec): Schema {
-  const { $schema: _draft, ...value } = z.toJSONSchema(schema, { target: "draft-7" });
-  return { description: help, ...(list ? { anyOf: [value, { type: "array", items: value }] } : value) };
+  const { $schema: _draft, default: fallback, ...plain } = z.toJSONSchema(schema, { target: "draft-7" });
+  const takesAnyText = plain.type === "string" && !plain.enum && !plain.pattern;
+  const value = takesAnyText ? plain : orVariable(plain);
+  return {
+    description: help,
+    default: fallback,
+    ...(list ? { anyOf: [value, { type: "array", items: value }] } : value),
+  };
 }
 
 function mapValues<Value>(record: Record<string, Value>, convert: (value: Value, name: string) => Schema): Schema {

@@ -18,8 +18,8 @@ import { byName, entriesOf, fold, readSection, readValue, spellingsOf } from "./
 import { type Entry, faultAt, parseYaml } from "./yaml-tree.js";
 
 /** `path` names the file in errors, and is where relative model folders start. */
-export function parseMeshFile(text: string, path: string): MeshDeclaration {
-  const entries = entriesOf(parseYaml(text, path), "a mesh file");
+export function parseMeshFile(text: string, path: string, environment = process.env): MeshDeclaration {
+  const entries = entriesOf(parseYaml(text, path, environment), "a mesh file");
   if (entries.length === 0) throw faultAt(path, "the file is empty; it needs a `services` section");
   // First, since a later format may have keys that this one lacks.
   checkVersion(find(entries, "version"));

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { option } from "../../cli/options/option-spec.js";
 import { invalid } from "../../common/stator-error.js";
 import { readValue } from "./sections.js";
-import { type Entry, faultAt, shown } from "./yaml-tree.js";
+import { type Entry, expanded, faultAt, shown } from "./yaml-tree.js";
 
 export const CPU = /^(\d*\.?\d+)(m?)$/;
 export const MEMORY = /^(\d*\.?\d+) ?(?:([KMGTkmgt])([Ii]?))?[Bb]?$/;
@@ -24,7 +24,7 @@ export function readBytes(entry: Entry): number {
 
 export function readGpu(entry: Entry): number | string[] {
   if (entry.value.kind !== "list") return readValue(entry, GPU_COUNT) as number;
-  const ids = shown(entry.value) as string[];
+  const ids = expanded(entry.value) as string[];
   if (new Set(ids).size < ids.length || !ids.every((id) => GPU_ID.test(id))) {
     throw refuse(entry, "must list different device ids, such as [0, 1]");
   }
@@ -32,8 +32,9 @@ export function readGpu(entry: Entry): number | string[] {
 }
 
 function match(entry: Entry, pattern: RegExp, rule: string): RegExpExecArray {
+  const text = expanded(entry.value);
   // The limit keeps the patterns' backtracking short.
-  const parts = entry.value.kind === "text" && entry.value.text.length <= 32 && pattern.exec(entry.value.text);
+  const parts = typeof text === "string" && text.length <= 32 && pattern.exec(text);
   if (!parts) throw refuse(entry, rule);
   return parts;
 }

@@ -37,7 +37,8 @@ export function readSettings(
 }
 
 function withValue(entry: Entry, value: number): Entry {
-  return { ...entry, value: { kind: "text", at: entry.at, text: String(value) } };
+  const text = String(value);
+  return { ...entry, value: { kind: "text", at: entry.at, text, expand: () => text } };
 }
 
 /** A hub id looks like a relative path, so it is one only if it starts with a dot or the folder is there. */

@@ -1,7 +1,8 @@
+import { isDeepStrictEqual } from "node:util";
 import { closest, distance } from "fastest-levenshtein";
 import { kebabCase, type OptionSpec, type OptionSpecs, parseOption } from "../../cli/options/option-spec.js";
 import { invalid, quote } from "../../common/stator-error.js";
-import { type Entry, faultAt, shown, type Tree } from "./yaml-tree.js";
+import { type Entry, expanded, faultAt, shown, type Tree } from "./yaml-tree.js";
 
 /** A mapping's entries, by the names of the options that their keys spell. */
 export type Section = Map<string, Entry>;
@@ -61,10 +62,18 @@ export function readValue(entry: Entry, spec: OptionSpec): unknown {
   const { key, at, value } = entry;
   const isList = spec.list && value.kind === "list" && value.items.every(({ kind }) => kind === "text");
   if (value.kind === "nothing") throw faultAt(at, `${key} has no value`);
+  const written = shown(value);
+  const given = spec.verbatim ? written : expanded(value);
   try {
-    return parseOption(spec, isList ? String(shown(value)) : shown(value), key);
+    return parseOption(spec, isList ? String(given) : given, key);
   } catch (error) {
-    throw faultAt(at, (error as Error).message);
+    const { message } = error as Error;
+    if (spec.secret || isDeepStrictEqual(given, written)) throw faultAt(at, message);
+    // A variable may hold a secret, even under a key that takes none.
+    throw faultAt(
+      at,
+      message.replace(/, got .*/s, () => `, got the value of ${quote(written)}`),
+    );
   }
 }
 

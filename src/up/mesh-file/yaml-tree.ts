@@ -1,13 +1,14 @@
 import { isAlias, isMap, isScalar, isSeq, LineCounter, type ParsedNode, parseDocument, type YAMLMap } from "yaml";
 import { Code, StatorError } from "../../common/stator-error.js";
+import { expandVariables, maskReferences, unmaskReferences } from "../../common/variables.js";
 
 /**
  * YAML with the FILE:LINE of each part. A scalar stays text until its option says what it is, so that a name such as
- * 1.10 is not read as a number.
+ * 1.10 is not read as a number. Its `text` is as written, which errors may show, and `expand` fills in its variables.
  */
 export type Tree = { at: string } & (
   | { kind: "nothing" }
-  | { kind: "text"; text: string }
+  | { kind: "text"; text: string; expand(): string }
   | { kind: "list"; items: Tree[] }
   | { kind: "mapping"; entries: Entry[] }
 );
@@ -39,18 +40,23 @@ export function faultAt(at: string, message: string): StatorError {
   return new StatorError(Code.InvalidArgument, `${at}: ${message}`);
 }
 
-export function parseYaml(text: string, file: string): Tree {
+export function parseYaml(text: string, file: string, environment: NodeJS.ProcessEnv): Tree {
   const lineCounter = new LineCounter();
   const locate = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
   // Duplicate keys are found later, where their spellings are known.
-  const { contents, errors } = parseDocument(text, { lineCounter, uniqueKeys: false, prettyErrors: false });
+  const options = { lineCounter, uniqueKeys: false, prettyErrors: false };
+  const { contents, errors } = parseDocument(maskReferences(text), options);
   for (const [pattern, advice] of PASTING_FAULTS) {
     const found = pattern.exec(text);
     if (found) throw faultAt(locate(found.index), advice);
   }
   const error = errors.find(({ code }) => code in ADVICE) ?? errors[0];
-  if (error) throw faultAt(locate(error.pos[0]), ADVICE[error.code] ?? `this is not valid YAML: ${error.message}`);
-  return new TreeBuilder(locate).build(contents, `${file}:1`, 0);
+  if (error)
+    throw faultAt(
+      locate(error.pos[0]),
+      ADVICE[error.code] ?? `this is not valid YAML: ${unmaskReferences(error.message)}`,
+    );
+  return new TreeBuilder(locate, environment).build(contents, `${file}:1`, 0);
 }
 
 /** What an error shows as the value that it got. */
@@ -63,11 +69,21 @@ export function shown(tree: Tree): unknown {
   return undefined;
 }
 
+/** The same with its variables filled in. It may hold a secret. */
+export function expanded(tree: Tree): unknown {
+  if (tree.kind === "text") return tree.expand();
+  if (tree.kind === "list") return tree.items.map((item) => (item.kind === "text" ? item.expand() : "…"));
+  return shown(tree);
+}
+
 class TreeBuilder {
   readonly #anchors = new Map<string, Tree>();
   #mergedEntries = 0;
 
-  constructor(private readonly locate: (offset: number) => string) {}
+  constructor(
+    private readonly locate: (offset: number) => string,
+    private readonly environment: NodeJS.ProcessEnv,
+  ) {}
 
   build(node: ParsedNode | null, parentAt: string, depth: number): Tree {
     if (!node) return { kind: "nothing", at: parentAt };
@@ -81,16 +97,20 @@ class TreeBuilder {
     let tree: Tree;
     if (isMap(node)) tree = { kind: "mapping", at, entries: this.#entries(node, at, depth + 1) };
     else if (isSeq(node)) tree = { kind: "list", at, items: node.items.map((item) => this.build(item, at, depth + 1)) };
-    else tree = node.value === null ? { kind: "nothing", at } : { kind: "text", at, text: node.source };
+    else tree = node.value === null ? { kind: "nothing", at } : this.#text(unmaskReferences(node.source), at);
     if (node.anchor) this.#anchors.set(node.anchor, tree);
     return tree;
+  }
+
+  #text(text: string, at: string): Tree {
+    return { kind: "text", at, text, expand: () => expandVariables(text, this.environment, at) };
   }
 
   #entries({ items }: YAMLMap.Parsed, parentAt: string, depth: number): Entry[] {
     const entries = items.map(({ key, value }): Entry => {
       if (!isScalar(key)) throw faultAt(parentAt, "a key must be plain text");
       const at = this.locate(key.range[0]);
-      return { key: key.source, at, value: this.build(value, at, depth) };
+      return { key: unmaskReferences(key.source), at, value: this.build(value, at, depth) };
     });
     const merges = entries.filter(({ key }) => key === "<<");
     return [...entries.filter(({ key }) => key !== "<<"), ...merges.flatMap((merge) => this.#merge(merge))];

@@ -18,6 +18,9 @@ test.each(readdirSync(EXAMPLES))("the schema accepts %s", (name) => {
 
 test.each([
   [{ big: { role: "worker", resources: { gpu: [0] } }, gateway: null }, true],
+  [{ worker: { replicas: `\${N}`, precision: `\${P:-q8}`, resources: { memory: `\${M}Gi`, gpu: [`\${G}`] } } }, true],
+  [{ edge: { role: `\${ROLE}`, port: `\${PORT}`, "join-token": `\${T}`, "share-cache": `\${S}` } }, true],
+  [{ gateway: { port: "$PORT" } }, false],
   [{ big: {} }, false],
   [{ worker: { "max-qeue": 1 } }, false],
   [{ worker: { "block-size": 5000 } }, false],
