@@ -1,4 +1,5 @@
 import type { Output } from "../gen/stator/v1/generate_pb.js";
+import type { RequestCounts } from "../gen/stator/v1/model_card_pb.js";
 import type { MediaSpan } from "../kv/media-span.js";
 import type { Need } from "../request/features.js";
 import type { OutputInit, StartInit } from "../rpc/generate/types.js";
@@ -12,6 +13,8 @@ export interface Answer {
   /** Their number, which is cheaper to ask for. */
   readonly tokenCount: number;
   readonly media: readonly MediaSpan[];
+  /** What a worker's limits must allow. Absent where the server that gets the request checks that itself. */
+  readonly counts?: RequestCounts;
   /** What a worker must be able to do, to take it up when it has this many tokens. */
   needsAt(tokenCount: number): readonly Need[];
   /** What to ask of the next worker. */

@@ -99,7 +99,7 @@ export class Dispatch implements Job<OutputInit> {
   }
 
   #requirementsOf(answer: Answer | undefined, tokenCount = answer?.tokenCount ?? 0): Requirements {
-    return { ...this.requirements, tokenCount, needs: answer?.needsAt(tokenCount) };
+    return { ...this.requirements, tokenCount, needs: answer?.needsAt(tokenCount), counts: answer?.counts };
   }
 
   async #answerIn(pool: WorkerPool): Promise<Answer> {

@@ -9,6 +9,7 @@ import {
   type Start,
   type TokenScore,
 } from "../gen/stator/v1/generate_pb.js";
+import type { RequestCounts } from "../gen/stator/v1/model_card_pb.js";
 import { cacheKeyFromWire, cacheKeyToWire } from "../kv/cache-key.js";
 import { type MediaSpan, spansToWire } from "../kv/media-span.js";
 import type { EncodedPrompt } from "../prompt/prompt-encoder.js";
@@ -16,6 +17,7 @@ import type { TextModel, TokenModel } from "../prompt/text-model.js";
 import { type Need, needsOf, needsToContinue } from "../request/features.js";
 import { checkPromptLength, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
 import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
+import { countsOf } from "../request/worker-limits.js";
 import type { OutputInit, StartInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 import { AnswerText } from "./answer-text.js";
@@ -28,6 +30,7 @@ import { spellScores } from "./token-scores.js";
 export class TokenAnswer implements Answer {
   readonly resumable = true;
   readonly media: readonly MediaSpan[];
+  readonly counts: RequestCounts;
   #started = false;
   readonly #model: TextModel;
   readonly #prompt: readonly number[];
@@ -49,6 +52,7 @@ export class TokenAnswer implements Answer {
     checkBiasedTokens(start, text.vocabSize);
     checkPromptLength(start.input.case === "chat" ? "messages" : "prompt", tokens.length, contextLength);
     this.media = media;
+    this.counts = countsOf(start, card);
     this.#model = text;
     this.#prompt = tokens;
     this.#maxTokens = Math.min(start.maxTokens ?? contextLength, contextLength - tokens.length);

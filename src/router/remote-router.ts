@@ -66,7 +66,7 @@ export class RemoteRouter implements Placer {
   async #ask(
     { card, fingerprint }: WorkerPool,
     prompt: Prompt,
-    { tokenCount, needs = [], excluded = new Set() }: Requirements,
+    { tokenCount, needs = [], counts, excluded = new Set() }: Requirements,
     traceparent: string,
   ): Promise<FindBestWorkerResponse | undefined> {
     if (!this.#link.ready) return undefined;
@@ -79,6 +79,7 @@ export class RemoteRouter implements Placer {
       blockHashes,
       tokenCount,
       features: needs.map(({ feature }) => feature),
+      counts,
       excludedWorkerIds: [...excluded],
     };
     return this.#link.channel

@@ -1,9 +1,10 @@
 import { invalid, type StatorError } from "../common/stator-error.js";
 import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
-import { type ModelCard, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { type ModelCard, ModelInput, ModelKind, type RequestCounts } from "../gen/stator/v1/model_card_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import { type Need, refusalOf, unmetNeed } from "../request/features.js";
 import { promptTooLong } from "../request/request-rules.js";
+import { isWithinLimits, pastLimit } from "../request/worker-limits.js";
 
 /** All that decides which workers may take a request. A part that is absent or empty asks for nothing. */
 export interface Requirements {
@@ -15,6 +16,7 @@ export interface Requirements {
   /** The id of the one worker or rank that will do. */
   workerId?: string | undefined;
   needs?: readonly Need[] | undefined;
+  counts?: RequestCounts | undefined;
   /** The prompt and the answer so far. A worker must have room for one more token. */
   tokenCount?: number | undefined;
   /** Ids of workers or of single ranks. */
@@ -39,6 +41,10 @@ const FILTERS: readonly Filter[] = [
   {
     passes: (card, { needs }) => !needs || !unmetNeed(card, needs),
     refusal: ([card], { needs }) => refusalOf(unmetNeed(card!, needs!)!, card!),
+  },
+  {
+    passes: (card, { counts }) => !counts || isWithinLimits(card, counts),
+    refusal: ([card], { counts }) => pastLimit(card!, counts!),
   },
   {
     passes: (card, { tokenCount = 0 }) => tokenCount < contextOf(card),

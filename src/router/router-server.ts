@@ -93,9 +93,9 @@ export class RouterServer {
 }
 
 function requirementsOf(request: FindBestWorkerRequest): Requirements {
-  const { fingerprint, workerId, tokenCount, features, excludedWorkerIds } = request;
+  const { fingerprint, workerId, tokenCount, features, counts, excludedWorkerIds } = request;
   const needs = features.map((feature) => ({ feature, field: "features" }));
-  return { fingerprint, workerId, tokenCount, needs, excluded: new Set(excludedWorkerIds) };
+  return { fingerprint, workerId, tokenCount, needs, counts, excluded: new Set(excludedWorkerIds) };
 }
 
 function promptOf({ blockHashes, tokenCount, blockSize }: FindBestWorkerRequest): Prompt {

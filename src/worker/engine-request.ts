@@ -7,6 +7,7 @@ import { spansFromWire } from "../kv/media-span.js";
 import { needsOf, needsToContinue, refusalOf, unmetNeed } from "../request/features.js";
 import { checkPromptLength, checkStart, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
 import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
+import { countsOf, isWithinLimits, pastLimit } from "../request/worker-limits.js";
 import type { LoadedModel } from "./engines/definition.js";
 
 /** Validates a Start that has come to a worker's port, and fills in the model's defaults. */
@@ -42,6 +43,8 @@ function controlsOf(start: Start, card: ModelCard, generatedCount: number): Requ
   const needs = [...needsOf(start, constraint), ...(generatedCount > 0 ? needsToContinue(start, constraint) : [])];
   const unmet = unmetNeed(card, needs);
   if (unmet) throw refusalOf(unmet, card);
+  const counts = countsOf(start, card);
+  if (!isWithinLimits(card, counts)) throw pastLimit(card, counts);
   const adjustments = resolveAdjustments(start, card);
   const { presencePenalty, frequencyPenalty, repetitionPenalty } = adjustments;
   if (needs.length === 0 && !presencePenalty && !frequencyPenalty && repetitionPenalty === 1) return undefined;

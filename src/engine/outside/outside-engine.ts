@@ -2,7 +2,7 @@ import { setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import { onAbort, pause } from "../../common/abort.js";
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
-import type { Feature } from "../../gen/stator/v1/model_card_pb.js";
+import type { Feature, RequestCounts } from "../../gen/stator/v1/model_card_pb.js";
 import { type CacheChange, type EngineLoad, idleLoad } from "../../kv/cache-change.js";
 import type { Logger } from "../../telemetry/logger.js";
 import type { Engine, EngineListener, EngineOutput, EngineRequest, EngineTraits, EngineWork } from "../engine.js";
@@ -48,6 +48,8 @@ export interface EngineFacts {
   blockSize?: number | undefined;
   vocabSize?: number | undefined;
   features: Feature[];
+  /** A request that has more is refused before the engine sees it. */
+  limits?: RequestCounts | undefined;
 }
 
 /**

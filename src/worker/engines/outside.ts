@@ -69,6 +69,7 @@ function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOpt
     // Routers need a block size to guess at the cache of an engine that has no blocks.
     blockSize: facts.blockSize ?? options.blockSize,
     features: facts.features,
+    limits: facts.limits,
     fingerprint: `${options.engine}-${identity.digest("hex").slice(0, 32)}`,
   };
   return {

@@ -11,17 +11,26 @@ export function saltForVllm({ salt }: CacheKey): string | undefined {
   return salt === "" ? undefined : createHash("sha256").update(salt).digest("hex");
 }
 
+/** What a body depends on, beside its request. */
+export interface ServerFacts {
+  model: string;
+  vocabSize: number;
+  /** From 0.36 on, vLLM leaves out the prompt's scores if it is asked for token ids. */
+  scoresPromptBesideIds: boolean;
+}
+
 /** A body for /v1/completions that leaves nothing to the server's own defaults. */
-export function completionBody(model: string, request: EngineRequest): object {
+export function completionBody(server: ServerFacts, request: EngineRequest): object {
   const { tokens, sampling, controls, kvTicket } = request;
   // It refuses a top_p of 0, which keeps only the likeliest token.
   const [topK, topP] = sampling.topP === 0 ? [1, 1] : [sampling.topK, sampling.topP];
   return {
-    model,
+    model: server.model,
     prompt: tokens,
     max_tokens: request.maxTokens,
     stream: true,
-    return_token_ids: true,
+    // Without them, the scores tell the ids.
+    return_token_ids: !controls?.scoresPrompt || server.scoresPromptBesideIds,
     temperature: sampling.temperature,
     top_k: topK > MAX_INT ? 0 : topK,
     top_p: topP,
@@ -33,7 +42,8 @@ export function completionBody(model: string, request: EngineRequest): object {
     repetition_penalty: controls?.repetitionPenalty ?? 1,
     logit_bias: controls && Object.keys(controls.logitBias).length > 0 ? controls.logitBias : undefined,
     min_tokens: Math.min(controls?.minTokens ?? 0, request.maxTokens),
-    stop_token_ids: request.stopTokenIds,
+    // With min_tokens it uses them as indexes into the logits, and earlier versions do not check them.
+    stop_token_ids: request.stopTokenIds.filter((token) => token < server.vocabSize),
     // The request lists the end tokens that it wants. But a grammar has nothing to offer after one.
     ignore_eos: !controls?.constraint,
     structured_outputs: controls?.constraint && structuredOutputs(controls.constraint),

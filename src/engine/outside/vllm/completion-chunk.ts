@@ -1,5 +1,5 @@
 import { Code, quote, StatorError } from "../../../common/stator-error.js";
-import type { EngineOutput, RequestControls, Score } from "../../engine.js";
+import type { EngineOutput, EngineRequest, Score } from "../../engine.js";
 
 /** Tokens are written "token_id:123". */
 interface Logprobs {
@@ -15,20 +15,34 @@ export interface Chunk {
 /** Undefined for a chunk that is no part of the answer, such as one of usage. */
 export function outputOf(
   { choices: [choice] }: Chunk,
-  controls: RequestControls | undefined,
+  { tokens: prompt, controls }: EngineRequest,
+  isFirst: boolean,
 ): EngineOutput | undefined {
   if (!choice) return undefined;
-  const { token_ids: tokens, finish_reason: reason, logprobs } = choice;
-  if (!Array.isArray(tokens))
-    throw new StatorError(Code.Internal, "vLLM sent no token ids; it must be 0.10.2 or later");
+  const { token_ids: ids, finish_reason: reason, logprobs } = choice;
   if (reason && reason !== "stop" && reason !== "length")
     throw new StatorError(Code.Internal, `vLLM ended an answer with the reason ${quote(reason)}`);
-  const output: EngineOutput = { tokens, finish: (reason || undefined) as EngineOutput["finish"] };
-  if (!logprobs || controls?.logprobs === undefined) return output;
-  const scores = scoresOf(logprobs, controls.logprobs);
+  const finish = (reason || undefined) as EngineOutput["finish"];
+  if (!Array.isArray(ids) && !controls?.scoresPrompt)
+    throw new StatorError(Code.Internal, "vLLM sent no token ids; it must be 0.10.2 or later");
+  if (controls?.logprobs === undefined) return { tokens: ids!, finish };
+
+  const scores = logprobs ? scoresOf(logprobs, controls.logprobs) : [];
   // With `echo`, those of the prompt come first.
-  const promptScores = scores.splice(0, scores.length - tokens.length);
-  return { ...output, scores, ...(promptScores.length > 0 && { promptScores }) };
+  const echoed = isFirst && controls.scoresPrompt ? prompt : [];
+  const promptScores = scores.splice(0, echoed.length);
+  const tokens = ids ?? scores.map(({ tokenId }) => tokenId);
+  // Nothing predicts a prompt's first token.
+  checkScored(echoed.slice(1), promptScores.slice(1), "prompt");
+  checkScored(tokens, scores, "answer");
+  return { tokens, finish, scores, ...(promptScores.length > 0 && { promptScores }) };
+}
+
+function checkScored(tokens: readonly number[], scores: Score[], part: string): void {
+  const isScore = ({ tokenId, logprob }: Score, index: number): boolean =>
+    tokenId === tokens[index] && logprob !== undefined;
+  if (scores.length !== tokens.length || !scores.every(isScore))
+    throw new StatorError(Code.Internal, `vLLM did not score each token of the ${part}`);
 }
 
 function scoresOf({ tokens, token_logprobs: logprobs, top_logprobs: tops }: Logprobs, topCount: number): Score[] {

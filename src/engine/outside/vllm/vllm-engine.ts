@@ -1,6 +1,7 @@
+import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
 import { Code, invalid, messageOf, StatorError } from "../../../common/stator-error.js";
-import { Feature } from "../../../gen/stator/v1/model_card_pb.js";
+import { Feature, RequestCountsSchema } from "../../../gen/stator/v1/model_card_pb.js";
 import type { CacheChange, EngineLoad } from "../../../kv/cache-change.js";
 import type { EngineOutput, EngineRequest, Handoff, KvTicket } from "../../engine.js";
 import type { EngineHttp } from "../engine-http.js";
@@ -16,6 +17,8 @@ import { parseMetrics, type VllmMetrics } from "./metrics.js";
 const FEATURES = [Feature.PENALTIES, Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Feature.LOGPROBS, Feature.PROMPT_LOGPROBS];
 /** Earlier versions ignore `structured_outputs`, and would answer without the constraint. */
 const FEATURES_SINCE_0_12 = [Feature.JSON_SCHEMA, Feature.TAGGED_SCHEMAS];
+/** The sizes of its sampler's tables. Its HTTP server does not check them, and one entry more ends the engine. */
+const LIMITS = create(RequestCountsSchema, { biasedTokens: 1024, stopTokensWithMinTokens: 128 });
 
 const Model = z.object({ id: z.string(), root: z.string().nullish(), max_model_len: z.int().min(2) });
 /** LoRA adapters follow the model itself. */
@@ -30,8 +33,9 @@ export const VLLM: OutsideAdapter = {
   async connect(context) {
     const { model, metrics } = await readState(context.http);
     const [major = 0, minor = 0] = (await context.http.json(Version, "/version")).version.split(".").map(Number);
-    const features = major > 0 || minor >= 12 ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES;
-    return new VllmEngine(context, { ...model, features }, metrics);
+    const isSince = (release: number): boolean => major > 0 || minor >= release;
+    const features = isSince(12) ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES;
+    return new VllmEngine(context, { ...model, features, limits: LIMITS }, metrics, !isSince(36));
   },
 };
 
@@ -53,6 +57,7 @@ class VllmEngine extends OutsideEngine {
     context: OutsideContext,
     facts: EngineFacts,
     private metrics: VllmMetrics,
+    private readonly scoresPromptBesideIds: boolean,
   ) {
     super(context, facts);
     this.seesOthers = metrics.caches.length > 0;
@@ -93,10 +98,12 @@ class VllmEngine extends OutsideEngine {
       cachedTokens: request.controls?.scoresPrompt ? 0 : this.handoff.cachedTokens(request),
     };
     this.#blocks?.expect(request);
-    const body = completionBody(this.facts.model, request);
+    const { vocabSize } = this.context.vocabulary;
+    const server = { model: this.facts.model, vocabSize, scoresPromptBesideIds: this.scoresPromptBesideIds };
+    const body = completionBody(server, request);
     try {
       for await (const chunk of this.context.http.events<Chunk>("/v1/completions", body, signal)) {
-        const output = outputOf(chunk, request.controls);
+        const output = outputOf(chunk, request, first !== undefined);
         if (!output) continue;
         yield { ...output, ...first };
         first = undefined;

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/model_card.proto.
  */
 export const file_stator_v1_model_card: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGF0b3IvdjEvbW9kZWxfY2FyZC5wcm90bxIJc3RhdG9yLnYxIoYECglNb2RlbENhcmQSDAoEbmFtZRgBIAEoCRIkCgVpbnB1dBgCIAEoDjIVLnN0YXRvci52MS5Nb2RlbElucHV0EiMKBWtpbmRzGAMgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBIWCg5jb250ZXh0X2xlbmd0aBgEIAEoDRISCgpibG9ja19zaXplGAUgASgNEhYKDnN0b3BfdG9rZW5faWRzGAYgAygNEi4KEXNhbXBsaW5nX2RlZmF1bHRzGAcgASgLMhMuc3RhdG9yLnYxLlNhbXBsaW5nEi0KCXRva2VuaXplchgIIAEoCzIaLnN0YXRvci52MS5Ub2tlbml6ZXJTb3VyY2USEwoLZmluZ2VycHJpbnQYCSABKAkSDgoGZW5naW5lGAogASgJEiMKBW1lZGlhGAsgAygOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBIZChFtZWRpYV9wbGFjZWhvbGRlchgMIAEoCRIRCglyZXN1bWFibGUYDSABKAgSJAoIZmVhdHVyZXMYDiADKA4yEi5zdGF0b3IudjEuRmVhdHVyZRIqCgt0b29sX2Zvcm1hdBgPIAEoDjIVLnN0YXRvci52MS5Ub29sRm9ybWF0EhkKEWludGVyY2hhbmdlX2dyb3VwGBAgASgJEhgKEHRvb2xfZm9ybWF0X25hbWUYESABKAkiRgoPVG9rZW5pemVyU291cmNlEhcKDXdvcmtlcl9kaWdlc3QYASABKAlIABIQCgZodWJfaWQYAiABKAlIAEIICgZzb3VyY2UquAIKB0ZlYXR1cmUSFwoTRkVBVFVSRV9VTlNQRUNJRklFRBAAEhUKEUZFQVRVUkVfUEVOQUxUSUVTEAESFgoSRkVBVFVSRV9MT0dJVF9CSUFTEAISFgoSRkVBVFVSRV9NSU5fVE9LRU5TEAMSFAoQRkVBVFVSRV9MT0dQUk9CUxAEEhsKF0ZFQVRVUkVfUFJPTVBUX0xPR1BST0JTEAUSFwoTRkVBVFVSRV9KU09OX1NDSEVNQRAGEhoKFkZFQVRVUkVfVEFHR0VEX1NDSEVNQVMQBxIeChpGRUFUVVJFX0RFTEFZRURfQ09OU1RSQUlOVBAIEhIKDkZFQVRVUkVfUkVQTEFZEAkSEQoNRkVBVFVSRV9UT09MUxAKEh4KGkZFQVRVUkVfVEVNUExBVEVfVkFSSUFCTEVTEAsqWQoKVG9vbEZvcm1hdBIbChdUT09MX0ZPUk1BVF9VTlNQRUNJRklFRBAAEhYKElRPT0xfRk9STUFUX0hFUk1FUxABEhYKElRPT0xfRk9STUFUX0xMQU1BMxACKlcKCk1vZGVsSW5wdXQSGwoXTU9ERUxfSU5QVVRfVU5TUEVDSUZJRUQQABIWChJNT0RFTF9JTlBVVF9UT0tFTlMQARIUChBNT0RFTF9JTlBVVF9URVhUEAIqWAoJTW9kZWxLaW5kEhoKFk1PREVMX0tJTkRfVU5TUEVDSUZJRUQQABITCg9NT0RFTF9LSU5EX0NIQVQQARIaChZNT0RFTF9LSU5EX0NPTVBMRVRJT05TEAJiBnByb3RvMw", [file_stator_v1_generate]);
+  fileDesc("ChpzdGF0b3IvdjEvbW9kZWxfY2FyZC5wcm90bxIJc3RhdG9yLnYxIrAECglNb2RlbENhcmQSDAoEbmFtZRgBIAEoCRIkCgVpbnB1dBgCIAEoDjIVLnN0YXRvci52MS5Nb2RlbElucHV0EiMKBWtpbmRzGAMgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBIWCg5jb250ZXh0X2xlbmd0aBgEIAEoDRISCgpibG9ja19zaXplGAUgASgNEhYKDnN0b3BfdG9rZW5faWRzGAYgAygNEi4KEXNhbXBsaW5nX2RlZmF1bHRzGAcgASgLMhMuc3RhdG9yLnYxLlNhbXBsaW5nEi0KCXRva2VuaXplchgIIAEoCzIaLnN0YXRvci52MS5Ub2tlbml6ZXJTb3VyY2USEwoLZmluZ2VycHJpbnQYCSABKAkSDgoGZW5naW5lGAogASgJEiMKBW1lZGlhGAsgAygOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBIZChFtZWRpYV9wbGFjZWhvbGRlchgMIAEoCRIRCglyZXN1bWFibGUYDSABKAgSJAoIZmVhdHVyZXMYDiADKA4yEi5zdGF0b3IudjEuRmVhdHVyZRIqCgt0b29sX2Zvcm1hdBgPIAEoDjIVLnN0YXRvci52MS5Ub29sRm9ybWF0EhkKEWludGVyY2hhbmdlX2dyb3VwGBAgASgJEhgKEHRvb2xfZm9ybWF0X25hbWUYESABKAkSKAoGbGltaXRzGBIgASgLMhguc3RhdG9yLnYxLlJlcXVlc3RDb3VudHMiSwoNUmVxdWVzdENvdW50cxIVCg1iaWFzZWRfdG9rZW5zGAEgASgNEiMKG3N0b3BfdG9rZW5zX3dpdGhfbWluX3Rva2VucxgCIAEoDSJGCg9Ub2tlbml6ZXJTb3VyY2USFwoNd29ya2VyX2RpZ2VzdBgBIAEoCUgAEhAKBmh1Yl9pZBgCIAEoCUgAQggKBnNvdXJjZSq4AgoHRmVhdHVyZRIXChNGRUFUVVJFX1VOU1BFQ0lGSUVEEAASFQoRRkVBVFVSRV9QRU5BTFRJRVMQARIWChJGRUFUVVJFX0xPR0lUX0JJQVMQAhIWChJGRUFUVVJFX01JTl9UT0tFTlMQAxIUChBGRUFUVVJFX0xPR1BST0JTEAQSGwoXRkVBVFVSRV9QUk9NUFRfTE9HUFJPQlMQBRIXChNGRUFUVVJFX0pTT05fU0NIRU1BEAYSGgoWRkVBVFVSRV9UQUdHRURfU0NIRU1BUxAHEh4KGkZFQVRVUkVfREVMQVlFRF9DT05TVFJBSU5UEAgSEgoORkVBVFVSRV9SRVBMQVkQCRIRCg1GRUFUVVJFX1RPT0xTEAoSHgoaRkVBVFVSRV9URU1QTEFURV9WQVJJQUJMRVMQCypZCgpUb29sRm9ybWF0EhsKF1RPT0xfRk9STUFUX1VOU1BFQ0lGSUVEEAASFgoSVE9PTF9GT1JNQVRfSEVSTUVTEAESFgoSVE9PTF9GT1JNQVRfTExBTUEzEAIqVwoKTW9kZWxJbnB1dBIbChdNT0RFTF9JTlBVVF9VTlNQRUNJRklFRBAAEhYKEk1PREVMX0lOUFVUX1RPS0VOUxABEhQKEE1PREVMX0lOUFVUX1RFWFQQAipYCglNb2RlbEtpbmQSGgoWTU9ERUxfS0lORF9VTlNQRUNJRklFRBAAEhMKD01PREVMX0tJTkRfQ0hBVBABEhoKFk1PREVMX0tJTkRfQ09NUExFVElPTlMQAmIGcHJvdG8z", [file_stator_v1_generate]);
 
 /**
  * Everything that a gateway needs in order to serve a worker's model.
@@ -142,6 +142,13 @@ export type ModelCard = Message<"stator.v1.ModelCard"> & {
    * @generated from field: string tool_format_name = 17;
    */
   toolFormatName: string;
+
+  /**
+   * The most that its engine takes in one request, where 0 is no limit of its own. It gets no request that has more.
+   *
+   * @generated from field: stator.v1.RequestCounts limits = 18;
+   */
+  limits?: RequestCounts | undefined;
 };
 
 /**
@@ -150,6 +157,34 @@ export type ModelCard = Message<"stator.v1.ModelCard"> & {
  */
 export const ModelCardSchema: GenMessage<ModelCard> = /*@__PURE__*/
   messageDesc(file_stator_v1_model_card, 0);
+
+/**
+ * How much one request has of the things for which an engine may have only so much room.
+ *
+ * @generated from message stator.v1.RequestCounts
+ */
+export type RequestCounts = Message<"stator.v1.RequestCounts"> & {
+  /**
+   * The entries of logit_bias.
+   *
+   * @generated from field: uint32 biased_tokens = 1;
+   */
+  biasedTokens: number;
+
+  /**
+   * If min_tokens is set, the distinct ids among the request's stop tokens and the card's, even with ignore_eos.
+   *
+   * @generated from field: uint32 stop_tokens_with_min_tokens = 2;
+   */
+  stopTokensWithMinTokens: number;
+};
+
+/**
+ * Describes the message stator.v1.RequestCounts.
+ * Use `create(RequestCountsSchema)` to create a new message.
+ */
+export const RequestCountsSchema: GenMessage<RequestCounts> = /*@__PURE__*/
+  messageDesc(file_stator_v1_model_card, 1);
 
 /**
  * Where a gateway gets tokenizer.json, tokenizer_config.json and the chat template.
@@ -186,7 +221,7 @@ export type TokenizerSource = Message<"stator.v1.TokenizerSource"> & {
  * Use `create(TokenizerSourceSchema)` to create a new message.
  */
 export const TokenizerSourceSchema: GenMessage<TokenizerSource> = /*@__PURE__*/
-  messageDesc(file_stator_v1_model_card, 1);
+  messageDesc(file_stator_v1_model_card, 2);
 
 /**
  * An optional part of Start.
