@@ -82,8 +82,9 @@ export class MutualTls {
   ): Promise<void> {
     const { identity } = this;
     const pair = direction === "inbound" ? [peer.service, identity.service] : [identity.service, peer.service];
-    const denial = (): StatorError =>
-      new StatorError(Code.PermissionDenied, `no intention is known to let ${pair.join(" call ")}`);
+    // Consul tells a caller only that it is denied, and not why.
+    const message = `no intention is known to let ${pair.join(" call ")}; one with L7 permissions counts as deny`;
+    const denial = (): StatorError => new StatorError(Code.PermissionDenied, message);
     if (!(await identity.allows(direction, peer))) throw denial();
     const stopListening = identity.changes.listen(async () => {
       if (!(await identity.allows(direction, peer)) && !over.aborted) end(denial());

@@ -1,6 +1,8 @@
-import { existsSync, readFileSync } from "node:fs";
+import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { Command } from "commander";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { UP_COMMAND_OPTIONS } from "../../src/cli/commands/up.js";
 import { addOptions, resolveOptions, variableOf } from "../../src/cli/options/option-spec.js";
@@ -95,5 +97,26 @@ describe.skipIf(lacks("kustomize"))("the Kubernetes manifests", () => {
     const preStopSeconds = Number(container.lifecycle?.preStop.exec.command[1] ?? 0);
     expect(pod.terminationGracePeriodSeconds).toBeGreaterThan(options.drainTimeout + preStopSeconds);
     expect(specOf("PodDisruptionBudget").selector.matchLabels).toEqual(metadata.labels);
+  });
+
+  test("reach a Consul that has TLS, once its patch is uncommented", async () => {
+    const folder = mkdtempSync(join(tmpdir(), "stator-kubernetes-"));
+    onTestFinished(() => rmSync(folder, { recursive: true }));
+    cpSync(deployFile("kubernetes"), folder, { recursive: true });
+    const file = join(folder, "kustomization.yaml");
+    writeFileSync(file, readFileSync(file, "utf8").replace("# - { path: consul-tls", "- { path: consul-tls"));
+    const resources = parseAllDocuments(await run("kustomize", ["build", folder])).map((document) => document.toJS());
+    const pods = resources.filter(({ kind }) => kind === "Deployment").map(({ spec }) => spec.template.spec);
+    expect(pods).toHaveLength(2);
+    for (const { containers, volumes } of pods) {
+      const [container] = containers;
+      const variables = variablesOf(container, resources);
+      expect(optionsOf(container.args, variables)).toMatchObject({
+        consul: "https://10.0.0.1:8501",
+        meshTls: "consul",
+      });
+      const mount = container.volumeMounts.find(({ mountPath }) => variables.CONSUL_CACERT === `${mountPath}/tls.crt`);
+      expect(volumes).toContainEqual({ name: mount.name, configMap: { name: "consul-ca" } });
+    }
   });
 });

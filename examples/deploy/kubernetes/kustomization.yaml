@@ -9,6 +9,8 @@ resources: [gateway.yaml, worker.yaml]
 patches:
   - path: every-pod.yaml
     target: { kind: Deployment }
+  # Where Consul has TLS, add:
+  # - { path: consul-tls.yaml, target: { kind: Deployment } }
 images:
   - { name: stator, newName: registry.example.com/stator, newTag: 0.1.0 }
 # A change gives the map a new name, which rolls the pods that use it.
