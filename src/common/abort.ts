@@ -1,3 +1,5 @@
+import { setAwakeTimeout } from "./awake-timer.js";
+
 /** Calls `listener` when `signal` aborts, or now if it has. Returns the way to stop listening. */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (signal?.aborted) listener();
@@ -48,5 +50,17 @@ export function orAbort<Result>(work: Promise<Result>, signal: AbortSignal): Pro
   return new Promise((resolve, reject) => {
     const stopListening = onAbort(signal, () => reject(signal.reason));
     work.then(resolve, reject).finally(stopListening);
+  });
+}
+
+/** Runs `work` with a signal that aborts with `parent`, or after `ms` in which this process was awake to hear an answer. */
+export function withAwakeTimeout<T>(
+  ms: number,
+  parent: AbortSignal | undefined,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  return withAbortScope(parent, (scope) => {
+    const timer = setAwakeTimeout(() => scope.abort(new Error(`no answer within ${ms} ms`)), ms);
+    return orAbort(work(scope.signal), scope.signal).finally(() => timer.clear());
   });
 }

@@ -1,6 +1,7 @@
 import { createParser } from "eventsource-parser";
 import { Agent, type Dispatcher, request } from "undici";
 import type { z } from "zod";
+import { withAwakeTimeout } from "../../common/abort.js";
 import { parseWith } from "../../common/parse-with.js";
 import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
 
@@ -41,10 +42,11 @@ export class EngineHttp {
     this.#headers = { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
   }
 
-  /** A GET, or a POST if there is a `body`. */
-  async text(path: string, body?: object, signal = AbortSignal.timeout(PROBE_TIMEOUT_MS)): Promise<string> {
+  /** A GET, or a POST if there is a `body`. Without a `signal`, it is a probe that must be answered soon. */
+  async text(path: string, body?: object, signal?: AbortSignal): Promise<string> {
+    const read = async (stop: AbortSignal): Promise<string> => readText((await this.#open(path, body, stop)).body);
     try {
-      return await readText((await this.#open(path, body, signal)).body);
+      return await (signal ? read(signal) : withAwakeTimeout(PROBE_TIMEOUT_MS, undefined, read));
     } catch (error) {
       throw this.#failure(error);
     }

@@ -1,3 +1,5 @@
+import { awakeNow } from "../../common/awake-timer.js";
+
 /** Longer than one step of a large model on a CPU. */
 const LIMIT_MS = 300_000;
 
@@ -34,7 +36,7 @@ export class StallWatch {
 
   /** Call it often. Throws once the engine has owed an output for too long. */
   check(name: string): void {
-    const now = performance.now();
+    const now = awakeNow();
     if (this.#owed === 0 || this.#quietSince === undefined) this.#quietSince = now;
     this.hasStalled = now - this.#quietSince > LIMIT_MS;
     if (this.hasStalled) throw new Error(`${name} has made no progress for ${LIMIT_MS / 1000} s`);

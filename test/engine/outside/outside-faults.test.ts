@@ -1,11 +1,14 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { awakeNow } from "../../../src/common/awake-timer.js";
 import { Code } from "../../../src/common/stator-error.js";
 import { LLAMACPP } from "../../../src/engine/outside/llamacpp/llamacpp-engine.js";
+import { StallWatch } from "../../../src/engine/outside/stall-watch.js";
 import { VLLM } from "../../../src/engine/outside/vllm/vllm-engine.js";
 import { DEFAULT_CACHE_KEY } from "../../../src/kv/cache-key.js";
 import { TextModel } from "../../../src/prompt/text-model.js";
 import { readTextFiles } from "../../../src/tokenizer/text-files.js";
 import { connectOutsideModel } from "../../../src/worker/engines/outside.js";
+import { useAwakeClock } from "../../support/awake-clock.js";
 import { collect } from "../../support/requests.js";
 import { serveJson } from "./vllm/support/recorder.js";
 
@@ -64,12 +67,18 @@ async function setUp(engine) {
   };
 }
 
-/** Makes each look at the clock find it ten minutes later. */
+/** Lets ten minutes pass before each check for a stall, in steps too short to be taken for a pause. */
 function hurryClock() {
-  let now = performance.now();
-  const clock = vi.spyOn(performance, "now").mockImplementation(() => (now += 600_000));
-  onTestFinished(() => clock.mockRestore());
-  return clock;
+  const [now, check] = [performance.now.bind(performance), StallWatch.prototype.check];
+  let aheadMs = 0;
+  performance.now = () => now() + aheadMs;
+  onTestFinished(() => void delete performance.now);
+  const hurried = vi.spyOn(StallWatch.prototype, "check").mockImplementation(function (name) {
+    for (const end = aheadMs + 600_000; aheadMs < end; aheadMs += 100) awakeNow();
+    check.call(this, name);
+  });
+  onTestFinished(() => hurried.mockRestore());
+  return hurried;
 }
 
 describe.each(["vllm", "llamacpp"])("%s", (engine) => {
@@ -133,6 +142,28 @@ describe("an outside engine", () => {
     routes[path] = () => {};
     hurryClock();
     await expect(collect(generate(model))).rejects.toThrow("no progress");
+  });
+
+  test("is not blamed for a pause of the worker itself", async () => {
+    const { routes, connect, generate } = await setUp("vllm");
+    const model = await connect();
+    const asked = new Promise((resolve) => (routes[path] = resolve));
+    const outputs = collect(generate(model));
+    const answer = await asked;
+    model.engine.stalls.check("vLLM");
+    const clock = useAwakeClock();
+    const probed = new Promise((resolve) => (routes["/detokenize"] = resolve));
+    const text = model.engine.detokenize([1]);
+    const probe = await probed;
+    await clock.pause(600_000);
+    model.engine.stalls.check("vLLM");
+    json({ prompt: "late" })(probe);
+    answer.end(chunk("length"));
+    expect([await text, await outputs]).toMatchObject(["late", [{ finish: "length" }]]);
+
+    const silence = expect(model.engine.detokenize([1])).rejects.toThrow("vLLM failed: no answer within 10000 ms");
+    await clock.advance(10_000);
+    await silence;
   });
 
   test("is waited for while a proxy answers 404 in its place", async () => {
