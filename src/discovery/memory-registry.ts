@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { Notifier } from "../common/notifier.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { parseEndpoint } from "./endpoint.js";
@@ -7,17 +8,20 @@ import type { Lease, Registry } from "./registry.js";
 export class MemoryRegistry implements Registry {
   readonly #records = new Map<string, { instance: Instance; namespace: string }>();
   readonly #changes = new Notifier();
+  #nextNotice: Promise<void> | undefined;
 
   register(instance: Instance): Lease {
     const record = { instance, namespace: parseEndpoint(instance.endpoint).namespace };
+    const isNew = !this.#records.has(instance.id);
     this.#records.set(instance.id, record);
-    this.#changes.notify();
+    // At once, since whether the next instance is admitted may depend on this one.
+    if (isNew) this.#changes.notify();
     return {
-      listed: Promise.resolve(),
+      listed: isNew ? Promise.resolve() : this.#notifySoon(),
       release: async () => {
         if (this.#records.get(instance.id) !== record) return;
         this.#records.delete(instance.id);
-        this.#changes.notify();
+        await this.#notifySoon();
       },
     };
   }
@@ -32,4 +36,13 @@ export class MemoryRegistry implements Registry {
   }
 
   async close(): Promise<void> {}
+
+  /** Each notice costs a watcher a pass over every instance, so the changes of one turn of the event loop share one. */
+  #notifySoon(): Promise<void> {
+    this.#nextNotice ??= nextTurn().then(() => {
+      this.#nextNotice = undefined;
+      this.#changes.notify();
+    });
+    return this.#nextNotice;
+  }
 }

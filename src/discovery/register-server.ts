@@ -1,5 +1,7 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { equals } from "@bufbuild/protobuf";
 import { onAbort, pause } from "../common/abort.js";
+import { type AwakeTimer, setAwakeTimeout } from "../common/awake-timer.js";
 import { Mailbox } from "../common/mailbox.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
@@ -22,7 +24,7 @@ const CANCEL_WINDOW_MS = 100;
 interface Relayed {
   instance: Instance;
   lease: Lease;
-  expiry?: NodeJS.Timeout;
+  expiry?: AwakeTimer;
 }
 
 export interface AdmissionHooks {
@@ -39,7 +41,7 @@ export class RegisterServer {
     watch: ({ namespace }, { signal }) => this.#watch(checkNamespace(namespace, "namespace"), signal),
   });
   readonly #relayed = new Map<string, Relayed>();
-  readonly #changes = new Notifier();
+  readonly #closing = new Notifier();
   #closed = false;
 
   constructor(
@@ -52,8 +54,8 @@ export class RegisterServer {
   /** Ends every stream, which sends its client to another gateway. Their records are left to lapse. */
   close(): void {
     this.#closed = true;
-    for (const { expiry } of this.#relayed.values()) clearTimeout(expiry);
-    this.#changes.notify();
+    for (const { expiry } of this.#relayed.values()) expiry?.clear();
+    this.#closing.notify();
   }
 
   async *#register(
@@ -79,6 +81,8 @@ export class RegisterServer {
         acknowledgements.push({});
       }
       await pause(CANCEL_WINDOW_MS, signal);
+      // After a pause of this process, timers fire before the cancel that came meanwhile has been read.
+      await nextTurn();
       if (held && !signal.aborted) await this.#release(held);
     };
     read().then(
@@ -86,7 +90,7 @@ export class RegisterServer {
       (error) => acknowledgements.close(error),
     );
     onAbort(signal, () => acknowledgements.close());
-    const stopListening = this.#changes.listen(() => this.#closed && acknowledgements.close(DRAINING));
+    const stopListening = this.#closing.listen(() => acknowledgements.close(DRAINING));
     try {
       yield* acknowledgements;
     } finally {
@@ -105,7 +109,7 @@ export class RegisterServer {
     if (!earlier && this.#relayed.size >= MAX_INSTANCES) {
       throw new StatorError(Code.ResourceExhausted, `this gateway is at its limit of ${MAX_INSTANCES} instances`);
     }
-    clearTimeout(earlier?.expiry);
+    earlier?.expiry?.clear();
     const relayed = { instance, lease: this.registry.register(instance, { relayId: this.relayId }) };
     this.#relayed.set(instance.id, relayed);
     return relayed;
@@ -121,7 +125,7 @@ export class RegisterServer {
   #markUnconfirmed(relayed: Relayed): void {
     if (this.#closed || this.#relayed.get(relayed.instance.id) !== relayed) return;
     const unconfirmed = this.#relay({ ...relayed.instance, unconfirmed: true });
-    unconfirmed.expiry = setTimeout(() => void this.#release(unconfirmed), this.graceMs);
+    unconfirmed.expiry = setAwakeTimeout(() => void this.#release(unconfirmed), this.graceMs);
   }
 
   async *#watch(
@@ -130,13 +134,18 @@ export class RegisterServer {
   ): AsyncGenerator<{ instances: Instance[]; removedIds: string[] }> {
     // Only the newest listing is kept, so a slow watcher gets fewer messages and not a backlog.
     let newest: readonly Instance[] | undefined;
+    const changes = new Notifier();
     const stopWatching = this.registry.watch(namespace, (instances) => {
       newest = instances;
-      this.#changes.notify();
+      changes.notify();
     });
-    onAbort(signal, stopWatching);
+    const stopListening = this.#closing.listen(() => changes.notify());
+    onAbort(signal, () => {
+      stopWatching();
+      stopListening();
+    });
     let sent: Map<string, Instance> | undefined;
-    while (await this.#changes.until(() => newest !== undefined || this.#closed, { signal })) {
+    while (await changes.until(() => newest !== undefined || this.#closed, { signal })) {
       this.#checkOpen();
       const current = new Map(newest!.map((instance) => [instance.id, instance]));
       newest = undefined;

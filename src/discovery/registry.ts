@@ -8,7 +8,7 @@ export interface Registry {
    */
   register(instance: Instance, options?: RegisterOptions): Lease;
 
-  /** Gives `listener` all of a namespace's instances, once they are known and after each change. Returns the way to stop. */
+  /** Gives `listener` all of a namespace's instances, once they are known and after changes. Returns the way to stop. */
   watch(namespace: string, listener: (instances: readonly Instance[]) => void): () => void;
 
   /** Stops all work. Leases that were not released lapse. */

@@ -6,6 +6,7 @@ import { Code } from "../../src/common/stator-error.js";
 import { MemoryRegistry } from "../../src/discovery/memory-registry.js";
 import { RegisterService } from "../../src/gen/stator/v1/register_pb.js";
 import { GrpcChannel } from "../../src/rpc/grpc-channel.js";
+import { useAwakeClock } from "../support/awake-clock.js";
 import { findProgram, lacks } from "../support/programs.js";
 import { collect } from "../support/requests.js";
 import { instanceIn, Watcher } from "./support/instances.js";
@@ -58,7 +59,7 @@ describe("RegisterService", () => {
     const { client, watcher } = await setUp();
     const responses = client.register(requestsFor(GOOD, { ...GOOD, id: "w2" }));
     await expect(collect(responses)).rejects.toThrow(/instance\.id must not change/);
-    expect(watcher.latest()).toMatchObject([{ id: "w1", unconfirmed: true }]);
+    await expect.poll(watcher.latest).toMatchObject([{ id: "w1", unconfirmed: true }]);
   });
 
   it("refuses to watch a malformed namespace", async () => {
@@ -83,6 +84,28 @@ describe("RegisterService", () => {
     await worker.close();
     await expect.poll(watcher.latest).toEqual([]);
     expect(watcher.listings.at(-2)).toMatchObject([{ unconfirmed: true }]);
+  });
+
+  it("does not count its own pause against that period", async () => {
+    const { client, watcher } = await setUp(1000);
+    const clock = useAwakeClock();
+    await collect(client.register(requestsFor(GOOD, {}))).catch(() => {});
+    await clock.pause(8000);
+    await clock.advance(500);
+    expect(watcher.latest()).toMatchObject([{ unconfirmed: true }]);
+    await clock.advance(600);
+    expect(watcher.latest()).toEqual([]);
+  });
+
+  it("tells watchers once when 460 of 500 instances go together", async () => {
+    const { registry, client, watcher } = await setUp();
+    const leases = Array.from({ length: 500 }, (_, index) => registry.register(instanceIn("test", `${index}`)));
+    const responses = client.watch({ namespace: "test" })[Symbol.asyncIterator]();
+    await responses.next();
+    watcher.listings.length = 0;
+    await Promise.all(leases.slice(40).map((lease) => lease.release()));
+    expect(watcher.listings.map(({ length }) => length)).toEqual([40]);
+    expect((await responses.next()).value.removedIds).toHaveLength(460);
   });
 
   it("sends a watcher a snapshot, and then only what changes", async () => {
