@@ -1,3 +1,4 @@
+import { type AwakeTimer, setAwakeTimeout } from "../common/awake-timer.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 
 /** Several times what a live instance needs to register again. */
@@ -10,7 +11,7 @@ export const DEFAULT_OUTAGE_GRACE_MS = 15_000;
 export class OutageFilter {
   #current: readonly Instance[] = [];
   readonly #remembered = new Map<string, Instance>();
-  #graceTimer: NodeJS.Timeout | undefined;
+  #graceTimer: AwakeTimer | undefined;
 
   constructor(
     private readonly listener: (instances: readonly Instance[]) => void,
@@ -18,24 +19,30 @@ export class OutageFilter {
   ) {}
 
   interrupted(): void {
-    clearTimeout(this.#graceTimer);
-    this.#graceTimer = undefined;
-    if (this.#current.length === 0) return;
-    for (const instance of this.#current) this.#remembered.set(instance.id, { ...instance, unconfirmed: true });
-    this.#current = [];
-    this.#tell();
+    const wasListing = this.#current.length > 0;
+    this.#rememberAll();
+    if (wasListing) this.#tell();
   }
 
-  update(instances: readonly Instance[]): void {
+  /** No instance can register while the registry `isReadOnly`, so the grace period waits for that to end. */
+  update(instances: readonly Instance[], isReadOnly = false): void {
+    if (isReadOnly) this.#rememberAll();
     this.#current = instances;
     for (const { id } of instances) this.#remembered.delete(id);
-    if (this.#remembered.size > 0) {
-      this.#graceTimer ??= setTimeout(() => {
+    if (this.#remembered.size > 0 && !isReadOnly) {
+      this.#graceTimer ??= setAwakeTimeout(() => {
         this.#remembered.clear();
         this.#tell();
       }, this.graceMs);
     }
     this.#tell();
+  }
+
+  #rememberAll(): void {
+    this.#graceTimer?.clear();
+    this.#graceTimer = undefined;
+    for (const instance of this.#current) this.#remembered.set(instance.id, { ...instance, unconfirmed: true });
+    this.#current = [];
   }
 
   #tell(): void {

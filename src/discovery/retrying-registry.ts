@@ -20,9 +20,12 @@ export interface RegistryServer {
   readonly name: string;
   /** Keeps the instance listed, and calls `onListed` when that has succeeded. */
   hold(registration: Registration, onListed: () => void, signal: AbortSignal): Promise<void>;
-  watch(namespace: string, listener: (instances: readonly Instance[]) => void, signal: AbortSignal): Promise<void>;
+  watch(namespace: string, listener: ServerListener, signal: AbortSignal): Promise<void>;
   close?(): void;
 }
+
+/** A server `isReadOnly` when it answers from what it has but takes no registration, as Consul does without a leader. */
+export type ServerListener = (instances: readonly Instance[], isReadOnly?: boolean) => void;
 
 export interface Registration extends RegisterOptions {
   instance: Instance;
@@ -96,9 +99,9 @@ export class RetryingRegistry implements Registry {
     const ignoreClose = onAbort(this.#closing.signal, () => stopped.abort());
     const filter = new OutageFilter((instances) => stopped.signal.aborted || listener(instances), this.outageGraceMs);
     void this.#keepTrying("watch", stopped.signal, stopped.signal, async (server, succeeded) => {
-      const update = (instances: readonly Instance[]): void => {
+      const update: ServerListener = (instances, isReadOnly) => {
         succeeded();
-        filter.update(instances);
+        filter.update(instances, isReadOnly);
       };
       await server.watch(namespace, update, stopped.signal).finally(() => filter.interrupted());
     });

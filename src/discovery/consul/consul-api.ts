@@ -2,7 +2,7 @@ import { EventEmitter } from "node:events";
 import { Agent as HttpAgent, type IncomingMessage } from "node:http";
 import { Agent as HttpsAgent } from "node:https";
 import Consul from "consul";
-import { onAbort } from "../../common/abort.js";
+import { onAbort, withAwakeTimeout } from "../../common/abort.js";
 import type { ConsulAccess } from "./consul-access.js";
 import type { ServiceRecord } from "./service-record.js";
 
@@ -26,7 +26,7 @@ export interface TtlCheck {
 export interface QueryResult<Body> {
   body: Body;
   index: number;
-  /** False when the agent has lost the cluster's leader, so that the body may be out of date. */
+  /** As the agent says. From Consul 1.10 on it is always false for a blocking `serviceHealth`, which is streamed. */
   hasLeader: boolean;
 }
 
@@ -74,8 +74,9 @@ export class ConsulApi {
     signal: AbortSignal,
   ): Promise<QueryResult<Body>> {
     // Stale reads answer at once when the cluster has no leader; the default ones fail.
-    const blocking = { stale: true, wait: `${BLOCKING_WAIT_MS}ms`, timeout: BLOCKING_WAIT_MS + WRITE_TIMEOUT_MS };
-    const [{ headers }, body] = await this.#call(api, method, { ...options, ...blocking }, signal);
+    const blocking = { stale: true, wait: `${BLOCKING_WAIT_MS}ms` };
+    const timeoutMs = BLOCKING_WAIT_MS + WRITE_TIMEOUT_MS;
+    const [{ headers }, body] = await this.#call(api, method, { ...options, ...blocking }, signal, timeoutMs);
     const index = Number(headers["x-consul-index"]);
     if (!Number.isFinite(index)) throw new Error("its answer has no X-Consul-Index header");
     return { body: body as Body, index, hasLeader: headers["x-consul-knownleader"] !== "false" };
@@ -86,13 +87,16 @@ export class ConsulApi {
     method: keyof Api,
     options: object,
     signal: AbortSignal,
+    timeoutMs = WRITE_TIMEOUT_MS,
   ): Promise<[IncomingMessage, unknown]> {
     signal.throwIfAborted();
-    // The client ignores AbortSignal, but gives up when its `ctx` emits "cancel".
-    const ctx = Object.assign(new EventEmitter(), { includeResponse: true });
-    const stopListening = onAbort(signal, () => ctx.emit("cancel"));
     const call = api[method] as (options: object) => Promise<[IncomingMessage, unknown]>;
     const token = this.access.token() || undefined;
-    return await call.call(api, { timeout: WRITE_TIMEOUT_MS, ...options, token, ctx }).finally(stopListening);
+    return await withAwakeTimeout(timeoutMs, signal, (stop) => {
+      // The client ignores AbortSignal, but gives up when its `ctx` emits "cancel".
+      const ctx = Object.assign(new EventEmitter(), { includeResponse: true });
+      const stopListening = onAbort(stop, () => ctx.emit("cancel"));
+      return call.call(api, { ...options, token, ctx }).finally(stopListening);
+    });
   }
 }

@@ -1,7 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { pause, withAbortScope } from "../../common/abort.js";
-import type { Instance } from "../../gen/stator/v1/register_pb.js";
-import type { Registration, RegistryServer } from "../retrying-registry.js";
+import type { Registration, RegistryServer, ServerListener } from "../retrying-registry.js";
 import type { ConsulAccess } from "./consul-access.js";
 import { ConsulApi, type TtlCheck } from "./consul-api.js";
 import { NamespaceWatch, type WatchOptions } from "./namespace-watch.js";
@@ -51,7 +50,7 @@ export class ConsulServer implements RegistryServer {
     });
   }
 
-  watch(namespace: string, listener: (instances: readonly Instance[]) => void, parent: AbortSignal): Promise<void> {
+  watch(namespace: string, listener: ServerListener, parent: AbortSignal): Promise<void> {
     return withAbortScope(parent, ({ signal }) => {
       setMaxListeners(0, signal);
       return new NamespaceWatch(this.#api, namespace, listener, this.options).run(signal);

@@ -3,6 +3,7 @@ import { messageOf } from "../../common/stator-error.js";
 import type { Instance } from "../../gen/stator/v1/register_pb.js";
 import type { Logger } from "../../telemetry/logger.js";
 import { parseEndpoint } from "../endpoint.js";
+import type { ServerListener } from "../retrying-registry.js";
 import type { ConsulApi, HealthEntry, QueryResult } from "./consul-api.js";
 import { fromServiceMeta, namespaceTag } from "./service-record.js";
 
@@ -21,6 +22,8 @@ interface Listing {
   maintenance: "service" | "node" | undefined;
 }
 
+type Catalog = QueryResult<Record<string, string[] | null>>;
+
 interface WatchedService {
   stop: AbortController;
   /** Undefined until the first answer. */
@@ -31,18 +34,26 @@ interface WatchedService {
 /** Follows the catalog for a namespace's services, and each of those for its instances, by blocking queries. */
 export class NamespaceWatch {
   readonly #services = new Map<string, WatchedService>();
+  /** From the catalog's answers alone, since the streamed ones of health queries never know of a leader. */
+  #hasLeader = true;
 
   constructor(
     private readonly api: ConsulApi,
     private readonly namespace: string,
-    private readonly listener: (instances: readonly Instance[]) => void,
+    private readonly listener: ServerListener,
     private readonly options: WatchOptions,
   ) {}
 
   /** Rejects as soon as any query fails. The caller then aborts `signal`, and starts afresh. */
   run(signal: AbortSignal): Promise<never> {
     return new Promise((_, fail) => {
-      const onCatalog = (tagsByName: Record<string, string[] | null>): void => {
+      let isFirst = true;
+      const onCatalog = ({ body: tagsByName, hasLeader }: Catalog, hasChanged: boolean): void => {
+        // Not on the first answer, so that a watcher that starts during an outage still learns what the agent knows.
+        if (!hasLeader && !isFirst && this.options.hasAlternative) throw new Error("it has lost its leader");
+        isFirst = false;
+        if (!hasChanged && hasLeader === this.#hasLeader) return;
+        this.#hasLeader = hasLeader;
         const names = Object.keys(tagsByName).filter((name) =>
           tagsByName[name]?.includes(namespaceTag(this.namespace)),
         );
@@ -62,7 +73,8 @@ export class NamespaceWatch {
     return withAbortScope(parent, async (stop) => {
       const service: WatchedService = { stop, unreadableIds: new Set() };
       this.#services.set(name, service);
-      const onEntries = (entries: HealthEntry[]): void => {
+      const onEntries = ({ body: entries }: QueryResult<HealthEntry[]>, hasChanged: boolean): void => {
+        if (!hasChanged) return;
         service.listings = this.#readAll(entries, service);
         this.#tell();
       };
@@ -76,16 +88,16 @@ export class NamespaceWatch {
 
   async #follow<Body>(
     query: (index: number) => Promise<QueryResult<Body>>,
-    onChange: (body: Body) => void,
+    onAnswer: (result: QueryResult<Body>, hasChanged: boolean) => void,
     signal: AbortSignal,
   ): Promise<void> {
     for (let index = 0; ; await pause(QUERY_GAP_MS, signal)) {
-      const result = await query(index);
+      let result = await query(index);
+      // An agent's streamed view may lag behind the servers, which answer any query that does not block.
+      if (result.index < index && index > 1) result = await query(0);
       signal.throwIfAborted();
       if (result.index < index && index > 1) throw new Error("its index went backwards, so it has lost its state");
-      if (result.index !== index) onChange(result.body);
-      // Not on the first answer, so that a watcher that starts during an outage still learns what the agent knows.
-      if (!result.hasLeader && index > 0 && this.options.hasAlternative) throw new Error("it has lost its leader");
+      onAnswer(result, index === 0 || result.index !== index);
       index = Math.max(result.index, 1);
     }
   }
@@ -114,7 +126,8 @@ export class NamespaceWatch {
 
   #tell(): void {
     const services = [...this.#services.values()];
-    if (services.every(({ listings }) => listings)) this.listener(inUse(services.flatMap(({ listings }) => listings!)));
+    if (!services.every(({ listings }) => listings)) return;
+    this.listener(inUse(services.flatMap(({ listings }) => listings!)), !this.#hasLeader);
   }
 }
 
