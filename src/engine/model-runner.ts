@@ -1,5 +1,6 @@
 import type { MediaSpan } from "../kv/media-span.js";
 import type { SamplingSettings } from "../request/sampling-rules.js";
+import type { BrokenLogits } from "./sampling/sampler.js";
 import type { Steering } from "./sampling/steering.js";
 
 /** One sequence's share of a step: a prefill chunk, or a single token to decode. */
@@ -22,6 +23,9 @@ export interface Chunk {
   steering?: Pick<Steering, "scoresPrompt" | "scorePrompt" | "pick"> | undefined;
 }
 
+/** A chunk's next token, or why it has none. Undefined for a chunk that has no `sampling`. */
+export type NextToken = number | BrokenLogits | undefined;
+
 /** The size of a runner's KV cache. */
 export interface CacheShape {
   /** Tokens in a block. */
@@ -40,11 +44,8 @@ interface StepRunner {
    */
   fits(sequences: number, longest: number): boolean;
 
-  /**
-   * Runs one step, with at most one chunk per sequence, and gives each chunk's next token
-   * (undefined where it has no `sampling`). Never called while another step runs.
-   */
-  step(chunks: readonly Chunk[]): Promise<(number | undefined)[]>;
+  /** Runs one step, with at most one chunk per sequence. Never called while another step runs. */
+  step(chunks: readonly Chunk[]): Promise<NextToken[]>;
 
   /** Forgets a sequence, known or not. Its blocks stay in the pool. Never called during a step. */
   release(sequence: number): void;

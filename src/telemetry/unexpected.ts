@@ -5,7 +5,7 @@ import type { Logger } from "./logger.js";
 /** An error may pass several places that log, such as the gateway and then its HTTP route. */
 const logged = new WeakSet<Error>();
 
-/** Logs a bug once, with its stack. A StatorError is no bug, unless it is an INTERNAL one that a bug caused. */
+/** Logs a bug once, with its stack. A StatorError is no bug, unless it is INTERNAL or DATA_LOSS and has a cause. */
 export function logUnexpected(logger: Logger, error: unknown, fields: Record<string, unknown> = {}): void {
   if (error instanceof Error) {
     if (logged.has(error) || isRpcStatus(error)) return;
@@ -13,7 +13,7 @@ export function logUnexpected(logger: Logger, error: unknown, fields: Record<str
   }
   if (!(error instanceof StatorError)) {
     logger.error({ ...fields, stack: (error as Error | undefined)?.stack }, `unexpected error: ${messageOf(error)}`);
-  } else if (error.code === Code.Internal && error.cause !== undefined) {
+  } else if ((error.code === Code.Internal || error.code === Code.DataLoss) && error.cause !== undefined) {
     logUnexpected(logger, error.cause, fields);
   }
 }

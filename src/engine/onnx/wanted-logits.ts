@@ -1,5 +1,5 @@
-import type { Chunk } from "../model-runner.js";
-import { sample } from "../sampling/sampler.js";
+import type { Chunk, NextToken } from "../model-runner.js";
+import { BrokenLogits, sample } from "../sampling/sampler.js";
 
 /** A token of a pass that needs logits. */
 export interface WantedToken {
@@ -9,6 +9,9 @@ export interface WantedToken {
   /** The position that it predicts. */
   position: number;
 }
+
+/** The results of a step, by sequence. */
+export type Picks = Map<number, NextToken>;
 
 export function wantedOf(batch: readonly Chunk[]): WantedToken[] {
   const wanted: WantedToken[] = [];
@@ -25,10 +28,24 @@ export function wantedOf(batch: readonly Chunk[]): WantedToken[] {
 }
 
 /** Scores a token of a prompt, or puts the sequence's next token in `picks`. */
-export function useLogits({ chunk, position }: WantedToken, logits: Float32Array, picks: Map<number, number>): void {
+export function useLogits({ chunk, position }: WantedToken, logits: Float32Array, picks: Picks): void {
   const { sequence, sampling, steering } = chunk;
   if (!sampling || position < endOf(chunk)) steering!.scorePrompt(logits, position);
-  else picks.set(sequence, steering ? steering.pick(logits, position) : sample(logits, sampling, position));
+  else
+    picks.set(
+      sequence,
+      tryPick(() => (steering ? steering.pick(logits, position) : sample(logits, sampling, position))),
+    );
+}
+
+/** Keeps one row's broken logits from failing the whole step. */
+export function tryPick(pick: () => number): NextToken {
+  try {
+    return pick();
+  } catch (error) {
+    if (error instanceof BrokenLogits) return error;
+    throw error;
+  }
 }
 
 export function endOf({ position, tokens }: Chunk): number {

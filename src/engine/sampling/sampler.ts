@@ -7,6 +7,13 @@ const NEGLIGIBLE_LOG_WEIGHT = -23;
 const HEAD_LOG_WEIGHT = -8;
 const LEAST_FLOAT = -3e38;
 
+/** The model gave a row of logits that no token can be picked from. It fails that row's request alone. */
+export class BrokenLogits extends Error {
+  constructor(logit: number) {
+    super(`the model produced a logit of ${logit}`);
+  }
+}
+
 /**
  * Picks the token at `position` of a sequence. Filters apply in the order temperature, top-k, top-p, min-p.
  *
@@ -21,8 +28,7 @@ export function sample(logits: Float32Array, settings: SamplingSettings, positio
   const { values, ids } = keepsAll ? { values: logits, ids: undefined } : topCandidates(logits, topK);
   const best = argmax(values);
   const peak = values[best];
-  if (peak === undefined || !Number.isFinite(peak))
-    throw new Error(`the model produced a logit of ${peak ?? Number.NaN}`);
+  if (peak === undefined || !Number.isFinite(peak)) throw new BrokenLogits(peak ?? Number.NaN);
   if (greedy) return best;
 
   const candidates = { values, ids, best, peak, temperature };

@@ -2,7 +2,7 @@ import type { EngineOutput, EngineRequest, RequestControls, Score } from "../eng
 import type { GrammarMatcher } from "../grammar/grammar-matchers.js";
 import { Pace, TOO_SLOW } from "../grammar/pace.js";
 import { Penalties } from "./penalties.js";
-import { sample } from "./sampler.js";
+import { BrokenLogits, sample } from "./sampler.js";
 import { scoreToken } from "./scores.js";
 
 /** Finite, so that a stop token is still picked when a constraint allows nothing else. */
@@ -46,6 +46,8 @@ export class Steering {
 
   /** Overwrites `logits`. */
   pick(logits: Float32Array, position: number): number {
+    // A mask would put numbers in a row of NaN, and the sampler would pick one of those.
+    if (Number.isNaN(logits[0])) throw new BrokenLogits(Number.NaN);
     const { logprobs } = this.controls;
     const original = logprobs === undefined ? undefined : logits.slice();
     this.#penalties.apply(logits);

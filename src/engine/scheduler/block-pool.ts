@@ -6,7 +6,7 @@ import { appendChange, type CacheChange } from "../../kv/cache-change.js";
  * Decides which block lives in which slot. A slot is free, held by sequences, or cached and evictable.
  *
  * Whoever holds a block also holds its prefix and lets go of the tail first, so eviction takes tails first
- * and a cached block's prefix is always cached too.
+ * and a cached block's prefix is cached too, unless `forget` has taken it.
  */
 export class BlockPool {
   readonly #holders: Uint32Array;
@@ -81,6 +81,11 @@ export class BlockPool {
     return slot;
   }
 
+  /** Takes held slots out of the cache. Those who hold them keep them, and no one else finds them. */
+  forget(slots: readonly number[]): void {
+    for (const slot of slots.toReversed()) this.#uncache(slot);
+  }
+
   /** Lets go of a sequence's slots, given in sequence order. */
   release(slots: readonly number[]): void {
     for (let index = slots.length - 1; index >= 0; index--) {
@@ -115,10 +120,15 @@ export class BlockPool {
   #evict(): number {
     const slot = this.#evictable.pop();
     if (slot === undefined) throw new Error("every KV block is in use");
-    const hash = this.#hashOfSlot[slot]!;
+    this.#uncache(slot);
+    return slot;
+  }
+
+  #uncache(slot: number): void {
+    const hash = this.#hashOfSlot[slot];
+    if (hash === undefined) return;
     this.#slotOfHash.delete(hash);
     this.#hashOfSlot[slot] = undefined;
     appendChange(this.#changes, "removed", hash);
-    return slot;
   }
 }

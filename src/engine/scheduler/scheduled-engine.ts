@@ -94,8 +94,9 @@ export class ScheduledEngine implements Engine {
       this.load = report.load;
       this.work = report.work;
       this.listener.onStep(report.changes, report.load);
-      for (const { id, failure, ...output } of report.outputs) {
+      for (const { id, failure, brokenLogits, ...output } of report.outputs) {
         if (failure) this.#end(id, unmetConstraint(failure));
+        else if (brokenLogits) this.#end(id, unusableLogits(brokenLogits));
         else this.#open.get(id)?.outputs.push(output);
         if (output.finish) this.#end(id);
       }
@@ -134,4 +135,9 @@ export class ScheduledEngine implements Engine {
 
 function unmetConstraint(cause: string): StatorError {
   return new StatorError(Code.InvalidArgument, `the constraint cannot be met: ${cause}`, { field: "constraint" });
+}
+
+/** Not INTERNAL, for which a gateway would try other workers. They would compute the same logits. */
+function unusableLogits(cause: Error): StatorError {
+  return new StatorError(Code.DataLoss, cause.message, { cause });
 }

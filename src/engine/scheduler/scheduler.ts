@@ -1,7 +1,7 @@
 import { BlockHasher } from "../../kv/block-hash.js";
 import type { EngineLoad } from "../../kv/cache-change.js";
 import type { EngineOutput, EngineRequest } from "../engine.js";
-import type { Chunk, ModelRunner } from "../model-runner.js";
+import type { Chunk, ModelRunner, NextToken } from "../model-runner.js";
 import type { Steering } from "../sampling/steering.js";
 import { BlockHolds } from "./block-holds.js";
 import { BlockPool } from "./block-pool.js";
@@ -21,6 +21,8 @@ export interface SequenceOutput extends EngineOutput {
   id: number;
   /** Why the request's constraint cannot be met. It ends the request. */
   failure?: string;
+  /** What was wrong with the request's logits. It ends the request. */
+  brokenLogits?: Error;
 }
 
 interface Sequence {
@@ -139,12 +141,13 @@ export class Scheduler {
   }
 
   /** Takes the runner's result for the last plan. */
-  commit(sampled: readonly (number | undefined)[]): SequenceOutput[] {
+  commit(sampled: readonly NextToken[]): SequenceOutput[] {
     const outputs: SequenceOutput[] = [];
     for (const [index, { sequence, count }] of this.#planned.entries()) {
       this.#advance(sequence, count);
       const token = sampled[index];
-      if (token !== undefined) outputs.push(this.#append(sequence, token));
+      if (token instanceof Error) outputs.push(this.#discard(sequence, token));
+      else if (token !== undefined) outputs.push(this.#append(sequence, token));
     }
     // Transfers claim a finished prefill's blocks now, before the next plan can evict them.
     this.holds.growAll();
@@ -235,6 +238,14 @@ export class Scheduler {
     else if (generated >= request.maxTokens || tokens.length >= this.limits.contextLength) output.finish = "length";
     if (output.finish) this.#end(sequence);
     return output;
+  }
+
+  /** Any of the sequence's blocks may be what broke its logits, so none stays for a later request to find. */
+  #discard(sequence: Sequence, error: Error): SequenceOutput {
+    this.pool.forget(sequence.slots);
+    this.#stop(sequence);
+    sequence.steering?.close();
+    return { id: sequence.id, tokens: [], brokenLogits: error };
   }
 
   #end(sequence: Sequence): void {

@@ -1,7 +1,7 @@
-import type { CacheShape, Chunk, ModelRunner } from "../../model-runner.js";
+import type { CacheShape, Chunk, ModelRunner, NextToken } from "../../model-runner.js";
 import type { ConvertedModel } from "../convert/convert.js";
 import { mediaRowsOf } from "../media-rows.js";
-import { endOf, useLogits, wantedOf } from "../wanted-logits.js";
+import { endOf, type Picks, useLogits, wantedOf } from "../wanted-logits.js";
 import { BlockStore } from "./block-store.js";
 import { DecoderSession, type SessionOptions } from "./decoder-session.js";
 import { KvArena } from "./kv-arena.js";
@@ -48,7 +48,7 @@ export class OnnxRunner implements ModelRunner {
     return sequences <= this.options.maxSequences && this.#arena.fits(sequences, longest);
   }
 
-  async step(chunks: readonly Chunk[]): Promise<(number | undefined)[]> {
+  async step(chunks: readonly Chunk[]): Promise<NextToken[]> {
     const arena = this.#arena;
     for (const chunk of chunks) this.#checkContinues(chunk);
     const starting = chunks.filter(({ sequence }) => arena.lengthOf(sequence) === undefined);
@@ -62,7 +62,7 @@ export class OnnxRunner implements ModelRunner {
     // Attention takes rows of different lengths together only when each brings one token.
     const batches = chunks.filter(({ tokens }) => tokens.length > 1).map((chunk) => [chunk]);
     if (decoding.length > 0) batches.push(decoding.sort((a, b) => arena.rowOf(a.sequence) - arena.rowOf(b.sequence)));
-    const picks = new Map<number, number>();
+    const picks: Picks = new Map();
     for (const batch of batches) await this.#run(batch, picks);
 
     for (const chunk of chunks) this.#saveFilledBlocks(chunk);
@@ -88,7 +88,7 @@ export class OnnxRunner implements ModelRunner {
     if (position !== expected) throw new RangeError(`sequence ${sequence} must go on at ${expected}, got ${position}`);
   }
 
-  async #run(batch: readonly Chunk[], picks: Map<number, number>): Promise<void> {
+  async #run(batch: readonly Chunk[], picks: Picks): Promise<void> {
     const wanted = wantedOf(batch);
     const logits = await this.session.forward({
       kv: this.#arena.rows(batch.map(({ sequence }) => sequence)),

@@ -1,3 +1,4 @@
+import { BrokenLogits } from "../../sampling/sampler.js";
 import type { GraphBuilder } from "../convert/graph-builder.js";
 
 /**
@@ -20,7 +21,7 @@ export function addPeaks(graph: GraphBuilder, logits: string, vocabSize: number,
 export function greedyPick(peaks: Float32Array, row: number, vocabSize: number): number {
   const [peak, fromEnd] = [peaks[2 * row]!, peaks[2 * row + 1]!];
   if (!(fromEnd >= 1 && fromEnd <= vocabSize && Number.isFinite(peak))) {
-    throw new Error(`the model produced a logit of ${fromEnd >= 1 ? peak : Number.NaN}`);
+    throw new BrokenLogits(fromEnd >= 1 ? peak : Number.NaN);
   }
   return vocabSize - fromEnd;
 }

@@ -1,10 +1,10 @@
 import type { Tensor } from "onnxruntime-node";
 import { invalid } from "../../../common/stator-error.js";
-import type { CacheShape, Chunk, GpuRunner } from "../../model-runner.js";
+import type { CacheShape, Chunk, GpuRunner, NextToken } from "../../model-runner.js";
 import type { OnnxRunnerOptions } from "../cpu/onnx-runner.js";
 import { mediaRowsOf, packMediaRows } from "../media-rows.js";
 import { loadRuntime, type Runtime } from "../runtime.js";
-import { endOf, useLogits, type WantedToken, wantedOf } from "../wanted-logits.js";
+import { endOf, type Picks, tryPick, useLogits, type WantedToken, wantedOf } from "../wanted-logits.js";
 import { GpuPool } from "./gpu-pool.js";
 import { greedyPick } from "./greedy-picks.js";
 import { PagedPort } from "./paged-ports.js";
@@ -50,8 +50,8 @@ export class PagedRunner implements GpuRunner {
     return sequences <= this.options.maxSequences;
   }
 
-  async step(chunks: readonly Chunk[]): Promise<(number | undefined)[]> {
-    const picks = new Map<number, number>();
+  async step(chunks: readonly Chunk[]): Promise<NextToken[]> {
+    const picks: Picks = new Map();
     for (const pass of planPasses(chunks)) await this.#run(pass, picks);
     return chunks.map(({ sequence }) => picks.get(sequence));
   }
@@ -63,7 +63,7 @@ export class PagedRunner implements GpuRunner {
     await this.blocks.close();
   }
 
-  async #run(pass: readonly Chunk[], picks: Map<number, number>): Promise<void> {
+  async #run(pass: readonly Chunk[], picks: Picks): Promise<void> {
     const size = this.options.sampledVocabSize;
     const wanted = wantedOf(pass);
     const fetched = wanted.flatMap((token, row) => (isGreedy(token) ? [] : [row]));
@@ -82,7 +82,10 @@ export class PagedRunner implements GpuRunner {
     let start = 0;
     for (const [row, token] of wanted.entries()) {
       if (isGreedy(token)) {
-        picks.set(token.chunk.sequence, greedyPick(peaks, row, size));
+        picks.set(
+          token.chunk.sequence,
+          tryPick(() => greedyPick(peaks, row, size)),
+        );
       } else {
         useLogits(token, logits.subarray(start, start + size), picks);
         start += size;

@@ -73,6 +73,7 @@ export async function traceRunner(
   await runner.step([chunk(0, prompt + 1, 1, "in a lone row")]);
   for (let sequence = 0; sequence < SEQUENCES; sequence++) runner.release(sequence);
 
+  if (pick instanceof Error) throw pick;
   // The greedy row had the same tokens as the long one, whose logits are known.
   const logits = trace.get("logits in a batch's long row")!;
   const peak = logits.reduce((most, logit) => Math.max(most, logit));
