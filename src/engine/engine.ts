@@ -7,6 +7,12 @@ import type { LogitAdjustments, SamplingSettings } from "../request/sampling-rul
 /** A validated request: its tokens are in the vocabulary, and leave room in the context for at least one more. */
 export interface EngineRequest {
   tokens: readonly number[];
+  /**
+   * Where the prompt ends in `tokens`, and the answer so far begins. Setting it asks for exactness, from a model whose
+   * results depend only on whether each token is computed alone or in a chunk. The prompt is then always computed in
+   * chunks and the answer a token at a time, also after a move or a preemption.
+   */
+  answerStart?: number | undefined;
   maxTokens: number;
   sampling: SamplingSettings;
   /** Each ends the answer, and is sent as its last token. */

@@ -19,6 +19,8 @@ export class BlockHasher {
     readonly blockSize: number,
     { salt }: CacheKey,
     private readonly media: readonly HashedSpan[] = [],
+    /** Blocks with a token from here on get answer hashes, which only a request with the same prompt can match. */
+    private readonly answerStart = Number.POSITIVE_INFINITY,
   ) {
     this.#seed = salt === "" ? BASE_SEED : xxh3.xxh64(salt, BASE_SEED);
     this.#block = Buffer.alloc(blockSize * 4);
@@ -28,7 +30,8 @@ export class BlockHasher {
   /** Appends to `hashes` the full blocks of `tokens` that it does not cover yet. */
   extend(hashes: bigint[], tokens: ArrayLike<number>): bigint[] {
     for (let start = hashes.length * this.blockSize; start + this.blockSize <= tokens.length; start += this.blockSize) {
-      const local = this.#localHash(tokens, start);
+      let local = this.#localHash(tokens, start);
+      if (start + this.blockSize > this.answerStart) local = chain(BigInt(this.answerStart), local);
       const parent = hashes.at(-1);
       hashes.push(parent === undefined ? local : chain(parent, local));
     }
@@ -61,6 +64,7 @@ export function blockHashes(
   blockSize: number,
   key: CacheKey = DEFAULT_CACHE_KEY,
   media: readonly HashedSpan[] = [],
+  answerStart?: number,
 ): bigint[] {
-  return new BlockHasher(blockSize, key, media).extend([], tokens);
+  return new BlockHasher(blockSize, key, media, answerStart).extend([], tokens);
 }

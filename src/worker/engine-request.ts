@@ -11,7 +11,7 @@ import { countsOf, isWithinLimits, pastLimit } from "../request/worker-limits.js
 import type { LoadedModel } from "./engines/definition.js";
 
 /** Validates a Start that has come to a worker's port, and fills in the model's defaults. */
-export function toEngineRequest(start: Start, { card, vocabSize, embeddingSize }: LoadedModel): EngineRequest {
+export function toEngineRequest(start: Start, { card, vocabSize, embeddingSize, isExact }: LoadedModel): EngineRequest {
   checkStart(start);
   if (start.input.case !== "tokens") {
     throw invalid("input", "must be tokens on a worker's port; a gateway takes chat and text", start.input.case);
@@ -29,6 +29,7 @@ export function toEngineRequest(start: Start, { card, vocabSize, embeddingSize }
     throw invalid("generated_count", `must be below the number of ids, ${ids.length}`, generatedCount);
   return {
     tokens: ids,
+    answerStart: isExact ? ids.length - generatedCount : undefined,
     media: spansFromWire(embeddings, embeddingSize),
     maxTokens: Math.min(start.maxTokens ?? Infinity, card.contextLength - ids.length),
     sampling: resolveSampling(start, card),

@@ -21,8 +21,11 @@ export class SimScheduler {
   readonly answers = new Map<number, { tokens: number[]; cachedTokens?: number; finish?: string }>();
   readonly #runner: SimRunner;
 
-  constructor({ blockSize = 4, blockCount = 64, maxSequences = 8, prefillChunkTokens = 16, ...more } = {}) {
-    this.#runner = new SimRunner({ cache: { blockSize, blockCount }, tokenRange: { first: 0, end: 50 } });
+  constructor(
+    { blockSize = 4, blockCount = 64, maxSequences = 8, prefillChunkTokens = 16, ...more } = {},
+    Runner = SimRunner,
+  ) {
+    this.#runner = new Runner({ cache: { blockSize, blockCount }, tokenRange: { first: 0, end: 50 } });
     const limits = { contextLength: blockSize * blockCount, maxSequences, prefillChunkTokens, ...more };
     this.scheduler = new Scheduler(this.#runner, limits);
   }

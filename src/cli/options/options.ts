@@ -162,6 +162,11 @@ export const WORKER_OPTIONS = {
     "tokens",
     "prompt tokens computed per step (default: 128; 16 on a decode worker that is decoding; 8192 on webgpu, or 1024 while decoding; 2048 with sim)",
   ),
+  exactTurns: option(
+    z.boolean().default(false),
+    "",
+    "in q8 on the CPU, make a chat's later turns exact too, by computing each earlier answer again",
+  ),
   threads: option(count(1, 1024).optional(), "count", "compute threads (default: this worker's share of the cores)"),
   prefixPull: option(
     z.enum(PREFIX_PULL_MODES).default("auto"),

@@ -10,6 +10,14 @@ export function disableTelemetry(): void {
   process.env.ORT_DISABLE_TELEMETRY = "1";
 }
 
+/**
+ * Has sessions that are opened from now on use plain attention on the CPU. Flash attention rounds differently with the
+ * length of a chunk, the number of threads and the size of the batch. Call it on the main thread, like `disableTelemetry`.
+ */
+export function disableFlashAttention(): void {
+  process.env.ORT_GQA_DISABLE_FLASH_ATTENTION = "1";
+}
+
 /** Loads the native library on first use, so that processes that run no model never pay for it. */
 export async function loadRuntime(): Promise<Runtime> {
   disableTelemetry();

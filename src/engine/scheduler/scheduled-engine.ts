@@ -115,7 +115,8 @@ export class ScheduledEngine implements Engine {
   }
 
   #cancel(id: number, reason?: StatorError): void {
-    this.#send({ kind: "cancel", id });
+    // A draining worker gives its requests up as UNAVAILABLE.
+    this.#send({ kind: "cancel", id, isMoving: reason?.code === Code.Unavailable });
     this.#end(id, reason);
   }
 

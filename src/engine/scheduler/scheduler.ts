@@ -15,6 +15,8 @@ export interface SchedulerLimits {
   prefillChunkTokens: number;
   /** Replaces `prefillChunkTokens` while any request is decoding. */
   prefillChunkWhileDecoding?: number | undefined;
+  /** Keeps prompts from reusing the blocks of exact answers, so that a later turn does not depend on what is cached. */
+  exactTurns?: boolean | undefined;
 }
 
 export interface SequenceOutput extends EngineOutput {
@@ -82,7 +84,7 @@ export class Scheduler {
   }
 
   add(id: number, request: EngineRequest, steering?: Steering): void {
-    const hasher = new BlockHasher(this.#blockSize, request.cacheKey, request.media);
+    const hasher = new BlockHasher(this.#blockSize, request.cacheKey, request.media, request.answerStart);
     const tokens = [...request.tokens];
     const hashes = hasher.extend([], tokens);
     const sequence = {
@@ -101,9 +103,13 @@ export class Scheduler {
     this.#waiting.push(sequence);
   }
 
-  /** Drops a request, known or not. Not between `plan` and `commit`. */
-  cancel(id: number): void {
+  /**
+   * Drops a request, known or not. Not between `plan` and `commit`.
+   * The blocks of one that `isMoving` keep the hashes by which its next worker will ask for them.
+   */
+  cancel(id: number, isMoving = false): void {
     const running = this.#running.find((sequence) => sequence.id === id);
+    if (running && !isMoving) this.#shareAnswer(running);
     if (running) this.#end(running);
     const index = this.#waiting.findIndex((sequence) => sequence.id === id);
     if (index >= 0) this.#waiting.splice(index, 1)[0]!.steering?.close();
@@ -124,8 +130,9 @@ export class Scheduler {
     // Admit only while budget is left, so that requests with one prefix wait for the first to cache it.
     for (let index = 0; index < this.#running.length || (budget > 0 && this.#admit()); index++) {
       const sequence = this.#running[index]!;
-      const remaining = sequence.tokens.length - sequence.computed;
-      const count = remaining === 1 ? 1 : Math.min(remaining, budget);
+      const { answerStart } = sequence.request;
+      const remaining = (answerStart ?? sequence.tokens.length) - sequence.computed;
+      const count = remaining <= 1 ? 1 : chunkLength(remaining, budget, answerStart !== undefined);
       if (remaining > 1) budget -= count;
       if (count > 0) this.#planned.push({ sequence, count });
     }
@@ -196,9 +203,12 @@ export class Scheduler {
   }
 
   /** The last token is always computed, since its logits give the next one. */
-  #reusableSlots({ hashes, tokens, steering }: Sequence): number[] {
+  #reusableSlots({ hashes, tokens, steering, request }: Sequence): number[] {
     if (steering?.scoresPrompt) return [];
-    return this.pool.match(hashes, Math.floor((tokens.length - 1) / this.#blockSize));
+    const slots = this.pool.match(hashes, Math.floor((tokens.length - 1) / this.#blockSize));
+    // The last token of an exact request's prompt must not be left to be computed alone.
+    if (slots.length * this.#blockSize + 1 === request.answerStart) slots.pop();
+    return slots;
   }
 
   #runnerFits(sequences: readonly Sequence[]): boolean {
@@ -236,15 +246,28 @@ export class Scheduler {
     if (generated === 1) output.cachedTokens = sequence.cachedTokens;
     if (request.stopTokenIds.includes(token)) output.finish = "stop";
     else if (generated >= request.maxTokens || tokens.length >= this.limits.contextLength) output.finish = "length";
-    if (output.finish) this.#end(sequence);
+    if (output.finish) {
+      this.#shareAnswer(sequence);
+      this.#end(sequence);
+    }
     return output;
+  }
+
+  /** Gives the blocks of an answer that is over their ordinary hashes, by which the next turn's prompt finds them. */
+  #shareAnswer({ request, tokens, hashes, slots, computed }: Sequence): void {
+    if (request.answerStart === undefined || this.limits.exactTurns) return;
+    const first = Math.floor(request.answerStart / this.#blockSize);
+    const end = Math.floor(computed / this.#blockSize);
+    const hasher = new BlockHasher(this.#blockSize, request.cacheKey, request.media);
+    const ordinary = hasher.extend(hashes.slice(0, first), tokens);
+    this.pool.forget(slots.slice(first, end));
+    for (let block = first; block < end; block++) slots[block] = this.pool.publish(slots[block]!, ordinary[block]!);
   }
 
   /** Any of the sequence's blocks may be what broke its logits, so none stays for a later request to find. */
   #discard(sequence: Sequence, error: Error): SequenceOutput {
     this.pool.forget(sequence.slots);
-    this.#stop(sequence);
-    sequence.steering?.close();
+    this.#end(sequence);
     return { id: sequence.id, tokens: [], brokenLogits: error };
   }
 
@@ -259,4 +282,12 @@ export class Scheduler {
     this.runner.release(sequence.id);
     sequence.slots = [];
   }
+}
+
+/** An exact request goes up to two tokens over the budget, so that neither this chunk nor its last has just one. */
+function chunkLength(remaining: number, budget: number, isExact: boolean): number {
+  if (budget <= 0) return 0;
+  if (!isExact) return Math.min(remaining, budget);
+  const length = Math.max(budget, 2);
+  return remaining <= length + 1 ? remaining : length;
 }

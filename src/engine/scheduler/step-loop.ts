@@ -18,7 +18,7 @@ const IDLE_READ_BYTES = 2 * 1024 * 1024;
 /** Commands and reports are plain data, so that they can cross a thread boundary. */
 export type LoopCommand =
   | { kind: "add"; id: number; request: EngineRequest; grammar?: CompiledGrammar | undefined }
-  | { kind: "cancel"; id: number }
+  | { kind: "cancel"; id: number; isMoving: boolean }
   | { kind: "hold"; id: number; hashes: readonly bigint[] }
   | { kind: "release"; id: number }
   | BlockCommand
@@ -116,7 +116,7 @@ export class StepLoop {
 
   #apply(command: Extract<LoopCommand, { kind: "cancel" | "hold" | "release" }>): void {
     const scheduler = this.#scheduler;
-    if (command.kind === "cancel") scheduler.cancel(command.id);
+    if (command.kind === "cancel") scheduler.cancel(command.id, command.isMoving);
     else if (command.kind === "hold") scheduler.holds.add(command.id, command.hashes);
     else scheduler.holds.release(command.id);
   }

@@ -32,11 +32,11 @@ export async function planBuiltIn(
   logger: Logger,
 ): Promise<{ card: ModelCard; cache: CacheShape; limits: SchedulerLimits }> {
   const { checkpoint, features, fingerprint } = facts;
-  const { blockSize, prefillChunk } = options;
+  const { blockSize, prefillChunk, exactTurns } = options;
   const blockCount = Math.floor(cacheTokens(facts, options) / blockSize);
   const contextLength = Math.min(options.contextLength ?? facts.contextLength ?? Infinity, blockCount * blockSize);
   const prefill = prefillChunk === undefined ? facts.prefill : { prefillChunkTokens: prefillChunk };
-  const limits = { contextLength, maxSequences: options.maxBatchSize, ...prefill };
+  const limits = { contextLength, maxSequences: options.maxBatchSize, exactTurns, ...prefill };
 
   const mediaKinds = await mediaKindsOf(checkpoint.directory);
   const own = { name: checkpoint.name, contextLength, blockSize, features, fingerprint };

@@ -28,6 +28,8 @@ export interface ModelOptions extends CardOptions {
   contextLength?: number | undefined;
   maxBatchSize: number;
   prefillChunk?: number | undefined;
+  /** See `SchedulerLimits`. */
+  exactTurns?: boolean | undefined;
   /** Whether a steady pace of tokens matters more than quick local prefill, as it does on a decode worker. */
   favoursDecoding: boolean;
   threads: number;
@@ -47,6 +49,8 @@ export interface LoadedModel {
   textFiles: TextFiles;
   /** Whether the engine tells its listener of cached blocks. */
   reportsCache: boolean;
+  /** Whether it can continue an answer bit for bit, given `EngineRequest.answerStart`. */
+  isExact?: boolean;
   /** For an engine that may go away and return. `reconnect` waits for that, and gives this model's successor. */
   outage?: { begins: Promise<Error>; reconnect(): Promise<LoadedModel> };
 }

@@ -6,6 +6,7 @@ import { packVocabulary } from "../../engine/grammar/vocabulary.js";
 import { type ConvertedModel, convertCheckpoint } from "../../engine/onnx/convert/convert.js";
 import { probeDevice } from "../../engine/onnx/gpu/probe-device.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../../engine/onnx/onnx-engine.js";
+import { disableFlashAttention } from "../../engine/onnx/runtime.js";
 import { readDecoderSpec } from "../../model/architecture.js";
 import { type Checkpoint, openCheckpoint } from "../../model/checkpoint.js";
 import { readTextFiles } from "../../tokenizer/text-files.js";
@@ -38,6 +39,10 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
   const { threads, spin, favoursDecoding, maxBatchSize: maxSequences } = options;
   // A missing GPU is reported before gigabytes are downloaded for it.
   const deviceSetup = await probeDevice(options.device ?? "cpu");
+  // The products of other precisions and devices round differently with the size of the batch.
+  const isExact = options.precision === "q8" && deviceSetup.device === "cpu";
+  if (isExact) disableFlashAttention();
+  else if (options.exactTurns) logger.warn({}, "--exact-turns has no effect: only q8 on the CPU is exact");
   const { checkpoint, converted } = await prepareOnnxModel(options, onProgress);
   const { architecture, kvBytesPerToken, fingerprint } = converted;
   const { contextLength, hiddenSize: embeddingSize } = architecture;
@@ -69,5 +74,5 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
     listener,
     new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),
   );
-  return { engine, card, vocabSize, embeddingSize, textFiles, reportsCache: true };
+  return { engine, card, vocabSize, embeddingSize, textFiles, reportsCache: true, isExact };
 }

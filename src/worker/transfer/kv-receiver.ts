@@ -54,45 +54,49 @@ export class KvReceiver {
   ) {}
 
   async fetch(
-    { tokens, cacheKey, media = [] }: EngineRequest,
+    { tokens, answerStart, cacheKey, media = [] }: EngineRequest,
     start: Start,
     signal: AbortSignal,
   ): Promise<FetchedPrefix> {
     const { engine, card } = this.model;
     const { prefixHolder, prefillWorker } = start;
     // The last token is always computed here, since its logits give the first of the answer.
-    const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheKey, media);
+    const hashes = blockHashes(tokens.slice(0, -1), card.blockSize, cacheKey, media, answerStart);
+    // A prefill worker computes in chunks, so it must not be given the answer of an exact request.
+    const promptLength = answerStart ?? tokens.length;
+    const promptHashes = hashes.slice(0, Math.floor(promptLength / card.blockSize));
     const hold = engine.hold!(hashes);
     const transfer = { hold, held: await hold.count(), traceparent: start.traceparent };
 
     const offered = hashes.slice(0, Math.floor((prefixHolder?.tokenCount ?? 0) / card.blockSize));
-    if (prefixHolder && this.#isWorthPulling(prefixHolder, offered.length - transfer.held)) {
+    const offersAnswer = offered.length > promptHashes.length;
+    if (prefixHolder && this.#isWorthPulling(prefixHolder, offered.length - transfer.held, offersAnswer)) {
       await this.#pull(prefixHolder, offered, transfer, undefined, signal);
     }
     const heldBefore = transfer.held;
     const isShort =
-      heldBefore >= hashes.length || tokens.length - heldBefore * card.blockSize <= start.maxLocalPrefillLength;
+      heldBefore >= promptHashes.length || promptLength - heldBefore * card.blockSize <= start.maxLocalPrefillLength;
     if (!prefillWorker || isShort) return { computedTokens: 0, release: hold.release };
 
     const job = {
-      tokenIds: tokens.slice(0, hashes.length * card.blockSize),
+      tokenIds: tokens.slice(0, promptHashes.length * card.blockSize),
       ...cacheKeyToWire(cacheKey),
       prefixHolder,
       embeddings: spansToWire(media),
     };
-    const cachedThere = await this.#pull(prefillWorker, hashes, transfer, job, signal);
+    const cachedThere = await this.#pull(prefillWorker, promptHashes, transfer, job, signal);
     if (transfer.held > heldBefore) this.stats.remotePrefills++;
     const computedTokens = transfer.held * card.blockSize - Math.max(heldBefore * card.blockSize, cachedThere);
     return { computedTokens: Math.max(computedTokens, 0), release: hold.release };
   }
 
-  #isWorthPulling({ instanceId }: KvSource, blocks: number): boolean {
+  #isWorthPulling({ instanceId }: KvSource, blocks: number, offersAnswer: boolean): boolean {
     const { selfId, prefixPull } = this.options;
     if (blocks <= 0 || instanceId === selfId || prefixPull === "never") return false;
+    // An exact answer would be computed again a token at a time, far more slowly than the estimate supposes.
+    if (prefixPull === "always" || offersAnswer) return true;
     const { engine, card } = this.model;
-    return (
-      prefixPull === "always" || this.#estimate.beatsComputing(blocks, engine.work.prefillMsPerToken * card.blockSize)
-    );
+    return this.#estimate.beatsComputing(blocks, engine.work.prefillMsPerToken * card.blockSize);
   }
 
   /** Keeps whatever arrives before a failure. Resolves to the sender's count of cached tokens. */
