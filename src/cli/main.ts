@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { messageOf } from "../common/stator-error.js";
+import { surviveHangUp } from "../supervisor/stop-signals.js";
 import { supervised } from "../supervisor/supervisor.js";
 import { createLogger, printable } from "../telemetry/logger.js";
 import { tracing } from "../telemetry/tracing.js";
@@ -10,6 +11,11 @@ import { addOptions, type OptionSpecs, resolveOptions, type Settings, type Value
 
 const { version, description } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
 const program = new Command("stator").description(description).version(version);
+
+const SERVERS = ["up", "gateway", "worker", "router", "processor", "encoder"];
+// Before the command's modules load, which takes a while.
+if (SERVERS.includes(process.argv[2]!)) surviveHangUp();
+void supervised.sendHeartbeats();
 
 type Run<Specs extends OptionSpecs> = (values: Values<Specs>, args: string[], flags: Settings) => Promise<void>;
 

@@ -1,10 +1,15 @@
-import { readFileSync } from "node:fs";
+import { closeSync, readFileSync } from "node:fs";
 import { constants } from "node:os";
+import { isatty } from "node:tty";
 
 const SIGNALS = ["SIGTERM", "SIGINT"] as const;
 /** npm passes on a Ctrl-C that the terminal has already sent to every process in the group. */
 const ECHO_WINDOW_MS = 100;
 const LAUNCHER_POLL_MS = 500;
+/** npm that ends this soon after a hang-up was ended by it, and not by someone who wants the server stopped. */
+const HANG_UP_WINDOW_MS = 5000;
+
+let hungUpAt = -Infinity;
 
 /** Calls `drain` on the first SIGTERM or SIGINT, and ends the process on the second. */
 export function onStopSignal(drain: () => void): void {
@@ -19,6 +24,18 @@ export function onStopSignal(drain: () => void): void {
   };
   for (const signal of SIGNALS) process.on(signal, handle);
   if (startedByNpm() && !process.send) onLauncherGone(() => firstAt === undefined && handle("SIGTERM"));
+}
+
+/** Lets a server outlive SIGHUP, and the terminal whose closing sends it. */
+export function surviveHangUp(): void {
+  const terminals = [0, 1, 2].filter((descriptor) => isatty(descriptor));
+  process.on("SIGHUP", () => {
+    hungUpAt = performance.now();
+  });
+  // On exit Node restores its terminal's settings, and aborts if the terminal is gone.
+  process.once("exit", () => {
+    for (const descriptor of terminals) if (!isatty(descriptor)) closeSync(descriptor);
+  });
 }
 
 /** Ends the process by a signal's default action, since `process.exit` during a model's run aborts with a core dump. */
@@ -36,7 +53,11 @@ function startedByNpm(): boolean {
 /** Killing npm leaves its script running, behind a shell that passes no signal on. */
 function onLauncherGone(listener: () => void): void {
   const launcher = launcherPid();
-  setInterval(() => launcherPid() !== launcher && listener(), LAUNCHER_POLL_MS).unref();
+  const poll = setInterval(() => {
+    if (launcherPid() === launcher) return;
+    clearInterval(poll);
+    if (performance.now() - hungUpAt > HANG_UP_WINDOW_MS) listener();
+  }, LAUNCHER_POLL_MS).unref();
 }
 
 function launcherPid(): number {

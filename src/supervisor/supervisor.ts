@@ -1,10 +1,12 @@
 import { type ChildProcess, fork } from "node:child_process";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { pause, settlesWithin } from "../common/abort.js";
 import { Backoff } from "../common/backoff.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
 import { exitNow, onStopSignal } from "./stop-signals.js";
+import { HEARTBEAT_MS, Watchdog } from "./watchdog.js";
 
 const ENTRY = fileURLToPath(new URL("../cli/main.js", import.meta.url));
 /** Marks a process as a supervisor's child, since other process managers open a message channel too. */
@@ -14,9 +16,14 @@ const STABLE_MS = 30_000;
 /** Time for a worker to hand its KV blocks to a peer after the drain deadline. */
 const EXIT_TIMEOUT_MS = 15_000;
 
-type ChildMessage = { kind: "started" } | { kind: "failed"; message: string };
+type ChildMessage = { kind: "alive" } | { kind: "started" } | { kind: "failed"; message: string };
 
-/** Runs `stator` commands as child processes, and restarts those that crash. */
+interface Failure {
+  cause: string;
+  signal?: NodeJS.Signals | null;
+}
+
+/** Runs `stator` commands as child processes, and restarts those that crash or freeze. */
 export class Supervisor {
   readonly #children = new Set<ChildProcess>();
   readonly #stopping = new AbortController();
@@ -36,6 +43,15 @@ export class Supervisor {
 
   hasChild(pid: number): boolean {
     return [...this.#children].some((child) => child.pid === pid);
+  }
+
+  /** Kills a child that is no use any more, so that it is restarted. False if it is not a child, or was killed already. */
+  replace(pid: number, reason: string): boolean {
+    const child = [...this.#children].find((each) => each.pid === pid);
+    if (!child || child.killed) return false;
+    this.logger.warn({ cause: reason }, `replacing the process with pid ${pid}`);
+    // No other signal reaches a process that is stopped or whose event loop is blocked.
+    return child.kill("SIGKILL");
   }
 
   /** Resolves when every child that was started has ended for good. */
@@ -71,34 +87,42 @@ export class Supervisor {
       });
       // A clean exit is a drain, which an operator asked for.
       if (failure === undefined || signal.aborted) return;
-      if (!hasStarted) throw new StatorError(Code.FailedPrecondition, failure);
+      // A hang-up ends a child only in the moment before Node has run its first lines.
+      if (!hasStarted && failure.signal !== "SIGHUP") throw new StatorError(Code.FailedPrecondition, failure.cause);
       if (performance.now() - forkedAt > STABLE_MS) backoff.reset();
       const delayMs = Math.round(backoff.nextDelayMs());
-      this.logger.warn({ cause: failure }, `restarting a ${args[0]} in ${delayMs} ms`);
+      this.logger.warn({ cause: failure.cause }, `restarting a ${args[0]} in ${delayMs} ms`);
       await pause(delayMs, signal);
     }
   }
 
   /** Resolves to why the child failed, if it did. */
-  #runOnce(args: readonly string[], variables: NodeJS.ProcessEnv, onStarted: () => void): Promise<string | undefined> {
+  #runOnce(args: readonly string[], variables: NodeJS.ProcessEnv, onStarted: () => void): Promise<Failure | undefined> {
     const env = { ...this.environment, ...variables, [CHILD_VARIABLE]: "1" };
     const child = fork(ENTRY, args, { env, stdio: ["ignore", "inherit", "inherit", "ipc"] });
     this.#children.add(child);
     let reported: string | undefined;
-    child.on("message", (message: ChildMessage) => {
-      if (message.kind === "started") onStarted();
-      else reported = message.message;
+    const watchdog = new Watchdog((silenceMs) => {
+      reported ??= `the ${args[0]} is frozen: it has been silent for ${Math.round(silenceMs / 1000)} s`;
+      this.replace(child.pid!, reported);
     });
-    return new Promise<string | undefined>((resolve) => {
-      child.once("error", (error) => resolve(error.message));
+    child.on("message", (message: ChildMessage) => {
+      watchdog.heard();
+      if (message.kind === "failed") reported = message.message;
+      if (message.kind !== "started") return;
+      watchdog.serving();
+      onStarted();
+    });
+    return new Promise<Failure | undefined>((resolve) => {
+      child.once("error", (error) => resolve({ cause: error.message }));
       child.once("close", (code, signal) => {
-        resolve(
-          code === 0
-            ? undefined
-            : (reported ?? `the ${args[0]} with pid ${child.pid} ended with ${signal ?? `code ${code}`}`),
-        );
+        const cause = reported ?? `the ${args[0]} with pid ${child.pid} ended with ${signal ?? `code ${code}`}`;
+        resolve(code === 0 ? undefined : { cause, signal });
       });
-    }).finally(() => this.#children.delete(child));
+    }).finally(() => {
+      watchdog.stop();
+      this.#children.delete(child);
+    });
   }
 }
 
@@ -110,6 +134,14 @@ export const supervised = {
 
   tell(message: ChildMessage): Promise<unknown> {
     return new Promise((resolve) => (this.active ? process.send!(message, resolve) : resolve(undefined)));
+  },
+
+  /** Shows the supervisor that the event loop turns. Each beat waits for the last, so none pile up while it is paused. */
+  async sendHeartbeats(): Promise<void> {
+    while (this.active && process.connected) {
+      await this.tell({ kind: "alive" });
+      await sleep(HEARTBEAT_MS, undefined, { ref: false });
+    }
   },
 };
 
