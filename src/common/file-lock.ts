@@ -1,11 +1,11 @@
 import { mkdir, open } from "node:fs/promises";
-import { createRequire } from "node:module";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { nativeLibrary } from "./native.js";
 import { Code, StatorError } from "./stator-error.js";
 
 // Pinned to 1.5.0, which has no types of its own: 1.6.0 crashes Node 20 with a segmentation fault.
-const { tryLock }: { tryLock(fd: number): boolean } = createRequire(import.meta.url)("fs-native-extensions");
+const locks = nativeLibrary<{ tryLock(fd: number): boolean }>("fs-native-extensions");
 
 const POLL_MS = 50;
 /** Long enough for the holder to download a large file over a slow line. */
@@ -18,6 +18,7 @@ const MAX_WAIT_HOURS = 12;
  * one loses it at once. The empty file stays, since removing it would let two callers lock two different files.
  */
 export async function withFileLock<T>(path: string, work: () => Promise<T>): Promise<T> {
+  const { tryLock } = locks();
   await mkdir(dirname(path), { recursive: true });
   const file = await open(path, "a+");
   try {

@@ -1,7 +1,6 @@
-import { xxh3 } from "@node-rs/xxhash";
+import { startXxh3 } from "../common/xxhash.js";
 
 /** Seeded with the block's sequence hash, so that an intact block sent under another block's hash fails too. */
 export function blockChecksum(hash: bigint, data: Uint8Array): bigint {
-  // The one-shot function copies its input first, and is ten times slower on a block.
-  return xxh3.Xxh3.withSeed(hash).update(data).digest();
+  return startXxh3(hash).update(data).digest();
 }

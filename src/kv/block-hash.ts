@@ -1,4 +1,4 @@
-import { xxh3 } from "@node-rs/xxhash";
+import { xxh3 } from "../common/xxhash.js";
 import { type CacheKey, DEFAULT_CACHE_KEY } from "./cache-key.js";
 
 import type { MediaSpan } from "./media-span.js";
@@ -22,7 +22,7 @@ export class BlockHasher {
     /** Blocks with a token from here on get answer hashes, which only a request with the same prompt can match. */
     private readonly answerStart = Number.POSITIVE_INFINITY,
   ) {
-    this.#seed = salt === "" ? BASE_SEED : xxh3.xxh64(salt, BASE_SEED);
+    this.#seed = salt === "" ? BASE_SEED : xxh3(salt, BASE_SEED);
     this.#block = Buffer.alloc(blockSize * 4);
     this.#blockView = new DataView(this.#block.buffer);
   }
@@ -42,20 +42,20 @@ export class BlockHasher {
     for (let offset = 0; offset < this.blockSize; offset++) {
       this.#blockView.setUint32(offset * 4, tokens[start + offset]!, true);
     }
-    if (this.media.length === 0) return xxh3.xxh64(this.#block, this.#seed);
+    if (this.media.length === 0) return xxh3(this.#block, this.#seed);
     const touching = this.media.filter(
       ({ offset, length }) => offset < start + this.blockSize && offset + length > start,
     );
     const mediaHashes = Buffer.alloc(8 * touching.length);
     for (const [index, { hash }] of touching.entries()) mediaHashes.writeBigUInt64LE(hash, 8 * index);
-    return xxh3.xxh64(Buffer.concat([this.#block, mediaHashes]), this.#seed);
+    return xxh3(Buffer.concat([this.#block, mediaHashes]), this.#seed);
   }
 }
 
 function chain(parent: bigint, local: bigint): bigint {
   pairView.setBigUint64(0, parent, true);
   pairView.setBigUint64(8, local, true);
-  return xxh3.xxh64(pair, BASE_SEED);
+  return xxh3(pair, BASE_SEED);
 }
 
 /** The sequence hash of every full block of `tokens`. */

@@ -1,5 +1,6 @@
-import { AddedToken, Tokenizer } from "tokenizers";
+import type { AddedToken, Tokenizer } from "tokenizers";
 import { z } from "zod";
+import { nativeLibrary } from "../common/native.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { PlainTokenizer } from "./bpe/plain-tokenizer.js";
 import { readWordwise } from "./bpe/word-boundaries.js";
@@ -8,6 +9,8 @@ import { decodeTextFile, malformedFile, parseTextFile, type TextFiles } from "./
 import { TokenTable } from "./token-table.js";
 import { type AddedTokenSpec, addedTokenSchema, type TokenizerConfig } from "./tokenizer-config.js";
 import { alwaysCut } from "./turn-cache.js";
+
+const tokenizers = nativeLibrary<typeof import("tokenizers")>("tokenizers");
 
 /** Sixteen times the largest vocabulary in use; keeps a corrupt id from sizing the token table. */
 const MAX_VOCAB_SIZE = 2 ** 22;
@@ -69,9 +72,10 @@ export function loadTokenizer(
 }
 
 function createEncoder(json: string): Tokenizer {
+  const library = tokenizers();
   let encoder: Tokenizer;
   try {
-    encoder = Tokenizer.fromString(json);
+    encoder = library.Tokenizer.fromString(json);
   } catch (error) {
     throw malformedFile("tokenizer.json", messageOf(error), error);
   }
@@ -82,7 +86,7 @@ function createEncoder(json: string): Tokenizer {
 }
 
 function toNative(token: AddedTokenSpec): AddedToken {
-  return new AddedToken(token.content, token.special, {
+  return new (tokenizers().AddedToken)(token.content, token.special, {
     singleWord: token.single_word,
     leftStrip: token.lstrip,
     rightStrip: token.rstrip,

@@ -1,4 +1,4 @@
-import { Code, messageOf, StatorError } from "../../common/stator-error.js";
+import { cannotLoad } from "../../common/native.js";
 
 export type Runtime = typeof import("onnxruntime-node");
 
@@ -24,7 +24,6 @@ export async function loadRuntime(): Promise<Runtime> {
   try {
     return await import("onnxruntime-node");
   } catch (cause) {
-    const message = `cannot load onnxruntime-node on ${process.platform} ${process.arch}: ${messageOf(cause)}`;
-    throw new StatorError(Code.FailedPrecondition, message, { cause });
+    throw cannotLoad("onnxruntime-node", cause);
   }
 }

@@ -1,6 +1,9 @@
-import sharp, { type Sharp } from "sharp";
+import type { Sharp } from "sharp";
+import { nativeLibrary } from "../../common/native.js";
 import { Code, StatorError } from "../../common/stator-error.js";
 import type { DecodeLimits, RgbImage } from "../media.js";
+
+const sharp = nativeLibrary<typeof import("sharp").default>("sharp")();
 
 /** Bounds the work of scaling, which the count of pixels does not: a picture one pixel wide is widened to a tile. */
 export const MAX_ASPECT_RATIO = 200;

@@ -1,4 +1,4 @@
-import { xxh3 } from "@node-rs/xxhash";
+import { xxh3 } from "../../../common/xxhash.js";
 import type { EngineRequest } from "../../engine.js";
 import { parseSchema } from "../parse-schema.js";
 
@@ -23,7 +23,7 @@ export function completionBody({ sampling, controls }: EngineRequest, prompt: nu
     top_p: sampling.topP,
     min_p: sampling.minP,
     // The position is mixed in, or a resumed answer would repeat its first draws.
-    seed: Number(xxh3.xxh64(String(prompt.length), BigInt.asUintN(64, sampling.seed)) % SEED_COUNT),
+    seed: Number(xxh3(String(prompt.length), BigInt.asUintN(64, sampling.seed)) % SEED_COUNT),
     mirostat: 0,
     dynatemp_range: 0,
     n_probs: 0,
