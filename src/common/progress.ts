@@ -4,6 +4,8 @@ export interface Progress {
   task: string;
   done: number;
   total: number;
+  /** A sentence that says why the task is held up. */
+  notice?: string;
 }
 
 export type ProgressListener = (progress: Progress) => void;

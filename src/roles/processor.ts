@@ -14,6 +14,7 @@ import { PromptTemplate } from "../multimodal/prompt-template.js";
 import { ModelCatalog } from "../router/model-catalog.js";
 import { WorkerPool } from "../router/worker-pool.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
+import { createProgressDisplay } from "../telemetry/progress-display.js";
 import { type ModelServer, runModelServer } from "./model-server.js";
 import { endpointOf, listenOptions, withMesh } from "./server-setup.js";
 
@@ -53,7 +54,10 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
     logger: mesh.logger,
     template,
     endpoint: formatEndpoint(downstream),
-    model: values.servedModelName ?? (values.model && (await openCheckpoint(values.model, { weights: false })).name),
+    model:
+      values.servedModelName ??
+      (values.model &&
+        (await openCheckpoint(values.model, { weights: false, onProgress: createProgressDisplay() })).name),
     fetch: {
       maxBytes: values.mediaMaxBytes,
       maxRedirects: MAX_REDIRECTS,

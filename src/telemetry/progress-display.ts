@@ -15,7 +15,8 @@ const BYTES: ProgressUnit = { format: (bytes) => `${Math.round(bytes / 1e6)} MB`
 export function createProgressDisplay({ format, least }: ProgressUnit = BYTES): ProgressListener {
   const output = process.stderr;
   let shown = "";
-  return ({ task, done, total }) => {
+  return ({ task, done, total, notice }) => {
+    if (notice) output.write(`${output.isTTY ? "\r\x1b[2K" : ""}${printable(notice)}\n`);
     if (total < least) return;
     const share = total > 0 ? Math.min(done / total, 1) : 1;
     const step = `${task} ${Math.floor(share * (output.isTTY ? 100 : 4))}`;

@@ -8,7 +8,7 @@ import { Code, StatorError } from "../../common/stator-error.js";
 import { fileSize } from "./checkpoint-files.js";
 import type { HubClient, RemoteFile } from "./hub-client.js";
 import type { RepoCache } from "./repo-cache.js";
-import { retry, TransientError } from "./retry.js";
+import { TransientError } from "./retry.js";
 
 const REPORT_INTERVAL_MS = 100;
 
@@ -86,7 +86,7 @@ async function fetchRest(
     }
   }
 
-  await retry(attempt, client.settings.retryDelayMs, () => written);
+  await client.retry(attempt, () => written);
 }
 
 async function isIntact(path: string, { etag, size }: RemoteFile): Promise<boolean> {

@@ -1,9 +1,10 @@
 import type { Headers, Response } from "undici";
+import type { ProgressListener } from "../../common/progress.js";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
 import { CONFIG_FILE, noConfig } from "./checkpoint-files.js";
 import { isCommit, type ModelReference } from "./model-reference.js";
 import { refusal } from "./refusal.js";
-import { retry, TransientError } from "./retry.js";
+import { RateLimitError, requestedPauseMs, retry, TransientError } from "./retry.js";
 import type { HubSettings } from "./settings.js";
 import { discard, type HubRequest, HubTransport } from "./transport.js";
 
@@ -33,6 +34,7 @@ export class HubClient {
   constructor(
     readonly reference: ModelReference,
     readonly settings: HubSettings,
+    private readonly onProgress?: ProgressListener,
   ) {
     this.transport = new HubTransport(settings);
   }
@@ -83,6 +85,16 @@ export class HubClient {
     throw refusal(response, this.reference, this.settings);
   }
 
+  /** Repeats a request that fails for now. `progress` is how many bytes it has brought so far. */
+  retry<T>(attempt: () => Promise<T>, progress = (): number => 0): Promise<T> {
+    const { settings, onProgress } = this;
+    const onRateLimit = (waitMs: number): void => {
+      const notice = `${settings.endpoint} is limiting requests (HTTP 429). Waiting ${Math.ceil(waitMs / 1000)} s to try again.`;
+      onProgress?.({ task: "Waiting for the hub", done: 0, total: 0, notice });
+    };
+    return retry(attempt, settings.retryDelayMs, { progress, onRateLimit: onProgress && onRateLimit });
+  }
+
   close(): Promise<void> {
     return this.transport.close();
   }
@@ -102,11 +114,11 @@ export class HubClient {
     patience: Patience,
     isAnswer: (headers: Headers) => boolean,
   ): Promise<Response> {
-    const { lookupTimeoutMs, retryDelayMs } = this.settings;
+    const { lookupTimeoutMs } = this.settings;
     const attempt = (timeoutMs: number): Promise<Response> =>
       this.send({ method: "HEAD", path: this.path(revision, name), timeoutMs, isAnswer });
     if (patience === "brief") return attempt(Math.min(lookupTimeoutMs, BRIEF_TIMEOUT_MS));
-    return retry(() => attempt(lookupTimeoutMs), retryDelayMs);
+    return this.retry(() => attempt(lookupTimeoutMs));
   }
 
   private async send(request: HubRequest): Promise<Response> {
@@ -114,7 +126,7 @@ export class HubClient {
     const { status, headers } = response;
     if (status !== 408 && status !== 429 && status < 500) return response;
     await discard(response);
-    throw new TransientError(`HTTP ${status}`, (Number(headers.get("retry-after")) || 0) * 1000);
+    throw new (status === 429 ? RateLimitError : TransientError)(`HTTP ${status}`, requestedPauseMs(headers));
   }
 
   private path(revision: string, name: string): string {

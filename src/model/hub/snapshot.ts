@@ -5,7 +5,7 @@ import { HubClient } from "./hub-client.js";
 import { hubSource } from "./hub-source.js";
 import { isCommit, type ModelReference } from "./model-reference.js";
 import { RepoCache } from "./repo-cache.js";
-import { TransientError } from "./retry.js";
+import { RateLimitError, TransientError } from "./retry.js";
 import type { HubSettings } from "./settings.js";
 
 export interface Snapshot {
@@ -34,7 +34,7 @@ export async function openSnapshot(
   const key = JSON.stringify([settings.endpoint, settings.cacheDirectory, reference.id, reference.revision]);
   const recent = lastResolved?.key === key && Date.now() < lastResolved.expiresAt ? lastResolved.commit : undefined;
   const cache = new RepoCache(settings.cacheDirectory, reference.id);
-  const client = new HubClient(reference, settings);
+  const client = new HubClient(reference, settings, options.onProgress);
   try {
     const commit = await refresh(client, cache, recent, options);
     if (commit !== recent) lastResolved = { key, commit, expiresAt: Date.now() + REUSE_COMMIT_MS };
@@ -99,6 +99,12 @@ function notCached({ id, revision }: ModelReference, settings: HubSettings): Sta
 }
 
 function unreachable({ id }: ModelReference, settings: HubSettings, cause: TransientError): StatorError {
+  if (cause instanceof RateLimitError) {
+    const when = cause.retryAfterMs > 0 ? `in ${Math.ceil(cause.retryAfterMs / 1000)} s` : "in 5 minutes";
+    const advice = `Try again ${when}${settings.token ? "" : ", or set HF_TOKEN for a limit of your own"}`;
+    const message = `Cannot download the model ${id}: ${settings.endpoint} is limiting requests (${cause.message}).`;
+    return new StatorError(Code.Unavailable, `${message} ${advice}; what has arrived is kept.`, { cause });
+  }
   return new StatorError(
     Code.Unavailable,
     `Cannot download the model ${id} from ${settings.endpoint}: ${cause.message}. ` +

@@ -64,3 +64,19 @@ test("accepts a mirror's own weak etag", async () => {
       : undefined;
   expect(await readFile(join((await hub.open()).directory, "tokenizer.json"), "utf8")).toBe("{}");
 });
+
+test("a download says that it waits for a rate limit, and outlasts more of them than of other failures", async () => {
+  const hub = await MockHub.start();
+  hub.failWeights(...Array(5).fill(status(429)));
+  const notices = [];
+  await hub.open({ onProgress: ({ notice }) => notice && notices.push(notice) });
+  expect(notices).toEqual(Array(5).fill(`${hub.url} is limiting requests (HTTP 429). Waiting 1 s to try again.`));
+});
+
+test("a rate limit that is too long to wait for is not blamed on the network", async () => {
+  const hub = await MockHub.start();
+  hub.intercept = () => status(429, { ratelimit: '"resolvers";r=0;t=3599' });
+  await expect(hub.open({ onProgress() {} })).rejects.toThrow(
+    `${hub.url} is limiting requests (HTTP 429). Try again in 3600 s, or set HF_TOKEN`,
+  );
+});
