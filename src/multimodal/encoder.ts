@@ -63,7 +63,8 @@ export class Encoder extends ModelHost<MediaEncoder> {
 
   protected async load(): Promise<void> {
     const { servedModelName, threads, spin, limits, cacheBytes } = this.options;
-    const { name, models } = await prepareMediaModels(this.options);
+    const warn = (message: string): void => this.mesh.logger.warn({}, message);
+    const { name, models } = await prepareMediaModels({ ...this.options, warn });
     for (const model of models) {
       const runner = await startThreadedRunner({ ...model.converted, session: { threads, spin } });
       this.#modalities.push({ ...model, runner });

@@ -17,6 +17,7 @@ export interface MediaModelOptions {
   imageEdge?: number | undefined;
   videoFrames: number;
   onProgress?: ProgressListener | undefined;
+  warn?: (message: string) => void;
 }
 
 /** Plain data, so that it can be posted to the thread that runs it. */

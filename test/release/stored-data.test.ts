@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { afterEach, describe, expect, test } from "vitest";
 import { scratchFolder } from "../common/support/scratch-folder.js";
 import { postJson } from "../support/requests.js";
@@ -90,6 +90,12 @@ describe.each(RELEASES)("today's build opens, from $name,", (release) => {
     };
     const released = await use(release);
     expect(Object.keys(released.files)).toContainEqual(expect.stringContaining(released.fingerprint));
-    expect(await use(TODAY)).toEqual(released);
+    // Today's build adds a checksum to the manifest, once, and writes nothing else.
+    const today = await use(TODAY);
+    const manifest = Object.keys(released.files).find((file) => file.endsWith("manifest.json"));
+    const rewritten = { [manifest]: expect.any(Number), [dirname(manifest)]: expect.any(Number) };
+    expect(today).toEqual({ ...released, files: { ...released.files, ...rewritten } });
+    expect(JSON.parse(readFileSync(join(cache, manifest), "utf8"))).toHaveProperty("checksum");
+    expect(await use(release)).toEqual(today);
   });
 });

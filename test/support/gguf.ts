@@ -21,9 +21,13 @@ const TENSOR_NAMES = [
 /** The path of a SmolLM2 checkpoint as a GGUF in 32-bit floats. It is made once, in the converted-model cache. */
 export async function ggufOf(model: string) {
   const { directory, revision } = await openCheckpoint(model, { weights: true });
-  const entry = await cachedConversion(`${model.replace("/", "--")}-gguf`, `${revision}`, async (folder) => {
-    await writeGguf(directory, join(folder, "model.gguf"));
-    return "gguf";
+  const entry = await cachedConversion(`${model.replace("/", "--")}-gguf`, `${revision}`, {
+    async build(folder) {
+      await writeGguf(directory, join(folder, "model.gguf"));
+      return "gguf";
+    },
+    matches: async () => false,
+    warn: console.warn,
   });
   return join(entry.directory, "model.gguf");
 }

@@ -26,13 +26,14 @@ export const ONNX: EngineDefinition = { movesKv: true, readsMedia: true, load };
 export async function prepareOnnxModel(
   { model, precision }: Pick<ModelOptions, "model" | "precision">,
   onProgress?: ProgressListener,
+  warn?: (message: string) => void,
 ): Promise<{ checkpoint: Checkpoint; converted: ConvertedModel }> {
   const { directory } = await openCheckpoint(model, { weights: false, onProgress });
   // An unsupported model is refused before gigabytes of it are downloaded.
   await readDecoderSpec(directory);
   await readTextFiles(directory);
   const checkpoint = await openCheckpoint(model, { weights: true, onProgress });
-  return { checkpoint, converted: await convertCheckpoint(checkpoint, { precision, onProgress }) };
+  return { checkpoint, converted: await convertCheckpoint(checkpoint, { precision, onProgress, warn }) };
 }
 
 async function load(options: ModelOptions, { listener, logger, onProgress }: LoadHooks): Promise<LoadedModel> {
@@ -43,7 +44,8 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
   const isExact = options.precision === "q8" && deviceSetup.device === "cpu";
   if (isExact) disableFlashAttention();
   else if (options.exactTurns) logger.warn({}, "--exact-turns has no effect: only q8 on the CPU is exact");
-  const { checkpoint, converted } = await prepareOnnxModel(options, onProgress);
+  const warn = (message: string): void => logger.warn({}, message);
+  const { checkpoint, converted } = await prepareOnnxModel(options, onProgress, warn);
   const { architecture, kvBytesPerToken, fingerprint } = converted;
   const { contextLength, hiddenSize: embeddingSize } = architecture;
   if ((options.contextLength ?? 0) > contextLength) {
@@ -67,7 +69,6 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
 
   const { text, textFiles } = modelText;
   const vocabSize = Math.min(text.vocabSize, architecture.vocabSize);
-  const warn = (message: string): void => logger.warn({}, message);
   const engine = await startOnnxEngine(
     { model: converted, deviceSetup, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
     limits,

@@ -1,83 +1,154 @@
-import { mkdir, open, readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
+import { access, constants, mkdir, open, readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { z } from "zod";
 import { withFileLock } from "../../../common/file-lock.js";
+import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
+import { startXxh3 } from "../../../common/xxhash.js";
 
 /** Raise it with any change to the graph, the quantizer or the files, so that older conversions are not reused. */
 export const FORMAT_VERSION = 3;
 const MANIFEST_FILE = "manifest.json";
+const READ_BYTES = 2 ** 20;
 
 const Manifest = z.object({
   source: z.string(),
   fingerprint: z.string(),
   /** The size of each file, by name. */
   files: z.record(z.string(), z.number()),
+  /** Of the fingerprint and the files. The first release wrote none, and ignores it. */
+  checksum: z.string().optional(),
 });
+type Manifest = z.infer<typeof Manifest>;
 
 export interface CacheEntry {
   directory: string;
   fingerprint: string;
 }
 
+export interface Converter {
+  /** Fills an empty folder, and gives its fingerprint. */
+  build(directory: string): Promise<string>;
+  /** For an entry without a checksum: whether it holds what `build` would write. Throws if it cannot tell. */
+  matches(entry: CacheEntry): Promise<boolean>;
+  warn(message: string): void;
+}
+
+type Finding =
+  { state: "absent" } | { state: "damaged"; problem: string } | { state: "intact" | "unchecked"; manifest: Manifest };
+
 /**
- * Gives the entry called `name` if it is whole and was made from `source`. Otherwise replaces it: `build` fills an
- * empty folder and gives its fingerprint. Of several processes that want the same entry, one builds and the rest wait.
+ * Gives the entry called `name` if it is intact and was made from `source`, and otherwise builds it anew. Of several
+ * processes that want the same entry, one builds and the rest wait.
  */
-export async function cachedConversion(
-  name: string,
-  source: string,
-  build: (directory: string) => Promise<string>,
-): Promise<CacheEntry> {
-  const directory = join(cacheRoot(), "models", `v${FORMAT_VERSION}`, name);
-  // Looking before locking lets a read-only cache serve.
-  const entry = await readEntry(directory, source);
-  if (entry) return entry;
-  await mkdir(dirname(directory), { recursive: true });
-  return withFileLock(
-    `${directory}.lock`,
-    async () => (await readEntry(directory, source)) ?? writeEntry(directory, source, build),
-  );
-}
-
-function cacheRoot(): string {
-  const { STATOR_CACHE, XDG_CACHE_HOME } = process.env;
-  return resolve(STATOR_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "stator"));
-}
-
-async function readEntry(directory: string, source: string): Promise<CacheEntry | undefined> {
-  try {
-    const manifest = Manifest.parse(JSON.parse(await readFile(join(directory, MANIFEST_FILE), "utf8")));
-    if (manifest.source !== source) return undefined;
-    for (const [file, size] of Object.entries(manifest.files)) {
-      if ((await stat(join(directory, file))).size !== size) return undefined;
+export async function cachedConversion(name: string, source: string, converter: Converter): Promise<CacheEntry> {
+  const directory = entryPath(name);
+  // Looking before locking lets a read-only cache serve, and lets workers read side by side.
+  const found = await inspect(directory, source);
+  if (found.state === "intact") return { directory, fingerprint: found.manifest.fingerprint };
+  if (found.state !== "absent" && !(await isWritable(dirname(directory)))) {
+    if (found.state === "damaged") {
+      throw new StatorError(Code.DataLoss, `${directory} is damaged, and is read-only: ${found.problem}`);
     }
-    return { directory, fingerprint: manifest.fingerprint };
-  } catch {
-    // Absent or damaged: either way the cure is to build it.
-    return undefined;
+    converter.warn(`${directory} has no checksum and is read-only, so it is used unchecked`);
+    return { directory, fingerprint: found.manifest.fingerprint };
+  }
+  return withFileLock(`${directory}.lock`, async () => {
+    let finding = await inspect(directory, source);
+    if (finding.state === "unchecked") finding = await addChecksum(directory, finding.manifest, converter);
+    if ("manifest" in finding) return { directory, fingerprint: finding.manifest.fingerprint };
+    if (finding.state === "damaged") {
+      converter.warn(`${directory} is damaged, so it is converted again: ${finding.problem}`);
+      // First, since the disk may not have room for both.
+      await remove(directory);
+    }
+    return writeEntry(directory, source, converter);
+  });
+}
+
+function entryPath(name: string): string {
+  const { STATOR_CACHE, XDG_CACHE_HOME } = process.env;
+  const root = resolve(STATOR_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "stator"));
+  return join(root, "models", `v${FORMAT_VERSION}`, name);
+}
+
+/** An entry that was made from another source counts as absent. */
+async function inspect(directory: string, source: string): Promise<Finding> {
+  if (!(await exists(directory))) return { state: "absent" };
+  const manifest = await readManifest(directory).catch(() => undefined);
+  if (!manifest) return { state: "damaged", problem: `${MANIFEST_FILE} cannot be read` };
+  if (manifest.source !== source) return { state: "absent" };
+  try {
+    for (const [file, recorded] of Object.entries(manifest.files)) {
+      const { size } = await stat(join(directory, file));
+      if (size !== recorded) return { state: "damaged", problem: `${file} has ${size} bytes of ${recorded}` };
+    }
+    if (manifest.checksum === undefined) return { state: "unchecked", manifest };
+    if (manifest.checksum === (await checksumOf(directory, manifest))) return { state: "intact", manifest };
+    return { state: "damaged", problem: "its checksum does not match" };
+  } catch (error) {
+    // That the hash's library is missing says nothing about the files.
+    if (error instanceof StatorError) throw error;
+    return { state: "damaged", problem: messageOf(error) };
   }
 }
 
-async function writeEntry(
-  directory: string,
-  source: string,
-  build: (directory: string) => Promise<string>,
-): Promise<CacheEntry> {
+/** A checksum of the bytes as they are would vouch for any damage that they have, so they are checked first. */
+async function addChecksum(directory: string, old: Manifest, converter: Converter): Promise<Finding> {
+  try {
+    const matches = await converter.matches({ directory, fingerprint: old.fingerprint });
+    if (!matches) return { state: "damaged", problem: "it differs from what its checkpoint gives" };
+    return { state: "intact", manifest: await writeManifest(directory, old) };
+  } catch (error) {
+    converter.warn(`${directory} has no checksum and cannot be given one, so it is used as it is: ${messageOf(error)}`);
+    return { state: "unchecked", manifest: old };
+  }
+}
+
+async function writeEntry(directory: string, source: string, converter: Converter): Promise<CacheEntry> {
   // One fixed name, so that each attempt clears what a killed one left.
   const partial = `${directory}.partial`;
   await remove(partial);
   await mkdir(partial);
   try {
-    const manifest: z.infer<typeof Manifest> = { source, fingerprint: await build(partial), files: {} };
+    const manifest: Manifest = { source, fingerprint: await converter.build(partial), files: {} };
     for (const file of await readdir(partial)) manifest.files[file] = await flush(join(partial, file));
-    await writeFile(join(partial, MANIFEST_FILE), `${JSON.stringify(manifest, undefined, 2)}\n`);
+    await writeManifest(partial, manifest);
     await remove(directory);
     await rename(partial, directory);
     return { directory, fingerprint: manifest.fingerprint };
   } finally {
     await remove(partial);
   }
+}
+
+async function readManifest(directory: string): Promise<Manifest> {
+  return Manifest.parse(JSON.parse(await readFile(join(directory, MANIFEST_FILE), "utf8")));
+}
+
+/** Adds the checksum. The file is replaced in one step, since others read it without the lock. */
+async function writeManifest(directory: string, contents: Manifest): Promise<Manifest> {
+  const manifest = { ...contents, checksum: await checksumOf(directory, contents) };
+  const path = join(directory, MANIFEST_FILE);
+  await writeFile(`${path}.new`, `${JSON.stringify(manifest, undefined, 2)}\n`);
+  await rename(`${path}.new`, path);
+  return manifest;
+}
+
+async function checksumOf(directory: string, { fingerprint, files }: Manifest): Promise<string> {
+  const hash = startXxh3().update(fingerprint);
+  const buffer = Buffer.allocUnsafe(READ_BYTES);
+  for (const name of Object.keys(files).sort()) {
+    const file = await open(join(directory, name));
+    try {
+      for (let read = await file.read(buffer); read.bytesRead > 0; read = await file.read(buffer)) {
+        hash.update(buffer.subarray(0, read.bytesRead));
+      }
+    } finally {
+      await file.close();
+    }
+  }
+  return `xxh3:${hash.digest().toString(16).padStart(16, "0")}`;
 }
 
 /** Gives the file's size. Without the flush, a power cut could leave a file of the right size and the wrong bytes. */
@@ -89,6 +160,16 @@ async function flush(path: string): Promise<number> {
   } finally {
     await file.close();
   }
+}
+
+const exists = (path: string): Promise<boolean> => allows(path, constants.F_OK);
+const isWritable = (path: string): Promise<boolean> => allows(path, constants.W_OK);
+
+function allows(path: string, mode: number): Promise<boolean> {
+  return access(path, mode).then(
+    () => true,
+    () => false,
+  );
 }
 
 function remove(directory: string): Promise<void> {

@@ -1,19 +1,21 @@
 import { createHash } from "node:crypto";
-import { open, realpath, stat, writeFile } from "node:fs/promises";
+import { open, readFile, realpath, stat, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import type { ProgressListener } from "../../../common/progress.js";
 import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
 import type { Checkpoint } from "../../../model/checkpoint.js";
 import { listTensors, weightFiles } from "../../../model/safetensors.js";
-import { cachedConversion, FORMAT_VERSION } from "./conversion-cache.js";
+import { type CacheEntry, type Converter, cachedConversion, FORMAT_VERSION } from "./conversion-cache.js";
 import { selectTensors, type Tensors } from "./tensor-shapes.js";
-import { WEIGHTS_FILE } from "./weight-layout.js";
-import { writeWeights } from "./weight-writer.js";
+import { WEIGHTS_FILE, type WeightLayout } from "./weight-layout.js";
+import { comparingWith, type WeightSink, writeWeights, writingTo } from "./weight-writer.js";
 import { type Precision, WeightedGraph } from "./weighted-graph.js";
 
 export interface ConvertOptions {
   precision: Precision;
   onProgress?: ProgressListener | undefined;
+  /** Told of a cached conversion that is damaged, or that cannot be checked. */
+  warn?: ((message: string) => void) | undefined;
 }
 
 /** How to make one graph from a checkpoint. */
@@ -36,7 +38,7 @@ export interface ConvertedGraph {
   fingerprint: string;
 }
 
-/** Converts into the cache. If the cache has the result already, the weights are not opened. */
+/** Converts into the cache. If the cache has the result already, the checkpoint's weights are not opened. */
 export async function convertGraph(
   checkpoint: Checkpoint,
   recipe: GraphRecipe,
@@ -46,41 +48,79 @@ export async function convertGraph(
   try {
     const name = await entryName(checkpoint, recipe.part, options.precision);
     const source = hash([recipe.settings, await Promise.all(files.map((file) => fileStamp(file, checkpoint)))]);
-    const { directory, fingerprint } = await cachedConversion(name, source, (into) =>
-      writeGraph(into, files, recipe, options),
-    );
+    const { directory, fingerprint } = await cachedConversion(name, source, new GraphConverter(files, recipe, options));
     return { graphPath: join(directory, graphFile(fingerprint)), fingerprint };
   } catch (cause) {
-    const code = cause instanceof StatorError ? cause.code : Code.Internal;
-    const field = cause instanceof StatorError ? cause.field : undefined;
-    throw new StatorError(code, `cannot convert ${checkpoint.name}: ${messageOf(cause)}`, { field, cause });
+    throw cannotConvert(checkpoint, cause);
   }
 }
 
-/** Gives the fingerprint. */
-async function writeGraph(
-  directory: string,
-  files: readonly string[],
-  recipe: GraphRecipe,
-  { precision, onProgress }: ConvertOptions,
-): Promise<string> {
-  const stored = await recipe.rename(await listTensors(files));
-  const graph = new WeightedGraph(precision);
-  const serialized = recipe.build(graph);
-  const tensors = selectTensors(stored, graph.layout, recipe.mayIgnore);
-  const total = [...tensors.values()].reduce((sum, tensor) => sum + tensor.byteLength, 0);
-  let done = 0;
-  const file = await open(join(directory, WEIGHTS_FILE), "w");
-  try {
-    const digest = await writeWeights(file, graph.layout, tensors, (bytes) => {
-      done += bytes;
-      onProgress?.({ task: `Converting to ${precision}`, done, total });
-    });
-    const fingerprint = hash([FORMAT_VERSION, precision, recipe.settings, digest]);
-    await writeFile(join(directory, graphFile(fingerprint)), serialized);
+function cannotConvert({ name }: Checkpoint, cause: unknown): StatorError {
+  const code = cause instanceof StatorError ? cause.code : Code.Internal;
+  const field = cause instanceof StatorError ? cause.field : undefined;
+  return new StatorError(code, `cannot convert ${name}: ${messageOf(cause)}`, { field, cause });
+}
+
+interface Plan {
+  graph: Uint8Array;
+  layout: WeightLayout;
+  tensors: Tensors;
+}
+
+class GraphConverter implements Converter {
+  constructor(
+    private readonly files: readonly string[],
+    private readonly recipe: GraphRecipe,
+    private readonly options: ConvertOptions,
+  ) {}
+
+  async build(directory: string): Promise<string> {
+    const plan = await this.#plan();
+    const file = await open(join(directory, WEIGHTS_FILE), "w");
+    const task = `Converting to ${this.options.precision}`;
+    const fingerprint = await this.#convert(plan, writingTo(file), task).finally(() => file.close());
+    await writeFile(join(directory, graphFile(fingerprint)), plan.graph);
     return fingerprint;
-  } finally {
-    await file.close();
+  }
+
+  async matches({ directory, fingerprint }: CacheEntry): Promise<boolean> {
+    const plan = await this.#plan();
+    const file = await open(join(directory, WEIGHTS_FILE));
+    let isSame = true;
+    const sink = comparingWith(file, () => {
+      isSame = false;
+    });
+    const given = await this.#convert(plan, sink, "Checking converted weights").finally(() => file.close());
+    if (given !== fingerprint) {
+      // If the weights agree, it is the manifest's fingerprint that is wrong.
+      if (isSame) return false;
+      throw new StatorError(Code.DataLoss, "its checkpoint has changed since it was converted");
+    }
+    return isSame && (await readFile(join(directory, graphFile(fingerprint)))).equals(plan.graph);
+  }
+
+  warn(message: string): void {
+    this.options.warn?.(message);
+  }
+
+  async #plan(): Promise<Plan> {
+    const { recipe } = this;
+    const stored = await recipe.rename(await listTensors(this.files));
+    const builder = new WeightedGraph(this.options.precision);
+    const graph = recipe.build(builder);
+    return { graph, layout: builder.layout, tensors: selectTensors(stored, builder.layout, recipe.mayIgnore) };
+  }
+
+  /** Gives the fingerprint. */
+  async #convert({ layout, tensors }: Plan, sink: WeightSink, task: string): Promise<string> {
+    const { precision, onProgress } = this.options;
+    const total = [...tensors.values()].reduce((sum, tensor) => sum + tensor.byteLength, 0);
+    let done = 0;
+    const digest = await writeWeights(sink, layout, tensors, (bytes) => {
+      done += bytes;
+      onProgress?.({ task, done, total });
+    });
+    return hash([FORMAT_VERSION, precision, this.recipe.settings, digest]);
   }
 }
 

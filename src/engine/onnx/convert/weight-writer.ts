@@ -9,12 +9,31 @@ import type { Matrix, WeightLayout } from "./weight-layout.js";
 /** Values in memory at once. */
 const SLICE_LENGTH = 2 ** 20;
 
+/** Takes the weights file's bytes, each run with its place in the file. */
+export type WeightSink = (bytes: Uint8Array, position: number) => Promise<void>;
+
+export function writingTo(file: FileHandle): WeightSink {
+  return async (bytes, position) => {
+    for (let done = 0; done < bytes.length; ) {
+      done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
+    }
+  };
+}
+
+/** Writes nothing, and calls `onDifference` wherever the file holds other bytes. */
+export function comparingWith(file: FileHandle, onDifference: () => void): WeightSink {
+  return async (bytes, position) => {
+    const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(bytes.length), 0, bytes.length, position);
+    if (!buffer.subarray(0, bytesRead).equals(bytes)) onDifference();
+  };
+}
+
 /**
  * Streams a checkpoint's tensors into the weights file, a slice at a time. Gives a hash of the tensors, which does not
  * depend on how they were split into files.
  */
 export async function writeWeights(
-  file: FileHandle,
+  sink: WeightSink,
   layout: WeightLayout,
   stored: Tensors,
   onRead: (bytes: number) => void,
@@ -23,7 +42,7 @@ export async function writeWeights(
   for (const { matrix, tensors } of layout.entries) {
     const { rows, columns } = matrix;
     const sliceRows = Math.ceil(SLICE_LENGTH / columns);
-    const append = appenderOf(file, matrix);
+    const append = appenderOf(sink, matrix);
     for (const source of tensors) {
       if ("rows" in source) {
         for (let row = 0; row < rows; row += sliceRows) await append(source.rows(row, Math.min(row + sliceRows, rows)));
@@ -46,11 +65,11 @@ export async function writeWeights(
 }
 
 /** Gives a function that writes a matrix's next rows, quantized if it calls for that. */
-function appenderOf(file: FileHandle, matrix: Matrix): (rows: Float32Array) => Promise<void> {
-  if (matrix.bits === 32) return writerFrom(file, matrix.values.offset);
-  const codes = writerFrom(file, matrix.codes.offset);
-  const scales = writerFrom(file, matrix.scales.offset);
-  const zeroPoints = writerFrom(file, matrix.zeroPoints.offset);
+function appenderOf(sink: WeightSink, matrix: Matrix): (rows: Float32Array) => Promise<void> {
+  if (matrix.bits === 32) return writerFrom(sink, matrix.values.offset);
+  const codes = writerFrom(sink, matrix.codes.offset);
+  const scales = writerFrom(sink, matrix.scales.offset);
+  const zeroPoints = writerFrom(sink, matrix.zeroPoints.offset);
   return async (rows) => {
     const quantized = quantize(rows, matrix);
     await codes(quantized.codes);
@@ -60,15 +79,11 @@ function appenderOf(file: FileHandle, matrix: Matrix): (rows: Float32Array) => P
 }
 
 /** Gives a function that writes arrays end to end, from `offset` on. */
-function writerFrom(file: FileHandle, offset: number): (array: Float32Array | Uint8Array) => Promise<void> {
+function writerFrom(sink: WeightSink, offset: number): (array: Float32Array | Uint8Array) => Promise<void> {
   let position = offset;
   return async (array) => {
-    const bytes = new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
-    for (let done = 0; done < bytes.length; ) {
-      const { bytesWritten } = await file.write(bytes, done, bytes.length - done, position);
-      done += bytesWritten;
-      position += bytesWritten;
-    }
+    await sink(new Uint8Array(array.buffer, array.byteOffset, array.byteLength), position);
+    position += array.byteLength;
   };
 }
 
