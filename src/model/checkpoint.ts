@@ -1,11 +1,12 @@
 import { stat } from "node:fs/promises";
 import { basename, resolve } from "node:path";
+import type { DiskUse } from "../common/capacity.js";
 import type { ProgressListener } from "../common/progress.js";
 import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
 import { folderSource, requireFiles } from "./hub/checkpoint-files.js";
 import { parseModelReference } from "./hub/model-reference.js";
 import { expandHome, readHubSettings } from "./hub/settings.js";
-import { openSnapshot } from "./hub/snapshot.js";
+import { openSnapshot, surveyWeights } from "./hub/snapshot.js";
 
 /** A Hugging Face checkpoint on this machine's disk. */
 export interface Checkpoint {
@@ -45,6 +46,11 @@ export async function openCheckpoint(model: string, options: OpenCheckpointOptio
       { cause: error },
     );
   }
+}
+
+/** The room that opening it with its weights would take. */
+export async function missingWeights({ name, revision }: Checkpoint): Promise<DiskUse[]> {
+  return revision === undefined ? [] : surveyWeights(name, revision, readHubSettings());
 }
 
 async function isFolder(path: string): Promise<boolean> {

@@ -8,6 +8,8 @@ import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { Supervisor } from "../supervisor/supervisor.js";
 import { createProgressDisplay } from "../telemetry/progress-display.js";
+import { requireFit } from "../worker/engines/footprint.js";
+import { ENGINES } from "../worker/engines/table.js";
 import { Worker, type WorkerOptions } from "../worker/worker.js";
 import { runModelServer, shareOfCores } from "./model-server.js";
 import { runRanks } from "./run-ranks.js";
@@ -51,7 +53,15 @@ export async function runWorker(values: WorkerValues): Promise<void> {
   });
 }
 
-function runDataParallel(mesh: Mesh, values: WorkerValues, worker: WorkerOptions, layout: RankLayout): Promise<void> {
+async function runDataParallel(
+  mesh: Mesh,
+  values: WorkerValues,
+  worker: WorkerOptions,
+  layout: RankLayout,
+): Promise<void> {
+  const count = layout.localRanks.length;
+  const footprint = count > 1 && (await ENGINES[worker.engine].footprint?.(worker, createProgressDisplay()));
+  if (footprint) await requireFit([{ footprint, count }]);
   const environment = {
     ...environmentWithout(WORKER_COMMAND_OPTIONS),
     ...toSecretVariables(WORKER_COMMAND_OPTIONS, values),

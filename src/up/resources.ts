@@ -6,7 +6,7 @@ import type { Replica } from "./replica.js";
 import { computes } from "./roles.js";
 
 const sum = (numbers: number[]): number => numbers.reduce((total, each) => total + each, 0);
-const enginesOf = ({ ranks }: Replica): number => ranks?.localRanks.length ?? 1;
+export const enginesOf = ({ ranks }: Replica): number => ranks?.localRanks.length ?? 1;
 
 /** Engines that name no threads divide the cores that the others leave. Each data-parallel rank is an engine. */
 export function shareCores(replicas: readonly Replica[], cores: number): void {

@@ -1,6 +1,7 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
 import { withMesh } from "../../roles/server-setup.js";
+import { checkFit } from "../../up/check-fit.js";
 import { declareFromFlags, resized } from "../../up/declaration.js";
 import { describePlan } from "../../up/describe-plan.js";
 import { withMediaStages } from "../../up/media-stages.js";
@@ -33,6 +34,10 @@ export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Se
   for (const name of Object.keys(given).filter((each) => !isTaken(each))) {
     process.stderr.write(`warning: --${kebabCase(name)} does nothing, as no service of this mesh takes it\n`);
   }
-  if (values.dryRun) process.stdout.write(describePlan(plan));
-  else await withMesh(plan.front?.service.role ?? "up", plan.all[0]!.values, (mesh) => runPlan(mesh, plan));
+  if (values.dryRun) {
+    process.stdout.write(describePlan(plan));
+    return;
+  }
+  await checkFit(plan);
+  await withMesh(plan.front?.service.role ?? "up", plan.all[0]!.values, (mesh) => runPlan(mesh, plan));
 }

@@ -146,6 +146,7 @@ export const WORKER_OPTIONS = {
     "the size of the KV cache (default: by memory, at most 65536)",
   ),
   kvCacheMemory: option(count(1, 2 ** 50).optional(), "bytes", "the same, as the memory that it may take"),
+  overcommit: option(z.boolean().default(false), "", "start even if the weights and a full KV cache cannot fit memory"),
   contextLength: option(
     count(2, 2 ** 24).optional(),
     "tokens",

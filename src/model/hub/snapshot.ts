@@ -1,3 +1,4 @@
+import type { DiskUse } from "../../common/capacity.js";
 import type { ProgressListener } from "../../common/progress.js";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { folderSource, requireFiles, TOKENIZER_FILE } from "./checkpoint-files.js";
@@ -42,6 +43,24 @@ export async function openSnapshot(
   } finally {
     await client.close();
   }
+}
+
+/** The room that a commit's weights will take, beyond what has arrived. Empty if the hub does not tell at once. */
+export async function surveyWeights(id: string, commit: string, settings: HubSettings): Promise<DiskUse[]> {
+  if (settings.offline) return [];
+  const client = new HubClient({ id, revision: commit }, settings);
+  const source = hubSource(client, new RepoCache(settings.cacheDirectory, id), commit, "brief", undefined);
+  const uses: DiskUse[] = [];
+  const provide = async (names: readonly string[]): Promise<string[]> => {
+    if (!names.some((name) => name.endsWith(".safetensors"))) return source.provide(names);
+    const { absent, disk } = await source.survey(names);
+    if (disk.bytes > 0) uses.push(disk);
+    return absent;
+  };
+  // The download meets the same failure, with more patience, and reports it.
+  await requireFiles(id, { ...source, provide }, true).catch(() => {});
+  await client.close();
+  return uses;
 }
 
 /** Returns the commit whose snapshot now holds the files. */

@@ -7,12 +7,20 @@ import type { ModelCard } from "../../gen/stator/v1/model_card_pb.js";
 import type { Logger } from "../../telemetry/logger.js";
 import type { TextFiles } from "../../tokenizer/text-files.js";
 import type { CardOptions } from "../model-text.js";
+import type { Footprint } from "./footprint.js";
 
 /** A row of the table of engines. */
 export interface EngineDefinition extends EngineTraits {
   /** Starts the engine on a model, and writes the card that describes the two. */
   load(options: ModelOptions, hooks: LoadHooks): Promise<LoadedModel>;
+  /** For an engine that keeps a model on this host. It downloads no weights. */
+  footprint?(options: SizeOptions, onProgress?: ProgressListener): Promise<Footprint>;
 }
+
+export type SizeOptions = Pick<
+  ModelOptions,
+  "model" | "precision" | "device" | "kvCacheTokens" | "kvCacheMemory" | "overcommit"
+>;
 
 export interface ModelOptions extends CardOptions {
   /** A hub id or a folder. */
@@ -25,6 +33,8 @@ export interface ModelOptions extends CardOptions {
   kvCacheTokens?: number | undefined;
   /** In bytes. `kvCacheTokens` wins over it. */
   kvCacheMemory?: number | undefined;
+  /** Whether to start although the weights and a full cache cannot fit memory. */
+  overcommit?: boolean | undefined;
   contextLength?: number | undefined;
   maxBatchSize: number;
   prefillChunk?: number | undefined;

@@ -66,11 +66,18 @@ export async function cachedConversion(name: string, source: string, converter: 
   });
 }
 
-function entryPath(name: string): string {
+/** Whether the entry is there or is being built, whatever its state. */
+export async function hasEntry(name: string): Promise<boolean> {
+  return (await exists(`${entryPath(name)}.partial`)) || exists(entryPath(name));
+}
+
+export function entriesFolder(): string {
   const { STATOR_CACHE, XDG_CACHE_HOME } = process.env;
   const root = resolve(STATOR_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "stator"));
-  return join(root, "models", `v${FORMAT_VERSION}`, name);
+  return join(root, "models", `v${FORMAT_VERSION}`);
 }
+
+const entryPath = (name: string): string => join(entriesFolder(), name);
 
 /** An entry that was made from another source counts as absent. */
 async function inspect(directory: string, source: string): Promise<Finding> {

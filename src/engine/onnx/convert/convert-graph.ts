@@ -1,11 +1,19 @@
 import { createHash } from "node:crypto";
 import { open, readFile, realpath, stat, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
+import { type DiskUse, requireDisk } from "../../../common/capacity.js";
 import type { ProgressListener } from "../../../common/progress.js";
 import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
 import type { Checkpoint } from "../../../model/checkpoint.js";
 import { listTensors, weightFiles } from "../../../model/safetensors.js";
-import { type CacheEntry, type Converter, cachedConversion, FORMAT_VERSION } from "./conversion-cache.js";
+import {
+  type CacheEntry,
+  type Converter,
+  cachedConversion,
+  entriesFolder,
+  FORMAT_VERSION,
+  hasEntry,
+} from "./conversion-cache.js";
 import { selectTensors, type Tensors } from "./tensor-shapes.js";
 import { WEIGHTS_FILE, type WeightLayout } from "./weight-layout.js";
 import { comparingWith, type WeightSink, writeWeights, writingTo } from "./weight-writer.js";
@@ -55,7 +63,17 @@ export async function convertGraph(
   }
 }
 
-function cannotConvert({ name }: Checkpoint, cause: unknown): StatorError {
+/** The room that a conversion will take. It is none if the cache has an entry, which is likely to be reused. */
+export async function pendingConversion(checkpoint: Checkpoint, part: string, graph: WeightedGraph): Promise<DiskUse> {
+  const isCached = await hasEntry(await entryName(checkpoint, part, graph.precision));
+  return diskUse(`to convert ${checkpoint.name} to ${graph.precision}`, isCached ? 0 : graph.layout.byteLength);
+}
+
+function diskUse(purpose: string, bytes: number): DiskUse {
+  return { folder: entriesFolder(), bytes, purpose, advice: "set STATOR_CACHE to a folder on another disk" };
+}
+
+export function cannotConvert({ name }: Checkpoint, cause: unknown): StatorError {
   const code = cause instanceof StatorError ? cause.code : Code.Internal;
   const field = cause instanceof StatorError ? cause.field : undefined;
   return new StatorError(code, `cannot convert ${name}: ${messageOf(cause)}`, { field, cause });
@@ -76,6 +94,7 @@ class GraphConverter implements Converter {
 
   async build(directory: string): Promise<string> {
     const plan = await this.#plan();
+    await requireDisk([diskUse("for the converted weights", plan.layout.byteLength)]);
     const file = await open(join(directory, WEIGHTS_FILE), "w");
     const task = `Converting to ${this.options.precision}`;
     const fingerprint = await this.#convert(plan, writingTo(file), task).finally(() => file.close());

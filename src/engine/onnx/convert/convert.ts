@@ -1,16 +1,24 @@
+import type { DiskUse } from "../../../common/capacity.js";
 import { readDecoderSpec } from "../../../model/architecture.js";
 import type { Checkpoint } from "../../../model/checkpoint.js";
-import type { Architecture, DecoderSpec } from "../../../model/decoder-spec.js";
+import type { Architecture, DecoderSpec, TensorSpec } from "../../../model/decoder-spec.js";
 import { identityOf } from "../../../model/families/parts.js";
 import { KV_LAYOUT, kvBytesPerToken } from "../kv-shape.js";
 import { decoderTensors } from "./checkpoint-tensors.js";
-import { type ConvertOptions, convertGraph, type GraphRecipe } from "./convert-graph.js";
+import {
+  type ConvertOptions,
+  cannotConvert,
+  convertGraph,
+  type GraphRecipe,
+  pendingConversion,
+} from "./convert-graph.js";
 import { CpuGraph } from "./decoder-graph.js";
-import type { WeightLayout } from "./weight-layout.js";
+import { bytesOf, type WeightLayout } from "./weight-layout.js";
 import { type Precision, WeightedGraph } from "./weighted-graph.js";
 
 export { PRECISIONS, type Precision } from "./weighted-graph.js";
 
+const PART = "text";
 /** Older checkpoints store these, and `transformers` too computes them again from the config. */
 const DERIVED_TENSOR = /\.rotary_emb\.inv_freq$/;
 
@@ -32,7 +40,7 @@ export async function convertCheckpoint(checkpoint: Checkpoint, options: Convert
   const spec = await readDecoderSpec(checkpoint.directory);
   const { architecture } = spec;
   const recipe: GraphRecipe = {
-    part: "text",
+    part: PART,
     settings: [KV_LAYOUT, identityOf(spec)],
     build: (graph) => new CpuGraph(graph, spec).build(),
     rename: (stored) => decoderTensors(stored, spec),
@@ -40,6 +48,32 @@ export async function convertCheckpoint(checkpoint: Checkpoint, options: Convert
   };
   const graph = await convertGraph(checkpoint, recipe, options);
   return { ...graph, precision, spec, architecture, kvBytesPerToken: kvBytesPerToken(architecture) };
+}
+
+export interface ConversionSize extends Pick<ConvertedModel, "kvBytesPerToken"> {
+  /** The weights that each worker copies into memory of its own. */
+  residentBytes: number;
+  disk: DiskUse;
+}
+
+/** What a checkpoint's language model takes once converted. It reads only the config. */
+export async function sizeConversion(checkpoint: Checkpoint, precision: Precision): Promise<ConversionSize> {
+  const spec = await readDecoderSpec(checkpoint.directory);
+  const graph = new WeightedGraph(precision);
+  try {
+    new CpuGraph(graph, spec).build();
+  } catch (cause) {
+    throw cannotConvert(checkpoint, cause);
+  }
+  // A table that is only looked up stays in the mapped file.
+  const isLookedUp = (tensor: TensorSpec): boolean =>
+    "rows" in tensor || (tensor.name === spec.embedding.name && !spec.architecture.tiedEmbeddings);
+  const resident = graph.layout.entries.filter(({ tensors }) => !tensors.some(isLookedUp));
+  return {
+    residentBytes: resident.reduce((sum, { matrix }) => sum + bytesOf(matrix), 0),
+    kvBytesPerToken: kvBytesPerToken(spec.architecture),
+    disk: await pendingConversion(checkpoint, PART, graph),
+  };
 }
 
 /** Where each weight lies in a converted model's weights file. It follows from the spec, so nothing is read. */

@@ -23,6 +23,11 @@ export class WeightLayout {
   readonly #matrices = new Map<string, Matrix>();
   #end = 0;
 
+  /** The length of the file. */
+  get byteLength(): number {
+    return this.#end;
+  }
+
   /** Places these tensors as one matrix, each below the last. Axes after the first are flattened into a row. */
   add(tensors: readonly TensorSpec[], bits: 32): FloatMatrix;
   add(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix;
@@ -63,4 +68,10 @@ export class WeightLayout {
 
 function rowCount(tensors: readonly TensorSpec[]): number {
   return tensors.reduce((sum, { shape }) => sum + shape[0]!, 0);
+}
+
+export function bytesOf(matrix: Matrix): number {
+  return matrix.bits === 32
+    ? matrix.values.length
+    : matrix.codes.length + matrix.scales.length + matrix.zeroPoints.length;
 }
