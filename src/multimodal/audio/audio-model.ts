@@ -42,10 +42,10 @@ export type AudioModel = AudioEmbedder | Transcriber;
 /** Turns a checkpoint's audio encoder, and Whisper's decoder, into ONNX graphs, unless the cache has them already. */
 export async function prepareAudioModel(
   checkpoint: Checkpoint,
-  { precision, onProgress }: ConvertOptions,
+  { precision, onProgress, warn }: ConvertOptions,
 ): Promise<AudioModel> {
   // Four bits would save little beside the language model, and nothing later can correct an error made here.
-  const options: ConvertOptions = { precision: atLeastQ8(precision), onProgress };
+  const options: ConvertOptions = { precision: atLeastQ8(precision), onProgress, warn };
   const config = await readAudioConfig(checkpoint.directory);
   const { melBins } = config.encoder;
   const encoderRecipe: GraphRecipe = {

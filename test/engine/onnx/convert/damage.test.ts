@@ -2,12 +2,16 @@ import { readdir, readFile, stat, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
 import { convertCheckpoint } from "../../../../src/engine/onnx/convert/convert.js";
+import { prepareAudioModel } from "../../../../src/multimodal/audio/audio-model.js";
+import { prepareVisionModel } from "../../../../src/multimodal/vision/vision-model.js";
 import { scratchFolder } from "../../../common/support/scratch-folder.js";
+import { writeTinyAudioCheckpoint } from "../../../multimodal/audio/support/tiny-audio-checkpoint.js";
+import { writeTinyVision } from "../../../multimodal/vision/support/tiny-vision.js";
 import { writeTinyCheckpoint } from "../../../support/tiny-checkpoint.js";
 import { useScratchCache } from "../support/tiny-model.js";
 
 const edit = async (path: string, change) => writeFile(path, change(await readFile(path)));
-const zeroMiddle = (bytes: Buffer) => bytes.fill(0, bytes.length >> 1, (bytes.length >> 1) + 128);
+const zeroMiddle = (bytes: Buffer) => bytes.fill(0, bytes.length >> 1, (bytes.length >> 1) + 64);
 const withFields = (fields: object) => (bytes: Buffer) => JSON.stringify({ ...JSON.parse(String(bytes)), ...fields });
 
 async function converted({ hasChecksum = true } = {}) {
@@ -56,4 +60,19 @@ describe("an entry without a checksum", () => {
     expect(warn.mock.calls).toEqual([[expect.stringContaining("its checkpoint has changed")]]);
     expect(await readFile(paths.manifest, "utf8")).not.toContain("checksum");
   });
+});
+
+test.each([
+  ["vision", prepareVisionModel, () => writeTinyVision("idefics3")],
+  ["audio", prepareAudioModel, () => writeTinyAudioCheckpoint(scratchFolder(), "whisper")],
+])("a damaged %s model is rebuilt too", async (_, prepare, writeCheckpoint) => {
+  useScratchCache();
+  const [checkpoint, warn] = [await writeCheckpoint(), vi.fn()];
+  const model = await prepare(checkpoint, { precision: "f32" });
+  const weights = join(dirname(model.graphPath ?? model.encoderPath), "weights.bin");
+  const whole = await readFile(weights, "hex");
+  await edit(weights, (bytes) => bytes.fill(0));
+  await prepare(checkpoint, { precision: "f32", warn });
+  expect(await readFile(weights, "hex")).toBe(whole);
+  expect(warn).toHaveBeenCalledExactlyOnceWith(expect.stringContaining("is damaged"));
 });
