@@ -1,6 +1,7 @@
 import { xxh3 } from "../../../common/xxhash.js";
 import type { EngineRequest } from "../../engine.js";
 import { parseSchema } from "../parse-schema.js";
+import { checkSchema } from "./check-schema.js";
 
 /** llama-server's answer parser fails on bytes that are not UTF-8, as when an answer resumes inside a character. */
 const PARSE_NOTHING = JSON.stringify({ parsers: [{ type: "epsilon" }], rules: {}, root: 0 });
@@ -11,6 +12,8 @@ const MAX_INT = 2 ** 31 - 1;
 /** A body for /completion that leaves nothing to the server's own defaults. */
 export function completionBody({ sampling, controls }: EngineRequest, prompt: number[], maxTokens: number): object {
   const form = controls?.constraint?.form;
+  const schema = form?.case === "jsonSchema" ? parseSchema(form.value, "json_schema") : undefined;
+  checkSchema(schema, "json_schema");
   return {
     prompt,
     n_predict: maxTokens,
@@ -30,6 +33,6 @@ export function completionBody({ sampling, controls }: EngineRequest, prompt: nu
     // llama-server's `ignore_eos` forbids the end tokens, where Stator's goes on past them.
     ignore_eos: false,
     logit_bias: Object.entries(controls?.logitBias ?? {}).map(([token, bias]) => [Number(token), bias]),
-    json_schema: form?.case === "jsonSchema" ? parseSchema(form.value, "json_schema") : undefined,
+    json_schema: schema,
   };
 }

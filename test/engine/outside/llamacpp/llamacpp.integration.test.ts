@@ -12,6 +12,7 @@ import { startLlamaServer } from "../../../support/llama-server.js";
 import { LocalMesh } from "../../../support/local-mesh.js";
 import { lacks } from "../../../support/programs.js";
 import { chatInput, collect, postJson, readAnswer, tokenInput } from "../../../support/requests.js";
+import { range } from "../../../support/sim-scheduler.js";
 import { killAll, MODEL, readyWorkers, runStator, spawnUp } from "../../../support/stator-process.js";
 
 const KEY = "a-key-for-llama-server";
@@ -87,6 +88,38 @@ describe.skipIf(lacks("llama-server"))("a worker on a real llama-server", () => 
       readAnswer(generate({ input: chatInput("Hi"), constraint: { form: { case: "jsonSchema", value: schema } } }));
     expect(JSON.parse((await ask('{"const": "東京 🦙龘 한"}')).text)).toBe("東京 🦙龘 한");
     await expect(ask('{"type": "nope"}')).rejects.toMatchObject({ code: Code.InvalidArgument });
+  });
+
+  test("takes the most of everything that Stator lets through", async () => {
+    const logitBias = Object.fromEntries(range(16_384, 30_000).map((token) => [token, -100]));
+    const extremes = { temperature: 2, topK: 2 ** 32 - 1, topP: 0, minP: 1, seed: -(2n ** 63n), logitBias };
+    const start = { input: tokenInput(question), maxTokens: 3, stopTokenIds: range(1024, 30_000), sampling: extremes };
+    expect((await readAnswer(generate(start))).tokens).toEqual(expected.slice(0, 3));
+  });
+
+  test.each([
+    [{ type: "string", pattern: "^*a{$" }, ".pattern must be a regular expression"],
+    [{ type: "string", pattern: "^a]$" }, ".pattern must escape a literal ] or }"],
+    [{ type: "integer", exclusiveMinimum: 9, maximum: 2 }, " must have a maximum of at least 10, got 2"],
+    [{ type: "string", minLength: 9, maxLength: 2 }, ".maxLength must be at least 9, got 2"],
+    [{ anyOf: [{ type: "array", items: {}, maxItems: -1 }] }, ".anyOf[0].maxItems must be at least 0, got -1"],
+    [{ enum: [] }, ".enum must have at least 1 item"],
+  ])("is spared the schema %j, which would end it, hang it or be ignored", async (property, message) => {
+    const form = { case: "jsonSchema", value: JSON.stringify({ properties: { pattern: property } }) };
+    await expect(collect(generate({ input: chatInput("Hi"), constraint: { form } }))).rejects.toMatchObject({
+      code: Code.InvalidArgument,
+      message: expect.stringContaining(`json_schema.properties.pattern${message}`),
+    });
+    expect(await askServer("/health")).toEqual({ status: "ok" });
+  });
+
+  test("takes bounds that meet, and brackets that are escaped or in a class", async () => {
+    const ask = async (schema) => {
+      const constraint = { form: { case: "jsonSchema", value: JSON.stringify(schema) } };
+      return JSON.parse((await readAnswer(generate({ input: chatInput("Hi"), constraint }))).text);
+    };
+    expect(await ask({ type: "integer", exclusiveMinimum: 6, maximum: 7 })).toBe(7);
+    expect(await ask({ type: "string", pattern: "^\\][}]{2}$" })).toBe("]}}");
   });
 
   test("applies a bias as transformers does, and a seed repeats an answer", async () => {
