@@ -1,11 +1,10 @@
 import { stat } from "node:fs/promises";
 import { basename, resolve } from "node:path";
-import type { ProgressListener } from "../common/progress.js";
 import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
 import { folderSource, requireFiles } from "./hub/checkpoint-files.js";
 import { parseModelReference } from "./hub/model-reference.js";
 import { expandHome, readHubSettings } from "./hub/settings.js";
-import { openSnapshot } from "./hub/snapshot.js";
+import { openSnapshot, type SnapshotOptions } from "./hub/snapshot.js";
 
 /** A Hugging Face checkpoint on this machine's disk. */
 export interface Checkpoint {
@@ -17,12 +16,9 @@ export interface Checkpoint {
   revision: string | undefined;
 }
 
-export interface OpenCheckpointOptions {
-  /** Whether the safetensors weights are needed, or only the config, tokenizer and chat template. */
-  weights: boolean;
+export interface OpenCheckpointOptions extends SnapshotOptions {
   /** For a name that came over the network, which must not lead to this machine's folders. */
   hubOnly?: boolean;
-  onProgress?: ProgressListener | undefined;
 }
 
 /** Finds `model` (a folder, a hub id, or `id@revision`) and downloads what is missing. A folder wins over an id. */

@@ -13,80 +13,100 @@ import { retry, TransientError } from "./retry.js";
 const REPORT_INTERVAL_MS = 100;
 
 /** Puts a file in its snapshot, verified. Of several processes that want it, one downloads and the others wait. */
-export async function download(
-  client: HubClient,
-  cache: RepoCache,
-  file: RemoteFile,
-  onProgress: ProgressListener | undefined,
-): Promise<void> {
-  const blob = cache.blobPath(file.etag);
-  const partial = cache.partialPath(file.etag);
-  const progress = new DownloadProgress(file, onProgress);
+export class Download {
+  #lastReportAt: number | undefined;
 
-  const stopWatching = progress.watch(partial);
-  await withFileLock(cache.lockPath(file.etag), async () => {
-    stopWatching();
-    if ((await fileSize(blob)) !== file.size) {
-      progress.update(0);
-      await mkdir(dirname(blob), { recursive: true });
-      await fetchVerified(client, file, partial, progress);
-      await rename(partial, blob);
-    }
-    if ((await cache.state(file.commit, file.name)) !== "cached") {
-      await cache.addToSnapshot(file.commit, file.name, file.etag);
-    }
-  }).finally(stopWatching);
-  progress.finish();
-}
+  constructor(
+    private readonly client: HubClient,
+    private readonly cache: RepoCache,
+    private readonly file: RemoteFile,
+    private readonly onProgress: ProgressListener | undefined,
+  ) {}
 
-async function fetchVerified(
-  client: HubClient,
-  file: RemoteFile,
-  partial: string,
-  progress: DownloadProgress,
-): Promise<void> {
-  // A second round, because the bad bytes may be those that an earlier run left.
-  for (let round = 0; round < 2; round++) {
-    await fetchRest(client, file, partial, progress);
-    if (await isIntact(partial, file)) return;
-    await rm(partial);
-  }
-  throw new StatorError(
-    Code.DataLoss,
-    `${file.name} of the model ${client.reference.id} twice failed its size and checksum test. ` +
-      `Try again, and check whether a proxy or a mirror alters what ${client.settings.endpoint} sends.`,
-  );
-}
+  async run(): Promise<void> {
+    const { cache } = this;
+    const { commit, name, etag, size } = this.file;
+    const blob = cache.blobPath(etag);
+    const partial = cache.partialPath(etag);
 
-/** Appends to `partial` until it has the file's size or more. */
-async function fetchRest(
-  client: HubClient,
-  file: RemoteFile,
-  partial: string,
-  progress: DownloadProgress,
-): Promise<void> {
-  let written = (await fileSize(partial)) ?? 0;
-
-  async function attempt(): Promise<void> {
-    const { start, chunks } = written < file.size ? await client.read(file, written) : { start: written, chunks: [] };
-    const output = await open(partial, start === 0 ? "w" : "a");
-    written = start;
-    try {
-      for await (const chunk of chunks) {
-        await output.appendFile(chunk);
-        written += chunk.length;
-        if (written > file.size) return;
-        progress.update(written);
+    const stopWatching = this.#watch(partial);
+    await withFileLock(cache.lockPath(etag), async () => {
+      stopWatching();
+      if ((await fileSize(blob)) !== size) {
+        this.#update(0);
+        await mkdir(dirname(blob), { recursive: true });
+        await this.#fetchVerified(partial);
+        await rename(partial, blob);
       }
-      if (written < file.size) throw new TransientError(`${file.name} ended after ${written} of ${file.size} bytes`);
-      // Otherwise a power cut could leave a blob that has its final name but not its content.
-      await output.sync();
-    } finally {
-      await output.close();
-    }
+      if ((await cache.state(commit, name)) !== "cached") await cache.addToSnapshot(commit, name, etag);
+    }).finally(stopWatching);
+    // "Done" is said once, when the file is verified, and not for a file that was there all along.
+    if (this.#lastReportAt !== undefined) this.#report(size);
   }
 
-  await retry(attempt, client.settings.retryDelayMs, () => written);
+  async #fetchVerified(partial: string): Promise<void> {
+    const { client, file } = this;
+    // A second round, because the bad bytes may be those that an earlier run left.
+    for (let round = 0; round < 2; round++) {
+      await this.#fetchRest(partial);
+      if (await isIntact(partial, file)) return;
+      await rm(partial);
+    }
+    throw new StatorError(
+      Code.DataLoss,
+      `${file.name} of the model ${client.reference.id} twice failed its size and checksum test. ` +
+        `Try again, and check whether a proxy or a mirror alters what ${client.settings.endpoint} sends.`,
+    );
+  }
+
+  /** Appends to `partial` until it has the file's size or more. */
+  async #fetchRest(partial: string): Promise<void> {
+    const { client, file } = this;
+    let written = (await fileSize(partial)) ?? 0;
+    const attempt = async (): Promise<void> => {
+      const { start, chunks } = written < file.size ? await client.read(file, written) : { start: written, chunks: [] };
+      const output = await open(partial, start === 0 ? "w" : "a");
+      written = start;
+      try {
+        for await (const chunk of chunks) {
+          await output.appendFile(chunk);
+          written += chunk.length;
+          if (written > file.size) return;
+          this.#update(written);
+        }
+        if (written < file.size) throw new TransientError(`${file.name} ended after ${written} of ${file.size} bytes`);
+        // Otherwise a power cut could leave a blob that has its final name but not its content.
+        await output.sync();
+      } finally {
+        await output.close();
+      }
+    };
+    await retry(attempt, client.settings.retryDelayMs, () => written);
+  }
+
+  /** Follows another process's download until the returned function is called. */
+  #watch(partial: string): () => void {
+    let watching = true;
+    const timer = setInterval(async () => {
+      const size = await fileSize(partial).catch(() => undefined);
+      if (watching && size !== undefined) this.#update(size);
+    }, REPORT_INTERVAL_MS);
+    return () => {
+      watching = false;
+      clearInterval(timer);
+    };
+  }
+
+  /** Reports at a pace that a terminal can follow. */
+  #update(done: number): void {
+    const due = this.#lastReportAt === undefined || performance.now() - this.#lastReportAt >= REPORT_INTERVAL_MS;
+    if (due && done < this.file.size) this.#report(done);
+  }
+
+  #report(done: number): void {
+    this.#lastReportAt = performance.now();
+    this.onProgress?.({ task: `Downloading ${this.file.name}`, done, total: this.file.size });
+  }
 }
 
 async function isIntact(path: string, { etag, size }: RemoteFile): Promise<boolean> {
@@ -96,42 +116,4 @@ async function isIntact(path: string, { etag, size }: RemoteFile): Promise<boole
   const hash = etag.length === 64 ? createHash("sha256") : createHash("sha1").update(`blob ${size}\0`);
   for await (const chunk of createReadStream(path, { highWaterMark: 1 << 20 })) hash.update(chunk);
   return hash.digest("hex") === etag;
-}
-
-/** Reports at a pace that a terminal can follow, and says "done" once, when the file is verified. */
-class DownloadProgress {
-  private lastReportAt: number | undefined;
-
-  constructor(
-    private readonly file: RemoteFile,
-    private readonly listener: ProgressListener | undefined,
-  ) {}
-
-  update(done: number): void {
-    const due = this.lastReportAt === undefined || performance.now() - this.lastReportAt >= REPORT_INTERVAL_MS;
-    if (due && done < this.file.size) this.report(done);
-  }
-
-  /** Follows another process's download until the returned function is called. */
-  watch(partial: string): () => void {
-    let watching = true;
-    const timer = setInterval(async () => {
-      const size = await fileSize(partial).catch(() => undefined);
-      if (watching && size !== undefined) this.update(size);
-    }, REPORT_INTERVAL_MS);
-    return () => {
-      watching = false;
-      clearInterval(timer);
-    };
-  }
-
-  /** Silent for a file that was there all along. */
-  finish(): void {
-    if (this.lastReportAt !== undefined) this.report(this.file.size);
-  }
-
-  private report(done: number): void {
-    this.lastReportAt = performance.now();
-    this.listener?.({ task: `Downloading ${this.file.name}`, done, total: this.file.size });
-  }
 }

@@ -1,6 +1,6 @@
 import type { ProgressListener } from "../../common/progress.js";
 import type { FileSource } from "./checkpoint-files.js";
-import { download } from "./download.js";
+import { Download } from "./download.js";
 import type { HubClient, Patience, RemoteFile } from "./hub-client.js";
 import type { RepoCache } from "./repo-cache.js";
 
@@ -30,7 +30,7 @@ export function hubSource(
         const found = await Promise.all(names.slice(first, first + LOOKUPS_AT_ONCE).map(lookUp));
         for (const [index, file] of found.entries()) {
           if (file === "absent") absent.push(names[first + index]!);
-          else if (file !== "cached") await download(client, cache, file, onProgress);
+          else if (file !== "cached") await new Download(client, cache, file, onProgress).run();
         }
       }
       return absent;

@@ -14,6 +14,7 @@ export interface Snapshot {
 }
 
 export interface SnapshotOptions {
+  /** Whether the safetensors weights are needed, or only the config, tokenizer and chat template. */
   weights: boolean;
   onProgress?: ProgressListener | undefined;
 }
