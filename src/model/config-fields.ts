@@ -3,7 +3,7 @@ import { isJsonObject } from "../common/json.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import { readJsonObject } from "./json-object.js";
 
-export type Config = Record<string, unknown>;
+export type ConfigValues = Record<string, unknown>;
 
 const MAX_SIZE = 2 ** 20;
 export const MAX_LAYERS = 1024;
@@ -11,7 +11,7 @@ export const MAX_LAYERS = 1024;
 /** Parses one of a checkpoint's JSON files, and names it in any refusal. */
 export async function parseConfigFile<T>(directory: string, file: string, parse: (config: Config) => T): Promise<T> {
   const path = join(directory, file);
-  const config = await readJsonObject(path);
+  const config = new Config(await readJsonObject(path));
   try {
     return parse(config);
   } catch (error) {
@@ -20,70 +20,75 @@ export async function parseConfigFile<T>(directory: string, file: string, parse:
   }
 }
 
-/** Parses a nested object, empty if it is absent, so that a refusal gives its field's full name. */
-export function parseSection<T>(config: Config, field: string, parse: (section: Config) => T): T {
-  const section = config[field] ?? {};
-  if (!isJsonObject(section)) throw invalid(field, "must be an object", section);
-  try {
-    return parse(section);
-  } catch (error) {
-    if (!(error instanceof StatorError)) throw error;
-    throw new StatorError(error.code, `${field}.${error.message}`, { field: `${field}.${error.field}` });
+/** An object in a checkpoint's JSON files. Each reader checks a field, and refuses it by name. */
+export class Config {
+  constructor(readonly values: ConfigValues) {}
+
+  withDefaults(defaults: ConfigValues): Config {
+    return new Config({ ...defaults, ...this.values });
   }
-}
 
-/** Refuses each of these options unless it is null, absent, or has the one value that we implement. */
-export function requireNeutral(config: Config, neutralValues: Config): void {
-  for (const [field, neutral] of Object.entries(neutralValues)) {
-    if ((config[field] ?? neutral) === neutral) continue;
-    throw unsupported(field, config[field], neutral === null ? "it must be absent" : `it must be ${quote(neutral)}`);
+  /** Parses a nested object, empty if it is absent, so that a refusal gives its field's full name. */
+  section<T>(field: string, parse: (section: Config) => T): T {
+    const section = this.values[field] ?? {};
+    if (!isJsonObject(section)) throw invalid(field, "must be an object", section);
+    try {
+      return parse(new Config(section));
+    } catch (error) {
+      if (!(error instanceof StatorError)) throw error;
+      throw new StatorError(error.code, `${field}.${error.message}`, { field: `${field}.${error.field}` });
+    }
   }
-}
 
-/** The key in `table` of the model that a config describes: by its class if it names one, else by its `model_type`. */
-export function identify<Type extends string>(
-  config: Config,
-  table: Record<Type, { className: string }>,
-): Type | undefined {
-  const className = classNameOf(config);
-  return (Object.keys(table) as Type[]).find((type) =>
-    className == null ? type === config.model_type : table[type].className === className,
-  );
-}
+  /** Refuses each of these options unless it is null, absent, or has the one value that we implement. */
+  requireNeutral(neutralValues: ConfigValues): void {
+    for (const [field, neutral] of Object.entries(neutralValues)) {
+      const value = this.values[field] ?? neutral;
+      if (value !== neutral)
+        throw unsupported(field, value, `it must be ${neutral === null ? "absent" : quote(neutral)}`);
+    }
+  }
 
-/** The refusal of a config that `identify` does not know. */
-export function unknownModel(config: Config, remedy: string): StatorError {
-  const className = classNameOf(config);
-  if (className == null) return unsupported("model_type", config.model_type, remedy);
-  return unsupported("architectures", className, remedy);
-}
+  /** The key in `table` of the model that this describes: by its class if it names one, else by its `model_type`. */
+  identify<Type extends string>(table: Record<Type, { className: string }>): Type | undefined {
+    return (Object.keys(table) as Type[]).find((type) =>
+      this.#className == null ? type === this.values.model_type : table[type].className === this.#className,
+    );
+  }
 
-function classNameOf({ architectures }: Config): unknown {
-  return Array.isArray(architectures) ? architectures[0] : architectures;
-}
+  /** The refusal of a model that `identify` does not know. */
+  unknownModel(remedy: string): StatorError {
+    if (this.#className == null) return unsupported("model_type", this.values.model_type, remedy);
+    return unsupported("architectures", this.#className, remedy);
+  }
 
-export function size(config: Config, field: string, fallback?: number, limit: number = MAX_SIZE): number {
-  const value = config[field] ?? fallback;
-  if (typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= limit) return value;
-  throw invalid(field, `must be an integer from 1 to ${limit}`, value);
-}
+  get #className(): unknown {
+    return [this.values.architectures].flat()[0];
+  }
 
-export function positive(config: Config, field: string, fallback?: number): number {
-  const value = config[field] ?? fallback;
-  if (typeof value === "number" && Number.isFinite(value) && value > 0) return value;
-  throw invalid(field, "must be a positive number", value);
-}
+  size(field: string, fallback?: number, limit: number = MAX_SIZE): number {
+    const value = this.values[field] ?? fallback;
+    if (typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= limit) return value;
+    throw invalid(field, `must be an integer from 1 to ${limit}`, value);
+  }
 
-export function flag(config: Config, field: string, fallback = false): boolean {
-  const value = config[field] ?? fallback;
-  if (typeof value === "boolean") return value;
-  throw invalid(field, "must be true or false", value);
-}
+  positive(field: string, fallback?: number): number {
+    const value = this.values[field] ?? fallback;
+    if (typeof value === "number" && Number.isFinite(value) && value > 0) return value;
+    throw invalid(field, "must be a positive number", value);
+  }
 
-export function choice<const T>(config: Config, field: string, choices: readonly T[], fallback?: T): T {
-  const value = config[field] ?? fallback;
-  if (choices.includes(value as T)) return value as T;
-  throw unsupported(field, value, `it must be one of ${choices.map(quote).join(", ")}`);
+  flag(field: string, fallback = false): boolean {
+    const value = this.values[field] ?? fallback;
+    if (typeof value === "boolean") return value;
+    throw invalid(field, "must be true or false", value);
+  }
+
+  choice<const T>(field: string, choices: readonly T[], fallback?: T): T {
+    const value = this.values[field] ?? fallback;
+    if (choices.includes(value as T)) return value as T;
+    throw unsupported(field, value, `it must be one of ${choices.map(quote).join(", ")}`);
+  }
 }
 
 export function unsupported(field: string, value: unknown, remedy: string): StatorError {

@@ -1,4 +1,3 @@
-import { flag } from "../config-fields.js";
 import { decoder, denseLayer, type Family } from "./parts.js";
 
 export const llama: Family = {
@@ -12,8 +11,8 @@ export const llama: Family = {
     num_attention_heads: 32,
   },
   describe(architecture, config) {
-    const bias = flag(config, "attention_bias");
-    const options = { qkvBias: bias, attentionOutputBias: bias, mlpBias: flag(config, "mlp_bias") };
+    const bias = config.flag("attention_bias");
+    const options = { qkvBias: bias, attentionOutputBias: bias, mlpBias: config.flag("mlp_bias") };
     return decoder(architecture, (index) => denseLayer(architecture, index, options));
   },
 };

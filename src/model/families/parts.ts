@@ -1,6 +1,6 @@
 // What families are made of. Tensors have the names that `transformers` gives those of Llama.
 import { isDeepStrictEqual } from "node:util";
-import type { Config } from "../config-fields.js";
+import type { Config, ConfigValues } from "../config-fields.js";
 import { type Architecture, type DecoderSpec, type LayerSpec, linear, type TensorSpec } from "../decoder-spec.js";
 
 export interface Family {
@@ -9,7 +9,7 @@ export interface Family {
   /** Those of the family's config class in `transformers`. Without `headSize`, the heads divide the hidden size. */
   defaults: { contextLength: number; headSize?: number };
   /** The sizes that `transformers` leaves out when it saves this family as a multimodal model's `text_config`. */
-  nestedDefaults?: Config;
+  nestedDefaults?: ConfigValues;
   /** Whether the config's `sliding_window` applies to any layer. If this is absent, it does. */
   usesWindow?(config: Config, layers: number): boolean;
   describe(architecture: Architecture, config: Config): DecoderSpec;

@@ -1,4 +1,4 @@
-import { flag, unsupported } from "../config-fields.js";
+import { unsupported } from "../config-fields.js";
 import { decoder, denseLayer, type Family } from "./parts.js";
 
 export const qwen2: Family = {
@@ -14,8 +14,8 @@ export const qwen2: Family = {
   },
   // The config carries a window that applies only when switched on, and only from `max_window_layers` up.
   usesWindow(config, layers) {
-    if (!flag(config, "use_sliding_window") || Number(config.max_window_layers ?? 28) >= layers) return false;
-    if (config.sliding_window !== undefined) return true;
+    if (!config.flag("use_sliding_window") || Number(config.values.max_window_layers ?? 28) >= layers) return false;
+    if (config.values.sliding_window !== undefined) return true;
     throw unsupported("use_sliding_window", true, "every layer must attend to the whole context");
   },
   describe: (architecture) => decoder(architecture, (index) => denseLayer(architecture, index, { qkvBias: true })),

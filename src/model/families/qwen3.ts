@@ -1,4 +1,3 @@
-import { flag } from "../config-fields.js";
 import { decoder, denseLayer, type Family } from "./parts.js";
 import { qwen2 } from "./qwen2.js";
 
@@ -7,7 +6,7 @@ export const qwen3: Family = {
   className: "Qwen3ForCausalLM",
   defaults: { contextLength: 32_768, headSize: 128 },
   describe(architecture, config) {
-    const bias = flag(config, "attention_bias");
+    const bias = config.flag("attention_bias");
     const options = { qkvBias: bias, attentionOutputBias: bias, qkNorm: true };
     return decoder(architecture, (index) => denseLayer(architecture, index, options));
   },

@@ -1,17 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { invalid } from "../../common/stator-error.js";
-import {
-  type Config,
-  flag,
-  identify,
-  MAX_LAYERS,
-  parseConfigFile,
-  parseSection,
-  requireNeutral,
-  size,
-  unknownModel,
-} from "../../model/config-fields.js";
+import { type Config, MAX_LAYERS, parseConfigFile } from "../../model/config-fields.js";
 import { completeTextConfig, MULTIMODAL_FAMILIES } from "../../model/multimodal-family.js";
 import { FRAME_SAMPLES, HOP_SAMPLES, SAMPLE_RATE, WINDOW_SECONDS } from "./log-mel.js";
 import { WINDOW_POSITIONS } from "./window-lengths.js";
@@ -47,7 +37,7 @@ const MAX_MEL_BINS = 256;
 const MAX_CONTEXT_LENGTH = 4096;
 
 /** The defaults of each family's config class in `transformers`. */
-const WHISPER_DEFAULTS: Config = {
+const WHISPER_DEFAULTS = {
   num_mel_bins: 80,
   d_model: 384,
   encoder_layers: 4,
@@ -59,7 +49,7 @@ const WHISPER_DEFAULTS: Config = {
   vocab_size: 51_865,
   max_target_positions: 448,
 };
-const QWEN2_AUDIO_DEFAULTS: Config = {
+const QWEN2_AUDIO_DEFAULTS = {
   num_mel_bins: 128,
   d_model: 1280,
   encoder_layers: 32,
@@ -68,12 +58,12 @@ const QWEN2_AUDIO_DEFAULTS: Config = {
 };
 
 /** Options that change the computation, each with the one value that we implement. */
-const NEUTRAL_ENCODER: Config = {
+const NEUTRAL_ENCODER = {
   activation_function: "gelu",
   scale_embedding: false,
   max_source_positions: WINDOW_POSITIONS,
 };
-const NEUTRAL_FEATURES: Config = {
+const NEUTRAL_FEATURES = {
   feature_extractor_type: "WhisperFeatureExtractor",
   sampling_rate: SAMPLE_RATE,
   chunk_length: WINDOW_SECONDS,
@@ -89,50 +79,50 @@ export async function readAudioConfig(directory: string): Promise<AudioConfig> {
   const config = await parseConfigFile(directory, "config.json", parseAudioConfig);
   if (existsSync(join(directory, FEATURES_FILE))) {
     await parseConfigFile(directory, FEATURES_FILE, (features) =>
-      requireNeutral(features, { ...NEUTRAL_FEATURES, feature_size: config.encoder.melBins }),
+      features.requireNeutral({ ...NEUTRAL_FEATURES, feature_size: config.encoder.melBins }),
     );
   }
   return config;
 }
 
 function parseAudioConfig(config: Config): AudioConfig {
-  requireNeutral(config, { quantization_config: null });
-  const family = identify(config, AUDIO_FAMILIES);
+  config.requireNeutral({ quantization_config: null });
+  const family = config.identify(AUDIO_FAMILIES);
   if (family === undefined) {
     const known = Object.values(AUDIO_FAMILIES).map(({ className }) => className);
-    throw unknownModel(config, `the supported ones for audio are ${known.join(", ")}`);
+    throw config.unknownModel(`the supported ones for audio are ${known.join(", ")}`);
   }
   if (family === "qwen2_audio") {
     return {
       family: "qwen2_audio",
-      encoder: parseSection(config, "audio_config", (audio) => parseEncoder({ ...QWEN2_AUDIO_DEFAULTS, ...audio })),
-      embeddingSize: parseSection(config, "text_config", (text) =>
-        size(completeTextConfig("qwen2_audio", config, text), "hidden_size"),
+      encoder: config.section("audio_config", (audio) => parseEncoder(audio.withDefaults(QWEN2_AUDIO_DEFAULTS))),
+      embeddingSize: config.section("text_config", (text) =>
+        completeTextConfig("qwen2_audio", config, text).size("hidden_size"),
       ),
     };
   }
-  const whisper = { ...WHISPER_DEFAULTS, ...config };
+  const whisper = config.withDefaults(WHISPER_DEFAULTS);
   return { family: "whisper", encoder: parseEncoder(whisper), decoder: parseDecoder(whisper) };
 }
 
 function parseEncoder(config: Config): EncoderShape {
-  requireNeutral(config, NEUTRAL_ENCODER);
-  return { ...parseStack(config, "encoder"), melBins: size(config, "num_mel_bins", undefined, MAX_MEL_BINS) };
+  config.requireNeutral(NEUTRAL_ENCODER);
+  return { ...parseStack(config, "encoder"), melBins: config.size("num_mel_bins", undefined, MAX_MEL_BINS) };
 }
 
 function parseDecoder(config: Config): DecoderShape {
   return {
     ...parseStack(config, "decoder"),
-    vocabSize: size(config, "vocab_size"),
-    contextLength: size(config, "max_target_positions", undefined, MAX_CONTEXT_LENGTH),
-    tiedEmbeddings: flag(config, "tie_word_embeddings", true),
+    vocabSize: config.size("vocab_size"),
+    contextLength: config.size("max_target_positions", undefined, MAX_CONTEXT_LENGTH),
+    tiedEmbeddings: config.flag("tie_word_embeddings", true),
   };
 }
 
 function parseStack(config: Config, stack: "encoder" | "decoder"): StackShape {
-  const width = size(config, "d_model");
-  const heads = size(config, `${stack}_attention_heads`);
+  const width = config.size("d_model");
+  const heads = config.size(`${stack}_attention_heads`);
   if (width % heads !== 0) throw invalid(`${stack}_attention_heads`, `must divide the d_model of ${width}`, heads);
-  const layers = size(config, `${stack}_layers`, undefined, MAX_LAYERS);
-  return { layers, width, heads, innerWidth: size(config, `${stack}_ffn_dim`) };
+  const layers = config.size(`${stack}_layers`, undefined, MAX_LAYERS);
+  return { layers, width, heads, innerWidth: config.size(`${stack}_ffn_dim`) };
 }

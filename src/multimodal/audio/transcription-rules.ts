@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { parseWith } from "../../common/parse-with.js";
-import { flag, parseConfigFile, requireNeutral } from "../../model/config-fields.js";
+import { parseConfigFile } from "../../model/config-fields.js";
 
 /** What a Whisper checkpoint's generation config says about decoding. Every number is a token id. */
 export interface TranscriptionRules {
@@ -34,10 +34,10 @@ export function readTranscriptionRules(directory: string, vocabSize: number): Pr
   });
 
   return parseConfigFile(directory, "generation_config.json", (config) => {
-    requireNeutral(config, { repetition_penalty: 1, no_repeat_ngram_size: 0 });
-    const tokens = parseWith(common, config, "config");
-    const choices = flag(config, "is_multilingual", config.lang_to_id != null)
-      ? parseWith(multilingual, config, "config")
+    config.requireNeutral({ repetition_penalty: 1, no_repeat_ngram_size: 0 });
+    const tokens = parseWith(common, config.values, "config");
+    const choices = config.flag("is_multilingual", config.values.lang_to_id != null)
+      ? parseWith(multilingual, config.values, "config")
       : undefined;
     return {
       start: tokens.decoder_start_token_id,

@@ -2,17 +2,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { isJsonObject } from "../../common/json.js";
 import { invalid } from "../../common/stator-error.js";
-import {
-  type Config,
-  choice,
-  flag,
-  parseConfigFile,
-  parseSection,
-  positive,
-  requireNeutral,
-  size,
-  unsupported,
-} from "../../model/config-fields.js";
+import { type Config, parseConfigFile, unsupported } from "../../model/config-fields.js";
 import type { Filter } from "./resize.js";
 import type { VisionArchitecture } from "./vision-architecture.js";
 
@@ -63,53 +53,53 @@ export async function readPreprocessing(directory: string, architecture: VisionA
   const nested =
     existsSync(join(directory, "processor_config.json")) &&
     (await parseConfigFile(directory, "processor_config.json", (config) =>
-      config.image_processor == null ? undefined : parseSection(config, "image_processor", parse),
+      config.values.image_processor == null ? undefined : config.section("image_processor", parse),
     ));
   return nested || parseConfigFile(directory, "preprocessor_config.json", parse);
 }
 
 function parsePreprocessing(own: Config, { tower, projector }: VisionArchitecture): Preprocessing {
   const isIdefics3 = projector.family === "idefics3";
-  const isSiglip = String(own.image_processor_type).startsWith("Siglip");
-  const config: Config = { ...(isIdefics3 ? IDEFICS3_DEFAULTS : isSiglip ? SIGLIP_DEFAULTS : CLIP_DEFAULTS), ...own };
-  requireNeutral(config, { do_resize: true, do_rescale: true, do_normalize: true });
+  const isSiglip = String(own.values.image_processor_type).startsWith("Siglip");
+  const config = own.withDefaults(isIdefics3 ? IDEFICS3_DEFAULTS : isSiglip ? SIGLIP_DEFAULTS : CLIP_DEFAULTS);
+  config.requireNeutral({ do_resize: true, do_rescale: true, do_normalize: true });
   const deviation = perChannel(config, "image_std");
-  if (deviation.includes(0)) throw invalid("image_std", "must not hold 0", config.image_std);
+  if (deviation.includes(0)) throw invalid("image_std", "must not hold 0", config.values.image_std);
   return {
     framing: isIdefics3 ? parseGrid(config, tower.tileSize) : parseSingleTile(config, tower.tileSize),
-    filter: FILTERS[choice(config, "resample", [1, 2, 3])],
-    scale: positive(config, "rescale_factor", 1 / 255),
+    filter: FILTERS[config.choice("resample", [1, 2, 3])],
+    scale: config.positive("rescale_factor", 1 / 255),
     mean: perChannel(config, "image_mean"),
     deviation,
   };
 }
 
 function parseGrid(config: Config, tileSize: number): Framing {
-  parseSection(config, "max_image_size", (section) => choice(section, "longest_edge", [tileSize]));
-  const longestEdge = parseSection(config, "size", (section) => size(section, "longest_edge", undefined, MAX_EDGE));
-  return { type: "grid", longestEdge, splits: flag(config, "do_image_splitting", true) };
+  config.section("max_image_size", (section) => section.choice("longest_edge", [tileSize]));
+  const longestEdge = config.section("size", (section) => section.size("longest_edge", undefined, MAX_EDGE));
+  return { type: "grid", longestEdge, splits: config.flag("do_image_splitting", true) };
 }
 
 function parseSingleTile(config: Config, tileSize: number): Framing {
-  requireNeutral(config, { do_pad: false });
+  config.requireNeutral({ do_pad: false });
   const isTile = (value: unknown): boolean =>
     isJsonObject(value) && value.width === tileSize && value.height === tileSize;
   const remedy = `it must give the tower's tile of ${tileSize} by ${tileSize} pixels`;
-  const crops = flag(config, "do_center_crop");
-  if (crops && config.crop_size !== tileSize && !isTile(config.crop_size)) {
-    throw unsupported("crop_size", config.crop_size, remedy);
+  const crops = config.flag("do_center_crop");
+  if (crops && config.values.crop_size !== tileSize && !isTile(config.values.crop_size)) {
+    throw unsupported("crop_size", config.values.crop_size, remedy);
   }
-  if (isTile(config.size)) return { type: "stretch" };
+  if (isTile(config.values.size)) return { type: "stretch" };
 
-  const edges = isJsonObject(config.size) ? config.size : { shortest_edge: config.size };
+  const edges = isJsonObject(config.values.size) ? config.values.size : { shortest_edge: config.values.size };
   const shortestEdge = Number(edges.shortest_edge);
   const holdsTile = Number.isInteger(shortestEdge) && shortestEdge >= tileSize && shortestEdge <= MAX_EDGE;
-  if (!crops || !holdsTile || edges.longest_edge != null) throw unsupported("size", config.size, remedy);
+  if (!crops || !holdsTile || edges.longest_edge != null) throw unsupported("size", config.values.size, remedy);
   return { type: "crop", shortestEdge };
 }
 
 function perChannel(config: Config, field: string): number[] {
-  const value = config[field];
+  const value = config.values[field];
   const values: unknown[] = Array.isArray(value) ? value : [value, value, value];
   if (values.length === 3 && values.every((each) => typeof each === "number")) return values;
   throw invalid(field, "must be a number, or one for each of 3 channels", value);

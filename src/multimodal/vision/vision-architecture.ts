@@ -1,17 +1,5 @@
 import { invalid } from "../../common/stator-error.js";
-import {
-  type Config,
-  choice,
-  flag,
-  identify,
-  MAX_LAYERS,
-  parseConfigFile,
-  parseSection,
-  positive,
-  requireNeutral,
-  size,
-  unsupported,
-} from "../../model/config-fields.js";
+import { type Config, MAX_LAYERS, parseConfigFile, unsupported } from "../../model/config-fields.js";
 import { MULTIMODAL_FAMILIES } from "../../model/multimodal-family.js";
 
 const ACTIVATIONS = ["gelu", "gelu_pytorch_tanh", "quick_gelu"] as const;
@@ -70,10 +58,10 @@ const IDEFICS3_TOWER = { ...SIGLIP_TOWER, hidden_size: 1152, num_attention_heads
 
 export function readVisionArchitecture(directory: string, embeddingSize: number): Promise<VisionArchitecture> {
   return parseConfigFile(directory, "config.json", (config) => {
-    const family = identify(config, MULTIMODAL_FAMILIES);
+    const family = config.identify(MULTIMODAL_FAMILIES);
     if (family === "idefics3" || family === "smolvlm") return { ...parseIdefics3(config), embeddingSize };
     if (family === "llava") return { ...parseLlava(config), embeddingSize };
-    throw unsupported("architectures", config.architectures, "only Idefics3, SmolVLM and LLaVA take pictures");
+    throw unsupported("architectures", config.values.architectures, "only Idefics3, SmolVLM and LLaVA take pictures");
   });
 }
 
@@ -98,25 +86,25 @@ export function tokensPerTile({ tower, projector }: VisionArchitecture): number 
 }
 
 function parseIdefics3(config: Config): { tower: Tower; projector: Idefics3Projector } {
-  const tower = parseSection(config, "vision_config", (own) => parseTower("siglip", { ...IDEFICS3_TOWER, ...own }));
-  const scaleFactor = size(config, "scale_factor", 2);
+  const tower = config.section("vision_config", (own) => parseTower("siglip", own.withDefaults(IDEFICS3_TOWER)));
+  const scaleFactor = config.size("scale_factor", 2);
   const side = patchesPerSide(tower);
   if (side % scaleFactor !== 0) throw invalid("scale_factor", `must divide the ${side} patches of a side`, scaleFactor);
   return { tower, projector: { family: "idefics3", scaleFactor } };
 }
 
 function parseLlava(config: Config): { tower: Tower; projector: LlavaProjector } {
-  const tower = parseSection(config, "vision_config", (own) =>
-    choice(own, "model_type", ["clip_vision_model", "siglip_vision_model"], "clip_vision_model") === "clip_vision_model"
-      ? parseTower("clip", { ...CLIP_TOWER, ...own })
-      : parseTower("siglip", { ...SIGLIP_TOWER, ...own }),
+  const tower = config.section("vision_config", (own) =>
+    own.choice("model_type", ["clip_vision_model", "siglip_vision_model"], "clip_vision_model") === "clip_vision_model"
+      ? parseTower("clip", own.withDefaults(CLIP_TOWER))
+      : parseTower("siglip", own.withDefaults(SIGLIP_TOWER)),
   );
   const projector: LlavaProjector = {
     family: "llava",
-    featureDepths: parseFeatureDepths(config.vision_feature_layer ?? -2, tower.layers + 1),
-    dropsFirstToken: choice(config, "vision_feature_select_strategy", ["default", "full"], "default") === "default",
-    activation: choice(config, "projector_hidden_act", ACTIVATIONS, "gelu"),
-    biased: flag(config, "multimodal_projector_bias", true),
+    featureDepths: parseFeatureDepths(config.values.vision_feature_layer ?? -2, tower.layers + 1),
+    dropsFirstToken: config.choice("vision_feature_select_strategy", ["default", "full"], "default") === "default",
+    activation: config.choice("projector_hidden_act", ACTIVATIONS, "gelu"),
+    biased: config.flag("multimodal_projector_bias", true),
   };
   return { tower, projector };
 }
@@ -133,21 +121,21 @@ function parseFeatureDepths(value: unknown, states: number): number[] {
 }
 
 function parseTower(type: Tower["type"], config: Config): Tower {
-  requireNeutral(config, { num_channels: 3 });
-  const tileSize = size(config, "image_size", undefined, MAX_TILE_SIZE);
-  const hiddenSize = size(config, "hidden_size");
-  const heads = size(config, "num_attention_heads");
+  config.requireNeutral({ num_channels: 3 });
+  const tileSize = config.size("image_size", undefined, MAX_TILE_SIZE);
+  const hiddenSize = config.size("hidden_size");
+  const heads = config.size("num_attention_heads");
   if (hiddenSize % heads !== 0)
     throw invalid("num_attention_heads", `must divide the hidden size of ${hiddenSize}`, heads);
   return {
     type,
     tileSize,
-    patchSize: size(config, "patch_size", undefined, tileSize),
-    layers: size(config, "num_hidden_layers", undefined, MAX_LAYERS),
+    patchSize: config.size("patch_size", undefined, tileSize),
+    layers: config.size("num_hidden_layers", undefined, MAX_LAYERS),
     hiddenSize,
-    intermediateSize: size(config, "intermediate_size"),
+    intermediateSize: config.size("intermediate_size"),
     heads,
-    activation: choice(config, "hidden_act", ACTIVATIONS),
-    normEpsilon: positive(config, "layer_norm_eps"),
+    activation: config.choice("hidden_act", ACTIVATIONS),
+    normEpsilon: config.positive("layer_norm_eps"),
   };
 }

@@ -1,6 +1,6 @@
 import { orAbort } from "../../common/abort.js";
 import { invalid } from "../../common/stator-error.js";
-import { size } from "../../model/config-fields.js";
+import { Config } from "../../model/config-fields.js";
 import { withDecodeSlot } from "../decode-slot.js";
 import { sampleFrames } from "../ffmpeg/sample-frames.js";
 import type { MediaFrontEnd, MediaKind, PreparedMedia } from "../media.js";
@@ -53,10 +53,11 @@ function checkOptions(
   { architecture, preprocessing }: VisionModel,
   { imageEdge, videoFrames }: VisionFrontEndOptions,
 ): void {
-  size({ videoFrames }, "videoFrames", undefined, MAX_VIDEO_FRAMES);
+  const options = new Config({ imageEdge, videoFrames });
+  options.size("videoFrames", undefined, MAX_VIDEO_FRAMES);
   if (imageEdge === undefined) return;
   if (preprocessing.framing.type !== "grid") {
     throw invalid("imageEdge", "must be absent for LLaVA, which sees a picture as one tile", imageEdge);
   }
-  size({ imageEdge }, "imageEdge", undefined, Math.min(MAX_TILES_PER_SIDE * architecture.tower.tileSize, MAX_EDGE));
+  options.size("imageEdge", undefined, Math.min(MAX_TILES_PER_SIDE * architecture.tower.tileSize, MAX_EDGE));
 }

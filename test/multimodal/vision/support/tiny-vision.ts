@@ -3,7 +3,7 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Precision } from "../../../../src/engine/onnx/convert/convert.js";
 import type { Checkpoint } from "../../../../src/model/checkpoint.js";
-import type { Config } from "../../../../src/model/config-fields.js";
+import type { ConfigValues } from "../../../../src/model/config-fields.js";
 import { prepareVisionModel, type VisionModel } from "../../../../src/multimodal/vision/vision-model.js";
 import { scratchFolder } from "../../../common/support/scratch-folder.js";
 import { useScratchCache } from "../../../engine/onnx/support/tiny-model.js";
@@ -26,14 +26,17 @@ const readFixture = (name: string) =>
 
 export const VISION_REFERENCE: { pixelStride: number; embeddingStride: number; cases: VisionCase[] } =
   readFixture("expected.json");
-const CONFIGS: { text: Config; vision: Config; models: Record<string, { config: Config; preprocessor: Config }> } =
-  readFixture("tiny-configs.json");
+const CONFIGS: {
+  text: ConfigValues;
+  vision: ConfigValues;
+  models: Record<string, { config: ConfigValues; preprocessor: ConfigValues }>;
+} = readFixture("tiny-configs.json");
 
 export interface TinyVisionOptions {
   /** Each replaces values of its part of the config. The tensors do not follow suit. */
-  config?: Config;
-  vision?: Config;
-  preprocessor?: Config;
+  config?: ConfigValues;
+  vision?: ConfigValues;
+  preprocessor?: ConfigValues;
   /** Whether files and tensors are named as in `transformers` 4. */
   legacy?: boolean;
   /** Changes the tensors before they are written. */
@@ -46,8 +49,8 @@ export async function writeTinyVision(model: string, options: TinyVisionOptions 
   const own = CONFIGS.models[model]!;
   const config = {
     ...own.config,
-    text_config: { ...CONFIGS.text, ...(own.config.text_config as Config) },
-    vision_config: { ...CONFIGS.vision, ...(own.config.vision_config as Config), ...options.vision },
+    text_config: { ...CONFIGS.text, ...(own.config.text_config as ConfigValues) },
+    vision_config: { ...CONFIGS.vision, ...(own.config.vision_config as ConfigValues), ...options.vision },
     ...options.config,
   };
   const preprocessor = { ...own.preprocessor, ...options.preprocessor };
