@@ -7,16 +7,6 @@ import { MAX_BUDGETS, StringBudget } from "./string-budget.js";
 import { applyBitmask, isAllowed } from "./token-bitmask.js";
 import { loadXGrammar, type MatcherHandle } from "./xgrammar.js";
 
-export interface GrammarMatcher {
-  /** Sets forbidden tokens' logits to -Infinity. */
-  mask(logits: Float32Array): void;
-  /** Whether the answer would be valid if it ended here. */
-  mayEnd(): boolean;
-  /** False if the token is not allowed. */
-  accept(token: number): boolean;
-  close(): void;
-}
-
 /** Lives on the engine's thread. */
 export class GrammarMatchers {
   #hosts: GrammarHosts | undefined;
@@ -24,11 +14,11 @@ export class GrammarMatchers {
   async open(grammar: CompiledGrammar): Promise<GrammarMatcher> {
     const instantiate = await loadXGrammar();
     this.#hosts ??= new GrammarHosts(instantiate);
-    return new Matcher(this.#hosts, grammar);
+    return new GrammarMatcher(this.#hosts, grammar);
   }
 }
 
-export class Matcher implements GrammarMatcher {
+export class GrammarMatcher {
   /** The accepted tokens, StringBudget's markers included, to replay in a new instance. */
   readonly #accepted: number[] = [];
   readonly #budget: StringBudget;
@@ -45,6 +35,7 @@ export class Matcher implements GrammarMatcher {
     this.#budget = new StringBudget(grammar.base.vocabulary, grammar.budgets);
   }
 
+  /** Sets forbidden tokens' logits to -Infinity. */
   mask(logits: Float32Array): void {
     const { ends, stopTokenIds } = this.grammar.base.vocabulary;
     if (this.#state === "stopped") {
@@ -57,12 +48,14 @@ export class Matcher implements GrammarMatcher {
     this.#budget.mask(logits);
   }
 
+  /** Whether the answer would be valid if it ended here. */
   mayEnd(): boolean {
     if (this.#state === "stopped") return true;
     const words = this.#nextMask();
     return words !== undefined && this.grammar.base.vocabulary.stopTokenIds.some((id) => isAllowed(words, id));
   }
 
+  /** False if the token is not allowed. */
   accept(token: number): boolean {
     const { ends, stopTokenIds } = this.grammar.base.vocabulary;
     const stops = stopTokenIds.includes(token);

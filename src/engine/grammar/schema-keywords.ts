@@ -1,3 +1,4 @@
+import { isJsonObject } from "../../common/json.js";
 import { quote } from "../../common/stator-error.js";
 import type { Bound } from "./number-patterns.js";
 import { parseRegex, UnsupportedRegex } from "./regex-parser.js";
@@ -46,7 +47,7 @@ const RULES: Record<string, readonly [string, (value: unknown) => boolean]> = {
     (value) => [value].flat().every((type) => JSON_TYPES.includes(type as JsonType)),
   ],
   required: ["must be an array of strings", (value) => Array.isArray(value) && value.every(TEXT[1])],
-  properties: ["must be an object", isObject],
+  properties: ["must be an object", isJsonObject],
   prefixItems: ["must be an array", Array.isArray],
   enum: LIST,
   allOf: LIST,
@@ -76,10 +77,6 @@ export interface Keywords extends Pick<Demands, "required" | "minItems" | "maxIt
   pattern?: string;
 }
 
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
 /** A keyword that JSON Schema does not define is an annotation, and passes. */
 export function checkKeywords(raw: Record<string, unknown>, path: string): Keywords {
   for (const [keyword, [rule, holds]] of Object.entries(RULES)) {
@@ -98,7 +95,7 @@ export function checkKeywords(raw: Record<string, unknown>, path: string): Keywo
 
 /** How zod writes `never` and `undefined`. */
 function allowsNothing({ not }: Record<string, unknown>): boolean {
-  return not === true || (isObject(not) && Object.keys(not).length === 0);
+  return not === true || (isJsonObject(not) && Object.keys(not).length === 0);
 }
 
 /** Reads the keywords whose values are not schemas themselves. */
@@ -122,7 +119,7 @@ export function plainDemands(raw: Keywords, path: string): Demands {
 
 /** Pydantic leaves a union's tag out of `required` if it has a default, yet cannot read a value without it. */
 function requiredOf({ required, discriminator, oneOf, anyOf }: Keywords): string[] | undefined {
-  const tag = (oneOf ?? anyOf) && isObject(discriminator) ? discriminator.propertyName : undefined;
+  const tag = (oneOf ?? anyOf) && isJsonObject(discriminator) ? discriminator.propertyName : undefined;
   return typeof tag === "string" ? [...(required ?? []), tag] : required;
 }
 

@@ -4,13 +4,8 @@ const MAX_DEPTH = 3;
 
 /** False only if no value can satisfy both: by their types, their constants, or a property that one requires. */
 export function mayOverlap(a: Conjunction, b: Conjunction, depth = 0): boolean {
-  for (const [one, other] of [
-    [a, b],
-    [b, a],
-  ] as const) {
-    const { choice } = one;
-    if (choice) return one.split(choice).some((option) => mayOverlap(option, other, depth));
-  }
+  if (a.choice) return a.split(a.choice).some((option) => mayOverlap(option, b, depth));
+  if (b.choice) return mayOverlap(b, a, depth);
   const [valuesOfA, valuesOfB] = [a.values, b.values];
   const [typesOfA, typesOfB] = [valuesOfA?.map(typeOf) ?? a.types, valuesOfB?.map(typeOf) ?? b.types];
   return [...new Set(typesOfA)].some((type) => {

@@ -1,9 +1,9 @@
 import { unescape as unescapeUri } from "node:querystring";
-import { nestsDeeperThan, parseInOrder } from "../../common/json.js";
+import { isJsonObject, nestsDeeperThan, parseInOrder } from "../../common/json.js";
 import { invalid, quote } from "../../common/stator-error.js";
 import { createSchema, type Schema } from "./schema.js";
 import { malformed, unenforced } from "./schema-errors.js";
-import { checkKeywords, isObject, type Keywords, plainDemands } from "./schema-keywords.js";
+import { checkKeywords, type Keywords, plainDemands } from "./schema-keywords.js";
 
 const MAX_NESTING = 128;
 
@@ -16,7 +16,7 @@ export function readSchema(json: string): Schema {
   } catch {
     throw invalid("json_schema", "must be JSON", json);
   }
-  if (!isObject(root) && typeof root !== "boolean") throw invalid("json_schema", "must be a JSON object", root);
+  if (!isJsonObject(root) && typeof root !== "boolean") throw invalid("json_schema", "must be a JSON object", root);
 
   const schemas = new Map<unknown, Schema>();
   const schemaOf = (raw: unknown, path: string): Schema =>
@@ -24,7 +24,7 @@ export function readSchema(json: string): Schema {
   const top = schemaOf(root, "#");
   // Reading one schema adds those inside it, which this loop then reaches.
   for (const [raw, schema] of schemas) {
-    if (isObject(raw)) fill(schema, checkKeywords(raw, schema.path), root, schemaOf);
+    if (isJsonObject(raw)) fill(schema, checkKeywords(raw, schema.path), root, schemaOf);
   }
   const cleared = new Set<Schema>();
   for (const schema of schemas.values()) refuseLoops(schema, new Set(), cleared);
@@ -34,7 +34,7 @@ export function readSchema(json: string): Schema {
 function fill(schema: Schema, raw: Keywords, root: unknown, schemaOf: (raw: unknown, path: string) => Schema): void {
   const { path } = schema;
   const inner = (keyword: string, value: unknown, innerPath: string): Schema => {
-    if (isObject(value) || typeof value === "boolean") return schemaOf(value, innerPath);
+    if (isJsonObject(value) || typeof value === "boolean") return schemaOf(value, innerPath);
     throw malformed(path, keyword, "must lead to a schema", value);
   };
   const one = (keyword: string): Schema | undefined =>

@@ -1,6 +1,4 @@
-// XGrammar has a converter for JSON Schema, but what it makes allows raw control characters and broken UTF-8 in
-// strings, any character for a bounded number's point, and endless white space in free-form values, and it passes over
-// keywords in silence. So schemas are turned into rules here, and XGrammar is given those.
+import { anyOf } from "../../common/any-of.js";
 import { isWithin, numberPatterns } from "./number-patterns.js";
 import { literal, type RuleSet, type Sequence } from "./rule-set.js";
 import { Conjunction, createSchema, type Demands, type JsonType } from "./schema.js";
@@ -20,8 +18,9 @@ const KEYWORDS_OF: Partial<Record<JsonType, (keyof Demands)[]>> = {
 };
 
 /**
- * Writes JSON Schemas as grammar rules. XGrammar's own converter is not used because it lets through control
- * characters, broken UTF-8 and endless white space, silently ignores keywords, and takes seconds over a `maxLength`.
+ * Writes JSON Schemas as grammar rules. XGrammar's own converter is not used: it allows control characters and broken
+ * UTF-8 in strings, any character for a bounded number's point, and endless white space in free-form values. It also
+ * silently ignores keywords, and takes seconds over a `maxLength`.
  */
 export class SchemaRules {
   constructor(
@@ -113,8 +112,7 @@ export class SchemaRules {
       listed.length > 0 ? value.members.length > 0 : additional.length > 0 || schema.all("properties").length === 0;
     if (!invited || value.types.length === 0) return undefined;
     // A listed name that came again would replace its value.
-    const spelled = listed.map((name) => name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-    const patterns = listed.length > 0 ? [`^(?!(?:${spelled.join("|")})$)`] : undefined;
+    const patterns = listed.length > 0 ? [`^(?!(?:${anyOf(listed)})$)`] : undefined;
     const name = new Conjunction([...schema.all("propertyNames"), createSchema("#", { types: ["string"], patterns })]);
     return this.rules.oneOf([this.value(name), this.#afterName(this.value(value))]);
   }

@@ -76,8 +76,8 @@ async function load(): Promise<Instantiate> {
   return (bytes, spareBytes) => {
     const instance = { exhausted: false } as Instance;
     const settings = {
-      print: ignore,
-      printErr: ignore,
+      print() {},
+      printErr() {},
       instantiateWasm(imports: object, receive: (wasm: object) => unknown): unknown {
         const wasm = new WebAssembly.Instance(module, imports);
         instance.memory = Object.values(wasm.exports).find((value) => value instanceof WebAssembly.Memory)!;
@@ -104,5 +104,3 @@ function limitGrowth(instance: Instance, maxBytes: number): void {
     return grow(pages);
   };
 }
-
-function ignore(): void {}

@@ -4,7 +4,7 @@ import { afterAll, expect, onTestFinished, test, vi } from "vitest";
 import { Code } from "../../../src/common/stator-error.js";
 import { GrammarCompiler } from "../../../src/engine/grammar/grammar-compiler.js";
 import { GrammarHosts } from "../../../src/engine/grammar/grammar-hosts.js";
-import { Matcher } from "../../../src/engine/grammar/grammar-matchers.js";
+import { GrammarMatcher } from "../../../src/engine/grammar/grammar-matchers.js";
 import { loadXGrammar } from "../../../src/engine/grammar/xgrammar.js";
 import { faultIn, SCHEMAS } from "../../support/schemas.js";
 import { BYTES, never, realVocabulary, schemaForm, Walker } from "./walks.js";
@@ -84,7 +84,7 @@ async function watchedHosts() {
 test("when XGrammar fails on one sequence, the others with that grammar carry on", async () => {
   const { hosts, instances } = await watchedHosts();
   const grammar = await walker.compile({ const: "ab" });
-  const [victim, bystander] = [new Matcher(hosts, grammar), new Matcher(hosts, grammar)];
+  const [victim, bystander] = [new GrammarMatcher(hosts, grammar), new GrammarMatcher(hosts, grammar)];
   for (const matcher of [victim, bystander]) expect(matcher.accept(0x22)).toBe(true);
   new Uint8Array(instances()[0].memory.buffer).fill(0xff);
   expect(victim.accept(0x61)).toBe(false);
@@ -98,7 +98,7 @@ test("closed matchers leave nothing in XGrammar's memory", async () => {
   const grammar = await walker.compile({ type: "string", maxLength: 100 });
   const used = (rounds: number) => {
     for (let round = 0; round < rounds; round++) {
-      const matcher = new Matcher(hosts, grammar);
+      const matcher = new GrammarMatcher(hosts, grammar);
       for (const token of Buffer.from('"some words')) matcher.accept(token);
       matcher.close();
     }
