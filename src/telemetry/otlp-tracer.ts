@@ -18,13 +18,13 @@ import {
 import { settlesWithin } from "../common/abort.js";
 import { messageOf } from "../common/stator-error.js";
 import type { Logger } from "./logger.js";
+import { Reminder } from "./reminder.js";
 import type { Span, Tracer } from "./tracing.js";
 
 const EXPORT_INTERVAL_MS = 1000;
 /** Past this many unsent spans, new ones are dropped. */
 const MAX_QUEUED_SPANS = 8192;
 const CLOSE_TIMEOUT_MS = 2000;
-const WARNING_INTERVAL_MS = 60_000;
 
 export interface OtlpOptions {
   /** The collector's base URL for OTLP over HTTP. */
@@ -47,7 +47,10 @@ export function createOtlpTracer({ endpoint, sampleRatio, role, logger }: OtlpOp
       new BatchSpanProcessor({ exporter, scheduledDelayMillis: EXPORT_INTERVAL_MS, maxQueueSize: MAX_QUEUED_SPANS }),
     ],
   });
-  warnOfFailures(logger);
+  const reminder = new Reminder();
+  setGlobalErrorHandler((error) => {
+    if (reminder.isDue("export")) logger.warn({ cause: messageOf(error) }, "cannot send traces");
+  });
   const tracer = provider.getTracer("stator");
   const propagator = new W3CTraceContextPropagator();
 
@@ -77,13 +80,4 @@ export function createOtlpTracer({ endpoint, sampleRatio, role, logger }: OtlpOp
       );
     },
   };
-}
-
-function warnOfFailures(logger: Logger): void {
-  let quietUntil = 0;
-  setGlobalErrorHandler((error) => {
-    if (performance.now() < quietUntil) return;
-    quietUntil = performance.now() + WARNING_INTERVAL_MS;
-    logger.warn({ cause: messageOf(error) }, "cannot send traces");
-  });
 }
