@@ -1,6 +1,6 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { createSecureContext, createServer, type Server } from "node:tls";
-import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
+import { Code, invalid, orFail } from "../common/stator-error.js";
 import { type WatchOptions, watchFiles } from "../security/watched-files.js";
 
 const HANDSHAKE_TIMEOUT_MS = 10_000;
@@ -25,17 +25,10 @@ export function createTlsServer(handshakeTimeout: number = HANDSHAKE_TIMEOUT_MS)
 
 /** Node takes an empty file, or a key of another type than the certificate's, and then fails every handshake. */
 function checkPair(pair: { cert: string; key: string }, certFile: string, keyFile: string): void {
+  const attempt = <T>(fault: string, work: () => T): T => orFail(Code.InvalidArgument, fault, work);
   const leaf = attempt(`--tls-cert ${certFile} must hold a certificate in PEM`, () => new X509Certificate(pair.cert));
   const key = attempt(`--tls-key ${keyFile} must hold an unencrypted key in PEM`, () => createPrivateKey(pair.key));
   if (!leaf.checkPrivateKey(key)) throw invalid("--tls-key", `must be the key of ${certFile}`, keyFile);
   if (Date.parse(leaf.validTo) < Date.now()) throw invalid("--tls-cert", "must not have expired", leaf.validTo);
   attempt(`--tls-cert ${certFile} cannot be used`, () => createSecureContext(pair));
-}
-
-function attempt<T>(fault: string, work: () => T): T {
-  try {
-    return work();
-  } catch (cause) {
-    throw new StatorError(Code.InvalidArgument, `${fault}: ${messageOf(cause)}`, { cause });
-  }
 }

@@ -46,6 +46,15 @@ export function unsupported(field: string, value: unknown): StatorError {
   return new StatorError(Code.Unimplemented, `${field} is not supported, got ${quote(value)}`, { field });
 }
 
+/** Runs `work`, and throws whatever it throws as "`fault`: the reason". */
+export function orFail<Result>(code: Code, fault: string, work: () => Result): Result {
+  try {
+    return work();
+  } catch (cause) {
+    throw new StatorError(code, `${fault}: ${messageOf(cause)}`, { cause });
+  }
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -1,7 +1,7 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { Notifier } from "../common/notifier.js";
-import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
+import { Code, invalid, messageOf, orFail } from "../common/stator-error.js";
 import { readSecretFile } from "../discovery/consul/consul-access.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Certificates, MeshIdentity } from "./mesh-identity.js";
@@ -46,16 +46,9 @@ function serviceOf({ cert }: Certificates): string | undefined {
 }
 
 function checked([cert = "", key = "", ca = ""]: string[]): Certificates {
-  const check = (rule: string, test: () => unknown): void => {
-    try {
-      test();
-    } catch (cause) {
-      throw new StatorError(Code.InvalidArgument, `${rule}: ${messageOf(cause)}`, { cause });
-    }
-  };
-  check("--mesh-cert must hold a certificate in PEM", () => new X509Certificate(cert));
+  const check = <T>(rule: string, test: () => T): T => orFail(Code.InvalidArgument, rule, test);
+  const leaf = check("--mesh-cert must hold a certificate in PEM", () => new X509Certificate(cert));
   check("--mesh-ca must hold certificates in PEM", () => new X509Certificate(ca));
-  const leaf = new X509Certificate(cert);
   check("--mesh-key must hold that certificate's key in PEM", () => {
     // Node would take a key of another type than the certificate's, and then fail every handshake.
     if (!leaf.checkPrivateKey(createPrivateKey(key))) throw new Error("it holds another");

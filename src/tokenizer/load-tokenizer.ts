@@ -1,10 +1,10 @@
 import { AddedToken, Tokenizer } from "tokenizers";
 import { z } from "zod";
-import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { Code, StatorError } from "../common/stator-error.js";
 import { PlainTokenizer } from "./bpe/plain-tokenizer.js";
 import { readWordwise } from "./bpe/word-boundaries.js";
 import { createPieceDecoder, decoderSchema } from "./piece-decoder.js";
-import { decodeTextFile, malformedFile, parseTextFile, type TextFiles } from "./text-files.js";
+import { decodeTextFile, orMalformed, parseTextFile, type TextFiles } from "./text-files.js";
 import { TokenTable } from "./token-table.js";
 import { type AddedTokenSpec, addedTokenSchema, type TokenizerConfig } from "./tokenizer-config.js";
 import { alwaysCut } from "./turn-cache.js";
@@ -40,7 +40,10 @@ export function loadTokenizer(
   if (json === undefined) throw new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
   const spec = parseTextFile(files, "tokenizer.json", tokenizerSchema);
   const decoder = createPieceDecoder(spec.decoder);
-  const encoder = createEncoder(json);
+  const encoder = orMalformed("tokenizer.json", () => Tokenizer.fromString(json));
+  // Settings left over from training would silently cut or pad prompts.
+  encoder.disableTruncation();
+  encoder.disablePadding();
 
   const addedTokens = new Map(spec.added_tokens.map((token) => [token.content, token]));
   const namedTokens = Object.values(config.specialTokens).map((content) =>
@@ -52,7 +55,7 @@ export function loadTokenizer(
     encoder.addAddedTokens([toNative(token)]);
   }
 
-  const pieces = listPieces(encoder);
+  const pieces = orMalformed("tokenizer.json", () => listPieces(encoder));
   const specialTokens = new Map<number, string>();
   for (const { content, special } of addedTokens.values()) {
     const id = encoder.tokenToId(content);
@@ -68,19 +71,6 @@ export function loadTokenizer(
   return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers, plain };
 }
 
-function createEncoder(json: string): Tokenizer {
-  let encoder: Tokenizer;
-  try {
-    encoder = Tokenizer.fromString(json);
-  } catch (error) {
-    throw malformedFile("tokenizer.json", messageOf(error), error);
-  }
-  // Settings left over from training would silently cut or pad prompts.
-  encoder.disableTruncation();
-  encoder.disablePadding();
-  return encoder;
-}
-
 function toNative(token: AddedTokenSpec): AddedToken {
   return new AddedToken(token.content, token.special, {
     singleWord: token.single_word,
@@ -93,8 +83,6 @@ function toNative(token: AddedTokenSpec): AddedToken {
 /** Each token as the vocabulary spells it, by id; empty where an id is unused. */
 function listPieces(encoder: Tokenizer): string[] {
   const size = Object.values(encoder.getVocab(true)).reduce((highest, id) => Math.max(highest, id), -1) + 1;
-  if (size > MAX_VOCAB_SIZE) {
-    throw malformedFile("tokenizer.json", `token ids must be below ${MAX_VOCAB_SIZE}, got ${size - 1}`);
-  }
+  if (size > MAX_VOCAB_SIZE) throw new Error(`token ids must be below ${MAX_VOCAB_SIZE}, got ${size - 1}`);
   return Array.from({ length: size }, (_, id) => encoder.idToToken(id) ?? "");
 }

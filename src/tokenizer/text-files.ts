@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { z } from "zod";
-import { Code, messageOf, StatorError } from "../common/stator-error.js";
+import { Code, messageOf, orFail, StatorError } from "../common/stator-error.js";
 import type { GetTokenizerFilesResponse } from "../gen/stator/v1/model_file_pb.js";
 import { openCheckpoint } from "../model/checkpoint.js";
 
@@ -81,18 +81,15 @@ export function decodeTextFile(files: TextFiles, name: TextFileName): string | u
 
 /** Parses a JSON file against `schema`. A file that the model lacks reads as `{}`. */
 export function parseTextFile<T>(files: TextFiles, name: TextFileName, schema: z.ZodType<T>): T {
-  let json: unknown;
-  try {
-    json = JSON.parse(decodeTextFile(files, name) ?? "{}");
-  } catch (error) {
-    throw malformedFile(name, messageOf(error), error);
-  }
-  const result = schema.safeParse(json);
-  if (result.success) return result.data;
-  const { path, message } = result.error.issues[0]!;
-  throw malformedFile(name, path.length > 0 ? `${path.join(".")}: ${message}` : message);
+  return orMalformed(name, () => {
+    const result = schema.safeParse(JSON.parse(decodeTextFile(files, name) ?? "{}"));
+    if (result.success) return result.data;
+    const { path, message } = result.error.issues[0]!;
+    throw new Error(path.length > 0 ? `${path.join(".")}: ${message}` : message);
+  });
 }
 
-export function malformedFile(name: TextFileName, reason: string, cause?: unknown): StatorError {
-  return new StatorError(Code.FailedPrecondition, `The model's ${name} is malformed: ${reason}`, { cause });
+/** Blames the file for whatever `read` throws. */
+export function orMalformed<T>(name: TextFileName, read: () => T): T {
+  return orFail(Code.FailedPrecondition, `The model's ${name} is malformed`, read);
 }
