@@ -19,39 +19,34 @@ export interface WatchOptions {
 export async function watchFiles(
   paths: readonly string[],
   apply: (texts: string[]) => void,
-  options: WatchOptions,
-): Promise<void> {
-  const texts = await Promise.all(paths.map(readSmallFile));
-  apply(texts);
-  void follow(paths, texts, apply, options);
-}
-
-type Reading = string[] | Error;
-
-async function follow(
-  paths: readonly string[],
-  first: Reading,
-  apply: (texts: string[]) => void,
   { logger, signal }: WatchOptions,
 ): Promise<void> {
-  let handled = first;
-  let previous = first;
-  for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) {
-    const reading = await Promise.all(paths.map(readSmallFile)).catch((error: Error) => error);
-    // Half a file can be valid, and a certificate can come before its key, so a change must be seen twice.
-    const isSettled = isSame(reading, previous);
-    previous = reading;
-    if (!isSettled || isSame(reading, handled)) continue;
-    handled = reading;
-    try {
-      if (reading instanceof Error) throw reading;
-      apply(reading);
-      logger.info({}, `reloaded ${paths.join(" and ")}`);
-    } catch (error) {
-      logger.warn({ cause: messageOf(error) }, `keeping the last good ${paths.join(" and ")}`);
+  const read = (): Promise<string[]> => Promise.all(paths.map(readSmallFile));
+  const first = await read();
+  apply(first);
+  void follow(first);
+
+  async function follow(handled: Reading): Promise<void> {
+    let previous = handled;
+    for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) {
+      const reading = await read().catch((error: Error) => error);
+      // Half a file can be valid, and a certificate can come before its key, so a change must be seen twice.
+      const isSettled = isSame(reading, previous);
+      previous = reading;
+      if (!isSettled || isSame(reading, handled)) continue;
+      handled = reading;
+      try {
+        if (reading instanceof Error) throw reading;
+        apply(reading);
+        logger.info({}, `reloaded ${paths.join(" and ")}`);
+      } catch (error) {
+        logger.warn({ cause: messageOf(error) }, `keeping the last good ${paths.join(" and ")}`);
+      }
     }
   }
 }
+
+type Reading = string[] | Error;
 
 function isSame(a: Reading, b: Reading): boolean {
   if (a instanceof Error || b instanceof Error) return a instanceof Error && b instanceof Error;
