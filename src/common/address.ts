@@ -1,5 +1,6 @@
-import { isIPv6 } from "node:net";
+import { isIP, isIPv6 } from "node:net";
 import { networkInterfaces } from "node:os";
+import ipaddr from "ipaddr.js";
 import { invalid } from "./stator-error.js";
 
 export interface Address {
@@ -21,6 +22,11 @@ export function formatAddress({ host, port }: Address): string {
 
 export function isWildcard(host: string): boolean {
   return host === "0.0.0.0" || host === "::";
+}
+
+/** A name other than localhost could stand for anything, so it does not count. */
+export function isLoopback(host: string): boolean {
+  return isIP(host) ? ipaddr.process(host).range() === "loopback" : host === "localhost";
 }
 
 /** The address at which peers reach a server bound to `bound`. `advertise` is a host, or a host and a port. */

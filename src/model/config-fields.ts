@@ -1,12 +1,26 @@
+import { readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { isJsonObject } from "../common/json.js";
-import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
-import { readJsonObject } from "./json-object.js";
+import { Code, invalid, messageOf, quote, StatorError } from "../common/stator-error.js";
 
 export type ConfigValues = Record<string, unknown>;
 
+const MAX_FILE_BYTES = 64 * 2 ** 20;
 const MAX_SIZE = 2 ** 20;
 export const MAX_LAYERS = 1024;
+
+/** Reads a file that holds one JSON object, with or without a byte order mark. */
+export async function readJsonObject(path: string): Promise<ConfigValues> {
+  try {
+    const { size } = await stat(path);
+    if (size > MAX_FILE_BYTES) throw new Error(`it must be at most ${MAX_FILE_BYTES} bytes, got ${size}`);
+    const value: unknown = JSON.parse(new TextDecoder().decode(await readFile(path)));
+    if (!isJsonObject(value)) throw new Error(`it must hold a JSON object, got ${quote(value)}`);
+    return value;
+  } catch (cause) {
+    throw new StatorError(Code.FailedPrecondition, `cannot read ${path}: ${messageOf(cause)}`, { cause });
+  }
+}
 
 /** Parses one of a checkpoint's JSON files, and names it in any refusal. */
 export async function parseConfigFile<T>(directory: string, file: string, parse: (config: Config) => T): Promise<T> {

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { isJsonObject } from "../common/json.js";
-import { readJsonObject } from "./json-object.js";
+import { readJsonObject } from "./config-fields.js";
 
 /** What a checkpoint says about generating, apart from its architecture. */
 export interface GenerationConfig {

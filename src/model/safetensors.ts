@@ -3,7 +3,7 @@ import { type FileHandle, open } from "node:fs/promises";
 import { join } from "node:path";
 import { isJsonObject } from "../common/json.js";
 import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
-import { readJsonObject } from "./json-object.js";
+import { readJsonObject } from "./config-fields.js";
 
 const SINGLE_FILE = "model.safetensors";
 const INDEX_FILE = "model.safetensors.index.json";

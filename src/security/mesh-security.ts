@@ -1,9 +1,9 @@
 import { credentials, ServerCredentials } from "@grpc/grpc-js";
+import { isLoopback } from "../common/address.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import { type Endpoint, formatEndpoint, serviceNameOf } from "../discovery/endpoint.js";
 import type { MeshClientSecurity, ServerSecurity } from "../rpc/grpc-security.js";
 import type { Logger } from "../telemetry/logger.js";
-import { isLoopback } from "./is-loopback.js";
 import { JoinToken } from "./join-token.js";
 import { MutualTls } from "./mutual-tls.js";
 import { type IdentityOptions, openIdentity } from "./open-identity.js";

@@ -1,6 +1,6 @@
 import { kebabCase, type Settings } from "../cli/options/option-spec.js";
+import { isLoopback } from "../common/address.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
-import { isLoopback } from "../security/is-loopback.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./replica.js";
 
