@@ -6,7 +6,7 @@ import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { GrpcChannel } from "../rpc/grpc-channel.js";
 import type { MeshClientSecurity } from "../rpc/grpc-security.js";
 import { PING_INTERVAL_MS, pingUntil } from "./keepalive.js";
-import { BASICS, type Rule } from "./rule.js";
+import type { Rule } from "./rule.js";
 import { CACHE_RULES } from "./rules/cache-rules.js";
 import { CONSTRAINT_RULES } from "./rules/constraint-rules.js";
 import { CONTINUATION_RULES } from "./rules/continuation-rules.js";
@@ -88,7 +88,7 @@ export async function checkWorker(address: string, options: CheckOptions = {}): 
   let timeouts = 0;
   try {
     for (const rule of RULES) {
-      const unmet = results.find((result) => (rule.needs ?? BASICS).includes(result.rule) && result.status !== "pass");
+      const unmet = results.find((result) => rule.needs.includes(result.rule) && result.status !== "pass");
       if (unmet) record(skippedFor(rule, unmet));
       else if (timeouts >= MAX_TIMEOUTS) record({ rule: rule.name, status: "skip", reason: "the worker hangs" });
       else record(await runRule(rule, subject, timeoutMs, () => timeouts++));

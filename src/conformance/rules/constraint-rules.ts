@@ -2,7 +2,7 @@ import { quote } from "../../common/stator-error.js";
 import { FinishReason, ToolChoice } from "../../gen/stator/v1/generate_pb.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
 import type { Reply } from "../reply.js";
-import { featureRule, type Rule } from "../rule.js";
+import { BASICS, featureRule, type Rule } from "../rule.js";
 import type { Trial } from "../trial.js";
 import { demand, Skip } from "../verdict.js";
 import { demandContinuation } from "./continuation-rules.js";
@@ -13,41 +13,33 @@ const SCHEMA = `{"type":"string","enum":[${VALUE}]}`;
 const AS_VALUE = { maxTokens: 40, constraint: { form: { case: "jsonSchema" as const, value: SCHEMA } } };
 
 export const CONSTRAINT_RULES: Rule[] = [
-  featureRule(Feature.JSON_SCHEMA, async (trial) => demandText(trial, await trial.ask(AS_VALUE), VALUE)),
-  featureRule(Feature.TAGGED_SCHEMAS, async (trial) => {
+  featureRule(Feature.JSON_SCHEMA, BASICS, async (trial) => demandText(trial, await trial.ask(AS_VALUE), VALUE)),
+  featureRule(Feature.TAGGED_SCHEMAS, BASICS, async (trial) => {
     const tags = [{ begin: "<a>", jsonSchema: SCHEMA, end: "</a>" }];
     const form = { case: "tagged" as const, value: { trigger: "<a", tags, required: true, single: true } };
     demandText(trial, await trial.ask({ maxTokens: 40, constraint: { form } }), `<a>${VALUE}</a>`);
   }),
-  featureRule(
-    Feature.DELAYED_CONSTRAINT,
-    async (trial) => {
-      trial.needTokens();
-      const afterTokenId = (await trial.reference()).tokens[0]!;
-      const reply = await trial.ask({ ...AS_VALUE, constraint: { ...AS_VALUE.constraint, afterTokenId } });
-      const index = reply.tokens.indexOf(afterTokenId);
-      demand(index >= 0, `the greedy token ${afterTokenId} before the constraint begins`, `${reply}`);
-      demandText(trial, reply, VALUE, reply.tokens.slice(index + 1));
-    },
-    ["feature-json-schema"],
-  ),
-  featureRule(
-    Feature.REPLAY,
-    async (trial) => {
-      trial.needTokens();
-      const { passed } = trial.subject;
-      if (passed.has("feature-penalties")) {
-        const sampling = { presencePenalty: -2, frequencyPenalty: -2 };
-        await demandContinuation(trial, (await trial.ask({ maxTokens: 12, sampling })).tokens, { sampling });
-      } else if (!passed.has("feature-json-schema")) throw new Skip("needs penalties or a schema to replay");
-      if (!passed.has("feature-json-schema")) return;
-      const begun = (await trial.ask({ ...AS_VALUE, maxTokens: 3 })).tokens;
-      const rest = await trial.ask({ ...AS_VALUE, input: trial.continuing(begun) });
-      demandText(trial, rest, VALUE, [...begun, ...rest.tokens]);
-    },
-    ["continuation"],
-  ),
-  featureRule(Feature.TOOLS, async (trial) => {
+  featureRule(Feature.DELAYED_CONSTRAINT, [...BASICS, "feature-json-schema"], async (trial) => {
+    trial.needTokens();
+    const afterTokenId = (await trial.reference()).tokens[0]!;
+    const reply = await trial.ask({ ...AS_VALUE, constraint: { ...AS_VALUE.constraint, afterTokenId } });
+    const index = reply.tokens.indexOf(afterTokenId);
+    demand(index >= 0, `the greedy token ${afterTokenId} before the constraint begins`, `${reply}`);
+    demandText(trial, reply, VALUE, reply.tokens.slice(index + 1));
+  }),
+  featureRule(Feature.REPLAY, [...BASICS, "continuation"], async (trial) => {
+    trial.needTokens();
+    const { passed } = trial.subject;
+    if (passed.has("feature-penalties")) {
+      const sampling = { presencePenalty: -2, frequencyPenalty: -2 };
+      await demandContinuation(trial, (await trial.ask({ maxTokens: 12, sampling })).tokens, { sampling });
+    } else if (!passed.has("feature-json-schema")) throw new Skip("needs penalties or a schema to replay");
+    if (!passed.has("feature-json-schema")) return;
+    const begun = (await trial.ask({ ...AS_VALUE, maxTokens: 3 })).tokens;
+    const rest = await trial.ask({ ...AS_VALUE, input: trial.continuing(begun) });
+    demandText(trial, rest, VALUE, [...begun, ...rest.tokens]);
+  }),
+  featureRule(Feature.TOOLS, BASICS, async (trial) => {
     if (!trial.subject.takesText) throw new Skip("only for a worker that takes text");
     const tools = [
       { name: "note", parameters: `{"type":"object","properties":{"word":${SCHEMA}},"required":["word"]}` },

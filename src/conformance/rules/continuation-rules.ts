@@ -1,5 +1,5 @@
 import { quote } from "../../common/stator-error.js";
-import { BASICS, type Rule } from "../rule.js";
+import { BASICS, type Rule, rule } from "../rule.js";
 import type { Changes, Trial } from "../trial.js";
 import { demand, Skip } from "../verdict.js";
 
@@ -8,33 +8,24 @@ const CUTS = [3, 5, 7, 9, 11];
 const MIN_AGREEING_CUTS = 3;
 
 export const CONTINUATION_RULES: Rule[] = [
-  {
-    name: "continuation",
-    needs: [...BASICS, "max-tokens"],
-    check: async (trial) => demandContinuation(trial, (await trial.reference()).tokens),
-  },
-  {
-    name: "seeded-continuation",
-    needs: [...BASICS, "continuation"],
-    async check(trial) {
-      const sampling = { temperature: 1.5, seed: 7n };
-      const { tokens } = await trial.ask({ maxTokens: 12, sampling });
-      if (!agrees(await nextTokens(trial, tokens, { sampling }), tokens))
-        throw new Skip("optional: a moved answer gets other draws");
-    },
-  },
-  {
-    name: "resume",
-    async check(trial) {
-      if (!trial.needCard().resumable) throw new Skip("optional: the card is not resumable");
-      const whole = await trial.ask({ maxTokens: 12, ignoreEos: true });
-      const route = whole.outputs[0]!.route;
-      demand(route && whole.tokens.length === 12, "a route on the first output, and 12 token ids", `${whole}`);
-      const resume = { tokenIds: whole.tokens.slice(0, 5), fingerprint: route.fingerprint };
-      const rest = await trial.ask({ maxTokens: 12, ignoreEos: true, resume });
-      demand(rest.tokens.length === 7, "the 7 tokens that follow the 5 in resume", `${rest}`);
-    },
-  },
+  rule("continuation", [...BASICS, "max-tokens"], async (trial) => {
+    await demandContinuation(trial, (await trial.reference()).tokens);
+  }),
+  rule("seeded-continuation", [...BASICS, "continuation"], async (trial) => {
+    const sampling = { temperature: 1.5, seed: 7n };
+    const { tokens } = await trial.ask({ maxTokens: 12, sampling });
+    if (!agrees(await nextTokens(trial, tokens, { sampling }), tokens))
+      throw new Skip("optional: a moved answer gets other draws");
+  }),
+  rule("resume", BASICS, async (trial) => {
+    if (!trial.needCard().resumable) throw new Skip("optional: the card is not resumable");
+    const whole = await trial.ask({ maxTokens: 12, ignoreEos: true });
+    const route = whole.outputs[0]!.route;
+    demand(route && whole.tokens.length === 12, "a route on the first output, and 12 token ids", `${whole}`);
+    const resume = { tokenIds: whole.tokens.slice(0, 5), fingerprint: route.fingerprint };
+    const rest = await trial.ask({ maxTokens: 12, ignoreEos: true, resume });
+    demand(rest.tokens.length === 7, "the 7 tokens that follow the 5 in resume", `${rest}`);
+  }),
 ];
 
 /** `answer` is the greedy one to the usual prompt with `changes`, and has at least 12 tokens. */

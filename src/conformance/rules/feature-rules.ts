@@ -1,7 +1,7 @@
 import { quote } from "../../common/stator-error.js";
 import type { TokenScore } from "../../gen/stator/v1/generate_pb.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
-import { featureRule, type Rule } from "../rule.js";
+import { BASICS, featureRule, type Rule } from "../rule.js";
 import { type Changes, PLAIN_IDS, STORY } from "../trial.js";
 import { demand, Skip } from "../verdict.js";
 
@@ -14,7 +14,7 @@ const PENALTIES: [string, NonNullable<Changes["sampling"]>[]][] = [
 const MAX_LOGPROB = 1e-3;
 
 export const FEATURE_RULES: Rule[] = [
-  featureRule(Feature.PENALTIES, async (trial) => {
+  featureRule(Feature.PENALTIES, BASICS, async (trial) => {
     const maxTokens = 24;
     const plain = await trial.ask({ maxTokens });
     for (const [name, extremes] of PENALTIES) {
@@ -23,7 +23,7 @@ export const FEATURE_RULES: Rule[] = [
       demand(changed, `${name} to change a greedy answer at one end of its range`, `${plain} at both`);
     }
   }),
-  featureRule(Feature.LOGIT_BIAS, async (trial) => {
+  featureRule(Feature.LOGIT_BIAS, BASICS, async (trial) => {
     const plain = await trial.reference();
     const token = PLAIN_IDS.first + (plain.tokens[0] === PLAIN_IDS.first ? 1 : 0);
     const maxTokens = trial.subject.takesText ? 16 : 3;
@@ -31,7 +31,7 @@ export const FEATURE_RULES: Rule[] = [
     const obeyed = trial.subject.takesText ? reply.content !== plain.content : reply.tokens.every((id) => id === token);
     demand(obeyed, `only the token ${token}, which has a bias of 100`, `${reply}`);
   }),
-  featureRule(Feature.MIN_TOKENS, async (trial) => {
+  featureRule(Feature.MIN_TOKENS, BASICS, async (trial) => {
     const soonOver = trial.subject.takesText
       ? { input: trial.textInput("Say only: Hi") }
       : { stopTokenIds: (await trial.reference()).tokens.slice(0, 3) };
@@ -39,7 +39,7 @@ export const FEATURE_RULES: Rule[] = [
     const count = reply.tokens.length || (reply.last?.finish?.usage?.completionTokens ?? reply.outputs.length);
     demand(count >= 12, "at least the 12 tokens of min_tokens", `${reply}`);
   }),
-  featureRule(Feature.LOGPROBS, async (trial) => {
+  featureRule(Feature.LOGPROBS, BASICS, async (trial) => {
     const reply = await trial.ask({ maxTokens: 3, logprobs: 2 });
     for (const { tokenIds, logprobs } of reply.outputs)
       if (!trial.subject.takesText) demandScoresOf(tokenIds, logprobs);
@@ -51,7 +51,7 @@ export const FEATURE_RULES: Rule[] = [
       demand(top.length === 2 && top[0]! >= top[1]!, "2 alternatives, best first", `the logprobs ${quote(top)}`);
     }
   }),
-  featureRule(Feature.PROMPT_LOGPROBS, async (trial) => {
+  featureRule(Feature.PROMPT_LOGPROBS, BASICS, async (trial) => {
     const { takesText, prompt } = trial.subject;
     const request: Changes = { echo: true, logprobs: 1, ...(takesText && { input: { case: "text", value: STORY } }) };
     // The second time, the prompt may be cached.
@@ -64,7 +64,7 @@ export const FEATURE_RULES: Rule[] = [
       scores.slice(1).forEach(demandLogprob);
     }
   }),
-  featureRule(Feature.TEMPLATE_VARIABLES, async (trial) => {
+  featureRule(Feature.TEMPLATE_VARIABLES, BASICS, async (trial) => {
     if (!trial.subject.takesText) throw new Skip("only for a worker that takes text");
     const chat = { messages: [{ role: "user", content: STORY }], templateVariables: '{"enable_thinking":false}' };
     await trial.ask({ input: { case: "chat", value: chat } });

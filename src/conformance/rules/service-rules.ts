@@ -9,7 +9,7 @@ import { InstanceSchema } from "../../gen/stator/v1/register_pb.js";
 import { TextModel } from "../../prompt/text-model.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
 import { hubTextFiles, receiveTextFiles, type TextFiles } from "../../tokenizer/text-files.js";
-import { BASICS, type Rule } from "../rule.js";
+import { BASICS, type Rule, rule } from "../rule.js";
 import { isUnimplemented, STORY, skipIfUnserved, type Trial } from "../trial.js";
 import { Breach, demand, Skip } from "../verdict.js";
 
@@ -18,65 +18,48 @@ const WATCH_MS = 100;
 const STOP_WORK_MS = 3000;
 
 export const SERVICE_RULES: Rule[] = [
-  {
-    name: "card",
-    async check(trial) {
-      const record = { id: "worker", endpoint: "any.any.any", address: "localhost:1", card: trial.needCard() };
-      try {
-        checkInstance(create(InstanceSchema, record));
-      } catch (error) {
-        throw new Breach("a card that gateways accept", messageOf(error));
-      }
-    },
-  },
-  {
-    name: "health",
-    async check(trial) {
-      const served = [await isServed(checkHealth(trial)), await isServed(watchHealth(trial))];
-      if (!served.includes(true)) throw new Skip("optional: grpc.health.v1 is not served");
-    },
-  },
-  {
-    name: "tokenizer",
-    async check(trial) {
-      trial.needTokens();
-      const { subject } = trial;
-      const source = subject.card?.tokenizer?.source;
-      try {
-        const files = source?.case === "hubId" ? await hubTextFiles(source.value) : await fetchFiles(trial);
-        subject.tokenizer = TextModel.load(files);
-      } catch (error) {
-        if (!source?.case && isUnimplemented(error))
-          throw new Skip("ModelFileService is not served, and no card names a hub id");
-        throw new Breach("tokenizer files that a gateway can load", messageOf(error));
-      }
-      subject.prompt = await subject.tokenizer.encodeText(STORY);
-    },
-  },
+  rule("card", [], async (trial) => {
+    const record = { id: "worker", endpoint: "any.any.any", address: "localhost:1", card: trial.needCard() };
+    try {
+      checkInstance(create(InstanceSchema, record));
+    } catch (error) {
+      throw new Breach("a card that gateways accept", messageOf(error));
+    }
+  }),
+  rule("health", [], async (trial) => {
+    const served = [await isServed(checkHealth(trial)), await isServed(watchHealth(trial))];
+    if (!served.includes(true)) throw new Skip("optional: grpc.health.v1 is not served");
+  }),
+  rule("tokenizer", [], async (trial) => {
+    trial.needTokens();
+    const { subject } = trial;
+    const source = subject.card?.tokenizer?.source;
+    try {
+      const files = source?.case === "hubId" ? await hubTextFiles(source.value) : await fetchFiles(trial);
+      subject.tokenizer = TextModel.load(files);
+    } catch (error) {
+      if (!source?.case && isUnimplemented(error))
+        throw new Skip("ModelFileService is not served, and no card names a hub id");
+      throw new Breach("tokenizer files that a gateway can load", messageOf(error));
+    }
+    subject.prompt = await subject.tokenizer.encodeText(STORY);
+  }),
 ];
 
 export const STATUS_RULES: Rule[] = [
-  {
-    name: "status",
-    needs: [],
-    async check(trial) {
-      demand(!(await statusOf(trial)).draining, "a worker that is not draining", "draining: true");
-    },
-  },
-  {
-    name: "disconnect",
-    needs: [...BASICS, "status"],
-    async check(trial) {
-      if (!(await becomesIdle(trial))) throw new Skip("needs a worker that has no other requests");
-      await withAbortScope(trial.signal, async ({ signal }) => {
-        const stream = trial.open(signal);
-        const long = stream.start(trial.longRequest());
-        await stream.until(() => long.outputs.length > 0, "a first output");
-        if (long.last) throw new Skip("the answer ended too soon to be cut off");
-      });
-      demand(await becomesIdle(trial), "no active request once its stream is gone", `one after ${STOP_WORK_MS} ms`);
-    },
-  },
+  rule("status", [], async (trial) => {
+    demand(!(await statusOf(trial)).draining, "a worker that is not draining", "draining: true");
+  }),
+  rule("disconnect", [...BASICS, "status"], async (trial) => {
+    if (!(await becomesIdle(trial))) throw new Skip("needs a worker that has no other requests");
+    await withAbortScope(trial.signal, async ({ signal }) => {
+      const stream = trial.open(signal);
+      const long = stream.start(trial.longRequest());
+      await stream.until(() => long.outputs.length > 0, "a first output");
+      if (long.last) throw new Skip("the answer ended too soon to be cut off");
+    });
+    demand(await becomesIdle(trial), "no active request once its stream is gone", `one after ${STOP_WORK_MS} ms`);
+  }),
 ];
 
 async function isServed(check: Promise<void>): Promise<boolean> {

@@ -1,7 +1,7 @@
 import { ErrorCode, FinishReason } from "../../gen/stator/v1/generate_pb.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
 import type { Reply } from "../reply.js";
-import { BASICS, type Rule } from "../rule.js";
+import { BASICS, type Rule, rule } from "../rule.js";
 import { type Changes, freshTokens, type Trial, tokensInput } from "../trial.js";
 import { demand, Skip } from "../verdict.js";
 
@@ -12,79 +12,54 @@ const MAX_SENT_CONTEXT = 2_000_000;
 
 /** What a worker that takes tokens must do with one request. */
 export const TOKEN_RULES: Rule[] = [
-  {
-    name: "max-tokens",
-    async check(trial) {
-      trial.needTokens();
-      for (const maxTokens of [1, 5]) demandLength(await trial.ask({ maxTokens }), maxTokens);
-    },
-  },
-  {
-    name: "stop-tokens",
-    async check(trial) {
-      trial.needTokens();
-      // Several, so that one still comes if rounding changes the answer.
-      const stopTokenIds = [...new Set((await trial.reference()).tokens.slice(2))];
-      if (!endsAtFirstOf(stopTokenIds, await trial.ask({ maxTokens: 16, stopTokenIds }))) {
-        const reply = await trial.ask({ maxTokens: 16, stopTokenIds });
-        demand(endsAtFirstOf(stopTokenIds, reply), "the greedy answer again, up to a stop token", `${reply}`);
-      }
-    },
-  },
-  {
-    name: "end-tokens",
-    needs: [...BASICS, "max-tokens"],
-    async check(trial) {
-      trial.needTokens();
-      const { stopTokenIds } = trial.needCard();
-      const ending = await requestThatEnds(trial);
-      const reply = await trial.ask({ ...ending, maxTokens: 24, ignoreEos: false });
-      if (!endsAtFirstOf(stopTokenIds, reply)) throw new Skip("the model picked no end token");
-      const maxTokens = reply.tokens.length + 2;
-      demandLength(await trial.ask({ ...ending, maxTokens }), maxTokens, " with ignore_eos");
-    },
-  },
-  {
-    name: "sampling",
-    async check(trial) {
-      trial.needTokens();
-      const answers = new Set<string>();
-      for (const seed of [1n, -2n, 2n ** 62n + 3n])
-        answers.add((await trial.ask({ maxTokens: 6, sampling: { temperature: 2, seed } })).content);
-      demand(answers.size > 1, "different answers for three seeds at temperature 2", `${[...answers]} each time`);
-    },
-  },
-  {
-    name: "bad-input",
-    needs: [...BASICS, "error-isolation"],
-    async check(trial) {
-      trial.needTokens();
-      // An id past the vocabulary is not tried: unchecked, it can wreck a GPU's context for the whole process.
-      await demandRefusal(trial, "no prompt", { case: undefined });
-      await demandRefusal(trial, "a prompt of no tokens", tokensInput([]));
-      await demandRefusal(trial, "text in place of tokens", { case: "text", value: "Hello" });
-    },
-  },
-  {
-    name: "context-overflow",
-    needs: [...BASICS, "error-isolation", "card"],
-    async check(trial) {
-      trial.needTokens();
-      const { contextLength } = trial.needCard();
-      if (contextLength > MAX_SENT_CONTEXT) throw new Skip(`needs a context of at most ${MAX_SENT_CONTEXT} tokens`);
-      await demandRefusal(trial, `a prompt of ${contextLength} tokens`, tokensInput(freshTokens(contextLength)));
-    },
-  },
-  {
-    name: "context-end",
-    needs: [...BASICS, "max-tokens", "card"],
-    async check(trial) {
-      const { contextLength } = trial.needCard();
-      if (contextLength > MAX_FILLED_CONTEXT) throw new Skip(`needs a context of at most ${MAX_FILLED_CONTEXT} tokens`);
-      const reply = await trial.ask({ input: tokensInput(freshTokens(contextLength - 2)), maxTokens: 8 });
-      demandLength(reply, 2, " where the context has room for 2");
-    },
-  },
+  rule("max-tokens", BASICS, async (trial) => {
+    trial.needTokens();
+    for (const maxTokens of [1, 5]) demandLength(await trial.ask({ maxTokens }), maxTokens);
+  }),
+  rule("stop-tokens", BASICS, async (trial) => {
+    trial.needTokens();
+    // Several, so that one still comes if rounding changes the answer.
+    const stopTokenIds = [...new Set((await trial.reference()).tokens.slice(2))];
+    if (!endsAtFirstOf(stopTokenIds, await trial.ask({ maxTokens: 16, stopTokenIds }))) {
+      const reply = await trial.ask({ maxTokens: 16, stopTokenIds });
+      demand(endsAtFirstOf(stopTokenIds, reply), "the greedy answer again, up to a stop token", `${reply}`);
+    }
+  }),
+  rule("end-tokens", [...BASICS, "max-tokens"], async (trial) => {
+    trial.needTokens();
+    const { stopTokenIds } = trial.needCard();
+    const ending = await requestThatEnds(trial);
+    const reply = await trial.ask({ ...ending, maxTokens: 24, ignoreEos: false });
+    if (!endsAtFirstOf(stopTokenIds, reply)) throw new Skip("the model picked no end token");
+    const maxTokens = reply.tokens.length + 2;
+    demandLength(await trial.ask({ ...ending, maxTokens }), maxTokens, " with ignore_eos");
+  }),
+  rule("sampling", BASICS, async (trial) => {
+    trial.needTokens();
+    const answers = new Set<string>();
+    for (const seed of [1n, -2n, 2n ** 62n + 3n])
+      answers.add((await trial.ask({ maxTokens: 6, sampling: { temperature: 2, seed } })).content);
+    demand(answers.size > 1, "different answers for three seeds at temperature 2", `${[...answers]} each time`);
+  }),
+  rule("bad-input", [...BASICS, "error-isolation"], async (trial) => {
+    trial.needTokens();
+    // An id past the vocabulary is not tried: unchecked, it can wreck a GPU's context for the whole process.
+    await demandRefusal(trial, "no prompt", { case: undefined });
+    await demandRefusal(trial, "a prompt of no tokens", tokensInput([]));
+    await demandRefusal(trial, "text in place of tokens", { case: "text", value: "Hello" });
+  }),
+  rule("context-overflow", [...BASICS, "error-isolation", "card"], async (trial) => {
+    trial.needTokens();
+    const { contextLength } = trial.needCard();
+    if (contextLength > MAX_SENT_CONTEXT) throw new Skip(`needs a context of at most ${MAX_SENT_CONTEXT} tokens`);
+    await demandRefusal(trial, `a prompt of ${contextLength} tokens`, tokensInput(freshTokens(contextLength)));
+  }),
+  rule("context-end", [...BASICS, "max-tokens", "card"], async (trial) => {
+    const { contextLength } = trial.needCard();
+    if (contextLength > MAX_FILLED_CONTEXT) throw new Skip(`needs a context of at most ${MAX_FILLED_CONTEXT} tokens`);
+    const reply = await trial.ask({ input: tokensInput(freshTokens(contextLength - 2)), maxTokens: 8 });
+    demandLength(reply, 2, " where the context has room for 2");
+  }),
 ];
 
 function demandLength(reply: Reply, count: number, when = ""): void {
