@@ -2,7 +2,7 @@ import { availableParallelism } from "node:os";
 import { withAbortScope } from "../common/abort.js";
 import { Semaphore } from "../common/mutex.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import type { DecodeLimits, MediaKind } from "./media.js";
+import { type DecodeLimits, type MediaKind, refusal } from "./media.js";
 
 export const MAX_RUNNING = Math.min(availableParallelism(), 4);
 export const MAX_WAITING = 64;
@@ -23,18 +23,14 @@ export async function withDecodeSlot<T>(
   if (slots.waiting >= MAX_WAITING) {
     throw new StatorError(Code.ResourceExhausted, `${MAX_WAITING} files already wait to be decoded. Try again later.`);
   }
-  const timed = async (scope: AbortController): Promise<T> => {
-    const timer = setTimeout(() => scope.abort(tooSlow(kind, limits)), limits.timeoutMs);
-    try {
-      return await work(scope.signal);
-    } finally {
-      clearTimeout(timer);
-    }
-  };
-  return slots.run(signal, () => withAbortScope(signal, timed));
+  return slots.run(signal, () =>
+    withAbortScope(signal, (scope) => {
+      const timer = setTimeout(() => scope.abort(tooSlow(kind, limits)), limits.timeoutMs);
+      return work(scope.signal).finally(() => clearTimeout(timer));
+    }),
+  );
 }
 
 function tooSlow(kind: MediaKind, { timeoutMs }: DecodeLimits): StatorError {
-  const message = `Decoding the ${kind} took longer than the limit of ${timeoutMs / 1000} s (--media-timeout).`;
-  return new StatorError(Code.InvalidArgument, message);
+  return refusal(`Decoding the ${kind} took longer than the limit of ${timeoutMs / 1000} s (--media-timeout).`);
 }

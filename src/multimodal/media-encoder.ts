@@ -73,11 +73,9 @@ export class MediaEncoder {
     const results: PieceResult[] = [];
     // One at a time, so that a cancel stops the work and a long clip does not hold up a small picture.
     for (const piece of pieces) results.push(await this.#mutex.run(signal, () => runner.run(piece)));
-    const transcripts = results.flatMap((result) =>
-      "text" in result && result.text.trim() ? [result.text.trim()] : [],
-    );
+    const transcripts = results.flatMap((result) => result.text?.trim() || []);
     const embeddings = Buffer.concat(
-      results.flatMap((result) => ("embeddings" in result ? [bytesOf(result.embeddings)] : [])),
+      results.flatMap((result) => (result.embeddings ? bytesOf(result.embeddings) : [])),
     );
     return { placeholder, text: placeholder === "" ? transcripts.join(" ") : text, embeddings };
   }

@@ -1,5 +1,6 @@
-export const MEDIA_KINDS = ["image", "video", "audio"] as const;
-export type MediaKind = (typeof MEDIA_KINDS)[number];
+import { Code, StatorError } from "../common/stator-error.js";
+
+export type MediaKind = "image" | "video" | "audio";
 
 /** What one file may cost to decode. Past a limit it is refused before that cost is paid. */
 export interface DecodeLimits {
@@ -21,8 +22,6 @@ export interface RgbImage {
 /** One run's worth of input for a media model, such as a tile or a window of sound. Plain data. */
 export interface Piece {
   values: Float32Array;
-  /** How much of `values` is real and not padding, in the model's own unit, where that matters. */
-  length?: number;
 }
 
 export interface PreparedMedia {
@@ -41,10 +40,15 @@ export interface MediaFrontEnd {
 }
 
 /** Rows as wide as the language model, or the words that a transcriber heard. */
-export type PieceResult = { embeddings: Float32Array } | { text: string };
+export type PieceResult = { embeddings?: Float32Array; text?: string };
 
 /** The side of a media model that computes. A run blocks its thread. */
 export interface PieceRunner {
   run(piece: Piece): Promise<PieceResult>;
   close(): Promise<void>;
+}
+
+/** For a bad file or URL. It takes no cause: a lower layer's error may quote a URL's secrets, and causes are logged. */
+export function refusal(message: string): StatorError {
+  return new StatorError(Code.InvalidArgument, message);
 }

@@ -10,7 +10,8 @@ import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.j
 import { mediaName } from "../request/chat-media.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { EncoderClient, type EncoderClientOptions } from "./encoder-client.js";
-import { type FetchPolicy, fetchMedia } from "./fetch/fetch-media.js";
+import { fetchMedia } from "./fetch/fetch-media.js";
+import type { FetchPolicy } from "./fetch/fetch-policy.js";
 import { buildMediaPrompt, type EncodedFiles, rowsOf } from "./media-prompt.js";
 import type { PromptTemplate } from "./prompt-template.js";
 
@@ -125,18 +126,10 @@ export class Processor {
     if (kinds.length > MAX_FILES) throw invalid("messages", `must hold at most ${MAX_FILES} files`, kinds.length);
     if (!media.includes(kinds[0]!))
       throw invalid("messages", `must hold only media that ${quote(name)} takes`, mediaName(kinds[0]!));
-    if (this.#heldBytes >= MAX_HELD_BYTES) {
-      throw new StatorError(
-        Code.ResourceExhausted,
-        `the processor is at its limit of ${MAX_HELD_BYTES} bytes of embeddings`,
-      );
-    }
-    if (this.#encoding >= MAX_REQUESTS_ENCODING) {
-      throw new StatorError(
-        Code.ResourceExhausted,
-        `the processor is at its limit of ${MAX_REQUESTS_ENCODING} requests with media`,
-      );
-    }
+    const atLimit = (limit: string): Error =>
+      new StatorError(Code.ResourceExhausted, `the processor is at its limit of ${limit}`);
+    if (this.#heldBytes >= MAX_HELD_BYTES) throw atLimit(`${MAX_HELD_BYTES} bytes of embeddings`);
+    if (this.#encoding >= MAX_REQUESTS_ENCODING) throw atLimit(`${MAX_REQUESTS_ENCODING} requests with media`);
   }
 
   /** A URL is fetched every time, since only its content says whether it is the same file. */

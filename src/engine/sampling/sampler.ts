@@ -46,7 +46,7 @@ interface Candidates {
 }
 
 /** The first of the largest values. A NaN in front wins, so that a broken model is noticed. */
-function argmax(logits: Float32Array): number {
+export function argmax(logits: Float32Array): number {
   let best = 0;
   let peak = logits[0]!;
   for (let id = 1; id < logits.length; id++) {

@@ -5,7 +5,7 @@ import { atLeastQ8 } from "../../engine/onnx/convert/weighted-graph.js";
 import type { Checkpoint } from "../../model/checkpoint.js";
 import { readTextFiles, type TextFiles } from "../../tokenizer/text-files.js";
 import { type DecoderShape, readAudioConfig } from "./audio-config.js";
-import { AudioEncoderGraph } from "./audio-encoder-graph.js";
+import { buildAudioEncoderGraph } from "./audio-encoder-graph.js";
 import { readTranscriptionRules, type TranscriptionRules } from "./transcription-rules.js";
 import { buildWhisperDecoderGraph, HEAD, TOKEN_TABLE } from "./whisper-decoder-graph.js";
 
@@ -51,7 +51,7 @@ export async function prepareAudioModel(
   const encoderRecipe: GraphRecipe = {
     part: "audio",
     settings: config,
-    build: (graph) => new AudioEncoderGraph(graph, config).build(),
+    build: (graph) => buildAudioEncoderGraph(graph, config),
     rename: withWhisperNames,
     mayIgnore: (name) => AFTER_ENCODER[config.family].test(name),
   };

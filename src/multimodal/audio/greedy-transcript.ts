@@ -1,3 +1,4 @@
+import { argmax } from "../../engine/sampling/sampler.js";
 import type { TranscriptionRules } from "./transcription-rules.js";
 
 /** Appends a token to a decoder's sequence, and gives the logits of the next. The caller may overwrite them. */
@@ -18,7 +19,7 @@ export async function greedyTranscript(
   suppress(logits, rules.suppressedFirst);
   while (prompt.length + tokens.length < contextLength) {
     suppress(logits, rules.suppressed);
-    const token = likeliest(logits);
+    const token = argmax(logits);
     if (token === rules.end) break;
     tokens.push(token);
     logits = await step(token);
@@ -28,12 +29,4 @@ export async function greedyTranscript(
 
 function suppress(logits: Float32Array, tokens: readonly number[]): void {
   for (const token of tokens) logits[token] = Number.NEGATIVE_INFINITY;
-}
-
-function likeliest(logits: Float32Array): number {
-  let best = 0;
-  for (let token = 1; token < logits.length; token++) {
-    if (logits[token]! > logits[best]!) best = token;
-  }
-  return best;
 }

@@ -1,4 +1,5 @@
-import { refusal, tooLarge } from "./refusals.js";
+import { refusal } from "../media.js";
+import { tooLarge } from "./size-limit.js";
 
 const PERCENT = 0x25;
 /** A base64 digit that is percent-encoded takes 4 characters for each byte. The rest leaves room for line breaks. */

@@ -2,10 +2,10 @@ import { unescape as decodeLeniently } from "node:querystring";
 import { type Agent, fetch, type Response } from "undici";
 import { withAbortScope } from "../../common/abort.js";
 import { StatorError } from "../../common/stator-error.js";
+import { refusal } from "../media.js";
 import type { FetchPolicy } from "./fetch-policy.js";
 import { type AddressCheck, guardedAgent } from "./guarded-agent.js";
-import { readBounded } from "./read-bounded.js";
-import { refusal, tooLarge } from "./refusals.js";
+import { readBounded, tooLarge } from "./size-limit.js";
 
 const REDIRECT_STATUSES = new Set([301, 302, 303, 307, 308]);
 

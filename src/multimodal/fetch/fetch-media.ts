@@ -1,11 +1,9 @@
+import { refusal } from "../media.js";
 import { parseDataUrl } from "./data-url.js";
 import { download } from "./download.js";
 import type { FetchPolicy } from "./fetch-policy.js";
 import { readFileUrl } from "./file-url.js";
 import { isPublicAddress } from "./public-address.js";
-import { refusal } from "./refusals.js";
-
-export type { FetchPolicy, Resolver } from "./fetch-policy.js";
 
 const MAX_URL_LENGTH = 16_384;
 

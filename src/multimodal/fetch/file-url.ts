@@ -2,9 +2,9 @@ import { constants, type FileHandle, open, realpath } from "node:fs/promises";
 import { isAbsolute, relative, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { StatorError } from "../../common/stator-error.js";
+import { refusal } from "../media.js";
 import type { FetchPolicy } from "./fetch-policy.js";
-import { readBounded } from "./read-bounded.js";
-import { refusal, tooLarge } from "./refusals.js";
+import { readBounded, tooLarge } from "./size-limit.js";
 
 export async function readFileUrl(url: URL, policy: FetchPolicy, signal: AbortSignal): Promise<Uint8Array> {
   const { fileRoot, maxBytes } = policy;

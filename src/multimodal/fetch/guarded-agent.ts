@@ -1,8 +1,9 @@
 import { lookup } from "node:dns/promises";
 import { isIP, type LookupFunction } from "node:net";
+import { callbackify } from "node:util";
 import { Agent, buildConnector } from "undici";
+import { refusal } from "../media.js";
 import type { Resolver } from "./fetch-policy.js";
-import { refusal } from "./refusals.js";
 
 export type AddressCheck = (address: string) => boolean;
 
@@ -16,22 +17,12 @@ const systemResolver: Resolver = async (hostname) =>
  * connection. `signal` ends connections that are still being made, which destroying the agent does not.
  */
 export function guardedAgent(mayDial: AddressCheck, signal: AbortSignal, resolve: Resolver = systemResolver): Agent {
-  const checkedAddresses = async (hostname: string): Promise<readonly string[]> => {
+  const checkedLookup: LookupFunction = callbackify(async (hostname: string, _options: unknown) => {
     const addresses = await resolve(hostname);
     if (addresses.length === 0) throw Object.assign(new Error("The name has no address"), { code: "ENOTFOUND" });
     if (!addresses.every(mayDial)) throw notPublic(hostname);
-    return addresses;
-  };
-  const checkedLookup: LookupFunction = (hostname, _options, callback) => {
-    checkedAddresses(hostname).then(
-      (addresses) =>
-        callback(
-          null,
-          addresses.map((address) => ({ address, family: isIP(address) })),
-        ),
-      (error) => callback(error, []),
-    );
-  };
+    return addresses.map((address) => ({ address, family: isIP(address) }));
+  });
   // With autoSelectFamily, the socket asks for all addresses and tries each in turn.
   const connect = buildConnector({ lookup: checkedLookup, autoSelectFamily: true, timeout: 0, signal });
   return new Agent({

@@ -1,5 +1,5 @@
 import { Code, StatorError } from "../../common/stator-error.js";
-import type { DecodeLimits } from "../media.js";
+import { type DecodeLimits, refusal } from "../media.js";
 
 export type StreamKind = "video" | "audio";
 
@@ -14,17 +14,11 @@ export function undecodable(kind: StreamKind, cause?: unknown): StatorError {
 }
 
 export function tooLong(kind: StreamKind, { maxSeconds }: DecodeLimits): StatorError {
-  return new StatorError(
-    Code.InvalidArgument,
-    `The ${kind} is longer than the limit of ${maxSeconds} s (--media-max-seconds).`,
-  );
+  return refusal(`The ${kind} is longer than the limit of ${maxSeconds} s (--media-max-seconds).`);
 }
 
 export function tooManyPixels({ maxPixels }: DecodeLimits): StatorError {
-  return new StatorError(
-    Code.InvalidArgument,
-    `A frame of the video has more than the limit of ${maxPixels} pixels (--media-max-pixels).`,
-  );
+  return refusal(`A frame of the video has more than the limit of ${maxPixels} pixels (--media-max-pixels).`);
 }
 
 export function cannotStart(cause: Error): StatorError {

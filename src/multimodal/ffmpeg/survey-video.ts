@@ -1,5 +1,5 @@
-import { Code, StatorError } from "../../common/stator-error.js";
-import type { DecodeLimits } from "../media.js";
+import type { StatorError } from "../../common/stator-error.js";
+import { type DecodeLimits, refusal } from "../media.js";
 import { tooLong, tooManyPixels, undecodable } from "./refusals.js";
 import { runFfmpeg } from "./run-ffmpeg.js";
 
@@ -25,8 +25,7 @@ const PACKET = /^0, *(-?\d+), *(-?\d+), *(-?\d+), *\d+, 0x\w+(?:, F=(0x\w+))?/gm
  */
 export async function surveyVideo(bytes: Uint8Array, limits: DecodeLimits, signal: AbortSignal): Promise<number> {
   const maxFrames = Math.min(Math.ceil(limits.maxSeconds * MAX_FRAMES_PER_SECOND), MAX_FRAMES);
-  const tooManyFrames = (): StatorError =>
-    new StatorError(Code.InvalidArgument, `The video has more than the limit of ${maxFrames} frames.`);
+  const tooManyFrames = (): StatorError => refusal(`The video has more than the limit of ${maxFrames} frames.`);
   const output = await runFfmpeg(
     bytes,
     {

@@ -1,9 +1,9 @@
 import sharp, { type Sharp } from "sharp";
 import { Code, StatorError } from "../../common/stator-error.js";
-import type { DecodeLimits, RgbImage } from "../media.js";
+import { type DecodeLimits, type RgbImage, refusal } from "../media.js";
 
 /** Bounds the work of scaling, which the count of pixels does not: a picture one pixel wide is widened to a tile. */
-export const MAX_ASPECT_RATIO = 200;
+const MAX_ASPECT_RATIO = 200;
 /** The most that sharp takes. */
 const MAX_TIMEOUT_SECONDS = 3600;
 
@@ -49,15 +49,13 @@ function formatOf(bytes: Uint8Array): string {
   const start = Buffer.from(bytes.subarray(0, SIGNATURE_BYTES)).toString("hex");
   const [format] = Object.entries(SIGNATURES).find(([, signature]) => signature.test(start)) ?? [];
   if (format !== undefined) return format;
-  const message = `The file is not an image in one of these formats: ${Object.keys(SIGNATURES).join(", ")}.`;
-  throw new StatorError(Code.InvalidArgument, message);
+  throw refusal(`The file is not an image in one of these formats: ${Object.keys(SIGNATURES).join(", ")}.`);
 }
 
 function checkSize({ width, height }: { width: number; height: number }, { maxPixels }: DecodeLimits): void {
-  const refusal = (rule: string): StatorError =>
-    new StatorError(Code.InvalidArgument, `The image is ${width} by ${height} pixels, but ${rule}.`);
-  if (width * height > maxPixels) throw refusal(`the limit is ${maxPixels} pixels`);
+  const refuse = (rule: string): StatorError => refusal(`The image is ${width} by ${height} pixels, but ${rule}.`);
+  if (width * height > maxPixels) throw refuse(`the limit is ${maxPixels} pixels`);
   if (Math.max(width, height) > MAX_ASPECT_RATIO * Math.min(width, height)) {
-    throw refusal(`one side may be at most ${MAX_ASPECT_RATIO} times the other`);
+    throw refuse(`one side may be at most ${MAX_ASPECT_RATIO} times the other`);
   }
 }

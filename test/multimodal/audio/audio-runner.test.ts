@@ -8,8 +8,7 @@ import { type Checkpoint, openCheckpoint } from "../../../src/model/checkpoint.j
 import { createAudioFrontEnd } from "../../../src/multimodal/audio/audio-front-end.js";
 import { type AudioModel, prepareAudioModel } from "../../../src/multimodal/audio/audio-model.js";
 import { AudioPort } from "../../../src/multimodal/audio/audio-ports.js";
-import { openAudioRunner } from "../../../src/multimodal/audio/audio-runner.js";
-import { encodeWindow, startDecoding } from "../../../src/multimodal/audio/audio-steps.js";
+import { encodeWindow, openAudioRunner, startDecoding } from "../../../src/multimodal/audio/audio-runner.js";
 import type { PieceRunner } from "../../../src/multimodal/media.js";
 import { scratchFolder } from "../../common/support/scratch-folder.js";
 import { failOnWarning, useScratchCache } from "../../engine/onnx/support/tiny-model.js";

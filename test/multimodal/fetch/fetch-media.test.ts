@@ -4,7 +4,8 @@ import { brotliCompressSync, gzipSync } from "node:zlib";
 import { afterEach, describe, expect, it, vi } from "vitest";
 import { Code } from "../../../src/common/stator-error.js";
 import { download } from "../../../src/multimodal/fetch/download.js";
-import { type FetchPolicy, fetchMedia } from "../../../src/multimodal/fetch/fetch-media.js";
+import { fetchMedia } from "../../../src/multimodal/fetch/fetch-media.js";
+import type { FetchPolicy } from "../../../src/multimodal/fetch/fetch-policy.js";
 import { serve } from "./local-server.js";
 
 // Every name resolves to loopback, so even a broken guard could reach only these tests' own servers.

@@ -5,7 +5,8 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { Code } from "../../../src/common/stator-error.js";
-import { type FetchPolicy, fetchMedia } from "../../../src/multimodal/fetch/fetch-media.js";
+import { fetchMedia } from "../../../src/multimodal/fetch/fetch-media.js";
+import type { FetchPolicy } from "../../../src/multimodal/fetch/fetch-policy.js";
 
 const folder = mkdtempSync(join(tmpdir(), "stator-media-"));
 const at = (path: string) => join(folder, path);

@@ -1,4 +1,4 @@
-import { tooLarge } from "./refusals.js";
+import { refusal } from "../media.js";
 
 /** Copies as it goes: keeping the chunks would let a sender of single bytes cost far more memory than `maxBytes`. */
 export async function readBounded(chunks: AsyncIterable<Uint8Array>, maxBytes: number): Promise<Uint8Array> {
@@ -16,4 +16,8 @@ export async function readBounded(chunks: AsyncIterable<Uint8Array>, maxBytes: n
     length = needed;
   }
   return bytes.slice(0, length);
+}
+
+export function tooLarge(maxBytes: number): Error {
+  return refusal(`The media file is larger than the limit of ${maxBytes} bytes, which --media-max-bytes sets.`);
 }
