@@ -1,6 +1,6 @@
 import { onAbort } from "../common/abort.js";
 import { messageOf } from "../common/stator-error.js";
-import { RequestFailure, type Target, type TimedResponse, type Usage } from "./targets/target.js";
+import { RequestFailure, type Target, type Usage } from "./targets/target.js";
 import type { LoadRequest, Reply } from "./workloads/workload.js";
 
 const MAX_MESSAGE_LENGTH = 300;
@@ -55,8 +55,25 @@ export async function measure(target: Target, request: LoadRequest, options: Mea
   }, timeoutMs);
   const sentAt = performance.now();
   try {
-    const answer = await target.send(request, { ignoreEos, signal: cancel.signal });
-    return measurementOf(answer, request, { dueAt, sentAt, endedAt: performance.now() });
+    const { text, tokenIds, arrivals, usage, worker } = await target.send(request, {
+      ignoreEos,
+      signal: cancel.signal,
+    });
+    const outputTokens = usage?.outputTokens ?? (tokenIds.length || arrivals.length);
+    const sample: Success = {
+      ok: true,
+      dueAt,
+      sentAt,
+      endedAt: performance.now(),
+      ...(usage ?? { promptTokens: request.promptTokens, outputTokens, cachedTokens: undefined }),
+      firstTokenAt: arrivals[0]!,
+      lastTokenAt: arrivals.at(-1)!,
+      estimated: !usage,
+      short: usage !== undefined && outputTokens < request.maxTokens,
+      worker: worker || undefined,
+    };
+    const gaps = arrivals.slice(1).map((time, index) => time - arrivals[index]!);
+    return { sample, gaps, reply: { text, tokenIds, outputTokens } };
   } catch (thrown) {
     const error = cancel.signal.reason ?? thrown;
     const kind = error instanceof RequestFailure ? error.kind : "connection";
@@ -66,24 +83,4 @@ export async function measure(target: Target, request: LoadRequest, options: Mea
     clearTimeout(timer);
     stopListening();
   }
-}
-
-function measurementOf(
-  { text, tokenIds, arrivals, usage, worker }: TimedResponse,
-  { promptTokens, maxTokens }: LoadRequest,
-  times: Pick<Success, "dueAt" | "sentAt" | "endedAt">,
-): Measurement {
-  const counts = usage ?? { promptTokens, outputTokens: tokenIds.length || arrivals.length, cachedTokens: undefined };
-  const sample: Success = {
-    ok: true,
-    ...times,
-    ...counts,
-    firstTokenAt: arrivals[0]!,
-    lastTokenAt: arrivals.at(-1)!,
-    estimated: !usage,
-    short: usage !== undefined && usage.outputTokens < maxTokens,
-    worker: worker || undefined,
-  };
-  const gaps = arrivals.slice(1).map((time, index) => time - arrivals[index]!);
-  return { sample, gaps, reply: { text, tokenIds, outputTokens: counts.outputTokens } };
 }

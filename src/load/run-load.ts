@@ -55,7 +55,7 @@ export async function runLoad(workload: Workload, options: RunOptions): Promise<
   const targets: Target[] = [];
   try {
     for (const url of settings.urls) targets.push(await openTarget(url, settings));
-    const unfit = workload.needsReplyTokens && targets.find((target) => !target.givesTokenIds);
+    const unfit = workload.needsReplyTokens && targets.find(({ url }) => !url.startsWith("grpc"));
     if (unfit) throw invalid("url", "must be grpc://HOST:PORT for conversations in token ids", unfit.url);
 
     const startedAt = new Date().toISOString();

@@ -1,4 +1,3 @@
-import { StringDecoder } from "node:string_decoder";
 import { createParser } from "eventsource-parser";
 import { quote } from "../../common/stator-error.js";
 import { addPiece, RequestFailure, type TimedResponse, type Usage } from "./target.js";
@@ -17,7 +16,7 @@ export class CompletionStream {
   /** Whether `[DONE]` has come. */
   done = false;
   readonly #answer: TimedResponse = { text: "", tokenIds: [], arrivals: [] };
-  readonly #decoder = new StringDecoder();
+  readonly #decoder = new TextDecoder();
   readonly #parser = createParser({
     maxBufferSize: MAX_EVENT_LENGTH,
     onEvent: ({ data, event }) => this.#onEvent(data, event),
@@ -28,17 +27,11 @@ export class CompletionStream {
     },
   });
   #finished = false;
-  #atStart = true;
   #now = 0;
 
   push(bytes: Buffer, now: number): void {
     this.#now = now;
-    let text = this.#decoder.write(bytes);
-    if (this.#atStart && text !== "") {
-      this.#atStart = false;
-      text = text.replace(/^\uFEFF/, "");
-    }
-    this.#parser.feed(text);
+    this.#parser.feed(this.#decoder.decode(bytes, { stream: true }));
   }
 
   end(): TimedResponse {

@@ -8,7 +8,6 @@ import { addPiece, RequestFailure, type SendOptions, type Target, type TimedResp
 
 /** All requests share one Generate stream, as they do inside the mesh. */
 export class GrpcTarget implements Target {
-  readonly givesTokenIds = true;
   #client: GenerateClient;
 
   constructor(

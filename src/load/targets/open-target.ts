@@ -26,8 +26,7 @@ const meshState = z.object({
 
 /** Fails if nothing answers at `text`, so that a mistake costs one message and not a run of errors. */
 export function openTarget(text: string, options: TargetOptions): Promise<Target> {
-  const withScheme = text.includes("://") ? text : `http://${text}`;
-  const url = URL.canParse(withScheme) ? new URL(withScheme) : undefined;
+  const url = URL.parse(text.includes("://") ? text : `http://${text}`);
   // Either could put a secret in a report.
   if (url?.username || url?.password || url?.search) {
     throw invalid("url", "must have no user, password or query (give an API key on its own)", url.host);

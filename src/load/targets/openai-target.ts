@@ -6,8 +6,6 @@ import { type HttpApi, textOf } from "./http-api.js";
 import { RequestFailure, type SendOptions, type Target, type TimedResponse } from "./target.js";
 
 export class OpenAiTarget implements Target {
-  readonly givesTokenIds = false;
-
   constructor(
     readonly url: string,
     readonly model: string,

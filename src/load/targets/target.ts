@@ -26,7 +26,6 @@ export interface Target {
   readonly model: string;
   /** What the model's workers run, if the endpoint is Stator and says. */
   readonly engines: readonly string[];
-  readonly givesTokenIds: boolean;
   send(request: LoadRequest, options: SendOptions): Promise<TimedResponse>;
   close(): Promise<void>;
 }

@@ -1,9 +1,8 @@
 import { z } from "zod";
 import { invalid } from "../../common/stator-error.js";
 import { exponential, randomFrom } from "../random.js";
-import { parseSettings, promptFormat } from "./prompts.js";
+import { emptyPrompt, parseSettings, promptFormat, withPassages, withReply } from "./prompts.js";
 import { groupOrder, sharedPrefixOptions } from "./shared-prefix.js";
-import { emptyPrompt, withPassage, withReply } from "./transcript.js";
 import { type LoadRequest, MAX_REQUESTS, type Reply, requestCount, type Workload } from "./workload.js";
 
 export const multiTurnOptions = sharedPrefixOptions.omit({ requests: true }).extend({
@@ -32,11 +31,11 @@ export function multiTurnWorkload(options: MultiTurnOptions = {}): Workload {
 function* converse(index: number, group: number, settings: Settings): Generator<LoadRequest, void, Reply> {
   const random = randomFrom(settings.seed, "think time", index);
   const prefix = { key: `system ${group}`, length: settings.prefixLength };
-  let prompt = withPassage(emptyPrompt(settings.prompt), "system", prefix, settings);
+  let prompt = withPassages(emptyPrompt(settings.prompt), "system", [prefix], settings);
   let promptTokens = prefix.length;
   for (let turn = 0; turn < settings.turns; turn++) {
     const question = { key: `conversation ${index} turn ${turn}`, length: settings.suffixLength };
-    prompt = withPassage(prompt, "user", question, settings);
+    prompt = withPassages(prompt, "user", [question], settings);
     promptTokens += question.length;
     const thinkMs = turn === 0 ? 0 : exponential(settings.thinkTimeMs, random);
     const reply = yield { prompt, promptTokens, maxTokens: settings.outputLength, thinkMs };

@@ -3,7 +3,7 @@ import { parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { randomFrom } from "../random.js";
 import { WORDS } from "./words.js";
-import type { LoadRequest, Prompt } from "./workload.js";
+import type { LoadRequest, Prompt, Reply } from "./workload.js";
 
 export const promptFormat = z.enum(["tokens", "text", "chat"]);
 const tokenId = z
@@ -45,7 +45,7 @@ export function tokensOf(passages: readonly Passage[], { seed, minTokenId, maxTo
 }
 
 /** One word stands for one token. */
-export function textOf(passages: readonly Passage[], style: PromptStyle): string {
+function textOf(passages: readonly Passage[], style: PromptStyle): string {
   return tokensOf(passages, { ...style, minTokenId: 0, maxTokenId: WORDS.length - 1 })
     .map((index) => WORDS[index])
     .join(" ");
@@ -53,12 +53,25 @@ export function textOf(passages: readonly Passage[], style: PromptStyle): string
 
 export function requestOf(passages: readonly Passage[], maxTokens: number, style: PromptStyle): LoadRequest {
   const promptTokens = passages.reduce((sum, { length }) => sum + length, 0);
-  return { prompt: promptOf(passages, style), promptTokens, maxTokens };
+  return { prompt: withPassages(emptyPrompt(style.prompt), "user", passages, style), promptTokens, maxTokens };
 }
 
-function promptOf(passages: readonly Passage[], style: PromptStyle): Prompt {
-  if (style.prompt === "tokens") return { format: "tokens", ids: tokensOf(passages, style) };
-  const text = textOf(passages, style);
-  if (style.prompt === "text") return { format: "text", text };
-  return { format: "chat", messages: [{ role: "user", content: text }] };
+/** Gives a new prompt that goes on from `prompt` with these passages. Empty ones add nothing. */
+export function withPassages(prompt: Prompt, role: string, passages: readonly Passage[], style: PromptStyle): Prompt {
+  if (passages.every(({ length }) => length === 0)) return prompt;
+  if (prompt.format === "tokens") return { ...prompt, ids: prompt.ids.concat(tokensOf(passages, style)) };
+  const content = textOf(passages, style);
+  if (prompt.format === "text") return { ...prompt, text: prompt.text ? `${prompt.text} ${content}` : content };
+  return { ...prompt, messages: [...prompt.messages, { role, content }] };
+}
+
+export function withReply(prompt: Prompt, { text, tokenIds }: Reply): Prompt {
+  if (prompt.format === "tokens") return { ...prompt, ids: prompt.ids.concat(tokenIds) };
+  if (prompt.format === "text") return { ...prompt, text: prompt.text + text };
+  return { ...prompt, messages: [...prompt.messages, { role: "assistant", content: text }] };
+}
+
+export function emptyPrompt(format: Prompt["format"]): Prompt {
+  if (format === "tokens") return { format, ids: [] };
+  return format === "text" ? { format, text: "" } : { format, messages: [] };
 }
