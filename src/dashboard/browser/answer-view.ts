@@ -12,7 +12,7 @@ export class AnswerView {
     h("summary", {}, "Reasoning"),
     h("p", {}, this.#reasoning),
   );
-  readonly #footer = h("footer", {});
+  readonly #footer = h("footer", { class: "caption" });
   readonly element = h(
     "article",
     { class: "answer", "aria-busy": "true" },

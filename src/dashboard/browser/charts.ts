@@ -7,18 +7,16 @@ type Figure = [value: string, label: string, swatch?: string];
 
 /** Each has its figures for the last minute above its plot. */
 export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
-  const card = (title: string, figures: Figure[], plot: Plot): HTMLElement =>
-    h(
+  const card = (title: string, figures: Figure[], plot: Plot): HTMLElement => {
+    const shown = figures.every(([value]) => value === NONE) ? ["Nothing in the last minute"] : figures.map(figure);
+    return h(
       "section",
       { class: "card chart", "aria-label": title },
       h("h2", {}, title),
-      h(
-        "p",
-        { class: "figures", title: "Over the last minute" },
-        ...(isIdle(figures) ? ["Nothing in the last minute"] : figures.map(figure)),
-      ),
+      h("p", { class: "figures caption", title: "Over the last minute" }, ...shown),
       lineChart(plot, history, lastMinute.at),
     );
+  };
   const latency = (title: string, key: "firstToken" | "interToken"): HTMLElement =>
     card(
       title,
@@ -45,10 +43,6 @@ export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
       top: 1,
     }),
   ];
-}
-
-function isIdle(figures: readonly Figure[]): boolean {
-  return figures.every(([value]) => value === NONE);
 }
 
 function figure([value, label, swatch]: Figure): HTMLElement {

@@ -11,15 +11,15 @@ interface CacheUse {
 export function instanceCard(instance: InstanceView, note?: string): HTMLElement {
   const { id, state, address, engine, failure, ranks, dataParallelSize } = instance;
   const answers = state === "ready" || state === "draining";
+  const facts = [loadOf(instance), note ?? cacheOf(instance)];
   return h(
     "li",
     { class: `node ${state}`, "data-id": id, title: [id, address, engine].filter(Boolean).join(" · ") },
     h("p", { class: "node-head" }, h("code", {}, id), h("span", { class: `state ${state}` }, state)),
-    answers &&
-      h("p", { class: "node-facts" }, h("span", {}, loadOf(instance)), h("span", {}, note ?? cacheOf(instance))),
+    answers && h("p", { class: "node-facts caption" }, ...facts.map((fact) => h("span", {}, fact))),
     answers && !ranks && cacheBar(instance),
     failure && h("p", { class: "problem" }, failure),
-    ranks && h("ul", { class: "ranks" }, ...ranks.map(rankRow)),
+    ranks && h("ul", { class: "ranks caption" }, ...ranks.map(rankRow)),
     ranks &&
       ranks.length !== dataParallelSize &&
       h("p", { class: "problem" }, `${ranks.length} of ${dataParallelSize} ranks are up`),

@@ -11,7 +11,7 @@ import { meshSummary, topology } from "./topology.js";
 const LINKS = { ready: "Live", unreachable: "Disconnected", connecting: "Locked" };
 
 const chat = new Chat();
-const poller = new Poller({ onState, onError });
+const poller = new Poller(onState, onError);
 const keyInput = byId<HTMLInputElement>("key");
 const pause = byId("pause");
 let seenAt: number | undefined;

@@ -4,18 +4,16 @@ import { call } from "./api.js";
 const INTERVAL_MS = 2000;
 const TIMEOUT_MS = 8000;
 
-export interface PollListener {
-  onState(state: DashboardState, mesh: MeshView): void;
-  onError(error: unknown): void;
-}
-
 /** Asks for the gateway's state, one round at a time, and only while the tab can be seen. */
 export class Poller {
   #wanted = false;
   #timer: number | undefined;
   #round: AbortController | undefined;
 
-  constructor(private readonly listener: PollListener) {
+  constructor(
+    private readonly onState: (state: DashboardState, mesh: MeshView) => void,
+    private readonly onError: (error: unknown) => void,
+  ) {
     document.addEventListener("visibilitychange", () => void this.#poll());
   }
 
@@ -39,9 +37,9 @@ export class Poller {
     try {
       const state: DashboardState = await (await call("v1/dashboard", signal)).json();
       const mesh: MeshView = await (await call("v1/mesh", signal)).json();
-      this.listener.onState(state, mesh);
+      this.onState(state, mesh);
     } catch (error) {
-      if (!round.signal.aborted) this.listener.onError(error);
+      if (!round.signal.aborted) this.onError(error);
     }
     if (!round.signal.aborted) this.#timer = setTimeout(() => void this.#poll(), INTERVAL_MS);
   }

@@ -61,7 +61,7 @@ function stage(title: string, instances: readonly InstanceView[]): HTMLElement {
   return h(
     "div",
     { class: "stage" },
-    h("h4", {}, title),
+    h("h4", { class: "caption" }, title),
     instances.length > MAX_CARDS ? crowd(instances) : cards(instances),
   );
 }
