@@ -104,7 +104,7 @@ class Run {
   ) {}
 
   async play(session: Session, startAt: number, signal: AbortSignal): Promise<void> {
-    const { warmup, timeoutMs, ignoreEos, onSample } = this.options;
+    const { warmup, timeoutMs, ignoreEos, label, onSample, onProgress } = this.options;
     const requests = session.requests();
     let previousEnd = startAt;
     for (let next = requests.next(), left = session.length - 1; !next.done; left--) {
@@ -119,20 +119,14 @@ class Run {
         this.recorder.add(sample, gaps);
         onSample?.(sample);
       }
-      if (!reply) {
-        // The later turns would need this answer.
-        this.recorder.skip(left);
-        this.#advance(1 + left);
-        return;
-      }
-      this.#advance(1);
+      // The later turns would need this answer.
+      const skipped = reply ? 0 : left;
+      this.recorder.skip(skipped);
+      this.done += 1 + skipped;
+      onProgress?.({ task: label ?? "Running", done: this.done, total: this.total });
+      if (!reply) return;
       previousEnd = sample.endedAt;
       next = requests.next(reply);
     }
-  }
-
-  #advance(requests: number): void {
-    this.done += requests;
-    this.options.onProgress?.({ task: this.options.label ?? "Running", done: this.done, total: this.total });
   }
 }

@@ -3,28 +3,18 @@ import { refusedKeyIn } from "../../mesh/gateway-client.js";
 import { ConnectionLost, GenerateClient } from "../../rpc/generate/client.js";
 import type { StartInit } from "../../rpc/generate/types.js";
 import type { GrpcChannel } from "../../rpc/grpc-channel.js";
-import type { LoadRequest, Prompt } from "../workloads/workload.js";
-import { addPiece, RequestFailure, type SendOptions, type Target, type TimedResponse } from "./target.js";
+import type { Prompt } from "../workloads/workload.js";
+import { addPiece, RequestFailure, type Target, type TimedResponse } from "./target.js";
 
 /** All requests share one Generate stream, as they do inside the mesh. */
-export class GrpcTarget implements Target {
-  #client: GenerateClient;
-
-  constructor(
-    readonly url: string,
-    readonly model: string,
-    readonly engines: readonly string[],
-    private readonly channel: GrpcChannel,
-  ) {
-    this.#client = new GenerateClient(channel, url);
-  }
-
-  async send({ prompt, maxTokens }: LoadRequest, { ignoreEos, signal }: SendOptions): Promise<TimedResponse> {
-    if (this.#client.closed) this.#client = new GenerateClient(this.channel, this.url);
-    const start = { model: this.model, input: inputOf(prompt), maxTokens, ignoreEos, sampling: { temperature: 0 } };
+export function grpcSender(channel: GrpcChannel, url: string, model: string): Pick<Target, "send" | "close"> {
+  let client = new GenerateClient(channel, url);
+  const send: Target["send"] = async ({ prompt, maxTokens }, { ignoreEos, signal }) => {
+    if (client.closed) client = new GenerateClient(channel, url);
+    const start = { model, input: inputOf(prompt), maxTokens, ignoreEos, sampling: { temperature: 0 } };
     const answer: TimedResponse = { text: "", tokenIds: [], arrivals: [] };
     try {
-      for await (const { text, tokenIds, route, finish } of this.#client.generate(start, signal)) {
+      for await (const { text, tokenIds, route, finish } of client.generate(start, signal)) {
         answer.worker ??= route?.workerId;
         for (const id of tokenIds) answer.tokenIds.push(id);
         if (tokenIds.length > 0 || text !== "") addPiece(answer, text, performance.now());
@@ -39,12 +29,12 @@ export class GrpcTarget implements Target {
     }
     if (answer.arrivals.length === 0) answer.arrivals.push(performance.now());
     return answer;
-  }
-
-  async close(): Promise<void> {
-    this.#client.close();
-    this.channel.close();
-  }
+  };
+  const close = async (): Promise<void> => {
+    client.close();
+    channel.close();
+  };
+  return { send, close };
 }
 
 function inputOf(prompt: Prompt): StartInit["input"] {

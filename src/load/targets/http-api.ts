@@ -15,7 +15,7 @@ export class HttpApi {
   constructor(
     origin: string,
     private readonly basePath: string,
-    { apiKey, ca }: { apiKey?: string | undefined; ca?: string | undefined } = {},
+    { apiKey, ca }: { apiKey?: string | undefined; ca?: string | undefined },
   ) {
     // A run has its own timeout.
     this.#pool = new Pool(origin, { headersTimeout: 0, bodyTimeout: 0, connect: { ca } });

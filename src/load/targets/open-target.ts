@@ -3,9 +3,9 @@ import { Code, invalid, messageOf, quote, StatorError } from "../../common/stato
 import { Health } from "../../gen/health/v1/health_pb.js";
 import { gatewaySecurity } from "../../mesh/gateway-client.js";
 import { GrpcChannel } from "../../rpc/grpc-channel.js";
-import { GrpcTarget } from "./grpc-target.js";
+import { grpcSender } from "./grpc-target.js";
 import { HttpApi } from "./http-api.js";
-import { OpenAiTarget } from "./openai-target.js";
+import { openAiSender } from "./openai-target.js";
 import { RequestFailure, type Target } from "./target.js";
 
 export interface TargetOptions {
@@ -52,7 +52,8 @@ async function openHttp({ origin, pathname }: URL, { model, apiKey, ca }: Target
       });
     });
     const chosen = model ?? onlyModel(models, url);
-    return new OpenAiTarget(url, chosen, await enginesOf(api, chosen), api);
+    const engines = await enginesOf(api, chosen);
+    return { url, model: chosen, engines, send: openAiSender(api, chosen), close: () => api.close() };
   } catch (error) {
     await api.close();
     throw error;
@@ -72,7 +73,8 @@ async function openGrpc({ protocol, host }: URL, { model, apiKey, ca }: TargetOp
       throw new StatorError(Code.Unauthenticated, `cannot use ${url}: ${quote(cause.message)}`, { cause });
     });
     const chosen = model ?? (models ? onlyModel(models, url) : "");
-    return new GrpcTarget(url, chosen, models ? await enginesOf(api, chosen) : [], channel);
+    const engines = models ? await enginesOf(api, chosen) : [];
+    return { url, model: chosen, engines, ...grpcSender(channel, url, chosen) };
   } catch (error) {
     channel.close();
     throw error;

@@ -1,21 +1,13 @@
 import type { Readable } from "node:stream";
 import { quote } from "../../common/stator-error.js";
-import type { LoadRequest } from "../workloads/workload.js";
 import { CompletionStream } from "./completion-stream.js";
 import { type HttpApi, textOf } from "./http-api.js";
-import { RequestFailure, type SendOptions, type Target, type TimedResponse } from "./target.js";
+import { RequestFailure, type Target, type TimedResponse } from "./target.js";
 
-export class OpenAiTarget implements Target {
-  constructor(
-    readonly url: string,
-    readonly model: string,
-    readonly engines: readonly string[],
-    private readonly api: HttpApi,
-  ) {}
-
-  async send({ prompt, maxTokens }: LoadRequest, { ignoreEos, signal }: SendOptions): Promise<TimedResponse> {
+export function openAiSender(api: HttpApi, model: string): Target["send"] {
+  return async ({ prompt, maxTokens }, { ignoreEos, signal }) => {
     const body = {
-      model: this.model,
+      model,
       ...(prompt.format === "chat"
         ? { messages: prompt.messages }
         : { prompt: prompt.format === "text" ? prompt.text : prompt.ids }),
@@ -25,7 +17,7 @@ export class OpenAiTarget implements Target {
       stream_options: { include_usage: true },
       ...(ignoreEos && { ignore_eos: true }),
     };
-    const response = await this.api.post(prompt.format === "chat" ? "/chat/completions" : "/completions", body, signal);
+    const response = await api.post(prompt.format === "chat" ? "/chat/completions" : "/completions", body, signal);
     if (/^(application\/json|text\/html)/i.test(String(response.headers["content-type"]))) {
       throw new RequestFailure(
         "bad response",
@@ -34,11 +26,7 @@ export class OpenAiTarget implements Target {
     }
     const answer = await readAnswer(response.body);
     return { ...answer, worker: response.headers["x-stator-worker"]?.toString() };
-  }
-
-  close(): Promise<void> {
-    return this.api.close();
-  }
+  };
 }
 
 /** Listens instead of iterating, which spares a promise for each token and stamps it as soon as it comes. */

@@ -26,13 +26,8 @@ export interface Target {
   readonly model: string;
   /** What the model's workers run, if the endpoint is Stator and says. */
   readonly engines: readonly string[];
-  send(request: LoadRequest, options: SendOptions): Promise<TimedResponse>;
+  send(request: LoadRequest, options: { ignoreEos: boolean; signal: AbortSignal }): Promise<TimedResponse>;
   close(): Promise<void>;
-}
-
-export interface SendOptions {
-  ignoreEos: boolean;
-  signal: AbortSignal;
 }
 
 /** The failure of one request, which a run counts and survives. */
