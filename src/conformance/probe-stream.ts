@@ -32,16 +32,12 @@ export class ProbeStream {
   start(start: StartInit, requestId = `r${this.#replies.size}`): Reply {
     const reply = new Reply(requestId);
     this.#replies.set(requestId, reply);
-    this.send({ command: { case: "start", value: { ...start, requestId } as StartInit } });
+    this.#commands.push({ command: { case: "start", value: { ...start, requestId } as StartInit } });
     return reply;
   }
 
   cancel(requestId: string): void {
-    this.send({ command: { case: "cancel", value: { requestId } } });
-  }
-
-  send(request: MessageInitShape<typeof GenerateRequestSchema>): void {
-    this.#commands.push(request);
+    this.#commands.push({ command: { case: "cancel", value: { requestId } } });
   }
 
   halfClose(): void {

@@ -15,22 +15,20 @@ export class Tiler {
   readonly #preprocessing: Preprocessing;
   readonly #tileSize: number;
   readonly #placeholders: string;
-  readonly #imageEdge: number | undefined;
 
-  constructor({ architecture, preprocessing }: VisionModel, imageEdge: number | undefined) {
+  constructor({ architecture, preprocessing }: VisionModel) {
     this.#preprocessing = preprocessing;
     this.#tileSize = architecture.tower.tileSize;
     this.#placeholders = PLACEHOLDER.repeat(tokensPerTile(architecture));
-    this.#imageEdge = imageEdge;
   }
 
   /** A picture as a grid of tiles followed by an overview, or as one tile if it fits or the family has no grid. */
-  async split(image: RgbImage, signal: AbortSignal): Promise<PreparedMedia> {
+  async split(image: RgbImage, imageEdge: number | undefined, signal: AbortSignal): Promise<PreparedMedia> {
     const { framing, filter } = this.#preprocessing;
     if (framing.type !== "grid") return this.whole(image, signal);
     const tile = this.#tileSize;
     const holdingEdge = Math.ceil(Math.max(image.width, image.height) / tile) * tile;
-    const edge = this.#imageEdge ?? Math.min(holdingEdge, framing.longestEdge);
+    const edge = imageEdge ?? Math.min(holdingEdge, framing.longestEdge);
     const scaled = await resize(image, withLongestEdge(image, edge), filter, signal);
     const { rows, columns } = gridOf(scaled, tile);
     if (!framing.splits || rows * columns === 1) return this.whole(scaled, signal);

@@ -26,7 +26,7 @@ const MAX_TILES_PER_SIDE = 6;
 
 export function createVisionFrontEnd(model: VisionModel, options: VisionFrontEndOptions): MediaFrontEnd {
   checkOptions(model, options);
-  const tiler = new Tiler(model, options.imageEdge);
+  const tiler = new Tiler(model);
   // At twice a tile, the shorter side of a widescreen frame still fills one.
   const sampling = { count: options.videoFrames, maxEdge: 2 * model.architecture.tower.tileSize };
 
@@ -38,7 +38,9 @@ export function createVisionFrontEnd(model: VisionModel, options: VisionFrontEnd
       if (kind === "image") {
         return withDecodeSlot("image", limits, signal, (deadline) =>
           // libvips cannot be stopped, so an abort only ends the wait for it.
-          orAbort(decodeImage(bytes, limits), deadline).then((image) => tiler.split(image, deadline)),
+          orAbort(decodeImage(bytes, limits), deadline).then((image) =>
+            tiler.split(image, options.imageEdge, deadline),
+          ),
         );
       }
       const frames: PreparedMedia[] = [];
