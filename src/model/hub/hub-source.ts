@@ -1,7 +1,7 @@
 import { type DiskUse, requireDisk } from "../../common/capacity.js";
 import type { ProgressListener } from "../../common/progress.js";
 import { type FileSource, fileSize } from "./checkpoint-files.js";
-import { download } from "./download.js";
+import { Download } from "./download.js";
 import type { HubClient, Patience, RemoteFile } from "./hub-client.js";
 import type { RepoCache } from "./repo-cache.js";
 
@@ -60,7 +60,7 @@ export function hubSource(
     async provide(names) {
       const { absent, wanted, disk } = await survey(names);
       await requireDisk([disk]);
-      for (const file of wanted) await download(client, cache, file, onProgress);
+      for (const file of wanted) await new Download(client, cache, file, onProgress).run();
       return absent;
     },
   };

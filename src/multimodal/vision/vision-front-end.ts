@@ -1,6 +1,6 @@
 import { orAbort } from "../../common/abort.js";
 import { invalid } from "../../common/stator-error.js";
-import { size } from "../../model/config-fields.js";
+import { Config } from "../../model/config-fields.js";
 import { withDecodeSlot } from "../decode-slot.js";
 import { sampleFrames } from "../ffmpeg/sample-frames.js";
 import type { MediaFrontEnd, MediaKind, PreparedMedia } from "../media.js";
@@ -26,7 +26,7 @@ const MAX_TILES_PER_SIDE = 6;
 
 export function createVisionFrontEnd(model: VisionModel, options: VisionFrontEndOptions): MediaFrontEnd {
   checkOptions(model, options);
-  const tiler = new Tiler(model, options.imageEdge);
+  const tiler = new Tiler(model);
   // At twice a tile, the shorter side of a widescreen frame still fills one.
   const sampling = { count: options.videoFrames, maxEdge: 2 * model.architecture.tower.tileSize };
 
@@ -38,7 +38,9 @@ export function createVisionFrontEnd(model: VisionModel, options: VisionFrontEnd
       if (kind === "image") {
         return withDecodeSlot("image", limits, signal, (deadline) =>
           // libvips cannot be stopped, so an abort only ends the wait for it.
-          orAbort(decodeImage(bytes, limits), deadline).then((image) => tiler.split(image, deadline)),
+          orAbort(decodeImage(bytes, limits), deadline).then((image) =>
+            tiler.split(image, options.imageEdge, deadline),
+          ),
         );
       }
       const frames: PreparedMedia[] = [];
@@ -53,10 +55,11 @@ function checkOptions(
   { architecture, preprocessing }: VisionModel,
   { imageEdge, videoFrames }: VisionFrontEndOptions,
 ): void {
-  size({ videoFrames }, "videoFrames", undefined, MAX_VIDEO_FRAMES);
+  const options = new Config({ imageEdge, videoFrames });
+  options.size("videoFrames", undefined, MAX_VIDEO_FRAMES);
   if (imageEdge === undefined) return;
   if (preprocessing.framing.type !== "grid") {
     throw invalid("imageEdge", "must be absent for LLaVA, which sees a picture as one tile", imageEdge);
   }
-  size({ imageEdge }, "imageEdge", undefined, Math.min(MAX_TILES_PER_SIDE * architecture.tower.tileSize, MAX_EDGE));
+  options.size("imageEdge", undefined, Math.min(MAX_TILES_PER_SIDE * architecture.tower.tileSize, MAX_EDGE));
 }
