@@ -4,24 +4,28 @@
 const TICK_MS = 100;
 /** A longer gap between two looks at the clock is a pause, of which only this much counts. */
 const MAX_GAP_MS = 250;
+const LONG_PAUSE_MS = 1000;
+const WAKING_MS = 1000;
 
 let ticker: NodeJS.Timeout | undefined;
 let lastLookAt = 0;
 let pausedMs = 0;
+let wokeAt = Number.NEGATIVE_INFINITY;
 
 /** Like `performance.now`, less this process's pauses. */
 export function awakeNow(): number {
   const now = performance.now();
-  if (ticker) pausedMs += Math.max(now - lastLookAt - MAX_GAP_MS, 0);
-  else ticker = setInterval(awakeNow, TICK_MS).unref();
+  const gapMs = ticker ? now - lastLookAt : 0;
+  ticker ??= setInterval(awakeNow, TICK_MS).unref();
+  pausedMs += gapMs - Math.min(Math.max(gapMs, 0), MAX_GAP_MS);
+  if (gapMs > LONG_PAUSE_MS) wokeAt = now - pausedMs;
   lastLookAt = now;
   return now - pausedMs;
 }
 
-/** How long this process has been paused in all, since its first look at `awakeNow`. */
-export function totalPausedMs(): number {
-  awakeNow();
-  return pausedMs;
+/** When a long pause ended, if one has just now. The other side may have given up on connections meanwhile. */
+export function recentWaking(): number | undefined {
+  return awakeNow() - wokeAt < WAKING_MS ? wokeAt : undefined;
 }
 
 export interface AwakeTimer {

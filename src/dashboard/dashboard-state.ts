@@ -56,9 +56,10 @@ export interface InstanceView {
   model: string | null;
   address: string;
   activeRequests: number;
-  state: "ready" | "connecting" | "draining" | "unreachable" | "failed";
+  state: "ready" | "connecting" | "draining" | "set-aside" | "unreachable" | "failed";
   engine?: string;
   failure?: string;
+  setAside?: { reason: string; cause: string };
   stats: Record<string, number>;
   ranks?: InstanceView[];
   dataParallelSize?: number;

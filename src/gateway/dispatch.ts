@@ -1,36 +1,40 @@
 import { Code, StatorError } from "../common/stator-error.js";
-import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
-import type { Attempt, Job, Progress } from "../mesh/failover.js";
+import { type Attempt, type Failure, type Job, judgeByCode, type Progress, type Verdict } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
-import { type KvPlan, planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
+import { textLengthOf } from "../request/request-rules.js";
+import { planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { type Prompt, promptOfTokens } from "../router/prompt.js";
-import { canServe, type Requirements, whyNoneCanServe } from "../router/requirements.js";
+import { type Requirements, whyNoneCanServe } from "../router/requirements.js";
 import type { Placement, Placer, WorkerPool } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
 import type { OutputInit } from "../rpc/generate/types.js";
-import { failureOf, outcomeOf } from "../telemetry/outcome.js";
 import type { Answer } from "./answer.js";
+import type { PoisonFilter, Suspect } from "./poison.js";
 import { checkModel, poolsToTry } from "./pool-choice.js";
 import type { RequestRecord } from "./request-record.js";
+import { type Watchdog, WorkerHung } from "./watchdog/watchdog.js";
+import { ContextFull, WorkerAttempt } from "./worker-attempt.js";
 
+/** For a worker that takes text, whose prompts the gateway does not count. */
+const CHARACTERS_PER_TOKEN = 3;
 /** How long a new request waits for a listed worker to become reachable. */
 const CONNECT_WAIT_MS = 5000;
 
 export interface DispatchParts {
   catalog: ModelCatalog;
   placer: Placer;
+  watchdog: Watchdog;
+  poison: PoisonFilter;
   /** For workers whose records state no policy of their own. */
   remotePrefill: RemotePrefillPolicy | undefined;
   /** Makes the prompt as this pool's workers take it. */
   prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer>;
 }
 
-/** An answer has filled its worker's context, and goes on where there is room. */
-class ContextFull extends StatorError {}
-
-/** One Generate request as a job for `Failover`: finds it a worker, and turns that worker's outputs into the client's. */
+/** One Generate request as a job for `Failover`: finds it a worker, and another when that fails. */
 export class Dispatch implements Job<OutputInit> {
   /** Whether any worker has been sent the request. */
   wasPlaced = false;
@@ -40,6 +44,9 @@ export class Dispatch implements Job<OutputInit> {
   #home: { poolKey: string; answer: Answer } | undefined;
   /** A worker that gave the answer up in good order, and so has all of its KV. */
   #handedOverBy: Peer | undefined;
+  readonly #suspect: Suspect;
+  #reviewedLosses = 0;
+  #stalls = 0;
 
   constructor(
     private start: Start,
@@ -48,7 +55,9 @@ export class Dispatch implements Job<OutputInit> {
     private readonly parts: DispatchParts,
     private readonly record: RequestRecord,
     private readonly signal: AbortSignal,
-  ) {}
+  ) {
+    this.#suspect = { start, losses: [] };
+  }
 
   get requestId(): string {
     return this.start.requestId;
@@ -72,6 +81,7 @@ export class Dispatch implements Job<OutputInit> {
   }
 
   async place(excluded: ReadonlySet<string>): Promise<Attempt<OutputInit> | undefined> {
+    if (this.#reviewedLosses < this.#suspect.losses.length) await this.reviewLosses(false);
     if (this.#isNew) checkModel(this.parts.catalog, this.requirements);
     const refusals: (StatorError | undefined)[] = [];
     for (const pool of this.#pools()) {
@@ -91,6 +101,12 @@ export class Dispatch implements Job<OutputInit> {
     // Once a worker has had the request, one like it may be about to restart.
     if (!this.wasPlaced && refusals.length > 0 && refusals.every(Boolean)) throw refusals[0];
     return undefined;
+  }
+
+  /** Throws if the request is what ends its workers. */
+  reviewLosses(isLast: boolean): Promise<void> {
+    this.#reviewedLosses = this.#suspect.losses.length;
+    return this.parts.poison.review(this.#suspect, isLast);
   }
 
   #pools(): WorkerPool[] {
@@ -134,65 +150,51 @@ export class Dispatch implements Job<OutputInit> {
 
   #attempt(pool: WorkerPool, answer: Answer, prompt: Prompt, placement: Placement): Attempt<OutputInit> {
     const { peer } = placement;
-    const { remotePrefill } = this.parts;
-    const plan = planKv(pool, placement, prompt, { remotePrefill, handedOverBy: this.#handedOverBy });
-    const span = this.record.span?.child("dispatch", { "stator.worker": peer.id });
-    const outputsBefore = this.record.outputs;
+    const { remotePrefill, watchdog, poison } = this.parts;
     this.wasPlaced = true;
-    return {
-      peer,
-      run: () => this.#run(pool, answer, placement, plan, span?.traceparent ?? this.start.traceparent),
-      end: (failure) => {
-        span?.end(failure && !(failure instanceof ContextFull) ? failureOf(outcomeOf(failure)) : undefined);
-        plan.booking?.release();
-        placement.release();
-        if (failure) this.#failed(peer, failure, this.record.outputs > outputsBefore);
-      },
-    };
-  }
-
-  async *#run(
-    pool: WorkerPool,
-    answer: Answer,
-    placement: Placement,
-    plan: KvPlan,
-    traceparent: string,
-  ): AsyncGenerator<OutputInit> {
-    const { peer } = placement;
-    let isFirst = true;
-    const request = { ...answer.workerRequest(), ...plan.hints, traceparent };
-    for await (const fromWorker of peer.generate(request, this.signal)) {
-      if (fromWorker.finish && this.#fitsOnlyElsewhere(peer, pool, answer, fromWorker)) fromWorker.finish = undefined;
-      const output = answer.accept(fromWorker);
-      if (isFirst) {
-        isFirst = false;
+    return new WorkerAttempt({
+      pool,
+      answer,
+      placement,
+      plan: planKv(pool, placement, prompt, { remotePrefill, handedOverBy: this.#handedOverBy }),
+      watchdog,
+      record: this.record,
+      signal: this.signal,
+      traceparent: this.start.traceparent,
+      promptTokens: answer.tokenCount || textLengthOf(this.start) / CHARACTERS_PER_TOKEN,
+      stalls: this.#stalls,
+      probation: () => poison.probation(this.#suspect, peer, this.signal),
+      fitsElsewhere: (tokenCount) => pool.candidates(this.#requirementsOf(answer, tokenCount)).length > 0,
+      canMove: () => answer.resumable && this.#hasAlternativeTo(peer),
+      onFirstOutput: () => {
         this.#home = { poolKey: pool.key, answer };
-        placement.prefilled();
-        plan.booking?.prefilled();
-        plan.booking?.release();
-        // A processor tells the route that it took itself.
-        output.route ??= routeOf(pool, placement, plan);
-      }
-      // A client that is slow to take its last output is no load on the worker.
-      if (output.finish) placement.release();
-      this.record.output(output);
-      yield output;
-      if (output.finish) return;
+      },
+      onFailure: (failure, outputs) => this.#failed(peer, failure, outputs),
+    });
+  }
+
+  /** A pinned request stays on a worker that is only slow. */
+  #hasAlternativeTo(peer: Peer): boolean {
+    const workerId = peer.ready ? this.requirements.workerId : undefined;
+    const pools = this.#home ? this.#pools() : poolsToTry(this.parts.catalog.pools, { ...this.requirements, workerId });
+    return pools.some((pool) =>
+      pool
+        .candidates({ ...this.#requirementsOf(this.#answers.get(pool.key)), workerId })
+        .some((other) => other !== peer && !other.setAside),
+    );
+  }
+
+  #failed(worker: Peer, { error: failure, verdict }: Failure, outputs: number): void {
+    const progressed = outputs > 0;
+    if (verdict === "loss") {
+      this.#suspect.losses.push({ worker, outputs, departures: this.parts.catalog.departures });
+      this.record.lostWorker();
     }
-    throw new ContextFull(Code.Unavailable, `the answer has filled the context of ${peer.id}`);
-  }
-
-  /** Whether the worker ended the answer only because its context is full, and another can go on with it. */
-  #fitsOnlyElsewhere(peer: Peer, pool: WorkerPool, answer: Answer, { tokenIds, finish }: Output): boolean {
-    if (finish?.reason !== FinishReason.LENGTH || answer.tokenCount === 0) return false;
-    const tokenCount = answer.tokenCount + tokenIds.length;
-    return !canServe(peer, { tokenCount }) && pool.candidates(this.#requirementsOf(answer, tokenCount)).length > 0;
-  }
-
-  #failed(peer: Peer, failure: StatorError, progressed: boolean): void {
+    if (progressed) this.#stalls = 0;
+    if (failure instanceof WorkerHung) this.#stalls++;
     if (progressed && !(failure instanceof ContextFull)) this.record.moved();
-    if (progressed)
-      this.#handedOverBy = failure.code === Code.Unavailable && !(failure instanceof ConnectionLost) ? peer : undefined;
+    const isInGoodOrder = failure.code === Code.Unavailable && !(failure instanceof ConnectionLost || worker.setAside);
+    if (progressed) this.#handedOverBy = isInGoodOrder ? worker : undefined;
     if (failure.code === Code.ResourceExhausted && !progressed) return;
     // If the worker named by `worker_id` is lost or leaves, any other may continue the answer.
     this.requirements.workerId = undefined;
@@ -207,9 +209,6 @@ function keepRefusal(error: unknown): StatorError {
   throw error;
 }
 
-function routeOf({ card, fingerprint }: WorkerPool, placement: Placement, plan: KvPlan): OutputInit["route"] {
-  const { peer, policy, overlapTokens, cost } = placement;
-  const { workerId, rank } = peer;
-  const prefillWorkerId = plan.booking && plan.hints.prefillWorker?.instanceId;
-  return { workerId, rank, fingerprint, model: card.name, policy, overlapTokens, cost, prefillWorkerId };
+export function judgeWorker(error: StatorError): Verdict {
+  return error instanceof WorkerHung ? "loss" : judgeByCode(error);
 }

@@ -1,5 +1,5 @@
 import { Mutex } from "../common/mutex.js";
-import { messageOf } from "../common/stator-error.js";
+import { Code, messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { Failover, type FailoverLimits, type FailoverOptions, GaveUp } from "../mesh/failover.js";
@@ -14,14 +14,16 @@ import { LOCAL_PLACER, type Placer, type WorkerPool } from "../router/worker-poo
 import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
-import { Dispatch, type DispatchParts } from "./dispatch.js";
+import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
 import { Monitor } from "./monitor.js";
+import { PoisonFilter } from "./poison.js";
 import { noReadyWorker, requirementsOf } from "./pool-choice.js";
 import { RelayedAnswer } from "./relayed-answer.js";
 import { RequestRecord } from "./request-record.js";
 import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
 import { Tokenizers } from "./tokenizers.js";
+import { Watchdog } from "./watchdog/watchdog.js";
 
 /** Longer texts are tokenized one at a time, which leaves the other threads of the pool to everyone else. */
 const LONG_TEXT_CHARACTERS = 100_000;
@@ -29,6 +31,8 @@ const LONG_TEXT_CHARACTERS = 100_000;
 export interface DispatchOptions extends FailoverLimits {
   /** For workers whose records state no policy of their own. */
   remotePrefill?: RemotePrefillPolicy | undefined;
+  /** How long a worker with requests may give no output, beyond the time that their prompts take. */
+  stallTimeoutMs?: number | undefined;
 }
 
 export interface GatewayParts {
@@ -42,6 +46,7 @@ export interface GatewayParts {
 /** The path of a request: validate, find the model, tokenize, dispatch. It knows no protocol. */
 export class Gateway {
   readonly monitor: Monitor;
+  readonly watchdog: Watchdog;
   readonly #dispatch: DispatchParts;
   readonly #failover: FailoverOptions;
   readonly #tokenizers = new Tokenizers();
@@ -53,8 +58,16 @@ export class Gateway {
   ) {
     const { catalog, logger, placer = LOCAL_PLACER } = parts;
     this.monitor = new Monitor(logger);
-    this.#dispatch = { catalog, placer, remotePrefill: options.remotePrefill, prepare: this.#prepare.bind(this) };
-    this.#failover = { ...options, noun: "worker", queue: new WaitQueue(catalog.changes), logger };
+    this.watchdog = new Watchdog(catalog, this.monitor, options.stallTimeoutMs);
+    this.#dispatch = {
+      catalog,
+      placer,
+      watchdog: this.watchdog,
+      poison: new PoisonFilter(catalog, this.monitor),
+      remotePrefill: options.remotePrefill,
+      prepare: this.#prepare.bind(this),
+    };
+    this.#failover = { ...options, noun: "worker", queue: new WaitQueue(catalog.changes), logger, judge: judgeWorker };
     // Loading ahead spares the first request the wait.
     catalog.changes.listen(() => void this.loadTokenizers());
     // A counter must be seen at 0, or its first rise is missed.
@@ -74,6 +87,7 @@ export class Gateway {
     const record = new RequestRecord(this.monitor, start);
     try {
       checkStart(start);
+      this.#dispatch.poison.check(start);
       const requirements = requirementsOf(start);
       // A processor turns whatever it is sent into tokens.
       if (this.parts.encodeMediaPrompt) requirements.input = undefined;
@@ -81,6 +95,7 @@ export class Gateway {
       try {
         yield* new Failover(dispatch, this.#failover).run(signal);
       } catch (error) {
+        if (error instanceof GaveUp && error.code === Code.Aborted) await dispatch.reviewLosses(true);
         throw error instanceof GaveUp && !dispatch.wasPlaced ? noReadyWorker(this.parts.catalog, start) : error;
       }
     } catch (error) {

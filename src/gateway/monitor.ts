@@ -5,6 +5,11 @@ import { RequestStats, requestMetrics } from "../telemetry/request-stats.js";
 
 const MAX_MODELS = 256;
 const MAX_RECENT_REQUESTS = 100;
+const GATEWAY_COUNTS = [
+  ["failovers_total", "Answers that moved to another worker.", "failovers"],
+  ["losses_total", "Times that a worker died, hung or failed under a request.", "losses"],
+  ["set_asides_total", "Times that a worker was set aside.", "setAsides"],
+] as const;
 
 /** Where a request went, and why. See `Route` in generate.proto. */
 export interface RouteSummary {
@@ -56,11 +61,13 @@ export class Monitor {
 
   metrics(prefix: string): Metric[] {
     const byModel = (): [Labels, RequestStats][] => [...this.byModel].map(([model, stats]) => [{ model }, stats]);
-    const failovers: Metric = {
-      name: `${prefix}_failovers_total`,
-      help: "Answers that moved to another worker.",
-      read: () => byModel().map(([labels, stats]) => [labels, stats.failovers]),
-    };
-    return [...requestMetrics(prefix, byModel), failovers];
+    const counts = GATEWAY_COUNTS.map(
+      ([name, help, key]): Metric => ({
+        name: `${prefix}_${name}`,
+        help,
+        read: () => byModel().map(([labels, stats]) => [labels, stats[key]]),
+      }),
+    );
+    return [...requestMetrics(prefix, byModel), ...counts];
   }
 }

@@ -46,8 +46,10 @@ export function poolsToTry(pools: readonly WorkerPool[], requirements: Requireme
 
 /** The error for a request that found no pool in time. */
 export function noReadyWorker(catalog: ModelCatalog, { model, resume }: Start): StatorError {
-  const hasWorkers = catalog.find(model).some(({ ready }) => ready.length > 0);
-  const newLack = hasWorkers ? "processor" : "worker";
+  const pools = catalog.find(model);
+  const newLack = pools.some(({ ready }) => ready.length > 0) ? "processor" : "worker";
   const lack = resume ? `worker with the fingerprint ${quote(resume.fingerprint)}` : newLack;
-  return new StatorError(Code.Unavailable, `the model ${quote(model)} has no ready ${lack}`);
+  const aside = pools.flatMap(({ answering }) => answering).find(({ setAside, ready }) => setAside && !ready);
+  const why = aside ? `: ${aside.id} is set aside, as ${aside.setAside!.cause}` : "";
+  return new StatorError(Code.Unavailable, `the model ${quote(model)} has no ready ${lack}${why}`);
 }

@@ -11,8 +11,6 @@ const MAX_ROUTES = 8;
 
 /** What becomes of one request, on whatever workers. At its end it is a line in the log, and counts in the metrics. */
 export class RequestRecord {
-  /** How many outputs the client has been given. */
-  outputs = 0;
   readonly span: Span | undefined;
   readonly #timer: RequestTimer;
   readonly #routes: RouteSummary[] = [];
@@ -40,7 +38,6 @@ export class RequestRecord {
   }
 
   output({ tokenIds, text, cachedTokens, route, finish }: OutputInit): void {
-    this.outputs++;
     // An output of a worker that gives no token ids counts as one token.
     this.#timer.output(tokenIds?.length ?? (text ? 1 : 0), cachedTokens);
     if (route) {
@@ -51,6 +48,10 @@ export class RequestRecord {
     if (!finish) return;
     this.#outcome = "ok";
     this.#timer.learnPromptTokens(finish.usage?.promptTokens ?? 0);
+  }
+
+  lostWorker(): void {
+    this.#timer.stats.losses++;
   }
 
   moved(): void {

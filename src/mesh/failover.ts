@@ -1,3 +1,4 @@
+import { awakeNow, recentWaking } from "../common/awake-timer.js";
 import { Backoff } from "../common/backoff.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
@@ -17,8 +18,13 @@ export interface FailoverLimits {
 
 export const DEFAULT_FAILOVER_LIMITS: FailoverLimits = { maxFailovers: 3, failoverTimeoutMs: 30_000 };
 
-/** A loss counts against the request. A refusal, from a server that is full or draining, does not. */
+/** A loss counts against the request. A refusal, as from a server that is full or draining, does not. */
 export type Verdict = "loss" | "refusal" | "final";
+
+export interface Failure {
+  error: StatorError;
+  verdict: Verdict;
+}
 
 export interface FailoverOptions extends FailoverLimits {
   /** What the servers are called in messages, such as "worker". */
@@ -55,7 +61,7 @@ export interface Attempt<Output> {
   /** Throws a StatorError when the server fails. Any other error is a bug in this process, and ends the job. */
   run(): AsyncIterable<Output>;
   /** Called once, even if `run` never was. */
-  end?(failure: StatorError | undefined): void;
+  end?(failure: Failure | undefined): void;
 }
 
 /** The job has passed a limit. The cause is its last server's error, if it had one. */
@@ -66,6 +72,7 @@ export class Failover<Output> {
   /** Servers that have failed or refused the job since it last waited. */
   readonly #excluded = new Set<string>();
   #losses = 0;
+  #excusedWaking: number | undefined;
   #lastError: StatorError | undefined;
   #waitingSince: number | undefined;
   /** Room that other processes free on a server wakes no one here, so a waiting job also asks again by itself. */
@@ -80,7 +87,7 @@ export class Failover<Output> {
     for (;;) {
       const attempt = await this.#acquire(signal);
       let progressed = false;
-      let failure: StatorError | undefined;
+      let failure: Failure | undefined;
       try {
         if (this.#losses > 0) await attempt.peer.confirmAlive();
         for await (const output of attempt.run()) {
@@ -91,8 +98,8 @@ export class Failover<Output> {
       } catch (error) {
         signal?.throwIfAborted();
         if (!(error instanceof StatorError)) throw error;
-        failure = error;
-        this.#failed(attempt.peer, error, progressed);
+        failure = { error, verdict: this.#judge(error) };
+        this.#failed(attempt.peer, failure, progressed);
       } finally {
         attempt.end?.(failure);
         if (!failure) this.options.queue.released(attempt.peer);
@@ -116,9 +123,9 @@ export class Failover<Output> {
       if (attempt) return attempt;
       // A client with nothing yet is better off told now; one with half an answer is better off waiting.
       if (cause && cause.code !== Code.Unavailable && !job.progress.started) throw cause;
-      this.#waitingSince ??= performance.now();
+      this.#waitingSince ??= awakeNow();
       const limitMs = job.waitLimitMs ?? failoverTimeoutMs;
-      const leftMs = this.#waitingSince + limitMs - performance.now();
+      const leftMs = this.#waitingSince + limitMs - awakeNow();
       if (leftMs <= 0) {
         const message = `no ${noun} took the request within ${limitMs} ms${cause ? `: ${cause.message}` : ""}`;
         throw new GaveUp(Code.Unavailable, message, { cause });
@@ -130,10 +137,19 @@ export class Failover<Output> {
     }
   }
 
+  #judge(error: StatorError): Verdict {
+    const verdict = (this.options.judge ?? judgeByCode)(error);
+    const waking = recentWaking();
+    if (verdict !== "loss" || !(error instanceof ConnectionLost) || [undefined, this.#excusedWaking].includes(waking))
+      return verdict;
+    // Each pause of this process's own explains one lost connection.
+    this.#excusedWaking = waking;
+    return "refusal";
+  }
+
   /** Throws the job's final error, unless another server is worth trying. */
-  #failed(peer: Peer, error: StatorError, progressed: boolean): void {
-    const { noun, maxFailovers, logger, judge = judgeByCode } = this.options;
-    const verdict = judge(error);
+  #failed(peer: Peer, { error, verdict }: Failure, progressed: boolean): void {
+    const { noun, maxFailovers, logger } = this.options;
     if (verdict === "final" || !this.job.progress.resumable) throw error;
     if (verdict === "loss" && ++this.#losses > maxFailovers) {
       const message = `the request failed on ${this.#losses} ${noun}s, past the limit of ${maxFailovers} failovers`;

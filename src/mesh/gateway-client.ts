@@ -13,7 +13,15 @@ import { type StartInit, sendable } from "../rpc/generate/types.js";
 import type { ClientSecurity } from "../rpc/grpc-channel.js";
 import { createLogger, type Logger } from "../telemetry/logger.js";
 import type { CallOptions } from "./endpoint-client.js";
-import { DEFAULT_FAILOVER_LIMITS, Failover, type FailoverOptions, GaveUp, type Job, type Verdict } from "./failover.js";
+import {
+  DEFAULT_FAILOVER_LIMITS,
+  Failover,
+  type FailoverOptions,
+  GaveUp,
+  type Job,
+  judgeByCode,
+  type Verdict,
+} from "./failover.js";
 import { Peer } from "./peer.js";
 import { ResumePoint } from "./resume-point.js";
 import { WaitQueue } from "./wait-queue.js";
@@ -145,7 +153,7 @@ export function refusedKeyIn(error: unknown): StatorError | undefined {
 }
 
 function judgeGateway(error: StatorError): Verdict {
-  if (error instanceof ConnectionLost) return refusedKeyIn(error) ? "final" : "loss";
+  if (error instanceof ConnectionLost) return refusedKeyIn(error) ? "final" : judgeByCode(error);
   // Another gateway may be less busy, or may know of a model that this one has yet to see.
   return [Code.Unavailable, Code.ResourceExhausted, Code.NotFound].includes(error.code) ? "refusal" : "final";
 }

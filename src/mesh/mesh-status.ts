@@ -1,6 +1,6 @@
 import { ControlService } from "../gen/stator/v1/control_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
-import type { Peer } from "./peer.js";
+import type { Peer, SetAside } from "./peer.js";
 import type { PeerSet } from "./peer-set.js";
 
 const STATUS_TIMEOUT_MS = 500;
@@ -14,11 +14,13 @@ export interface InstanceStatus {
   pid: number;
   /** From all clients, or from this process alone if the instance does not say. */
   activeRequests: number;
-  state: "ready" | "connecting" | "draining" | "unreachable" | "failed";
+  state: "ready" | "connecting" | "draining" | "set-aside" | "unreachable" | "failed";
   endpoint: string;
   engine?: string;
   fingerprint?: string;
   failure?: string;
+  /** Why the gateway that was asked avoids it. */
+  setAside?: Pick<SetAside, "reason" | "cause">;
   stats: Record<string, number>;
   /** For a data-parallel worker: those that are up, of `dataParallelSize`. */
   ranks?: InstanceStatus[];
@@ -59,7 +61,7 @@ function nestRanks(all: readonly InstanceStatus[]): InstanceStatus[] {
 
 async function describePeer(peer: Peer): Promise<InstanceStatus> {
   const status = describeRecord(peer);
-  if (status.state !== "ready" && status.state !== "draining") return status;
+  if (!["ready", "draining", "set-aside"].includes(status.state)) return status;
   try {
     const control = peer.channel.client(ControlService);
     const { activeRequests, stats } = await control.getStatus({}, { timeoutMs: STATUS_TIMEOUT_MS });
@@ -70,7 +72,8 @@ async function describePeer(peer: Peer): Promise<InstanceStatus> {
   }
 }
 
-function describeRecord({ instance, state, openRequests, isHead, headId, rank }: Peer): InstanceStatus {
+function describeRecord({ instance, state, openRequests, isHead, headId, rank, setAside }: Peer): InstanceStatus {
+  const isAside = state === "ready" && setAside;
   const { id, role, card, address, pid, endpoint, failure } = instance;
   return {
     id,
@@ -79,10 +82,11 @@ function describeRecord({ instance, state, openRequests, isHead, headId, rank }:
     address,
     pid,
     activeRequests: openRequests,
-    state: failure ? "failed" : state === "refusing" ? "draining" : state,
+    state: failure ? "failed" : state === "refusing" ? "draining" : isAside ? "set-aside" : state,
     endpoint,
     ...(card && { engine: card.engine, fingerprint: card.fingerprint }),
     ...(failure && { failure }),
+    ...(isAside && { setAside: { reason: isAside.reason, cause: isAside.cause } }),
     ...(isHead && { dataParallelSize: instance.dataParallel!.size }),
     ...(headId && { headId, rank }),
     stats: {},

@@ -3,12 +3,17 @@ import type { Registry } from "../discovery/registry.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { Peer, type PeerOptions } from "./peer.js";
 
+/** Each attempt to reach a lost peer costs about a millisecond, so all of them together get one in this long. */
+const REDIAL_MS_PER_LOST_PEER = 20;
+
 /** A live link to every instance of a namespace, and to every rank of those that are data-parallel. */
 export class PeerSet implements Iterable<Peer> {
   /** Fires when a peer comes, goes, or changes its record or state. */
   readonly changes = new Notifier();
   /** Whether the registry has answered yet. */
   synced = false;
+  /** How many times a peer has stopped being ready. */
+  departures = 0;
   #peers = new Map<string, Peer>();
   #retiring: Peer[] = [];
   readonly #stopWatching: () => void;
@@ -44,6 +49,18 @@ export class PeerSet implements Iterable<Peer> {
     this.changes.notify();
   }
 
+  #link(instance: Instance): Peer {
+    let wasReady = false;
+    const redialMs = (): number =>
+      REDIAL_MS_PER_LOST_PEER * [...this].filter(({ state }) => state === "unreachable").length;
+    const peer = new Peer(instance, { ...this.options, redialMs }, () => {
+      if (wasReady && !peer.ready) this.departures++;
+      wasReady = peer.ready;
+      this.changes.notify();
+    });
+    return peer;
+  }
+
   #update(instances: readonly Instance[]): void {
     const earlier = this.#peers;
     this.#peers = new Map();
@@ -51,12 +68,15 @@ export class PeerSet implements Iterable<Peer> {
       let peer = earlier.get(instance.id);
       if (peer?.instance.address === instance.address && peer.instance.endpoint === instance.endpoint)
         earlier.delete(instance.id);
-      else peer = new Peer(instance, this.options, () => this.changes.notify());
+      else peer = this.#link(instance);
       peer.instance = instance;
       peer.headId = headId;
       this.#peers.set(instance.id, peer);
     }
-    for (const peer of earlier.values()) peer.retire();
+    for (const peer of earlier.values()) {
+      if (peer.ready) this.departures++;
+      peer.retire();
+    }
     this.#retiring = [...this.retiring, ...earlier.values()];
     this.synced = true;
     this.changes.notify();

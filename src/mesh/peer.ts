@@ -1,12 +1,12 @@
 import { onAbort, pause, withAbortScope } from "../common/abort.js";
+import { recentWaking, setAwakeTimeout } from "../common/awake-timer.js";
 import { Backoff } from "../common/backoff.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { serviceNameOf } from "../discovery/endpoint.js";
 import { Health, HealthCheckResponse_ServingStatus as Status } from "../gen/health/v1/health_pb.js";
-import type { Output } from "../gen/stator/v1/generate_pb.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { withAnswerDeadline } from "../rpc/answer-deadline.js";
-import { ConnectionLost, GenerateClient } from "../rpc/generate/client.js";
+import { type Call, type CallObserver, ConnectionLost, GenerateClient } from "../rpc/generate/client.js";
 import type { StartInit } from "../rpc/generate/types.js";
 import {
   type Channel,
@@ -20,9 +20,18 @@ import { Reminder } from "../telemetry/reminder.js";
 
 /** How often a peer that has no health service is probed. */
 const PROBE_INTERVAL_MS = 1000;
+const REWATCH_MS = 20;
 
 /** `connecting` lasts until the first attempt succeeds or fails. `refusing` is reachable but loading or draining. */
 export type PeerState = "connecting" | "ready" | "refusing" | "unreachable";
+
+/** Why a worker whose health says SERVING is avoided. A slow one is still used when no other will do. */
+export interface SetAside {
+  reason: "hung" | "failing" | "slow";
+  cause: string;
+  /** On `awakeNow`'s clock. */
+  at: number;
+}
 
 export interface PeerOptions {
   peerTimeoutMs?: number | undefined;
@@ -30,6 +39,8 @@ export interface PeerOptions {
   /** For a peer that is dialled by address, and has no record to name its service. */
   services?: readonly string[] | undefined;
   logger: Logger;
+  /** The least time between two attempts to reach it again. */
+  redialMs?: () => number;
   /** Defaults to gRPC over TCP. */
   dial?: (address: string, options: ChannelOptions) => Channel;
 }
@@ -40,6 +51,9 @@ export class Peer {
   /** For a rank: the id of the data-parallel worker that it is part of. */
   headId: string | undefined;
   #channel!: Channel;
+  /** Ends the health watch on `#channel`. */
+  #watch: AbortController | undefined;
+  #setAside: SetAside | undefined;
   #hasAnswered = false;
   #client: GenerateClient | undefined;
   #confirmation: Promise<void> | undefined;
@@ -83,7 +97,17 @@ export class Peer {
   }
 
   get ready(): boolean {
-    return this.state === "ready" && this.instance.failure === "";
+    const isUsable = !this.#setAside || this.#setAside.reason === "slow";
+    return this.state === "ready" && this.instance.failure === "" && isUsable;
+  }
+
+  get setAside(): SetAside | undefined {
+    return this.#setAside;
+  }
+
+  set setAside(setAside: SetAside | undefined) {
+    this.#setAside = setAside;
+    this.onStateChange();
   }
 
   /** False once neither the registry nor this process can vouch for it. */
@@ -101,10 +125,10 @@ export class Peer {
     return id === this.id || id === this.headId;
   }
 
-  generate(start: StartInit, signal?: AbortSignal): AsyncIterable<Output> {
+  generate(start: StartInit, signal?: AbortSignal, observer?: CallObserver): Call {
     if (this.#retired.signal.aborted) throw new StatorError(Code.Unavailable, `${this.name} has left the mesh`);
     if (!this.#client || this.#client.closed) this.#client = new GenerateClient(this.#channel, this.name);
-    return this.#client.generate(start, signal);
+    return this.#client.generate(start, signal, observer);
   }
 
   /**
@@ -139,22 +163,26 @@ export class Peer {
   }
 
   async #checkHealth(): Promise<void> {
+    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS } = this.options;
+    const [watch, client, check] = [this.#watch, this.#client, new AbortController()];
+    const timer = setAwakeTimeout(() => {
+      // Behind a proxy that answers pings itself, this is the only sign that the instance is frozen.
+      const silence = new StatorError(Code.Unavailable, `no answer within ${peerTimeoutMs} ms`);
+      for (const call of [check, watch]) call?.abort(silence);
+      client?.close(new ConnectionLost(this.name, silence));
+    }, peerTimeoutMs);
     try {
-      await this.#channel
-        .client(Health)
-        .check({}, { timeoutMs: this.options.peerTimeoutMs ?? DEFAULT_PEER_TIMEOUT_MS });
+      await this.#channel.client(Health).check({}, { signal: check.signal });
     } catch (cause) {
       if (StatorError.from(cause).code === Code.Unimplemented) return;
       throw new StatorError(Code.Unavailable, `cannot reach ${this.name}: ${messageOf(cause)}`, { cause });
+    } finally {
+      timer.clear();
     }
   }
 
   async #watchHealth(): Promise<void> {
-    const {
-      peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS,
-      security,
-      dial = (address, options) => new GrpcChannel(address, options),
-    } = this.options;
+    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, security, dial = dialGrpc, redialMs } = this.options;
     const { signal: retired } = this.#retired;
     const { endpoint } = this.instance;
     const services = endpoint ? [serviceNameOf(endpoint)] : this.options.services;
@@ -168,34 +196,46 @@ export class Peer {
         await this.#followStatus(channel, peerTimeoutMs, () => backoff.reset());
       } catch (error) {
         if (retired.aborted) return;
-        // The registry's lapsed record of an instance that this process never reached is no news.
-        if (this.#hasAnswered || !this.instance.unconfirmed) this.warn(`cannot reach ${this.name}`, error);
-        // A stream that was opened as the connection broke is still waiting to connect, which keepalive does not end.
-        if (this.state === "unreachable") this.#client?.close(new ConnectionLost(this.name, error));
-        this.#setState("unreachable");
+        // After this process's own pause, only a new connection can tell whether the instance is there.
+        if (backoff.failures > 0 || !this.#hasAnswered || recentWaking() === undefined) this.#lose(error);
       }
-      await pause(backoff.nextDelayMs(), retired);
+      const leastMs = this.state === "unreachable" ? (redialMs?.() ?? 0) * (0.5 + Math.random()) : 0;
+      await pause(Math.max(backoff.nextDelayMs(), leastMs), retired);
       ignoreRetirement();
       channel.close();
     }
   }
 
+  #lose(error: unknown): void {
+    // The registry's lapsed record of an instance that this process never reached is no news.
+    if (this.#hasAnswered || !this.instance.unconfirmed) this.warn(`cannot reach ${this.name}`, error);
+    // A stream that was opened as the connection broke is still waiting to connect, which keepalive does not end.
+    if (this.state === "unreachable") this.#client?.close(new ConnectionLost(this.name, error));
+    this.#setState("unreachable");
+  }
+
   async #followStatus(channel: Channel, timeoutMs: number, onAnswer: () => void): Promise<void> {
     const { signal: retired } = this.#retired;
     while (!retired.aborted) {
+      let wasAnswered = false;
       try {
         return await withAbortScope(retired, async (scope) => {
+          this.#watch = scope;
           const statuses = channel.client(Health).watch({}, { signal: scope.signal });
           for await (const { status } of withAnswerDeadline(statuses, scope, timeoutMs)) {
+            wasAnswered = true;
             onAnswer();
             this.#setState(status === Status.SERVING ? "ready" : "refusing");
           }
         });
       } catch (error) {
-        if (StatorError.from(error).code !== Code.Unimplemented) throw error;
+        // A proxy may cut every stream after a while, as Envoy does, and leave the connection open.
+        const wasCut = wasAnswered && channel.connected && error !== this.#watch!.signal.reason;
+        const lacksHealth = StatorError.from(error).code === Code.Unimplemented;
+        if (!wasCut && !lacksHealth) throw error;
         // Even a refusal shows that the server is alive.
-        this.#setState("ready");
-        await pause(PROBE_INTERVAL_MS, retired);
+        if (lacksHealth) this.#setState("ready");
+        await pause(lacksHealth ? PROBE_INTERVAL_MS : REWATCH_MS, retired);
       }
     }
   }
@@ -207,4 +247,8 @@ export class Peer {
     this.state = state;
     this.onStateChange();
   }
+}
+
+function dialGrpc(address: string, options: ChannelOptions): Channel {
+  return new GrpcChannel(address, options);
 }

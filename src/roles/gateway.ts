@@ -26,6 +26,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
     ...values,
     namespace: namespaceOf(values),
     remotePrefill: remotePrefillOf(values),
+    stallTimeoutMs: values.stallTimeout * 1000,
     failoverTimeoutMs: values.failoverTimeout * 1000,
     listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests: values.maxRequests },
   });

@@ -28,6 +28,7 @@ export const PROCESSOR_ROUTING_OPTIONS = {
   peerTimeout,
   maxFailovers,
   failoverTimeout,
+  stallTimeout: GATEWAY_OPTIONS.stallTimeout,
   ...REMOTE_PREFILL_OPTIONS,
 };
 
@@ -87,7 +88,11 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
       ({ name, input }) => name === card.name && input === ModelInput.TOKENS,
     );
     const parts = { catalog, logger: mesh.logger, encodeMediaPrompt: processor.encodePrompt };
-    gateway = new Gateway(parts, { ...limits, remotePrefill: remotePrefillOf(values) });
+    gateway = new Gateway(parts, {
+      ...limits,
+      stallTimeoutMs: values.stallTimeout * 1000,
+      remotePrefill: remotePrefillOf(values),
+    });
     service.metrics.push(...gateway.monitor.metrics("stator_processor"));
     void service.announce(card).then(() => {
       if (!service.health.serving) return;

@@ -26,6 +26,7 @@ export class CacheReplica {
     for (const { id, kind, blockHashes } of events) {
       if (id <= this.cursor.lastEventId) continue;
       if (id !== this.cursor.lastEventId + 1n) return false;
+      if (kind === KvEventKind.STORED) target.storedEvents++;
       if (kind === KvEventKind.STORED) view.store(target, blockHashes);
       else if (kind === KvEventKind.REMOVED) view.evict(target, blockHashes);
       else if (kind === KvEventKind.CLEARED) view.clear(target);

@@ -30,6 +30,7 @@ export class CacheView {
   readonly #guesses = new Map<Target, GuessedCache>();
   /** Targets with any block in the index. Clearing the others would be a wasted pass over it. */
   readonly #holders = new Set<Target>();
+  readonly #removed = new Set<Target>();
   /** Oldest first. */
   readonly #lingering: (Expectation & { until: number })[] = [];
   #blockSizes: number[] = [];
@@ -48,10 +49,23 @@ export class CacheView {
     return target;
   }
 
+  get needsSweep(): boolean {
+    return this.#removed.size > 0;
+  }
+
+  /** Its blocks and its column stay until `sweep`. */
   removeTarget(target: Target): void {
-    this.clear(target);
-    this.#expected.clear(target.column);
-    this.#targets[target.column] = undefined;
+    this.#removed.add(target);
+    this.#guesses.delete(target);
+  }
+
+  sweep(): void {
+    const columns = [...this.#removed].map(({ column }) => column);
+    this.index.clear(columns);
+    this.#expected.clear(columns);
+    for (const target of this.#removed) this.#holders.delete(target);
+    for (const column of columns) this.#targets[column] = undefined;
+    this.#removed.clear();
     this.#listBlockSizes();
   }
 
@@ -74,7 +88,7 @@ export class CacheView {
   }
 
   clear(target: Target): void {
-    if (this.#holders.delete(target)) this.index.clear(target.column);
+    if (this.#holders.delete(target)) this.index.clear([target.column]);
     this.#guesses.delete(target);
     target.writtenTokens = 0;
   }

@@ -14,7 +14,7 @@ const ALWAYS: RemotePrefillPolicy = { conditional: false, maxLocalPrefillLength:
 export interface KvPlan {
   hints: { prefixHolder?: KvSource | undefined; prefillWorker?: KvSource; maxLocalPrefillLength?: number };
   /** On the prefill worker, if it is likely to be needed. */
-  booking?: Booking | undefined;
+  booking?: (Booking & { peer: Peer }) | undefined;
 }
 
 export interface KvPlanOptions {
@@ -43,7 +43,7 @@ export function planKv(pool: WorkerPool, placement: Placement, prompt: Prompt, o
   // It is named even for a prompt that seems to be cached, since those blocks may only be expected, or just evicted.
   const hints = { prefixHolder, prefillWorker: sourceOf(prefill.peer, tokenCount), maxLocalPrefillLength };
   const isNeeded = tokenCount - (holder?.tokenCount ?? 0) > Math.max(maxLocalPrefillLength, target.blockSize);
-  return { hints, booking: isNeeded ? pool.router.book(prefill, prompt) : undefined };
+  return { hints, booking: isNeeded ? { ...pool.router.book(prefill, prompt), peer: prefill.peer } : undefined };
 }
 
 function sourceOf({ instance }: Peer, tokenCount: number): KvSource {

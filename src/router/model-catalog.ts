@@ -37,6 +37,11 @@ export class ModelCatalog {
     return [...this.#pools.values()];
   }
 
+  /** How many times a peer has stopped being ready. */
+  get departures(): number {
+    return this.peers.departures;
+  }
+
   /** The names of the models that can be served now. */
   get models(): string[] {
     return namesOf(this.pools.filter(({ ready }) => ready.some(isWorker)));
@@ -80,7 +85,7 @@ export class ModelCatalog {
       if (!card || failure || !peer.present || peer.isHead || role === Role.ENCODER || !this.isWanted(card)) continue;
       const key = WorkerPool.keyOf(card);
       if (!this.#pools.has(key)) this.#pools.set(key, this.createPool(card));
-      members.set(key, [...(members.get(key) ?? []), peer]);
+      if (!members.get(key)?.push(peer)) members.set(key, [peer]);
     }
     for (const [key, pool] of this.#pools) {
       pool.update(members.get(key)!);

@@ -62,10 +62,15 @@ export class PrefixIndex {
     this.#shrink();
   }
 
-  /** Removes all of a holder's blocks, in one pass over the table. */
-  clear(holder: number): void {
-    // Deleting an entry may move another into its place.
-    for (let at = 0; at < this.#table.length; at += ENTRY) while (this.#removeAt(at, holder));
+  /** Removes all the blocks of these holders, in one pass over the table. */
+  clear(holders: readonly number[]): void {
+    const mask = new Int32Array(this.#sets.words);
+    for (const holder of holders) if (holder >> 5 < mask.length) mask[holder >> 5]! |= 1 << holder;
+    for (let at = 0; at < this.#table.length; at += ENTRY) {
+      // Deleting an entry may move another into its place.
+      for (let holder = this.#holderIn(mask, at); holder >= 0; holder = this.#holderIn(mask, at))
+        this.#removeAt(at, holder);
+    }
     this.#shrink();
   }
 
@@ -147,6 +152,18 @@ export class PrefixIndex {
 
   #includes(holders: number, holder: number): boolean {
     return holders < 0 ? holder >> 5 < this.#sets.words && this.#sets.has(~holders, holder) : holders === holder + 1;
+  }
+
+  /** One of the entry's holders whose bit is in `mask`, or -1. */
+  #holderIn(mask: Int32Array, at: number): number {
+    const holders = this.#table[at + HOLDERS]!;
+    if (holders >= 0) return holders > 0 && mask[(holders - 1) >> 5]! & (1 << (holders - 1)) ? holders - 1 : -1;
+    const { rows, stride, words } = this.#sets;
+    for (let word = 0; word < words; word++) {
+      const bits = rows[~holders * stride + 1 + word]! & mask[word]!;
+      if (bits !== 0) return lowestHolder(word, bits);
+    }
+    return -1;
   }
 
   #runEnd(halves: Int32Array, from: number, holder: number): number {

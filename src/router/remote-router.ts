@@ -64,7 +64,7 @@ export class RemoteRouter implements Placer {
   }
 
   async #ask(
-    { card, fingerprint }: WorkerPool,
+    { card, fingerprint, answering }: WorkerPool,
     prompt: Prompt,
     { tokenCount, needs = [], counts, excluded = new Set() }: Requirements,
     traceparent: string,
@@ -80,7 +80,7 @@ export class RemoteRouter implements Placer {
       tokenCount,
       features: needs.map(({ feature }) => feature),
       counts,
-      excludedWorkerIds: [...excluded],
+      excludedWorkerIds: [...excluded, ...answering.filter(({ setAside }) => setAside).map(({ id }) => id)],
     };
     return this.#link.channel
       .client(RouterService)

@@ -14,6 +14,11 @@ export function routerMetrics(catalog: ModelCatalog): Metric[] {
   });
   return [
     byModel("stator_router_ready_workers", "Workers that this router can reach.", ({ ready }) => ready.length),
+    byModel(
+      "stator_router_set_aside_workers",
+      "Workers that are avoided as hung, failing or slow.",
+      ({ members }) => members.filter(({ setAside, state }) => setAside && state === "ready").length,
+    ),
     byModel("stator_router_bookings", "Requests booked on workers.", ({ router }) => router.bookings),
     byModel(
       "stator_router_indexed_blocks",

@@ -16,6 +16,8 @@ export class Target {
   contextTokens = 0;
   /** Tokens that have entered its cache lately. `CacheView` fades the count. */
   writtenTokens = 0;
+  /** Events that have told of new blocks. While it rises, the worker is computing. */
+  storedEvents = 0;
   cacheTokens = ASSUMED_CACHE_TOKENS;
   readonly #others = { requests: 0, prefillTokens: 0, contextTokens: 0 };
 

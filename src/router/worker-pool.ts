@@ -31,6 +31,11 @@ export interface Placer {
 
 export const LOCAL_PLACER: Placer = { place: async (pool, prompt, requirements) => pool.place(prompt, requirements) };
 
+/** A catalog asks for every worker's key at each change in the mesh. */
+const keys = new WeakMap<ModelCard, string>();
+/** The blocks of workers that have gone are removed together, in one pass over the index, this long after the first. */
+const SWEEP_DELAY_MS = 200;
+
 /** The workers of one model that are interchangeable: any of them can continue another's answer. */
 export class WorkerPool {
   /** Ready or not. */
@@ -58,10 +63,11 @@ export class WorkerPool {
   }
 
   /** Equal for the cards of interchangeable workers. */
-  static keyOf({ name, fingerprint, input, tokenizer, interchangeGroup }: ModelCard): string {
-    return JSON.stringify(
-      interchangeGroup ? [name, input, interchangeGroup] : [name, input, fingerprint, tokenizer?.source],
-    );
+  static keyOf(card: ModelCard): string {
+    const { name, fingerprint, input, tokenizer, interchangeGroup } = card;
+    const parts = interchangeGroup ? [name, input, interchangeGroup] : [name, input, fingerprint, tokenizer?.source];
+    if (!keys.has(card)) keys.set(card, JSON.stringify(parts));
+    return keys.get(card)!;
   }
 
   /** What a client quotes to continue an answer in this pool. */
@@ -87,8 +93,14 @@ export class WorkerPool {
     return id === "" ? [] : this.ready.filter((peer) => peer.isNamed(id));
   }
 
+  /** Workers that are set aside as slow count only if there is no other. */
   candidates(requirements: Requirements): Peer[] {
-    return this.ready.filter((peer) => canServe(peer, requirements));
+    return preferQuick(this.ready.filter((peer) => canServe(peer, requirements)));
+  }
+
+  /** `member` must be one. */
+  targetOf(member: Peer): Target {
+    return this.#followed.get(member)!.target;
   }
 
   /** Undefined if there is no candidate. It books nothing. */
@@ -102,7 +114,7 @@ export class WorkerPool {
   pickPrefill(prompt: Prompt, receiver: Peer): (Decision & { peer: Peer }) | undefined {
     const { tokenCount } = prompt;
     const peers = this.#prefillWorkers.filter((peer) => canSendTo(peer, receiver) && canServe(peer, { tokenCount }));
-    return this.#decide(peers, prompt, this.#prefillPolicy);
+    return this.#decide(preferQuick(peers), prompt, this.#prefillPolicy);
   }
 
   /** Picks and books. */
@@ -113,7 +125,7 @@ export class WorkerPool {
 
   #decide(peers: readonly Peer[], prompt: Prompt, policy: RoutingPolicy): (Decision & { peer: Peer }) | undefined {
     if (peers.length === 0) return undefined;
-    const targets = peers.map((peer) => this.#followed.get(peer)!.target);
+    const targets = peers.map((peer) => this.targetOf(peer));
     const decision = this.router.decide(targets, prompt, policy);
     return { ...decision, peer: this.#peerOf.get(decision.target)! };
   }
@@ -140,10 +152,17 @@ export class WorkerPool {
   #drop(peer: Peer): void {
     const { target, stop } = this.#followed.get(peer)!;
     stop.abort();
-    this.router.view.removeTarget(target);
+    const { view } = this.router;
+    if (!view.needsSweep) setTimeout(() => view.sweep(), SWEEP_DELAY_MS).unref();
+    view.removeTarget(target);
     this.#followed.delete(peer);
     this.#peerOf.delete(target);
   }
+}
+
+function preferQuick(peers: Peer[]): Peer[] {
+  const quick = peers.filter(({ setAside }) => !setAside);
+  return quick.length > 0 ? quick : peers;
 }
 
 export function canSendTo({ instance: sender }: Peer, { instance: receiver }: Peer): boolean {

@@ -1,3 +1,4 @@
+import { setAwakeTimeout } from "../common/awake-timer.js";
 import { Code, StatorError } from "../common/stator-error.js";
 
 /**
@@ -10,13 +11,13 @@ export async function* withAnswerDeadline<Response>(
   timeoutMs: number,
 ): AsyncGenerator<Response> {
   const giveUp = (): void => call.abort(new StatorError(Code.Unavailable, `no answer within ${timeoutMs} ms`));
-  const timer = setTimeout(giveUp, timeoutMs);
+  const timer = setAwakeTimeout(giveUp, timeoutMs);
   try {
     for await (const response of responses) {
-      clearTimeout(timer);
+      timer.clear();
       yield response;
     }
   } finally {
-    clearTimeout(timer);
+    timer.clear();
   }
 }

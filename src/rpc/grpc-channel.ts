@@ -4,6 +4,7 @@ import { type Client, createClient, type Transport } from "@connectrpc/connect";
 import {
   type ChannelCredentials,
   type ClientDuplexStream,
+  connectivityState,
   credentials,
   Client as GrpcClient,
   type ServiceError,
@@ -34,7 +35,7 @@ export interface ChannelOptions {
 }
 
 /** What callers use of a connection, so that tests can supply one with no socket. */
-export type Channel = Pick<GrpcChannel, "client" | "close">;
+export type Channel = Pick<GrpcChannel, "client" | "close" | "connected">;
 
 /**
  * A connection inside the mesh, behind Connect's typed clients. Errors are StatorErrors.
@@ -66,6 +67,10 @@ export class GrpcChannel {
       "grpc.enable_retries": 0,
       "grpc.enable_channelz": 0,
     });
+  }
+
+  get connected(): boolean {
+    return this.#client.getChannel().getConnectivityState(false) === connectivityState.READY;
   }
 
   client<Service extends DescService>(service: Service): Client<Service> {

@@ -34,9 +34,10 @@ if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
 export class GrpcServer {
   readonly #server = new Server({
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
-    // Ends the calls of a frozen or cut-off client, and with them its requests and leases.
+    // Ends the calls of a frozen or cut-off client, and with them its requests and leases. A client that is only
+    // paused for some seconds must find its answers still there.
     "grpc.keepalive_time_ms": 2000,
-    "grpc.keepalive_timeout_ms": 5000,
+    "grpc.keepalive_timeout_ms": 20_000,
     "grpc.enable_channelz": 0,
   });
 

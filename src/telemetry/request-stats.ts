@@ -12,6 +12,8 @@ export class RequestStats {
   cachedTokens = 0;
   outputTokens = 0;
   failovers = 0;
+  losses = 0;
+  setAsides = 0;
 }
 
 /** Times one request into its model's stats. */
@@ -59,7 +61,7 @@ export class RequestTimer {
   }
 }
 
-const SERIES: [name: string, help: string, key: Exclude<keyof RequestStats, "outcomes" | "failovers">][] = [
+const SERIES: [name: string, help: string, key: Exclude<keyof RequestStats, "outcomes">][] = [
   ["time_to_first_token_seconds", "From a request's arrival to its first token.", "firstToken"],
   ["inter_token_latency_seconds", "The wait for each token after the first.", "interToken"],
   ["request_duration_seconds", "The whole time of requests that ended well.", "duration"],

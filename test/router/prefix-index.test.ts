@@ -18,7 +18,7 @@ test("it holds and matches what plain sets would, through growth, deletion and s
       const index = new PrefixIndex();
       const sets = new Map(HOLDERS.map((id) => [id, new Set<bigint>()]));
       for (const { action, holder, hashes, query } of steps) {
-        index[action](holder, hashes);
+        index[action](action === "clear" ? [holder] : holder, hashes);
         if (action === "clear") sets.get(holder).clear();
         else for (const hash of hashes) sets.get(holder)[action === "add" ? "add" : "delete"](hash);
 
@@ -51,6 +51,6 @@ test("after long churn it is no larger than its contents need, and shrinks back 
   range(3000, 100).forEach(churn);
   expect([index.size, index.bytes]).toEqual([5000, settled]);
   for (const number of range(50, 3050)) index.remove(0, batch(number));
-  index.clear(1);
+  index.clear([1]);
   expect([index.size, index.bytes]).toEqual([0, empty]);
 });

@@ -56,12 +56,13 @@ export class MemoryMesh {
     await this.peers.changes.until(() => [...this.peers].some((peer) => peer.id === id && peer.ready));
     return {
       id,
+      address: `${id}:1`,
       requests,
       health,
-      /** Its connections break, and the registry drops it. */
-      kill() {
+      /** Its connections break, and the registry drops it unless it is `unnoticed`. */
+      kill({ unnoticed = false } = {}) {
         kill();
-        void lease.release();
+        if (!unnoticed) void lease.release();
       },
       /** It leaves the registry, and hands its requests over. */
       async drain() {

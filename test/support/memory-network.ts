@@ -9,17 +9,37 @@ const overTheWire = (schema, init) => fromBinary(schema, toBinary(schema, create
 /** Carries RPCs between servers and clients of one process, with no socket. Messages are still serialised. */
 export class MemoryNetwork {
   readonly #servers = new Map();
+  dials = 0;
   /** Every call that reached a server. */
   readonly calls: { method: string; request: unknown }[] = [];
 
   /** Returns the way to kill the server, which breaks its open calls. */
   listen(address: string, bindings) {
-    const server = { bindings, open: new Set<(error: Error) => void>() };
+    const server = { bindings, open: new Map<(error: Error) => void, string>() };
     this.#servers.set(address, server);
     return () => {
       this.#servers.delete(address);
-      for (const end of server.open) end(new StatorError(Code.Unavailable, "Connection dropped"));
+      for (const end of server.open.keys()) end(new StatorError(Code.Unavailable, "Connection dropped"));
     };
+  }
+
+  /** Breaks the open calls of one method, or all, and leaves the server up. */
+  cut(address: string, methodName?: string) {
+    for (const [end, name] of this.#servers.get(address).open)
+      if (name === (methodName ?? name)) end(new StatorError(Code.Unavailable, "the stream was reset"));
+  }
+
+  /** From now on the server takes calls and says nothing, as behind a proxy that answers pings. */
+  freeze(address: string) {
+    this.#servers.get(address).isFrozen = true;
+  }
+
+  /** Breaks every connection, as servers do to a client that has stopped answering their pings. */
+  dropConnections() {
+    for (const [address, server] of this.#servers) {
+      this.#servers.set(address, { ...server });
+      this.cut(address);
+    }
   }
 
   /** For `PeerOptions.dial`. */
@@ -32,7 +52,15 @@ export class MemoryNetwork {
         message: (await this.#call(address, method, signal, [input]).next()).value,
       }),
     };
-    return { client: (service) => createClient(service, transport), close() {} };
+    const [servers, server] = [this.#servers, this.#servers.get(address)];
+    this.dials++;
+    return {
+      client: (service) => createClient(service, transport),
+      get connected() {
+        return server !== undefined && servers.get(address) === server;
+      },
+      close() {},
+    };
   };
 
   #call(address, method, signal, inputs) {
@@ -48,7 +76,7 @@ export class MemoryNetwork {
       responses.close(error);
       context.abort();
     };
-    server.open.add(end);
+    server.open.set(end, method.name);
     const ignoreAbort = onAbort(signal, () =>
       queueMicrotask(() => end(StatorError.from(signal.reason, Code.Canceled))),
     );
@@ -63,11 +91,11 @@ export class MemoryNetwork {
       const input = method.methodKind === "bidi_streaming" ? requests() : (await requests().next()).value;
       const result = binding.handlers[method.localName](input, context);
       for await (const response of method.methodKind === "unary" ? [result] : result)
-        responses.push(overTheWire(method.output, response));
+        if (!server.isFrozen) responses.push(overTheWire(method.output, response));
     };
     const fail = (error) =>
       end(error instanceof ConnectError ? new StatorError(error.code, error.rawMessage) : StatorError.from(error));
-    serve().then(() => end(), fail);
+    serve().then(() => server.isFrozen || end(), fail);
     return responses;
   }
 }

@@ -20,7 +20,12 @@ export async function runStatus(values: Values<typeof STATUS_OPTIONS>): Promise<
   }
   const all = [...status.gateways, ...status.instances].flatMap((instance) => [instance, ...(instance.ranks ?? [])]);
   process.stdout.write(textTable([HEADINGS, ...all.map(toRow)]));
-  for (const { id, failure } of all) if (failure) process.stdout.write(`${printable(`${id} failed: ${failure}`)}\n`);
+  for (const { id, failure, setAside } of all) {
+    const problem = failure
+      ? `failed: ${failure}`
+      : setAside && `is set aside as ${setAside.reason}: ${setAside.cause}`;
+    if (problem) process.stdout.write(`${printable(`${id} ${problem}`)}\n`);
+  }
 }
 
 function toRow(status: InstanceStatus): string[] {

@@ -3,6 +3,7 @@ import { FORMAT_NAMES } from "../../answer/formats/table.js";
 import { MAX_NAME_LENGTH } from "../../discovery/check-instance.js";
 import { PRECISIONS } from "../../engine/onnx/convert/convert.js";
 import { DEVICES } from "../../engine/onnx/devices.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../../gateway/watchdog/watchdog.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../../mesh/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../../mesh/service.js";
 import { POLICY_NAMES } from "../../router/routing-policy.js";
@@ -101,6 +102,11 @@ export const GATEWAY_OPTIONS = {
     count(0, 100).default(DEFAULT_FAILOVER_LIMITS.maxFailovers),
     "count",
     "how many workers a request may lose",
+  ),
+  stallTimeout: option(
+    seconds.min(1).default(DEFAULT_STALL_TIMEOUT_MS / 1000),
+    "seconds",
+    "how long a worker may give no output, beyond its prompts' prefill, before it counts as hung",
   ),
   failoverTimeout: option(
     seconds.default(DEFAULT_FAILOVER_LIMITS.failoverTimeoutMs / 1000),

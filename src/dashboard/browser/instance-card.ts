@@ -9,8 +9,8 @@ interface CacheUse {
 }
 
 export function instanceCard(instance: InstanceView, note?: string): HTMLElement {
-  const { id, state, address, engine, failure, ranks, dataParallelSize } = instance;
-  const answers = state === "ready" || state === "draining";
+  const { id, state, address, engine, failure, setAside, ranks, dataParallelSize } = instance;
+  const answers = state === "ready" || state === "draining" || state === "set-aside";
   const facts = [loadOf(instance), note ?? cacheOf(instance)];
   return h(
     "li",
@@ -19,6 +19,7 @@ export function instanceCard(instance: InstanceView, note?: string): HTMLElement
     answers && h("p", { class: "node-facts caption" }, ...facts.map((fact) => h("span", {}, fact))),
     answers && !ranks && cacheBar(instance),
     failure && h("p", { class: "problem" }, failure),
+    setAside && h("p", { class: "problem" }, `Set aside as ${setAside.reason}: ${setAside.cause}`),
     ranks && h("ul", { class: "ranks caption" }, ...ranks.map(rankRow)),
     ranks &&
       ranks.length !== dataParallelSize &&

@@ -24,7 +24,22 @@ export class ConnectionLost extends StatorError {
   }
 }
 
+/** An error is the server's or the connection's. */
+export type CallOutcome = "finished" | "cancelled" | StatorError;
+
+/** Hears of a request's progress as it arrives, however slow its reader is. */
+export interface CallObserver {
+  output(output: Output): void;
+  end(outcome: CallOutcome): void;
+}
+
+export interface Call extends AsyncIterable<Output> {
+  /** The reader gets what has arrived, and then `reason`. */
+  cancel(reason: StatorError): void;
+}
+
 interface OpenRequest {
+  observer: CallObserver | undefined;
   outputs: Mailbox<Output>;
   /** Received since the reader last caught up. */
   unreadBytes: number;
@@ -59,18 +74,19 @@ export class GenerateClient {
   }
 
   /** Starts the request now. The last output has a finish; an error is thrown. Leaving the loop cancels. */
-  generate(start: StartInit, signal?: AbortSignal): AsyncIterable<Output> {
+  generate(start: StartInit, signal?: AbortSignal, observer?: CallObserver): Call {
     if (this.closed) throw new StatorError(Code.Unavailable, `the stream to ${this.serverName} is closed`);
     // An id is never reused, as outputs can follow a cancel. A gateway gives no prefix: ids go with every token.
     const prefix = start.requestId ? `${start.requestId.slice(0, MAX_ID_PREFIX_LENGTH)}.` : "";
     const requestId = prefix + (this.#nextId++).toString(36);
     this.#commands.push({ command: { case: "start", value: { ...create(StartSchema, start), requestId } } });
-    const request = { outputs: new Mailbox<Output>(() => this.#cancel(requestId)), unreadBytes: 0, ignoreAbort() {} };
+    const outputs = new Mailbox<Output>(() => this.#cancel(requestId));
+    const request = { observer, outputs, unreadBytes: 0, ignoreAbort() {} };
     this.#open.set(requestId, request);
     request.ignoreAbort = onAbort(signal, () =>
       this.#cancel(requestId, StatorError.from(signal?.reason, Code.Canceled)),
     );
-    return request.outputs;
+    return { [Symbol.asyncIterator]: () => outputs, cancel: (reason) => this.#cancel(requestId, reason) };
   }
 
   /** Lets open requests finish first. */
@@ -102,8 +118,10 @@ export class GenerateClient {
     const request = this.#open.get(requestId);
     if (!request) return;
     // Tokens that came with an error are still part of the answer.
-    if (!error || output.tokenIds.length > 0 || output.text || output.reasoning || output.toolCalls.length > 0)
+    if (!error || output.tokenIds.length > 0 || output.text || output.reasoning || output.toolCalls.length > 0) {
+      request.observer?.output(output);
       enqueue(request, output);
+    }
     if (error || output.finish) this.#end(requestId, error && fromRequestError(error));
     else if (request.unreadBytes > MAX_UNREAD_BYTES) {
       const message = `the reader fell more than ${MAX_UNREAD_BYTES} bytes behind the answer`;
@@ -114,13 +132,14 @@ export class GenerateClient {
   #cancel(requestId: string, reason?: StatorError): void {
     if (!this.#open.has(requestId)) return;
     this.#commands.push({ command: { case: "cancel", value: { requestId } } });
-    this.#end(requestId, reason);
+    this.#end(requestId, reason, true);
   }
 
-  #end(requestId: string, error: StatorError | undefined): void {
+  #end(requestId: string, error: StatorError | undefined, wasCancelled = false): void {
     const request = this.#open.get(requestId)!;
     this.#open.delete(requestId);
     request.ignoreAbort();
+    request.observer?.end(wasCancelled ? "cancelled" : (error ?? "finished"));
     request.outputs.close(error);
     if (this.#closeWhenIdle && this.#open.size === 0) this.close();
   }

@@ -1,0 +1,57 @@
+import { awakeNow, setAwakeTimeout } from "../../common/awake-timer.js";
+import { Code, StatorError } from "../../common/stator-error.js";
+import { type ModelCard, ModelInput, ModelKind } from "../../gen/stator/v1/model_card_pb.js";
+import type { Peer } from "../../mesh/peer.js";
+import { takesKind } from "../../router/requirements.js";
+import type { StartInit } from "../../rpc/generate/types.js";
+import { PROBE_TOKENS, type Vitals } from "./vitals.js";
+
+/** A worker that has lost a probe gets another after this long. */
+const PROBE_TIMEOUT_MS = 120_000;
+const QUESTION = "Count from one to ten.";
+const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
+const NO_PENALTIES = { presencePenalty: 0, frequencyPenalty: 0, repetitionPenalty: 1 };
+
+export interface ProbeResult {
+  /** `full` says nothing either way. */
+  outcome: "passed" | "full" | "failed";
+  durationMs: number;
+  cause: string;
+}
+
+/** Asks a worker for a whole short answer, since one that gives a first token may still hang or crawl. */
+export async function probe(worker: Peer, vitals: Vitals): Promise<ProbeResult> {
+  const startedAt = awakeNow();
+  const report = vitals.watch({ promptTokens: 0, stalls: 0 });
+  const timeout = new AbortController();
+  const late = new StatorError(Code.DeadlineExceeded, `a probe had no answer within ${PROBE_TIMEOUT_MS} ms`);
+  const timer = setAwakeTimeout(() => timeout.abort(late), PROBE_TIMEOUT_MS);
+  let [outcome, cause]: [ProbeResult["outcome"], string] = ["passed", ""];
+  try {
+    let count = 0;
+    for await (const { tokenIds } of worker.generate(probeFor(worker.instance.card!), timeout.signal)) {
+      report.output(tokenIds.length || 1, 0);
+      count += tokenIds.length || 1;
+      // A worker that takes text may leave max_tokens to the gateway.
+      if (count >= PROBE_TOKENS) break;
+    }
+  } catch (error) {
+    const { code, message } = StatorError.from(error);
+    // A worker that finds fault with the question is still answering.
+    if (code !== Code.InvalidArgument && code !== Code.Unimplemented)
+      [outcome, cause] = [code === Code.ResourceExhausted ? "full" : "failed", message];
+  }
+  timer.clear();
+  report.end(outcome === "passed" ? "finished" : "cancelled");
+  return { outcome, cause, durationMs: awakeNow() - startedAt };
+}
+
+function probeFor(card: ModelCard): StartInit {
+  const start = { requestId: "probe", model: card.name, maxTokens: PROBE_TOKENS };
+  if (card.input === ModelInput.TOKENS) {
+    const input = { case: "tokens" as const, value: { ids: [1] } };
+    return { ...start, input, ignoreEos: true, sampling: { ...GREEDY, ...NO_PENALTIES } };
+  }
+  if (!takesKind(card, ModelKind.CHAT)) return { ...start, input: { case: "text", value: QUESTION } };
+  return { ...start, input: { case: "chat", value: { messages: [{ role: "user", content: QUESTION }] } } };
+}

@@ -1,0 +1,107 @@
+import { awakeNow } from "../../common/awake-timer.js";
+import { MovingRatio } from "../../common/moving-ratio.js";
+import { Code, type StatorError } from "../../common/stator-error.js";
+import type { CallOutcome } from "../../rpc/generate/client.js";
+
+/** A worker may give every request a few tokens and then hang, so an answer shows health only past this many. */
+export const PROBE_TOKENS = 8;
+/** Only a request sent this soon after a silence began can be the cause of it. */
+const SILENCE_ONSET_MS = 1000;
+/** About how many prompt tokens cost as much as one generated token. */
+const PROMPT_TOKENS_PER_STEP = 16;
+/** The first token of a shorter prompt says more about the queue than about the speed of prefill. */
+const MIN_TIMED_PROMPT_TOKENS = 64;
+
+/** A request on a worker, as the watchdog sees it. */
+export interface Watched {
+  promptTokens: number;
+  /** How many times it has been moved off a silent worker since its last output. */
+  stalls: number;
+  /** Whether another worker could go on with it. */
+  canMove?(): boolean;
+  cancel?(reason: StatorError): void;
+}
+
+/** Takes the news of one watched request. */
+export interface Report {
+  output(tokenCount: number, cachedTokens: number): void;
+  /** Later calls do nothing. */
+  end(outcome: CallOutcome): void;
+}
+
+interface Progress {
+  tokens: number;
+  heardAt: number;
+}
+
+/** What one worker's answers say of it. It only keeps count; `Watchdog` judges. */
+export class Vitals {
+  /** How long it has had requests and shown no progress. */
+  silentMs = 0;
+  /** The longest prompt, and the most stalls, among the requests that may be the cause of that. */
+  excuse = { promptTokens: 0, stalls: 0 };
+  /** Requests that it has failed since it last finished one. */
+  failures = 0;
+  /** Milliseconds a token, lately. */
+  readonly pace = new MovingRatio();
+  readonly #open = new Map<Watched, Progress>();
+  /** Since the last `tick`. */
+  #seen = { output: false, health: false, ms: 0, steps: 0 };
+
+  /** `prefillPace` is in milliseconds a prompt token, and is shared with the workers like it. */
+  constructor(private readonly prefillPace: MovingRatio) {}
+
+  get requests(): Watched[] {
+    return [...this.#open.keys()];
+  }
+
+  watch(request: Watched): Report {
+    const progress = { tokens: 0, heardAt: awakeNow() };
+    this.#open.set(request, progress);
+    if (this.silentMs < SILENCE_ONSET_MS) this.#excuseBy(request);
+    return {
+      output: (tokenCount, cachedTokens) => {
+        const [now, seen] = [awakeNow(), this.#seen];
+        const computed = progress.tokens === 0 ? Math.max(request.promptTokens - cachedTokens, 0) : 0;
+        if (computed >= MIN_TIMED_PROMPT_TOKENS) this.prefillPace.add(now - progress.heardAt, computed);
+        seen.ms += now - progress.heardAt;
+        seen.steps += tokenCount + computed / PROMPT_TOKENS_PER_STEP;
+        seen.output = true;
+        seen.health ||= progress.tokens >= PROBE_TOKENS;
+        progress.tokens += tokenCount;
+        progress.heardAt = now;
+      },
+      end: (outcome) => {
+        if (!this.#open.delete(request) || outcome === "cancelled") return;
+        if (outcome === "finished") this.#seen.health = true;
+        if (outcome === "finished") this.failures = 0;
+        // UNAVAILABLE after some tokens is a hand-over.
+        else if (outcome.code === Code.Internal || (outcome.code === Code.Unavailable && progress.tokens === 0))
+          this.failures++;
+      },
+    };
+  }
+
+  /** `hasCached` says that its cache has grown, which shows work for other gateways, or on a long prompt. */
+  tick(elapsedMs: number, hasCached: boolean, stallMs: number): void {
+    const { output, health, ms, steps } = this.#seen;
+    this.#seen = { output: false, health: false, ms: 0, steps: 0 };
+    if (steps > 0) this.pace.add(ms, steps);
+    const stalledBefore = awakeNow() - stallMs;
+    const hasStalled = ({ tokens, heardAt }: Progress): boolean => tokens > 0 && heardAt < stalledBefore;
+    if (health || ((output || hasCached) && ![...this.#open.values()].some(hasStalled))) this.breakSilence();
+    // Silence adds up across requests, or clients that soon give up would hide it.
+    else if (this.#open.size > 0) this.silentMs += elapsedMs;
+  }
+
+  breakSilence(): void {
+    this.silentMs = 0;
+    this.excuse = { promptTokens: 0, stalls: 0 };
+    for (const [request, { tokens }] of this.#open) if (tokens === 0) this.#excuseBy(request);
+  }
+
+  #excuseBy({ promptTokens, stalls }: Watched): void {
+    this.excuse.promptTokens = Math.max(this.excuse.promptTokens, promptTokens);
+    this.excuse.stalls = Math.max(this.excuse.stalls, stalls);
+  }
+}

@@ -1,0 +1,140 @@
+import { Code, StatorError } from "../common/stator-error.js";
+import { FinishReason, type Output } from "../gen/stator/v1/generate_pb.js";
+import type { Attempt, Failure } from "../mesh/failover.js";
+import type { Peer } from "../mesh/peer.js";
+import type { KvPlan } from "../router/kv-plan.js";
+import { canServe } from "../router/requirements.js";
+import type { Placement, WorkerPool } from "../router/worker-pool.js";
+import type { Call, CallOutcome } from "../rpc/generate/client.js";
+import type { OutputInit } from "../rpc/generate/types.js";
+import { failureOf, outcomeOf } from "../telemetry/outcome.js";
+import type { Span } from "../telemetry/tracing.js";
+import type { Answer } from "./answer.js";
+import type { RequestRecord } from "./request-record.js";
+import type { Report } from "./watchdog/vitals.js";
+import type { Watchdog } from "./watchdog/watchdog.js";
+
+/** An answer has filled its worker's context, and goes on where there is room. */
+export class ContextFull extends StatorError {}
+
+export interface AttemptParts {
+  pool: WorkerPool;
+  answer: Answer;
+  placement: Placement;
+  plan: KvPlan;
+  record: RequestRecord;
+  watchdog: Watchdog;
+  signal: AbortSignal;
+  traceparent: string;
+  /** See `Watched`. */
+  promptTokens: number;
+  stalls: number;
+  /** Waits for the request's turn on the worker, if it must. Gives the way to end the turn. */
+  probation(): Promise<() => void> | undefined;
+  /** Whether a worker could take the answer up at this length. */
+  fitsElsewhere(tokenCount: number): boolean;
+  /** Whether a worker in good standing could take it up now. */
+  canMove(): boolean;
+  onFirstOutput(): void;
+  onFailure(failure: Failure, outputs: number): void;
+}
+
+/** One request on one worker: sends it, keeps the books, and turns the worker's outputs into the client's. */
+export class WorkerAttempt implements Attempt<OutputInit> {
+  readonly peer: Peer;
+  readonly #span: Span | undefined;
+  #call: Call | undefined;
+  #report: Report | undefined;
+  #prefillReport: Report | undefined;
+  #endProbation: (() => void) | undefined;
+  #outputs = 0;
+
+  constructor(private readonly parts: AttemptParts) {
+    this.peer = parts.placement.peer;
+    this.#span = parts.record.span?.child("dispatch", { "stator.worker": this.peer.id });
+  }
+
+  async *run(): AsyncGenerator<OutputInit> {
+    const { answer, record, probation, onFirstOutput } = this.parts;
+    const turn = probation();
+    if (turn) {
+      this.#endProbation = await turn;
+      // The request before this one may have ended the worker.
+      await this.peer.confirmAlive();
+    }
+    let isFirst = true;
+    for await (const fromWorker of this.#send()) {
+      if (fromWorker.finish && this.#hasOutgrown(fromWorker)) fromWorker.finish = undefined;
+      const output = answer.accept(fromWorker);
+      if (isFirst) {
+        isFirst = false;
+        onFirstOutput();
+        // A processor tells the route that it took itself.
+        output.route ??= this.#route();
+      }
+      if (output.finish) this.#close("finished");
+      record.output(output);
+      yield output;
+      if (output.finish) return;
+    }
+    throw new ContextFull(Code.Unavailable, `the answer has filled the context of ${this.peer.id}`);
+  }
+
+  end(failure: Failure | undefined): void {
+    const error = failure?.error;
+    this.#span?.end(error && !(error instanceof ContextFull) ? failureOf(outcomeOf(error)) : undefined);
+    this.#close("cancelled");
+    if (failure) this.parts.onFailure(failure, this.#outputs);
+  }
+
+  /** The books follow the worker and not the client, which may be slow to read. */
+  #send(): Call {
+    const { pool, answer, plan, watchdog, signal, promptTokens, stalls, canMove } = this.parts;
+    const traceparent = this.#span?.traceparent ?? this.parts.traceparent;
+    const request = { promptTokens, stalls, canMove, cancel: (reason: StatorError) => this.#call?.cancel(reason) };
+    this.#report = watchdog.watch(pool, this.peer, request);
+    // Any worker can compute the prompt itself, so a request never stays with a prefill worker that has hung.
+    this.#prefillReport = plan.booking && watchdog.watch(pool, plan.booking.peer, { ...request, canMove: () => true });
+    this.#call = this.peer.generate({ ...answer.workerRequest(), ...plan.hints, traceparent }, signal, {
+      output: (output) => this.#arrived(output),
+      end: (outcome) => this.#close(outcome),
+    });
+    return this.#call;
+  }
+
+  #arrived({ tokenIds, cachedTokens }: Output): void {
+    this.#report!.output(tokenIds.length || 1, cachedTokens);
+    if (this.#outputs++ > 0) return;
+    const { placement, plan } = this.parts;
+    placement.prefilled();
+    plan.booking?.prefilled();
+    plan.booking?.release();
+    this.#prefillReport?.end("finished");
+    this.#endProbation?.();
+  }
+
+  /** Each part acts only once. */
+  #close(outcome: CallOutcome): void {
+    this.#report?.end(outcome);
+    this.#prefillReport?.end("cancelled");
+    this.parts.plan.booking?.release();
+    this.parts.placement.release();
+    this.#endProbation?.();
+  }
+
+  /** Whether the worker ended the answer only because its context is full, and another can go on with it. */
+  #hasOutgrown({ tokenIds, finish }: Output): boolean {
+    const { answer, fitsElsewhere } = this.parts;
+    if (finish?.reason !== FinishReason.LENGTH || answer.tokenCount === 0) return false;
+    const tokenCount = answer.tokenCount + tokenIds.length;
+    return !canServe(this.peer, { tokenCount }) && fitsElsewhere(tokenCount);
+  }
+
+  #route(): OutputInit["route"] {
+    const { pool, placement, plan } = this.parts;
+    const { policy, overlapTokens, cost } = placement;
+    const { workerId, rank } = this.peer;
+    const [fingerprint, model, prefillWorkerId] = [pool.fingerprint, pool.card.name, plan.booking?.peer.id];
+    return { workerId, rank, fingerprint, model, policy, overlapTokens, cost, prefillWorkerId };
+  }
+}
