@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { Command, Option } from "commander";
 import { DEFAULT_SIM_TIMING, type SimTiming } from "../src/engine/sim/sim-runner.js";
 import { runLoad, sharedPrefixWorkload, type Workload } from "../src/load/index.js";
@@ -16,11 +17,19 @@ const options = new Command("bench/gateway-cpu.ts")
   )
   .requiredOption("--text <file>", "at least 11 MB of ordinary text, to make chats of")
   .option("--dynamo-python <path>", "an interpreter that has ai-dynamo")
+  .option("--baseline <folder>", "a built checkout of another commit, whose gateway is measured too")
   .option("--qwen-splitting", "change the tokenizer to one that Dynamo's fast back ends can load, and try them too")
   .option("--model <id or folder>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .addOption(new Option("--only <load>", "one of the two").choices(["tokens", "requests"]))
   .parse()
-  .opts<{ text: string; dynamoPython?: string; qwenSplitting?: true; model: string; only?: string }>();
+  .opts<{
+    text: string;
+    baseline?: string;
+    dynamoPython?: string;
+    qwenSplitting?: true;
+    model: string;
+    only?: string;
+  }>();
 const { directory } = await openCheckpoint(options.model, { weights: false });
 isolate();
 const model = options.qwenSplitting ? withQwenSplitting(directory) : directory;
@@ -99,7 +108,7 @@ function checkSameWork(rows: number[][]): void {
   const [, ourPrompt, ourOutput] = rows[0]!;
   for (const [, prompt, output] of rows) {
     if (output !== ourOutput || Math.abs(prompt! / ourPrompt! - 1) > 0.001)
-      throw new Error(`Stator counted ${ourPrompt} and ${ourOutput} tokens, and Dynamo ${prompt} and ${output}`);
+      throw new Error(`Stator counted ${ourPrompt} and ${ourOutput} tokens, and its peer ${prompt} and ${output}`);
   }
 }
 
@@ -108,6 +117,10 @@ for (const load of LOADS.filter(({ unit }) => (options.only ?? unit) === unit)) 
     const servers = new Map([
       ["Stator", await startSimMesh(processes, { ...MESH, speedup: load.speedup, port: 8000 })],
     ]);
+    if (options.baseline) {
+      const entry = join(options.baseline, "dist/cli/main.js");
+      servers.set("Baseline", await startSimMesh(processes, { ...MESH, speedup: load.speedup, port: 8002, entry }));
+    }
     const { dynamoPython: python } = options;
     for (const tokenizer of python ? tokenizers : []) {
       const peer = { ...MESH, python: python!, tokenizer, timing: timingAt(load.speedup) };

@@ -16,15 +16,26 @@ export interface SimMesh {
   port: number;
   /** For the gateway's Node. */
   nodeFlags?: string[];
+  /** Another build's dist/cli/main.js, to run the gateway from. */
+  entry?: string | undefined;
 }
 
 /** A gateway from the last build, with its default settings but for the log, over simulated workers in one process. */
 export async function startSimMesh(processes: Processes, mesh: SimMesh): Promise<Server> {
-  const { model, workers, blockSize, port, nodeFlags = [] } = mesh;
+  const { port, nodeFlags = [], entry = STATOR } = mesh;
   const ports = [`--port=${port}`, `--mesh-port=${port + 1}`];
-  const pid = processes.start(process.execPath, [...nodeFlags, STATOR, "gateway", ...ports, "--log-level=warn"]);
+  const pid = processes.start(process.execPath, [...nodeFlags, entry, "gateway", ...ports, "--log-level=warn"]);
   const url = `http://127.0.0.1:${port}`;
   await until("the gateway's start", async () => (await fetch(`${url}/live`)).ok);
+  await addSimWorkers(processes, mesh, mesh.workers);
+  await untilServed(url);
+  return { url, pid };
+}
+
+/** Starts `mesh.workers` more in a process of their own, and gives its id once `total` are ready. */
+export async function addSimWorkers(processes: Processes, mesh: SimMesh, total: number): Promise<number> {
+  const { model, workers, blockSize, port } = mesh;
+  const url = `http://127.0.0.1:${port}`;
   const sizes = { blockSize, kvCacheTokens: mesh.cacheTokens, maxBatchSize: 256, prefillChunk: 8192 };
   const options = {
     model,
@@ -33,11 +44,15 @@ export async function startSimMesh(processes: Processes, mesh: SimMesh): Promise
     simSpeedup: mesh.speedup,
     ...sizes,
   };
-  processes.start(process.execPath, [...process.execArgv, SIM_WORKERS, String(workers), JSON.stringify(options)]);
+  const pid = processes.start(process.execPath, [
+    ...process.execArgv,
+    SIM_WORKERS,
+    String(workers),
+    JSON.stringify(options),
+  ]);
   await until("the workers' start", async () => {
     const { instances } = (await (await fetch(`${url}/v1/mesh`)).json()) as MeshStatus;
-    return instances.filter(({ state }) => state === "ready").length === workers;
+    return instances.filter(({ state }) => state === "ready").length === total;
   });
-  await untilServed(url);
-  return { url, pid };
+  return pid;
 }
