@@ -1,14 +1,14 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
-import { type Attempt, type Failure, type Job, judgeByCode, type Progress, type Verdict } from "../mesh/failover.js";
+import { type Attempt, type Failure, type Job, type JobProgress, judgeByCode, type Verdict } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
 import { textLengthOf } from "../request/request-rules.js";
 import { planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { type Prompt, promptOfTokens } from "../router/prompt.js";
-import { type Requirements, whyNoneCanServe } from "../router/requirements.js";
-import type { Placement, Placer, WorkerPool } from "../router/worker-pool.js";
+import { canServe, type Requirements, whyNoneCanServe } from "../router/requirements.js";
+import { type Placement, type Placer, WorkerPool } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
 import type { OutputInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
@@ -63,7 +63,7 @@ export class Dispatch implements Job<OutputInit> {
     return this.start.requestId;
   }
 
-  get progress(): Progress {
+  get progress(): JobProgress {
     const answer = this.#home?.answer;
     return { started: answer !== undefined || this.start.resume !== undefined, resumable: answer?.resumable ?? true };
   }
@@ -76,8 +76,11 @@ export class Dispatch implements Job<OutputInit> {
     return !this.wasPlaced && !this.start.resume;
   }
 
-  candidates(): Peer[] {
-    return this.#pools().flatMap((pool) => pool.candidates(this.#requirementsOf(this.#answers.get(pool.key))));
+  canUse(worker: Peer): boolean {
+    if (!canServe(worker, this.requirements)) return false;
+    const poolKey = WorkerPool.keyOf(worker.instance.card!);
+    const isAtHome = poolKey === (this.#home?.poolKey ?? poolKey);
+    return isAtHome && canServe(worker, this.#requirementsOf(this.#answers.get(poolKey)));
   }
 
   async place(excluded: ReadonlySet<string>): Promise<Attempt<OutputInit> | undefined> {
@@ -192,7 +195,8 @@ export class Dispatch implements Job<OutputInit> {
     }
     if (progressed) this.#stalls = 0;
     if (failure instanceof WorkerHung) this.#stalls++;
-    if (progressed && !(failure instanceof ContextFull)) this.record.moved();
+    const goesOn = verdict !== "final" && this.progress.resumable;
+    if (progressed && goesOn && !(failure instanceof ContextFull)) this.record.moved();
     const isInGoodOrder = failure.code === Code.Unavailable && !(failure instanceof ConnectionLost || worker.setAside);
     if (progressed) this.#handedOverBy = isInGoodOrder ? worker : undefined;
     if (failure.code === Code.ResourceExhausted && !progressed) return;

@@ -67,7 +67,8 @@ export class Gateway {
       remotePrefill: options.remotePrefill,
       prepare: this.#prepare.bind(this),
     };
-    this.#failover = { ...options, noun: "worker", queue: new WaitQueue(catalog.changes), logger, judge: judgeWorker };
+    const queue = new WaitQueue(catalog.changes, () => catalog.pools.flatMap(({ ready }) => ready));
+    this.#failover = { ...options, noun: "worker", queue, logger, judge: judgeWorker };
     // Loading ahead spares the first request the wait.
     catalog.changes.listen(() => void this.loadTokenizers());
     // A counter must be seen at 0, or its first rise is missed.
@@ -95,8 +96,9 @@ export class Gateway {
       try {
         yield* new Failover(dispatch, this.#failover).run(signal);
       } catch (error) {
-        if (error instanceof GaveUp && error.code === Code.Aborted) await dispatch.reviewLosses(true);
-        throw error instanceof GaveUp && !dispatch.wasPlaced ? noReadyWorker(this.parts.catalog, start) : error;
+        if (!(error instanceof GaveUp && error.job === dispatch)) throw error;
+        if (error.code === Code.Aborted) await dispatch.reviewLosses(true);
+        throw dispatch.wasPlaced ? error : noReadyWorker(this.parts.catalog, start, requirements);
       }
     } catch (error) {
       record.failed(error);

@@ -45,9 +45,14 @@ export function poolsToTry(pools: readonly WorkerPool[], requirements: Requireme
 }
 
 /** The error for a request that found no pool in time. */
-export function noReadyWorker(catalog: ModelCatalog, { model, resume }: Start): StatorError {
+export function noReadyWorker(
+  catalog: ModelCatalog,
+  { model, resume }: Start,
+  requirements: Requirements,
+): StatorError {
   const pools = catalog.find(model);
-  const newLack = pools.some(({ ready }) => ready.length > 0) ? "processor" : "worker";
+  const takesNone = pools.some(({ ready }) => ready.length > 0) && poolsToTry(pools, requirements).length === 0;
+  const newLack = takesNone ? "processor" : "worker";
   const lack = resume ? `worker with the fingerprint ${quote(resume.fingerprint)}` : newLack;
   const aside = pools.flatMap(({ answering }) => answering).find(({ setAside, ready }) => setAside && !ready);
   const why = aside ? `: ${aside.id} is set aside, as ${aside.setAside!.cause}` : "";

@@ -34,7 +34,7 @@ export interface FailoverOptions extends FailoverLimits {
   judge?: (error: StatorError) => Verdict;
 }
 
-export interface Progress {
+export interface JobProgress {
   /** Whether the caller has part of the result. */
   readonly started: boolean;
   /** Whether another server could take the work up from here. */
@@ -44,13 +44,13 @@ export interface Progress {
 /** Work that any of several servers can do. */
 export interface Job<Output> {
   readonly requestId?: string;
-  readonly progress: Progress;
+  readonly progress: JobProgress;
   /** On `performance.now`'s clock. A wait ends then, for `place` to throw. */
   readonly deadline?: number;
   /** Replaces `failoverTimeoutMs` while it is set. */
   readonly waitLimitMs?: number | undefined;
-  /** The ready servers that could do it. */
-  candidates(): readonly Peer[];
+  /** Whether a ready server could do it. */
+  canUse(peer: Peer): boolean;
   /** Chooses a server whose `name` is not excluded. Undefined if there is none now; throws if no wait would help. */
   place(excluded: ReadonlySet<string>): Promise<Attempt<Output> | undefined>;
 }
@@ -65,7 +65,17 @@ export interface Attempt<Output> {
 }
 
 /** The job has passed a limit. The cause is its last server's error, if it had one. */
-export class GaveUp extends StatorError {}
+export class GaveUp extends StatorError {
+  constructor(
+    /** One job may run others, as a chat does to have its media encoded. */
+    readonly job: object,
+    code: Code,
+    message: string,
+    cause: StatorError | undefined,
+  ) {
+    super(code, message, { cause });
+  }
+}
 
 /** Runs one job to its end, on as many servers as that takes. */
 export class Failover<Output> {
@@ -128,9 +138,9 @@ export class Failover<Output> {
       const leftMs = this.#waitingSince + limitMs - awakeNow();
       if (leftMs <= 0) {
         const message = `no ${noun} took the request within ${limitMs} ms${cause ? `: ${cause.message}` : ""}`;
-        throw new GaveUp(Code.Unavailable, message, { cause });
+        throw new GaveUp(job, Code.Unavailable, message, cause);
       }
-      const waiter = { candidates: () => job.candidates(), excluded };
+      const waiter = { canUse: (peer: Peer) => job.canUse(peer), excluded };
       const untilDeadlineMs = (job.deadline ?? Number.POSITIVE_INFINITY) - performance.now();
       await queue.wait(waiter, signal, Math.min(this.#backoff.nextDelayMs(), leftMs, untilDeadlineMs));
       excluded.clear();
@@ -153,7 +163,7 @@ export class Failover<Output> {
     if (verdict === "final" || !this.job.progress.resumable) throw error;
     if (verdict === "loss" && ++this.#losses > maxFailovers) {
       const message = `the request failed on ${this.#losses} ${noun}s, past the limit of ${maxFailovers} failovers`;
-      throw new GaveUp(Code.Aborted, `${message}: ${error.message}`, { cause: error });
+      throw new GaveUp(this.job, Code.Aborted, `${message}: ${error.message}`, error);
     }
     const wasAccepted = progressed || verdict === "loss";
     if (wasAccepted) {

@@ -66,7 +66,7 @@ export class GatewayClient {
       maxFailovers: options.maxFailovers ?? DEFAULT_FAILOVER_LIMITS.maxFailovers,
       failoverTimeoutMs: options.failoverTimeoutMs ?? DEFAULT_FAILOVER_LIMITS.failoverTimeoutMs,
       noun: "gateway",
-      queue: new WaitQueue(changes),
+      queue: new WaitQueue(changes, () => this.#gateways),
       logger,
       judge: judgeGateway,
     };
@@ -80,7 +80,7 @@ export class GatewayClient {
       yield* new Failover(this.#jobOf(start, signal), this.#failover).run(signal);
     } catch (error) {
       if (error instanceof GaveUp) throw error.cause ?? (await this.#whyNoneIsReady(this.#failover.failoverTimeoutMs));
-      throw refusedKeyIn(error) ?? StatorError.from(error, Code.Canceled);
+      throw refusedKeyIn(error) ?? StatorError.from(error, signal?.aborted ? Code.Canceled : Code.Internal);
     }
   }
 
@@ -95,7 +95,6 @@ export class GatewayClient {
     const { requestId } = start;
     const point = new ResumePoint(start);
     const deadline = performance.now() + (start.timeoutMs || Number.POSITIVE_INFINITY);
-    const candidates = (): Peer[] => this.#gateways.filter(({ ready }) => ready);
     async function* run(gateway: Peer): AsyncGenerator<Output> {
       const timeoutMs = start.timeoutMs && Math.max(Math.ceil(deadline - performance.now()), 1);
       for await (const output of gateway.generate({ ...point.request(), timeoutMs }, signal)) {
@@ -107,12 +106,12 @@ export class GatewayClient {
       requestId,
       deadline,
       progress: point,
-      candidates,
+      canUse: () => true,
       place: async (excluded) => {
         if (this.#closed) throw new StatorError(Code.Canceled, "the client was closed");
         if (performance.now() >= deadline)
           throw new StatorError(Code.DeadlineExceeded, `the request passed its timeout of ${start.timeoutMs} ms`);
-        const untried = candidates().filter((gateway) => !excluded.has(gateway.name));
+        const untried = this.#gateways.filter(({ ready, name }) => ready && !excluded.has(name));
         const peer = untried[this.#turn++ % untried.length];
         return peer && { peer, run: () => run(peer) };
       },

@@ -3,8 +3,8 @@ import type { Notifier } from "../common/notifier.js";
 import type { Peer } from "./peer.js";
 
 export interface Waiter {
-  /** The ready servers that could do its work. */
-  candidates(): readonly Peer[];
+  /** Whether a ready server could do its work. */
+  canUse(peer: Peer): boolean;
   /** The names of those that have just turned it away. */
   readonly excluded: ReadonlySet<string>;
 }
@@ -13,12 +13,12 @@ export interface Waiter {
 export class WaitQueue {
   readonly #waiting = new Map<Waiter, () => void>();
 
-  /** `changes` fires when servers come, go or change their state. */
-  constructor(changes: Notifier) {
+  /** `changes` fires when the `servers` come, go or change their state. */
+  constructor(changes: Notifier, servers: () => Iterable<Peer>) {
     changes.listen(() => {
-      for (const [{ candidates, excluded }, wake] of this.#waiting) {
-        if (candidates().some(({ name }) => !excluded.has(name))) wake();
-      }
+      const ready = this.#waiting.size > 0 ? [...servers()].filter((peer) => peer.ready) : [];
+      for (const [{ canUse, excluded }, wake] of this.#waiting)
+        if (ready.some((peer) => !excluded.has(peer.name) && canUse(peer))) wake();
     });
   }
 
@@ -40,8 +40,8 @@ export class WaitQueue {
 
   /** A request has left `peer`, so the first waiter that can use it may fit there now. */
   released(peer: Peer): void {
-    for (const [{ candidates }, wake] of this.#waiting) {
-      if (!candidates().includes(peer)) continue;
+    for (const [{ canUse }, wake] of this.#waiting) {
+      if (!peer.ready || !canUse(peer)) continue;
       wake();
       return;
     }

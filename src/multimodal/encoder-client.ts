@@ -26,7 +26,7 @@ export class EncoderClient {
     private readonly peers: PeerSet,
     private readonly options: EncoderClientOptions,
   ) {
-    this.#queue = new WaitQueue(peers.changes);
+    this.#queue = new WaitQueue(peers.changes, () => this.ready);
   }
 
   get ready(): Peer[] {
@@ -48,7 +48,7 @@ export class EncoderClient {
     }
     const job: Job<EncodeResponse> = {
       progress: { started: false, resumable: true },
-      candidates,
+      canUse: (peer) => candidates().includes(peer),
       async place(excluded) {
         const peer = preferred(
           candidates().filter(({ name }) => !excluded.has(name)),

@@ -17,7 +17,7 @@ import { ServerReflection as ServerReflectionAlpha } from "../gen/grpc/reflectio
 import type { HealthState } from "./health.js";
 import { bind, type ServiceBinding } from "./service-binding.js";
 
-type Answer = MessageInitShape<typeof ServerReflectionResponseSchema>["messageResponse"];
+type Reply = MessageInitShape<typeof ServerReflectionResponseSchema>["messageResponse"];
 
 /** `bindings`, with the health and reflection services that every port has. */
 export function withStandardServices(bindings: readonly ServiceBinding[], health: HealthState): ServiceBinding[] {
@@ -48,7 +48,7 @@ function plain(question: Question): Question {
   return { case: question.case, value } as Question;
 }
 
-function answer(question: Question, services: readonly DescService[], registry: FileRegistry): Answer {
+function answer(question: Question, services: readonly DescService[], registry: FileRegistry): Reply {
   switch (question.case) {
     case "listServices":
       return { case: "listServicesResponse", value: { service: services.map(({ typeName }) => ({ name: typeName })) } };
@@ -66,7 +66,7 @@ function answer(question: Question, services: readonly DescService[], registry: 
   }
 }
 
-function describe(file: DescFile | undefined, name: string): Answer {
+function describe(file: DescFile | undefined, name: string): Reply {
   if (!file) {
     return { case: "errorResponse", value: { errorCode: Code.NotFound, errorMessage: `${quote(name)} is not known` } };
   }

@@ -3,6 +3,7 @@ import { Code, StatorError } from "../../src/common/stator-error.js";
 import { AnswerText } from "../../src/gateway/answer-text.js";
 import { FinishReason } from "../../src/gen/stator/v1/generate_pb.js";
 import { Feature, ModelInput, ToolFormat } from "../../src/gen/stator/v1/model_card_pb.js";
+import { GaveUp } from "../../src/mesh/failover.js";
 import { TextModel } from "../../src/prompt/text-model.js";
 import { counting, MemoryMesh } from "../support/memory-mesh.js";
 import { collect, readAnswer, textInput, tokenInput } from "../support/requests.js";
@@ -150,4 +151,22 @@ test("answers that wait for a full worker are woken by releases, in order of arr
   finishFirst();
   await Promise.all(answers);
   expect([finished, turnedAway]).toEqual([[0, 1, 2, 3], 3]);
+});
+
+test("a processor passes on the error with which its encoders gave up", async () => {
+  await mesh.worker(counting());
+  const error = new GaveUp({}, Code.Aborted, "the request failed on 4 image encoders", undefined);
+  const { generate } = await mesh.gateway({ encodeMediaPrompt: () => Promise.reject(error) });
+  await expect(collect(generate(plain))).rejects.toBe(error);
+});
+
+test("an answer that fails for good is not counted as moved", async () => {
+  const failsLate = async function* () {
+    yield { text: "once" };
+    throw new Error("a bug");
+  };
+  await mesh.worker(failsLate, { input: ModelInput.TEXT });
+  const { generate, gateway } = await mesh.gateway();
+  await expect(collect(generate({ input: textInput("Hi") }))).rejects.toThrow("a bug");
+  expect(gateway.monitor.statsOf("toy")).toMatchObject({ failovers: 0, losses: 1 });
 });

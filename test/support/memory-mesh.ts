@@ -79,11 +79,11 @@ export class MemoryMesh {
     return { bookings: () => bookingsIn(catalog) };
   }
 
-  async gateway({ router = "kv", remote = false, ...options } = {}) {
+  async gateway({ router = "kv", remote = false, encodeMediaPrompt = undefined, ...options } = {}) {
     const catalog = this.#catalog(router);
     const placer = remote ? new RemoteRouter(ROUTER, this.#link) : undefined;
     this.#closers.push(() => placer?.close());
-    const parts = { catalog, logger: this.logger, placer };
+    const parts = { catalog, logger: this.logger, placer, encodeMediaPrompt };
     const gateway = new Gateway(parts, { ...DEFAULT_FAILOVER_LIMITS, ...options });
     // Nothing here waits on a timer, so one turn of the event loop sees the link to the router up.
     await new Promise(setImmediate);
