@@ -13,7 +13,7 @@ const ALLOWED = {
   cli: [...BASE, ...PARTS, ...SERVERS, ...EDGES, ...PROCESS, "roles", "up"],
   "index.ts": [...BASE, ...PARTS],
 
-  up: [...BASE, ...PARTS, ...PROCESS, "roles", "worker"],
+  up: [...BASE, ...PARTS, ...PROCESS, "gateway", "roles", "worker"],
   roles: [...BASE, ...PARTS, ...SERVERS, ...PROCESS, "access", "api", "dashboard"],
   "cli/options": [...BASE, ...PARTS, ...SERVERS, "access"],
   supervisor: ["common", "telemetry"],

@@ -1,5 +1,6 @@
 import { environmentWithout, resolveOptions, toFlags, toSecretVariables } from "../cli/options/option-spec.js";
 import { Code, StatorError } from "../common/stator-error.js";
+import type { Gateway } from "../gateway/gateway.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../roles/gateway.js";
 import type { PublicPort, RoutingRole } from "../roles/public-port.js";
@@ -14,7 +15,7 @@ import { type Replica, registers } from "./replica.js";
 import { resourceWarnings } from "./resources.js";
 import { ALL_OPTIONS, ROLES } from "./roles.js";
 
-type Front = RoutingRole & PublicPort & { gateway?: { loadTokenizers(): Promise<unknown> } };
+type Front = RoutingRole & PublicPort & { gateway?: Gateway };
 
 /** Runs the front in this process and the rest as its children, until they are drained. */
 export async function runPlan(mesh: Mesh, plan: MeshPlan): Promise<void> {
@@ -26,6 +27,7 @@ export async function runPlan(mesh: Mesh, plan: MeshPlan): Promise<void> {
     const front = plan.front && (await openOnFreeMeshPort(mesh, plan.front));
     if (front) {
       superviseServer(mesh, front);
+      replaceHungWorkers(front, supervisor);
       void front.service.draining.then(() => supervisor.stopRestarting());
     } else {
       onStopSignal(() => void supervisor.stop(drainTimeoutMs));
@@ -37,6 +39,16 @@ export async function runPlan(mesh: Mesh, plan: MeshPlan): Promise<void> {
   } finally {
     await supervisor.stop(drainTimeoutMs);
   }
+}
+
+function replaceHungWorkers({ gateway, peers }: Front, supervisor: Supervisor): void {
+  if (!gateway) return;
+  gateway.watchdog.onHopeless = (worker) => {
+    const { pid } = worker.instance;
+    // A worker on another host may have the process id of a child here.
+    const isAmbiguous = [...peers].some((other) => other !== worker && other.present && other.instance.pid === pid);
+    if (!isAmbiguous) supervisor.replace(pid, `${worker.id} has hung`);
+  };
 }
 
 /** Takes any mesh port if the default one is in use, as it is on macOS or beside another `stator up`. */
