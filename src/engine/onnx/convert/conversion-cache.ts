@@ -46,7 +46,7 @@ export async function cachedConversion(name: string, source: string, converter: 
   // Looking before locking lets a read-only cache serve, and lets workers read side by side.
   const found = await inspect(directory, source);
   if (found.state === "intact") return { directory, fingerprint: found.manifest.fingerprint };
-  if (found.state !== "absent" && !(await isWritable(dirname(directory)))) {
+  if (found.state !== "absent" && !(await canLock(directory))) {
     if (found.state === "damaged") {
       throw new StatorError(Code.DataLoss, `${directory} is damaged, and is read-only: ${found.problem}`);
     }
@@ -170,7 +170,12 @@ async function flush(path: string): Promise<number> {
 }
 
 const exists = (path: string): Promise<boolean> => allows(path, constants.F_OK);
-const isWritable = (path: string): Promise<boolean> => allows(path, constants.W_OK);
+
+/** False in a cache that is mounted read-only, or that another user made. */
+async function canLock(directory: string): Promise<boolean> {
+  const lock = `${directory}.lock`;
+  return allows((await exists(lock)) ? lock : dirname(directory), constants.W_OK);
+}
 
 function allows(path: string, mode: number): Promise<boolean> {
   return access(path, mode).then(
