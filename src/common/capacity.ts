@@ -70,8 +70,8 @@ export async function requireDisk(uses: readonly DiskUse[]): Promise<void> {
     if (total <= freeBytes) continue;
     const parts = sharers.map(({ bytes, purpose, folder }) => `${formatBytes(bytes)} ${purpose} in ${folder}`);
     const advice = ["Free some space", ...new Set(sharers.map((use) => use.advice))].join(", or ");
-    const message = `the disk has ${formatBytes(freeBytes)} free, but ${formatBytes(total)} is needed: ${parts.join("; ")}. ${advice}`;
-    throw new StatorError(Code.ResourceExhausted, message);
+    const problem = `the disk has ${formatBytes(freeBytes)} free, but ${formatBytes(total)} is needed`;
+    throw new StatorError(Code.ResourceExhausted, `${problem}: ${parts.join("; ")}. ${advice}`);
   }
 }
 

@@ -45,7 +45,7 @@ export class Supervisor {
     return [...this.#children].some((child) => child.pid === pid);
   }
 
-  /** Kills a child that is no use any more, so that it is restarted. False if it is not a child, or was killed already. */
+  /** Kills a child, which is then restarted. False if it is not a child, or was killed already. */
   replace(pid: number, reason: string): boolean {
     const child = [...this.#children].find((each) => each.pid === pid);
     if (!child || child.killed) return false;
@@ -136,7 +136,7 @@ export const supervised = {
     return new Promise((resolve) => (this.active ? process.send!(message, resolve) : resolve(undefined)));
   },
 
-  /** Shows the supervisor that the event loop turns. Each beat waits for the last, so none pile up while it is paused. */
+  /** Shows that the event loop turns. Each beat waits for the last, so none pile up for a paused supervisor. */
   async sendHeartbeats(): Promise<void> {
     while (this.active && process.connected) {
       await this.tell({ kind: "alive" });

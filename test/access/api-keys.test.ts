@@ -5,7 +5,7 @@ import { request } from "node:http";
 import { createClient } from "@connectrpc/connect";
 import { createConnectTransport, createGrpcTransport, createGrpcWebTransport } from "@connectrpc/connect-node";
 import OpenAI from "openai";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { Health } from "../../src/gen/health/v1/health_pb.js";
 import { RouterService } from "../../src/gen/stator/v1/router_pb.js";
@@ -154,6 +154,18 @@ test("a bad file changes nothing; a good one adds keys, and ends a revoked key's
   other.close();
   await soon(() => expect(gateway.service.requests.size).toBe(0));
   expect(log.join("\n")).not.toContain("sk-");
+});
+
+test("a key from a variable is its value, and a reload that names an unset one changes nothing", async () => {
+  vi.stubEnv("ANN_KEY", "sk-ann");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const [set, unset] = [`\${ANN_KEY}`, `\${BOB_KEY}`];
+  const own = await local.gateway({ apiKeysFile: keysFile("variables.json", [{ name: "ann", key: set }]) });
+  keysFile("variables.json", [{ name: "bob", key: unset }]);
+  await soon(() => expect(log.join("\n")).toMatch(/warn keeping the last good .*:1: the variable BOB_KEY is not set/));
+  expect(await Promise.all(["sk-ann", set, unset].map((key) => statusOf(own, "/v1/models", key)))).toEqual([
+    200, 401, 401,
+  ]);
 });
 
 test("a file without keys lets nobody in", async () => {

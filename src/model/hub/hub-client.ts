@@ -89,7 +89,8 @@ export class HubClient {
   retry<T>(attempt: () => Promise<T>, progress = (): number => 0): Promise<T> {
     const { settings, onProgress } = this;
     const onRateLimit = (waitMs: number): void => {
-      const notice = `${settings.endpoint} is limiting requests (HTTP 429). Waiting ${Math.ceil(waitMs / 1000)} s to try again.`;
+      const seconds = Math.ceil(waitMs / 1000);
+      const notice = `${settings.endpoint} is limiting requests (HTTP 429). Waiting ${seconds} s to try again.`;
       onProgress?.({ task: "Waiting for the hub", done: 0, total: 0, notice });
     };
     return retry(attempt, settings.retryDelayMs, { progress, onRateLimit: onProgress && onRateLimit });

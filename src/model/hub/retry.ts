@@ -23,9 +23,9 @@ const MAX_PAUSE_MS = 60_000;
 const MAX_RATE_LIMIT_WAIT_MS = 11 * 60_000;
 
 export interface RetryHooks {
-  /** A try that raises it resets the count of failures, so a long download survives a connection that drops now and then. */
+  /** A try that raises it resets the count of failures, so a long download survives a dropped connection. */
   progress?: () => number;
-  /** Told of each wait for a rate limit. Without it, a limit counts as any failure, since nobody would know of the wait. */
+  /** Told of each wait for a rate limit. Without it nobody would know of the wait, so a limit is a plain failure. */
   onRateLimit?: ((waitMs: number) => void) | undefined;
 }
 
