@@ -56,7 +56,7 @@ class Trial {
 const options = new Command("bench/exact.ts")
   .description("Measures what exact answers cost in q8, in CPU time on one thread. The sides take turns.")
   .option("--model <id or folder>", "the checkpoint", "HuggingFaceTB/SmolLM2-135M-Instruct")
-  .option("--rounds <count>", "measurements behind a median", parseCount, 3)
+  .option("--rounds <count>", "measurements behind a median", parseCount, 2)
   .parse()
   .opts<{ model: string; rounds: number }>();
 
