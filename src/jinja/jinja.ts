@@ -1,44 +1,40 @@
-import { Environment, Template } from "@huggingface/jinja";
-import { PythonInterpreter, type SyntaxNode } from "./jinja-interpreter.js";
-import { toJinja } from "./jinja-values.js";
+import { Interpreter, Scope } from "./jinja-interpreter.js";
+import { parseTemplate } from "./jinja-syntax.js";
+import { itemsOf, type Keywords, Namespace, numberOf, str, toJinja, type Value } from "./jinja-values.js";
 
-export type RenderJinja = (variables: Record<string, unknown>) => string;
+export type RenderJinja = (variables: Record<string, unknown>, maxSteps?: number) => string;
 
 /** Compiles a template to render as it does in Python transformers. Throws if it cannot be parsed. */
 export function compileJinja(source: string): RenderJinja {
-  const program = new Template(source).parsed;
-  forEachNode(program, redirectStripCall);
-  forEachNode(program, markLoopItems);
-  return (variables) => {
-    const scope = new Environment();
-    for (const [name, value] of Object.entries({ ...variables, ...GLOBALS })) {
-      if (!scope.variables.has(name)) scope.setVariable(name, toJinja(value));
-    }
-    return new PythonInterpreter(scope).run(program).value;
+  const program = parseTemplate(source);
+  return (variables, maxSteps) => {
+    const scope = new Scope();
+    for (const [name, value] of Object.entries({ ...variables, ...GLOBALS })) scope.set(name, toJinja(value));
+    return new Interpreter(maxSteps).render(program, scope);
   };
 }
 
-/**
- * Ours rather than the library's, whose `range` has no bound and whose dates follow the host's locale.
- * No variable replaces one.
- */
-const GLOBALS = {
+/** No variable replaces one of these. */
+const GLOBALS: Record<string, Value> = {
   true: true,
   True: true,
   false: false,
   False: false,
   none: null,
   None: null,
-  range,
-  strftime_now: (format: string) => strftime(new Date(), format),
-  raise_exception: (message: unknown) => {
-    throw new Error(String(message));
+  dict,
+  namespace: (args, keywords) => new Namespace(dict(args, keywords)),
+  range: (args) => range(...(args.map(numberOf) as [number])),
+  strftime_now: ([format]) => strftime(new Date(), str(format)),
+  raise_exception: ([message]) => {
+    throw new Error(str(message));
   },
-  // No template can spell these names, so none can shadow them.
-  "str.lstrip": stripStart,
-  "str.rstrip": stripEnd,
-  "str.strip": (text: string, characters: string) => stripStart(stripEnd(text, characters), characters),
 };
+
+function dict([source]: Value[], keywords: Keywords): Map<Value, Value> {
+  const pairs = source instanceof Map ? source : (itemsOf(source) as [Value, Value][]);
+  return new Map([...pairs, ...keywords]);
+}
 
 /** The limit of Jinja's own sandbox. */
 const MAX_RANGE_LENGTH = 100_000;
@@ -61,6 +57,7 @@ function strftime(date: Date, format: string): string {
   const weekday = WEEKDAYS[date.getDay()]!;
   const fields: Record<string, string> = {
     "%Y": String(date.getFullYear()),
+    "%y": twoDigits(date.getFullYear() % 100),
     "%m": twoDigits(date.getMonth() + 1),
     "%B": month,
     "%b": month.slice(0, 3),
@@ -68,49 +65,15 @@ function strftime(date: Date, format: string): string {
     "%A": weekday,
     "%a": weekday.slice(0, 3),
     "%H": twoDigits(date.getHours()),
+    "%I": twoDigits(date.getHours() % 12 || 12),
+    "%p": date.getHours() < 12 ? "AM" : "PM",
     "%M": twoDigits(date.getMinutes()),
     "%S": twoDigits(date.getSeconds()),
     "%%": "%",
   };
-  return format.replace(/%./g, (directive) => fields[directive] ?? directive);
-}
-
-function forEachNode(tree: unknown, visit: (node: SyntaxNode) => void): void {
-  if (typeof tree !== "object" || tree === null) return;
-  for (const child of tree instanceof Map ? [...tree] : Object.values(tree)) forEachNode(child, visit);
-  visit(tree as SyntaxNode);
-}
-
-/** Lets our interpreter see what a loop runs over, since in Python an undefined value is an empty list there. */
-function markLoopItems(node: SyntaxNode): void {
-  if (node.type !== "For") return;
-  const items = node.iterable!;
-  if (items.type === "SelectExpression") items.lhs = { type: "LoopItems", operand: items.lhs! };
-  else node.iterable = { type: "LoopItems", operand: items };
-}
-
-/**
- * The library's `strip`, `lstrip` and `rstrip` ignore their argument and remove all white space, so the
- * `lstrip('\n')` in Qwen3's template would eat an answer's indentation. This turns `text.lstrip(characters)` into a
- * call of our `str.lstrip(text, characters)`.
- */
-function redirectStripCall(node: SyntaxNode): void {
-  const { object, property } = node.callee ?? {};
-  if (node.type !== "CallExpression" || node.args?.length !== 1 || !object || property?.type !== "Identifier") return;
-  const replacement = `str.${property.value}`;
-  if (!(replacement in GLOBALS)) return;
-  node.callee = { type: "Identifier", value: replacement };
-  node.args.unshift(object);
-}
-
-function stripStart(text: string, characters: string): string {
-  let start = 0;
-  while (start < text.length && characters.includes(text[start]!)) start++;
-  return text.slice(start);
-}
-
-function stripEnd(text: string, characters: string): string {
-  let end = text.length;
-  while (end > 0 && characters.includes(text[end - 1]!)) end--;
-  return text.slice(0, end);
+  const spelt = format.replace(/%./g, (directive) => ({ "%F": "%Y-%m-%d", "%T": "%H:%M:%S" })[directive] ?? directive);
+  return spelt.replace(/%(-?)(.)/g, (directive, unpadded, letter) => {
+    const field = fields[`%${letter}`] ?? directive;
+    return unpadded ? field.replace(/^0/, "") : field;
+  });
 }
