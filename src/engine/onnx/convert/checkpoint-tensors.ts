@@ -1,6 +1,6 @@
 import type { DecoderSpec } from "../../../model/decoder-spec.js";
 import { readSlices, type StoredTensor } from "../../../model/safetensors.js";
-import { mismatch, renameTensors, type Tensors } from "./tensor-shapes.js";
+import { renameTensors, type Tensors } from "./tensor-shapes.js";
 
 const MEDIA_TENSOR = /^(model\.)?(vision_model|connector|vision_tower|audio_tower|multi_modal_projector)\./;
 /** Versions of `transformers` have put `model.` before the language model's name, after it, or both. */
@@ -8,29 +8,33 @@ const LANGUAGE_PREFIX = /^(model\.)?(text_model|language_model)\.(model\.)*/;
 const COMPARED_AT_ONCE = 2 ** 20;
 
 /** A checkpoint's language model, under the names that its spec uses. */
-export async function decoderTensors(stored: Tensors, spec: DecoderSpec): Promise<Tensors> {
-  const { multimodal, tiedEmbeddings } = spec.architecture;
-  const tensors = multimodal ? renameTensors(stored, (name) => nameInLanguageModel(name, spec)) : new Map(stored);
-  if (tiedEmbeddings) await dropTiedHead(tensors, spec);
+export function decoderTensors(stored: Tensors, spec: DecoderSpec): Tensors {
+  const tensors = languageTensors(stored, spec);
+  const head = tensors.get(spec.head.name);
+  if (!spec.architecture.tiedEmbeddings || !head) return tensors;
+  // A tied table may be stored under either name, or under both.
+  if (!tensors.has(spec.embedding.name)) tensors.set(spec.embedding.name, head);
+  tensors.delete(spec.head.name);
   return tensors;
+}
+
+/** Whether the checkpoint stores both an embedding and a head, with different values. */
+export async function hasOwnHead(stored: Tensors, spec: DecoderSpec): Promise<boolean> {
+  const tensors = languageTensors(stored, spec);
+  const [embedding, head] = [tensors.get(spec.embedding.name), tensors.get(spec.head.name)];
+  return embedding !== undefined && head !== undefined && !(await haveEqualValues(embedding, head));
+}
+
+function languageTensors(stored: Tensors, spec: DecoderSpec): Tensors {
+  return spec.architecture.multimodal
+    ? renameTensors(stored, (name) => nameInLanguageModel(name, spec))
+    : new Map(stored);
 }
 
 /** What a multimodal checkpoint's tensor is called in a text model. Undefined for those of the media encoder. */
 function nameInLanguageModel(name: string, { head }: DecoderSpec): string | undefined {
   if (MEDIA_TENSOR.test(name)) return undefined;
   return name.replace(LANGUAGE_PREFIX, "") === head.name ? head.name : name.replace(LANGUAGE_PREFIX, "model.");
-}
-
-/** A tied table may be stored under either name, or under both. */
-async function dropTiedHead(tensors: Tensors, spec: DecoderSpec): Promise<void> {
-  const head = tensors.get(spec.head.name);
-  if (!head) return;
-  const embedding = tensors.get(spec.embedding.name) ?? head;
-  if (embedding !== head && !(await haveEqualValues(embedding, head))) {
-    throw mismatch(`tie_word_embeddings is true, but ${spec.head.name} differs from ${spec.embedding.name}`);
-  }
-  tensors.set(spec.embedding.name, embedding);
-  tensors.delete(spec.head.name);
 }
 
 async function haveEqualValues(first: StoredTensor, second: StoredTensor): Promise<boolean> {

@@ -71,6 +71,12 @@ export async function hasEntry(name: string): Promise<boolean> {
   return (await exists(`${entryPath(name)}.partial`)) || exists(entryPath(name));
 }
 
+/** Whether the entry was made from `source`. Its files are not checked. */
+export async function isMadeFrom(name: string, source: string): Promise<boolean> {
+  const manifest = await readManifest(entryPath(name)).catch(() => undefined);
+  return manifest?.source === source;
+}
+
 export function entriesFolder(): string {
   const { STATOR_CACHE, XDG_CACHE_HOME } = process.env;
   const root = resolve(STATOR_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "stator"));

@@ -13,6 +13,7 @@ import {
   entriesFolder,
   FORMAT_VERSION,
   hasEntry,
+  isMadeFrom,
 } from "./conversion-cache.js";
 import { selectTensors, type Tensors } from "./tensor-shapes.js";
 import { WEIGHTS_FILE, type WeightLayout } from "./weight-layout.js";
@@ -55,12 +56,26 @@ export async function convertGraph(
   const files = await weightFiles(checkpoint.directory);
   try {
     const name = await entryName(checkpoint, recipe.part, options.precision);
-    const source = hash([recipe.settings, await Promise.all(files.map((file) => fileStamp(file, checkpoint)))]);
+    const source = await sourceOf(checkpoint, files, recipe);
     const { directory, fingerprint } = await cachedConversion(name, source, new GraphConverter(files, recipe, options));
     return { graphPath: join(directory, graphFile(fingerprint)), fingerprint };
   } catch (cause) {
     throw cannotConvert(checkpoint, cause);
   }
+}
+
+/** Whether the cache has what this recipe made of the checkpoint as it is now. */
+export async function isConverted(
+  checkpoint: Checkpoint,
+  files: readonly string[],
+  recipe: GraphRecipe,
+  precision: Precision,
+): Promise<boolean> {
+  return isMadeFrom(await entryName(checkpoint, recipe.part, precision), await sourceOf(checkpoint, files, recipe));
+}
+
+async function sourceOf(checkpoint: Checkpoint, files: readonly string[], { settings }: GraphRecipe): Promise<string> {
+  return hash([settings, await Promise.all(files.map((file) => fileStamp(file, checkpoint)))]);
 }
 
 /** The room that a conversion will take. It is none if the cache has an entry, which is likely to be reused. */

@@ -3,13 +3,15 @@ import { readDecoderSpec } from "../../../model/architecture.js";
 import type { Checkpoint } from "../../../model/checkpoint.js";
 import type { Architecture, DecoderSpec, TensorSpec } from "../../../model/decoder-spec.js";
 import { identityOf } from "../../../model/families/parts.js";
+import { listTensors, weightFiles } from "../../../model/safetensors.js";
 import { KV_LAYOUT, kvBytesPerToken } from "../kv-shape.js";
-import { decoderTensors } from "./checkpoint-tensors.js";
+import { decoderTensors, hasOwnHead } from "./checkpoint-tensors.js";
 import {
   type ConvertOptions,
   cannotConvert,
   convertGraph,
   type GraphRecipe,
+  isConverted,
   pendingConversion,
 } from "./convert-graph.js";
 import { CpuGraph } from "./decoder-graph.js";
@@ -37,17 +39,35 @@ export interface ConvertedModel {
 /** Turns a checkpoint's language model into an ONNX graph, unless the cache has it already. */
 export async function convertCheckpoint(checkpoint: Checkpoint, options: ConvertOptions): Promise<ConvertedModel> {
   const { precision } = options;
-  const spec = await readDecoderSpec(checkpoint.directory);
+  const spec = await storedSpec(checkpoint, precision);
   const { architecture } = spec;
-  const recipe: GraphRecipe = {
+  const graph = await convertGraph(checkpoint, recipeOf(spec), options);
+  return { ...graph, precision, spec, architecture, kvBytesPerToken: kvBytesPerToken(architecture) };
+}
+
+/** A merged LoRA often says that its head is tied, yet stores one that was trained. `transformers` uses that one too. */
+async function storedSpec(checkpoint: Checkpoint, precision: Precision): Promise<DecoderSpec> {
+  const spec = await readDecoderSpec(checkpoint.directory);
+  if (!spec.architecture.tiedEmbeddings) return spec;
+  const files = await weightFiles(checkpoint.directory);
+  try {
+    // Some checkpoints store a copy, and to compare it at every start would read both tables whole.
+    if (await isConverted(checkpoint, files, recipeOf(spec), precision)) return spec;
+    if (!(await hasOwnHead(await listTensors(files), spec))) return spec;
+    return { ...spec, architecture: { ...spec.architecture, tiedEmbeddings: false } };
+  } catch (cause) {
+    throw cannotConvert(checkpoint, cause);
+  }
+}
+
+function recipeOf(spec: DecoderSpec): GraphRecipe {
+  return {
     part: PART,
     settings: [KV_LAYOUT, identityOf(spec)],
     build: (graph) => new CpuGraph(graph, spec).build(),
     rename: (stored) => decoderTensors(stored, spec),
     mayIgnore: (name) => DERIVED_TENSOR.test(name),
   };
-  const graph = await convertGraph(checkpoint, recipe, options);
-  return { ...graph, precision, spec, architecture, kvBytesPerToken: kvBytesPerToken(architecture) };
 }
 
 export interface ConversionSize extends Pick<ConvertedModel, "kvBytesPerToken"> {

@@ -177,6 +177,29 @@ describe("a checkpoint's tensors", () => {
     expect(await fingerprintOf({ edit })).toBe(await fingerprintOf({}));
   });
 
+  test("may hold a head of their own although the config ties it, which is then served", async () => {
+    useScratchCache();
+    const checkpoint = await writeTinyCheckpoint(scratchFolder(), { model: "llama-untied" });
+    const untied = await convertCheckpoint(checkpoint, F32);
+    const path = join(checkpoint.directory, "config.json");
+    await writeFile(path, JSON.stringify({ ...JSON.parse(await readFile(path, "utf8")), tie_word_embeddings: true }));
+    useScratchCache();
+    const merged = await convertCheckpoint(checkpoint, F32);
+    expect(largestError(await tinyLogits(merged, 48), "llama-untied")).toBeLessThan(1e-4);
+    expect(merged.fingerprint).toBe(untied.fingerprint);
+    const onProgress = vi.fn();
+    expect(await convertCheckpoint(checkpoint, { ...F32, onProgress })).toEqual(merged);
+    expect(onProgress).not.toHaveBeenCalled();
+  });
+
+  test("give another fingerprint if a tied head differs in its last value alone", async () => {
+    const edit = (tensors: Tensors) => {
+      const table = tensors.get(EMBEDDING)!;
+      tensors.set("lm_head.weight", { ...table, values: table.values.slice().fill(9, -1) });
+    };
+    expect(await fingerprintOf({ edit })).not.toBe(await fingerprintOf({}));
+  });
+
   test.each<[TinyCheckpointOptions, string]>([
     [{ edit: (tensors) => tensors.delete(UP) }, `tensor ${UP} is missing`],
     [{ edit: copy(UP, "model.layers.2.mlp.up_proj.weight") }, '"model.layers.2.mlp.up_proj.weight" has no place'],
@@ -186,9 +209,9 @@ describe("a checkpoint's tensors", () => {
     [
       {
         edit: (tensors) =>
-          tensors.set("lm_head.weight", { dtype: "BF16", shape: [100, 64], values: new Float32Array(6400) }),
+          tensors.set("lm_head.weight", { dtype: "BF16", shape: [50, 64], values: new Float32Array(3200) }),
       },
-      "tie_word_embeddings is true, but lm_head.weight differs",
+      "lm_head.weight must have shape [100,64], got [50,64]",
     ],
   ])("are refused by name, leaving only the lock (%#)", async (options, message) => {
     const refusal = { name: "StatorError", message: expect.stringContaining(message) };
