@@ -1,4 +1,3 @@
-import { orAbort } from "../../common/abort.js";
 import { invalid } from "../../common/stator-error.js";
 import { Config } from "../../model/config-fields.js";
 import { withDecodeSlot } from "../decode-slot.js";
@@ -37,10 +36,7 @@ export function createVisionFrontEnd(model: VisionModel, options: VisionFrontEnd
       if (!KINDS.includes(kind)) throw invalid("kind", `must be ${KINDS.join(" or ")} for this model`, kind);
       if (kind === "image") {
         return withDecodeSlot("image", limits, signal, (deadline) =>
-          // libvips cannot be stopped, so an abort only ends the wait for it.
-          orAbort(decodeImage(bytes, limits), deadline).then((image) =>
-            tiler.split(image, options.imageEdge, deadline),
-          ),
+          decodeImage(bytes, limits, deadline).then((image) => tiler.split(image, options.imageEdge, deadline)),
         );
       }
       const frames: PreparedMedia[] = [];

@@ -36,7 +36,7 @@ test.each<[string, Sharp, number[], number]>([
   ["16 bits", plain(BRICK).toColourspace("rgb16").png(), BRICK, 1],
   ["16 bits with alpha", plain([255, 0, 0], 0.5).toColourspace("rgb16").png(), [255, 127, 127], 1],
   ["16-bit greyscale", plain([90, 90, 90]).toColourspace("grey16").png(), [90, 90, 90], 1],
-  ["CMYK", plain(BRICK).toColourspace("cmyk").jpeg(), BRICK, 16],
+  ["CMYK with a profile", plain(BRICK).withIccProfile("cmyk").jpeg(), BRICK, 16],
 ])("turns %s into RGB over white", async (_, image, colour, tolerance) => {
   await expectColour(await image.toBuffer(), colour, tolerance);
 });
