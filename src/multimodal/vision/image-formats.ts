@@ -17,7 +17,8 @@ const FORMATS: readonly ImageFormat[] = [
   { name: "WebP", signature: /^52494646.{8}57454250/, coder: "WEBP", isNative: true },
   { name: "GIF", signature: /^474946383[79]61/, coder: "GIF", isNative: true },
   { name: "TIFF", signature: /^(49492[ab]00|4d4d002[ab])/, coder: "TIFF", isNative: true },
-  { name: "AVIF", signature: /^.{8}66747970(.{8})*?617669(66|73)/, coder: "AVIF", isNative: true },
+  { name: "AVIF", signature: /^.{8}66747970(?!61766973)(.{8})*?617669(66|73)/, coder: "AVIF", isNative: true },
+  { name: "animated AVIF", signature: /^.{8}6674797061766973/, coder: "AVIF" },
   // The brands hei?, hev?, mif1 and msf1.
   { name: "HEIC", signature: /^.{8}66747970(6865[67][69]|6d(69|73)6631)/, coder: "HEIC" },
   { name: "JPEG XL", signature: /^(ff0a|0000000c4a584c20)/, coder: "JXL" },
