@@ -2,9 +2,14 @@ import { Code } from "@connectrpc/connect";
 
 export { Code };
 
+/** The reason of every error that says that a prompt does not fit the context. */
+export const CONTEXT_EXCEEDED = "context_length_exceeded";
+
 export interface StatorErrorOptions {
   /** The request field or option at fault, if there is one. */
   field?: string | undefined;
+  /** Which failure of its kind this is, for a program to act on, such as `CONTEXT_EXCEEDED`. */
+  reason?: string | undefined;
   cause?: unknown;
 }
 
@@ -13,11 +18,13 @@ export class StatorError extends Error {
   override readonly name = "StatorError";
   readonly code: Code;
   readonly field: string | undefined;
+  readonly reason: string | undefined;
 
   constructor(code: Code, message: string, options: StatorErrorOptions = {}) {
     super(message, options.cause === undefined ? undefined : { cause: options.cause });
     this.code = code;
     this.field = options.field;
+    this.reason = options.reason;
   }
 
   /** The steps of `field`: `tools[2].name` is `["tools", 2, "name"]`. */
@@ -37,8 +44,8 @@ export function pathText(path: readonly PropertyKey[]): string {
 }
 
 /** Bad input, in the one form that users see everywhere: `top_p must be at most 1, got 3`. */
-export function invalid(field: string, rule: string, value: unknown): StatorError {
-  return new StatorError(Code.InvalidArgument, `${field} ${rule}, got ${quote(value)}`, { field });
+export function invalid(field: string, rule: string, value: unknown, reason?: string): StatorError {
+  return new StatorError(Code.InvalidArgument, `${field} ${rule}, got ${quote(value)}`, { field, reason });
 }
 
 /** A known parameter that Stator cannot honour. */

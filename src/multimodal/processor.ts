@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { onAbort } from "../common/abort.js";
-import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import { CONTEXT_EXCEEDED, Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
 import type { ChatMessage, Media, MediaKind } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
@@ -114,7 +114,12 @@ export class Processor {
       bytes += size;
       rows += rowsOf(file);
       if (rows >= contextLength)
-        throw invalid("messages", `must hold media that fits a context of ${contextLength} tokens`, rows);
+        throw invalid(
+          "messages",
+          `must hold media that fits a context of ${contextLength} tokens`,
+          rows,
+          CONTEXT_EXCEEDED,
+        );
       if (bytes > MAX_EMBEDDING_BYTES)
         throw invalid("messages", `must give at most ${MAX_EMBEDDING_BYTES} bytes of embeddings`, bytes);
     }

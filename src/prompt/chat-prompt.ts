@@ -5,7 +5,7 @@ import { HERMES } from "../answer/formats/hermes.js";
 import { FORMAT_NAMES, FORMATS, formatOnCard } from "../answer/formats/table.js";
 import { THINK_CLOSE } from "../answer/markers.js";
 import { ThinkParser } from "../answer/think-parser.js";
-import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import { CONTEXT_EXCEEDED, Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import {
   type Chat,
   type Constraint,
@@ -64,7 +64,7 @@ export function buildChatPrompt(
     const limit = Math.max(contextLength * MAX_CHARACTERS_PER_TOKEN, ALWAYS_TOKENIZED_LENGTH);
     if (prompt.length <= limit) return prompt;
     const rule = `must come to at most ${limit} characters for a context of ${contextLength} tokens`;
-    throw invalid("messages", rule, prompt.length);
+    throw invalid("messages", rule, prompt.length, CONTEXT_EXCEEDED);
   };
   const bindsAtOnce = form !== undefined && given?.afterTokenId === undefined && !isFreeText(form);
   const closeId = text.tokenId(THINK_CLOSE);

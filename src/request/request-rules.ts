@@ -1,4 +1,4 @@
-import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { CONTEXT_EXCEEDED, Code, invalid, StatorError } from "../common/stator-error.js";
 import { type ChatMessage, type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName, textOf } from "./chat-media.js";
@@ -99,7 +99,8 @@ export function checkTextLength(start: Start, contextLength: number): void {
   const length = textLengthOf(start);
   if (length <= contextLength * MAX_CHARACTERS_PER_TOKEN) return;
   const message = `the prompt has ${length} characters, far more than fit in a context of ${contextLength} tokens`;
-  throw new StatorError(Code.InvalidArgument, message, { field: start.input.case === "chat" ? "messages" : "prompt" });
+  const field = start.input.case === "chat" ? "messages" : "prompt";
+  throw new StatorError(Code.InvalidArgument, message, { field, reason: CONTEXT_EXCEEDED });
 }
 
 export function checkTokenIds(field: string, ids: readonly number[], vocabSize: number): void {
@@ -115,7 +116,7 @@ export function checkPromptLength(field: string, length: number, contextLength: 
 
 export function promptTooLong(field: string, length: number, contextLength: number): StatorError {
   const message = `the prompt has ${length} tokens, but prompt and answer must fit in a context of ${contextLength}`;
-  return new StatorError(Code.InvalidArgument, message, { field });
+  return new StatorError(Code.InvalidArgument, message, { field, reason: CONTEXT_EXCEEDED });
 }
 
 export function resolveStopTokens(start: Start, card: ModelCard): number[] {

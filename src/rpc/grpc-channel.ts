@@ -11,7 +11,7 @@ import {
 } from "@grpc/grpc-js";
 import { onAbort } from "../common/abort.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, toMetadata } from "./grpc-codec.js";
+import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, REASON_TRAILER, toMetadata } from "./grpc-codec.js";
 
 export const DEFAULT_PEER_TIMEOUT_MS = 4000;
 
@@ -126,11 +126,11 @@ export class GrpcChannel {
       yield* call;
     } catch (cause) {
       if (signal?.reason instanceof StatorError) throw signal.reason;
-      const { code, details, message } = cause as ServiceError;
+      const { code, details, message, metadata } = cause as ServiceError;
       throw new StatorError(
         typeof code === "number" ? (code as number) : Code.Internal,
         unescapeReserved(details ?? message),
-        { cause },
+        { cause, reason: metadata?.get(REASON_TRAILER)[0]?.toString() },
       );
     } finally {
       stopListening();

@@ -1,5 +1,6 @@
 import { create, type DescMessage, type DescMethod, fromBinary, isMessage, toBinary } from "@bufbuild/protobuf";
 import { Metadata, type MethodDefinition } from "@grpc/grpc-js";
+import { StatorError } from "../common/stator-error.js";
 import { GenerateRequestSchema, GenerateResponseSchema } from "../gen/stator/v1/generate_pb.js";
 import { decodeGenerateResponse, encodeGenerateRequest } from "./generate/codec.js";
 
@@ -27,6 +28,14 @@ function encode(schema: DescMessage, init: unknown): Buffer {
   const message = create(schema, init as Record<string, unknown>);
   const bytes = isMessage(message, GenerateRequestSchema) ? encodeGenerateRequest(message) : toBinary(schema, message);
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+}
+
+export const REASON_TRAILER = "x-stator-error-reason";
+
+/** What a failed call says beside its status. The reason may be a worker's, so it is made safe for a header. */
+export function errorTrailers(error: unknown): Headers {
+  const reason = error instanceof StatorError && /^\w{1,64}$/.test(error.reason ?? "") ? error.reason : undefined;
+  return new Headers(reason ? { [REASON_TRAILER]: reason } : {});
 }
 
 export function toMetadata(headers: Headers): Metadata {

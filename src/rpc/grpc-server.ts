@@ -17,7 +17,14 @@ import { formatAddress } from "../common/address.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
 import { logUnexpected } from "../telemetry/unexpected.js";
-import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, toHeaders, toMetadata } from "./grpc-codec.js";
+import {
+  errorTrailers,
+  INSTANCE_HEADER,
+  MAX_MESSAGE_BYTES,
+  methodDefinition,
+  toHeaders,
+  toMetadata,
+} from "./grpc-codec.js";
 import { PEER_SERVICE, type ServerSecurity } from "./grpc-security.js";
 import type { ServiceBinding } from "./service-binding.js";
 
@@ -102,7 +109,11 @@ export class GrpcServer {
       failed = true;
       const { code, message } = error instanceof ConnectError ? error : StatorError.from(error);
       const details = error instanceof ConnectError ? error.rawMessage : message;
-      const status: Partial<StatusObject> = { code: code as number, details };
+      const status: Partial<StatusObject> = {
+        code: code as number,
+        details,
+        metadata: toMetadata(errorTrailers(error)),
+      };
       if (respond) respond(status);
       else unsentStatus = status;
       sendStatusIfFlushed();

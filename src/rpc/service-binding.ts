@@ -3,6 +3,7 @@ import { ConnectError, type HandlerContext, type MethodImpl, type ServiceImpl } 
 import { StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
 import { logUnexpected } from "../telemetry/unexpected.js";
+import { errorTrailers } from "./grpc-codec.js";
 
 /** A service with its handlers. Both servers, Connect's on the public port and grpc-js in the mesh, take these. */
 export interface ServiceBinding {
@@ -25,7 +26,7 @@ export function forConnect(
 ): MethodImpl<DescMethod> {
   const fail = (error: unknown, { signal }: HandlerContext): never => {
     if (!signal.aborted) logUnexpected(logger, error, { method: method.name });
-    throw error instanceof StatorError ? new ConnectError(error.message, error.code) : error;
+    throw error instanceof StatorError ? new ConnectError(error.message, error.code, errorTrailers(error)) : error;
   };
   const call = async (input: unknown, context: HandlerContext) => handlers[method.localName]!(input, context);
   const unary: typeof call = (input, context) => call(input, context).catch((error) => fail(error, context));

@@ -60,6 +60,7 @@ test("the context that counts is that of the workers with the features", async (
   await expect(collect(generate({ ...penalized, input: tokenInput(range(20)) }))).rejects.toMatchObject({
     code: Code.InvalidArgument,
     field: "prompt",
+    reason: "context_length_exceeded",
     message: "the prompt has 20 tokens, but prompt and answer must fit in a context of 16",
   });
 });

@@ -15,6 +15,6 @@ const CODES: Partial<Record<Code, string>> = {
 export function errorBody(error: StatorError): object {
   const status = statusOf(error);
   const type = status >= 500 ? "server_error" : status === 429 ? "rate_limit_error" : "invalid_request_error";
-  const code = error instanceof RateLimited ? "rate_limit_exceeded" : (CODES[error.code] ?? null);
+  const code = error instanceof RateLimited ? "rate_limit_exceeded" : (error.reason ?? CODES[error.code] ?? null);
   return { error: { message: error.message, type, param: error.field ?? null, code } };
 }

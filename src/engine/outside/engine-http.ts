@@ -3,7 +3,7 @@ import { Agent, type Dispatcher, request } from "undici";
 import type { z } from "zod";
 import { withAwakeTimeout } from "../../common/abort.js";
 import { parseWith } from "../../common/parse-with.js";
-import { Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
+import { CONTEXT_EXCEEDED, Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
 
 /** Large enough for a long prompt's logprobs, with the alternatives to each token. */
 const MAX_REPLY_LENGTH = 2 ** 27;
@@ -24,6 +24,8 @@ const CODES: Record<number, Code> = {
   503: Code.Unavailable,
   504: Code.Unavailable,
 };
+/** How vLLM and llama-server say that a prompt is too long. vLLM has no code for it. */
+const PAST_CONTEXT = /maximum (context|model) length|context length is only|exceeds the available context size/;
 /** These happen before the engine sees the request, so the request cannot have caused them. */
 const CONNECT_FAULTS = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
 
@@ -98,7 +100,8 @@ export class EngineHttp {
   #refusal(status: number, body: string): StatorError {
     // A proxy may quote the key that it refuses, and the message goes to logs and clients.
     const message = messageIn(this.apiKey ? body.replaceAll(this.apiKey, "[key]") : body);
-    return new StatorError(CODES[status] ?? Code.Internal, `${this.name} answered ${status}: ${message}`);
+    const reason = status === 400 && PAST_CONTEXT.test(message) ? CONTEXT_EXCEEDED : undefined;
+    return new StatorError(CODES[status] ?? Code.Internal, `${this.name} answered ${status}: ${message}`, { reason });
   }
 
   #failure(cause: unknown): StatorError {

@@ -23,12 +23,13 @@ export interface RequestContext {
 export type GenerateHandler = (start: Start, context: RequestContext) => AsyncIterable<OutputInit>;
 
 export function toRequestError(error: unknown): MessageInitShape<typeof ErrorSchema> {
-  const { code, message, field } = StatorError.from(error);
-  return { code: code in ErrorCode ? (code as number) : ErrorCode.INTERNAL, message, field: field ?? "" };
+  const { code, message, field = "", reason = "" } = StatorError.from(error);
+  return { code: code in ErrorCode ? (code as number) : ErrorCode.INTERNAL, message, field, reason };
 }
 
-export function fromRequestError({ code, message, field }: RequestError): StatorError {
-  return new StatorError(code in Code ? (code as number) : Code.Internal, message, { field: field || undefined });
+export function fromRequestError({ code, message, field, reason }: RequestError): StatorError {
+  const options = { field: field || undefined, reason: reason || undefined };
+  return new StatorError(code in Code ? (code as number) : Code.Internal, message, options);
 }
 
 /** A value that cannot be serialised would break the whole stream, and with it other people's requests. */

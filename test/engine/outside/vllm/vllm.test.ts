@@ -65,6 +65,9 @@ describe("a vLLM in trouble", () => {
     faulty.overrides[COMPLETIONS] = answering(400, '{"error": {"message": "too odd"}}');
     const refusal = { code: Code.InvalidArgument, message: "vLLM answered 400: too odd" };
     await expect(collect(client.generate({ ...start, workerId: first.id }))).rejects.toMatchObject(refusal);
+    faulty.overrides[COMPLETIONS] = answering(400, `{"message": "This model's maximum context length is 8 tokens"}`);
+    const tooLong = { reason: "context_length_exceeded" };
+    await expect(collect(client.generate({ ...start, workerId: first.id }))).rejects.toMatchObject(tooLong);
   });
 
   test("a worker joins once its engine is healthy, leaves while it is not, and returns with what it then says", async () => {
