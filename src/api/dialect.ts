@@ -24,6 +24,8 @@ export interface ParsedRequest {
   /** One for each choice. The choices of a prompt share one `input` object. */
   starts: Start[];
   encoder: StreamEncoder | WholeEncoder;
+  /** Sent with the answer. */
+  headers?: Record<string, string> | undefined;
   /** Called only if that choice fails. */
   fieldNames(choice: number): FieldNames;
 }

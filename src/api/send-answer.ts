@@ -23,7 +23,7 @@ const EVENT_STREAM_HEADERS = {
 /** A stream's headers wait for a token of each prompt, so that until then a failure can have its own status. */
 export async function sendAnswer(
   response: HttpResponse,
-  { starts, encoder, fieldNames }: ParsedRequest,
+  { starts, encoder, fieldNames, headers: ownHeaders }: ParsedRequest,
   generate: GenerateHandler,
   signal: AbortSignal,
 ): Promise<void> {
@@ -36,7 +36,7 @@ export async function sendAnswer(
   let events = "";
   try {
     for await (const output of runChoices(generate, starts, signal)) {
-      headers ??= routeHeaders(output.route);
+      headers ??= { ...routeHeaders(output.route), ...ownHeaders };
       if ("add" in encoder) {
         wholeLength += encoder.add(output);
         if (wholeLength <= MAX_WHOLE_LENGTH) continue;

@@ -1,5 +1,5 @@
 import { StopMatcher } from "../answer/stop-matcher.js";
-import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { Code, invalid, StatorError, unsupported } from "../common/stator-error.js";
 import { FinishReason, type Output, type Start } from "../gen/stator/v1/generate_pb.js";
 import { type Need, textNeedsOf } from "../request/features.js";
 import type { OutputInit, StartInit } from "../rpc/generate/types.js";
@@ -20,6 +20,7 @@ export class TextAnswer implements Answer {
   constructor(private readonly start: Start) {
     if (start.input.case === "tokens") throw invalid("prompt", "must be text for this model", start.input.value.ids);
     if (start.resume) throw new StatorError(Code.Unimplemented, "this model cannot resume", { field: "resume" });
+    if (start.omitSpecialTokens) throw unsupported("omit_special_tokens", true);
     this.#stops = new StopMatcher(start.stop);
   }
 

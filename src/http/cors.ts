@@ -1,7 +1,14 @@
 import { cors } from "@connectrpc/connect";
 import type { HttpRequest, HttpResponse } from "./types.js";
 
-const OWN_HEADERS = ["x-request-id", "x-stator-worker", "x-stator-route", "retry-after", "x-should-retry"];
+const OWN_HEADERS = [
+  "x-request-id",
+  "x-stator-worker",
+  "x-stator-route",
+  "x-stator-ignored",
+  "retry-after",
+  "x-should-retry",
+];
 const EXPOSED_HEADERS = [...cors.exposedHeaders, ...OWN_HEADERS].join(", ");
 /** The longest that Chromium keeps a preflight's answer. */
 const PREFLIGHT_SECONDS = "7200";

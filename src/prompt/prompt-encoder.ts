@@ -33,13 +33,18 @@ export const encodeTextPrompt: PromptEncoder = async (start, model) => {
   return last.encoded;
 };
 
-async function encode({ input, constraint, cacheSalt }: Start, model: TokenModel): Promise<EncodedPrompt> {
+async function encode(
+  { input, constraint, cacheSalt, omitSpecialTokens }: Start,
+  model: TokenModel,
+): Promise<EncodedPrompt> {
   const { text } = model;
   if (input.case === "chat") {
     const { prompt, ...answer } = buildChatPrompt(input.value, constraint, model);
     return { tokens: await text.encodeChatPrompt(prompt, cacheSalt), media: [], ...answer };
   }
-  if (input.case === "text") return { tokens: await text.encodeText(input.value), media: [] };
+  if (input.case === "text") {
+    return { tokens: await text.encodeText(input.value, { addSpecialTokens: !omitSpecialTokens }), media: [] };
+  }
   const { ids = [], embeddings = [] } = input.value ?? {};
   // Their hashes are not checked, so a client could fill the cache with blocks that others would wrongly reuse.
   if (embeddings.length > 0) throw invalid("embeddings", "must be empty except from a processor", embeddings.length);

@@ -68,8 +68,8 @@ export class TextModel {
   }
 
   /** Adds the special tokens that the tokenizer asks for, such as a BOS. A lone surrogate reads as U+FFFD. */
-  encodeText(text: string): Promise<number[]> {
-    return this.#encode(text, { addSpecialTokens: true });
+  encodeText(text: string, { addSpecialTokens = true } = {}): Promise<number[]> {
+    return this.#encode(text, { addSpecialTokens });
   }
 
   /** The prompt for the assistant's next turn. `variables` go to the template, such as Qwen3's `enable_thinking`. */

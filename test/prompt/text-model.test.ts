@@ -60,6 +60,12 @@ describe("encoding", () => {
     }
   });
 
+  test("can leave out the BOS", async () => {
+    expect([BOS, ...(await model.encodeText("Hello", { addSpecialTokens: false }))]).toEqual(
+      await model.encodeText("Hello"),
+    );
+  });
+
   test("reads a lone surrogate as U+FFFD", async () => {
     expect(await model.encodeText("a\ud83d b\ude00")).toEqual(await model.encodeText("a\ufffd b\ufffd"));
     expect(await model.encodeChat([{ role: "user", content: "\ud83d" }])).toEqual(

@@ -12,6 +12,13 @@ import {
 import { MAX_MESSAGES, MAX_PARTS, MAX_TOOLS } from "../../request/request-limits.js";
 import { functionType } from "./chat-tools.js";
 import { jsonObject } from "./common-fields.js";
+import {
+  isReasoningPart,
+  REASONING_PARTS,
+  type ReasoningPart,
+  reasoningFields,
+  reasoningOf,
+} from "./earlier-reasoning.js";
 
 type Message = MessageInitShape<typeof ChatMessageSchema>;
 type Part = MessageInitShape<typeof ContentPartSchema>;
@@ -25,14 +32,15 @@ const link = z.preprocess(
 const part = z.discriminatedUnion(
   "type",
   [
-    z.object({ type: z.literal("text"), text: z.string() }),
+    z.object({ type: z.literal(["text", "input_text", "output_text"]), text: z.string() }),
     z.object({ type: z.literal("refusal"), refusal: z.string() }),
     z.object({ type: z.literal("image_url"), image_url: link }),
     z.object({ type: z.literal("video_url"), video_url: link }),
     z.object({ type: z.literal("audio_url"), audio_url: link }),
     z.object({ type: z.literal("input_audio"), input_audio: z.object({ data: z.string() }) }),
+    ...REASONING_PARTS,
   ],
-  "must be one of text, refusal, image_url, video_url, audio_url, input_audio",
+  "must be one of text, refusal, image_url, video_url, audio_url, input_audio, thinking",
 );
 
 const content: z.ZodType<z.output<typeof part>[] | string | null | undefined> = z.preprocess(
@@ -55,10 +63,10 @@ const message = z.object({
   content: content.optional(),
   name: z.string().nullish(),
   refusal: z.string().nullish(),
-  reasoning_content: z.string().nullish(),
+  ...reasoningFields,
   tool_calls: listOf(toolCall, MAX_TOOLS).nullish(),
   tool_call_id: z.string().nullish(),
-  function_call: z.unknown().optional(),
+  function_call: toolCall.shape.function.nullish(),
   audio: z.unknown().optional(),
 });
 
@@ -68,29 +76,42 @@ function isBareText(value: unknown): value is { role: string; content: string } 
   return typeof role === "string" && typeof content === "string" && Object.keys(value as object).length === 2;
 }
 
+const ROLES = new Map([
+  ["developer", "system"],
+  ["function", "tool"],
+]);
+
 export const messageList = listOf(message, MAX_MESSAGES, isBareText);
 
 export function toChatMessages(messages: z.output<typeof messageList>): Message[] {
   return messages.map((given, index) => {
     const { content } = given;
-    const role = given.role === "developer" ? "system" : given.role;
+    const role = ROLES.get(given.role) ?? given.role;
     if (typeof content === "string") return bareMessage(role, content);
-    for (const name of ["function_call", "audio"] as const) {
-      if (given[name] != null) throw unsupported(`messages[${index}].${name}`, given[name]);
-    }
+    if (given.audio != null) throw unsupported(`messages[${index}].audio`, given.audio);
     if (content == null && role !== "assistant") throw invalid(`messages[${index}].content`, "is required", content);
-    const parts = (content ?? []).map(toPart);
+    const thoughts = (content ?? []).filter(isReasoningPart);
+    if (thoughts.length > 0 && role !== "assistant") {
+      throw invalid(`messages[${index}].role`, "must be assistant in a message with thinking", role);
+    }
+    const parts = (content ?? []).flatMap((item) => (isReasoningPart(item) ? [] : [toPart(item)]));
+    const calls = given.function_call ? [{ id: legacyCallId(index), function: given.function_call }] : undefined;
     const texts = parts.flatMap(({ part }) => (part?.case === "text" ? [part.value] : []));
     return {
       role,
       // Text alone goes in `content`, so that a simple worker need not read `parts`.
       ...(texts.length < parts.length ? { parts } : { content: texts.join("\n") || (given.refusal ?? "") }),
       name: given.name ?? "",
-      reasoning: given.reasoning_content ?? "",
-      toolCallId: given.tool_call_id ?? "",
-      toolCalls: given.tool_calls?.map(toToolCall),
+      reasoning: role === "assistant" ? reasoningOf(given, thoughts) : (given.reasoning_content ?? ""),
+      toolCallId: given.tool_call_id ?? (given.role === "function" ? legacyCallId(index - 1) : ""),
+      toolCalls: (given.tool_calls?.length ? given.tool_calls : calls)?.map(toToolCall),
     };
   });
+}
+
+/** A `function_call` has no id, but templates want one. Mistral's takes only 9 characters. */
+function legacyCallId(index: number): string {
+  return `call${String(index).padStart(5, "0")}`;
 }
 
 function bareMessage(role: string, content: string): ChatMessage {
@@ -103,12 +124,14 @@ function toToolCall({ id, function: call }: z.output<typeof toolCall>): MessageI
   return { id: id ?? "", name: call.name, arguments: typeof given === "string" ? given : JSON.stringify(given) };
 }
 
-function toPart(item: z.output<typeof part>): Part {
+function toPart(item: Exclude<z.output<typeof part>, ReasoningPart>): Part {
   const media = (kind: MediaKind, url: string): Part => ({
     part: { case: "media", value: { kind, source: { case: "url", value: url } } },
   });
   switch (item.type) {
     case "text":
+    case "input_text":
+    case "output_text":
       return { part: { case: "text", value: item.text } };
     case "refusal":
       return { part: { case: "text", value: item.refusal } };

@@ -30,7 +30,7 @@ export function streamEncoder(shape: ResponseShape, starts: Start[], n: number, 
       else if (piece !== "") events += chunk(choice, piece);
       if (!finish) return events;
       finishes[choice] = finish;
-      return events + chunk(choice, shape.empty, "null", finishReason(finish));
+      return events + chunk(choice, shape.empty, "null", finishReason(shape, finish));
     },
     end: () => `${includeUsage ? `${head}[],"usage":${usageOf(finishes, n)}}\n\n` : ""}data: [DONE]\n\n`,
     fail: (error) => `data: ${JSON.stringify(errorBody(StatorError.from(error)))}\n\n`,
@@ -51,7 +51,7 @@ export function wholeEncoder(shape: ResponseShape, starts: Start[], n: number): 
     },
     end() {
       const choices = answers.map((answer, index) => {
-        const ending = `"logprobs":${scores?.[index]?.take() ?? null},"finish_reason":${finishReason(finishes[index]!)}`;
+        const ending = `"logprobs":${scores?.[index]?.take() ?? null},"finish_reason":${finishReason(shape, finishes[index]!)}`;
         return `{"index":${index},${shape.whole(answer)},${ending}}`;
       });
       const head = envelope(shape.idPrefix + starts[0]!.requestId, shape.object, first!);
@@ -86,8 +86,8 @@ function append(answer: WholeAnswer, { promptText = "", text = "", reasoning = "
 }
 
 /** As JSON. */
-function finishReason({ reason }: Finish): string {
-  if (reason === FinishReason.TOOL_CALLS) return '"tool_calls"';
+function finishReason({ callsReason = '"tool_calls"' }: ResponseShape, { reason }: Finish): string {
+  if (reason === FinishReason.TOOL_CALLS) return callsReason;
   return reason === FinishReason.LENGTH ? '"length"' : '"stop"';
 }
 

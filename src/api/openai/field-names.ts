@@ -19,6 +19,7 @@ export function fieldNamesOf(fields: NamedFields, choice: number): FieldNames {
     "constraint.*": constraint,
     "constraint.json_schema": schema,
     "constraint.tagged.*": "tools",
+    omit_special_tokens: "add_special_tokens",
     template_variables: "chat_template_kwargs",
     "allowed_tools.*": "tool_choice",
     single_tool_call: "parallel_tool_calls",

@@ -1,17 +1,21 @@
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
-import { JsonSource } from "../../common/json.js";
+import type { JsonSource } from "../../common/json.js";
 import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import type { JsonBody } from "../../http/json.js";
+import { MAX_PARTS } from "../../request/request-limits.js";
 import type { StartInit } from "../../rpc/generate/types.js";
 import type { ParsedRequest } from "../dialect.js";
 import { messageList, toChatMessages } from "./chat-messages.js";
 import { toChatTools, toolFields } from "./chat-tools.js";
-import { commonFields, jsonObject, MAX_CHOICES, toSharedStart, uint32 } from "./common-fields.js";
+import { commonFields, jsonObject, MAX_CHOICES, REASONING_EFFORTS, toSharedStart, uint32 } from "./common-fields.js";
 import { streamEncoder, wholeEncoder } from "./encoders.js";
 import { fieldNamesOf, type NamedFields } from "./field-names.js";
+import { FUNCTION_CHAT, functionsAsTools } from "./legacy-functions.js";
+import type { Translation } from "./other-names.js";
+import { parseTranslated } from "./parse-translated.js";
 import { checkRefusals, REFUSED_IN_CHAT, REFUSED_IN_COMPLETIONS } from "./refused-parameters.js";
 import { CHAT, COMPLETIONS, type ResponseShape } from "./response-shapes.js";
 
@@ -23,13 +27,15 @@ const chatBody = commonFields.extend({
   logprobs: z.boolean().nullish(),
   top_logprobs: uint32.nullish(),
   chat_template_kwargs: jsonObject.nullish(),
-  reasoning_effort: z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]).nullish(),
+  reasoning_effort: z.enum(REASONING_EFFORTS).nullish(),
+  documents: listOf(jsonObject, MAX_PARTS).nullish(),
 });
 
 const completionBody = commonFields.extend({
   prompt: z.unknown().optional(),
   logprobs: z.preprocess((value) => (value === false ? null : value), uint32.nullish()).optional(),
   echo: z.boolean().nullish(),
+  add_special_tokens: z.boolean().nullish(),
 });
 
 const MAX_PROMPT_TOKENS = 2 ** 24;
@@ -37,34 +43,43 @@ const tokenList = listOf(uint32, MAX_PROMPT_TOKENS, (id): id is number => typeof
 const textBatch = listOf(z.string(), MAX_CHOICES);
 const tokenBatch = listOf(tokenList, MAX_CHOICES);
 
-export function parseChatRequest({ value, text }: JsonBody): ParsedRequest {
-  const fields = parseWith(chatBody, value, "the body");
-  checkRefusals(value, REFUSED_IN_CHAT);
+export const parseChatRequest = (body: JsonBody): ParsedRequest => parseTranslated(body, parseChat);
+export const parseCompletionRequest = (body: JsonBody): ParsedRequest => parseTranslated(body, parseCompletion);
+
+function parseChat(translation: Translation, source: JsonSource): ParsedRequest {
+  const functions = functionsAsTools(translation, source);
+  const fields = parseWith(chatBody, translation.body, "the body");
+  checkRefusals(translation.body, REFUSED_IN_CHAT);
   const { logprobs, top_logprobs: top } = fields;
   if (top && !logprobs) throw invalid("top_logprobs", "needs logprobs to be true", top);
-  const source = new JsonSource(text);
   const chat = {
-    ...toChatTools(fields, source),
+    ...toChatTools(fields, functions ?? source),
     messages: toChatMessages(fields.messages),
-    templateVariables: templateVariablesOf(fields),
+    templateVariables: templateVariablesOf(fields, translation),
   };
   const shared = { ...toSharedStart(fields, source), logprobs: logprobs ? (top ?? 0) : undefined };
-  return toRequest(CHAT, fields, shared, [{ case: "chat", value: chat }]);
+  return toRequest(functions ? FUNCTION_CHAT : CHAT, fields, shared, [{ case: "chat", value: chat }]);
 }
 
-export function parseCompletionRequest({ value, text }: JsonBody): ParsedRequest {
-  const fields = parseWith(completionBody, value, "the body");
-  checkRefusals(value, REFUSED_IN_COMPLETIONS);
-  const shared = toSharedStart(fields, new JsonSource(text));
-  const own = { logprobs: fields.logprobs ?? undefined, echo: fields.echo ?? false };
+function parseCompletion({ body }: Translation, source: JsonSource): ParsedRequest {
+  const fields = parseWith(completionBody, body, "the body");
+  checkRefusals(body, REFUSED_IN_COMPLETIONS);
+  const shared = toSharedStart(fields, source);
+  const own = {
+    logprobs: fields.logprobs ?? undefined,
+    echo: fields.echo ?? false,
+    omitSpecialTokens: fields.add_special_tokens === false,
+  };
   return toRequest(COMPLETIONS, fields, { ...shared, ...own }, inputsOf(fields.prompt));
 }
 
-function templateVariablesOf(fields: z.output<typeof chatBody>): string {
+function templateVariablesOf(fields: z.output<typeof chatBody>, { variables }: Translation): string {
   const { reasoning_effort: effort, chat_template_kwargs: given } = fields;
   const json = JSON.stringify({
-    reasoning_effort: effort ?? undefined,
-    enable_thinking: effort === "none" ? false : undefined,
+    ...variables,
+    ...(effort && { reasoning_effort: effort }),
+    ...(effort === "none" && { enable_thinking: false }),
+    ...(!!fields.documents?.length && { documents: fields.documents }),
     ...given,
   });
   return json === "{}" ? "" : json;
@@ -88,8 +103,9 @@ function toRequest(shape: ResponseShape, fields: NamedFields, shared: StartInit,
   if (inputs.length * n > MAX_CHOICES) {
     throw invalid("n", `times the ${inputs.length} prompts must be at most ${MAX_CHOICES}`, n);
   }
+  // llama-server, vLLM and Ollama take -1 for "any".
   const seedOf = (index: number): bigint | undefined =>
-    fields.seed == null ? undefined : BigInt.asIntN(64, BigInt(fields.seed) + BigInt(index));
+    fields.seed == null || fields.seed === -1 ? undefined : BigInt.asIntN(64, BigInt(fields.seed) + BigInt(index));
   const starts = inputs.flatMap((input) => {
     const start = create(StartSchema, { ...shared, input } as StartInit);
     // The choices of a prompt share its `input`, which may be large.

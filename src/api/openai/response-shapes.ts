@@ -23,6 +23,8 @@ export interface ResponseShape {
   opening?: string;
   /** The same for a chunk that has only scores or the finish reason. */
   empty: string;
+  /** The finish reason of an answer with calls, if it is not `tool_calls`. */
+  callsReason?: string;
 }
 
 export const CHAT: ResponseShape = {
