@@ -40,7 +40,7 @@ const READERS: Record<string, Reader> = {
   "structured_outputs.choice": choice,
   "structured_outputs.regex": regex,
 };
-/** One of these that is malformed, or stands beside another form, is listed as ignored. */
+/** One of these that is malformed, or stands beside another form or `ignore_eos`, is listed as ignored. */
 const LENIENT_READERS: Record<string, Reader> = {
   "response_format.schema": json,
   "nvext.guided_json": json,
@@ -49,7 +49,7 @@ const LENIENT_READERS: Record<string, Reader> = {
 };
 const ALL_READERS = Object.entries({ ...READERS, ...LENIENT_READERS });
 
-export function guideOf({ body, ignored }: Translation, source: JsonSource): Guide | undefined {
+export function guideOf({ body, names, ignored }: Translation, source: JsonSource): Guide | undefined {
   const hasFormat = valueAt(body, "response_format.json_schema") != null;
   let guide: Guide | undefined;
   for (const [field, read] of ALL_READERS) {
@@ -59,6 +59,9 @@ export function guideOf({ body, ignored }: Translation, source: JsonSource): Gui
       const form = read(field, value, source);
       const rival = guide?.field ?? (hasFormat ? "response_format.json_schema" : undefined);
       if (form && rival) throw invalid(field, `must be absent beside ${rival}`, value);
+      if (form && body.ignore_eos && !names.ignore_eos) {
+        throw invalid("ignore_eos", `must be false beside ${field}`, true);
+      }
       if (form) guide = { field, ...form };
     } catch (error) {
       if (!(error instanceof StatorError && field in LENIENT_READERS)) throw error;

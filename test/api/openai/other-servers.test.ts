@@ -89,6 +89,12 @@ test.each([
   expect(edge.starts[0].ignoreEos).toBe(false);
 });
 
+test("Dynamo's schema yields to ignore_eos, which cannot stand beside one", () => {
+  const { starts, headers } = parse({ ignore_eos: true, nvext: { guided_json: schema } });
+  expect(starts).toEqual(parse({ ignore_eos: true }).starts);
+  expect(headers).toEqual({ "x-stator-ignored": "nvext.guided_json" });
+});
+
 test.each([
   [{ repeat_penalty: "high" }, 'repeat_penalty must be a number, got "high"'],
   [{ guided_choice: [] }, "guided_choice must not be empty"],
