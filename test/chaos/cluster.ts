@@ -14,6 +14,7 @@ const STATUS_TIMEOUT_MS = 3000;
 const SIM_SPEEDUP = 0.2;
 /** Small enough that cached blocks are evicted all through the run. */
 const KV_CACHE_TOKENS = 8192;
+const SABOTAGE = new URL("sabotage.mjs", import.meta.url);
 
 export type Process = StatorProcess & { id: string; address: string };
 
@@ -27,10 +28,11 @@ export class Member {
     readonly host: Host,
     private readonly spawn: (args: string[], options: object) => Promise<Process>,
     private readonly flags: string[],
+    private readonly nodeFlags: string[] = [],
   ) {}
 
   async start(): Promise<void> {
-    const command = [...this.host.launcher, process.execPath, STATOR];
+    const command = [...this.host.launcher, process.execPath, ...this.nodeFlags, STATOR];
     this.process = await this.spawn([`--host=${this.host.address}`, "--insecure", ...this.flags], { command });
     this.history.push(this.process);
   }
@@ -64,7 +66,12 @@ export class Cluster {
     this.workers = hosts("worker", 8).map((host, index) => {
       const discovery = index < 4 ? `--consul=${rotated(agents, index)}` : `--join=${rotated(meshPorts, index)}`;
       // A fixed port, so that a restarted worker comes back at the address of its former self.
-      return new Member(host, spawnWorker, [...engine, `--mesh-port=${MESH_PORT}`, discovery]);
+      return new Member(
+        host,
+        spawnWorker,
+        [...engine, `--mesh-port=${MESH_PORT}`, discovery],
+        [`--import=${SABOTAGE}`],
+      );
     });
   }
 

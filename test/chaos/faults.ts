@@ -1,38 +1,12 @@
 import { pause } from "../../src/common/abort.js";
 import { runStator } from "../support/stator-process.js";
 import type { Cluster, ConsulServer, Member } from "./cluster.js";
-import type { Load } from "./load.js";
-import type { Random } from "./random.js";
+import { GREY_FAULTS } from "./grey-faults.js";
+import { type Fault, movesFrom, type Outcome, type Stage, untilBusy } from "./stage.js";
 import { until } from "./until.js";
 
-/** About a second of work: a request with this much to go is still running when a fault lands. */
-const TOKENS_LEFT = 24;
 const BUSY_BOOKINGS = 6;
 const ROLLING_BATCH = 2;
-
-export interface Stage {
-  cluster: Cluster;
-  load: Load;
-  random: Random;
-  /** How long a fault lasts once the mesh has reacted to it. */
-  lingerMs: number;
-}
-
-export interface Outcome {
-  victim: string;
-  /** Answers that were under way at the victim and went on elsewhere. */
-  failovers: number;
-  /** Answers that were under way at a draining worker and ended there. */
-  drained?: number;
-}
-
-export interface Fault {
-  name: string;
-  /** Roughly how long it takes without lingering, to pace the load by. */
-  seconds: number;
-  /** Does the harm and undoes it. Throws unless it met a request in flight. */
-  inflict(stage: Stage): Promise<Outcome>;
-}
 
 /** Harms a member, and returns the way to undo that. */
 type Harm = (member: Member, cluster: Cluster) => () => unknown;
@@ -51,14 +25,6 @@ const isolate: Harm = ({ host }) => host.cutOff();
 
 /** Clients can still reach it, so it is left holding their requests. */
 const cutFromWorkers: Harm = ({ host }, { workers }) => host.cutOff(workers.map((worker) => worker.host));
-
-function movesFrom({ moves }: Load, source: string, since: number): number {
-  return moves.slice(since).filter(({ from }) => from === source).length;
-}
-
-function untilBusy({ process, host }: Member, load: Load): Promise<void> {
-  return until(`a request on ${host.name}`, () => load.runningOn(process.id, TOKENS_LEFT).length > 0);
-}
 
 async function harmWorker({ cluster, load, random, lingerMs }: Stage, harm: Harm): Promise<Outcome> {
   const worker = random.pick(cluster.workers);
@@ -162,4 +128,5 @@ export const FAULTS: readonly Fault[] = [
   { name: "Consul leader killed", seconds: 7, inflict: (stage) => loseLeader(stage, killConsul) },
   { name: "Consul leader cut off", seconds: 10, inflict: (stage) => loseLeader(stage, ({ host }) => host.cutOff()) },
   { name: "rolling restart", seconds: 22, inflict: restartAllWorkers },
+  ...GREY_FAULTS,
 ];

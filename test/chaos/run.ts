@@ -9,9 +9,12 @@ import { runIsolated } from "./isolate.js";
 import type { Settings } from "./scenario.js";
 
 /** With fewer than the least, a fault may find no request to interrupt. */
-const SHORT = { requests: 2000, leastRequests: 1000, limitMs: 300_000 };
-const FULL = { requests: 10_000, leastRequests: 4000, limitMs: 1_200_000 };
-const MAX_REQUESTS = 50_000;
+const SHORT = { requests: 4000, leastRequests: 2000, leastRounds: 1 };
+const FULL = { requests: 20_000, leastRequests: 8000, leastRounds: 2 };
+const LIMIT_PER_ROUND_MS = 600_000;
+const MAX_REQUESTS = 200_000;
+/** More requests get more rounds of faults, so that they come no faster than two cores can answer. */
+const REQUESTS_PER_ROUND = 20_000;
 
 function fail(message: string): never {
   console.error(`error: ${message}`);
@@ -38,5 +41,6 @@ if (process.getuid?.() !== 0) fail("the chaos run makes network namespaces, so i
 
 // Now, since there is no way out of the test network.
 const { directory } = await openCheckpoint(MODEL, { weights: false });
-const settings: Settings = { requests, seed, short, modelFolder: directory };
-process.exit(await runIsolated(new URL("./scenario.ts", import.meta.url), settings, form.limitMs));
+const rounds = Math.max(form.leastRounds, Math.ceil(requests / REQUESTS_PER_ROUND));
+const settings: Settings = { requests, seed, short, rounds, modelFolder: directory };
+process.exit(await runIsolated(new URL("./scenario.ts", import.meta.url), settings, rounds * LIMIT_PER_ROUND_MS));

@@ -14,12 +14,14 @@ import { makeCase } from "./workload.js";
 export interface Settings {
   requests: number;
   seed: number;
-  /** Each fault once, and undone as soon as the mesh has reacted. */
+  /** How many times each fault is inflicted. */
+  rounds: number;
+  /** Each fault is undone as soon as the mesh has reacted. */
   short: boolean;
   modelFolder: string;
 }
 
-/** Past the heartbeat's TTL and a server's keepalive, so that some faults end before those and some after. */
+/** Past the heartbeat's TTL and a client's keepalive, so that some faults end before those and some after. */
 const MAX_LINGER_MS = 8000;
 /** The load goes on for this long after the last fault. */
 const TAIL_SECONDS = 3;
@@ -27,10 +29,10 @@ const TAIL_SECONDS = 3;
 const RESERVE_SECONDS = 12;
 
 const settings = enterIsolation<Settings>();
-const { requests, seed, short } = settings;
+const { requests, seed, rounds, short } = settings;
 const random = new Random(`${seed} schedule`);
 const schedule = random
-  .shuffled(short ? FAULTS : [...FAULTS, ...FAULTS])
+  .shuffled(Array.from({ length: rounds }, () => FAULTS).flat())
   .map((fault) => ({ fault, lingerMs: short ? 0 : random.integer(0, MAX_LINGER_MS) }));
 
 const oracle = new Oracle(settings.modelFolder);
@@ -54,10 +56,11 @@ async function inflictAll(): Promise<void> {
   for (; schedule.length > 0; schedule.shift()) {
     const [{ fault, lingerMs }] = schedule;
     try {
-      const { victim, failovers, drained = 0 } = await fault.inflict({ cluster, load, random, lingerMs });
+      const tally = tallies.get(fault.name);
+      const stage = { cluster, load, random, oracle, lingerMs, rounds, round: tally.times };
+      const { victim, failovers, drained = 0 } = await fault.inflict(stage);
       await cluster.whole();
       await load.flowing();
-      const tally = tallies.get(fault.name);
       tally.times++;
       tally.failovers += failovers;
       tally.drained += drained;
