@@ -5,8 +5,8 @@ import { pause, settlesWithin } from "../common/abort.js";
 import { Backoff } from "../common/backoff.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
+import { HEARTBEAT_MS, Heartbeat } from "./heartbeat.js";
 import { exitNow, onStopSignal } from "./stop-signals.js";
-import { HEARTBEAT_MS, Watchdog } from "./watchdog.js";
 
 const ENTRY = fileURLToPath(new URL("../cli/main.js", import.meta.url));
 /** Marks a process as a supervisor's child, since other process managers open a message channel too. */
@@ -102,15 +102,15 @@ export class Supervisor {
     const child = fork(ENTRY, args, { env, stdio: ["ignore", "inherit", "inherit", "ipc"] });
     this.#children.add(child);
     let reported: string | undefined;
-    const watchdog = new Watchdog((silenceMs) => {
+    const heartbeat = new Heartbeat((silenceMs) => {
       reported ??= `the ${args[0]} is frozen: it has been silent for ${Math.round(silenceMs / 1000)} s`;
       this.replace(child.pid!, reported);
     });
     child.on("message", (message: ChildMessage) => {
-      watchdog.heard();
+      heartbeat.heard();
       if (message.kind === "failed") reported = message.message;
       if (message.kind !== "started") return;
-      watchdog.serving();
+      heartbeat.serving();
       onStarted();
     });
     return new Promise<Failure | undefined>((resolve) => {
@@ -120,7 +120,7 @@ export class Supervisor {
         resolve(code === 0 ? undefined : { cause, signal });
       });
     }).finally(() => {
-      watchdog.stop();
+      heartbeat.stop();
       this.#children.delete(child);
     });
   }

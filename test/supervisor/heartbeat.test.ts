@@ -1,13 +1,13 @@
 import { expect, test, vi } from "vitest";
-import { Watchdog } from "../../src/supervisor/watchdog.js";
+import { Heartbeat } from "../../src/supervisor/heartbeat.js";
 import { useAwakeClock } from "../support/awake-clock.js";
 
 function watch({ serving = true, loadPerCore = 0.5 } = {}) {
   const clock = useAwakeClock();
   const onFrozen = vi.fn();
-  const watchdog = new Watchdog(onFrozen, () => loadPerCore);
-  if (serving) watchdog.serving();
-  return { clock, onFrozen, watchdog };
+  const heartbeat = new Heartbeat(onFrozen, () => loadPerCore);
+  if (serving) heartbeat.serving();
+  return { clock, onFrozen, heartbeat };
 }
 
 test.each([
@@ -16,9 +16,9 @@ test.each([
   ["serves on a swamped host", { loadPerCore: 1000 }, 600],
   ["loads", { serving: false }, 600],
 ])("a child that %s is frozen only after its allowance of silence", async (_, options, seconds) => {
-  const { clock, onFrozen, watchdog } = watch(options);
+  const { clock, onFrozen, heartbeat } = watch(options);
   await clock.advance(15_000);
-  watchdog.heard();
+  heartbeat.heard();
   await clock.advance((seconds - 1) * 1000);
   expect(onFrozen).not.toHaveBeenCalled();
   await clock.advance(3000);
@@ -26,11 +26,11 @@ test.each([
 });
 
 test("the supervisor's own pause is not the child's silence", async () => {
-  const { clock, onFrozen, watchdog } = watch();
+  const { clock, onFrozen, heartbeat } = watch();
   await clock.pause(3_600_000);
   await clock.advance(2000);
   expect(onFrozen).not.toHaveBeenCalled();
-  watchdog.stop();
+  heartbeat.stop();
   await clock.advance(30_000);
   expect(onFrozen).not.toHaveBeenCalled();
 });

@@ -7,7 +7,7 @@ const SERVING_SILENCE_MS = 20_000;
 const MAX_SILENCE_MS = 600_000;
 
 /** Tells when a child's heartbeats have stopped. Time in which this process was paused too does not count. */
-export class Watchdog {
+export class Heartbeat {
   #heardAt = awakeNow();
   #isServing = false;
   #timer: AwakeTimer = setAwakeTimeout(() => this.#check(), SERVING_SILENCE_MS);
