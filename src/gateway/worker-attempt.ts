@@ -91,11 +91,14 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   #send(): Call {
     const { pool, answer, plan, watchdog, signal, promptTokens, stalls, canMove } = this.parts;
     const traceparent = this.#span?.traceparent ?? this.parts.traceparent;
-    const request = { promptTokens, stalls, canMove, cancel: (reason: StatorError) => this.#call?.cancel(reason) };
+    const start = { ...answer.workerRequest(), ...plan.hints, traceparent };
+    const resumedTokens = start.input?.case === "tokens" ? start.input.value.generatedCount : 0;
+    const cancel = (reason: StatorError): void => this.#call?.cancel(reason);
+    const request = { promptTokens, resumedTokens, stalls, canMove, cancel };
     this.#report = watchdog.watch(pool, this.peer, request);
     // Any worker can compute the prompt itself, so a request never stays with a prefill worker that has hung.
     this.#prefillReport = plan.booking && watchdog.watch(pool, plan.booking.peer, { ...request, canMove: () => true });
-    this.#call = this.peer.generate({ ...answer.workerRequest(), ...plan.hints, traceparent }, signal, {
+    this.#call = this.peer.generate(start, signal, {
       output: (output) => this.#arrived(output),
       end: (outcome) => this.#close(outcome),
     });

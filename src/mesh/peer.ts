@@ -21,6 +21,8 @@ import { Reminder } from "../telemetry/reminder.js";
 /** How often a peer that has no health service is probed. */
 const PROBE_INTERVAL_MS = 1000;
 const REWATCH_MS = 20;
+/** Enough for a registry to drop the record of an instance that has gone. */
+const QUIET_REDIALS = 60;
 
 /** `connecting` lasts until the first attempt succeeds or fails. `refusing` is reachable but loading or draining. */
 export type PeerState = "connecting" | "ready" | "refusing" | "unreachable";
@@ -54,7 +56,7 @@ export class Peer {
   /** Ends the health watch on `#channel`. */
   #watch: AbortController | undefined;
   #setAside: SetAside | undefined;
-  #hasAnswered = false;
+  #lastAnswer: PeerState | undefined;
   #client: GenerateClient | undefined;
   #confirmation: Promise<void> | undefined;
   #reminder = new Reminder();
@@ -197,7 +199,8 @@ export class Peer {
       } catch (error) {
         if (retired.aborted) return;
         // After this process's own pause, only a new connection can tell whether the instance is there.
-        if (backoff.failures > 0 || !this.#hasAnswered || recentWaking() === undefined) this.#lose(error);
+        if (backoff.failures > 0 || !this.#lastAnswer || recentWaking() === undefined)
+          this.#lose(error, backoff.failures);
       }
       const leastMs = this.state === "unreachable" ? (redialMs?.() ?? 0) * (0.5 + Math.random()) : 0;
       await pause(Math.max(backoff.nextDelayMs(), leastMs), retired);
@@ -206,9 +209,10 @@ export class Peer {
     }
   }
 
-  #lose(error: unknown): void {
-    // The registry's lapsed record of an instance that this process never reached is no news.
-    if (this.#hasAnswered || !this.instance.unconfirmed) this.warn(`cannot reach ${this.name}`, error);
+  #lose(error: unknown, failures: number): void {
+    // An instance that was draining, or whose record had lapsed before this process reached it, is expected to be gone.
+    const isExpected = this.#lastAnswer === "refusing" || (!this.#lastAnswer && this.instance.unconfirmed);
+    if (!isExpected || failures >= QUIET_REDIALS) this.warn(`cannot reach ${this.name}`, error);
     // A stream that was opened as the connection broke is still waiting to connect, which keepalive does not end.
     if (this.state === "unreachable") this.#client?.close(new ConnectionLost(this.name, error));
     this.#setState("unreachable");
@@ -242,7 +246,7 @@ export class Peer {
 
   #setState(state: PeerState): void {
     if (state === this.state || this.#retired.signal.aborted) return;
-    if (state !== "unreachable") this.#hasAnswered = true;
+    if (state !== "unreachable") this.#lastAnswer = state;
     if (this.state === "unreachable") this.#reminder = new Reminder();
     this.state = state;
     this.onStateChange();

@@ -56,7 +56,9 @@ async function startVllm(listener) {
     response.on("close", () => open--).write(chunk([5]));
   };
   onTestFinished(() => vi.waitUntil(() => open === 0, 10_000).finally(server.close));
-  return VLLM.connect({ http: new EngineHttp("vLLM", server.url, undefined), sockets: {}, listener, logger: silent });
+  const vocabulary = { vocabSize: 49_152, tokenBytes: () => new Uint8Array() };
+  const http = new EngineHttp("vLLM", server.url, undefined);
+  return VLLM.connect({ http, sockets: {}, listener, vocabulary, logger: silent });
 }
 
 /** An outside engine has a cache and a way of drawing of its own, so only some of the contract is its. */

@@ -236,3 +236,11 @@ test("when 92 of 100 workers die, they are redialled at a bounded rate and the r
   expect(catalog.pools[0].ready).toHaveLength(8);
   expect(mesh.network.dials - dialsBefore).toBeLessThan(600);
 });
+
+test("a worker whose logits are never numbers is set aside, though each such error is final", async () => {
+  const [bad] = await Promise.all([addWorker(() => Promise.reject(new StatorError(Code.DataLoss, "NaN"))), healthy(1)]);
+  const { generate } = await mesh.gateway();
+  for (const _ of range(3)) await expect(askAll(generate, 1, { workerId: bad.id })).rejects.toThrow("NaN");
+  await clock.advance(1000);
+  expect(await statusOf(bad)).toMatchObject({ state: "set-aside", setAside: { reason: "failing" } });
+});

@@ -11,10 +11,14 @@ const SILENCE_ONSET_MS = 1000;
 const PROMPT_TOKENS_PER_STEP = 16;
 /** The first token of a shorter prompt says more about the queue than about the speed of prefill. */
 const MIN_TIMED_PROMPT_TOKENS = 64;
+/** DATA_LOSS is for logits that are not numbers. */
+const FAULTS = [Code.Internal, Code.DataLoss];
 
 /** A request on a worker, as the watchdog sees it. */
 export interface Watched {
   promptTokens: number;
+  /** How many of those are the answer so far, which a worker may compute again one step at a time. */
+  resumedTokens?: number | undefined;
   /** How many times it has been moved off a silent worker since its last output. */
   stalls: number;
   /** Whether another worker could go on with it. */
@@ -63,9 +67,12 @@ export class Vitals {
       output: (tokenCount, cachedTokens) => {
         const [now, seen] = [awakeNow(), this.#seen];
         const computed = progress.tokens === 0 ? Math.max(request.promptTokens - cachedTokens, 0) : 0;
-        if (computed >= MIN_TIMED_PROMPT_TOKENS) this.prefillPace.add(now - progress.heardAt, computed);
-        seen.ms += now - progress.heardAt;
-        seen.steps += tokenCount + computed / PROMPT_TOKENS_PER_STEP;
+        // How long a resume should take depends on the engine, so it is no measure of speed.
+        if (progress.tokens > 0 || !request.resumedTokens) {
+          if (computed >= MIN_TIMED_PROMPT_TOKENS) this.prefillPace.add(now - progress.heardAt, computed);
+          seen.ms += now - progress.heardAt;
+          seen.steps += tokenCount + computed / PROMPT_TOKENS_PER_STEP;
+        }
         seen.output = true;
         seen.health ||= progress.tokens >= PROBE_TOKENS;
         progress.tokens += tokenCount;
@@ -76,7 +83,7 @@ export class Vitals {
         if (outcome === "finished") this.#seen.health = true;
         if (outcome === "finished") this.failures = 0;
         // UNAVAILABLE after some tokens is a hand-over.
-        else if (outcome.code === Code.Internal || (outcome.code === Code.Unavailable && progress.tokens === 0))
+        else if (FAULTS.includes(outcome.code) || (outcome.code === Code.Unavailable && progress.tokens === 0))
           this.failures++;
       },
     };
@@ -100,8 +107,9 @@ export class Vitals {
     for (const [request, { tokens }] of this.#open) if (tokens === 0) this.#excuseBy(request);
   }
 
-  #excuseBy({ promptTokens, stalls }: Watched): void {
-    this.excuse.promptTokens = Math.max(this.excuse.promptTokens, promptTokens);
+  #excuseBy({ promptTokens, resumedTokens = 0, stalls }: Watched): void {
+    const work = promptTokens + resumedTokens * PROMPT_TOKENS_PER_STEP;
+    this.excuse.promptTokens = Math.max(this.excuse.promptTokens, work);
     this.excuse.stalls = Math.max(this.excuse.stalls, stalls);
   }
 }
