@@ -41,6 +41,6 @@ export interface StreamEncoder {
 export interface WholeEncoder {
   /** Returns how many characters that added. */
   add(output: ChoiceOutput): number;
-  /** The body, as JSON. */
-  end(): string;
+  /** The body, as JSON. One that may be long comes in pieces, each made when it is asked for. */
+  end(): string | Iterable<string>;
 }

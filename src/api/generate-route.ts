@@ -1,7 +1,9 @@
-import { MAX_JSON_DEPTH } from "../common/json.js";
-import { CLIENT_LEFT, type JsonBody, readJsonBody } from "../http/json.js";
-import type { HttpRequest, HttpResponse, HttpRoute } from "../http/types.js";
-import { admit } from "../rpc/admission.js";
+import { pace } from "../common/pace.js";
+import { CLIENT_LEFT } from "../http/body-reader.js";
+import { connectionOf, onClose } from "../http/connections.js";
+import { type JsonBody, readJsonBody } from "../http/json.js";
+import type { HttpRequest, HttpRoute } from "../http/types.js";
+import { admit, claimantOf } from "../rpc/admission.js";
 import { toTraceparent } from "../rpc/trace-header.js";
 import type { Backend, ParsedRequest } from "./dialect.js";
 import { sendAnswer } from "./send-answer.js";
@@ -11,15 +13,15 @@ export function generateRoute({ generate, requests }: Backend, parse: (body: Jso
   return {
     method: "POST",
     async serve(httpRequest, response, { requestId, caller }) {
-      const active = requests.begin();
+      const active = requests.open(claimantOf(caller, connectionOf(httpRequest)));
       // It counts until its last byte has left, so that a drain cuts no response short.
       let answered = false;
       onClose(httpRequest, response, () => active.end(answered ? undefined : CLIENT_LEFT));
-      // It counts against its key while its body arrives, or slow uploads of one key could fill the gateway.
+      // It counts against its key while its body arrives, which bounds the uploads of one key.
       let release = caller.hold(1);
       const stopListening = caller.onAccessLost((reason) => active.end(reason));
       try {
-        const request = parse(await readJsonBody(httpRequest, MAX_JSON_DEPTH));
+        const { request, weight } = await readRequest(httpRequest, parse);
         active.signal.throwIfAborted();
         for (const start of request.starts) {
           start.requestId = requestId;
@@ -27,8 +29,8 @@ export function generateRoute({ generate, requests }: Backend, parse: (body: Jso
           start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
         }
         release();
-        release = admit(request.starts, caller, requests);
-        await sendAnswer(response, request, generate, active.signal);
+        release = admit(request.starts, caller, active, weight);
+        await sendAnswer(response, request, generate, active);
       } finally {
         release();
         stopListening();
@@ -38,10 +40,14 @@ export function generateRoute({ generate, requests }: Backend, parse: (body: Jso
   };
 }
 
-function onClose({ socket }: HttpRequest, response: HttpResponse, listener: () => void): void {
-  response.once("close", listener);
-  // A pipelined response has no socket until its turn, and is not closed with the connection.
-  if (response.socket) return;
-  socket.setMaxListeners(0).once("close", listener);
-  response.once("close", () => socket.off("close", listener));
+/** A function of its own, so that the body is not kept for as long as the answer runs. */
+async function readRequest(
+  httpRequest: HttpRequest,
+  parse: (body: JsonBody) => ParsedRequest,
+): Promise<{ request: ParsedRequest; weight: number }> {
+  const body = await readJsonBody(httpRequest);
+  const request = parse(body);
+  // The gateway's own checks come next, and read the JSON within its strings.
+  await pace(body.text.length / 20);
+  return { request, weight: body.weight };
 }

@@ -6,8 +6,12 @@ export const MAX_JSON_DEPTH = 128;
 
 const INDEX = /^\d+$/;
 const INDEX_KEY = /"\d+"\s*:/;
-const SEPARATORS = " \t\r\n,:";
-const AFTER_LITERAL = `${SEPARATORS}]}`;
+const NEXT_VALUE = /[^ \t\r\n,:]/g;
+const AFTER_LITERAL = /[ \t\r\n,:\]}]/g;
+const QUOTE_OR_BRACKET = /["[\]{}]/g;
+const [QUOTE, BACKSLASH, ZERO, NINE, MINUS] = [0x22, 0x5c, 0x30, 0x39, 0x2d];
+const [OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT] = [0x5b, 0x5d, 0x7b, 0x7d];
+const [SPACE, COMMA, COLON] = [0x20, 0x2c, 0x3a];
 
 export function isJsonObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
@@ -21,16 +25,41 @@ export function holdsJsonObject(text: string): boolean {
   }
 }
 
-/** Whether JSON text nests deeper than `limit`. It stops at the first place that does, and builds nothing. */
-export function nestsDeeperThan(json: string, limit: number): boolean {
-  let depth = 0;
+/** What parsing would make. Integers are apart, since they cost a tenth as much and prompts hold many. */
+export interface ValueCount {
+  /** Keys too. */
+  values: number;
+  integers: number;
+}
+
+/** Measures JSON text, and builds nothing. Of text that is not JSON, it counts at least what a parser would reach. */
+export function measureJson(json: string): ValueCount & { depth: number } {
+  let [values, integers, depth, deepest] = [0, 0, 0, 0];
+  let literal: "integer" | "other" | undefined;
   for (let index = 0; index < json.length; index++) {
-    const character = json[index];
-    if (character === '"') index = closingQuote(json, index);
-    else if (character === "}" || character === "]") depth--;
-    else if ((character === "{" || character === "[") && ++depth > limit) return true;
+    const code = json.charCodeAt(index);
+    if ((code >= ZERO && code <= NINE) || code === MINUS) {
+      if (!literal) integers++;
+      literal ??= "integer";
+    } else if (code <= SPACE || code === COMMA || code === COLON) literal = undefined;
+    else if (code === QUOTE) {
+      values++;
+      index = closingQuote(json, index);
+    } else if (code === OPEN_ARRAY || code === OPEN_OBJECT) {
+      values++;
+      deepest = Math.max(deepest, ++depth);
+    } else if (code === CLOSE_ARRAY || code === CLOSE_OBJECT) depth--;
+    else if (literal !== "other") {
+      if (literal) integers--;
+      values++;
+      literal = "other";
+    }
   }
-  return false;
+  return { values, integers, depth: deepest };
+}
+
+export function nestsDeeperThan(json: string, limit: number): boolean {
+  return measureJson(json).depth > limit;
 }
 
 /** As `JSON.parse`, but each object lists its keys in the order in which they were written. */
@@ -89,31 +118,46 @@ export class JsonReader {
 
   text(): string {
     const { json } = this;
-    const isLiteral = !'"{['.includes(this.#peek());
-    let end = this.#at;
-    let depth = 0;
-    do {
-      const character = json[end];
-      if (character === '"') end = closingQuote(json, end);
-      else if (character === "{" || character === "[") depth++;
-      else if (character === "}" || character === "]") depth--;
-    } while (++end < json.length && (isLiteral ? !AFTER_LITERAL.includes(json[end]!) : depth > 0));
-    const text = json.slice(this.#at, end);
-    this.#at = end;
-    return text;
+    const first = this.#peek();
+    const start = this.#at;
+    if (first === '"') this.#at = closingQuote(json, start) + 1;
+    else if (first === "{" || first === "[") this.#at = closingBracket(json, start) + 1;
+    else this.#at = find(AFTER_LITERAL, json, start);
+    return json.slice(start, this.#at);
   }
 
   #peek(): string {
-    while (SEPARATORS.includes(this.json[this.#at]!)) this.#at++;
+    this.#at = find(NEXT_VALUE, this.json, this.#at);
     return this.json[this.#at]!;
   }
 }
 
+/** Where `pattern`, which matches one character, next does so. The text's length if nowhere. */
+function find(pattern: RegExp, json: string, from: number): number {
+  pattern.lastIndex = from;
+  return pattern.test(json) ? pattern.lastIndex - 1 : json.length;
+}
+
+function closingBracket(json: string, opening: number): number {
+  let depth = 0;
+  for (let at = opening; at < json.length; at = find(QUOTE_OR_BRACKET, json, at + 1)) {
+    const character = json[at];
+    if (character === '"') at = closingQuote(json, at);
+    else if (character === "{" || character === "[") depth++;
+    else if (--depth === 0) return at;
+  }
+  return json.length;
+}
+
 function closingQuote(json: string, opening: number): number {
-  for (let end = json.indexOf('"', opening + 1); end >= 0; end = json.indexOf('"', end + 1)) {
-    let backslashes = 0;
-    while (json[end - 1 - backslashes] === "\\") backslashes++;
-    if (backslashes % 2 === 0) return end;
+  const first = json.indexOf('"', opening + 1);
+  if (first < 0) return json.length;
+  if (json.charCodeAt(first - 1) !== BACKSLASH) return first;
+  // A search for each of millions of escaped quotes would take far longer than one walk.
+  for (let at = opening + 1; at < json.length; at++) {
+    const code = json.charCodeAt(at);
+    if (code === QUOTE) return at;
+    if (code === BACKSLASH) at++;
   }
   return json.length;
 }

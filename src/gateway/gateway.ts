@@ -1,12 +1,12 @@
-import { Mutex } from "../common/mutex.js";
-import { Code, messageOf } from "../common/stator-error.js";
+import { pace } from "../common/pace.js";
+import { Code, messageOf, messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { Failover, type FailoverLimits, type FailoverOptions, GaveUp } from "../mesh/failover.js";
 import { WaitQueue } from "../mesh/wait-queue.js";
-import { type EncodedPrompt, encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
-import { mediaKindsIn } from "../request/chat-media.js";
-import { checkStart, checkTextLength, textLengthOf } from "../request/request-rules.js";
+import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
+import { workOfChoice } from "../request/choice-cost.js";
+import { checkStart, checkTextLength } from "../request/request-rules.js";
 import type { RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { sharedCard } from "../router/shared-card.js";
@@ -24,9 +24,6 @@ import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
 import { Tokenizers } from "./tokenizers.js";
 import { Watchdog } from "./watchdog/watchdog.js";
-
-/** Longer texts are tokenized one at a time, which leaves the other threads of the pool to everyone else. */
-const LONG_TEXT_CHARACTERS = 100_000;
 
 export interface DispatchOptions extends FailoverLimits {
   /** For workers whose records state no policy of their own. */
@@ -50,7 +47,6 @@ export class Gateway {
   readonly #dispatch: DispatchParts;
   readonly #failover: FailoverOptions;
   readonly #tokenizers = new Tokenizers();
-  readonly #longTexts = new Mutex();
 
   constructor(
     private readonly parts: GatewayParts,
@@ -118,10 +114,10 @@ export class Gateway {
     const { contextLength } = card;
     checkTextLength(start, contextLength);
     const model = { card, contextLength, text: await this.#tokenizers.of(pool) };
-    const encode = (): Promise<EncodedPrompt> =>
-      (this.parts.encodeMediaPrompt ?? encodeTextPrompt)(named, model, signal);
-    // A slow file must not hold the mutex, and a processor bounds such requests itself.
-    const isLong = textLengthOf(start) > LONG_TEXT_CHARACTERS && mediaKindsIn(start).length === 0;
-    return new TokenAnswer(named, await (isLong ? this.#longTexts.run(signal, encode) : encode()), model);
+    const prompt = await (this.parts.encodeMediaPrompt ?? encodeTextPrompt)(named, model, signal);
+    // The choices of a prompt would otherwise all go on in the same turn.
+    await pace(workOfChoice(start, prompt.tokens.length));
+    signal.throwIfAborted();
+    return new TokenAnswer(named, prompt, model);
   }
 }

@@ -29,6 +29,12 @@ export class HttpError extends StatorError {
   }
 }
 
+export class UploadTimedOut extends StatorError {
+  constructor(message: string) {
+    super(Code.DeadlineExceeded, message);
+  }
+}
+
 export class RateLimited extends StatorError {
   constructor(
     limit: string,
@@ -39,6 +45,7 @@ export class RateLimited extends StatorError {
 }
 
 export function statusOf(error: StatorError): number {
+  if (error instanceof UploadTimedOut) return 408;
   return error instanceof HttpError ? error.status : (STATUSES[error.code] ?? 500);
 }
 

@@ -2,30 +2,48 @@ import { isUtf8 } from "node:buffer";
 import type { OutgoingHttpHeaders } from "node:http";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
-import { nestsDeeperThan } from "../common/json.js";
 import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
+import { costOfJson } from "../request/body-size.js";
+import { BodyReader } from "./body-reader.js";
 import { HttpError } from "./errors.js";
 import type { HttpRequest, HttpResponse } from "./types.js";
+import { type Upload, uploads } from "./uploads.js";
 
 export const MAX_BODY_BYTES = 16 * 1024 * 1024;
-export const CLIENT_LEFT = new StatorError(Code.Canceled, "the client left");
 
 export interface JsonBody {
   value: unknown;
   text: string;
 }
 
-/** Reads a JSON body whatever its content type says. A byte order mark and gzip are fine. */
-export async function readJsonBody(request: HttpRequest, maxDepth = Number.POSITIVE_INFINITY): Promise<JsonBody> {
-  const bytes = await decompress(await readBytes(request), request.headers["content-encoding"]);
-  const charset = charsetOf(bytes, request.headers["content-type"]);
+/**
+ * Reads a JSON body whatever its content type says. A byte order mark and gzip are fine. `weight` is about how many
+ * bytes of memory it takes while it is kept.
+ */
+export async function readJsonBody(request: HttpRequest): Promise<JsonBody & { weight: number }> {
+  const upload = uploads.begin();
   try {
-    const text = decode(bytes, charset);
-    if (!nestsDeeperThan(text, maxDepth)) return { value: JSON.parse(text), text };
+    const bytes = await decompress(await readBytes(request, upload), upload, request.headers["content-encoding"]);
+    await upload.pace(1 + bytes.length / 200);
+    const charset = charsetOf(bytes, request.headers["content-type"]);
+    const text = asJson(charset, () => decode(bytes, charset));
+    const { weight, work } = costOfJson("the body", text);
+    await upload.pace(work);
+    const value = asJson(charset, () => JSON.parse(text));
+    // The caller's checks take as long again.
+    await upload.pace(work);
+    return { value, text, weight };
+  } finally {
+    upload.end();
+  }
+}
+
+function asJson<Result>(charset: string, read: () => Result): Result {
+  try {
+    return read();
   } catch (cause) {
     throw new StatorError(Code.InvalidArgument, `the body must be JSON in ${charset}: ${messageOf(cause)}`, { cause });
   }
-  throw new StatorError(Code.InvalidArgument, `the body must nest at most ${maxDepth} levels deep, got more`);
 }
 
 function decode(bytes: Buffer, charset: string): string {
@@ -40,29 +58,26 @@ function charsetOf(bytes: Buffer, contentType = ""): string {
   return named === undefined || (isUtf8(bytes) && !bytes.includes(0)) ? "UTF-8" : named;
 }
 
-function readBytes(request: HttpRequest): Promise<Buffer> {
-  return new Promise((resolve, reject) => {
-    const declared = Number(request.headers["content-length"]);
-    if (declared > MAX_BODY_BYTES) return reject(tooLarge(String(declared)));
-    const chunks: Buffer[] = [];
-    let size = 0;
-    // Past the limit the rest is read and dropped: closing the socket could lose the client its error.
-    request.on("data", (chunk: Buffer) => {
-      size += chunk.length;
-      if (size <= MAX_BODY_BYTES) chunks.push(chunk);
-      else if (size - chunk.length <= MAX_BODY_BYTES) reject(tooLarge(`over ${size - 1}`));
-    });
-    request.once("end", () => resolve(Buffer.concat(chunks)));
-    request.once("close", () => request.readableEnded || reject(CLIENT_LEFT));
-  });
+async function readBytes(request: HttpRequest, upload: Upload): Promise<Buffer> {
+  const declared = Number(request.headers["content-length"]);
+  if (declared > MAX_BODY_BYTES) throw tooLarge(String(declared));
+  const reader = new BodyReader(request);
+  try {
+    const bytes = await reader.read(MAX_BODY_BYTES + 1, upload);
+    if (bytes.length > MAX_BODY_BYTES) throw tooLarge(`over ${MAX_BODY_BYTES}`);
+    return bytes;
+  } finally {
+    reader.discard();
+  }
 }
 
-async function decompress(bytes: Buffer, encoding = "identity"): Promise<Buffer> {
+async function decompress(bytes: Buffer, upload: Upload, encoding = "identity"): Promise<Buffer> {
   if (encoding.toLowerCase() === "identity") return bytes;
   if (encoding.toLowerCase() !== "gzip") throw invalid("Content-Encoding", "must be gzip or identity", encoding);
   try {
-    return await promisify(gunzip)(bytes, { maxOutputLength: MAX_BODY_BYTES });
+    return await upload.inflate(MAX_BODY_BYTES, (maxOutputLength) => promisify(gunzip)(bytes, { maxOutputLength }));
   } catch (cause) {
+    upload.throwIfRefused();
     if ((cause as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE") throw tooLarge("more once unzipped");
     throw new StatorError(Code.InvalidArgument, `the body is not valid gzip: ${messageOf(cause)}`, { cause });
   }

@@ -3,23 +3,36 @@ import { createServer as createHttp1Server } from "node:http";
 import { createServer as createHttp2Server, type ServerHttp2Session } from "node:http2";
 import { type AddressInfo, createServer as createTcpServer, type Socket } from "node:net";
 import type { Server as TlsServer } from "node:tls";
+import type { DescMethod } from "@bufbuild/protobuf";
 import { createContextValues } from "@connectrpc/connect";
+import type { UniversalHandler, UniversalServerRequest } from "@connectrpc/connect/protocol";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { formatAddress } from "../common/address.js";
+import { setAwakeTimeout } from "../common/awake-timer.js";
 import { Notifier } from "../common/notifier.js";
+import { pace } from "../common/pace.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { Health } from "../gen/health/v1/health_pb.js";
 import type { Access } from "../rpc/admission.js";
-import { ANYONE, PUBLIC_CALLER } from "../rpc/admission.js";
+import { ANYONE, type Caller, claimantOf, PUBLIC_CALL, PUBLIC_CALLER } from "../rpc/admission.js";
 import { forConnect, type ServiceBinding } from "../rpc/service-binding.js";
+import { Shares } from "../rpc/shares.js";
 import type { Logger } from "../telemetry/logger.js";
+import { connectionOf, IdleConnections, onClose } from "./connections.js";
 import type { CorsPolicy } from "./cors.js";
 import { MAX_BODY_BYTES } from "./json.js";
+import { RpcInput } from "./rpc-input.js";
 import { refuseRpc } from "./rpc-refusal.js";
 import type { Guard, HttpHandler, HttpRequest, HttpResponse } from "./types.js";
 
 /** Health is the one service that needs no key. */
 const MAX_HEALTH_BYTES = 256 * 1024;
+/** Of a health watch or a question for reflection. Each is one name, which is kept for as long as the stream is. */
+const MAX_NAME_BYTES = 4096;
+/** Streams that can stay open with no request on them, and so count against no other limit. */
+export const MAX_STANDING_STREAMS = 6000;
+/** Of taking up one request. In microseconds. */
+const REQUEST_WORK = 150;
 const HTTP2_PREFACE = Buffer.from("PRI * HTTP/2.0");
 const FIRST_BYTES_TIMEOUT_MS = 30_000;
 const CLOSE_GRACE_MS = 1000;
@@ -42,7 +55,8 @@ export interface PublicServerOptions {
 export class PublicServer {
   readonly #tcp = createTcpServer({ noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 });
   // Longer than the idle timeouts of common proxies, which otherwise reuse a connection just as it closes.
-  readonly #http1 = createHttp1Server({ keepAliveTimeout: 75_000 });
+  // Node's limits on headers and bodies are off, since they would count this process's own pauses against a client.
+  readonly #http1 = createHttp1Server({ keepAliveTimeout: 75_000, headersTimeout: 0, requestTimeout: 0 });
   readonly #http2 = createHttp2Server({
     maxSessionMemory: 256,
     ...RESET_LIMITS,
@@ -50,6 +64,10 @@ export class PublicServer {
   });
   readonly #sockets = new Set<Socket>();
   readonly #sessions = new Set<ServerHttp2Session>();
+  readonly #idle = new IdleConnections();
+  readonly #standing = new Shares(MAX_STANDING_STREAMS);
+  /** Those of standing streams, since Connect tells of a call by its request alone. */
+  readonly #responses = new WeakMap<object, HttpResponse>();
   readonly #changes = new Notifier();
 
   /** `fallback` takes every request that is not an RPC. */
@@ -59,20 +77,25 @@ export class PublicServer {
     logger: Logger,
     { cors, guard, access, tls }: PublicServerOptions = {},
   ) {
+    const methods = bindings.flatMap(({ service }) => service.methods);
+    const standingPaths = new Set(methods.filter(canStand).map(({ parent, name }) => `/${parent.typeName}/${name}`));
     const rpc = connectNodeAdapter({
       routes: (router) => {
         for (const { service, handlers } of bindings) {
-          const readMaxBytes = service === Health ? MAX_HEALTH_BYTES : MAX_BODY_BYTES;
           for (const method of service.methods) {
-            router.rpc(method, forConnect(method, handlers, logger), { readMaxBytes });
+            router.rpc(method, forConnect(method, handlers, logger), { readMaxBytes: mostBytesOf(method) });
           }
         }
+        for (const [index, handler] of router.handlers.entries()) router.handlers[index] = withinBudget(handler);
       },
       // Connect calls this once it has matched a method, and before it reads the body.
       contextValues: (request) => {
         const isHealth = request.url?.startsWith(`/${Health.typeName}/`);
         const caller = guard?.(request as HttpRequest, isHealth ? "open" : access) ?? ANYONE;
-        return createContextValues().set(PUBLIC_CALLER, caller);
+        if (this.#responses.has(request)) this.#admitStream(request as HttpRequest, caller);
+        return createContextValues()
+          .set(PUBLIC_CALLER, caller)
+          .set(PUBLIC_CALL, new RpcInput(request as HttpRequest));
       },
       fallback: (request, response) => fallback(request as HttpRequest, response as HttpResponse),
       // Compressing a token costs more than sending it.
@@ -80,6 +103,7 @@ export class PublicServer {
     });
     const handle: typeof rpc = (request, response) => {
       try {
+        if (standingPaths.has(request.url!.split("?", 1)[0]!)) this.#responses.set(request, response as HttpResponse);
         if (!cors?.(request as HttpRequest, response as HttpResponse)) rpc(request, response);
       } catch (error) {
         if (error instanceof StatorError) refuseRpc(request as HttpRequest, response as HttpResponse, error);
@@ -87,9 +111,18 @@ export class PublicServer {
         else (response as HttpResponse).writeHead(400).end();
       }
     };
-    this.#http1.on("request", handle);
-    this.#http2.on("request", handle);
+    // One read of a socket can bring thousands of requests.
+    const accept: typeof rpc = (request, response) => {
+      this.#idle.count(request as HttpRequest, response as HttpResponse);
+      const turn = pace(REQUEST_WORK);
+      if (turn) void turn.then(() => request.aborted || request.destroyed || handle(request, response));
+      else handle(request, response);
+    };
+    this.#http1.on("request", accept);
+    this.#http1.on("connection", (socket) => this.#idle.watch(socket));
+    this.#http2.on("request", accept);
     this.#http2.on("session", (session) => {
+      this.#idle.watch(session);
       this.#sessions.add(session);
       session.once("close", () => this.#sessions.delete(session));
     });
@@ -113,7 +146,7 @@ export class PublicServer {
       const message = `cannot open the port ${formatAddress({ host, port })}: ${reason}; choose another with --port`;
       throw new StatorError(Code.FailedPrecondition, message, { cause });
     }
-    // The HTTP/1.1 server never listens itself, and it enforces its header and request timeouts only after this event.
+    // The HTTP/1.1 server never listens itself, and it keeps the list of connections that `close` needs only after this event.
     this.#http1.emit("listening");
     return (this.#tcp.address() as AddressInfo).port;
   }
@@ -127,6 +160,18 @@ export class PublicServer {
     for (const socket of this.#sockets) socket.destroy();
   }
 
+  #admitStream(request: HttpRequest, caller: Caller): void {
+    const claimant = claimantOf(caller, connectionOf(request));
+    const obstacle = this.#standing.obstacle(1, claimant);
+    if (obstacle) {
+      const limit = `the port must have at most ${MAX_STANDING_STREAMS} standing streams, got ${this.#standing.used + 1}`;
+      const kept = obstacle === "full" ? "" : `, and the rest are kept for others than this ${obstacle}`;
+      throw new StatorError(Code.ResourceExhausted, limit + kept);
+    }
+    this.#standing.add(1, claimant);
+    onClose(request, this.#responses.get(request)!, () => this.#standing.add(-1, claimant));
+  }
+
   #track(socket: Socket): void {
     this.#sockets.add(socket);
     socket.on("error", () => socket.destroy());
@@ -138,19 +183,37 @@ export class PublicServer {
 
   /** Reads just enough to tell the two versions of HTTP apart, and hands the socket over. */
   #sniff(socket: Socket): void {
-    const timer = setTimeout(() => socket.destroy(), FIRST_BYTES_TIMEOUT_MS);
-    socket.once("close", () => clearTimeout(timer));
+    const timer = setAwakeTimeout(() => socket.destroy(), FIRST_BYTES_TIMEOUT_MS);
+    socket.once("close", () => timer.clear());
     let seen = Buffer.alloc(0);
     const sniff = (data: Buffer): void => {
       seen = Buffer.concat([seen, data]);
       const length = Math.min(seen.length, HTTP2_PREFACE.length);
       const looksLikeHttp2 = seen.compare(HTTP2_PREFACE, 0, length, 0, length) === 0;
       if (looksLikeHttp2 && length < HTTP2_PREFACE.length) return;
-      clearTimeout(timer);
+      timer.clear();
       socket.off("data", sniff).pause().unshift(seen);
       (looksLikeHttp2 ? this.#http2 : this.#http1).emit("connection", socket);
       if (!looksLikeHttp2) socket.resume();
     };
     socket.on("data", sniff);
   }
+}
+
+function canStand(method: DescMethod): boolean {
+  return method.methodKind === "bidi_streaming" || method === Health.method.watch;
+}
+
+function mostBytesOf(method: DescMethod): number {
+  if (method === Health.method.watch || method.parent.name === "ServerReflection") return MAX_NAME_BYTES;
+  return method.parent === Health ? MAX_HEALTH_BYTES : MAX_BODY_BYTES;
+}
+
+/** Has Connect read a call's messages through its `RpcInput`. */
+function withinBudget(handler: UniversalHandler): UniversalHandler {
+  const { method } = handler;
+  return Object.assign((request: UniversalServerRequest) => {
+    const input = request.contextValues!.get(PUBLIC_CALL) as RpcInput;
+    return handler({ ...request, body: input.body(method, request.header, mostBytesOf(method)) });
+  }, handler);
 }

@@ -29,9 +29,14 @@ const LibraryInterpreter: new (
   evaluate(node: SyntaxNode | undefined, scope: Scope): JinjaValue;
 } = Interpreter;
 
-/** Rendering holds the event loop. A chat of 10,000 messages takes about a fifth of this. */
-const MAX_RENDER_MS = 2000;
-const STEPS_BETWEEN_CLOCK_READS = 32;
+/** A chat of 10,000 messages takes about a fifth of this. It counts work, so that a busy host refuses no more. */
+const MAX_STEPS = 5_000_000;
+/** A step is one node of the template. These nodes take longer for a longer value, and count its length too. */
+const COPYING_NODES = new Set<unknown>(["FilterExpression", "CallExpression", "LoopItems"]);
+const CHARACTERS_PER_STEP = 64;
+const ITEMS_PER_STEP = 4;
+
+export class TooManySteps extends Error {}
 
 /** What Python's filters make of an undefined value, such as the description that a tool's parameter lacks. */
 const FILTERED_UNDEFINED = new Map<unknown, unknown>([
@@ -44,17 +49,38 @@ const FILTERED_UNDEFINED = new Map<unknown, unknown>([
 const DUMP_PARAMETERS = ["ensure_ascii", "indent", "separators", "sort_keys"];
 
 /**
- * For one rendering. It adds what the library has no option for: a time limit, and Python's results where they differ.
+ * For one rendering. It adds what the library has no option for: a limit on its work, and Python's results where they differ.
  * It depends on the library's private syntax tree, so package.json pins the library's version exactly.
  */
 export class PythonInterpreter extends LibraryInterpreter {
-  readonly #deadline = performance.now() + MAX_RENDER_MS;
   #steps = 0;
 
+  constructor(
+    scope: Scope,
+    private readonly maxSteps = MAX_STEPS,
+  ) {
+    super(scope);
+  }
+
   override evaluate(node: SyntaxNode | undefined, scope: Scope): JinjaValue {
-    if (++this.#steps % STEPS_BETWEEN_CLOCK_READS === 0 && performance.now() > this.#deadline) {
-      throw new Error(`rendering must take at most ${MAX_RENDER_MS} ms`);
-    }
+    this.#spend(1);
+    const result = this.#evaluate(node, scope);
+    if (COPYING_NODES.has(node?.type) || node?.property?.type === "SliceExpression") this.#spendOn(result);
+    return result;
+  }
+
+  #spendOn({ value }: JinjaValue): void {
+    if (typeof value === "string") this.#spend(value.length / CHARACTERS_PER_STEP);
+    else if (Array.isArray(value)) this.#spend(value.length / ITEMS_PER_STEP);
+  }
+
+  #spend(steps: number): void {
+    this.#steps += steps;
+    if (this.#steps > this.maxSteps)
+      throw new TooManySteps(`rendering must take at most ${this.maxSteps} steps, got more`);
+  }
+
+  #evaluate(node: SyntaxNode | undefined, scope: Scope): JinjaValue {
     switch (node?.type) {
       case "Evaluated":
         return node.value as JinjaValue;
@@ -77,6 +103,7 @@ export class PythonInterpreter extends LibraryInterpreter {
   #filter(node: SyntaxNode, scope: Scope): JinjaValue {
     const operand = this.evaluate(node.operand, scope);
     const { callee, args = [], value: name = callee?.value } = node.filter!;
+    if (name !== "length") this.#spendOn(operand);
     if (name === "tojson") return this.#toJson(operand, args, scope);
     if (operand.type === "UndefinedValue" && FILTERED_UNDEFINED.has(name)) return toJinja(FILTERED_UNDEFINED.get(name));
     const applied: SyntaxNode = { type: node.type, filter: node.filter!, operand: evaluated(operand) };

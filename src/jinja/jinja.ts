@@ -2,19 +2,19 @@ import { Environment, Template } from "@huggingface/jinja";
 import { PythonInterpreter, type SyntaxNode } from "./jinja-interpreter.js";
 import { toJinja } from "./jinja-values.js";
 
-export type RenderJinja = (variables: Record<string, unknown>) => string;
+export type RenderJinja = (variables: Record<string, unknown>, maxSteps?: number) => string;
 
 /** Compiles a template to render as it does in Python transformers. Throws if it cannot be parsed. */
 export function compileJinja(source: string): RenderJinja {
   const program = new Template(source).parsed;
   forEachNode(program, redirectStripCall);
   forEachNode(program, markLoopItems);
-  return (variables) => {
+  return (variables, maxSteps) => {
     const scope = new Environment();
     for (const [name, value] of Object.entries({ ...variables, ...GLOBALS })) {
       if (!scope.variables.has(name)) scope.setVariable(name, toJinja(value));
     }
-    return new PythonInterpreter(scope).run(program).value;
+    return new PythonInterpreter(scope, maxSteps).run(program).value;
   };
 }
 

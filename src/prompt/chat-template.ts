@@ -21,7 +21,7 @@ export interface TemplateCall {
 
 /** Something that makes a prompt of messages. */
 export interface ChatLayout {
-  render(messages: readonly ChatMessage[], variables: Record<string, unknown>): string;
+  render(messages: readonly ChatMessage[], variables: Record<string, unknown>, maxSteps?: number): string;
 }
 
 /** A model's Jinja template, which lays a conversation out the way the model was trained on. */
@@ -29,17 +29,17 @@ export class ChatTemplate implements ChatLayout {
   #compiled: RenderJinja | undefined;
 
   constructor(
-    private readonly source: string,
-    private readonly specialTokens: SpecialTokens,
+    readonly source: string,
+    readonly specialTokens: SpecialTokens,
   ) {}
 
   /** The prompt for the assistant's next turn. `variables` may replace anything but the messages. */
-  render(messages: readonly ChatMessage[], variables: Record<string, unknown> = {}): string {
+  render(messages: readonly ChatMessage[], variables: Record<string, unknown> = {}, maxSteps?: number): string {
     const render = this.#compile();
     try {
       // transformers passes `tools` and `documents` as None rather than leaving them undefined.
       const defaults = { ...this.specialTokens, tools: null, documents: null, add_generation_prompt: true };
-      return render({ ...defaults, ...variables, messages });
+      return render({ ...defaults, ...variables, messages }, maxSteps);
     } catch (error) {
       const message = `The model's chat template refused these messages: ${messageOf(error)}`;
       throw new StatorError(Code.InvalidArgument, message, { field: "messages", cause: error });

@@ -1,9 +1,11 @@
 import type { AnswerParser } from "../answer/answer-parser.js";
+import { pace } from "../common/pace.js";
 import { invalid } from "../common/stator-error.js";
 import type { Constraint, Start } from "../gen/stator/v1/generate_pb.js";
 import type { MediaSpan } from "../kv/media-span.js";
-import { checkTokenIds } from "../request/request-rules.js";
-import { buildChatPrompt } from "./chat-prompt.js";
+import { checkTokenIds, promptTooLong } from "../request/request-rules.js";
+import { TooManyTokens } from "../tokenizer/bounded-encoder.js";
+import { buildChatPromptPaced } from "./chat-prompt.js";
 import type { TokenModel } from "./text-model.js";
 
 export interface EncodedPrompt {
@@ -19,27 +21,42 @@ export interface EncodedPrompt {
 /** Turns a request's input into what workers take. */
 export type PromptEncoder = (start: Start, model: TokenModel, signal: AbortSignal) => Promise<EncodedPrompt>;
 
-/** The choices of a prompt share one `input`. To render it for each of them would hold up every other stream. */
+/** The choices of a prompt share one `input`, and end together. To render it for each would hold up other streams. */
 const lastEncodings = new WeakMap<Start["input"], { basis: unknown[]; encoded: Promise<EncodedPrompt> }>();
 
 /** For a request without media. */
-export const encodeTextPrompt: PromptEncoder = async (start, model) => {
+export const encodeTextPrompt: PromptEncoder = async (start, model, signal) => {
   const basis = [start.constraint, model.card, model.contextLength, model.text];
   let last = lastEncodings.get(start.input);
   if (!last?.basis.every((part, index) => part === basis[index])) {
-    last = { basis, encoded: encode(start, model) };
+    last = {
+      basis,
+      encoded: encode(start, model, signal).catch((error) => {
+        const field = start.input.case === "chat" ? "messages" : "prompt";
+        throw error instanceof TooManyTokens
+          ? promptTooLong(field, `over ${error.atLeast}`, model.contextLength)
+          : error;
+      }),
+    };
     lastEncodings.set(start.input, last);
   }
   return last.encoded;
 };
 
-async function encode({ input, constraint, cacheSalt }: Start, model: TokenModel): Promise<EncodedPrompt> {
+async function encode(
+  { input, constraint, cacheSalt }: Start,
+  model: TokenModel,
+  signal: AbortSignal,
+): Promise<EncodedPrompt> {
   const { text } = model;
+  const limits = { signal, mostTokens: model.contextLength };
   if (input.case === "chat") {
-    const { prompt, ...answer } = buildChatPrompt(input.value, constraint, model);
-    return { tokens: await text.encodeChatPrompt(prompt, cacheSalt), media: [], ...answer };
+    const { prompt, ...answer } = await buildChatPromptPaced(input.value, constraint, model, signal);
+    // Finding the turns that are cached reads all of it.
+    await pace(prompt.length / 100);
+    return { tokens: await text.encodeChatPrompt(prompt, cacheSalt, limits), media: [], ...answer };
   }
-  if (input.case === "text") return { tokens: await text.encodeText(input.value), media: [] };
+  if (input.case === "text") return { tokens: await text.encodeText(input.value, limits), media: [] };
   const { ids = [], embeddings = [] } = input.value ?? {};
   // Their hashes are not checked, so a client could fill the cache with blocks that others would wrongly reuse.
   if (embeddings.length > 0) throw invalid("embeddings", "must be empty except from a processor", embeddings.length);

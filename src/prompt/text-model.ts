@@ -3,6 +3,7 @@ import type { Tokenizer } from "tokenizers";
 import { SPELT_MARKERS } from "../answer/formats/table.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { type EncodeLimits, encodeBounded, NO_LIMITS } from "../tokenizer/bounded-encoder.js";
 import { WordwiseEncoder } from "../tokenizer/bpe/wordwise-encoder.js";
 import { Detokenizer } from "../tokenizer/detokenizer.js";
 import { type LoadedTokenizer, loadTokenizer } from "../tokenizer/load-tokenizer.js";
@@ -54,10 +55,11 @@ export class TextModel {
     this.#spellings = tokenizer.specialTokens;
     this.#encoder = encoder;
     // A chat template writes every special token itself, so adding the tokenizer's would double the BOS.
-    const encodeBare = (text: string): Promise<number[]> => this.#encode(text, { addSpecialTokens: false });
+    const encodeBare = (text: string, limits: EncodeLimits): Promise<number[]> =>
+      encodeBounded(encoder, text, false, limits);
     const byteLengthOf = (id: number): number => Buffer.byteLength(this.#spellings.get(id) ?? table.content(id));
     const words = tokenizer.plain && new WordwiseEncoder(tokenizer.plain, encodeBare, byteLengthOf);
-    this.#turns = new TurnCache(tokenizer.markers, words ? (text) => words.encode(text) : encodeBare);
+    this.#turns = new TurnCache(tokenizer.markers, words ? (text, limits) => words.encode(text, limits) : encodeBare);
     this.#bosToken = specialTokens.bos_token;
     this.#table = table;
     this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
@@ -68,8 +70,8 @@ export class TextModel {
   }
 
   /** Adds the special tokens that the tokenizer asks for, such as a BOS. A lone surrogate reads as U+FFFD. */
-  encodeText(text: string): Promise<number[]> {
-    return this.#encode(text, { addSpecialTokens: true });
+  encodeText(text: string, limits = NO_LIMITS): Promise<number[]> {
+    return encodeBounded(this.#encoder, text, true, limits);
   }
 
   /** The prompt for the assistant's next turn. `variables` go to the template, such as Qwen3's `enable_thinking`. */
@@ -78,8 +80,8 @@ export class TextModel {
   }
 
   /** Turns that an earlier prompt with this salt had are not tokenized again. */
-  encodeChatPrompt(prompt: string, cacheSalt = ""): Promise<number[]> {
-    return this.#turns.encode(prompt, cacheSalt);
+  encodeChatPrompt(prompt: string, cacheSalt = "", limits = NO_LIMITS): Promise<number[]> {
+    return this.#turns.encode(prompt, cacheSalt, limits);
   }
 
   chatTemplate({ hasTools }: { hasTools: boolean }): ChatTemplate {
@@ -91,7 +93,7 @@ export class TextModel {
 
   /** As a multimodal processor does it: the tokenizer adds its BOS, unless the template has written one. */
   encodeRendered(text: string): Promise<number[]> {
-    return this.#encode(text, { addSpecialTokens: !(this.#bosToken && text.startsWith(this.#bosToken)) });
+    return encodeBounded(this.#encoder, text, !(this.#bosToken && text.startsWith(this.#bosToken)), NO_LIMITS);
   }
 
   tokenId(token: string): number | undefined {
@@ -113,11 +115,5 @@ export class TextModel {
   /** `context` is the tokens that the output continues: the prompt for a completion, none for a chat answer. */
   createDetokenizer(context: readonly number[]): Detokenizer {
     return new Detokenizer(this.#table, context);
-  }
-
-  /** The library tokenizes on libuv's thread pool, off the event loop. */
-  async #encode(text: string, options: { addSpecialTokens: boolean }): Promise<number[]> {
-    const encoding = await this.#encoder.encode(text, null, options);
-    return encoding.getIds();
   }
 }

@@ -1,5 +1,10 @@
 import { invalid } from "../common/stator-error.js";
 
+/** Of a body or a message. 10,000 messages that each hold a tool call have about 180,000. */
+export const MAX_BODY_VALUES = 2 ** 18;
+export const MAX_BODY_INTEGERS = 2 ** 21;
+/** In the JSON that a chat holds as text: its tools' schemas, its calls' arguments and its variables. Or in a schema. */
+export const MAX_EMBEDDED_VALUES = 2 ** 17;
 export const MAX_STOP_STRINGS = 64;
 export const MAX_STOP_LENGTH = 1024;
 export const MAX_STOP_TOKENS = 1024;
@@ -11,7 +16,7 @@ export const MAX_TOP_LOGPROBS = 20;
 export const MAX_BIASED_TOKENS = 16_384;
 /** Of one schema, of a request's tools together, and of its template variables. In characters. */
 export const MAX_SCHEMA_LENGTH = 1024 * 1024;
-/** Real text has about 4 for each token. Tokenizing cannot be cancelled, so text far too long is refused first. */
+/** Real text has about 4 for each token. Text far too long is refused before a template sees it. */
 export const MAX_CHARACTERS_PER_TOKEN = 32;
 
 export function checkCount(field: string, count: number, most: number, unit = "items"): void {

@@ -14,19 +14,25 @@ import {
   MAX_TOOLS,
   MAX_TOP_LOGPROBS,
 } from "./request-limits.js";
-import { checkSampling } from "./sampling-rules.js";
-import { checkConstraint, checkJsonObject, checkTools } from "./tool-rules.js";
+import { checkLogitBias, checkSampling } from "./sampling-rules.js";
+import { checkConstraint, checkEmbeddedJson, checkJsonObject, checkTools } from "./tool-rules.js";
 
 const ROLES = ["system", "user", "assistant", "tool"];
 
-/** The choices of a prompt share one `input`, which may be large. */
-const checkedInputs = new WeakSet<Start["input"]>();
+/** The choices of a request share its large parts, which are checked once. */
+const checkedParts = new WeakSet<object>();
+
+function checkOnce(part: object | undefined, check: () => void): void {
+  if (!part || checkedParts.has(part)) return;
+  check();
+  checkedParts.add(part);
+}
 
 /** Checks what can be checked without knowing the model. */
 export function checkStart(start: Start): void {
-  if (!checkedInputs.has(start.input)) checkInput(start);
-  checkedInputs.add(start.input);
+  checkOnce(start.input, () => checkInput(start));
   checkSampling(start.sampling);
+  checkOnce(start.sampling?.logitBias, () => checkLogitBias(start.sampling!));
   checkAnswerForm(start);
   checkCount("cache_salt", start.cacheSalt.length, MAX_SALT_LENGTH, "characters");
   checkCount("stop", start.stop.length, MAX_STOP_STRINGS);
@@ -44,7 +50,7 @@ function checkAnswerForm({ input, maxTokens, minTokens, logprobs = 0, echo, cons
     throw invalid("min_tokens", `must be at most max_tokens, which is ${maxTokens}`, minTokens);
   if (logprobs > MAX_TOP_LOGPROBS) throw invalid("logprobs", `must be at most ${MAX_TOP_LOGPROBS}`, logprobs);
   if (echo && input.case === "chat") throw invalid("echo", "must be false for a chat", echo);
-  if (constraint) checkConstraint(constraint);
+  checkOnce(constraint, () => checkConstraint(constraint!));
   const forcesCall = input.case === "chat" && input.value.toolChoice === ToolChoice.REQUIRED;
   // Once a value is complete, nothing but an end token may follow it.
   if (ignoreEos && (constraint || forcesCall))
@@ -61,6 +67,7 @@ function checkInput(start: Start): void {
   if (messages.length === 0) throw invalid("messages", "must have at least 1 item", 0);
   checkCount("messages", messages.length, MAX_MESSAGES);
   for (const [index, message] of messages.entries()) checkMessage(message, `messages[${index}]`);
+  checkEmbeddedJson(input.value);
   checkTools(input.value);
   if (input.value.templateVariables) checkJsonObject("template_variables", input.value.templateVariables);
   const kinds = [...new Set(mediaKindsIn(start))];
@@ -113,7 +120,7 @@ export function checkPromptLength(field: string, length: number, contextLength: 
   if (length >= contextLength) throw promptTooLong(field, length, contextLength);
 }
 
-export function promptTooLong(field: string, length: number, contextLength: number): StatorError {
+export function promptTooLong(field: string, length: number | `over ${number}`, contextLength: number): StatorError {
   const message = `the prompt has ${length} tokens, but prompt and answer must fit in a context of ${contextLength}`;
   return new StatorError(Code.InvalidArgument, message, { field });
 }

@@ -31,6 +31,9 @@ export function checkSampling(sampling: Sampling | undefined): void {
   checkRange("presence_penalty", sampling.presencePenalty, -2, 2);
   checkRange("frequency_penalty", sampling.frequencyPenalty, -2, 2);
   checkRange("repetition_penalty", sampling.repetitionPenalty, 0.01, 10);
+}
+
+export function checkLogitBias(sampling: Sampling): void {
   const biased = Object.keys(sampling.logitBias);
   checkCount("logit_bias", biased.length, MAX_BIASED_TOKENS, "tokens");
   for (const id of biased) checkRange(`logit_bias[${id}]`, sampling.logitBias[Number(id)], -100, 100);

@@ -1,10 +1,32 @@
-import { holdsJsonObject, MAX_JSON_DEPTH, nestsDeeperThan } from "../common/json.js";
+import { holdsJsonObject, MAX_JSON_DEPTH, measureJson, nestsDeeperThan } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import { type Chat, type Constraint, type TaggedSchemas, ToolChoice } from "../gen/stator/v1/generate_pb.js";
-import { checkCount, MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
+import { checkCount, MAX_EMBEDDED_VALUES, MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
 
 const TOOL_NAME = /^[\w.:-]{1,128}$/;
 const MAX_MARKER_LENGTH = 1024;
+
+/** Call it before any of that JSON is parsed. */
+export function checkEmbeddedJson({ tools, messages, templateVariables }: Chat): void {
+  const calls = messages.flatMap(({ toolCalls }) => toolCalls);
+  checkValueCounts({
+    tools: tools.map(({ parameters }) => parameters),
+    template_variables: [templateVariables],
+    messages: calls.map((call) => call.arguments),
+  });
+}
+
+/** The limit is for all the texts together. The error names the field at which they pass it. */
+function checkValueCounts(textsByField: Record<string, string[]>): void {
+  let count = 0;
+  for (const [field, texts] of Object.entries(textsByField)) {
+    for (const json of texts) {
+      const { values, integers } = measureJson(json);
+      count += values + integers;
+    }
+    checkCount(field, count, MAX_EMBEDDED_VALUES, "keys and values in schemas, arguments and variables");
+  }
+}
 
 export function checkTools({ tools, toolChoice, allowedTools }: Chat): void {
   checkCount("tools", tools.length, MAX_TOOLS);
@@ -27,8 +49,10 @@ export function checkTools({ tools, toolChoice, allowedTools }: Chat): void {
 
 export function checkConstraint({ form }: Constraint): void {
   if (form.case === undefined) throw invalid("constraint", "must have a json_schema or be tagged", undefined);
-  if (form.case === "jsonSchema") checkJsonObject("json_schema", form.value);
-  else checkTagged(form.value);
+  if (form.case === "jsonSchema") {
+    checkValueCounts({ json_schema: [form.value] });
+    checkJsonObject("json_schema", form.value);
+  } else checkTagged(form.value);
 }
 
 function checkTagged({ trigger, tags }: TaggedSchemas): void {
@@ -37,6 +61,7 @@ function checkTagged({ trigger, tags }: TaggedSchemas): void {
     throw invalid("tagged.tags", `must have 1 to ${MAX_TOOLS} items`, tags.length);
   const length = tags.reduce((sum, { jsonSchema }) => sum + jsonSchema.length, 0);
   checkCount("tagged.tags", length, MAX_SCHEMA_LENGTH, "characters");
+  checkValueCounts({ "tagged.tags": tags.map(({ jsonSchema }) => jsonSchema) });
   for (const [index, { begin, jsonSchema, end }] of tags.entries()) {
     const field = `tagged.tags[${index}]`;
     if (!begin.startsWith(trigger)) throw invalid(`${field}.begin`, "must start with the trigger", begin);

@@ -1,7 +1,9 @@
 import { createContextKey } from "@connectrpc/connect";
 import type { StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
-import type { ActiveRequests } from "./active-requests.js";
+import { weightOfChoices } from "../request/choice-cost.js";
+import type { ActiveRequest } from "./active-requests.js";
+import type { Claimant } from "./shares.js";
 
 /** Who may call where keys are set: anyone, or only a key that may see mesh state. Unmarked means any key. */
 export type Access = "open" | "operator";
@@ -34,18 +36,38 @@ export const ANYONE: Caller = {
 /** In an RPC handler's context: who called the public port. */
 export const PUBLIC_CALLER = createContextKey(ANYONE);
 
+/** An RPC on the public port, as its handler sees it. */
+export interface PublicCall {
+  /** The same for all calls on one connection. */
+  readonly connection?: object;
+  /** About how many bytes of memory its latest message takes. */
+  readonly weight: number;
+  /**
+   * Whether the latest message is an empty one that the client did not send. Every generator between the socket and
+   * the handler keeps the last message that it passed on, so a filler follows a large one to free it.
+   */
+  readonly isFiller: boolean;
+  /** Keeps the call from counting as idle, until what it returns is called. */
+  keepOpen(): () => void;
+}
+
+/** In an RPC handler's context. Calls to a mesh port have the default. */
+export const PUBLIC_CALL = createContextKey<PublicCall>({ weight: 0, isFiller: false, keepOpen: () => nothing });
+
+export function claimantOf(caller: Caller, connection: object | undefined): Claimant {
+  return { connection, key: caller === ANYONE ? undefined : caller };
+}
+
 /**
- * Lets in all the starts of one request, or throws and counts none. It puts their cache salts in the caller's scope.
- * The request has taken its own place in `requests`, which covers the first start. Returns the way to stop counting.
+ * Lets in all the starts of one request, or throws. It puts their cache salts in the caller's scope. `weight` is the
+ * memory that its body takes. Returns the way to stop counting against the key; the rest ends with `request`.
  */
-export function admit(starts: readonly Start[], caller: Caller, requests: ActiveRequests): () => void {
+export function admit(starts: readonly Start[], caller: Caller, request: ActiveRequest, weight: number): () => void {
   for (const start of starts) start.cacheSalt = caller.cacheSalt(start.cacheSalt);
-  const releases = [caller.hold(starts.length)];
-  const release = (): void => {
-    for (const each of releases) each();
-  };
+  const release = caller.hold(starts.length);
   try {
-    while (releases.length < starts.length) releases.push(requests.begin().end);
+    // A mesh port weighs nothing: its callers have done so.
+    request.take(starts.length, weight && weight + weightOfChoices(starts));
     caller.charge(starts.length);
   } catch (error) {
     release();

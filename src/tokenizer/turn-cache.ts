@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { anyOf } from "../common/any-of.js";
+import { type EncodeLimits, NO_LIMITS } from "./bounded-encoder.js";
 import type { AddedTokenSpec } from "./tokenizer-config.js";
 
 const CACHE_BYTES = 64 * 1024 * 1024;
@@ -24,26 +25,26 @@ export class TurnCache {
   /** `markers` are tokens at which the tokenizer always cuts, with their ids. */
   constructor(
     markers: ReadonlyMap<string, number>,
-    private readonly encodeWhole: (text: string) => Promise<number[]>,
+    private readonly encodeWhole: (text: string, limits: EncodeLimits) => Promise<number[]>,
   ) {
     this.#markerIds = new Set(markers.values());
     this.#markers = markers.size > 0 ? new RegExp(anyOf(markers.keys()), "g") : undefined;
   }
 
   /** Only equal salts share pieces, since the time that this takes would tell one tenant of another's prompts. */
-  async encode(prompt: string, salt: string): Promise<number[]> {
-    if (!this.#markers || prompt.length < LEAST_CHARACTERS) return this.encodeWhole(prompt);
+  async encode(prompt: string, salt: string, limits = NO_LIMITS): Promise<number[]> {
+    if (!this.#markers || prompt.length < LEAST_CHARACTERS) return this.encodeWhole(prompt, limits);
     const pieces = this.#cut(prompt, this.#markers).map(({ text, markerCount }) => {
       const key = hash("sha256", text, "base64") + salt;
       return { text, markerCount, key, tokens: this.#pieces.get(key) };
     });
     const missing = pieces.filter(({ tokens }) => !tokens);
-    const fresh = missing.length > 0 ? await this.encodeWhole(missing.map(({ text }) => text).join("")) : [];
+    const fresh = missing.length > 0 ? await this.encodeWhole(missing.map(({ text }) => text).join(""), limits) : [];
     const markerPlaces: number[] = [];
     for (let index = 0; index < fresh.length; index++) if (this.#markerIds.has(fresh[index]!)) markerPlaces.push(index);
     // A normaliser can make a marker's id out of other text, and then the pieces cannot be told apart.
     if (markerPlaces.length !== missing.reduce((sum, { markerCount }) => sum + markerCount, 0))
-      return this.encodeWhole(prompt);
+      return this.encodeWhole(prompt, limits);
     let [start, markersPassed] = [0, 0];
     for (const piece of missing) {
       markersPassed += piece.markerCount;

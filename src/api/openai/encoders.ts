@@ -49,13 +49,13 @@ export function wholeEncoder(shape: ResponseShape, starts: Start[], n: number): 
       if (finish) finishes[choice] = finish;
       return append(answers[choice]!, output) + (scores?.[choice]?.add(output) ?? 0);
     },
-    end() {
-      const choices = answers.map((answer, index) => {
+    *end() {
+      yield `${envelope(shape.idPrefix + starts[0]!.requestId, shape.object, first!)}[`;
+      for (const [index, answer] of answers.entries()) {
         const ending = `"logprobs":${scores?.[index]?.take() ?? null},"finish_reason":${finishReason(finishes[index]!)}`;
-        return `{"index":${index},${shape.whole(answer)},${ending}}`;
-      });
-      const head = envelope(shape.idPrefix + starts[0]!.requestId, shape.object, first!);
-      return `${head}[${choices}],"usage":${usageOf(finishes, n)}}`;
+        yield `${index > 0 ? "," : ""}{"index":${index},${shape.whole(answer)},${ending}}`;
+      }
+      yield `],"usage":${usageOf(finishes, n)}}`;
     },
   };
 }

@@ -5,6 +5,7 @@ import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import type { JsonBody } from "../../http/json.js";
+import { MAX_BODY_INTEGERS } from "../../request/request-limits.js";
 import type { StartInit } from "../../rpc/generate/types.js";
 import type { ParsedRequest } from "../dialect.js";
 import { messageList, toChatMessages } from "./chat-messages.js";
@@ -32,8 +33,7 @@ const completionBody = commonFields.extend({
   echo: z.boolean().nullish(),
 });
 
-const MAX_PROMPT_TOKENS = 2 ** 24;
-const tokenList = listOf(uint32, MAX_PROMPT_TOKENS, (id): id is number => typeof id === "number" && id === id >>> 0);
+const tokenList = listOf(uint32, MAX_BODY_INTEGERS, (id): id is number => typeof id === "number" && id === id >>> 0);
 const textBatch = listOf(z.string(), MAX_CHOICES);
 const tokenBatch = listOf(tokenList, MAX_CHOICES);
 
@@ -90,8 +90,10 @@ function toRequest(shape: ResponseShape, fields: NamedFields, shared: StartInit,
   }
   const seedOf = (index: number): bigint | undefined =>
     fields.seed == null ? undefined : BigInt.asIntN(64, BigInt(fields.seed) + BigInt(index));
+  // Made once, so that all prompts share one constraint and one `logit_bias`, which may be large too.
+  const common = create(StartSchema, shared);
   const starts = inputs.flatMap((input) => {
-    const start = create(StartSchema, { ...shared, input } as StartInit);
+    const start = { ...common, input: create(StartSchema, { input } as StartInit).input };
     // The choices of a prompt share its `input`, which may be large.
     return Array.from({ length: n }, (_, index) => ({
       ...start,

@@ -15,7 +15,7 @@ import {
 import type { Logger } from "../../telemetry/logger.js";
 import { logUnexpected } from "../../telemetry/unexpected.js";
 import type { ActiveRequest, ActiveRequests } from "../active-requests.js";
-import { admit, type Caller, PUBLIC_CALLER } from "../admission.js";
+import { admit, type Caller, claimantOf, PUBLIC_CALL, PUBLIC_CALLER, type PublicCall } from "../admission.js";
 import { toTraceparent, traceparentOf } from "../trace-header.js";
 import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestError } from "./types.js";
 
@@ -32,6 +32,7 @@ export class GenerateSession {
   readonly #open = new Map<string, ActiveRequest>();
   readonly #changes = new Notifier();
   readonly #caller: Caller;
+  readonly #publicCall: PublicCall;
   #outbox: Output[] = [];
   #outboxBytes = 0;
   #inputEnded = false;
@@ -44,6 +45,7 @@ export class GenerateSession {
     private readonly call: HandlerContext,
   ) {
     this.#caller = call.values.get(PUBLIC_CALLER);
+    this.#publicCall = call.values.get(PUBLIC_CALL);
     // A server may never resume a generator whose client has left, so `finally` cannot be relied on for this.
     onAbort(call.signal, () => this.#cancelAll());
     const stopListening = this.#caller.onAccessLost((reason) => this.#failCall(reason));
@@ -76,6 +78,7 @@ export class GenerateSession {
     try {
       for await (const { command } of commands) {
         if (this.call.signal.aborted || this.#inputError) break;
+        if (this.#publicCall.isFiller) continue;
         if (command.case === "start") this.#start(command.value);
         else if (command.case === "cancel") this.#open.get(command.value.requestId)?.end(CANCELLED);
         else this.#refuse("", invalid("command", "must be a start or a cancel", undefined));
@@ -100,8 +103,9 @@ export class GenerateSession {
     }
     let request: ActiveRequest | undefined;
     try {
-      request = this.requests.begin(start.timeoutMs);
-      const release = admit([start], this.#caller, this.requests);
+      const { connection, weight } = this.#publicCall;
+      request = this.requests.open(claimantOf(this.#caller, connection), start.timeoutMs);
+      const release = admit([start], this.#caller, request, weight);
       this.#open.set(id, request);
       void this.#answer(start, request, release);
     } catch (error) {
@@ -113,11 +117,13 @@ export class GenerateSession {
   async #answer(start: Start, request: ActiveRequest, release: () => void): Promise<void> {
     const { requestId } = start;
     const { signal } = request;
+    const allowIdle = this.#publicCall.keepOpen();
     const conclude = (last: OutputInit): void => {
       release();
       if (this.#open.get(requestId) !== request) return;
       this.#send(requestId, last);
       this.#open.delete(requestId);
+      allowIdle();
       request.end();
     };
     // The client hears at once, even if the handler is slow to notice.

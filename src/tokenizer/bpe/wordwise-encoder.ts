@@ -1,3 +1,5 @@
+import { pace } from "../../common/pace.js";
+import { type EncodeLimits, NO_LIMITS } from "../bounded-encoder.js";
 import type { PlainTokenizer } from "./plain-tokenizer.js";
 import { endOfWord } from "./word-boundaries.js";
 
@@ -14,33 +16,36 @@ interface Gap {
 export class WordwiseEncoder {
   constructor(
     private readonly plain: PlainTokenizer,
-    private readonly encodeWhole: (text: string) => Promise<number[]>,
+    private readonly encodeWhole: (text: string, limits: EncodeLimits) => Promise<number[]>,
     private readonly byteLengthOf: (tokenId: number) => number,
   ) {}
 
-  async encode(text: string): Promise<number[]> {
-    if (text.length > MAX_TEXT_LENGTH) return this.encodeWhole(text);
+  async encode(text: string, limits = NO_LIMITS): Promise<number[]> {
+    if (text.length > MAX_TEXT_LENGTH) return this.encodeWhole(text, limits);
+    await pace(text.length / 10);
+    limits.signal.throwIfAborted();
     const tokens: number[] = [];
     const gaps: Gap[] = [];
     for (let start = 0; start < text.length; ) {
       const [gapStart, gapEnd] = wordAround(text, start, this.plain.endOfPlain(text, start));
-      if (gapStart > start && !this.plain.encode(text.slice(start, gapStart), tokens)) return this.encodeWhole(text);
+      if (gapStart > start && !this.plain.encode(text.slice(start, gapStart), tokens))
+        return this.encodeWhole(text, limits);
       if (gapEnd > gapStart) gaps.push({ text: text.slice(gapStart, gapEnd), at: tokens.length });
       start = gapEnd;
     }
     if (gaps.length === 0) return tokens;
-    if (tokens.length === 0) return this.encodeWhole(text);
-    return (await this.#fill(gaps, tokens)) ?? this.encodeWhole(text);
+    if (tokens.length === 0) return this.encodeWhole(text, limits);
+    return (await this.#fill(gaps, tokens, limits)) ?? this.encodeWhole(text, limits);
   }
 
   /**
    * One call does for all gaps, as they keep their order and so are cut in the same places again.
    * Undefined if the tokens do not spell them, as when the vocabulary lacks a byte.
    */
-  async #fill(gaps: readonly Gap[], tokens: readonly number[]): Promise<number[] | undefined> {
+  async #fill(gaps: readonly Gap[], tokens: readonly number[], limits: EncodeLimits): Promise<number[] | undefined> {
     const joined = gaps.map(({ text }) => text).join("");
     if (joined.normalize("NFC") !== joined) return undefined;
-    const ids = await this.encodeWhole(joined);
+    const ids = await this.encodeWhole(joined, limits);
     const all: number[] = [];
     let [nextToken, nextId] = [0, 0];
     for (const { text, at } of gaps) {

@@ -1,0 +1,65 @@
+import type { EventEmitter } from "node:events";
+import type { ServerHttp2Stream } from "node:http2";
+import { setAwakeTimeout } from "../common/awake-timer.js";
+import type { HttpRequest, HttpResponse } from "./types.js";
+
+/** Longer than HTTP/1.1's keep-alive, so that there it ends only a connection that is stuck within a request. */
+export const IDLE_CONNECTION_MS = 80_000;
+/** How long a client may go on sending after the whole response to its HTTP/2 stream has left. */
+const LINGER_MS = 1000;
+
+/** The HTTP/2 session that a request came by, or else its socket. */
+export function connectionOf(request: HttpRequest): object {
+  return streamOf(request)?.session ?? request.socket;
+}
+
+function streamOf(request: HttpRequest): ServerHttp2Stream | undefined {
+  return (request as { stream?: ServerHttp2Stream }).stream;
+}
+
+/** Calls `listener` once, when the response has been sent or its client has left. */
+export function onClose({ socket }: HttpRequest, response: HttpResponse, listener: () => void): void {
+  response.once("close", listener);
+  // A pipelined response has no socket until its turn, and is not closed with the connection.
+  if (response.socket) return;
+  const onSocketClose = (): void => {
+    response.off("close", listener);
+    listener();
+  };
+  socket.setMaxListeners(0).once("close", onSocketClose);
+  response.once("close", () => socket.off("close", onSocketClose));
+}
+
+/** Closes connections on which no response is due. Pings and half-sent headers do not keep one open. */
+export class IdleConnections {
+  readonly #states = new WeakMap<object, { responsesDue: number; timer: { refresh(): void } }>();
+
+  /** `connection` is what `connectionOf` gives for its requests. */
+  watch(connection: EventEmitter & { destroy(): void }): void {
+    const expire = (): void => (state.responsesDue > 0 ? timer.refresh() : connection.destroy());
+    const timer = setAwakeTimeout(expire, IDLE_CONNECTION_MS);
+    const state = { responsesDue: 0, timer };
+    this.#states.set(connection, state);
+    connection.once("close", () => {
+      this.#states.delete(connection);
+      timer.clear();
+    });
+  }
+
+  count(request: HttpRequest, response: HttpResponse): void {
+    const connection = connectionOf(request);
+    const state = this.#states.get(connection);
+    if (!state) return;
+    state.responsesDue++;
+    response.once("close", () => {
+      if (--state.responsesDue === 0 && this.#states.has(connection)) state.timer.refresh();
+    });
+    const stream = streamOf(request);
+    // Node leaves a stream open until its client ends it too, and a stalled one never does.
+    stream?.once("finish", () => {
+      if (stream.readableEnded || stream.destroyed) return;
+      const timer = setAwakeTimeout(() => stream.close(), LINGER_MS);
+      stream.once("close", () => timer.clear());
+    });
+  }
+}
