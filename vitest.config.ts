@@ -2,6 +2,7 @@ import { defineConfig } from "vitest/config";
 
 /** These replace modules, so each needs a process of its own. */
 const MOCKING = [
+  "test/http/uploads.test.ts",
   "test/model/hub/{retry,repo-cache}.test.ts",
   "test/engine/onnx/runtime.test.ts",
   "test/engine/outside/vllm/vllm.test.ts",

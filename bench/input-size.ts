@@ -1,8 +1,10 @@
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { Command } from "commander";
+import { WORKER_FLAGS, WORST_BODIES } from "../test/support/worst-bodies.js";
 import { median, parseCount, printTable } from "./support/command-line.js";
-import { costsOf } from "./support/processes.js";
-import { withMesh } from "./support/with-mesh.js";
+import { costsOf, Processes, scratchFolder, untilServed } from "./support/processes.js";
+import { STATOR, withMesh } from "./support/with-mesh.js";
 
 const options = new Command("bench/input-size.ts")
   .description(
@@ -10,8 +12,10 @@ const options = new Command("bench/input-size.ts")
   )
   .option("--model <id or folder>", "gives the tokenizer", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .option("--rounds <count>", "requests behind each median", parseCount, 3)
+  .option("--worst [part of a name]", "sends the worst bodies instead, to a gateway with the heap that 1 GiB gives")
+  .option("--port <port>", "with --worst, the gateway takes this port and the next", parseCount, 18_400)
   .parse()
-  .opts<{ model: string; rounds: number }>();
+  .opts<{ model: string; rounds: number; worst?: string | true; port: number }>();
 
 const listOf = <Item>(length: number, item: (index: number) => Item): Item[] =>
   Array.from({ length }, (_, index) => item(index));
@@ -86,10 +90,42 @@ function measure(bodyOf: () => object): Promise<{ cpuMs: number; memoryMb: numbe
   });
 }
 
-const rows = [];
-for (const [name, size, body] of SHAPES) {
-  const [small, large] = [await measure(() => body(size / 10)), await measure(() => body(size))];
-  const pair = (key: keyof typeof small): string => `${small[key].toFixed(0)} / ${large[key].toFixed(0)}`;
-  rows.push([name, size, pair("cpuMs"), (large.cpuMs / small.cpuMs).toFixed(1), pair("memoryMb"), pair("pauseMs")]);
+async function compareSizes(): Promise<void> {
+  const rows = [];
+  for (const [name, size, body] of SHAPES) {
+    const [small, large] = [await measure(() => body(size / 10)), await measure(() => body(size))];
+    const pair = (key: keyof typeof small): string => `${small[key].toFixed(0)} / ${large[key].toFixed(0)}`;
+    rows.push([name, size, pair("cpuMs"), (large.cpuMs / small.cpuMs).toFixed(1), pair("memoryMb"), pair("pauseMs")]);
+  }
+  printTable(["Input", "Size", "CPU ms, a tenth / whole", "Ratio", "Added MB", "Longest pause, ms"], rows);
 }
-printTable(["Input", "Size", "CPU ms, a tenth / whole", "Ratio", "Added MB", "Longest pause, ms"], rows);
+
+/** One gateway takes them all in turn, so each peak includes what the bodies before it left behind. */
+async function sendWorstBodies(processes: Processes, namePart: string): Promise<void> {
+  const { port, model } = options;
+  const [address, pausesFile] = [`127.0.0.1:${port}`, join(scratchFolder(), "pauses")];
+  const node = ["--max-old-space-size=512", "--import", new URL("support/pause-probe.mjs", import.meta.url).href];
+  const gateway = ["gateway", `--port=${port}`, `--mesh-port=${port + 1}`, "--log-level=warn"];
+  const pid = processes.start(process.execPath, [...node, STATOR, ...gateway], { PAUSES_FILE: pausesFile });
+  const worker = ["worker", `--model=${model}`, "--served-model-name=bench", `--join=127.0.0.1:${port + 1}`];
+  processes.start(process.execPath, [STATOR, ...worker, ...WORKER_FLAGS, "--log-level=error"]);
+  await untilServed(`http://${address}`);
+  const rows = [];
+  for (const { name, send } of WORST_BODIES.filter(({ name }) => name.includes(namePart))) {
+    writeFileSync(pausesFile, "");
+    writeFileSync(`/proc/${pid}/clear_refs`, "5");
+    const before = costsOf(pid);
+    const status = await send(address).catch((error: Error) => error.message);
+    // Clearing up after a body is part of its cost.
+    await untilServed(`http://${address}`);
+    const { cpuMs, peakMb } = costsOf(pid);
+    const pauseMs = Math.max(...readFileSync(pausesFile, "utf8").split("\n").map(Number));
+    rows.push([name, status, pauseMs === 0 ? "under 10" : pauseMs.toFixed(0), cpuMs - before.cpuMs, peakMb.toFixed(0)]);
+    console.error(rows.at(-1)!.join("\t"));
+  }
+  printTable(["Body", "Status", "Longest pause, CPU ms", "CPU ms", "Peak MB"], rows);
+}
+
+const { worst } = options;
+if (worst) await Processes.scope((processes) => sendWorstBodies(processes, worst === true ? "" : worst));
+else await compareSizes();

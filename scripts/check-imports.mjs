@@ -39,8 +39,8 @@ const ALLOWED = {
   answer: BASE,
   jinja: ["common"],
 
-  http: ["common", "gen", "rpc", "telemetry"],
-  rpc: ["common", "gen", "telemetry"],
+  http: ["common", "gen", "request", "rpc", "telemetry"],
+  rpc: ["common", "gen", "request", "telemetry"],
   request: ["common", "gen"],
   kv: ["common", "gen"],
   model: ["common", "gen"],

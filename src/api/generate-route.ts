@@ -30,6 +30,8 @@ export function generateRoute({ generate, requests }: Backend, parse: (body: Jso
         }
         release();
         release = admit(request.starts, caller, active, weight);
+        // The gateway's own checks come next, and read the JSON within its strings.
+        await pace(weight / 100);
         await sendAnswer(response, request, generate, active);
       } finally {
         release();
@@ -46,8 +48,5 @@ async function readRequest(
   parse: (body: JsonBody) => ParsedRequest,
 ): Promise<{ request: ParsedRequest; weight: number }> {
   const body = await readJsonBody(httpRequest);
-  const request = parse(body);
-  // The gateway's own checks come next, and read the JSON within its strings.
-  await pace(body.text.length / 20);
-  return { request, weight: body.weight };
+  return { request: parse(body), weight: body.weight };
 }

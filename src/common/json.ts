@@ -32,17 +32,25 @@ export interface ValueCount {
   integers: number;
 }
 
-/** Measures JSON text, and builds nothing. Of text that is not JSON, it counts at least what a parser would reach. */
-export function measureJson(json: string): ValueCount & { depth: number } {
-  let [values, integers, depth, deepest] = [0, 0, 0, 0];
+/**
+ * Measures JSON text, and builds nothing. It stops once there are more than `mostValues`. Of text that is not JSON, it
+ * counts at least what a parser would reach.
+ */
+export function measureJson(
+  json: string,
+  mostValues = Number.POSITIVE_INFINITY,
+): ValueCount & { keys: number; depth: number } {
+  let [values, integers, keys, depth, deepest] = [0, 0, 0, 0, 0];
   let literal: "integer" | "other" | undefined;
-  for (let index = 0; index < json.length; index++) {
+  for (let index = 0; index < json.length && values <= mostValues; index++) {
     const code = json.charCodeAt(index);
     if ((code >= ZERO && code <= NINE) || code === MINUS) {
       if (!literal) integers++;
       literal ??= "integer";
-    } else if (code <= SPACE || code === COMMA || code === COLON) literal = undefined;
-    else if (code === QUOTE) {
+    } else if (code <= SPACE || code === COMMA || code === COLON) {
+      if (code === COLON) keys++;
+      literal = undefined;
+    } else if (code === QUOTE) {
       values++;
       index = closingQuote(json, index);
     } else if (code === OPEN_ARRAY || code === OPEN_OBJECT) {
@@ -55,7 +63,7 @@ export function measureJson(json: string): ValueCount & { depth: number } {
       literal = "other";
     }
   }
-  return { values, integers, depth: deepest };
+  return { values, integers, keys, depth: deepest };
 }
 
 export function nestsDeeperThan(json: string, limit: number): boolean {
@@ -110,7 +118,7 @@ export class JsonReader {
     const closing = this.#peek() === "{" ? "}" : "]";
     this.#at++;
     while (this.#peek() !== closing) {
-      members.set(closing === "}" ? JSON.parse(this.text()) : String(members.size), read(this));
+      members.set(closing === "}" ? this.#key() : String(members.size), read(this));
     }
     this.#at++;
     return members;
@@ -124,6 +132,11 @@ export class JsonReader {
     else if (first === "{" || first === "[") this.#at = closingBracket(json, start) + 1;
     else this.#at = find(AFTER_LITERAL, json, start);
     return json.slice(start, this.#at);
+  }
+
+  #key(): string {
+    const text = this.text();
+    return text.includes("\\") ? JSON.parse(text) : text.slice(1, -1);
   }
 
   #peek(): string {

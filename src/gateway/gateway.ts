@@ -1,5 +1,5 @@
 import { pace } from "../common/pace.js";
-import { Code, messageOf, messageOf } from "../common/stator-error.js";
+import { Code, messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { Failover, type FailoverLimits, type FailoverOptions, GaveUp } from "../mesh/failover.js";

@@ -1,3 +1,5 @@
+import { discardBuffers } from "../common/discard-buffers.js";
+import { pace } from "../common/pace.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { HttpRequest } from "./types.js";
 import type { Upload } from "./uploads.js";
@@ -6,6 +8,13 @@ export const CLIENT_LEFT = new StatorError(Code.Canceled, "the client left");
 
 const NOTHING: Buffer = Buffer.alloc(0);
 const MAX_BLOCK_BYTES = 64 * 1024;
+/** Of sending one error, in microseconds. Thousands of uploads can fail at the same moment. */
+const FAILURE_WORK = 200;
+
+/** Frees a large body at once, which the garbage collector would do only after many more had come. */
+export function freeIfLarge(bytes: Uint8Array): void {
+  if (bytes.length > MAX_BLOCK_BYTES) discardBuffers([bytes]);
+}
 
 /** Reads a request's body in parts of any size, and no further than it is asked to. */
 export class BodyReader {
@@ -34,8 +43,10 @@ export class BodyReader {
         this.#wake = undefined;
         if (upload) upload.onRefused = undefined;
       };
-      const fail = (reason: StatorError): void => {
+      const fail = async (reason: StatorError): Promise<void> => {
         stopWaiting();
+        gathered.free();
+        await pace(FAILURE_WORK);
         reject(reason);
       };
       upload?.throwIfRefused();
@@ -50,7 +61,7 @@ export class BodyReader {
         if (!this.#wake) return;
         if (gathered.length < length && !this.#isDiscarding) {
           // HTTP/2 ends the body of a stream that was reset, as if it were whole.
-          if (request.aborted || (request.destroyed && !request.readableEnded)) return fail(CLIENT_LEFT);
+          if (request.aborted || (request.destroyed && !request.readableEnded)) return void fail(CLIENT_LEFT);
           if (!request.readableEnded) return void request.resume();
         }
         stopWaiting();
@@ -90,7 +101,13 @@ class Gathered {
   }
 
   join(): Buffer {
-    const blocks = this.#blocks.splice(0);
-    return blocks.length === 1 ? blocks[0]! : Buffer.concat(blocks, this.length);
+    if (this.#blocks.length === 1) return this.#blocks.pop()!;
+    const whole = Buffer.concat(this.#blocks, this.length);
+    this.free();
+    return whole;
+  }
+
+  free(): void {
+    discardBuffers(this.#blocks.splice(0));
   }
 }

@@ -3,8 +3,8 @@ import type { OutgoingHttpHeaders } from "node:http";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
-import { costOfJson } from "../request/body-size.js";
-import { BodyReader } from "./body-reader.js";
+import { costOfJson } from "../request/body-cost.js";
+import { BodyReader, freeIfLarge } from "./body-reader.js";
 import { HttpError } from "./errors.js";
 import type { HttpRequest, HttpResponse } from "./types.js";
 import { type Upload, uploads } from "./uploads.js";
@@ -23,18 +23,32 @@ export interface JsonBody {
 export async function readJsonBody(request: HttpRequest): Promise<JsonBody & { weight: number }> {
   const upload = uploads.begin();
   try {
-    const bytes = await decompress(await readBytes(request, upload), upload, request.headers["content-encoding"]);
-    await upload.pace(1 + bytes.length / 200);
-    const charset = charsetOf(bytes, request.headers["content-type"]);
-    const text = asJson(charset, () => decode(bytes, charset));
+    const { text, charset } = await readText(request, upload);
     const { weight, work } = costOfJson("the body", text);
     await upload.pace(work);
+    // Its strings are about to be copied.
+    upload.grow(text.length);
+    upload.throwIfRefused();
     const value = asJson(charset, () => JSON.parse(text));
     // The caller's checks take as long again.
     await upload.pace(work);
     return { value, text, weight };
   } finally {
     upload.end();
+  }
+}
+
+async function readText(request: HttpRequest, upload: Upload): Promise<{ text: string; charset: string }> {
+  const sent = await readBytes(request, upload);
+  let bytes = sent;
+  try {
+    bytes = await decompress(sent, upload, request.headers["content-encoding"]);
+    await upload.pace(1 + bytes.length / 200);
+    const charset = charsetOf(bytes, request.headers["content-type"]);
+    return { text: asJson(charset, () => decode(bytes, charset)), charset };
+  } finally {
+    freeIfLarge(sent);
+    freeIfLarge(bytes);
   }
 }
 

@@ -7,6 +7,7 @@ import type { DescMethod } from "@bufbuild/protobuf";
 import { createContextValues } from "@connectrpc/connect";
 import type { UniversalHandler, UniversalServerRequest } from "@connectrpc/connect/protocol";
 import { connectNodeAdapter } from "@connectrpc/connect-node";
+import { onAbort } from "../common/abort.js";
 import { formatAddress } from "../common/address.js";
 import { setAwakeTimeout } from "../common/awake-timer.js";
 import { Notifier } from "../common/notifier.js";
@@ -31,7 +32,7 @@ const MAX_HEALTH_BYTES = 256 * 1024;
 const MAX_NAME_BYTES = 4096;
 /** Streams that can stay open with no request on them, and so count against no other limit. */
 export const MAX_STANDING_STREAMS = 6000;
-/** Of taking up one request. In microseconds. */
+/** Of taking up one request, or of ending it. In microseconds. */
 const REQUEST_WORK = 150;
 const HTTP2_PREFACE = Buffer.from("PRI * HTTP/2.0");
 const FIRST_BYTES_TIMEOUT_MS = 30_000;
@@ -214,6 +215,12 @@ function withinBudget(handler: UniversalHandler): UniversalHandler {
   const { method } = handler;
   return Object.assign((request: UniversalServerRequest) => {
     const input = request.contextValues!.get(PUBLIC_CALL) as RpcInput;
-    return handler({ ...request, body: input.body(method, request.header, mostBytesOf(method)) });
+    // A connection that closes ends thousands of calls at once.
+    const call = new AbortController();
+    onAbort(request.signal, async () => {
+      await pace(REQUEST_WORK);
+      call.abort(request.signal.reason);
+    });
+    return handler({ ...request, signal: call.signal, body: input.body(method, request.header, mostBytesOf(method)) });
   }, handler);
 }

@@ -4,9 +4,9 @@ import { type Compression, compressedFlag } from "@connectrpc/connect/protocol";
 import { compressionBrotli, compressionGzip } from "@connectrpc/connect-node";
 import { setAwakeTimeout } from "../common/awake-timer.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
-import { type BodyCost, costOfJson, costOfProtobuf } from "../request/body-size.js";
+import { type BodyCost, costOfJson, costOfProtobuf } from "../request/body-cost.js";
 import type { PublicCall } from "../rpc/admission.js";
-import { BodyReader } from "./body-reader.js";
+import { BodyReader, freeIfLarge } from "./body-reader.js";
 import { connectionOf } from "./connections.js";
 import type { HttpRequest } from "./types.js";
 import { type Upload, uploads } from "./uploads.js";
@@ -57,7 +57,7 @@ export class RpcInput implements PublicCall {
     try {
       if (!isEnveloped) yield await this.#bareMessage(reader, format);
       else if (["unary", "server_streaming"].includes(format.method.methodKind))
-        yield* await this.#onlyEnvelope(reader, format);
+        yield* handOver(await this.#onlyEnvelope(reader, format));
       else yield* this.#envelopes(reader, format);
     } catch (error) {
       throw error instanceof StatorError ? new ConnectError(error.message, error.code) : error;
@@ -97,7 +97,7 @@ export class RpcInput implements PublicCall {
       const parts = await withUpload(async (upload) =>
         this.#envelope(prefix[0]!, await readPayload(reader, prefix, upload, format), upload, format),
       );
-      while (parts.length > 0) yield parts.shift()!;
+      yield* handOver(parts);
       if (this.weight <= MAX_KEPT_WEIGHT || format.mostBytes <= MAX_KEPT_WEIGHT) continue;
       this.isFiller = true;
       yield* enveloped(0, Buffer.from(format.isJson ? "{}" : ""));
@@ -129,11 +129,16 @@ export class RpcInput implements PublicCall {
     const bytes = isCompressed
       ? await upload.inflate(mostBytes, (most) => compression!.decompress(sent as Buffer<ArrayBuffer>, most))
       : sent;
-    await upload.pace(1 + bytes.length / 200);
-    const { weight, work } = costOfMessage(bytes, format);
-    await upload.pace(work);
-    this.weight = weight;
-    return bytes;
+    try {
+      await upload.pace(1 + bytes.length / 200);
+      const { weight, work } = costOfMessage(bytes, format);
+      await upload.pace(work);
+      this.weight = weight;
+      return bytes;
+    } catch (error) {
+      freeIfLarge(bytes);
+      throw error;
+    }
   }
 }
 
@@ -178,6 +183,14 @@ function costOfMessage(bytes: Buffer, { method, isJson }: Format): BodyCost {
     return costOfProtobuf("the message", method.input, bytes);
   } catch (error) {
     throw error instanceof StatorError ? error : new ConnectError(`parse binary: ${messageOf(error)}`, Code.Internal);
+  }
+}
+
+/** Connect has copied a part by the time that it asks for more. */
+function* handOver(parts: Uint8Array[]): Generator<Uint8Array> {
+  for (const part of parts) {
+    yield part;
+    freeIfLarge(part);
   }
 }
 

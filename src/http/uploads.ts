@@ -11,8 +11,6 @@ export const MAX_UPLOAD_MS = 300_000;
 const BASE_BYTES = 12 * 1024;
 const SMALL_BYTES = 256 * 1024;
 const CHECK_EVERY_MS = 1000;
-/** Of sending one error. In microseconds. */
-const REFUSAL_WORK = 200;
 
 const SILENT = new UploadTimedOut(`the body must not pause for over ${MAX_SILENCE_MS} ms, got a longer pause`);
 const TOO_SLOW = new UploadTimedOut(`the body must arrive within ${MAX_UPLOAD_MS} ms, got only part of it`);
@@ -77,14 +75,11 @@ export class UploadBudget {
   /** One timer does for all, so that an ordinary request sets none. */
   #watch(): void {
     this.#isWatching = this.#uploads.size > 0;
-    if (this.#isWatching) setAwakeTimeout(() => void this.#endLateUploads(), CHECK_EVERY_MS);
+    if (this.#isWatching) setAwakeTimeout(() => this.#endLateUploads(), CHECK_EVERY_MS);
   }
 
-  async #endLateUploads(): Promise<void> {
-    for (const upload of [...this.#uploads].filter(({ lateness }) => lateness)) {
-      await pace(REFUSAL_WORK);
-      if (upload.lateness) upload.end(upload.lateness);
-    }
+  #endLateUploads(): void {
+    for (const upload of this.#uploads) if (upload.lateness) upload.end(upload.lateness);
     this.#watch();
   }
 }

@@ -1,5 +1,5 @@
 import { holdsJsonObject, MAX_JSON_DEPTH, measureJson, nestsDeeperThan } from "../common/json.js";
-import { invalid } from "../common/stator-error.js";
+import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { type Chat, type Constraint, type TaggedSchemas, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { checkCount, MAX_EMBEDDED_VALUES, MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
 
@@ -21,10 +21,12 @@ function checkValueCounts(textsByField: Record<string, string[]>): void {
   let count = 0;
   for (const [field, texts] of Object.entries(textsByField)) {
     for (const json of texts) {
-      const { values, integers } = measureJson(json);
+      const { values, integers } = measureJson(json, MAX_EMBEDDED_VALUES - count);
       count += values + integers;
     }
-    checkCount(field, count, MAX_EMBEDDED_VALUES, "keys and values in schemas, arguments and variables");
+    if (count <= MAX_EMBEDDED_VALUES) continue;
+    const rule = `must have at most ${MAX_EMBEDDED_VALUES} keys and values in schemas, arguments and variables`;
+    throw new StatorError(Code.InvalidArgument, `${field} ${rule}, got ${count} or more`, { field });
   }
 }
 

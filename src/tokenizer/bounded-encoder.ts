@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import type { Encoding, Tokenizer } from "tokenizers";
 import { Mutex, Semaphore } from "../common/mutex.js";
 
@@ -9,6 +10,7 @@ export interface EncodeLimits {
 }
 
 export const NO_LIMITS: EncodeLimits = { signal: new AbortController().signal, mostTokens: Number.POSITIVE_INFINITY };
+setMaxListeners(0, NO_LIMITS.signal);
 
 export class TooManyTokens extends Error {
   constructor(readonly atLeast: number) {

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { create } from "@bufbuild/protobuf";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
 import { Code } from "../../src/common/stator-error.js";
 import { StartSchema, ToolChoice } from "../../src/gen/stator/v1/generate_pb.js";
 import { ToolFormat } from "../../src/gen/stator/v1/model_card_pb.js";
@@ -118,11 +118,8 @@ describe("template variables", () => {
   });
 
   test("cannot keep the template running", () => {
-    let now = 0;
-    const clock = vi.spyOn(performance, "now").mockImplementation(() => now++);
-    onTestFinished(() => clock.mockRestore());
     const loops = "{% for a in range(n) %}{% for b in range(n) %}{{ '' if b }}{% endfor %}{% endfor %}";
-    expect(() => render(loops, { n: 100_000 })).toThrow("rendering must take at most 2000 ms");
+    expect(() => render(loops, { n: 100_000 })).toThrow("rendering must take at most 5000000 steps");
   });
 
   test("cannot make a prompt that is too long to tokenize", () => {

@@ -2,7 +2,7 @@ import { type DescField, type DescMessage, ScalarType } from "@bufbuild/protobuf
 import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { MAX_JSON_DEPTH, measureJson, type ValueCount } from "../common/json.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import { MAX_BODY_INTEGERS, MAX_BODY_VALUES } from "./request-limits.js";
+import { MAX_BODY_INTEGERS, MAX_BODY_KEYS, MAX_BODY_VALUES } from "./request-limits.js";
 
 // Parsing costs by the value, not by the byte: 16 MiB of `{}` takes seconds. So values are counted before any is made.
 
@@ -16,7 +16,7 @@ export interface BodyCost {
 
 /** Throws if it has too many values. `name` is for that error. */
 export function costOfJson(name: string, json: string): BodyCost {
-  const count = measureJson(json);
+  const count = measureJson(json, MAX_BODY_VALUES);
   if (count.depth > MAX_JSON_DEPTH)
     throw new StatorError(Code.InvalidArgument, `${name} must nest at most ${MAX_JSON_DEPTH} levels deep, got more`);
   return costOf(name, json.length, count);
@@ -29,57 +29,68 @@ export function costOfProtobuf(name: string, schema: DescMessage, bytes: Uint8Ar
   return costOf(name, bytes.length, count);
 }
 
-function costOf(name: string, length: number, { values, integers }: ValueCount): BodyCost {
+function costOf(
+  name: string,
+  length: number,
+  { values, integers, keys = 0 }: ValueCount & { keys?: number },
+): BodyCost {
   const check = (count: number, most: number, unit: string): void => {
     if (count > most)
       throw new StatorError(Code.InvalidArgument, `${name} must have at most ${most} ${unit}, got ${count} or more`);
   };
   check(values, MAX_BODY_VALUES, "keys and values other than integers");
+  check(keys, MAX_BODY_KEYS, "keys");
   check(integers, MAX_BODY_INTEGERS, "integers");
   return { weight: 3 * length + 100 * values + 8 * integers, work: 20 + length / 200 + values + integers / 10 };
 }
 
 const fieldsByNumber = new WeakMap<DescMessage, Map<number, DescField>>();
 
+/** It must go through the bytes as the library does, which reads a known field by its type, whatever its tag says. */
 function countFields(schema: DescMessage, reader: BinaryReader, end: number, count: ValueCount): void {
   let fields = fieldsByNumber.get(schema);
   if (!fields) {
     fields = new Map(schema.fields.map((field) => [field.number, field]));
     fieldsByNumber.set(schema, fields);
   }
-  while (reader.pos < end && count.values <= MAX_BODY_VALUES && count.integers <= MAX_BODY_INTEGERS) {
-    const [number, wireType] = reader.tag();
+  while (reader.pos < end && isWithinLimits(count)) {
+    const [number, taggedType] = reader.tag();
     const field = fields.get(number);
-    const isNumberList = field?.fieldKind === "list" && wireTypeOf(field) !== WireType.LengthDelimited;
-    if (isNumberList) count.integers++;
-    else count.values++;
-    if (isNumberList && wireType === WireType.LengthDelimited) {
-      count.integers += varintsIn(reader.bytes()) - 1;
+    const wireType = field ? wireTypeOf(field) : taggedType;
+    if (field?.fieldKind === "list" && wireType !== WireType.LengthDelimited) {
+      const listEnd = taggedType === WireType.LengthDelimited ? endOfNext(reader) : reader.pos + 1;
+      for (; reader.pos < listEnd && isWithinLimits(count); count.integers++) skip(reader, wireType, number);
       continue;
     }
-    // The library reads a known field by its type, whatever its tag says, and would then see what this count did not.
-    if (field && wireType !== wireTypeOf(field)) throw new Error(`${field.name} has the wire type ${wireType}`);
-    if (field?.fieldKind === "map") skipEntry(field, reader);
-    else if (field?.message) countFields(field.message, reader, reader.uint32() + reader.pos, count);
-    else reader.skip(wireType, number);
+    count.values++;
+    if (field?.fieldKind === "map") countEntry(field, reader, count);
+    else if (field?.message) countFields(field.message, reader, endOfNext(reader), count);
+    else skip(reader, wireType, number);
   }
 }
 
-function skipEntry(field: DescField & { fieldKind: "map" }, reader: BinaryReader): void {
-  const end = reader.uint32() + reader.pos;
-  for (let parts = 1; reader.pos < end; parts++) {
-    const [number, wireType] = reader.tag();
-    const scalar = number === 1 ? field.mapKey : field.scalar;
-    if (parts > 2 || number > 2 || wireType !== wireTypeOfScalar(scalar))
-      throw new Error(`${field.name} has a malformed entry`);
-    reader.skip(wireType);
+function countEntry(field: DescField & { fieldKind: "map" }, reader: BinaryReader, count: ValueCount): void {
+  for (const end = endOfNext(reader); reader.pos < end && isWithinLimits(count); count.values++) {
+    const [number, taggedType] = reader.tag();
+    if (number === 2 && field.message) countFields(field.message, reader, endOfNext(reader), count);
+    else if (number === 2) skip(reader, field.enum ? WireType.Varint : wireTypeOfScalar(field.scalar), number);
+    else skip(reader, number === 1 ? wireTypeOfScalar(field.mapKey) : taggedType, number);
   }
 }
 
-function varintsIn(bytes: Uint8Array): number {
-  let count = 0;
-  for (let at = 0; at < bytes.length; at++) if (bytes[at]! < 0x80) count++;
-  return count;
+function isWithinLimits({ values, integers }: ValueCount): boolean {
+  return values <= MAX_BODY_VALUES && integers <= MAX_BODY_INTEGERS;
+}
+
+function endOfNext(reader: BinaryReader): number {
+  const length = reader.uint32();
+  return reader.pos + length;
+}
+
+function skip(reader: BinaryReader, wireType: WireType, number: number): void {
+  // The library's own `skip` makes a view of what it passes, which is slow for millions of ids.
+  if (wireType === WireType.Varint) reader.uint32();
+  else reader.skip(wireType, number);
 }
 
 function wireTypeOf(field: DescField): WireType {
