@@ -1,6 +1,7 @@
 import type { EventEmitter } from "node:events";
 import type { ServerHttp2Stream } from "node:http2";
 import { setAwakeTimeout } from "../common/awake-timer.js";
+import { IdleTimer } from "./idle-timer.js";
 import type { HttpRequest, HttpResponse } from "./types.js";
 
 /** Longer than HTTP/1.1's keep-alive, so that there it ends only a connection that is stuck within a request. */
@@ -32,28 +33,19 @@ export function onClose({ socket }: HttpRequest, response: HttpResponse, listene
 
 /** Closes connections on which no response is due. Pings and half-sent headers do not keep one open. */
 export class IdleConnections {
-  readonly #states = new WeakMap<object, { responsesDue: number; timer: { refresh(): void } }>();
+  readonly #timers = new WeakMap<object, IdleTimer>();
 
   /** `connection` is what `connectionOf` gives for its requests. */
   watch(connection: EventEmitter & { destroy(): void }): void {
-    const expire = (): void => (state.responsesDue > 0 ? timer.refresh() : connection.destroy());
-    const timer = setAwakeTimeout(expire, IDLE_CONNECTION_MS);
-    const state = { responsesDue: 0, timer };
-    this.#states.set(connection, state);
-    connection.once("close", () => {
-      this.#states.delete(connection);
-      timer.clear();
-    });
+    const timer = new IdleTimer(() => connection.destroy(), IDLE_CONNECTION_MS);
+    this.#timers.set(connection, timer);
+    connection.once("close", () => timer.clear());
   }
 
   count(request: HttpRequest, response: HttpResponse): void {
-    const connection = connectionOf(request);
-    const state = this.#states.get(connection);
-    if (!state) return;
-    state.responsesDue++;
-    response.once("close", () => {
-      if (--state.responsesDue === 0 && this.#states.has(connection)) state.timer.refresh();
-    });
+    const idle = this.#timers.get(connectionOf(request));
+    idle?.hold();
+    response.once("close", () => idle?.release());
     const stream = streamOf(request);
     // Node leaves a stream open until its client ends it too, and a stalled one never does.
     stream?.once("finish", () => {

@@ -2,12 +2,12 @@ import type { DescMethod } from "@bufbuild/protobuf";
 import { ConnectError } from "@connectrpc/connect";
 import { type Compression, compressedFlag } from "@connectrpc/connect/protocol";
 import { compressionBrotli, compressionGzip } from "@connectrpc/connect-node";
-import { setAwakeTimeout } from "../common/awake-timer.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { type BodyCost, costOfJson, costOfProtobuf } from "../request/body-cost.js";
 import type { PublicCall } from "../rpc/admission.js";
 import { BodyReader, freeIfLarge } from "./body-reader.js";
 import { connectionOf } from "./connections.js";
+import { IdleTimer } from "./idle-timer.js";
 import type { HttpRequest } from "./types.js";
 import { type Upload, uploads } from "./uploads.js";
 
@@ -27,18 +27,16 @@ export class RpcInput implements PublicCall {
   readonly connection: object;
   weight = 0;
   isFiller = false;
-  #openAnswers = 0;
-  #idleTimer: ReturnType<typeof setAwakeTimeout> | undefined;
+  /** Only a stream of messages has one. */
+  #idle: IdleTimer | undefined;
 
   constructor(private readonly request: HttpRequest) {
     this.connection = connectionOf(request);
   }
 
   keepOpen(): () => void {
-    this.#openAnswers++;
-    return () => {
-      if (--this.#openAnswers === 0) this.#idleTimer?.refresh();
-    };
+    this.#idle?.hold();
+    return () => this.#idle?.release();
   }
 
   /** What Connect is to read in place of the body. It takes out of `header` what is then no longer true. */
@@ -63,6 +61,7 @@ export class RpcInput implements PublicCall {
       throw error instanceof StatorError ? new ConnectError(error.message, error.code) : error;
     } finally {
       reader.discard();
+      this.#idle?.clear();
     }
   }
 
@@ -91,9 +90,14 @@ export class RpcInput implements PublicCall {
 
   /** An idle stream ends as if its client had half-closed it. */
   async *#envelopes(reader: BodyReader, format: Format): AsyncGenerator<Uint8Array> {
-    for (;;) {
-      const prefix = await this.#unlessIdle(reader);
+    const idle = new IdleTimer(() => reader.discard(), IDLE_STREAM_MS);
+    this.#idle = idle;
+    // Connect may never resume this generator once the client has left.
+    this.request.once("close", () => idle.clear());
+    for (; ; idle.release()) {
+      const prefix = await reader.read(PREFIX_BYTES);
       if (prefix.length === 0) return;
+      idle.hold();
       const parts = await withUpload(async (upload) =>
         this.#envelope(prefix[0]!, await readPayload(reader, prefix, upload, format), upload, format),
       );
@@ -102,17 +106,6 @@ export class RpcInput implements PublicCall {
       this.isFiller = true;
       yield* enveloped(0, Buffer.from(format.isJson ? "{}" : ""));
       this.isFiller = false;
-    }
-  }
-
-  async #unlessIdle(reader: BodyReader): Promise<Buffer> {
-    const timer = setAwakeTimeout(() => (this.#openAnswers > 0 ? timer.refresh() : reader.discard()), IDLE_STREAM_MS);
-    this.#idleTimer = timer;
-    try {
-      return await reader.read(PREFIX_BYTES);
-    } finally {
-      timer.clear();
-      this.#idleTimer = undefined;
     }
   }
 

@@ -102,7 +102,7 @@ describe("the upload budget", () => {
     const budget = new UploadBudget(MIB);
     const [trickle, heldBack] = [budget.begin(), budget.begin()];
     trickle.onRefused = () => {};
-    pass(MAX_UPLOAD_MS + 1);
+    clock.now += MAX_UPLOAD_MS + 1;
     trickle.grow(1);
     expect([trickle.lateness.message, heldBack.lateness]).toEqual([expect.stringContaining("300000 ms"), undefined]);
   });
