@@ -15,23 +15,21 @@ import { pace } from "../common/pace.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { Health } from "../gen/health/v1/health_pb.js";
 import type { Access } from "../rpc/admission.js";
-import { ANYONE, type Caller, claimantOf, PUBLIC_CALL, PUBLIC_CALLER } from "../rpc/admission.js";
+import { ANYONE, PUBLIC_CALL, PUBLIC_CALLER } from "../rpc/admission.js";
 import { forConnect, type ServiceBinding } from "../rpc/service-binding.js";
-import { Shares } from "../rpc/shares.js";
 import type { Logger } from "../telemetry/logger.js";
-import { connectionOf, IdleConnections, onClose } from "./connections.js";
+import { IdleConnections } from "./connections.js";
 import type { CorsPolicy } from "./cors.js";
 import { MAX_BODY_BYTES } from "./json.js";
 import { RpcInput } from "./rpc-input.js";
 import { refuseRpc } from "./rpc-refusal.js";
+import { StandingStreams } from "./standing-streams.js";
 import type { Guard, HttpHandler, HttpRequest, HttpResponse } from "./types.js";
 
 /** Health is the one service that needs no key. */
 const MAX_HEALTH_BYTES = 256 * 1024;
 /** Of a health watch or a question for reflection. Each is one name, which is kept for as long as the stream is. */
 const MAX_NAME_BYTES = 4096;
-/** Streams that can stay open with no request on them, and so count against no other limit. */
-export const MAX_STANDING_STREAMS = 6000;
 /** Of taking up one request, or of ending it. In microseconds. */
 const REQUEST_WORK = 150;
 const HTTP2_PREFACE = Buffer.from("PRI * HTTP/2.0");
@@ -66,9 +64,6 @@ export class PublicServer {
   readonly #sockets = new Set<Socket>();
   readonly #sessions = new Set<ServerHttp2Session>();
   readonly #idle = new IdleConnections();
-  readonly #standing = new Shares(MAX_STANDING_STREAMS);
-  /** Those of standing streams, since Connect tells of a call by its request alone. */
-  readonly #responses = new WeakMap<object, HttpResponse>();
   readonly #changes = new Notifier();
 
   /** `fallback` takes every request that is not an RPC. */
@@ -78,8 +73,7 @@ export class PublicServer {
     logger: Logger,
     { cors, guard, access, tls }: PublicServerOptions = {},
   ) {
-    const methods = bindings.flatMap(({ service }) => service.methods);
-    const standingPaths = new Set(methods.filter(canStand).map(({ parent, name }) => `/${parent.typeName}/${name}`));
+    const standing = new StandingStreams(bindings.flatMap(({ service }) => service.methods));
     const rpc = connectNodeAdapter({
       routes: (router) => {
         for (const { service, handlers } of bindings) {
@@ -93,7 +87,7 @@ export class PublicServer {
       contextValues: (request) => {
         const isHealth = request.url?.startsWith(`/${Health.typeName}/`);
         const caller = guard?.(request as HttpRequest, isHealth ? "open" : access) ?? ANYONE;
-        if (this.#responses.has(request)) this.#admitStream(request as HttpRequest, caller);
+        standing.admit(request as HttpRequest, caller);
         return createContextValues()
           .set(PUBLIC_CALLER, caller)
           .set(PUBLIC_CALL, new RpcInput(request as HttpRequest));
@@ -104,7 +98,7 @@ export class PublicServer {
     });
     const handle: typeof rpc = (request, response) => {
       try {
-        if (standingPaths.has(request.url!.split("?", 1)[0]!)) this.#responses.set(request, response as HttpResponse);
+        standing.expect(request as HttpRequest, response as HttpResponse);
         if (!cors?.(request as HttpRequest, response as HttpResponse)) rpc(request, response);
       } catch (error) {
         if (error instanceof StatorError) refuseRpc(request as HttpRequest, response as HttpResponse, error);
@@ -161,18 +155,6 @@ export class PublicServer {
     for (const socket of this.#sockets) socket.destroy();
   }
 
-  #admitStream(request: HttpRequest, caller: Caller): void {
-    const claimant = claimantOf(caller, connectionOf(request));
-    const obstacle = this.#standing.obstacle(1, claimant);
-    if (obstacle) {
-      const limit = `the port must have at most ${MAX_STANDING_STREAMS} standing streams, got ${this.#standing.used + 1}`;
-      const kept = obstacle === "full" ? "" : `, and the rest are kept for others than this ${obstacle}`;
-      throw new StatorError(Code.ResourceExhausted, limit + kept);
-    }
-    this.#standing.add(1, claimant);
-    onClose(request, this.#responses.get(request)!, () => this.#standing.add(-1, claimant));
-  }
-
   #track(socket: Socket): void {
     this.#sockets.add(socket);
     socket.on("error", () => socket.destroy());
@@ -199,10 +181,6 @@ export class PublicServer {
     };
     socket.on("data", sniff);
   }
-}
-
-function canStand(method: DescMethod): boolean {
-  return method.methodKind === "bidi_streaming" || method === Health.method.watch;
 }
 
 function mostBytesOf(method: DescMethod): number {

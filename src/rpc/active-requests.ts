@@ -109,9 +109,7 @@ export class ActiveRequests {
     const obstacle = shares.obstacle(amount, claimant);
     if (!obstacle) return;
     this.rejections.full!++;
-    const limit = `${this.serverName} is at its limit of ${shares.capacity} ${unit}`;
-    const kept = `, but for ${shares.capacity - shares.used} that are kept for others than this ${obstacle}`;
-    throw new StatorError(Code.ResourceExhausted, obstacle === "full" ? limit : limit + kept);
+    throw shares.refusal(this.serverName, unit, obstacle);
   }
 
   /** Refuses new requests and waits for the rest. Those left at the deadline end as UNAVAILABLE, to go on elsewhere. */

@@ -1,3 +1,5 @@
+import { Code, StatorError } from "../common/stator-error.js";
+
 /** Who asks for a share. Each is compared by identity, and is absent where it is not known. */
 export interface Claimant {
   connection?: object | undefined;
@@ -36,6 +38,12 @@ export class Shares {
       const owner = claimant[kind];
       return owner && (this.#held.get(owner) ?? 0) + amount > TIMES_FREE[kind] * (left + 1);
     });
+  }
+
+  refusal(serverName: string, unit: string, obstacle: "full" | keyof Claimant): StatorError {
+    const limit = `${serverName} is at its limit of ${this.capacity} ${unit}`;
+    const kept = `, but for ${this.capacity - this.#used} that are kept for others than this ${obstacle}`;
+    return new StatorError(Code.ResourceExhausted, obstacle === "full" ? limit : limit + kept);
   }
 
   /** A negative amount gives back. */

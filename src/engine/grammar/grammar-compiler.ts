@@ -109,7 +109,7 @@ export class GrammarCompiler {
     const { compileMs, compileBytes: maxBytes } = this.#limits;
     const result = await withAbortScope(signal, (scope) =>
       this.#threads.run(scope.signal, async (thread) => {
-        const timer = setTimeout(() => scope.abort(tooComplex(`it takes more than ${compileMs} ms`)), compileMs);
+        const stopTiming = afterWork(compileMs, () => scope.abort(tooComplex(`it takes more than ${compileMs} ms`)));
         try {
           return await thread.call("compile", { form, base, maxBytes });
         } catch (error) {
@@ -117,7 +117,7 @@ export class GrammarCompiler {
           const outOfMemory = (error as NodeJS.ErrnoException).code === "ERR_WORKER_OUT_OF_MEMORY";
           throw outOfMemory ? tooComplex("it needs too much memory") : error;
         } finally {
-          clearTimeout(timer);
+          stopTiming();
         }
       }),
     );
@@ -135,4 +135,20 @@ export class GrammarCompiler {
       });
     return this.#base;
   }
+}
+
+/**
+ * Calls back once this process has used the CPU for `ms`, and no sooner by the clock, so that a paused or starved host blames
+ * no schema. Node 20 cannot tell one thread's CPU time. Returns the way to stop.
+ */
+function afterWork(ms: number, callback: () => void): () => void {
+  const before = process.cpuUsage();
+  const check = (): void => {
+    const { user, system } = process.cpuUsage(before);
+    const leftMs = ms - (user + system) / 1000;
+    if (leftMs > 0) timer = setTimeout(check, Math.ceil(leftMs));
+    else callback();
+  };
+  let timer = setTimeout(check, ms);
+  return () => clearTimeout(timer);
 }

@@ -64,6 +64,12 @@ test("a compile past the time limit is refused, and the next one works", async (
   const compiler = compilerWith({ compileMs: 2500 });
   const outcome = compiler.compile(slow(), never).catch((error) => error);
   await vi.waitUntil(() => vi.getTimerCount() > 0, 60_000);
+  const cpu = vi.spyOn(process, "cpuUsage").mockReturnValue({ user: 0, system: 0 });
+  onTestFinished(() => cpu.mockRestore());
+  // Time in which the host gave it no CPU does not count.
+  vi.advanceTimersByTime(60_000);
+  expect(vi.getTimerCount()).toBe(1);
+  cpu.mockReturnValue({ user: 2_500_000, system: 0 });
   vi.advanceTimersByTime(2500);
   expect(await outcome).toMatchObject(refusal("takes more than 2500 ms"));
   expect(await compiler.compile(quick(), never)).toBeDefined();
