@@ -6,7 +6,7 @@ import { Failover, type FailoverLimits, type FailoverOptions, GaveUp } from "../
 import { WaitQueue } from "../mesh/wait-queue.js";
 import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
 import { workOfChoice } from "../request/choice-cost.js";
-import { checkStart, checkTextLength } from "../request/request-rules.js";
+import { checkPromptScores, checkStart, checkTextLength } from "../request/request-rules.js";
 import type { RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { sharedCard } from "../router/shared-card.js";
@@ -115,6 +115,7 @@ export class Gateway {
     checkTextLength(start, contextLength);
     const model = { card, contextLength, text: await this.#tokenizers.of(pool) };
     const prompt = await (this.parts.encodeMediaPrompt ?? encodeTextPrompt)(named, model, signal);
+    checkPromptScores(start, prompt.tokens.length);
     // The choices of a prompt would otherwise all go on in the same turn.
     await pace(workOfChoice(start, prompt.tokens.length));
     signal.throwIfAborted();

@@ -41,7 +41,7 @@ function costOf(
   check(values, MAX_BODY_VALUES, "keys and values other than integers");
   check(keys, MAX_BODY_KEYS, "keys");
   check(integers, MAX_BODY_INTEGERS, "integers");
-  return { weight: 3 * length + 100 * values + 8 * integers, work: 20 + length / 200 + values + integers / 10 };
+  return { weight: 3 * length + 100 * values + 8 * integers, work: 20 + length / 50 + values + integers / 10 };
 }
 
 const fieldsByNumber = new WeakMap<DescMessage, Map<number, DescField>>();

@@ -15,6 +15,8 @@ export const MAX_MESSAGES = 10_000;
 export const MAX_PARTS = 1024;
 export const MAX_TOOLS = 512;
 export const MAX_TOP_LOGPROBS = 20;
+/** Of an echoed prompt, which come from its worker all at once. Evaluation harnesses ask for two for each token. */
+export const MAX_PROMPT_SCORES = 2 ** 18;
 export const MAX_BIASED_TOKENS = 16_384;
 /** Of one schema, of a request's tools together, and of its template variables. In characters. */
 export const MAX_SCHEMA_LENGTH = 1024 * 1024;

@@ -7,6 +7,7 @@ import {
   MAX_CHARACTERS_PER_TOKEN,
   MAX_MESSAGES,
   MAX_PARTS,
+  MAX_PROMPT_SCORES,
   MAX_SALT_LENGTH,
   MAX_STOP_LENGTH,
   MAX_STOP_STRINGS,
@@ -118,6 +119,12 @@ export function checkTokenIds(field: string, ids: readonly number[], vocabSize: 
 export function checkPromptLength(field: string, length: number, contextLength: number): void {
   if (length === 0) throw invalid(field, "must give at least 1 token", 0);
   if (length >= contextLength) throw promptTooLong(field, length, contextLength);
+}
+
+export function checkPromptScores({ echo, logprobs }: Start, tokenCount: number): void {
+  if (!echo || logprobs === undefined || tokenCount * (logprobs + 1) <= MAX_PROMPT_SCORES) return;
+  const rule = `plus 1, times the ${tokenCount} tokens of an echoed prompt, must be at most ${MAX_PROMPT_SCORES}`;
+  throw invalid("logprobs", rule, logprobs);
 }
 
 export function promptTooLong(field: string, length: number | `over ${number}`, contextLength: number): StatorError {

@@ -10,7 +10,7 @@ import {
   MAX_BODY_VALUES,
   MAX_EMBEDDED_VALUES,
 } from "../../src/request/request-limits.js";
-import { checkStart } from "../../src/request/request-rules.js";
+import { checkPromptScores, checkStart } from "../../src/request/request-rules.js";
 import { emptyMessages, field, startOf } from "../support/worst-bodies.js";
 
 const arrayOf = (item, count) => `[${Array(count).fill(item)}]`;
@@ -67,6 +67,14 @@ test("a long agent's chat is within every limit on values", () => {
   const start = create(StartSchema, { input: { case: "chat", value: { messages, tools } } });
   const request = create(GenerateRequestSchema, { command: { case: "start", value: start } });
   expect(() => [checkStart(start), costOf(toBinary(GenerateRequestSchema, request))]).not.toThrow();
+});
+
+test("an echo may score a long context with one alternative, but not with twenty", () => {
+  const echo = (logprobs) => () => checkPromptScores(create(StartSchema, { echo: true, logprobs }), 131_072);
+  expect(echo(1)).not.toThrow();
+  expect(echo(20)).toThrow(
+    "logprobs plus 1, times the 131072 tokens of an echoed prompt, must be at most 262144, got 20",
+  );
 });
 
 const many = `{"a":${arrayOf("{}", MAX_EMBEDDED_VALUES)}}`;
