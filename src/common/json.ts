@@ -30,17 +30,16 @@ export interface ValueCount {
   /** Keys too. */
   values: number;
   integers: number;
+  /** Those of the values that are objects or keys. */
+  objects: number;
 }
 
 /**
  * Measures JSON text, and builds nothing. It stops once there are more than `mostValues`. Of text that is not JSON, it
  * counts at least what a parser would reach.
  */
-export function measureJson(
-  json: string,
-  mostValues = Number.POSITIVE_INFINITY,
-): ValueCount & { keys: number; depth: number } {
-  let [values, integers, keys, depth, deepest] = [0, 0, 0, 0, 0];
+export function measureJson(json: string, mostValues = Number.POSITIVE_INFINITY): ValueCount & { depth: number } {
+  let [values, integers, objects, depth, deepest] = [0, 0, 0, 0, 0];
   let literal: "integer" | "other" | undefined;
   for (let index = 0; index < json.length && values <= mostValues; index++) {
     const code = json.charCodeAt(index);
@@ -48,13 +47,14 @@ export function measureJson(
       if (!literal) integers++;
       literal ??= "integer";
     } else if (code <= SPACE || code === COMMA || code === COLON) {
-      if (code === COLON) keys++;
+      if (code === COLON) objects++;
       literal = undefined;
     } else if (code === QUOTE) {
       values++;
       index = closingQuote(json, index);
     } else if (code === OPEN_ARRAY || code === OPEN_OBJECT) {
       values++;
+      if (code === OPEN_OBJECT) objects++;
       deepest = Math.max(deepest, ++depth);
     } else if (code === CLOSE_ARRAY || code === CLOSE_OBJECT) depth--;
     else if (literal !== "other") {
@@ -63,7 +63,7 @@ export function measureJson(
       literal = "other";
     }
   }
-  return { values, integers, keys, depth: deepest };
+  return { values, integers, objects, depth: deepest };
 }
 
 export function nestsDeeperThan(json: string, limit: number): boolean {

@@ -2,7 +2,7 @@ import { type DescField, type DescMessage, ScalarType } from "@bufbuild/protobuf
 import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { MAX_JSON_DEPTH, measureJson, type ValueCount } from "../common/json.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import { MAX_BODY_INTEGERS, MAX_BODY_KEYS, MAX_BODY_VALUES } from "./request-limits.js";
+import { MAX_BODY_INTEGERS, MAX_BODY_OBJECTS, MAX_BODY_VALUES } from "./request-limits.js";
 
 // Parsing costs by the value, not by the byte: 16 MiB of `{}` takes seconds. So values are counted before any is made.
 
@@ -24,30 +24,30 @@ export function costOfJson(name: string, json: string): BodyCost {
 
 /** Throws a StatorError if it has too many values, and another error if it is malformed. */
 export function costOfProtobuf(name: string, schema: DescMessage, bytes: Uint8Array): BodyCost {
-  const count = { values: 0, integers: 0 };
+  const count = { values: 0, integers: 0, objects: 0 };
   countFields(schema, new BinaryReader(bytes), bytes.length, count);
   return costOf(name, bytes.length, count);
 }
 
-function costOf(
-  name: string,
-  length: number,
-  { values, integers, keys = 0 }: ValueCount & { keys?: number },
-): BodyCost {
+function costOf(name: string, length: number, { values, integers, objects }: ValueCount): BodyCost {
   const check = (count: number, most: number, unit: string): void => {
     if (count > most)
       throw new StatorError(Code.InvalidArgument, `${name} must have at most ${most} ${unit}, got ${count} or more`);
   };
   check(values, MAX_BODY_VALUES, "keys and values other than integers");
-  check(keys, MAX_BODY_KEYS, "keys");
+  check(objects, MAX_BODY_OBJECTS, "objects and keys");
   check(integers, MAX_BODY_INTEGERS, "integers");
-  return { weight: 3 * length + 100 * values + 8 * integers, work: 20 + length / 50 + values + integers / 10 };
+  return {
+    weight: 3 * length + 100 * values + 8 * integers,
+    work: 20 + length / 50 + values + objects + integers / 10,
+  };
 }
 
 const fieldsByNumber = new WeakMap<DescMessage, Map<number, DescField>>();
 
 /** It must go through the bytes as the library does, which reads a known field by its type, whatever its tag says. */
 function countFields(schema: DescMessage, reader: BinaryReader, end: number, count: ValueCount): void {
+  count.objects++;
   let fields = fieldsByNumber.get(schema);
   if (!fields) {
     fields = new Map(schema.fields.map((field) => [field.number, field]));

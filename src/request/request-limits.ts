@@ -2,8 +2,8 @@ import { invalid } from "../common/stator-error.js";
 
 /** Of a body or a message. 10,000 messages that each hold a tool call have about 180,000. */
 export const MAX_BODY_VALUES = 2 ** 18;
-/** Of JSON, where a key that is new costs several times what a value does. Those messages have about 70,000. */
-export const MAX_BODY_KEYS = 100_000;
+/** Keys, objects and protobuf messages cost several times what other values do. Those messages have about 100,000. */
+export const MAX_BODY_OBJECTS = 120_000;
 export const MAX_BODY_INTEGERS = 2 ** 21;
 /** In the JSON that a chat holds as text: its tools' schemas, its calls' arguments and its variables. Or in a schema. */
 export const MAX_EMBEDDED_VALUES = 2 ** 17;

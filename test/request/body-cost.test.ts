@@ -6,7 +6,7 @@ import { GenerateRequestSchema, StartSchema } from "../../src/gen/stator/v1/gene
 import { costOfJson, costOfProtobuf } from "../../src/request/body-cost.js";
 import {
   MAX_BODY_INTEGERS,
-  MAX_BODY_KEYS,
+  MAX_BODY_OBJECTS,
   MAX_BODY_VALUES,
   MAX_EMBEDDED_VALUES,
 } from "../../src/request/request-limits.js";
@@ -32,9 +32,9 @@ test("JSON is counted as a walk of its parsed value counts it", () => {
 });
 
 test.each([
-  ["{}", MAX_BODY_VALUES - 1, "262144 keys and values other than integers, got 262145"],
+  ["[]", MAX_BODY_VALUES - 1, "262144 keys and values other than integers, got 262145"],
   ["0.5", MAX_BODY_VALUES - 1, "262144 keys and values other than integers, got 262145"],
-  ['{"a":1}', MAX_BODY_KEYS, "100000 keys, got 100001"],
+  ['{"a":1}', MAX_BODY_OBJECTS / 2, "120000 objects and keys, got 120002"],
   ["7", MAX_BODY_INTEGERS, "2097152 integers, got 2097153"],
 ])("a body may have so many of %s and no more", (item, most, rule) => {
   expect(costOfJson("the body", arrayOf(item, most)).weight).toBeGreaterThan(8 * most);
@@ -42,7 +42,8 @@ test.each([
 });
 
 test("protobuf has the same limits, also where a tag gives the wrong wire type", () => {
-  expect(costOf(emptyMessages(MAX_BODY_VALUES - 3)).weight).toBeGreaterThan(MAX_BODY_VALUES);
+  expect(costOf(emptyMessages(MAX_BODY_OBJECTS - 3)).weight).toBeGreaterThan(MAX_BODY_OBJECTS);
+  expect(() => costOf(emptyMessages(MAX_BODY_OBJECTS))).toThrow("at most 120000 objects");
   expect(() => costOf(emptyMessages(MAX_BODY_VALUES))).toThrow("at most 262144 keys and values");
   expect(() => costOf(startOf(field(5, field(1, Buffer.alloc(MAX_BODY_INTEGERS + 1)))))).toThrow("2097152 integers");
   // The tag says that the start is a number, and the library reads it as a message all the same.

@@ -217,20 +217,20 @@ export const WORST_BODIES: WorstBody[] = [
   http2("40 gzip bodies of 16 MiB", () => gzipped(padded()), 40),
   http1("5.5 million {} in metadata", () => gzipped(metadata(arrayOf("{}", 5_500_000)))),
   http2("5.5 million {} in messages", () => json(CHAT, `{"messages":${arrayOf("{}", 5_500_000)}}`)),
-  http1("99,000 keys", () =>
-    json(CHAT, `{${HI},"tools":[{"function":{"name":"f","parameters":{}}}],${keysOf(99_000).slice(1)}`),
+  http1("119,000 keys", () =>
+    json(CHAT, `{${HI},"tools":[{"function":{"name":"f","parameters":{}}}],${keysOf(119_000).slice(1)}`),
   ),
-  http1("99,000 objects of different shapes", () => metadata(`[${listOf(99_000, (index) => `{"k${index}":1}`)}]`)),
+  http1("59,000 objects of different shapes", () => metadata(`[${listOf(59_000, (index) => `{"k${index}":1}`)}]`)),
   http1("2 million token ids", () => json(COMPLETIONS, `{"prompt":${arrayOf("1", 2_000_000)}}`)),
   http1("8 million escaped quotes in a schema", () => withTool(`{"title":"${'\\"'.repeat(8_000_000)}"}`)),
   http1("16 MiB of spaces in a schema", () => withTool(`{${" ".repeat(NEARLY_16_MIB)}}`)),
-  http1("130,000 {} in a schema", () => withTool(`{"examples":${arrayOf("{}", 130_000)}}`)),
+  http1("119,000 {} in a schema", () => withTool(`{"examples":${arrayOf("{}", 119_000)}}`)),
   http1("5 million {} in a call's arguments", () => withCall(`{"a":${arrayOf("{}", 5_000_000)}}`)),
   http1("130,000 {} in a call's arguments", () => withCall(`{"a":${arrayOf("{}", 130_000)}}`)),
   http1("65,000 template variables", () => json(CHAT, `{${HI},"chat_template_kwargs":${keysOf(65_000)}}`)),
   http1("4 chats of 10,000 messages", () => json(CHAT, { messages: listOf(10_000, (index) => user(`${index}`)) }), 4),
-  http1("50,000 parts", () =>
-    json(CHAT, { messages: Array(50).fill({ role: "user", content: Array(1000).fill({ type: "text", text: "a" }) }) }),
+  http1("39,000 parts", () =>
+    json(CHAT, { messages: Array(39).fill({ role: "user", content: Array(1000).fill({ type: "text", text: "a" }) }) }),
   ),
   http1("128 choices of 50,000 tokens", () => json(COMPLETIONS, { n: 128, prompt: Array(50_000).fill(7) })),
   http1("128 choices with 64 long stop strings", () =>
@@ -247,7 +247,7 @@ export const WORST_BODIES: WorstBody[] = [
   ),
   http2("8 million empty messages, gRPC", () => rpc("grpc", emptyMessages(8_000_000))),
   http1("8 million empty messages, gRPC-Web, gzip", () => rpc("grpc-web", emptyMessages(8_000_000), "gzip")),
-  http2("260,000 empty messages, Connect, Brotli", () => rpc("connect+proto", emptyMessages(260_000), "br")),
+  http2("119,000 empty messages, Connect, Brotli", () => rpc("connect+proto", emptyMessages(119_000), "br")),
   http2("5 million unknown fields, gRPC", () => rpc("grpc", startOf(repeated([0xf8, 0x07, 0], 5_000_000)))),
   http2("16 million token ids, gRPC", () => rpc("grpc", tokenIds(NEARLY_16_MIB), "gzip")),
   http2("2 million token ids, gRPC", () => rpc("grpc", tokenIds(2_000_000))),
@@ -255,8 +255,8 @@ export const WORST_BODIES: WorstBody[] = [
     rpc("connect+json", jsonStart(`"tokens":{"ids":${arrayOf("1", 2_000_000)}}`)),
   ),
   http1("5.5 million {}, Connect JSON, gzip", () => rpc("connect+json", emptyJsonMessages(), "gzip")),
-  http1("260,000 {}, gRPC-Web JSON", () =>
-    rpc("grpc-web+json", jsonStart(`"chat":{"messages":${arrayOf("{}", 260_000)}}`)),
+  http1("119,000 {}, gRPC-Web JSON", () =>
+    rpc("grpc-web+json", jsonStart(`"chat":{"messages":${arrayOf("{}", 119_000)}}`)),
   ),
   http2("40 messages of 16 MiB, gRPC", () => rpc("grpc", hugeText()), 40),
   http2("50,000 empty commands on a stream", () => ({
