@@ -102,7 +102,8 @@ export class Dispatch implements Job<OutputInit> {
     // The mesh may have changed while the prompt was made.
     if (this.#isNew) checkModel(this.parts.catalog, this.requirements);
     // Once a worker has had the request, one like it may be about to restart.
-    if (!this.wasPlaced && refusals.length > 0 && refusals.every(Boolean)) throw refusals[0];
+    if (!this.wasPlaced && refusals.length > 0 && refusals.every(Boolean) && !this.#mayHaveAbsentWorker())
+      throw refusals[0];
     return undefined;
   }
 
@@ -110,6 +111,16 @@ export class Dispatch implements Job<OutputInit> {
   reviewLosses(isLast: boolean): Promise<void> {
     this.#reviewedLosses = this.#suspect.losses.length;
     return this.parts.poison.review(this.#suspect, isLast);
+  }
+
+  /** Whether a pool that was not tried, for want of a ready worker, has one that might take the request. */
+  #mayHaveAbsentWorker(): boolean {
+    const [answer] = this.#answers.values();
+    const tried = this.#pools();
+    const others = this.parts.catalog.pools.filter((pool) => !tried.includes(pool));
+    return others.some(({ answering }) =>
+      answering.some((one) => !one.ready && canServe(one, this.#requirementsOf(answer))),
+    );
   }
 
   #pools(): WorkerPool[] {

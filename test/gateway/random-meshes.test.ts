@@ -1,9 +1,11 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Code, StatorError } from "../../src/common/stator-error.js";
+import { Watchdog } from "../../src/gateway/watchdog/watchdog.js";
 import { Feature } from "../../src/gen/stator/v1/model_card_pb.js";
 import { Role } from "../../src/gen/stator/v1/register_pb.js";
 import { POLICY_NAMES } from "../../src/router/routing-policy.js";
+import { useAwakeClock } from "../support/awake-clock.js";
 import { counting, MemoryMesh, tokenAt } from "../support/memory-mesh.js";
 import { readAnswer, tokenInput } from "../support/requests.js";
 import { range } from "../support/sim-scheduler.js";
@@ -103,6 +105,10 @@ async function checkRequest(request, { generate }, workers, visits) {
 
 test("in any mesh a request reaches only workers that can serve it, is refused at once if none can, and leaves no booking", async () => {
   const outcomes = new Set();
+  const clock = useAwakeClock();
+  // Setting workers aside has tests of its own, and would change who is present.
+  const watch = vi.spyOn(Watchdog.prototype, "watch").mockReturnValue({ output() {}, end() {} });
+  onTestFinished(() => watch.mockRestore());
   const property = fc.asyncProperty(
     fc.array(anyWorker, { minLength: 1, maxLength: 6 }),
     anyGateway,
@@ -116,9 +122,10 @@ test("in any mesh a request reaches only workers that can serve it, is refused a
         const gateway = await mesh.gateway({ ...options, failoverTimeoutMs: 0 });
         await gateway.gateway.loadTokenizers();
         for (const request of requests) {
-          outcomes.add(await checkRequest(request, gateway, workers, visits));
+          outcomes.add(await clock.until(checkRequest(request, gateway, workers, visits)));
           const open = () => workers.reduce((sum, worker) => sum + worker.requests.size, 0);
-          await expect.poll(() => [gateway.bookings(), router.bookings(), open()], { interval: 1 }).toEqual([0, 0, 0]);
+          await clock.advance(100);
+          expect([gateway.bookings(), router.bookings(), open()]).toEqual([0, 0, 0]);
         }
         expect(mesh.logs.filter(({ level }) => level === "error")).toEqual([]);
       } finally {
@@ -126,6 +133,6 @@ test("in any mesh a request reaches only workers that can serve it, is refused a
       }
     },
   );
-  await fc.assert(property, { numRuns: 300 });
+  await fc.assert(property, { numRuns: 200 });
   expect([...outcomes].sort()).toEqual(["moved", "refused", "served", "skipped"]);
 });

@@ -4,6 +4,7 @@ import { AnswerText } from "../../src/gateway/answer-text.js";
 import { FinishReason } from "../../src/gen/stator/v1/generate_pb.js";
 import { Feature, ModelInput, ToolFormat } from "../../src/gen/stator/v1/model_card_pb.js";
 import { GaveUp } from "../../src/mesh/failover.js";
+import { WaitQueue } from "../../src/mesh/wait-queue.js";
 import { TextModel } from "../../src/prompt/text-model.js";
 import { counting, MemoryMesh } from "../support/memory-mesh.js";
 import { collect, readAnswer, textInput, tokenInput } from "../support/requests.js";
@@ -169,4 +170,17 @@ test("an answer that fails for good is not counted as moved", async () => {
   const { generate, gateway } = await mesh.gateway();
   await expect(collect(generate({ input: textInput("Hi") }))).rejects.toThrow("a bug");
   expect(gateway.monitor.statsOf("toy")).toMatchObject({ failovers: 0, losses: 1 });
+});
+
+test("a prompt that only a worker out of reach could take is not called invalid", async () => {
+  await mesh.worker(counting(8), { contextLength: 8, fingerprint: "small" });
+  const large = await mesh.worker(counting(), { fingerprint: "large" });
+  const { generate, catalog } = await mesh.gateway();
+  large.health.serving = false;
+  await catalog.changes.until(() => catalog.pools.some(({ ready }) => ready.length === 0));
+  const waits = vi.spyOn(WaitQueue.prototype, "wait");
+  const answer = readAnswer(generate({ ...plain, input: tokenInput(range(20)) }));
+  await expect.poll(() => waits.mock.calls.length).toBeGreaterThan(0);
+  large.health.serving = true;
+  expect((await answer).workers).toEqual([large.id]);
 });
