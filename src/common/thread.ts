@@ -9,7 +9,7 @@ const DIST = new URL("../../dist/", import.meta.url);
 type Methods = Record<string, (argument: never) => unknown>;
 type Call = { method: string; argument: unknown; wantsReply: boolean };
 /** A copied error keeps its stack but loses its class, so a StatorError's own fields travel beside it. */
-type Reply = { reply: unknown; error?: unknown; status?: Pick<StatorError, "code" | "field"> };
+type Reply = { reply: unknown; error?: unknown; status?: Pick<StatorError, "code" | "field" | "reason"> };
 
 /** A worker thread whose entry point calls `serveCalls`. It runs one call at a time, in the order given. */
 export class Thread<Api extends Methods, Event extends object = never> extends Worker {
@@ -70,7 +70,8 @@ export async function serveCalls(methods: Methods): Promise<void> {
       if (call.wantsReply) port.postMessage({ reply });
     } catch (error) {
       if (!call.wantsReply) throw error;
-      const status = error instanceof StatorError ? { code: error.code, field: error.field } : undefined;
+      const status =
+        error instanceof StatorError ? { code: error.code, field: error.field, reason: error.reason } : undefined;
       port.postMessage({ reply: undefined, error, status } satisfies Reply);
     }
   }
