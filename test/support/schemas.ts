@@ -60,7 +60,8 @@ export const SCHEMAS: Record<string, object> = {
   "list of objects": list(record({ id: integer(0, 9), ok: { type: "boolean" } }), 2, 1),
 };
 
-const ajv = new Ajv2020({ strict: false, logger: false });
+// Ajv divides doubles, and without a precision finds that 0.07 is no multiple of 0.01.
+const ajv = new Ajv2020({ strict: false, logger: false, multipleOfPrecision: 6 });
 addFormats.default(ajv);
 
 /** What Ajv finds wrong with an answer, or undefined if it is valid. */

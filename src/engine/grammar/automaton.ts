@@ -1,4 +1,7 @@
 import type { Range } from "./rule-set.js";
+import { tooComplex } from "./schema-errors.js";
+
+export const MAX_STATES = 5000;
 
 export interface State {
   accepts: boolean;
@@ -14,6 +17,45 @@ export function addEdge({ edges }: State, target: number, [first, last]: Range):
   const ranges = edges.get(target) ?? [];
   ranges.push([ranges.at(-1)?.[1] === first - 1 ? ranges.pop()![0] : first, last]);
   edges.set(target, ranges);
+}
+
+/** The automaton of the places that `start` leads to. Places are plain data, and steps come in rising order. */
+export function explore<Place>(
+  start: Place,
+  visit: (place: Place) => { accepts: boolean; steps: [Range, Place][] },
+): Automaton {
+  const places = [start];
+  const indexes = new Map([[JSON.stringify(start), 0]]);
+  const automaton: Automaton = [];
+  for (const place of places) {
+    if (places.length > MAX_STATES) throw tooComplex(`a number needs more than ${MAX_STATES} states`);
+    const { accepts, steps } = visit(place);
+    const state: State = { accepts, edges: new Map() };
+    for (const [range, next] of steps) {
+      const key = JSON.stringify(next);
+      if (!indexes.has(key)) indexes.set(key, places.push(next) - 1);
+      addEdge(state, indexes.get(key)!, range);
+    }
+    automaton.push(state);
+  }
+  return minimise(automaton);
+}
+
+/** Accepts what both do. */
+export function intersect(a: Automaton, b: Automaton): Automaton {
+  if (a.length === 0 || b.length === 0) return [];
+  const stepsOf = ({ edges }: State): [Range, number][] =>
+    [...edges].flatMap(([next, ranges]) => ranges.map((range): [Range, number] => [range, next]));
+  return explore<[number, number]>([0, 0], ([inA, inB]) => {
+    const steps: [Range, [number, number]][] = [];
+    for (const [rangeA, nextA] of stepsOf(a[inA]!)) {
+      for (const [rangeB, nextB] of stepsOf(b[inB]!)) {
+        const shared: Range = [Math.max(rangeA[0], rangeB[0]), Math.min(rangeA[1], rangeB[1])];
+        if (shared[0] <= shared[1]) steps.push([shared, [nextA, nextB]]);
+      }
+    }
+    return { accepts: a[inA]!.accepts && b[inB]!.accepts, steps: steps.sort(([x], [y]) => x[0] - y[0]) };
+  });
 }
 
 export function accepts(automaton: Automaton, text: string): boolean {

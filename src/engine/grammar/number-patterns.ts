@@ -1,3 +1,5 @@
+import type { Divisor } from "./multiples.js";
+
 export interface Bound {
   value: number;
   side: "lower" | "upper";
@@ -9,14 +11,25 @@ const INTEGER = String.raw`^(?:0|-?[1-9]\d{0,17})$`;
 const NUMBER = String.raw`^-?(?:0|[1-9]\d{0,17})(?:\.\d{1,17})?(?:[eE][+-]?\d\d?)?$`;
 /** No exponent, no negative zero, and a fraction of so few digits that rounding cannot carry it over a bound. */
 const COMPARABLE_NUMBER = String.raw`^(?!-[0.]*$)-?(?=\d{1,18}$|.{1,16}$)(?:0|[1-9]\d*)(?:\.\d+)?$`;
+/** A double holds this many digits exactly, so a multiple is still one when it has been parsed. */
+const EXACT_NUMBER = String.raw`^-?\d{1,15}(?:\.|$)`;
 
-/** A number within all of `bounds` matches all of these. */
-export function numberPatterns(integer: boolean, bounds: readonly Bound[]): string[] {
-  const shape = integer ? INTEGER : bounds.length > 0 ? COMPARABLE_NUMBER : NUMBER;
+export interface NumberLimits {
+  integer: boolean;
+  bounds: Bound[];
+  divisors: Divisor[];
+  excluded: number[];
+}
+
+/** A number within the limits matches all of these. The divisors take automata of their own. */
+export function numberPatterns({ integer, bounds, divisors, excluded }: NumberLimits): string[] {
+  const isCompared = bounds.length + divisors.length + excluded.length > 0;
+  const shape = integer ? INTEGER : isCompared ? COMPARABLE_NUMBER : NUMBER;
   const limits = bounds.map(({ value, side, exclusive }) =>
     side === "lower" ? `^(?:${above(value, !exclusive)})` : `^(?!${above(value, exclusive)})`,
   );
-  return [shape, ...limits];
+  const gaps = excluded.map((value) => `^(?:${above(value, false)}|(?!${above(value, true)}))`);
+  return [shape, ...limits, ...gaps, ...(divisors.length > 0 ? [EXACT_NUMBER] : [])];
 }
 
 export function isWithin(number: number, { value, side, exclusive }: Bound): boolean {

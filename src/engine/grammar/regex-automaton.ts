@@ -1,10 +1,9 @@
-import { type Automaton, addEdge, covers, minimise, type State } from "./automaton.js";
+import { type Automaton, addEdge, covers, MAX_STATES, minimise, type State } from "./automaton.js";
 import { EVERY_CHARACTER, type Regex } from "./regex-parser.js";
 import type { Range } from "./rule-set.js";
 import { tooComplex } from "./schema-errors.js";
 
 const MAX_POSITIONS = 20_000;
-const MAX_STATES = 5000;
 
 /** A place in a pattern. */
 type Position =

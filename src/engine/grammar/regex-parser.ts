@@ -15,11 +15,15 @@ const QUANTIFIER = /(?:[*+?]|\{(\d+)(,(\d*))?\})\??/y;
 const ONE_CHARACTER =
   /\[(?:\\.|[^\]\\])*\]|\\(?:[pPu]\{[^}]*\}|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[\da-fA-F]{4}|x[\da-fA-F]{2}|c[a-zA-Z]|.)|./suy;
 
+/** Throws a SyntaxError if `source` is no ECMAScript pattern. */
+export function toRegExp(source: string): RegExp {
+  // Many schemas escape characters that the u flag does not let them, such as "\_".
+  return new RegExp(source, compiles(source, "u") ? "u" : "");
+}
+
 /** Reads the structure of an ECMAScript pattern. Throws a SyntaxError if it is not one. */
 export function parseRegex(source: string): Regex {
-  // Many schemas escape characters that the u flag does not let them, such as "\_".
-  const flags = compiles(source, "u") ? "u" : "";
-  new RegExp(source, flags);
+  const { flags } = toRegExp(source);
   const sets = new Map<string, Range[]>();
   let position = 0;
 

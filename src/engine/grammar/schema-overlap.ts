@@ -2,6 +2,14 @@ import { type Conjunction, typeOf } from "./schema.js";
 
 const MAX_DEPTH = 3;
 
+/** True only if no value can satisfy it, by its types and constants or those of a property that it requires. */
+export function isImpossible(schema: Conjunction): boolean {
+  const isEmpty = ({ types, values }: Conjunction): boolean => (values ?? types).length === 0;
+  if (isEmpty(schema)) return true;
+  const required = schema.all("required").flat();
+  return schema.types.every((type) => type === "object") && required.some((name) => isEmpty(schema.property(name)));
+}
+
 /** False only if no value can satisfy both: by their types, their constants, or a property that one requires. */
 export function mayOverlap(a: Conjunction, b: Conjunction, depth = 0): boolean {
   if (a.choice) return a.split(a.choice).some((option) => mayOverlap(option, b, depth));

@@ -1,20 +1,32 @@
-import { anyOf } from "../../common/any-of.js";
-import { isWithin, numberPatterns } from "./number-patterns.js";
+import { StatorError } from "../../common/stator-error.js";
+import { type ArrayState, arrayStart } from "./array-states.js";
+import { objectShape } from "./object-shape.js";
 import { literal, type RuleSet, type Sequence } from "./rule-set.js";
-import { Conjunction, createSchema, type Demands, type JsonType } from "./schema.js";
+import { type Conjunction, type Demands, type JsonType, type Schema, typeOf, Unenforceable } from "./schema.js";
 import { unenforced } from "./schema-errors.js";
-import { mayOverlap } from "./schema-overlap.js";
-import type { StringLimits, StringRules } from "./string-rules.js";
+import { negationOf } from "./schema-negation.js";
+import { isImpossible, mayOverlap } from "./schema-overlap.js";
+import { SchemaValues, stringLimits } from "./schema-values.js";
+import type { StringRules } from "./string-rules.js";
 
 const MAX_INDENT = 20;
-/** An array with a larger maxItems ends here, as each item that is counted takes rules of its own. */
-const MAX_COUNTED_ITEMS = 1024;
+/** A string with more could pass the time limit for compiling, so its keywords are skipped if they may be. */
+const MAX_OPEN_PLACES = 128;
 
 const KEYWORDS_OF: Partial<Record<JsonType, (keyof Demands)[]>> = {
-  object: ["properties", "required", "additionalProperties", "propertyNames"],
-  array: ["prefixItems", "items", "minItems", "maxItems"],
+  object: [
+    "properties",
+    "patternProperties",
+    "additionalProperties",
+    "propertyNames",
+    "required",
+    "absent",
+    "minProperties",
+    "maxProperties",
+  ],
+  array: ["prefixItems", "items", "minItems", "maxItems", "uniqueItems", "contains"],
   string: ["patterns", "minLength", "maxLength"],
-  number: ["bounds"],
+  number: ["bounds", "divisors"],
 };
 
 /**
@@ -23,98 +35,95 @@ const KEYWORDS_OF: Partial<Record<JsonType, (keyof Demands)[]>> = {
  * silently ignores keywords, and takes seconds over a `maxLength`.
  */
 export class SchemaRules {
+  readonly #values: SchemaValues;
+
   constructor(
     private readonly rules: RuleSet,
     private readonly strings: StringRules,
-  ) {}
+  ) {
+    this.#values = new SchemaValues(strings);
+  }
 
   value(schema: Conjunction): string {
     return this.rules.define(schema.key, () => {
-      const { choice, values } = schema;
-      if (choice) {
-        const options = schema.split(choice);
-        if (
-          choice.demands.exclusive &&
-          options.some((a, index) => options.slice(0, index).some((b) => mayOverlap(a, b)))
-        ) {
-          throw unenforced(choice.path, "oneOf", "when a value could match two of its schemas; use anyOf");
-        }
-        return options.map((option) => [this.value(option)]);
+      try {
+        return this.#alternatives(schema);
+      } catch (error) {
+        if (!(error instanceof Unenforceable)) throw error;
+        const looser = schema.without(error.demand);
+        if (!looser) throw error.refusal;
+        return [[this.value(looser)]];
       }
-      if (values) return values.filter((value) => this.#allows(schema, value)).map((value) => [constant(value)]);
-      return typesToWrite(schema).flatMap((type) => this.#ofType(schema, type));
     });
   }
 
+  #alternatives(schema: Conjunction): Sequence[] {
+    const { choice } = schema;
+    if (choice) return optionsOf(schema, choice).map((option) => [this.value(option)]);
+    const constants = this.#values.constants(schema);
+    if (constants) return constants.map((value) => [constant(value)]);
+    return typesToWrite(schema).flatMap((type) => this.#ofType(schema, type));
+  }
+
   #ofType(schema: Conjunction, type: JsonType): Sequence[] {
-    if (type === "object") return this.#object(schema);
-    if (type === "array") return this.#array(schema);
-    if (type === "string") return [[this.strings.quoted(stringLimits(schema))]];
-    if (type === "boolean") return [[constant(true)], [constant(false)]];
-    if (type === "null") return [[constant(null)]];
-    return [[this.strings.bare(numberPatterns(type === "integer", schema.all("bounds").flat()))]];
-  }
-
-  /** Whether a constant satisfies the keywords beside it. */
-  #allows(schema: Conjunction, value: unknown): boolean {
-    if (typeof value === "string") return this.strings.allows(value, stringLimits(schema));
-    if (typeof value === "number")
-      return schema
-        .all("bounds")
-        .flat()
-        .every((bound) => isWithin(value, bound));
-    if (typeof value === "object" && value !== null && speaksOf(schema, Array.isArray(value) ? "array" : "object")) {
-      const { path } = schema.members.find(({ demands }) => demands.values)!;
-      throw unenforced(path, "enum or const", "with an object or array that other keywords also describe");
+    if (type === "string") return [[this.#string(schema)]];
+    if (type === "number" || type === "integer") return [[this.#number(schema, type === "integer")]];
+    const excluded = schema.all("excluded").flat();
+    if (type === "boolean" || type === "null") {
+      const values = type === "null" ? [null] : [true, false];
+      return values.filter((value) => !excluded.includes(value)).map((value) => [constant(value)]);
     }
-    return true;
+    if (excluded.some((value) => typeOf(value) === type)) {
+      throw schema.cannotEnforce("excluded", "with an object or array that must not match", "enum or const");
+    }
+    return type === "object" ? this.#object(schema) : this.#array(schema);
   }
 
-  #allowsName(names: Conjunction, name: string): boolean {
-    const { choice, values, types } = names;
-    if (choice?.demands.exclusive) throw unenforced(choice.path, "oneOf", "for the names of listed properties");
-    if (choice) return names.split(choice).some((option) => this.#allowsName(option, name));
-    return types.includes("string") && (values?.includes(name) ?? true) && this.#allows(names, name);
+  #string(schema: Conjunction): string {
+    const limits = stringLimits(schema);
+    const looser = schema.without("patterns") ?? schema.without("minLength");
+    if (looser && (unlessTooComplex(() => this.strings.openPlaces(limits)) ?? Infinity) > MAX_OPEN_PLACES) {
+      return this.#string(looser);
+    }
+    return this.strings.quoted(limits);
+  }
+
+  #number(schema: Conjunction, integer: boolean): string {
+    const [bounds, divisors] = [schema.all("bounds").flat(), schema.all("divisors").flat()];
+    const excluded = schema.all("excluded").flatMap((values) => values.filter((value) => typeof value === "number"));
+    const write = (): string => this.strings.number({ integer, bounds, divisors, excluded });
+    const rule = divisors.length > 0 ? unlessTooComplex(write) : write();
+    if (!rule) throw schema.cannotEnforce("divisors", "with so many remainders; give closer bounds", "multipleOf");
+    return rule;
   }
 
   /** Properties come in the order of the schema, and any others after them. */
   #object(schema: Conjunction): Sequence[] {
     const { rules } = this;
-    const required = new Set(schema.all("required").flat());
-    const names = [...new Set([...schema.all("properties").flatMap((map) => [...map.keys()]), ...required])];
-    const nameSchema = new Conjunction(schema.all("propertyNames"));
+    const { listed, others, min, max } = objectShape(schema, this.#values);
     const space = this.#space('["}]');
-    const other = this.#otherProperty(schema, names);
+    const other = rules.oneOf(
+      ...others.map(({ name, value }) => [this.value(name), this.#afterName(this.value(value))]),
+    );
+    const { key } = schema;
 
-    // The rest of the object, when it has no property yet and when it has one.
-    let first = rules.oneOf([literal("}")]);
-    let later = rules.oneOf([space, literal("}")]);
-    if (other) {
-      const close = later;
-      const more: string = rules.define(`more ${other}`, () => [[close], [literal(","), space, other, more]]);
-      [first, later] = [rules.oneOf([first], [other, more]), more];
-    }
-    for (const name of names.reverse()) {
-      const value = this.#allowsName(nameSchema, name) ? this.value(schema.property(name)) : rules.oneOf();
-      const rest = rules.oneOf([constant(name), this.#afterName(value), later]);
-      const skips = !required.has(name);
-      first = skips ? rules.oneOf([rest], [first]) : rest;
-      later = rules.oneOf([literal(","), space, rest], ...(skips ? [[later]] : []));
-    }
-    return [[literal("{"), space, first]];
-  }
-
-  /** Beside listed properties, others are written only if the schema says what they hold. */
-  #otherProperty(schema: Conjunction, listed: string[]): string | undefined {
-    const additional = schema.all("additionalProperties");
-    const value = new Conjunction(additional);
-    const invited =
-      listed.length > 0 ? value.members.length > 0 : additional.length > 0 || schema.all("properties").length === 0;
-    if (!invited || value.types.length === 0) return undefined;
-    // A listed name that came again would replace its value.
-    const patterns = listed.length > 0 ? [`^(?!(?:${anyOf(listed)})$)`] : undefined;
-    const name = new Conjunction([...schema.all("propertyNames"), createSchema("#", { types: ["string"], patterns })]);
-    return this.rules.oneOf([this.value(name), this.#afterName(this.value(value))]);
+    /** The rest of the object, from this listed property on, when it has `count` already. */
+    const rest = (index: number, count: number): string =>
+      rules.define(`properties ${key} ${index} ${count}`, () => {
+        const next = max === Infinity ? Math.min(count + 1, Math.max(min, 1)) : count + 1;
+        const add = (...sequence: Sequence): Sequence[] =>
+          count < max ? [[...(count > 0 ? [literal(","), space] : []), ...sequence]] : [];
+        const property = listed[index];
+        if (property) {
+          const { name, value, isRequired } = property;
+          const written = rules.oneOf([constant(name), this.#afterName(this.value(value)), rest(index + 1, next)]);
+          return [...add(written), ...(isRequired ? [] : [[rest(index + 1, count)]])];
+        }
+        const close = count > 0 ? [space, literal("}")] : [literal("}")];
+        const mayAdd = others.length > 0 && count + 1 >= min && count < max;
+        return [...(count >= min ? [close] : []), ...(mayAdd ? add(other, rest(index, next)) : [])];
+      });
+    return [[literal("{"), space, rest(0, 0)]];
   }
 
   #afterName(value: string): string {
@@ -122,25 +131,17 @@ export class SchemaRules {
   }
 
   #array(schema: Conjunction): Sequence[] {
-    const min = Math.max(0, ...schema.all("minItems"));
-    const fixed = Math.max(min, 1, ...schema.all("prefixItems").map(({ length }) => length));
-    const limit = Math.min(...schema.all("maxItems"));
-    const max = limit === Infinity ? limit : Math.min(limit, Math.max(fixed, MAX_COUNTED_ITEMS));
     const close = [this.#space("[\\]]"), literal("]")];
     const space = this.#space('["{\\[0-9tfn\\-]');
     const { key } = schema;
-    const after = (count: number): string =>
-      this.rules.define(`items ${key} ${count}`, () => {
-        const next = max === Infinity && count >= fixed ? count : count + 1;
-        const more = (): Sequence => [
-          ...(count > 0 ? [literal(",")] : []),
-          space,
-          this.value(schema.item(count)),
-          after(next),
-        ];
-        return [...(count >= min ? [close] : []), ...(count < max ? [more()] : [])];
+    const rest = (state: ArrayState): string =>
+      this.rules.define(`items ${key} ${state.key}`, () => {
+        const lead = state.isEmpty ? [space] : [literal(","), space];
+        const steps = state.steps().map(([item, next]) => [this.value(item), rest(next)]);
+        const more = steps.length > 1 ? [[this.rules.oneOf(...steps)]] : steps;
+        return [...(state.mayEnd ? [close] : []), ...more.map((step) => [...lead, ...step])];
       });
-    return [[literal("["), after(0)]];
+    return [[literal("["), rest(arrayStart(schema, this.#values))]];
   }
 
   /** Nothing, a space, or a line feed and an indent. */
@@ -158,16 +159,39 @@ function constant(value: unknown): string {
   return literal(JSON.stringify(value));
 }
 
-function stringLimits(schema: Conjunction): StringLimits {
-  return {
-    patterns: schema.all("patterns").flat(),
-    minLength: Math.max(0, ...schema.all("minLength")),
-    maxLength: Math.min(...schema.all("maxLength")),
-  };
+/** The options that can hold. For a oneOf, each comes with the negation of those that it may overlap. */
+function optionsOf(schema: Conjunction, choice: Schema): Conjunction[] {
+  const options = schema.split(choice);
+  if (!choice.demands.exclusive) return options.filter((option) => !isImpossible(option));
+  const overlap = (): Unenforceable =>
+    new Unenforceable(
+      "exclusive",
+      unenforced(choice.path, "oneOf", "when a value could match two of its schemas; use anyOf"),
+    );
+  const apart = options.map((option) => {
+    const rivals = choice.demands.options!.filter(
+      (_, index) => options[index] !== option && mayOverlap(option, options[index]!),
+    );
+    const negations = rivals.map((rival) => negationOf(rival));
+    if (negations.includes(undefined)) throw overlap();
+    return option.and(...negations);
+  });
+  // Options that cancel each other out were meant as an anyOf.
+  if (apart.every(isImpossible) && !options.every(isImpossible)) throw overlap();
+  return apart.filter((option) => !isImpossible(option));
+}
+
+function unlessTooComplex<Result>(work: () => Result): Result | undefined {
+  try {
+    return work();
+  } catch (error) {
+    if (error instanceof StatorError) return undefined;
+    throw error;
+  }
 }
 
 function speaksOf(schema: Conjunction, type: JsonType): boolean {
-  return KEYWORDS_OF[type]?.some((keyword) => schema.all(keyword).length > 0) ?? false;
+  return KEYWORDS_OF[type]?.some((keyword) => schema.has(keyword)) ?? false;
 }
 
 /** A schema with `properties` and no `type` allows a string too, but its author means an object. */

@@ -47,6 +47,3 @@ export const FORMAT_PATTERNS: ReadonlyMap<string, string> = new Map(
 
 /** A host name may be longer, but one of its labels may not. */
 export const MAX_HOSTNAME_LENGTH = 63;
-
-/** These say what a string is for, and allow any. */
-export const DESCRIPTIVE_FORMATS: ReadonlySet<unknown> = new Set(["binary", "password", "path"]);

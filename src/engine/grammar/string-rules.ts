@@ -1,5 +1,7 @@
-import { type Automaton, accepts, distances } from "./automaton.js";
+import { type Automaton, accepts, covers, distances, intersect } from "./automaton.js";
 import { spellings } from "./json-characters.js";
+import { type Divisor, divisorAutomaton } from "./multiples.js";
+import { type NumberLimits, numberPatterns } from "./number-patterns.js";
 import { automatonOf } from "./regex-automaton.js";
 import { parseRegex } from "./regex-parser.js";
 import { byteClass, literal, type RuleSet, type Sequence } from "./rule-set.js";
@@ -7,6 +9,8 @@ import { tooComplex } from "./schema-errors.js";
 import { LEAST_BUDGET, MARKER_BYTE, MAX_BUDGETS } from "./string-budget.js";
 
 const QUOTE = literal('"');
+/** A state that takes this letter, from the middle of Unicode, most likely takes nearly any. */
+const RARE_LETTER = 0x4e00;
 
 export interface StringLimits {
   patterns: string[];
@@ -28,9 +32,19 @@ export class StringRules {
     return patterns.length === 0 || accepts(this.#automaton(patterns).automaton, text);
   }
 
+  /** How many places in a string allow most characters. Compiling tries the whole vocabulary at each. */
+  openPlaces(limits: StringLimits): number {
+    const { automaton } = this.#automaton(withMinLength(limits));
+    return automaton.filter(({ edges }) => covers([...edges.values()].flat(), [RARE_LETTER, RARE_LETTER])).length;
+  }
+
+  number(limits: NumberLimits): string {
+    return this.bare(numberPatterns(limits), limits.divisors);
+  }
+
   /** Text that matches `patterns`, with no quotes round it. */
-  bare(patterns: string[]): string {
-    const { id, automaton } = this.#automaton(patterns);
+  bare(patterns: string[], divisors: Divisor[] = []): string {
+    const { id, automaton } = this.#automaton(patterns, divisors);
     const state = (index: number): string =>
       this.rules.define(`bare ${id} ${index}`, () => this.#steps(automaton, index, [], state));
     return state(0);
@@ -40,9 +54,9 @@ export class StringRules {
     return this.rules.define(JSON.stringify(limits), () => [[QUOTE, this.#content(limits)]]);
   }
 
-  #content({ patterns, minLength, maxLength }: StringLimits): string {
-    const required = minLength > 0 ? [...patterns, `^[^]{${minLength}}`] : patterns;
-    const { id, automaton } = this.#automaton(required);
+  #content(limits: StringLimits): string {
+    const { maxLength } = limits;
+    const { id, automaton } = this.#automaton(withMinLength(limits));
     const distance = distances(automaton);
     const budget = budgetFor(automaton, distance, maxLength);
 
@@ -102,15 +116,19 @@ export class StringRules {
     return [MARKER_BYTE, this.budgets.indexOf(budget)].map((byte) => byteClass([[byte, byte]]));
   }
 
-  #automaton(patterns: string[]): { id: number; automaton: Automaton } {
-    const key = JSON.stringify(patterns);
+  #automaton(patterns: string[], divisors: Divisor[] = []): { id: number; automaton: Automaton } {
+    const key = JSON.stringify([patterns, divisors]);
     const entry = this.#automata.get(key) ?? {
       id: this.#automata.size,
-      automaton: automatonOf(patterns.map(parseRegex)),
+      automaton: divisors.map(divisorAutomaton).reduce(intersect, automatonOf(patterns.map(parseRegex))),
     };
     this.#automata.set(key, entry);
     return entry;
   }
+}
+
+function withMinLength({ patterns, minLength }: StringLimits): string[] {
+  return minLength > 0 ? [...patterns, `^[^]{${minLength}}`] : patterns;
 }
 
 /** The most characters after which any string can still be finished in time. Infinity if none can be too long. */

@@ -4,29 +4,13 @@ import { afterAll, expect, test } from "vitest";
 import { z } from "zod";
 import { z as z3 } from "zod/v3";
 import { FORMAT_PATTERNS } from "../../../src/engine/grammar/string-formats.js";
-import { faultIn, record, SCHEMAS } from "../../support/schemas.js";
+import { record, SCHEMAS } from "../../support/schemas.js";
+import { checksWith } from "./checks.js";
 import { BYTES, Walker } from "./walks.js";
 
 const walker = new Walker(BYTES);
 afterAll(() => walker.compiler.close());
-
-async function expectValidWalks(schema, count = 15) {
-  const grammar = await walker.compile(schema);
-  for (let seed = 0; seed < count; seed++) {
-    expect(faultIn(await walker.walk(grammar, String(seed)), schema), JSON.stringify(schema)).toBeUndefined();
-  }
-  return grammar;
-}
-
-/** Walks are valid, and of `values` exactly those that Ajv accepts can be written. */
-async function expectToAgreeWithAjv(schema, values: unknown[], walks = 15) {
-  const grammar = await expectValidWalks(schema, walks);
-  for (const answer of values.map((value) => JSON.stringify(value))) {
-    expect(await walker.allows(grammar, answer), `${answer} for ${JSON.stringify(schema)}`).toBe(
-      !faultIn(answer, schema),
-    );
-  }
-}
+const { expectValidWalks, expectToAgreeWithAjv } = checksWith(walker);
 
 test.each(Object.entries(SCHEMAS))("walks by single bytes are valid: %s", async (_name, schema) => {
   await expectValidWalks(schema);
