@@ -19,6 +19,8 @@ export interface Answer {
   needsAt(tokenCount: number): readonly Need[];
   /** What to ask of the next worker. */
   workerRequest(): StartInit;
+  /** After a worker has refused the request: asks less of tools that are not strict. False if there is no less to ask. */
+  loosen?(): boolean;
   /** Turns a worker's output into the client's. Once that has a finish, the answer is complete. */
   accept(output: Output): OutputInit;
 }

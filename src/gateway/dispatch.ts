@@ -16,7 +16,7 @@ import type { PoisonFilter, Suspect } from "./poison.js";
 import { checkModel, poolsToTry } from "./pool-choice.js";
 import type { RequestRecord } from "./request-record.js";
 import { type Watchdog, WorkerHung } from "./watchdog/watchdog.js";
-import { ContextFull, WorkerAttempt } from "./worker-attempt.js";
+import { ContextFull, isRefusal, Loosened, WorkerAttempt } from "./worker-attempt.js";
 
 /** For a worker that takes text, whose prompts the gateway does not count. */
 const CHARACTERS_PER_TOKEN = 3;
@@ -199,6 +199,7 @@ export class Dispatch implements Job<OutputInit> {
   }
 
   #failed(worker: Peer, { error: failure, verdict }: Failure, outputs: number): void {
+    if (verdict === "retry") return;
     const progressed = outputs > 0;
     if (verdict === "loss") {
       this.#suspect.losses.push({ worker, outputs, departures: this.parts.catalog.departures });
@@ -219,11 +220,11 @@ export class Dispatch implements Job<OutputInit> {
 
 /** What one pool's template or context cannot take, another's may. */
 function keepRefusal(error: unknown): StatorError {
-  if (error instanceof StatorError && (error.code === Code.InvalidArgument || error.code === Code.Unimplemented))
-    return error;
+  if (isRefusal(error)) return error;
   throw error;
 }
 
 export function judgeWorker(error: StatorError): Verdict {
+  if (error instanceof Loosened) return "retry";
   return error instanceof WorkerHung ? "loss" : judgeByCode(error);
 }

@@ -1,7 +1,8 @@
-import { create } from "@bufbuild/protobuf";
+import { create, equals } from "@bufbuild/protobuf";
 import { invalid } from "../common/stator-error.js";
 import {
   type Constraint,
+  ConstraintSchema,
   FinishReason,
   type Output,
   type Sampling,
@@ -37,14 +38,16 @@ export class TokenAnswer implements Answer {
   readonly #generated: number[] = [];
   readonly #maxTokens: number;
   readonly #sampling: Sampling;
-  readonly #constraint: Constraint | undefined;
+  #constraint: Constraint | undefined;
+  readonly #looserConstraint: EncodedPrompt["looserConstraint"];
+  #loosenings = 0;
   readonly #stopTokenIds: number[];
   readonly #text: AnswerText;
   #cachedTokens = 0;
 
   constructor(
     private readonly start: Start,
-    { tokens, media, constraint = start.constraint, newParser }: EncodedPrompt,
+    { tokens, media, constraint = start.constraint, looserConstraint, newParser }: EncodedPrompt,
     { card, contextLength, text }: TokenModel,
   ) {
     checkTokenIds("stop_token_ids", start.stopTokenIds, text.vocabSize);
@@ -58,6 +61,7 @@ export class TokenAnswer implements Answer {
     this.#maxTokens = Math.min(start.maxTokens ?? contextLength, contextLength - tokens.length);
     this.#sampling = create(SamplingSchema, { ...resolveSampling(start, card), ...resolveAdjustments(start, card) });
     this.#constraint = constraint;
+    this.#looserConstraint = looserConstraint;
     this.#stopTokenIds = resolveStopTokens(start, card);
     this.#text = new AnswerText(
       start,
@@ -108,6 +112,16 @@ export class TokenAnswer implements Answer {
       ignoreEos: start.ignoreEos,
       ...cacheKeyToWire(cacheKeyFromWire(start)),
     };
+  }
+
+  loosen(): boolean {
+    for (;;) {
+      const next = this.#looserConstraint?.(this.#loosenings++);
+      if (!next) return false;
+      if (equals(ConstraintSchema, next, this.#constraint!)) continue;
+      this.#constraint = next;
+      return true;
+    }
   }
 
   accept({ tokenIds, finish, cachedTokens, logprobs, promptLogprobs }: Output): OutputInit {

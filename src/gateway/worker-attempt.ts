@@ -17,6 +17,9 @@ import type { Watchdog } from "./watchdog/watchdog.js";
 /** An answer has filled its worker's context, and goes on where there is room. */
 export class ContextFull extends StatorError {}
 
+/** A worker refused a request, which now asks less and can be sent again. */
+export class Loosened extends StatorError {}
+
 export interface AttemptParts {
   pool: WorkerPool;
   answer: Answer;
@@ -55,6 +58,16 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   }
 
   async *run(): AsyncGenerator<OutputInit> {
+    try {
+      yield* this.#relay();
+    } catch (error) {
+      // Outside engines do not say which field they refuse, so any refusal may be of the constraint.
+      if (!isRefusal(error) || this.#outputs > 0 || !this.parts.answer.loosen?.()) throw error;
+      throw new Loosened(error.code, error.message, { cause: error });
+    }
+  }
+
+  async *#relay(): AsyncGenerator<OutputInit> {
     const { answer, record, probation, onFirstOutput } = this.parts;
     const turn = probation();
     if (turn) {
@@ -140,4 +153,9 @@ export class WorkerAttempt implements Attempt<OutputInit> {
     const [fingerprint, model, prefillWorkerId] = [pool.fingerprint, pool.card.name, plan.booking?.peer.id];
     return { workerId, rank, fingerprint, model, policy, overlapTokens, cost, prefillWorkerId };
   }
+}
+
+/** Whether an error says that the request, as it stands, cannot be served. */
+export function isRefusal(error: unknown): error is StatorError {
+  return error instanceof StatorError && (error.code === Code.InvalidArgument || error.code === Code.Unimplemented);
 }

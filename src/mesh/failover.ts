@@ -18,8 +18,11 @@ export interface FailoverLimits {
 
 export const DEFAULT_FAILOVER_LIMITS: FailoverLimits = { maxFailovers: 3, failoverTimeoutMs: 30_000 };
 
-/** A loss counts against the request. A refusal, as from a server that is full or draining, does not. */
-export type Verdict = "loss" | "refusal" | "final";
+/**
+ * A loss counts against the request. A refusal, as from a server that is full or draining, does not. A retry is for a
+ * job that has changed, so that the same server may now take it. The job itself must limit those.
+ */
+export type Verdict = "loss" | "refusal" | "retry" | "final";
 
 export interface Failure {
   error: StatorError;
@@ -160,6 +163,13 @@ export class Failover<Output> {
   /** Throws the job's final error, unless another server is worth trying. */
   #failed(peer: Peer, { error, verdict }: Failure, progressed: boolean): void {
     const { noun, maxFailovers, logger } = this.options;
+    if (verdict === "retry") {
+      logger.info(
+        { requestId: this.job.requestId, cause: error.message },
+        `changing a request that ${peer.name} refused`,
+      );
+      return;
+    }
     if (verdict === "final" || !this.job.progress.resumable) throw error;
     if (verdict === "loss" && ++this.#losses > maxFailovers) {
       const message = `the request failed on ${this.#losses} ${noun}s, past the limit of ${maxFailovers} failovers`;

@@ -1,6 +1,7 @@
 import type { JsonBody } from "../answer/call-format.js";
 import { isJsonObject, objectInOrder, parseInOrder } from "../common/json.js";
-import type { Tool } from "../gen/stator/v1/generate_pb.js";
+import type { Chat, Tool } from "../gen/stator/v1/generate_pb.js";
+import { LOOSER_LEVELS, loosen, WHOLE } from "./loose-schemas.js";
 
 export type Schema = Record<string, unknown>;
 
@@ -14,8 +15,26 @@ const DATA_KEYWORDS = new Set(["const", "enum", "default", "examples"]);
 /** Keywords whose values are schemas by name, in which "const" is a name like any other. */
 const NAMING_KEYWORDS = new Set(["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"]);
 
-/** The schema of a tool's arguments, which are an object whatever its parameters leave unsaid. */
-export function argumentsSchema({ parameters }: Tool): Schema {
+/** The schema of a tool's arguments. Unless the tool is strict, a worker may skip what it cannot enforce. */
+export function argumentsSchema(tool: Tool): Schema {
+  const schema = declaredSchema(tool);
+  return tool.strict || schema === NO_ARGUMENTS ? schema : loosen(schema, WHOLE);
+}
+
+/** The same chat, asking less of the tools that are not strict at each `step` from 0. Undefined past the last. */
+export function looserChat(chat: Chat, step: number): Chat | undefined {
+  const level = LOOSER_LEVELS[step];
+  if (!level || chat.tools.every(({ strict }) => strict)) return undefined;
+  const tools = chat.tools.map((tool) => {
+    const schema = declaredSchema(tool);
+    if (tool.strict || schema === NO_ARGUMENTS) return tool;
+    return { ...tool, parameters: JSON.stringify(loosen(schema, level)) };
+  });
+  return { ...chat, tools };
+}
+
+/** Arguments are an object, whatever a tool's parameters leave unsaid. */
+function declaredSchema({ parameters }: Tool): Schema {
   const schema = parseInOrder(parameters || "{}") as Schema;
   const { properties, required, additionalProperties, ...rest } = schema;
   if (Object.keys(rest).some((keyword) => !REMARKS.has(keyword))) return schema;

@@ -15,6 +15,7 @@ import {
   ToolChoice,
 } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { looserChat } from "./call-schemas.js";
 import { type LaidOut, type LayoutJob, layOut } from "./chat-layout.js";
 import type { ChatLayout, ChatMessage } from "./chat-template.js";
 import { layOutPaced } from "./paced-layout.js";
@@ -25,6 +26,8 @@ import { planCalls } from "./tool-plan.js";
 export interface ChatPrompt {
   prompt: string;
   constraint: Constraint | undefined;
+  /** To try in turn, from step 0, if a worker refuses `constraint`. Undefined past the last. */
+  looserConstraint(step: number): Constraint | undefined;
   /** Each answer to the prompt needs its own. */
   newParser(): AnswerParser;
 }
@@ -81,9 +84,17 @@ function planPrompt(
     job: { chat, format: formatOnCard(card) ?? HERMES, thinking, contextLength },
     finish({ prompt, isOpen }) {
       const afterTokenId = given?.afterTokenId ?? (isOpen ? closeId : undefined);
+      const loosenedBy = (step: number): Constraint | undefined => {
+        const looser = form && offersTools(chat) ? looserChat(chat, step) : undefined;
+        const plan = looser && planCalls(looser, formatOf(card, layout), given?.form);
+        return plan?.form && create(ConstraintSchema, { form: plan.form, afterTokenId });
+      };
+      // The choices of a prompt share them.
+      const loosened: (Constraint | undefined)[] = [];
       return {
         prompt,
         constraint: form && create(ConstraintSchema, { form, afterTokenId }),
+        looserConstraint: (step) => (loosened[step] ??= loosenedBy(step)),
         newParser: bindsAtOnce && !isOpen ? newParser : () => new ThinkParser(newParser(), isOpen),
       };
     },

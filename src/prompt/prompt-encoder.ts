@@ -14,6 +14,8 @@ export interface EncodedPrompt {
   media: MediaSpan[];
   /** Replaces the request's own constraint, which a chat's tools and think block may change. */
   constraint?: Constraint | undefined;
+  /** To try in turn, from step 0, if a worker refuses `constraint`. Undefined past the last. */
+  looserConstraint?: (step: number) => Constraint | undefined;
   /** Without one, the whole answer is text. */
   newParser?: (() => AnswerParser) | undefined;
 }

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
 import { FinishReason, GatewayClient } from "../../src/index.js";
 import { chatInput, postJson, readAnswer } from "../support/requests.js";
-import { faultIn, SCHEMAS } from "../support/schemas.js";
+import { faultIn, record, SCHEMAS } from "../support/schemas.js";
 import { killAll, readyWorkers, spawnGateway, spawnWorker } from "../support/stator-process.js";
 
 const GENERATIONS = 200;
@@ -44,6 +44,47 @@ test("a keyword that would not be enforced is refused by name", async () => {
     param: "response_format.json_schema.schema",
     message: expect.stringContaining('uniqueItems at "#/properties/tags" is not supported'),
   });
+});
+
+test("an integer keeps to its multipleOf", async () => {
+  const schema = { type: "integer", multipleOf: 5, minimum: 0, maximum: 60 };
+  for (let seed = 0; seed < 4; seed++) {
+    const [{ message }] = (await (await chat(schemaFormat(schema), { temperature: 1, seed })).json()).choices;
+    expect(faultIn(message.content, schema)).toBeUndefined();
+  }
+});
+
+const tool = (name: string, parameters: object, strict = false) => ({
+  type: "function",
+  function: { name, parameters, strict },
+});
+const TAGS = { type: "array", items: { type: "string", maxLength: 5 }, maxItems: 2, uniqueItems: true };
+const MINUTES = { type: "integer", multipleOf: 15, minimum: 100, maximum: 200 };
+const ONE_CALL = { parallel_tool_calls: false, max_tokens: 200 };
+
+test("a call is required of tools that are not strict, though one has uniqueItems", async () => {
+  const tools = [tool("tag", record({ tags: TAGS })), tool("wait", record({ minutes: MINUTES }))];
+  const [choice] = (await (await chat(undefined, { tools, tool_choice: "required", ...ONE_CALL })).json()).choices;
+  expect(choice.finish_reason).toBe("tool_calls");
+  expect(["tag", "wait"]).toContain(choice.message.tool_calls[0].function.name);
+});
+
+test.each([
+  ["keeps the keywords beside one that is skipped", TAGS, MINUTES],
+  ["is loosened when it is too large to compile", { type: "array", minItems: 1e9, items: false }, { type: "integer" }],
+])("a tool that is not strict %s", async (_, tags, minutes) => {
+  const tools = [tool("plan", { ...record({ minutes: MINUTES, tags }), required: ["minutes"] })];
+  const tool_choice = { type: "function", function: { name: "plan" } };
+  const [{ message }] = (await (await chat(undefined, { tools, tool_choice, ...ONE_CALL })).json()).choices;
+  const schema = { properties: { minutes }, required: ["minutes"] };
+  expect(faultIn(message.tool_calls[0].function.arguments, schema)).toBeUndefined();
+});
+
+test("a strict tool is still refused beside one that is not", async () => {
+  const tools = [tool("loose", record({ tags: TAGS })), tool("exact", record({ labels: TAGS }), true)];
+  const response = await chat(undefined, { tools, tool_choice: "required" });
+  expect(response.status).toBe(400);
+  expect((await response.json()).error.message).toContain('uniqueItems at "#/properties/labels" is not supported');
 });
 
 test("seeded answers are all valid, though a worker is killed in the middle of some", async () => {

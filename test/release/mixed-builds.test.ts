@@ -3,6 +3,7 @@ import { GatewayClient } from "../../src/index.js";
 import { ConsulAgent, freePorts } from "../support/consul.js";
 import { lacks } from "../support/programs.js";
 import { chatInput, postJson, readAnswer } from "../support/requests.js";
+import { faultIn, record } from "../support/schemas.js";
 import { killAll, readyWorkers } from "../support/stator-process.js";
 import { type Build, RELEASES, TODAY } from "./support/builds.js";
 
@@ -68,6 +69,22 @@ async function metric(server, name: string): Promise<number> {
 }
 
 describe.each(RELEASES)("beside $name,", (release) => {
+  test("a released worker calls a tool that is not strict, with keywords that it refuses", async () => {
+    const gateway = await TODAY.gateway();
+    await untilReady(gateway, [await release.worker([`--join=${gateway.meshAddress}`])]);
+    const code = { type: "string", pattern: "^[A-Z]{3}$" };
+    const minutes = { type: "integer", minimum: 100, maximum: 200 };
+    const parameters = record({ code, minutes: { ...minutes, multipleOf: 15 } });
+    const response = await postJson(`${gateway.url}/v1/chat/completions`, {
+      messages: [{ role: "user", content: QUESTION }],
+      tools: [{ type: "function", function: { name: "book", parameters } }],
+      tool_choice: "required",
+      parallel_tool_calls: false,
+    });
+    const [call] = (await response.json()).choices[0].message.tool_calls;
+    expect(faultIn(call.function.arguments, record({ code, minutes }))).toBeUndefined();
+  });
+
   describe.each([
     ["the released gateway", release, TODAY],
     ["today's gateway", TODAY, release],

@@ -1,5 +1,6 @@
 import { isJsonObject } from "../../../common/json.js";
 import { invalid } from "../../../common/stator-error.js";
+import { BEST_EFFORT } from "../../../request/schema-keywords.js";
 
 const BOUNDS = [
   ["minLength", "maxLength"],
@@ -10,14 +11,19 @@ const NESTED = ["items", "prefixItems", "additionalProperties", "allOf", "anyOf"
 const NAMED = ["properties", "$defs", "definitions"];
 /** An escape, a class or a count: the parts of a pattern that may hold a closing bracket. */
 const BRACKETED = /\\.|\[(?:\\.|[^\]\\])*\]|\{[\d,]*\}/gs;
+/** Anchored, with no shorthand class, escaped punctuation of its own, special group or lazy repeat. */
+const READABLE_PATTERN = /^\^(?:[^\\(*+?]|\\[.^$[\]()|{}*+?]|\((?!\?)|[*+?](?!\?))*\$$/;
+/** llama-server's grammars repeat nothing more often than this. */
+const MAX_REPEATS = 1999;
 
 /**
  * Refuses the mistakes that llama-server does not check for. A broken pattern or crossed bounds can end it or hang it,
- * and an empty enum makes it drop the whole schema.
+ * and an empty enum makes it drop the whole schema. Keywords that it cannot read are deleted, where they may be skipped.
  */
 export function checkSchema(schema: unknown, path: string): void {
   if (Array.isArray(schema)) for (const [index, each] of schema.entries()) checkSchema(each, `${path}[${index}]`);
   if (!isJsonObject(schema)) return;
+  if (schema[BEST_EFFORT] === true) skipUnreadable(schema);
   if (typeof schema.pattern === "string") checkPattern(schema.pattern, `${path}.pattern`);
   if ([schema.type].flat().includes("integer")) checkRange(schema, path);
   if (Array.isArray(schema.enum) && schema.enum.length === 0)
@@ -30,6 +36,12 @@ export function checkSchema(schema: unknown, path: string): void {
   for (const keyword of NAMED) {
     for (const [name, each] of Object.entries(schema[keyword] ?? {})) checkSchema(each, `${path}.${keyword}.${name}`);
   }
+}
+
+/** For these llama-server would answer without any of the schema, and give no error. */
+function skipUnreadable(schema: Record<string, unknown>): void {
+  if (!READABLE_PATTERN.test(String(schema.pattern))) delete schema.pattern;
+  for (const keyword of BOUNDS.flat()) if (Number(schema[keyword]) > MAX_REPEATS) delete schema[keyword];
 }
 
 function checkPattern(pattern: string, field: string): void {
