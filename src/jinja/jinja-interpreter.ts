@@ -61,7 +61,11 @@ export class Interpreter {
   #steps = 0;
   #output = "";
 
-  constructor(private readonly maxSteps = MAX_STEPS) {}
+  /** Python refuses to look into an undefined value, or to make JSON of one. Unless `isStrict`, neither is an error. */
+  constructor(
+    private readonly maxSteps = MAX_STEPS,
+    private readonly isStrict = false,
+  ) {}
 
   render(body: readonly Statement[], scope: Scope): string {
     const outer = this.#output;
@@ -86,8 +90,6 @@ export class Interpreter {
       case "Break":
       case "Continue":
         return node.type;
-      case "Comment":
-        break;
       case "If":
         return this.#run(isTrue(this.#value(node.test, scope)) ? node.body : node.alternate, scope);
       case "For":
@@ -210,6 +212,7 @@ export class Interpreter {
 
   #member({ object, property, computed }: Node<"MemberExpression">, scope: Scope): Value {
     const value = this.#value(object, scope);
+    if (value === undefined && this.isStrict) throw new TypeError("an undefined value has no members");
     if (typeof value === "string") this.#paidFor(value);
     if (property.type === "SliceExpression") {
       const [start, stop, step] = [property.start, property.stop, property.step].map(
@@ -254,6 +257,8 @@ export class Interpreter {
   #filter(filter: Name | Call, operand: Value, scope: Scope): Value | Markup {
     const name = (filter.type === "Identifier" ? filter : (filter.callee as Name)).value;
     const { positional, keywords } = this.#arguments(filter.type === "Identifier" ? [] : filter.args, scope);
+    if (operand === undefined && name === "tojson" && this.isStrict)
+      throw new TypeError("an undefined value is no JSON");
     if (name !== "length" && !name.startsWith("is ")) this.#paidFor(operand);
     const result = this.#paidFor(applyFilter(name, [operand, ...positional], keywords));
     return MARKING_FILTERS.has(name) ? new Markup(str(result)) : result;

@@ -1,4 +1,5 @@
-import { parse, tokenize } from "@huggingface/jinja";
+import { parse } from "@huggingface/jinja";
+import { type Token, tokenize } from "./jinja-lexer.js";
 
 /** The library's syntax tree. It is not part of its API, so package.json pins the library's version exactly. */
 export type Expression =
@@ -17,7 +18,7 @@ export type Expression =
 
 export type Statement =
   | Expression
-  | { type: "Comment" | "Break" | "Continue" }
+  | { type: "Break" | "Continue" }
   | { type: "If"; test: Expression; body: Statement[]; alternate: Statement[] }
   | { type: "For"; loopvar: Expression; iterable: Expression; body: Statement[]; defaultBlock: Statement[] }
   | { type: "Set"; assignee: Expression; value: Expression | null; body: Statement[] }
@@ -35,7 +36,6 @@ export type Argument =
   | { type: "KeywordSpreadExpression"; argument: Expression };
 type Keyword = { type: "KeywordArgumentExpression"; key: Name; value: Expression };
 type Slice = { type: "SliceExpression"; start?: Expression; stop?: Expression; step?: Expression };
-type Token = { type: string; value: string };
 
 /** Stands in for the item that the library's parser wants after the comma of `(1,)` and inside `()`. */
 export const NO_ITEM = "no item";
@@ -46,8 +46,16 @@ const KEYWORDS = new Set(["and", "or", "not", "in", "is", "if", "elif", "else"])
 
 /** Parses with the settings of transformers. Throws for bad syntax. */
 export function parseTemplate(source: string): Statement[] {
-  const tokens: Token[] = tokenize(source.replace(/\r\n?/g, "\n"), { lstrip_blocks: true, trim_blocks: true });
-  return parse(withShortTuples(withTestsAsFilters(tokens))).body;
+  return parse(withShortTuples(withTestsAsFilters(withoutGenerationTags(tokenize(source))))).body;
+}
+
+/** transformers marks the assistant's text for training with `{% generation %}`, a block that changes nothing. */
+function withoutGenerationTags(tokens: readonly Token[]): Token[] {
+  return tokens.flatMap((token, at) => {
+    if (tokens[at - 1]?.type !== "OpenStatement") return token;
+    if (isWord(token, "generation")) return [identifier("filter"), identifier("string")];
+    return isWord(token, "endgeneration") ? identifier("endfilter") : token;
+  });
 }
 
 /** The library's tests take no arguments, but its filters do. So `x is not eq 1` becomes the filter `is not eq(1)`. */

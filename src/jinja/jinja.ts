@@ -2,15 +2,15 @@ import { Interpreter, Scope } from "./jinja-interpreter.js";
 import { parseTemplate } from "./jinja-syntax.js";
 import { itemsOf, type Keywords, Namespace, numberOf, str, toJinja, type Value } from "./jinja-values.js";
 
-export type RenderJinja = (variables: Record<string, unknown>, maxSteps?: number) => string;
+export type RenderJinja = (variables: Record<string, unknown>, maxSteps?: number, isStrict?: boolean) => string;
 
 /** Compiles a template to render as it does in Python transformers. Throws if it cannot be parsed. */
 export function compileJinja(source: string): RenderJinja {
   const program = parseTemplate(source);
-  return (variables, maxSteps) => {
+  return (variables, maxSteps, isStrict) => {
     const scope = new Scope();
     for (const [name, value] of Object.entries({ ...variables, ...GLOBALS })) scope.set(name, toJinja(value));
-    return new Interpreter(maxSteps).render(program, scope);
+    return new Interpreter(maxSteps, isStrict).render(program, scope);
   };
 }
 

@@ -52,7 +52,6 @@ function indexable(sequence: string | Value[]): string | Value[] {
   return typeof sequence === "string" && /[\ud800-\udbff]/.test(sequence) ? [...sequence] : sequence;
 }
 
-/** Python refuses to look into an undefined value. Here that gives another, so a template may skip the check. */
 function ownItem(object: Value, key: Value): Value {
   if (object instanceof Map) return object.get(key);
   if (object instanceof Namespace) return object.attributes.get(key);

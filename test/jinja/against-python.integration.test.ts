@@ -62,11 +62,23 @@ const STATEMENTS = [
   "{{ '{} {{}} {}'.format(n, list) }} {{ '{1}{0!r}{a:.1f}{0:3}|'.format('a', nothing, a=whole) }}",
   "{{ '<' + text | safe + text }} {% set a = '&' | safe %}{{ a + '&' }} {{ a ~ '&' }} {{ a is string }}",
   "{{ 'yes' if bare | select else 'no' }} {{ range(2, 9, 3) | list }} {{ 'a' 'b' }} {{ '\\u00e9\\x41' }}",
+  "{{ '\\d \\101 \\U0001F600 \\\\n \\' a\\\nb' }} {{ 1e3 }} {{ 1_000 }} {{ -1.5 }} {{ [[1]].0.0 }} {{ {'a': {'b': 1}}}}",
+  "{{ 'a %}\n  {% b #}\n' }} -}\n %}\n{# {{ %} #}\n {% raw %}\n{{ a }} {% b %}\n  {% endraw %}\nc",
 ];
+
+/** Every way to mark white space around each kind of tag. */
+const SPACING = ["", "-", "+"].flatMap((before) =>
+  ["", "-", "+"].flatMap((after) =>
+    [`{{${before} 1 ${after}}}`, `{%${before} set a = 1 ${after}%}`, `{#${before} a ${after}#}`].flatMap((tag) =>
+      ["", " \t", "\n ", " \n\n"].map((space) => `${space}${tag}${space}${tag}a${space}${tag}${space}`),
+    ),
+  ),
+);
 
 const each = (endings: string[]) => VALUES.flatMap((value) => endings.map((ending) => `{{ ${value}${ending} }}`));
 const SOURCES = {
   statements: STATEMENTS,
+  "white space": SPACING,
   values: VALUES.flatMap((value) => [
     `{{ ${value} }} {{ [${value}] }} {{ not ${value} }}`,
     `{% for item in ${value} %}{{ item }},{% else %}no item{% endfor %}`,
