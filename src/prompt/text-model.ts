@@ -6,8 +6,9 @@ import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { type EncodeLimits, encodeBounded, NO_LIMITS } from "../tokenizer/bounded-encoder.js";
 import { WordwiseEncoder } from "../tokenizer/bpe/wordwise-encoder.js";
 import { Detokenizer } from "../tokenizer/detokenizer.js";
+import { withLlamaSpacing } from "../tokenizer/llama-tokenizer.js";
 import { type LoadedTokenizer, loadTokenizer } from "../tokenizer/load-tokenizer.js";
-import { digestOf, type TextFiles } from "../tokenizer/text-files.js";
+import { decodeTextFile, digestOf, type TextFiles } from "../tokenizer/text-files.js";
 import type { TokenTable } from "../tokenizer/token-table.js";
 import { readTokenizerConfig, type TokenizerConfig } from "../tokenizer/tokenizer-config.js";
 import { TurnCache } from "../tokenizer/turn-cache.js";
@@ -40,12 +41,12 @@ export class TextModel {
 
   /** Throws a StatorError that names a malformed file or an unsupported decoder. */
   static load(files: TextFiles): TextModel {
-    const digest = digestOf(files);
-    let model = recent.get(digest);
+    const key = digestOf(files) + (decodeTextFile(files, "config.json") ?? "");
+    let model = recent.get(key);
     if (!model) {
       const config = readTokenizerConfig(files);
-      model = new TextModel(loadTokenizer(files, config, SPELT_MARKERS), config);
-      recent.set(digest, model);
+      model = new TextModel(loadTokenizer(withLlamaSpacing(files, config), config, SPELT_MARKERS), config);
+      recent.set(key, model);
     }
     return model;
   }

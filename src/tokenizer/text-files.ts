@@ -13,6 +13,8 @@ export const TEXT_FILE_NAMES = [
   "special_tokens_map.json",
   "chat_template.jinja",
   "chat_template.json",
+  "additional_chat_templates/tool_use.jinja",
+  "config.json",
 ] as const;
 type TextFileName = (typeof TEXT_FILE_NAMES)[number];
 
@@ -21,10 +23,12 @@ const MAX_RECEIVED_BYTES = 128 * 1024 * 1024;
 /** Contents by file name. Bytes rather than paths, since a gateway gets them from a worker over the network. */
 export type TextFiles = ReadonlyMap<string, Uint8Array>;
 
-/** Changes whenever the files do. */
+/** Changes whenever the tokenizer's own files do. The model's config is not one of those. */
 export function digestOf(files: TextFiles): string {
   const hash = createHash("sha256");
-  for (const [name, bytes] of files) hash.update(`${name} ${bytes.length}\n`).update(bytes);
+  for (const [name, bytes] of files) {
+    if (name !== "config.json") hash.update(`${name} ${bytes.length}\n`).update(bytes);
+  }
   return hash.digest("hex").slice(0, 32);
 }
 
@@ -32,6 +36,9 @@ export function digestOf(files: TextFiles): string {
 export async function readTextFiles(directory: string): Promise<TextFiles> {
   const files = new Map<string, Uint8Array>();
   for (const name of TEXT_FILE_NAMES) {
+    // It matters only to a LlamaTokenizer, which transformers builds differently for some types of model.
+    if (name === "config.json" && !decodeTextFile(files, "tokenizer_config.json")?.includes('"LlamaTokenizer'))
+      continue;
     const bytes = await readIfPresent(join(directory, name));
     if (bytes) files.set(name, bytes);
   }

@@ -29,14 +29,14 @@ const templateSchema = z.object({
   chat_template: z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish(),
 });
 
-const configSchema = z.object({
+const configSchema = z.looseObject({
   ...specialTokensSchema.shape,
   ...templateSchema.shape,
   added_tokens_decoder: z.record(z.string(), addedTokenSchema).nullish(),
 });
 
 /** Token text by the name that templates know it by, such as `bos_token`. */
-export type SpecialTokens = Partial<Record<keyof typeof specialTokensSchema.shape, string>>;
+export type SpecialTokens = Record<string, string>;
 
 /** What transformers keeps beside tokenizer.json, gathered from the files that its versions have used. */
 export interface TokenizerConfig {
@@ -46,13 +46,15 @@ export interface TokenizerConfig {
   chatTemplate: string | undefined;
   /** For chats with tools, where the model has a template apart for them, as Hermes does. */
   toolTemplate: string | undefined;
+  /** For a LlamaTokenizer: which of the pieces between a text's special tokens get a space in front. */
+  llamaPrefix: "always" | "first" | "never" | undefined;
 }
 
 export function readTokenizerConfig(files: TextFiles): TokenizerConfig {
   const config = parseTextFile(files, "tokenizer_config.json", configSchema);
   const legacyMap = parseTextFile(files, "special_tokens_map.json", specialTokensSchema);
 
-  const specialTokens: SpecialTokens = {};
+  const specialTokens = modelsOwnTokens(config);
   for (const name of specialTokensSchema.keyof().options) {
     // As in transformers, the older file wins unless the config is recent enough to list its added tokens.
     const token = config.added_tokens_decoder ? (config[name] ?? legacyMap[name]) : (legacyMap[name] ?? config[name]);
@@ -67,8 +69,27 @@ export function readTokenizerConfig(files: TextFiles): TokenizerConfig {
     specialTokens,
     addedTokens: Object.values(config.added_tokens_decoder ?? {}),
     chatTemplate: source ?? named("default"),
-    toolTemplate: named("tool_use"),
+    toolTemplate: decodeTextFile(files, "additional_chat_templates/tool_use.jinja") ?? named("tool_use"),
+    llamaPrefix: llamaPrefixOf(config),
   };
+}
+
+/** Such as `image_token`, which templates may name too. */
+function modelsOwnTokens(config: Record<string, unknown>): SpecialTokens {
+  const entries = [config, config.extra_special_tokens, config.model_specific_special_tokens].flatMap((group) =>
+    Object.entries(group ?? {}),
+  );
+  return Object.fromEntries(
+    entries.flatMap(([name, value]) => {
+      const token = name.endsWith("_token") && specialTokenSchema.safeParse(value).data;
+      return token ? [[name, token]] : [];
+    }),
+  );
+}
+
+function llamaPrefixOf(config: Record<string, unknown>): TokenizerConfig["llamaPrefix"] {
+  if (!/^LlamaTokenizer(Fast)?$/.test(String(config.tokenizer_class))) return undefined;
+  return config.add_prefix_space === false ? "never" : config.legacy ? "always" : "first";
 }
 
 function templateNamed(

@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
 import { Code } from "../../src/common/stator-error.js";
-import { readTextFiles } from "../../src/tokenizer/text-files.js";
+import { digestOf, readTextFiles } from "../../src/tokenizer/text-files.js";
 
 let directory: string;
 beforeEach(async () => {
@@ -32,4 +32,13 @@ test("does not take an unreadable file for an absent one", async () => {
   await writeFile(join(directory, "tokenizer.json"), "{}");
   await mkdir(join(directory, "tokenizer_config.json"));
   await expect(readTextFiles(directory)).rejects.toThrow(/Cannot read .*tokenizer_config\.json/);
+});
+
+test("the model's config comes along with a LlamaTokenizer, and leaves the digest as it was", async () => {
+  await writeFile(join(directory, "tokenizer.json"), "{}");
+  await writeFile(join(directory, "tokenizer_config.json"), '{"tokenizer_class": "LlamaTokenizerFast"}');
+  const before = digestOf(await readTextFiles(directory));
+  await writeFile(join(directory, "config.json"), "{}");
+  const files = await readTextFiles(directory);
+  expect([files.has("config.json"), digestOf(files)]).toEqual([true, before]);
 });

@@ -31,3 +31,11 @@ test("accepts a file that starts with a byte order mark", () => {
     bos_token: "<s>",
   });
 });
+
+test("gives templates the model's own named tokens", () => {
+  const config = { add_bos_token: true, boi_token: "<boi>", extra_special_tokens: { image_token: "<image>" } };
+  expect(configOf({ "tokenizer_config.json": config }).specialTokens).toEqual({
+    boi_token: "<boi>",
+    image_token: "<image>",
+  });
+});

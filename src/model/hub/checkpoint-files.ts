@@ -12,6 +12,7 @@ const OPTIONAL_FILES = [
   "special_tokens_map.json",
   "chat_template.jinja",
   "chat_template.json",
+  "additional_chat_templates/tool_use.jinja",
   "preprocessor_config.json",
   "processor_config.json",
   TOKENIZER_FILE,
