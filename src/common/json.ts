@@ -85,15 +85,15 @@ export function objectInOrder(entries: [string, unknown][]): Record<string, unkn
 
 /** A value within valid JSON, as its sender wrote it. */
 export class JsonSource {
-  #members: Map<string, string> | undefined;
+  #members: Map<string, JsonSource> | undefined;
 
   constructor(readonly text: string) {}
 
   /** The path must exist. */
   at(...[key, ...rest]: (string | number)[]): JsonSource {
     if (key === undefined) return this;
-    this.#members ??= new JsonReader(this.text).members((reader) => reader.text());
-    return new JsonSource(this.#members.get(String(key))!).at(...rest);
+    this.#members ??= new JsonReader(this.text).members((reader) => new JsonSource(reader.text()));
+    return this.#members.get(String(key))!.at(...rest);
   }
 }
 

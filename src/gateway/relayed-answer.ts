@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import type { Output, Start } from "../gen/stator/v1/generate_pb.js";
 import { StartSchema } from "../gen/stator/v1/generate_pb.js";
 import { ResumePoint } from "../mesh/resume-point.js";
+import { endingNeedsOf, type Need } from "../request/features.js";
 import type { OutputInit, StartInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 
@@ -12,7 +13,7 @@ export class RelayedAnswer implements Answer {
   readonly media = [];
   readonly #point: ResumePoint;
 
-  constructor(start: Start) {
+  constructor(private readonly start: Start) {
     // A client must not choose whom a worker dials.
     this.#point = new ResumePoint(create(StartSchema, { ...start, prefixHolder: undefined, prefillWorker: undefined }));
   }
@@ -21,9 +22,9 @@ export class RelayedAnswer implements Answer {
     return this.#point.resumable;
   }
 
-  /** The server finds a worker that has what the request needs, or refuses it. */
-  needsAt(): [] {
-    return [];
+  /** For all else that the request needs, the server finds a worker that has it, or refuses. */
+  needsAt(): Need[] {
+    return endingNeedsOf(this.start);
   }
 
   workerRequest(): StartInit {

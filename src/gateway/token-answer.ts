@@ -15,6 +15,7 @@ import { cacheKeyFromWire, cacheKeyToWire } from "../kv/cache-key.js";
 import { type MediaSpan, spansToWire } from "../kv/media-span.js";
 import type { EncodedPrompt } from "../prompt/prompt-encoder.js";
 import type { TextModel, TokenModel } from "../prompt/text-model.js";
+import { continuedTextOf } from "../request/chat-media.js";
 import { type Need, needsOf, needsToContinue } from "../request/features.js";
 import { checkPromptLength, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
 import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
@@ -65,7 +66,7 @@ export class TokenAnswer implements Answer {
     this.#stopTokenIds = resolveStopTokens(start, card);
     this.#text = new AnswerText(
       start,
-      text.createDetokenizer(start.input.case === "chat" ? [] : tokens),
+      text.createDetokenizer(start.input.case === "chat" && !continuedTextOf(start.input.value) ? [] : tokens),
       newParser?.(),
     );
     if (!start.resume) return;

@@ -3,7 +3,7 @@ import { onAbort } from "../common/abort.js";
 import { CONTEXT_EXCEEDED, Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
 import type { ChatMessage, Media, MediaKind } from "../gen/stator/v1/generate_pb.js";
-import { ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { Feature, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { ModelCardInit } from "../mesh/service.js";
 import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
@@ -64,6 +64,7 @@ export class Processor {
       input: ModelInput.TEXT,
       kinds: [ModelKind.CHAT],
       resumable: true,
+      features: [Feature.CONTINUE_FINAL_MESSAGE],
       fingerprint,
       engine: "processor",
     };

@@ -4,6 +4,7 @@ import { type Chat, type ChatMessage as Message, ToolChoice } from "../gen/stato
 import { textOf } from "../request/chat-media.js";
 import { MAX_CHARACTERS_PER_TOKEN } from "../request/request-limits.js";
 import type { ChatLayout, ChatMessage } from "./chat-template.js";
+import { continueThinking, withEndingOf } from "./final-message.js";
 import { abilitiesOf } from "./template-abilities.js";
 import { parseVariables, toTemplateMessage, toTemplateTool } from "./template-inputs.js";
 import { renderWithThinking, type ThinkingRules } from "./thinking.js";
@@ -38,14 +39,16 @@ export function layOut(
   const turns = chat.messages.map((message) => toTemplateMessage(message, contentOf(message)));
   const shown = showTools(turns, tools, layout, format);
   const render = (variables: Record<string, unknown>): string => {
-    const prompt = layout.render(shown.messages, { ...variables, tools: shown.tools }, maxSteps);
+    const prompt = withEndingOf(chat, layout).render(shown.messages, { ...variables, tools: shown.tools }, maxSteps);
     // A template may repeat a variable for each message, so the size of the request does not bound this.
     const limit = Math.max(contextLength * MAX_CHARACTERS_PER_TOKEN, ALWAYS_TOKENIZED_LENGTH);
     if (prompt.length <= limit) return prompt;
     const rule = `must come to at most ${limit} characters for a context of ${contextLength} tokens`;
     throw invalid("messages", rule, prompt.length, CONTEXT_EXCEEDED);
   };
-  return renderWithThinking(render, parseVariables(chat.templateVariables), thinking);
+  const variables = parseVariables(chat.templateVariables);
+  if (chat.continueFinalMessage) return continueThinking(render(variables), chat, thinking);
+  return renderWithThinking(render, variables, thinking);
 }
 
 /** Leaves tools and earlier calls to the template where it knows them, and otherwise writes them in `format`. */

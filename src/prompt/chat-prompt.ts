@@ -18,6 +18,7 @@ import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { looserChat } from "./call-schemas.js";
 import { type LaidOut, type LayoutJob, layOut } from "./chat-layout.js";
 import type { ChatLayout, ChatMessage } from "./chat-template.js";
+import { resumeThought } from "./final-message.js";
 import { layOutPaced } from "./paced-layout.js";
 import { abilitiesOf } from "./template-abilities.js";
 import type { TokenModel } from "./text-model.js";
@@ -95,7 +96,8 @@ function planPrompt(
         prompt,
         constraint: form && create(ConstraintSchema, { form, afterTokenId }),
         looserConstraint: (step) => (loosened[step] ??= loosenedBy(step)),
-        newParser: bindsAtOnce && !isOpen ? newParser : () => new ThinkParser(newParser(), isOpen),
+        newParser:
+          bindsAtOnce && !isOpen ? newParser : () => resumeThought(new ThinkParser(newParser(), isOpen), chat, isOpen),
       };
     },
   };

@@ -8,7 +8,8 @@ export interface TemplateAbilities {
   /** Whether it does anything with `tools`. */
   knowsTools: boolean;
   showsCalls: boolean;
-  showsSeveralCalls: boolean;
+  /** Whether it renders a message with several calls at all. gpt-oss's does, and shows only the first. */
+  takesSeveralCalls: boolean;
   /** Whether a call's arguments may be a string. */
   takesTextArguments: boolean;
   /** How it writes calls, if that is one of `FORMATS`. */
@@ -44,7 +45,7 @@ function probe(layout: ChatLayout): TemplateAbilities {
     showsSystem: render([{ role: "system", content: "value0" }, USER], null).includes("value0"),
     knowsTools: withTools === "" ? render([USER], null) !== "" : withTools.includes("probe"),
     showsCalls,
-    showsSeveralCalls: withTwoCalls.includes("value0") && withTwoCalls.includes("value1"),
+    takesSeveralCalls: withTwoCalls !== "",
     takesTextArguments: render(historyOf("value0")).includes("value0"),
     format: showsCalls ? formatWritten(withCall) : formatAskedFor(withTools),
   };

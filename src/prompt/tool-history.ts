@@ -4,7 +4,7 @@ import type { TemplateAbilities } from "./template-abilities.js";
 /** Makes earlier calls acceptable to a template that writes them itself. */
 export function fitHistory(messages: readonly ChatMessage[], abilities: TemplateAbilities): readonly ChatMessage[] {
   const fitted = abilities.takesTextArguments ? messages : messages.map(withoutTextArguments);
-  return abilities.showsSeveralCalls ? fitted : oneCallToATurn(fitted);
+  return abilities.takesSeveralCalls ? fitted : oneCallToATurn(fitted);
 }
 
 function withoutTextArguments(message: ChatMessage): ChatMessage {

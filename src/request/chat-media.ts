@@ -1,4 +1,4 @@
-import { type ChatMessage, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
+import { type Chat, type ChatMessage, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
 
 export function mediaName(kind: MediaKind): string {
   return (MediaKind[kind] ?? "unknown").toLowerCase();
@@ -23,4 +23,9 @@ export function textOf({ content, parts }: ChatMessage): string {
   return parts.length === 0
     ? content
     : parts.flatMap(({ part }) => (part.case === "text" ? [part.value] : [])).join("\n");
+}
+
+/** The text that the answer goes on from. Empty if the answer is a message of its own. */
+export function continuedTextOf({ continueFinalMessage, messages }: Chat): string {
+  return continueFinalMessage ? textOf(messages.at(-1)!) : "";
 }

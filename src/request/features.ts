@@ -43,7 +43,17 @@ export function textNeedsOf(start: Start): Need[] {
       [Feature.TOOLS, "tools", chat !== undefined && usesTools(chat)],
       [Feature.TEMPLATE_VARIABLES, "template_variables", !!chat?.templateVariables],
     ]),
+    ...endingNeedsOf(start),
   ];
+}
+
+/** What any server that lays out a chat must have. An older one would ignore these fields, and start a new message. */
+export function endingNeedsOf({ input }: Start): Need[] {
+  const chat = input.case === "chat" ? input.value : undefined;
+  return neededAmong([
+    [Feature.CONTINUE_FINAL_MESSAGE, "continue_final_message", !!chat?.continueFinalMessage],
+    [Feature.CONTINUE_FINAL_MESSAGE, "add_generation_prompt", chat?.addGenerationPrompt === false],
+  ]);
 }
 
 function usesTools({ tools, toolChoice, messages }: Chat): boolean {

@@ -1,5 +1,5 @@
 import { CONTEXT_EXCEEDED, Code, invalid, StatorError } from "../common/stator-error.js";
-import { type ChatMessage, type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
+import { type Chat, type ChatMessage, type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName, textOf } from "./chat-media.js";
 import {
@@ -71,9 +71,21 @@ function checkInput(start: Start): void {
   checkEmbeddedJson(input.value);
   checkTools(input.value);
   if (input.value.templateVariables) checkJsonObject("template_variables", input.value.templateVariables);
+  if (input.value.continueFinalMessage) checkContinuation(input.value);
   const kinds = [...new Set(mediaKindsIn(start))];
   if (kinds.length > 1)
     throw invalid("messages", "must hold only one kind of media", kinds.map(mediaName).join(" and "));
+}
+
+function checkContinuation({ messages, addGenerationPrompt, templateVariables }: Chat): void {
+  const purpose = "when continue_final_message is true";
+  if (addGenerationPrompt || JSON.parse(templateVariables || "{}").add_generation_prompt === true) {
+    throw invalid("add_generation_prompt", `must be false ${purpose}`, true);
+  }
+  const field = `messages[${messages.length - 1}]`;
+  const { parts, toolCalls } = messages.at(-1)!;
+  if (toolCalls.length > 0) throw invalid(`${field}.tool_calls`, `must have no items ${purpose}`, toolCalls.length);
+  if (parts.at(-1)?.part.case === "media") throw invalid(`${field}.parts`, `must end in text ${purpose}`, "media");
 }
 
 function checkMessage({ role, content, parts, toolCalls }: ChatMessage, field: string): void {

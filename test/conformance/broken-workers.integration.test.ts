@@ -42,6 +42,7 @@ const FAULTS = [
   ["gives no scores", "feature-logprobs"],
   ["leaves the first prompt token out", "feature-prompt-logprobs"],
   ["refuses template_variables", "feature-template-variables", TEXT],
+  ["refuses to continue a message", "feature-continue-final-message", TEXT],
   ["ignores jsonSchema", "feature-json-schema"],
   ["ignores tagged", "feature-tagged-schemas"],
   ["ignores after_token_id", "feature-delayed-constraint"],

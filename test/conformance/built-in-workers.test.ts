@@ -7,7 +7,13 @@ import { LocalMesh } from "../support/local-mesh.js";
 import { writeTinyChatModel } from "../support/tiny-chat-model.js";
 import { checkListed, failuresOf, rulesWith } from "./support/conformance.js";
 
-const FOR_TEXT = ["large-messages", "resume", "feature-template-variables", "feature-tools"];
+const FOR_TEXT = [
+  "large-messages",
+  "resume",
+  "feature-template-variables",
+  "feature-continue-final-message",
+  "feature-tools",
+];
 const local = new LocalMesh();
 let model: string;
 

@@ -1,5 +1,6 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { z } from "zod";
+import type { JsonSource } from "../../common/json.js";
 import { listOf } from "../../common/parse-with.js";
 import { invalid, unsupported } from "../../common/stator-error.js";
 import {
@@ -83,7 +84,7 @@ const ROLES = new Map([
 
 export const messageList = listOf(message, MAX_MESSAGES, isBareText);
 
-export function toChatMessages(messages: z.output<typeof messageList>): Message[] {
+export function toChatMessages(messages: z.output<typeof messageList>, body: JsonSource): Message[] {
   return messages.map((given, index) => {
     const { content } = given;
     const role = ROLES.get(given.role) ?? given.role;
@@ -104,7 +105,12 @@ export function toChatMessages(messages: z.output<typeof messageList>): Message[
       name: given.name ?? "",
       reasoning: role === "assistant" ? reasoningOf(given, thoughts) : (given.reasoning_content ?? ""),
       toolCallId: given.tool_call_id ?? (given.role === "function" ? legacyCallId(index - 1) : ""),
-      toolCalls: (given.tool_calls?.length ? given.tool_calls : calls)?.map(toToolCall),
+      toolCalls: given.tool_calls?.length
+        ? given.tool_calls.map((call, at) =>
+            toToolCall(call, () => body.at("messages", index, "tool_calls", at, "function")),
+          )
+        : calls?.map((call) => toToolCall(call, () => body.at("messages", index, "function_call"))),
+      contentIsNull: content == null && !given.refusal,
     };
   });
 }
@@ -116,12 +122,27 @@ function legacyCallId(index: number): string {
 
 function bareMessage(role: string, content: string): ChatMessage {
   const $typeName = "stator.v1.ChatMessage";
-  return { $typeName, role, content, parts: [], name: "", reasoning: "", toolCallId: "", toolCalls: [] };
+  return {
+    $typeName,
+    role,
+    content,
+    parts: [],
+    name: "",
+    reasoning: "",
+    toolCallId: "",
+    toolCalls: [],
+    contentIsNull: false,
+  };
 }
 
-function toToolCall({ id, function: call }: z.output<typeof toolCall>): MessageInitShape<typeof ToolCallSchema> {
+/** An object of arguments is passed on as `source` writes it, since a template tells 1.0 from 1. */
+function toToolCall(
+  { id, function: call }: z.output<typeof toolCall>,
+  source: () => JsonSource,
+): MessageInitShape<typeof ToolCallSchema> {
   const given = call.arguments || "{}";
-  return { id: id ?? "", name: call.name, arguments: typeof given === "string" ? given : JSON.stringify(given) };
+  const json = typeof given === "string" ? given : source().at("arguments").text;
+  return { id: id ?? "", name: call.name, arguments: json };
 }
 
 function toPart(item: Exclude<z.output<typeof part>, ReasoningPart>): Part {

@@ -29,6 +29,8 @@ const chatBody = commonFields.extend({
   chat_template_kwargs: jsonObject.nullish(),
   reasoning_effort: z.enum(REASONING_EFFORTS).nullish(),
   documents: listOf(jsonObject, MAX_PARTS).nullish(),
+  continue_final_message: z.boolean().nullish(),
+  add_generation_prompt: z.boolean().nullish(),
 });
 
 const completionBody = commonFields.extend({
@@ -53,8 +55,11 @@ function parseChat(translation: Translation, source: JsonSource): ParsedRequest 
   if (top && !logprobs) throw invalid("top_logprobs", "needs logprobs to be true", top);
   const chat = {
     ...toChatTools(fields, functions ?? source),
-    messages: toChatMessages(fields.messages),
-    templateVariables: templateVariablesOf(fields, translation),
+    messages: toChatMessages(fields.messages, source),
+    templateVariables: templateVariablesOf(fields, translation, source),
+    // vLLM also reads it among the template's variables.
+    continueFinalMessage: fields.continue_final_message ?? fields.chat_template_kwargs?.continue_final_message === true,
+    addGenerationPrompt: fields.add_generation_prompt ?? undefined,
   };
   const shared = { ...toSharedStart(fields, source), logprobs: logprobs ? (top ?? 0) : undefined };
   return toRequest(functions ? FUNCTION_CHAT : CHAT, fields, shared, [{ case: "chat", value: chat }]);
@@ -72,16 +77,22 @@ function parseCompletion({ body }: Translation, source: JsonSource): ParsedReque
   return toRequest(COMPLETIONS, fields, { ...shared, ...own }, inputsOf(fields.prompt));
 }
 
-function templateVariablesOf(fields: z.output<typeof chatBody>, { variables }: Translation): string {
+/** The client's own are passed on as written, since a template tells 1.0 from 1 and sees the order of keys. */
+function templateVariablesOf(
+  fields: z.output<typeof chatBody>,
+  { variables }: Translation,
+  source: JsonSource,
+): string {
   const { reasoning_effort: effort, chat_template_kwargs: given } = fields;
-  const json = JSON.stringify({
+  const implied = Object.entries({
     ...variables,
     ...(effort && { reasoning_effort: effort }),
     ...(effort === "none" && { enable_thinking: false }),
     ...(!!fields.documents?.length && { documents: fields.documents }),
-    ...given,
-  });
-  return json === "{}" ? "" : json;
+  }).filter(([name]) => given?.[name] === undefined);
+  const objects = [JSON.stringify(Object.fromEntries(implied)), given ? source.at("chat_template_kwargs").text : "{}"];
+  const members = objects.map((json) => json.trim().slice(1, -1).trim()).filter(Boolean);
+  return members.length === 0 ? "" : `{${members.join(",")}}`;
 }
 
 /** The first item tells the four forms apart, so that an error can name the item that does not fit. */

@@ -33,8 +33,6 @@ const OTHER_SERVERS: NeutralValues = {
   skip_special_tokens: ["true"],
   return_token_ids: ["false"],
   return_tokens_as_token_ids: ["false"],
-  add_generation_prompt: ["true"],
-  continue_final_message: ["false"],
   chat_template: [],
   mm_processor_kwargs: ["{}"],
 };
@@ -57,6 +55,8 @@ export const REFUSED_IN_COMPLETIONS: NeutralValues = {
   tool_choice: ['"none"', '"auto"'],
   chat_template_kwargs: ["{}"],
   reasoning_effort: [],
+  add_generation_prompt: ["true"],
+  continue_final_message: ["false"],
 };
 
 export function checkRefusals(body: unknown, refused: NeutralValues): void {

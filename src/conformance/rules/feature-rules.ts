@@ -69,6 +69,14 @@ export const FEATURE_RULES: Rule[] = [
     const chat = { messages: [{ role: "user", content: STORY }], templateVariables: '{"enable_thinking":false}' };
     await trial.ask({ input: { case: "chat", value: chat } });
   }),
+  featureRule(Feature.CONTINUE_FINAL_MESSAGE, BASICS, async (trial) => {
+    if (!trial.subject.takesText) throw new Skip("only for a worker that takes text");
+    const messages = [
+      { role: "user", content: STORY },
+      { role: "assistant", content: "Long ago, and far" },
+    ];
+    await trial.ask({ input: { case: "chat", value: { messages, continueFinalMessage: true } } });
+  }),
 ];
 
 function demandScoresOf(tokens: readonly number[], scores: readonly TokenScore[]): void {

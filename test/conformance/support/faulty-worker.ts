@@ -14,7 +14,7 @@ import { methodDefinition } from "../../../src/rpc/grpc-codec.js";
 import { CONTEXT, END, FILES, toyAnswer, toyText } from "./toy-model.js";
 
 const BLOCK_SIZE = 4;
-const TEXT_FEATURES = [Feature.TOOLS, Feature.TEMPLATE_VARIABLES];
+const TEXT_FEATURES = [Feature.TOOLS, Feature.TEMPLATE_VARIABLES, Feature.CONTINUE_FINAL_MESSAGE];
 const TOKEN_FEATURES = Object.values(Feature).filter((value) => value > 0 && !TEXT_FEATURES.includes(value));
 
 /** A worker on bare grpc-js, with none of Stator's server. It keeps every rule but for its one `fault`. */

@@ -72,6 +72,7 @@ export async function* toyAnswer(start, fault) {
 export async function* toyText(start, fault) {
   const chat = start.input.value;
   if (chat.templateVariables && fault === "refuses template_variables") throw new Error("no variables");
+  if (chat.continueFinalMessage && fault === "refuses to continue a message") throw new Error("no continuing");
   if (chat.tools.length > 0 && fault !== "ignores tools")
     yield { toolCalls: [{ id: "call_1", name: chat.tools[0].name, arguments: '{"word": "zq7-stator"}' }] };
   const from = fault === "ignores resume" ? 0 : (start.resume?.tokenIds.length ?? 0);
