@@ -4,6 +4,7 @@ import { isJsonObject, objectInOrder } from "../common/json.js";
 import {
   BEST_EFFORT,
   followPointer,
+  INCOMPLETE,
   isLocalPointer,
   isRounded,
   isSchema,
@@ -63,11 +64,15 @@ export function loosen(root: Schema, level: Level): Schema {
   function copyOf(schema: unknown): unknown {
     if (!isJsonObject(schema)) return schema !== false && (schema === true || {});
     if (copies.has(schema)) return copies.get(schema);
-    const entries = Object.entries(level.keywords ? inCommonTerms(schema) : schema)
+    const written = Object.entries(level.keywords ? inCommonTerms(schema) : schema).filter(
+      ([keyword]) => !PLACING.has(keyword),
+    );
+    const entries = written
       .filter(([keyword, value]) => keeps(level, keyword, value))
       .map(([keyword, value]): [string, unknown] => [keyword, copyValue(schema, keyword, value)])
       .filter(([, value]) => value !== undefined);
-    if (entries.some(([keyword]) => !NO_TROUBLE.has(keyword))) entries.push([BEST_EFFORT, true]);
+    if (level === WHOLE && entries.length < written.length) entries.push([BEST_EFFORT, INCOMPLETE]);
+    else if (entries.some(([keyword]) => !NO_TROUBLE.has(keyword))) entries.push([BEST_EFFORT, true]);
     return copies.set(schema, Object.fromEntries(entries)).get(schema);
   }
 
@@ -105,7 +110,7 @@ export function loosen(root: Schema, level: Level): Schema {
 }
 
 function keeps({ keywords }: Level, keyword: string, value: unknown): boolean {
-  if (PLACING.has(keyword) || KEYWORD_RULES.get(keyword)?.[1](value) === false) return false;
+  if (KEYWORD_RULES.get(keyword)?.[1](value) === false) return false;
   if ((keyword === "enum" || keyword === "const") && [value].flat().some(isRounded)) return false;
   if (!keywords) return true;
   if (!keywords.has(keyword)) return false;

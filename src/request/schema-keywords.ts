@@ -11,6 +11,8 @@ export type JsonType = (typeof JSON_TYPES)[number];
  * To an engine that does not know it, it is an annotation.
  */
 export const BEST_EFFORT = "x-best-effort";
+/** In place of true, where a keyword has been taken out. To negate what is left would forbid values that are valid. */
+export const INCOMPLETE = "incomplete";
 
 /** A rule, worded for an error, with its test. */
 type Rule = readonly [rule: string, holds: (value: unknown) => boolean];

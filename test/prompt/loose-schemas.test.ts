@@ -39,6 +39,9 @@ test.each<[object, unknown, unknown]>([
   [{ ...text, allOf: [{ $ref: "#/properties/hard" }] }, "", 1],
   [{ type: "str", required: true, enum: [], maxLength: 1, minimum: null }, "a", "ab"],
   [{ type: "object", properties: { a: "string" }, additionalProperties: false }, { a: "" }, { b: "" }],
+  [{ ...text, not: { pattern: "\\bword" } }, "", 1],
+  [{ ...text, not: { $ref: "other.json" } }, "", 1],
+  [{ type: ["string", "null"], oneOf: [text, { $ref: "other.json" }] }, "", 1],
   [{ type: "integer", const: 2 ** 60 }, 1, ""],
 ])("%j is refused only if strict, and the rest is enforced", async (hard, good, bad) => {
   const schema = record({ hard, easy: FIVES });

@@ -1,5 +1,5 @@
 import { isJsonObject } from "../../common/json.js";
-import { BEST_EFFORT, isRounded, KEYWORD_RULES } from "../../request/schema-keywords.js";
+import { BEST_EFFORT, INCOMPLETE, isRounded, KEYWORD_RULES } from "../../request/schema-keywords.js";
 import type { Bound } from "./number-patterns.js";
 import { parseRegex, UnsupportedRegex } from "./regex-parser.js";
 import type { Demands, JsonType } from "./schema.js";
@@ -45,7 +45,7 @@ export function checkKeywords(raw: Record<string, unknown>, path: string): Keywo
 }
 
 export function isBestEffort(raw: Record<string, unknown>): boolean {
-  return raw[BEST_EFFORT] === true;
+  return Boolean(raw[BEST_EFFORT]);
 }
 
 /** Whether a grammar can follow a pattern. Throws if it cannot and the keyword may not be skipped. */
@@ -66,6 +66,10 @@ export function plainDemands(raw: Keywords, path: string): Demands {
   const { minProperties, maxProperties, minItems, maxItems, minLength, multipleOf, format, pattern } = raw;
   const ofFormat = FORMAT_PATTERNS.get(format ?? "");
   const patterns = pattern !== undefined && canFollow(pattern, "pattern", raw, path) ? [pattern] : [];
+  const hasSkipped =
+    raw[BEST_EFFORT] === INCOMPLETE ||
+    (pattern !== undefined && patterns.length === 0) ||
+    UNENFORCED.some((keyword) => keyword in raw);
   if (ofFormat) patterns.push(ofFormat);
   const bounds = boundsOf(raw);
   const required = requiredOf(raw);
@@ -73,7 +77,7 @@ export function plainDemands(raw: Keywords, path: string): Demands {
   return {
     types: typesOf(raw),
     values: valuesOf(raw, path),
-    narrowed: ofFormat || required !== raw.required ? true : undefined,
+    inexact: hasSkipped || ofFormat || required !== raw.required ? true : undefined,
     required,
     minProperties: minProperties || undefined,
     maxProperties,

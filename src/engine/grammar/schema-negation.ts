@@ -1,5 +1,4 @@
-import { createSchema, type Demands, JSON_TYPES, NOTHING, type Schema } from "./schema.js";
-import { unenforced } from "./schema-errors.js";
+import { createSchema, type Demands, JSON_TYPES, NOTHING, type Schema, skip } from "./schema.js";
 
 /** It also ends the negation of a schema that refers to itself. */
 const MAX_DEPTH = 12;
@@ -7,7 +6,7 @@ const MAX_DEPTH = 12;
 /** An automaton or a count cannot say that these fail. */
 const BEYOND_NEGATION: (keyof Demands)[] = [
   "exclusive",
-  "narrowed",
+  "inexact",
   "patternProperties",
   "additionalProperties",
   "propertyNames",
@@ -30,8 +29,10 @@ export function resolveConditions(schema: Schema, depth = 0): void {
   const { path } = schema;
   const choices = schema.conditions.flatMap(({ keyword, test, ifHolds, ifFails }) => {
     const fails = negationOf(test, depth + 1);
-    if (!fails && schema.isBestEffort) return [];
-    if (!fails) throw unenforced(path, keyword, "with a schema that a grammar cannot negate");
+    if (!fails) {
+      skip(schema, keyword, "with a schema that a grammar cannot negate");
+      return [];
+    }
     if (ifHolds === NOTHING) return [fails];
     return [createSchema(path, { options: [allOf(path, [test, ifHolds]), allOf(path, [fails, ifFails])] })];
   });

@@ -1,7 +1,7 @@
 import { isJsonObject, nestsDeeperThan, parseInOrder } from "../../common/json.js";
 import { invalid, quote } from "../../common/stator-error.js";
 import { followPointer, isLocalPointer, isSchema } from "../../request/schema-keywords.js";
-import { ANY_VALUE, createSchema, NOTHING, type Schema } from "./schema.js";
+import { ANY_VALUE, createSchema, NOTHING, type Schema, skip } from "./schema.js";
 import { malformed, unenforced } from "./schema-errors.js";
 import { canFollow, checkKeywords, isBestEffort, type Keywords, plainDemands } from "./schema-keywords.js";
 import { resolveConditions } from "./schema-negation.js";
@@ -102,9 +102,7 @@ function fill(
 /** Each is a choice: its property is absent, or is there with all that depends on it. */
 function addDependencies(schema: Schema, keyword: string, dependencies: [string, Schema][]): void {
   const { path } = schema;
-  if (dependencies.length > MAX_DEPENDENCIES && !schema.isBestEffort) {
-    throw unenforced(path, keyword, `for more than ${MAX_DEPENDENCIES} properties`);
-  }
+  if (dependencies.length > MAX_DEPENDENCIES) skip(schema, keyword, `for more than ${MAX_DEPENDENCIES} properties`);
   for (const [name, dependent] of dependencies.slice(0, MAX_DEPENDENCIES)) {
     const present = { ...createSchema(path, { types: ["object"], required: [name] }), also: [dependent] };
     schema.also.push(createSchema(path, { options: [createSchema(path, { absent: [name] }), present] }));
@@ -118,8 +116,8 @@ function applyToUnevaluated(schema: Schema, rest: Schema, unevaluated: ReadonlyM
   const parts = [...reached];
   if (parts.some((part) => part.demands.additionalProperties || (part !== schema && unevaluated.has(part)))) return;
   if (parts.some(({ demands, conditions }) => demands.options || conditions.length > 0)) {
-    if (schema.isBestEffort) return;
-    throw unenforced(schema.path, "unevaluatedProperties", "beside a choice or a condition");
+    skip(schema, "unevaluatedProperties", "beside a choice or a condition");
+    return;
   }
   const anything = createSchema(schema.path);
   const evaluated = (name: "properties" | "patternProperties"): Map<string, Schema> =>

@@ -14,8 +14,8 @@ export interface Demands {
   types?: JsonType[];
   values?: unknown[];
   excluded?: unknown[];
-  /** Some valid values fail these demands, as a `format` is written only in its usual form. */
-  narrowed?: true;
+  /** The demands differ from what was written, so they cannot be negated: a keyword was skipped, or a `format` narrowed. */
+  inexact?: true;
   /** From anyOf or oneOf, and then the only field but `exclusive`. */
   options?: Schema[];
   exclusive?: boolean;
@@ -70,6 +70,12 @@ export const NOTHING = createSchema("#", { types: [] });
 /** Unlike an empty schema, it says what unlisted properties hold, so they are written. */
 export const ANY_VALUE = createSchema("#", { types: [...JSON_TYPES] });
 
+/** Leaves a keyword unenforced, or throws if the schema does not allow that. */
+export function skip(schema: Schema, keyword: string, when: string): void {
+  if (!schema.isBestEffort) throw unenforced(schema.path, keyword, when);
+  schema.demands.inexact = true;
+}
+
 /** A grammar cannot enforce a demand. `refusal` is for the user, unless the demand may be skipped. */
 export class Unenforceable extends Error {
   constructor(
@@ -122,8 +128,8 @@ export class Conjunction {
     const skipped: Demands = { [name]: undefined };
     // It would otherwise apply to the names that the patterns covered.
     if (name === "patternProperties") skipped.additionalProperties = ANY_VALUE;
-    const skip = ({ path, demands }: Schema): Schema => createSchema(path, { ...demands, ...skipped }, true);
-    return new Conjunction(this.members.map((member) => (maySkip(member) ? skip(member) : member)));
+    const looser = ({ path, demands }: Schema): Schema => createSchema(path, { ...demands, ...skipped }, true);
+    return new Conjunction(this.members.map((member) => (maySkip(member) ? looser(member) : member)));
   }
 
   cannotEnforce(name: keyof Demands, when: string, keyword: string = name): Unenforceable {

@@ -23,7 +23,7 @@ const MAX_REPEATS = 1999;
 export function checkSchema(schema: unknown, path: string): void {
   if (Array.isArray(schema)) for (const [index, each] of schema.entries()) checkSchema(each, `${path}[${index}]`);
   if (!isJsonObject(schema)) return;
-  if (schema[BEST_EFFORT] === true) skipUnreadable(schema);
+  if (schema[BEST_EFFORT]) skipUnreadable(schema);
   if (typeof schema.pattern === "string") checkPattern(schema.pattern, `${path}.pattern`);
   if ([schema.type].flat().includes("integer")) checkRange(schema, path);
   if (Array.isArray(schema.enum) && schema.enum.length === 0)

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { Code } from "../../../../src/common/stator-error.js";
 import { FinishReason } from "../../../../src/gen/stator/v1/generate_pb.js";
 import { GatewayClient } from "../../../../src/index.js";
@@ -12,6 +12,7 @@ import { startLlamaServer } from "../../../support/llama-server.js";
 import { LocalMesh } from "../../../support/local-mesh.js";
 import { lacks } from "../../../support/programs.js";
 import { chatInput, collect, postJson, readAnswer, tokenInput } from "../../../support/requests.js";
+import { faultIn, record } from "../../../support/schemas.js";
 import { range } from "../../../support/sim-scheduler.js";
 import { killAll, MODEL, readyWorkers, runStator, spawnUp } from "../../../support/stator-process.js";
 
@@ -88,6 +89,27 @@ describe.skipIf(lacks("llama-server"))("a worker on a real llama-server", () => 
       readAnswer(generate({ input: chatInput("Hi"), constraint: { form: { case: "jsonSchema", value: schema } } }));
     expect(JSON.parse((await ask('{"const": "東京 🦙龘 한"}')).text)).toBe("東京 🦙龘 한");
     await expect(ask('{"type": "nope"}')).rejects.toMatchObject({ code: Code.InvalidArgument });
+  });
+
+  test("calls a tool that is not strict, with keywords that the server refuses or cannot read", async () => {
+    const own = new LocalMesh();
+    onTestFinished(() => own.close());
+    const [{ url }] = await Promise.all([own.gateway(), own.worker({ ...flags, toolFormat: "llama3" })]);
+    const parameters = record({
+      a: { enum: ["1"], pattern: "^\\d+$" },
+      b: { enum: [7], $ref: "b.json" },
+      c: { type: "boolean", minItems: 2, maxItems: 1 },
+    });
+    const response = await postJson(`${url}/v1/chat/completions`, {
+      messages: [{ role: "user", content: "Hi" }],
+      tools: [{ type: "function", function: { name: "f", parameters } }],
+      tool_choice: "required",
+      temperature: 0,
+    });
+    const [call] = (await response.json()).choices[0].message.tool_calls;
+    expect(
+      faultIn(call.function.arguments, record({ a: { const: "1" }, b: { const: 7 }, c: { type: "boolean" } })),
+    ).toBeUndefined();
   });
 
   test("takes the most of everything that Stator lets through", async () => {

@@ -1,4 +1,5 @@
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { ToolChoice } from "../../../../src/gen/stator/v1/generate_pb.js";
 import { Feature } from "../../../../src/gen/stator/v1/model_card_pb.js";
 import { Code, connect, GatewayClient } from "../../../../src/index.js";
 import traffic from "../../../fixtures/vllm/traffic.json" with { type: "json" };
@@ -42,6 +43,26 @@ describe("a vLLM in trouble", () => {
     client = new GatewayClient([gateway.address]);
   });
   afterEach(() => Promise.all([client.close(), mesh.close()]));
+
+  test("a tool that is not strict is offered again without what the server refuses", async () => {
+    const sent = [];
+    const answer = (response, { structured_outputs }) => {
+      const [{ content }] = JSON.parse(structured_outputs.structural_tag).format.tags;
+      sent.push(content.json_schema.properties.n);
+      const isRefused = "multipleOf" in sent.at(-1);
+      (isRefused ? answering(400, '{"message": "not supported"}') : answering(200, chunk([8], "length")))(response);
+    };
+    await startWorker(await startServer({ [COMPLETIONS]: answer }));
+    const n = { type: "integer", minimum: 0, multipleOf: 5 };
+    const ask = (strict) => {
+      const tools = [{ name: "f", parameters: JSON.stringify({ properties: { n } }), strict }];
+      const value = { messages: [{ role: "user", content: "Hi" }], tools, toolChoice: ToolChoice.REQUIRED };
+      return readAnswer(client.generate({ input: { case: "chat", value }, maxTokens: 1 }));
+    };
+    expect((await ask(false)).tokens).toEqual([8]);
+    await expect(ask(true)).rejects.toMatchObject({ code: Code.InvalidArgument });
+    expect(sent).toEqual([expect.objectContaining(n), { type: "integer", minimum: 0 }, n]);
+  });
 
   test("an answer moves when the stream breaks, ends early, fails, is aborted or is not JSON", async () => {
     const faulty = await startServer();
