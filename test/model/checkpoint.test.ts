@@ -114,3 +114,10 @@ test("opens a real model", { timeout: 600_000 }, async () => {
   expect(JSON.parse(await readFile(join(directory, "config.json"), "utf8")).model_type).toBe("llama");
   expect((await stat(join(directory, "model.safetensors"))).size).toBeGreaterThan(2 * 134e6);
 });
+
+test("downloads the template for tools from its own folder", async () => {
+  const name = "additional_chat_templates/tool_use.jinja";
+  const revision = (await useHub()).push({ ...FILES, [name]: "{{ tools }}" }, "tools");
+  const { directory } = await openCheckpoint(`${MODEL}@${revision}`, { weights: false });
+  expect(await readFile(join(directory, name), "utf8")).toBe("{{ tools }}");
+});
