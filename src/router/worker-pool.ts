@@ -135,7 +135,8 @@ export class WorkerPool {
     for (const [target, peer] of this.#peerOf) {
       if (best.tokenCount >= longestTokens) break;
       const tokenCount = overlaps[target.column]! * target.blockSize;
-      if (tokenCount > best.tokenCount && peer.ready && canSendTo(peer, chosen)) best = { peer, tokenCount };
+      if (tokenCount > best.tokenCount && peer.ready && !peer.setAside && canSendTo(peer, chosen))
+        best = { peer, tokenCount };
     }
     return best.tokenCount > 0 ? best : undefined;
   }

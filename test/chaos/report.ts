@@ -36,14 +36,14 @@ export function printSummary({ settings, load, tallies, misses, passed }: Result
   console.log(lines.join("\n"));
 }
 
-/** The end of each host's log, less the line that a gateway writes for every failover. */
+/** The end of each host's log, less the lines that a gateway writes for every answer and failover. */
 export function printLogs({ members, consuls }: Cluster): void {
   const logs = [
     ...consuls.map(({ host, agent }) => ({ host, log: agent.log })),
     ...members.map(({ host, history }) => ({ host, log: history.map(({ output }) => output).join("") })),
   ];
   for (const { host, log } of logs) {
-    const lines = log.split("\n").filter((line) => line !== "" && !line.includes("moving a request"));
+    const lines = log.split("\n").filter((line) => line !== "" && !/moving a request|request ok/.test(line));
     console.log([`\n--- ${host.name}, ${host.address}`, ...lines.slice(-LOG_LINES_SHOWN)].join("\n"));
   }
 }

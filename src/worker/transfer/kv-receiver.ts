@@ -22,7 +22,7 @@ export type PrefixPullMode = (typeof PREFIX_PULL_MODES)[number];
 
 /** Messages that may wait for the engine to finish its step and store them. */
 const MAX_UNSTORED_MESSAGES = 32;
-/** Keepalive pings detect a frozen sender. This limit is for one that answers pings but sends no blocks. */
+/** For a whole transfer. A pull of cached blocks is also given up when it stalls, as it does if their engine hangs. */
 const PULL_TIMEOUT_MS = 60_000;
 export const PREFILL_TIMEOUT_MS = 600_000;
 
@@ -119,7 +119,7 @@ export class KvReceiver {
       const responses = dialSource(source, this.options.security, call.signal).pull(request, options);
       const stores: Promise<boolean>[] = [];
       let next = firstBlock;
-      for await (const response of withAnswerDeadline(responses, call, DEFAULT_PEER_TIMEOUT_MS)) {
+      for await (const response of withAnswerDeadline(responses, call, DEFAULT_PEER_TIMEOUT_MS, { each: !prefill })) {
         cachedTokens = response.cachedTokens;
         if (response.blocks.length === 0) continue;
         firstBlockAt ??= performance.now();

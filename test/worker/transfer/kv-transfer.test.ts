@@ -1,6 +1,7 @@
-import { afterEach, beforeEach, describe, expect, onTestFinished, test } from "vitest";
+import { once } from "node:events";
+import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { KvTransferService } from "../../../src/gen/stator/v1/kv_transfer_pb.js";
-import { Code, GatewayClient } from "../../../src/index.js";
+import { Code, connect, GatewayClient } from "../../../src/index.js";
 import { blockChecksum } from "../../../src/kv/block-checksum.js";
 import { blockHashes } from "../../../src/kv/block-hash.js";
 import { GrpcChannel } from "../../../src/rpc/grpc-channel.js";
@@ -209,4 +210,22 @@ test("a receiver that stops reading loses its lease, and the blocks are free aga
   await responses[Symbol.asyncIterator]().next();
   await expectNothingHeld(worker);
   await expect(collect(responses)).rejects.toMatchObject({ code: Code.DeadlineExceeded });
+});
+
+test("a prefix whose holder answers and then hangs is computed instead", async () => {
+  const pull = async function* (_, { signal }) {
+    yield {};
+    await once(signal, "abort");
+  };
+  const server = new GrpcServer([bind(KvTransferService, { pull, prefill: expect.fail })], silent);
+  const address = `127.0.0.1:${await server.listen("127.0.0.1", 0)}`;
+  onTestFinished(() => server.close());
+  const logger = { error() {}, debug() {}, info() {}, warn: vi.fn() };
+  await local.close();
+  local = new LocalMesh(connect({ logger }));
+  await local.worker({ prefixPull: "always" });
+  const prefixHolder = { instanceId: "hung", address, tokenCount: 96 };
+  const { tokens } = await readAnswer(local.mesh.client(ENDPOINT).roundRobin(requestOf(100, { prefixHolder })));
+  expect(tokens).toEqual(await aloneAnswer(requestOf(100)));
+  expect(logger.warn).toHaveBeenCalledWith({ cause: "no answer within 4000 ms" }, expect.stringContaining("hung"));
 });
