@@ -56,6 +56,19 @@ tests:
           - exp_labels: { severity: warning, job: stator, instance: a }
             exp_annotations: { summary: a is in Consul but does not answer. }
 
+  - name: one model's worker stays set aside, and another's comes back
+    interval: 1m
+    input_series:
+      - { series: 'stator_router_set_aside_workers{model="stuck", instance="a"}', values: 0 1x9 }
+      - { series: 'stator_router_set_aside_workers{model="stuck", instance="b"}', values: 0x10 }
+      - { series: 'stator_router_set_aside_workers{model="mended", instance="a"}', values: 0 1x3 0x5 }
+    alert_rule_test:
+      - alertname: StatorWorkersSetAside
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, model: stuck }
+            exp_annotations: { summary: "stuck has workers that hang, fail or are slow. stator status gives the causes." }
+
   - name: failures and refusals count, and clients' own mistakes do not
     interval: 1m
     input_series:

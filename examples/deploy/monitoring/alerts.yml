@@ -34,6 +34,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is in Consul but does not answer."
 
+      # Each gateway judges by itself, so a sum would count one worker several times.
+      - alert: StatorWorkersSetAside
+        expr: max by (mesh, model) (stator_router_set_aside_workers) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} has workers that hang, fail or are slow. stator status gives the causes."
+
       - alert: StatorRequestsFailing
         expr: |
           sum by (mesh, model) (rate(stator_requests_total{outcome=~"error|unavailable|timeout"}[5m]))
