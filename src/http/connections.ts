@@ -6,6 +6,8 @@ import type { HttpRequest, HttpResponse } from "./types.js";
 
 /** Longer than HTTP/1.1's keep-alive, so that there it ends only a connection that is stuck within a request. */
 export const IDLE_CONNECTION_MS = 80_000;
+/** Connections with a request are bounded by the limits on requests, uploads and streams. */
+const MAX_IDLE_CONNECTIONS = 10_000;
 /** How long a client may go on sending after the whole response to its HTTP/2 stream has left. */
 const LINGER_MS = 1000;
 
@@ -31,21 +33,49 @@ export function onClose({ socket }: HttpRequest, response: HttpResponse, listene
   response.once("close", () => socket.off("close", onSocketClose));
 }
 
-/** Closes connections on which no response is due. Pings and half-sent headers do not keep one open. */
+type Connection = EventEmitter & { destroy(): void };
+
+/**
+ * Closes connections on which no response is due: after a while, or sooner if there are too many. Pings and half-sent
+ * headers do not keep one open.
+ */
 export class IdleConnections {
   readonly #timers = new WeakMap<object, IdleTimer>();
+  /** The longest idle comes first. */
+  readonly #idle = new Set<Connection>();
 
-  /** `connection` is what `connectionOf` gives for its requests. */
-  watch(connection: EventEmitter & { destroy(): void }): void {
-    const timer = new IdleTimer(() => connection.destroy(), IDLE_CONNECTION_MS);
+  constructor(private readonly mostIdle = MAX_IDLE_CONNECTIONS) {}
+
+  /** `connection` is what `connectionOf` gives for its requests. Returns the way to stop watching it. */
+  watch(connection: Connection, timeoutMs = IDLE_CONNECTION_MS): () => void {
+    const timer = new IdleTimer(() => connection.destroy(), timeoutMs);
+    const stop = (): void => {
+      timer.clear();
+      this.#idle.delete(connection);
+      connection.off("close", stop);
+    };
     this.#timers.set(connection, timer);
-    connection.once("close", () => timer.clear());
+    connection.on("close", stop);
+    this.#becameIdle(connection);
+    return stop;
+  }
+
+  #becameIdle(connection: Connection): void {
+    if (this.#idle.add(connection).size <= this.mostIdle) return;
+    const [longestIdle] = this.#idle;
+    this.#idle.delete(longestIdle!);
+    longestIdle!.destroy();
   }
 
   count(request: HttpRequest, response: HttpResponse): void {
-    const idle = this.#timers.get(connectionOf(request));
-    idle?.hold();
-    response.once("close", () => idle?.release());
+    const connection = connectionOf(request) as Connection;
+    const timer = this.#timers.get(connection);
+    timer?.hold();
+    this.#idle.delete(connection);
+    response.once("close", () => {
+      timer?.release();
+      if (timer?.isIdle) this.#becameIdle(connection);
+    });
     const stream = streamOf(request);
     // Node leaves a stream open until its client ends it too, and a stalled one never does.
     stream?.once("finish", () => {

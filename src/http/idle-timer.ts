@@ -14,12 +14,18 @@ export class IdleTimer {
     this.#restart();
   }
 
+  /** False once it is cleared. */
+  get isIdle(): boolean {
+    return this.#holds === 0 && !this.#isCleared;
+  }
+
   hold(): void {
     this.#holds++;
   }
 
   release(): void {
-    if (--this.#holds === 0 && !this.#isCleared) this.#restart();
+    this.#holds--;
+    if (this.isIdle) this.#restart();
   }
 
   clear(): void {

@@ -9,7 +9,6 @@ import type { UniversalHandler, UniversalServerRequest } from "@connectrpc/conne
 import { connectNodeAdapter } from "@connectrpc/connect-node";
 import { onAbort } from "../common/abort.js";
 import { formatAddress } from "../common/address.js";
-import { setAwakeTimeout } from "../common/awake-timer.js";
 import { Notifier } from "../common/notifier.js";
 import { pace } from "../common/pace.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
@@ -166,15 +165,14 @@ export class PublicServer {
 
   /** Reads just enough to tell the two versions of HTTP apart, and hands the socket over. */
   #sniff(socket: Socket): void {
-    const timer = setAwakeTimeout(() => socket.destroy(), FIRST_BYTES_TIMEOUT_MS);
-    socket.once("close", () => timer.clear());
+    const stopWatching = this.#idle.watch(socket, FIRST_BYTES_TIMEOUT_MS);
     let seen = Buffer.alloc(0);
     const sniff = (data: Buffer): void => {
       seen = Buffer.concat([seen, data]);
       const length = Math.min(seen.length, HTTP2_PREFACE.length);
       const looksLikeHttp2 = seen.compare(HTTP2_PREFACE, 0, length, 0, length) === 0;
       if (looksLikeHttp2 && length < HTTP2_PREFACE.length) return;
-      timer.clear();
+      stopWatching();
       socket.off("data", sniff).pause().unshift(seen);
       (looksLikeHttp2 ? this.#http2 : this.#http1).emit("connection", socket);
       if (!looksLikeHttp2) socket.resume();

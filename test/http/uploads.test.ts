@@ -1,11 +1,11 @@
-import { once } from "node:events";
+import { EventEmitter, once } from "node:events";
 import { connect } from "node:net";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { dialectRoutes } from "../../src/api/dialects.js";
 import { errorBody } from "../../src/api/openai/error-body.js";
 import { Code } from "../../src/common/stator-error.js";
 import { FinishReason } from "../../src/gen/stator/v1/generate_pb.js";
-import { IDLE_CONNECTION_MS } from "../../src/http/connections.js";
+import { IDLE_CONNECTION_MS, IdleConnections } from "../../src/http/connections.js";
 import { PublicServer } from "../../src/http/public-server.js";
 import { createHttpRouter } from "../../src/http/router.js";
 import { IDLE_STREAM_MS } from "../../src/http/rpc-input.js";
@@ -187,6 +187,23 @@ test("a stream and its connection are not idle while an answer is awaited, and a
     const { status, text } = await stream;
     expect([status, text.includes("Hi"), text.includes("command")]).toEqual([200, true, false]);
   });
+});
+
+test("past the bound on idle connections the longest idle is closed, and never one that awaits a response", () => {
+  const idle = new IdleConnections(2);
+  const closed = [];
+  const open = (name) => {
+    const socket = Object.assign(new EventEmitter(), { destroy: () => closed.push(name) && socket.emit("close") });
+    idle.watch(socket);
+    return socket;
+  };
+  const response = new EventEmitter();
+  idle.count({ socket: open("busy") }, response);
+  for (const name of ["a", "b", "c"]) open(name);
+  expect(closed).toEqual(["a"]);
+  response.emit("close");
+  open("d");
+  expect(closed).toEqual(["a", "b", "c"]);
 });
 
 test("a response that is gathered counts against memory, and a long one comes whole", async () => {
