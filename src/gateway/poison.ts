@@ -61,8 +61,10 @@ export class PoisonFilter {
   async review(suspect: Suspect, isLast: boolean): Promise<void> {
     const [before, last] = suspect.losses.slice(-2);
     if (!before || !last || last.departures - before.departures > MAX_OTHER_DEPARTURES + 1) return;
+    // A resume can take many seconds, so one loss during it says little against an answer that was well under way.
+    const endsBothEarly = hadHardlyBegun(before) && hadHardlyBegun(last);
     // A worker may have hung before the request came, with no other request to show it.
-    if (!isLast && (last.outputs >= FEW_OUTPUTS || last.worker.setAside)) return;
+    if (!isLast && (!endsBothEarly || last.worker.setAside)) return;
     if ((await this.#culpritAt(last.worker, suspect)) !== suspect) return;
     this.#blamed.set(digestOf(suspect.start), true);
     const fields = { requestId: suspect.start.requestId, workers: suspect.losses.map(({ worker }) => worker.id) };

@@ -106,9 +106,10 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   }
 
   #arrived({ tokenIds, cachedTokens }: Output): void {
-    this.#report!.output(tokenIds.length || 1, cachedTokens);
-    if (this.#outputs++ > 0) return;
     const { placement, plan } = this.parts;
+    // Some workers do not report their cache hits, which would then pass for a very quick prefill.
+    this.#report!.output(tokenIds.length || 1, Math.max(cachedTokens, placement.overlapTokens));
+    if (this.#outputs++ > 0) return;
     placement.prefilled();
     plan.booking?.prefilled();
     plan.booking?.release();

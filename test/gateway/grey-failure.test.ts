@@ -111,6 +111,38 @@ test("a long prefill is not a hang, though a probe waits behind it", async () =>
   expect([answer.workers, setAsides()]).toEqual([[busy.id], []]);
 });
 
+test("nor is one that follows a request whose client gave up", async () => {
+  const [busy] = await Promise.all([addWorker(forEver), healthy(1)]);
+  const { generate } = await mesh.gateway();
+  const leave = new AbortController();
+  readAnswer(generate({ ...request, workerId: busy.id }, leave.signal)).catch(() => {});
+  await clock.advance(2000);
+  leave.abort();
+  const checks = vi.spyOn(
+    [...mesh.peers].find(({ id }) => id === busy.id),
+    "confirmAlive",
+  );
+  await clock.advance(10_000);
+  const idleChecks = checks.mock.calls.length;
+  const prefill = sleep(60_000);
+  busy.behave = () => prefill;
+  const [answer] = await askAll(generate, 1, { input: tokenInput(Array(3000).fill(1)), workerId: busy.id });
+  expect([answer.workers, setAsides(), idleChecks]).toEqual([[busy.id], [], 0]);
+});
+
+test("nor one that follows cache hits which the worker did not report", async () => {
+  const [busy] = await Promise.all([addWorker(), healthy(1)]);
+  const { generate } = await mesh.gateway();
+  const ask = async (token, prefillMs) => {
+    const prefill = sleep(prefillMs);
+    busy.behave = () => prefill;
+    return (await askAll(generate, 1, { input: tokenInput(Array(3000).fill(token)), workerId: busy.id }))[0];
+  };
+  await ask(1, 30_000);
+  for (const _ of range(20)) await ask(1, 100);
+  expect([(await ask(2, 30_000)).workers, setAsides()]).toEqual([[busy.id], []]);
+});
+
 test("nor is a wait behind other gateways' work, which shows in the cache's events", async () => {
   const othersDone = sleep(60_000);
   async function* subscribe() {
@@ -125,6 +157,38 @@ test("nor is a wait behind other gateways' work, which shows in the cache's even
   const { generate } = await mesh.gateway();
   const [answer] = await askAll(generate, 1, { workerId: busy.id });
   expect([answer.workers, setAsides()]).toEqual([[busy.id], []]);
+});
+
+test("a worker whose steps are long because it computes a long prompt is not slow", async () => {
+  let isPrefilling = true;
+  const prefill = sleep(70_000).then(() => {
+    isPrefilling = false;
+  });
+  const handler = (start, context) =>
+    counting(4096, async () => {
+      if (start.input.value.ids.length > 1000) await prefill;
+      await sleep(isPrefilling ? 2000 : 100);
+    })(start, context);
+  const [busy, [calm]] = await Promise.all([mesh.worker(handler, CARD), healthy(1, () => sleep(100))]);
+  const { generate } = await mesh.gateway();
+  const others = [busy, calm].map(({ id }) => readAnswer(generate({ ...request, maxTokens: 200, workerId: id })));
+  await askAll(generate, 1, { input: tokenInput(Array(3000).fill(1)), workerId: busy.id });
+  await clock.until(Promise.all(others));
+  expect(setAsides()).toEqual([]);
+});
+
+test("a worker that takes text and fails every probe is tried again after one late answer", async () => {
+  async function* picky({ input }) {
+    await sleep(JSON.parse(input.value).waitMs);
+    yield { text: "Hello" };
+  }
+  const card = { input: ModelInput.TEXT };
+  const [late] = [await mesh.worker(picky, card), await mesh.worker(picky, card)];
+  const { generate } = await mesh.gateway();
+  await askAll(generate, 1, { input: textInput('{"waitMs":15000}'), workerId: late.id });
+  expect((await statusOf(late)).state).toBe("set-aside");
+  await clock.advance(65_000);
+  expect((await statusOf(late)).state).toBe("ready");
 });
 
 test("a request that is slow on every worker is not passed round until it fails", async () => {

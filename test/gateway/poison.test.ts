@@ -97,6 +97,17 @@ test("an answer that is unlucky three times is not blamed", async () => {
   expect(await clock.until(answer)).toMatchObject({ tokens: EXPECTED });
 });
 
+test("nor is one that was well under way, and loses its next worker as it resumes", async () => {
+  const { workers } = await addWorkers(3);
+  const { generate } = await mesh.gateway();
+  const answer = ask(generate, 5);
+  for (const ms of [1000, 50]) {
+    await clock.advance(ms);
+    workers.find(({ requests }) => requests.size > 0).kill();
+  }
+  expect(await clock.until(answer)).toMatchObject({ tokens: EXPECTED });
+});
+
 test("nor is one that runs from worker to worker as most of them die", async () => {
   const { workers } = await addWorkers(12);
   const { generate } = await mesh.gateway();

@@ -13,8 +13,8 @@ const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 const NO_PENALTIES = { presencePenalty: 0, frequencyPenalty: 0, repetitionPenalty: 1 };
 
 export interface ProbeResult {
-  /** `full` says nothing either way. */
-  outcome: "passed" | "full" | "failed";
+  /** `full` says nothing either way. `failed` is an error from the worker, and `late` is no answer at all. */
+  outcome: "passed" | "full" | "failed" | "late";
   durationMs: number;
   cause: string;
 }
@@ -37,8 +37,9 @@ export async function probe(worker: Peer, vitals: Vitals): Promise<ProbeResult> 
     }
   } catch (error) {
     const { code, message } = StatorError.from(error);
+    if (timeout.signal.aborted) [outcome, cause] = ["late", message];
     // A worker that finds fault with the question is still answering.
-    if (code !== Code.InvalidArgument && code !== Code.Unimplemented)
+    else if (code !== Code.InvalidArgument && code !== Code.Unimplemented)
       [outcome, cause] = [code === Code.ResourceExhausted ? "full" : "failed", message];
   }
   timer.clear();

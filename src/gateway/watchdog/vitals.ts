@@ -5,7 +5,7 @@ import type { CallOutcome } from "../../rpc/generate/client.js";
 
 /** A worker may give every request a few tokens and then hang, so an answer shows health only past this many. */
 export const PROBE_TOKENS = 8;
-/** Only a request sent this soon after a silence began can be the cause of it. */
+/** Only a request sent this soon after a silence began, or to a worker that has no other, can be the cause of it. */
 const SILENCE_ONSET_MS = 1000;
 /** About how many prompt tokens cost as much as one generated token. */
 const PROMPT_TOKENS_PER_STEP = 16;
@@ -59,10 +59,18 @@ export class Vitals {
     return [...this.#open.keys()];
   }
 
+  /** In tokens, among the requests that have had no output yet. */
+  get longestWaitingPrompt(): number {
+    let longest = 0;
+    for (const [{ promptTokens }, { tokens }] of this.#open)
+      if (tokens === 0) longest = Math.max(longest, promptTokens);
+    return longest;
+  }
+
   watch(request: Watched): Report {
     const progress = { tokens: 0, heardAt: awakeNow() };
+    if (this.silentMs < SILENCE_ONSET_MS || this.#open.size === 0) this.#excuseBy(request);
     this.#open.set(request, progress);
-    if (this.silentMs < SILENCE_ONSET_MS) this.#excuseBy(request);
     return {
       output: (tokenCount, cachedTokens) => {
         const [now, seen] = [awakeNow(), this.#seen];

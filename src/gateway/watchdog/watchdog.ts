@@ -123,7 +123,7 @@ export class Watchdog {
     const { worker, vitals } = patient;
     const { silentMs, failures, pace } = vitals;
     // A proxy answers pings by itself, so a frozen worker behind one shows only to a call.
-    if (silentMs > TICK_MS) worker.confirmAlive().catch(() => {});
+    if (silentMs > TICK_MS && vitals.requests.length > 0) worker.confirmAlive().catch(() => {});
     if (worker.setAside?.reason !== "hung" && silentMs > this.#silenceLimit(pool, patient))
       this.#setAside(patient, "hung", `it gave no output for ${Math.round(silentMs / 1000)} s`);
     if (worker.setAside?.reason === "hung") {
@@ -142,12 +142,15 @@ export class Watchdog {
     if (!isSuspect && !isDue && patient.slowProbes === 0) return;
     const comparedWith =
       seemsSlow || patient.slowProbes > 0 || worker.setAside?.reason === "slow" ? typical : undefined;
-    this.#probe(patient, comparedWith).catch((error) => logUnexpected(this.monitor.logger, error));
+    this.#probe(pool, patient, comparedWith).catch((error) => logUnexpected(this.monitor.logger, error));
+  }
+
+  #expectedPrefillMs(pool: WorkerPool, promptTokens: number): number {
+    return promptTokens * (this.#prefillPaces.get(pool)?.value ?? ASSUMED_PREFILL_MS_PER_TOKEN);
   }
 
   #silenceLimit(pool: WorkerPool, { worker, vitals: { excuse } }: Patient): number {
-    const msPerToken = this.#prefillPaces.get(pool)?.value ?? ASSUMED_PREFILL_MS_PER_TOKEN;
-    const prefillMs = Math.min(PREFILL_MARGIN * msPerToken * excuse.promptTokens, MAX_PREFILL_MS);
+    const prefillMs = Math.min(PREFILL_MARGIN * this.#expectedPrefillMs(pool, excuse.promptTokens), MAX_PREFILL_MS);
     const limitMs = (this.stallTimeoutMs + prefillMs) * PATIENCE_PER_STALL ** excuse.stalls;
     return this.#isLast(worker) ? LAST_WORKER_PATIENCE * limitMs : limitMs;
   }
@@ -158,27 +161,33 @@ export class Watchdog {
     return role !== Role.PREFILL && pools.every(({ ready }) => ready.every((other) => other === worker));
   }
 
-  async #probe(patient: Patient, typical: Patient | undefined): Promise<void> {
+  async #probe(pool: WorkerPool, patient: Patient, typical: Patient | undefined): Promise<void> {
     patient.isProbing = true;
+    // A probe shares its steps with the prompts that are being computed, or waits behind them.
+    const excusedMs = patient.worker.setAside ? 0 : this.#expectedPrefillMs(pool, patient.vitals.longestWaitingPrompt);
     const reference = typical && typical !== patient ? probe(typical.worker, typical.vitals) : undefined;
     const result = await probe(patient.worker, patient.vitals);
     // A reference that has yet to answer is no quicker.
     const other = await Promise.race([reference, undefined]);
     patient.isProbing = false;
     patient.probedAt = awakeNow();
-    if (patient.worker.state === "ready") this.#judge(patient, result, other?.outcome === "passed" ? other : undefined);
+    if (patient.worker.state !== "ready") return;
+    this.#judge(patient, result, other?.outcome === "passed" ? other : undefined, excusedMs);
   }
 
-  #judge(patient: Patient, { outcome, durationMs, cause }: ProbeResult, reference: ProbeResult | undefined): void {
+  #judge(patient: Patient, result: ProbeResult, reference: ProbeResult | undefined, excusedMs: number): void {
+    const { outcome, durationMs, cause } = result;
     const { worker, vitals } = patient;
     const { setAside } = worker;
     const takesText = worker.instance.card!.input === ModelInput.TEXT;
-    const isSlow = reference && durationMs > Math.max(SLOW_RATIO * reference.durationMs, SLOW_MARGIN_MS);
+    const isSlow = reference && durationMs - excusedMs > Math.max(SLOW_RATIO * reference.durationMs, SLOW_MARGIN_MS);
     patient.slowProbes = outcome === "passed" && isSlow && !setAside ? patient.slowProbes + 1 : 0;
-    if (outcome === "failed") {
-      if (setAside?.reason === "failing") {
-        if (takesText && awakeNow() - setAside.at > TEXT_RETRIAL_MS) this.#restore(patient);
-      } else if (vitals.failures >= FAILURES_TO_PROBE && !(takesText && this.#isLast(worker))) {
+    if (outcome === "failed" || outcome === "late") {
+      const isFailing = vitals.failures >= FAILURES_TO_PROBE && !(takesText && this.#isLast(worker));
+      const mayBeWell = takesText && (outcome === "failed" || setAside?.reason === "failing");
+      if (setAside && mayBeWell && awakeNow() - setAside.at > TEXT_RETRIAL_MS) {
+        this.#restore(patient);
+      } else if (isFailing && setAside?.reason !== "failing") {
         this.#setAside(patient, "failing", `it failed ${vitals.failures} requests in a row, and a probe: ${cause}`);
       }
     } else if (patient.slowProbes >= SLOW_PROBES) {
