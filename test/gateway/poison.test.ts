@@ -70,6 +70,23 @@ test("one that ends each worker only after a while is stopped by the failover li
   }
 });
 
+test("one that ends its worker at a late token, and each next as it resumes, ends three", async () => {
+  const workers = [];
+  const ended = new Set();
+  for (const index of range(5)) {
+    const handler = (start, context) =>
+      counting(64, async (made) => {
+        await sleep(100);
+        if (start.input.value.ids.length + made < 12) return;
+        ended.add(index);
+        workers[index].kill();
+      })(start, context);
+    workers.push(await mesh.worker(handler));
+  }
+  const { error } = await clock.until(ask((await mesh.gateway()).generate, 5));
+  expect([error.code, ended.size]).toEqual([Code.Aborted, 3]);
+});
+
 test("whatever else is running or arriving, only the request that ends workers is refused", async () => {
   const arrivals = fc.array(fc.constantFrom(0, 0, 500, 1000, 1000, 1100, 1200), { maxLength: 20 });
   const property = fc.asyncProperty(fc.integer({ min: 3, max: 6 }), arrivals, async (count, delays) => {

@@ -67,7 +67,8 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: { severity: warning, model: stuck }
-            exp_annotations: { summary: "stuck has workers that hang, fail or are slow. stator status gives the causes." }
+            exp_annotations:
+              { summary: "stuck has workers that hang, fail or are slow. stator status gives the causes." }
 
   - name: failures and refusals count, and clients' own mistakes do not
     interval: 1m
