@@ -174,8 +174,8 @@ export class Failover<Output> {
     this.#lastError = error;
     if (error.code === Code.ResourceExhausted && this.#excluded.size >= MAX_FULL_SERVERS && !this.job.progress.started)
       throw error;
-    const fields = { requestId: this.job.requestId, cause: error.message };
-    logger[wasAccepted ? "info" : "debug"](fields, `moving a request from ${peer.name}`);
+    const fields = { requestId: this.job.requestId, [noun]: peer.name, cause: error.message };
+    logger[wasAccepted ? "info" : "debug"](fields, `moving a request to another ${noun}`);
   }
 }
 
