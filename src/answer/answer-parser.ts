@@ -28,12 +28,3 @@ export interface AnswerParser {
 export function piecesOf(text = ""): AnswerPieces {
   return { text, reasoning: "", toolCalls: [] };
 }
-
-/** For an answer that is all text. It keeps nothing, so every request can share it. */
-export const PLAIN_TEXT: AnswerParser = {
-  toolCallCount: 0,
-  isComplete: false,
-  isInCall: false,
-  push: piecesOf,
-  flush: () => piecesOf(),
-};

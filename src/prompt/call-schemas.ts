@@ -1,4 +1,4 @@
-import type { JsonBody } from "../answer/call-format.js";
+import type { ObjectBody } from "../answer/call-format.js";
 import { isJsonObject, objectInOrder, parseInOrder } from "../common/json.js";
 import type { Chat, Tool } from "../gen/stator/v1/generate_pb.js";
 import { LOOSER_LEVELS, loosen, WHOLE } from "./loose-schemas.js";
@@ -48,7 +48,7 @@ function isEmpty(value: unknown): boolean {
 }
 
 /** One schema for a call of any of the tools without markers, or else for a value of `other`. */
-export function bareCallSchema(tools: ReadonlyMap<string, Schema>, body: JsonBody, other?: Schema): Schema {
+export function bareCallSchema(tools: ReadonlyMap<string, Schema>, body: ObjectBody, other?: Schema): Schema {
   const [argumentsKey] = body.argumentsKeys;
   const $defs: Schema = {};
   const embed = (name: string, { $id, $schema, ...schema }: Schema): Schema => {

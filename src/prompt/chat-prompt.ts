@@ -1,10 +1,8 @@
 import { create } from "@bufbuild/protobuf";
-import { type AnswerParser, PLAIN_TEXT } from "../answer/answer-parser.js";
-import type { CallFormat } from "../answer/call-format.js";
-import { HERMES } from "../answer/formats/hermes.js";
-import { FORMAT_NAMES, FORMATS, formatOnCard } from "../answer/formats/table.js";
-import { THINK_CLOSE } from "../answer/markers.js";
-import { ThinkParser } from "../answer/think-parser.js";
+import type { AnswerParser } from "../answer/answer-parser.js";
+import { type CallFormat, THINK } from "../answer/call-format.js";
+import { FormatParser, NO_CALLS } from "../answer/format-parser.js";
+import { FORMAT_NAMES, formatOnCard } from "../answer/formats/table.js";
 import { pace } from "../common/pace.js";
 import { Code, quote, StatorError } from "../common/stator-error.js";
 import {
@@ -14,15 +12,14 @@ import {
   type ChatMessage as Message,
   ToolChoice,
 } from "../gen/stator/v1/generate_pb.js";
-import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { Feature, type ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { looserChat } from "./call-schemas.js";
 import { type LaidOut, type LayoutJob, layOut } from "./chat-layout.js";
 import type { ChatLayout, ChatMessage } from "./chat-template.js";
-import { resumeThought } from "./final-message.js";
+import { resumeMessage } from "./final-message.js";
 import { layOutPaced } from "./paced-layout.js";
-import { abilitiesOf } from "./template-abilities.js";
-import type { TokenModel } from "./text-model.js";
-import { planCalls } from "./tool-plan.js";
+import type { TextModel, TokenModel } from "./text-model.js";
+import { type AnswerPlan, planCalls, type WorkerTraits } from "./tool-plan.js";
 
 export interface ChatPrompt {
   prompt: string;
@@ -75,45 +72,59 @@ function planPrompt(
   { card, text, contextLength }: TokenModel,
   layout: ChatLayout,
 ): { job: LayoutJob; finish(laidOut: LaidOut): ChatPrompt } {
-  const { form, newParser } = offersTools(chat)
-    ? planCalls(chat, formatOf(card, layout), given?.form)
-    : { form: given?.form, newParser: () => PLAIN_TEXT };
+  const { format, readsCalls } = text.answerFormats.of(layout, formatOnCard(card));
+  if (offersTools(chat) && !readsCalls) throw unreadableCalls(card);
+  const planFor = (asked: Chat): AnswerPlan => planCalls(asked, format, given?.form, workerTraitsOf(card, text));
+  const { form, rules } = offersTools(chat) ? planFor(chat) : { form: given?.form, rules: NO_CALLS };
   const bindsAtOnce = form !== undefined && given?.afterTokenId === undefined && !isFreeText(form);
-  const closeId = text.tokenId(THINK_CLOSE);
-  const thinking = { bindsAtOnce, canWait: closeId !== undefined };
+  const { reasoning } = format;
+  const closeId = refusesDelay(card) ? undefined : text.tokenId((reasoning ?? THINK).close);
+  const thinking = { bindsAtOnce, canWait: closeId !== undefined, reasoning };
   return {
-    job: { chat, format: formatOnCard(card) ?? HERMES, thinking, contextLength },
+    job: { chat, format, thinking, contextLength },
     finish({ prompt, isOpen }) {
       const afterTokenId = given?.afterTokenId ?? (isOpen ? closeId : undefined);
       const loosenedBy = (step: number): Constraint | undefined => {
         const looser = form && offersTools(chat) ? looserChat(chat, step) : undefined;
-        const plan = looser && planCalls(looser, formatOf(card, layout), given?.form);
+        const plan = looser && planFor(looser);
         return plan?.form && create(ConstraintSchema, { form: plan.form, afterTokenId });
       };
       // The choices of a prompt share them.
       const loosened: (Constraint | undefined)[] = [];
+      const startsJson = bindsAtOnce && form.case === "jsonSchema" && !isOpen && !chat.continueFinalMessage;
       return {
-        prompt,
+        prompt: startsJson ? withTextOpened(prompt, format) : prompt,
         constraint: form && create(ConstraintSchema, { form, afterTokenId }),
         looserConstraint: (step) => (loosened[step] ??= loosenedBy(step)),
-        newParser:
-          bindsAtOnce && !isOpen ? newParser : () => resumeThought(new ThinkParser(newParser(), isOpen), chat, isOpen),
+        newParser: () => resumeMessage(new FormatParser(format, rules, isOpen), chat, format, isOpen),
       };
     },
   };
 }
 
 function isFreeText(form: Constraint["form"]): boolean {
-  return form.case === "tagged" && !form.value.required;
+  return form.case === "tagged" ? !form.value.required : form.case === "tagList" && form.value.trigger !== "";
 }
 
-function formatOf(card: ModelCard, layout: ChatLayout): CallFormat {
-  const { knowsTools, format: probed } = abilitiesOf(layout);
-  const format = formatOnCard(card) ?? (knowsTools ? probed : HERMES);
-  if (format) return format;
-  const titles = FORMATS.map(({ title }) => `the ${title}`).join(" nor ");
+/** A model that marks its text expects the marker before JSON too, and a constraint leaves no room for it. */
+function withTextOpened(prompt: string, { text }: CallFormat): string {
+  const marker = text && !text.isOptional ? text.open[0]! : "";
+  return prompt.endsWith(marker) ? prompt : prompt + marker;
+}
+
+/** Whether the workers take a constraint only from the first token, as vLLM does. */
+function refusesDelay({ features }: ModelCard): boolean {
+  return features.includes(Feature.JSON_SCHEMA) && !features.includes(Feature.DELAYED_CONSTRAINT);
+}
+
+function workerTraitsOf({ stopTokenIds, features }: ModelCard, text: TextModel): WorkerTraits {
+  const endTokens = stopTokenIds.map((id) => Buffer.from(text.tokenPiece(id)).toString());
+  return { endTokens, takesTagLists: features.includes(Feature.TAG_LISTS) };
+}
+
+function unreadableCalls({ name }: ModelCard): StatorError {
   const message =
-    `tools is not supported by ${quote(card.name)}: its chat template writes calls in neither ${titles} format. ` +
-    `If the model does write one of them, start its workers with --tool-format ${FORMAT_NAMES.join(" or ")}`;
-  throw new StatorError(Code.Unimplemented, message, { field: "tools" });
+    `tools is not supported by ${quote(name)}: its chat template does not show how to read a call. ` +
+    `If the model writes a known format, start its workers with --tool-format ${FORMAT_NAMES.join(" or ")}`;
+  return new StatorError(Code.Unimplemented, message, { field: "tools" });
 }

@@ -44,6 +44,7 @@ export function inShape(message: ChatMessage, shapes: ContentShapes): ChatMessag
   if (typeof content === "string") {
     return shapes.get(role) === "parts" ? { ...message, content: [{ type: "text", text: content }] } : message;
   }
-  if (shapes.get(role) !== "string" || content.some(({ text }) => text === undefined)) return message;
+  // A probe of the template may send a null content.
+  if (!content || shapes.get(role) !== "string" || content.some(({ text }) => text === undefined)) return message;
   return { ...message, content: content.map(({ text }) => text).join("\n") };
 }

@@ -1,5 +1,5 @@
 import type { AnswerParser } from "../answer/answer-parser.js";
-import { THINK_CLOSE, THINK_OPEN } from "../answer/markers.js";
+import { type CallFormat, THINK } from "../answer/call-format.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Chat } from "../gen/stator/v1/generate_pb.js";
 import { strip } from "../jinja/python-strings.js";
@@ -44,17 +44,22 @@ function cutAtMarker(prompt: string): string {
 export function continueThinking(
   prompt: string,
   chat: Chat,
-  { bindsAtOnce, canWait }: ThinkingRules,
+  { bindsAtOnce, canWait, reasoning: { open, close } = THINK }: ThinkingRules,
 ): { prompt: string; isOpen: boolean } {
   const text = continuedTextOf(chat);
-  const isOpen = text.lastIndexOf(THINK_OPEN) > text.lastIndexOf(THINK_CLOSE);
-  if (isOpen && bindsAtOnce && !canWait) return { prompt: `${prompt}\n${THINK_CLOSE}\n\n`, isOpen: false };
+  const isOpen = text.lastIndexOf(open) > text.lastIndexOf(close);
+  if (isOpen && bindsAtOnce && !canWait) return { prompt: `${prompt}\n${close}\n\n`, isOpen: false };
   return { prompt, isOpen };
 }
 
-/** A parser drops the white space that starts a think block. In the middle of a thought it must keep it. */
-export function resumeThought(parser: AnswerParser, chat: Chat, isOpen: boolean): AnswerParser {
+/**
+ * Brings a parser to where a continued message stands. In the middle of a thought it must keep white space that it
+ * would drop at the start, and in the middle of marked text it must expect the closing marker.
+ */
+export function resumeMessage(parser: AnswerParser, chat: Chat, format: CallFormat, isOpen: boolean): AnswerParser {
   const text = continuedTextOf(chat).trimEnd();
-  if (isOpen && text !== "" && !text.endsWith(THINK_OPEN)) parser.push("…");
+  if (text === "") return parser;
+  if (isOpen && !text.endsWith((format.reasoning ?? THINK).open)) parser.push("…");
+  else if (!isOpen && format.text && !format.text.isOptional) parser.push(`${format.text.open[0]}…`);
   return parser;
 }

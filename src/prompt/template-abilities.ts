@@ -1,5 +1,3 @@
-import { type CallFormat, frameOf } from "../answer/call-format.js";
-import { FORMATS } from "../answer/formats/table.js";
 import type { ChatLayout, ChatMessage, TemplateCall } from "./chat-template.js";
 
 /** What a chat template can lay out by itself. */
@@ -12,13 +10,16 @@ export interface TemplateAbilities {
   takesSeveralCalls: boolean;
   /** Whether a call's arguments may be a string. */
   takesTextArguments: boolean;
-  /** How it writes calls, if that is one of `FORMATS`. */
-  format: CallFormat | undefined;
+  /** The ids that it needs: any, nine characters as Mistral's do, or `functions.NAME:INDEX` as Kimi's do. */
+  idStyle: "any" | "short" | "named";
 }
 
-const USER = { role: "user", content: "Hello" };
+export const USER = { role: "user", content: "Hello" };
 const PARAMETERS = { type: "object", properties: { key: { type: "string", description: "A key" } }, required: ["key"] };
 const TOOLS = [{ type: "function", function: { name: "probe", description: "A probe", parameters: PARAMETERS } }];
+
+/** Samples are rendered as a model loads, which a template must not hold up. */
+const MAX_SAMPLE_STEPS = 100_000;
 
 const known = new WeakMap<ChatLayout, TemplateAbilities>();
 
@@ -30,13 +31,8 @@ export function abilitiesOf(layout: ChatLayout): TemplateAbilities {
 }
 
 function probe(layout: ChatLayout): TemplateAbilities {
-  const render = (messages: ChatMessage[], tools: object | null = TOOLS): string => {
-    try {
-      return layout.render(messages, { tools });
-    } catch {
-      return "";
-    }
-  };
+  const render = (messages: ChatMessage[], tools: object | null = TOOLS): string =>
+    renderSample(layout, messages, { tools });
   const withTools = render([USER]);
   const withCall = render(historyOf({ key: "value0" }));
   const showsCalls = withCall.includes("value0");
@@ -47,37 +43,40 @@ function probe(layout: ChatLayout): TemplateAbilities {
     showsCalls,
     takesSeveralCalls: withTwoCalls !== "",
     takesTextArguments: render(historyOf("value0")).includes("value0"),
-    format: showsCalls ? formatWritten(withCall) : formatAskedFor(withTools),
+    idStyle: idStyleOf(render),
   };
 }
 
-/** The format in which a prompt has the sample call, white space aside. */
-function formatWritten(prompt: string): CallFormat | undefined {
-  const compact = (text: string): string => text.replace(/\s/g, "");
-  const has = (text: string): boolean => compact(prompt).includes(compact(text));
-  return FORMATS.find((format) => {
-    const call = `${frameOf(format, "probe").begin}{"key": "value0"`;
-    // The same JSON inside another format's tags is not this format.
-    return has(call) && !FORMATS.some(({ tags }) => tags && has(tags.open + call));
-  });
+function idStyleOf(render: (messages: ChatMessage[]) => string): TemplateAbilities["idStyle"] {
+  const turn = (id: string): ChatMessage[] => [
+    USER,
+    { role: "assistant", content: "", tool_calls: [sampleCall(id, { key: "value0" }, "sonde")] },
+  ];
+  const short = render(turn("probe0000"));
+  if (short.includes("probe0000") && !short.includes("sonde")) return "named";
+  return short !== "" && render(turn("call_probe0000")) === "" ? "short" : "any";
 }
 
-/** Some templates tell the model how to write a call, but leave it to the client to write out earlier ones. */
-function formatAskedFor(prompt: string): CallFormat | undefined {
-  return FORMATS.find(
-    ({ tags, body }) => tags && prompt.includes(tags.open) && prompt.includes(`"${body.argumentsKeys[0]}"`),
-  );
+/** With one tool on offer. Empty if the template refuses. */
+export function renderSample(
+  layout: ChatLayout,
+  messages: ChatMessage[],
+  variables: Record<string, unknown> = {},
+): string {
+  try {
+    return layout.render(messages, { tools: TOOLS, ...variables }, MAX_SAMPLE_STEPS);
+  } catch {
+    return "";
+  }
+}
+
+export function sampleCall(id: string, given: object | string, name = "probe"): TemplateCall {
+  return { id, type: "function", function: { name, arguments: given } };
 }
 
 function historyOf(...argumentsOfCalls: (object | string)[]): ChatMessage[] {
-  const calls = argumentsOfCalls.map(
-    // Mistral's templates take only ids of nine characters.
-    (given, index): TemplateCall => ({
-      id: `probe000${index}`,
-      type: "function",
-      function: { name: "probe", arguments: given },
-    }),
-  );
+  // Mistral's templates take only ids of nine characters.
+  const calls = argumentsOfCalls.map((given, index) => sampleCall(`probe000${index}`, given));
   const results = calls.map(({ id }) => ({ role: "tool", content: "Done", tool_call_id: id, name: "probe" }));
   return [USER, { role: "assistant", content: "", tool_calls: calls }, ...results];
 }

@@ -1,17 +1,18 @@
 import { LRUCache } from "lru-cache";
 import type { Tokenizer } from "tokenizers";
-import { SPELT_MARKERS } from "../answer/formats/table.js";
+import { readResponseTemplate } from "../answer/response-template.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { type EncodeLimits, encodeBounded, NO_LIMITS } from "../tokenizer/bounded-encoder.js";
 import { WordwiseEncoder } from "../tokenizer/bpe/wordwise-encoder.js";
 import { Detokenizer } from "../tokenizer/detokenizer.js";
 import { withLlamaSpacing } from "../tokenizer/llama-tokenizer.js";
-import { type LoadedTokenizer, loadTokenizer } from "../tokenizer/load-tokenizer.js";
+import { loadTokenizer } from "../tokenizer/load-tokenizer.js";
 import { decodeTextFile, digestOf, type TextFiles } from "../tokenizer/text-files.js";
 import type { TokenTable } from "../tokenizer/token-table.js";
 import { readTokenizerConfig, type TokenizerConfig } from "../tokenizer/tokenizer-config.js";
 import { TurnCache } from "../tokenizer/turn-cache.js";
+import { AnswerFormats } from "./answer-format.js";
 import { type ChatMessage, ChatTemplate } from "./chat-template.js";
 
 /** A model whose workers take token ids, with what is needed to make its prompts. */
@@ -31,6 +32,7 @@ export class TextModel {
   /** The tokenizer's own end token. A model's generation config may name others. */
   readonly eosTokenId: number | undefined;
   readonly hasChatTemplate: boolean;
+  readonly answerFormats: AnswerFormats;
   readonly #encoder: Tokenizer;
   readonly #turns: TurnCache;
   readonly #bosToken: string | undefined;
@@ -45,13 +47,21 @@ export class TextModel {
     let model = recent.get(key);
     if (!model) {
       const config = readTokenizerConfig(files);
-      model = new TextModel(loadTokenizer(withLlamaSpacing(files, config), config, SPELT_MARKERS), config);
+      model = new TextModel(withLlamaSpacing(files, config), config);
       recent.set(key, model);
     }
     return model;
   }
 
-  private constructor(tokenizer: LoadedTokenizer, { specialTokens, chatTemplate, toolTemplate }: TokenizerConfig) {
+  private constructor(files: TextFiles, config: TokenizerConfig) {
+    const { specialTokens, chatTemplate, toolTemplate } = config;
+    this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
+    this.#toolTemplate = toolTemplate ? new ChatTemplate(toolTemplate, specialTokens) : undefined;
+    this.answerFormats = new AnswerFormats(readResponseTemplate(config.responseTemplate));
+    const templates = [this.#template ?? [], this.#toolTemplate ?? []].flat();
+    const tokenizer = loadTokenizer(files, config, (tokens) =>
+      this.answerFormats.markersAmong(tokens, templates).filter((token) => token !== specialTokens.eos_token),
+    );
     const { encoder, table } = tokenizer;
     this.#spellings = tokenizer.specialTokens;
     this.#encoder = encoder;
@@ -63,8 +73,6 @@ export class TextModel {
     this.#turns = new TurnCache(tokenizer.markers, words ? (text, limits) => words.encode(text, limits) : encodeBare);
     this.#bosToken = specialTokens.bos_token;
     this.#table = table;
-    this.#template = chatTemplate ? new ChatTemplate(chatTemplate, specialTokens) : undefined;
-    this.#toolTemplate = toolTemplate ? new ChatTemplate(toolTemplate, specialTokens) : undefined;
     this.vocabSize = table.size;
     this.eosTokenId = specialTokens.eos_token ? this.tokenId(specialTokens.eos_token) : undefined;
     this.hasChatTemplate = this.#template !== undefined;

@@ -1,4 +1,4 @@
-import { type CallFormat, frameOf } from "../answer/call-format.js";
+import { type CallFormat, type WrittenCall, writeCalls } from "../answer/call-format.js";
 import { dumpJson, toJinja } from "../jinja/jinja-values.js";
 import type { ChatMessage } from "./chat-template.js";
 
@@ -16,7 +16,7 @@ export function describeTools(
     ...tools.map((tool) => dumpJson(toJinja(tool))),
     "",
     "To use one, write its name and a JSON object of its arguments like this, then wait for the result:",
-    writeCall(format, "tool_name", { argument_name: "value" }),
+    writeCalls(format, [toWrite("tool_name", { argument_name: "value" })]),
     "If no tool is needed, answer in plain words.",
   ].join("\n");
   const [first, ...rest] = messages;
@@ -31,8 +31,11 @@ export function writeOutCalls(messages: readonly ChatMessage[], format: CallForm
   for (let at = 0; at < messages.length; ) {
     if (messages[at]!.role !== "tool") {
       const { tool_calls: calls = [], ...turn } = messages[at++]!;
-      const written = calls.map(({ function: call }) => writeCall(format, call.name, call.arguments));
-      turns.push(calls.length === 0 ? turn : { ...turn, content: joined([turn.content, ...written], "\n") });
+      const written = writeCalls(
+        format,
+        calls.map(({ function: call }) => toWrite(call.name, call.arguments)),
+      );
+      turns.push(calls.length === 0 ? turn : { ...turn, content: joined([turn.content, written], "\n") });
       continue;
     }
     // One turn for all, with what the user says next, since many templates want the roles to alternate.
@@ -44,9 +47,10 @@ export function writeOutCalls(messages: readonly ChatMessage[], format: CallForm
   return turns;
 }
 
-function writeCall(format: CallFormat, name: string, values: object | string): string {
-  const { begin, end } = frameOf(format, name);
-  return begin + dumpJson(toJinja(values)) + end;
+function toWrite(name: string, values: object | string): WrittenCall {
+  const entries = values instanceof Map ? [...values] : typeof values === "string" ? [] : Object.entries(values);
+  const members = entries.map(([key, value]) => [String(key), dumpJson(toJinja(value))] as const);
+  return { name, json: dumpJson(toJinja(values)), members };
 }
 
 /** Gives parts if any of the contents is parts. Text next to text becomes one part, as templates join them unalike. */

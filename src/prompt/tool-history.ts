@@ -1,10 +1,29 @@
-import type { ChatMessage } from "./chat-template.js";
+import type { ChatMessage, TemplateCall } from "./chat-template.js";
 import type { TemplateAbilities } from "./template-abilities.js";
 
 /** Makes earlier calls acceptable to a template that writes them itself. */
 export function fitHistory(messages: readonly ChatMessage[], abilities: TemplateAbilities): readonly ChatMessage[] {
-  const fitted = abilities.takesTextArguments ? messages : messages.map(withoutTextArguments);
+  const named = abilities.idStyle === "any" ? messages : withIds(messages, abilities.idStyle);
+  const fitted = abilities.takesTextArguments ? named : named.map(withoutTextArguments);
   return abilities.takesSeveralCalls ? fitted : oneCallToATurn(fitted);
+}
+
+/** Gives each call, and its result, an id in the style that the template needs. The same history gets the same ids. */
+function withIds(messages: readonly ChatMessage[], style: "short" | "named"): ChatMessage[] {
+  const ids = new Map<string, string>();
+  let count = 0;
+  const rename = (call: TemplateCall): TemplateCall => {
+    const short = call.id.length === 9 ? call.id : `call${count.toString(36).padStart(5, "0")}`;
+    const id = style === "short" ? short : `functions.${call.function.name}:${count}`;
+    ids.set(call.id, id);
+    count++;
+    return { ...call, id };
+  };
+  return messages.map((message) => {
+    if (message.tool_calls) return { ...message, tool_calls: message.tool_calls.map(rename) };
+    const id = message.role === "tool" ? ids.get(message.tool_call_id ?? "") : undefined;
+    return id === undefined ? message : { ...message, tool_call_id: id };
+  });
 }
 
 function withoutTextArguments(message: ChatMessage): ChatMessage {

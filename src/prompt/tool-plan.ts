@@ -1,52 +1,117 @@
 import { create } from "@bufbuild/protobuf";
-import type { AnswerParser } from "../answer/answer-parser.js";
-import { type CallFormat, frameOf } from "../answer/call-format.js";
-import { CallParser, ONE_VALUE, syntaxOf } from "../answer/call-parser.js";
+import { objectBodyOf } from "../answer/answer-syntax.js";
+import { beforeEndTokens, type CallFormat, frameOf, memberSyntaxOf, triggerOf } from "../answer/call-format.js";
+import type { CallRules } from "../answer/format-parser.js";
+import { type Parameter, parametersOf } from "../answer/parameters.js";
 import { parseInOrder } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
-import { type Chat, type Constraint, TaggedSchemasSchema, ToolChoice } from "../gen/stator/v1/generate_pb.js";
+import {
+  type Chat,
+  type Constraint,
+  TaggedSchemasSchema,
+  TagListSchema,
+  type Tool,
+  ToolChoice,
+} from "../gen/stator/v1/generate_pb.js";
 import { ANY_ARGUMENTS, argumentsSchema, bareCallSchema, type Schema } from "./call-schemas.js";
 
-/** The constraint on an answer, and the parser that reads it. */
+/** The constraint on an answer, and the calls that its parser looks for. */
 export interface AnswerPlan {
   form: Constraint["form"] | undefined;
-  newParser(): AnswerParser;
+  rules: CallRules;
+}
+
+/** What a grammar depends on, beside the format. */
+export interface WorkerTraits {
+  /** As they are spelt. */
+  endTokens: readonly string[];
+  takesTagLists: boolean;
 }
 
 /** For a chat that offers tools. `given` is the request's own constraint, which is for an answer that is no call. */
-export function planCalls(chat: Chat, format: CallFormat, given: Constraint["form"] | undefined): AnswerPlan {
-  if (given?.case === "tagged") throw invalid("constraint", "must be a json_schema in a chat with tools", "tagged");
+export function planCalls(
+  chat: Chat,
+  format: CallFormat,
+  given: Constraint["form"] | undefined,
+  worker: WorkerTraits,
+): AnswerPlan {
+  if (given?.case && given.case !== "jsonSchema")
+    throw invalid("constraint", "must be a json_schema in a chat with tools", given.case);
   const { allowedTools, singleToolCall: single } = chat;
-  const { body, tags: markers } = format;
   const required = chat.toolChoice === ToolChoice.REQUIRED;
   const allowed = new Set(allowedTools);
   const tools = chat.tools.filter(({ name }) => allowed.size === 0 || allowed.has(name));
   const names = new Set(tools.map(({ name }) => name));
+  const isHeld = (tool: Tool): boolean => required || tool.strict || tool.parameters === "";
   const schemas = (): Map<string, Schema> =>
-    new Map(
-      tools.map((tool) => {
-        const isHeld = required || tool.strict || tool.parameters === "";
-        return [tool.name, isHeld ? argumentsSchema(tool) : ANY_ARGUMENTS];
-      }),
-    );
+    new Map(tools.map((tool) => [tool.name, isHeld(tool) ? argumentsSchema(tool) : ANY_ARGUMENTS]));
+  const rules: CallRules = { scope: "any", names, single, parametersOf: parameterReader(tools), isHeld: () => false };
 
+  const isBare = triggerOf(format) === undefined;
   const answerSchema = required ? undefined : given?.value;
-  if (answerSchema !== undefined || (required && !markers)) {
+  if (answerSchema !== undefined || (required && isBare && format.body.kind === "object" && !format.section)) {
     const other = answerSchema === undefined ? undefined : (parseInOrder(answerSchema) as Schema);
     return {
-      form: { case: "jsonSchema", value: JSON.stringify(bareCallSchema(schemas(), body, other)) },
-      newParser: () => new CallParser(ONE_VALUE, { body, names, single, isExact: other !== undefined }),
+      form: { case: "jsonSchema", value: JSON.stringify(bareCallSchema(schemas(), objectBodyOf(format), other)) },
+      rules: { ...rules, scope: "value", isExact: other !== undefined },
     };
   }
 
-  const newParser = (): AnswerParser =>
-    new CallParser(syntaxOf(format), { body, names: markers ? undefined : names, single });
-  const isConstrained = required || allowed.size > 0 || tools.some(({ strict }) => strict);
-  if (!isConstrained || !markers) return { form: undefined, newParser };
-  const tags = [...schemas()].map(([name, schema]) => ({
+  const isRestricted = allowed.size > 0 || tools.some(({ strict }) => strict);
+  if (!required && (!isRestricted || isBare)) return { form: undefined, rules };
+  const held = new Set(tools.filter(isHeld).map(({ name }) => name));
+  return {
+    form: markedForm(format, schemas(), { required, single }, worker),
+    rules: { ...rules, scope: "triggered", isHeld: (name) => held.has(name) },
+  };
+}
+
+/** A tool's schema is read only when the model calls it. */
+function parameterReader(tools: readonly Tool[]): CallRules["parametersOf"] {
+  const known = new Map<Tool | undefined, Map<string, Parameter>>();
+  return (name) => {
+    const tool = tools.find((candidate) => candidate.name === name);
+    if (!known.has(tool)) known.set(tool, parametersOf(JSON.parse(tool?.parameters || "{}")));
+    return known.get(tool)!;
+  };
+}
+
+/** JSON arguments take the form that more workers have, unless that would keep the model from a second call. */
+function markedForm(
+  whole: CallFormat,
+  schemas: ReadonlyMap<string, Schema>,
+  choice: { required: boolean; single: boolean },
+  { endTokens, takesTagLists }: WorkerTraits,
+): Constraint["form"] {
+  const format = beforeEndTokens(whole, endTokens);
+  const { required } = choice;
+  const single = choice.single || format.isLast;
+  const { separator, section: { open: begin, close: end } = { open: "", close: "" } } = format;
+  const trigger = triggerOf(format) ?? "";
+  const members = memberSyntaxOf(format.body);
+  // In free text, whatever a call has before its trigger is the model's own affair.
+  const fromTrigger = (text: string): string => (required ? text : text.slice(text.indexOf(trigger)));
+  const tags = [...schemas].map(([name, schema]) => ({
     ...frameOf(format, name),
     jsonSchema: JSON.stringify(schema),
+    textMembers: members?.text ? [...parametersOf(schema)].filter(([, { isText }]) => isText).map(([key]) => key) : [],
   }));
-  const value = create(TaggedSchemasSchema, { trigger: markers.open, tags, required, single });
-  return { form: { case: "tagged", value }, newParser };
+
+  const repeatsAsTags = single || (begin + end === "" && (!required || separator === "\n"));
+  if (!members && trigger !== "" && (repeatsAsTags || !takesTagLists)) {
+    const wholeTags = tags.map((tag) => ({ ...tag, begin: fromTrigger(begin + tag.begin), end: tag.end + end }));
+    const start = wholeTags[0]!.begin;
+    const lead = start.slice(0, start.indexOf(trigger) + trigger.length);
+    return { case: "tagged", value: create(TaggedSchemasSchema, { trigger: lead, tags: wholeTags, required, single }) };
+  }
+  const value = create(TagListSchema, {
+    trigger: required ? "" : trigger,
+    begin: begin && fromTrigger(begin),
+    tags: begin ? tags : tags.map((tag) => ({ ...tag, begin: fromTrigger(tag.begin) })),
+    separator,
+    end,
+    single,
+    members: members && { ...members, textOpen: members.text?.open, textClose: members.text?.close },
+  });
+  return { case: "tagList", value };
 }

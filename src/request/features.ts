@@ -12,7 +12,7 @@ export interface Need {
 export function needsOf(start: Start, constraint: Constraint | undefined): Need[] {
   const { sampling, input } = start;
   const wantsScores = start.logprobs !== undefined;
-  const constraintField = start.constraint || input.case !== "chat" ? "constraint" : "tool_choice";
+  const constraintField = start.constraint || input.case !== "chat" ? "constraint" : constrainingField(input.value);
   return neededAmong([
     [Feature.PENALTIES, "presence_penalty", !!sampling?.presencePenalty],
     [Feature.PENALTIES, "frequency_penalty", !!sampling?.frequencyPenalty],
@@ -23,8 +23,16 @@ export function needsOf(start: Start, constraint: Constraint | undefined): Need[
     [Feature.PROMPT_LOGPROBS, "echo", wantsScores && start.echo],
     [Feature.JSON_SCHEMA, constraintField, constraint?.form.case === "jsonSchema"],
     [Feature.TAGGED_SCHEMAS, constraintField, constraint?.form.case === "tagged"],
+    [Feature.TAG_LISTS, constraintField, constraint?.form.case === "tagList"],
     [Feature.DELAYED_CONSTRAINT, constraintField, constraint?.afterTokenId !== undefined],
   ]);
+}
+
+function constrainingField({ tools, toolChoice, allowedTools }: Chat): string {
+  const strict = tools.findIndex((tool) => tool.strict);
+  return strict < 0 || toolChoice === ToolChoice.REQUIRED || allowedTools.length > 0
+    ? "tool_choice"
+    : `tools[${strict}].strict`;
 }
 
 /** What else it must have once the answer is half made. */

@@ -1,6 +1,13 @@
 import { holdsJsonObject, MAX_JSON_DEPTH, measureJson, nestsDeeperThan } from "../common/json.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
-import { type Chat, type Constraint, type TaggedSchemas, ToolChoice } from "../gen/stator/v1/generate_pb.js";
+import {
+  type Chat,
+  type Constraint,
+  type Tag,
+  type TaggedSchemas,
+  type TagList,
+  ToolChoice,
+} from "../gen/stator/v1/generate_pb.js";
 import { checkCount, MAX_EMBEDDED_VALUES, MAX_SCHEMA_LENGTH, MAX_TOOLS } from "./request-limits.js";
 
 const TOOL_NAME = /^[\w.:-]{1,128}$/;
@@ -54,18 +61,37 @@ export function checkConstraint({ form }: Constraint): void {
   if (form.case === "jsonSchema") {
     checkValueCounts({ json_schema: [form.value] });
     checkJsonObject("json_schema", form.value);
-  } else checkTagged(form.value);
+  } else if (form.case === "tagged") checkTagged(form.value);
+  else checkTagList(form.value);
 }
 
 function checkTagged({ trigger, tags }: TaggedSchemas): void {
   if (trigger === "") throw invalid("tagged.trigger", "must not be empty", "");
+  checkTags("tagged.tags", tags, trigger);
+}
+
+function checkTagList({ trigger, begin, tags, separator, end, members }: TagList): void {
+  const { open = "", close = "", textOpen = "", textClose = "" } = members ?? {};
+  const markers = [trigger, begin, separator, end, open, close, members?.separator, textOpen, textClose].join("");
+  checkCount("tag_list", markers.length, MAX_MARKER_LENGTH, "characters of markers");
+  if (begin !== "" && !begin.startsWith(trigger)) throw invalid("tag_list.begin", "must start with the trigger", begin);
+  if (members && !open.includes("{key}")) throw invalid("tag_list.members.open", "must hold {key}", open);
+  if (textClose !== "" || tags.some(({ textMembers }) => textMembers.length > 0)) {
+    if (!textOpen.includes("{key}")) throw invalid("tag_list.members.text_open", "must hold {key}", textOpen);
+    if (textClose.trim() === "") throw invalid("tag_list.members.text_close", "must not be blank", textClose);
+  }
+  checkTags("tag_list.tags", tags, begin === "" ? trigger : "");
+}
+
+function checkTags(list: string, tags: readonly Tag[], trigger: string): void {
   if (tags.length === 0 || tags.length > MAX_TOOLS)
-    throw invalid("tagged.tags", `must have 1 to ${MAX_TOOLS} items`, tags.length);
+    throw invalid(list, `must have 1 to ${MAX_TOOLS} items`, tags.length);
   const length = tags.reduce((sum, { jsonSchema }) => sum + jsonSchema.length, 0);
-  checkCount("tagged.tags", length, MAX_SCHEMA_LENGTH, "characters");
-  checkValueCounts({ "tagged.tags": tags.map(({ jsonSchema }) => jsonSchema) });
-  for (const [index, { begin, jsonSchema, end }] of tags.entries()) {
-    const field = `tagged.tags[${index}]`;
+  checkCount(list, length, MAX_SCHEMA_LENGTH, "characters");
+  checkValueCounts({ [list]: tags.map(({ jsonSchema }) => jsonSchema) });
+  for (const [index, { begin, jsonSchema, end, textMembers }] of tags.entries()) {
+    const field = `${list}[${index}]`;
+    checkCount(`${field}.text_members`, textMembers.join().length, jsonSchema.length, "characters");
     if (!begin.startsWith(trigger)) throw invalid(`${field}.begin`, "must start with the trigger", begin);
     if (begin.length + end.length > MAX_MARKER_LENGTH)
       throw invalid(field, `must have at most ${MAX_MARKER_LENGTH} characters in begin and end`, begin + end);

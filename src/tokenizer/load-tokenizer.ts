@@ -33,11 +33,11 @@ export interface LoadedTokenizer {
   plain: PlainTokenizer | undefined;
 }
 
-/** Special tokens decode to no text, except those in `visible`. */
+/** Special tokens decode to no text, except those that `pickVisible` gives back. */
 export function loadTokenizer(
   files: TextFiles,
   config: TokenizerConfig,
-  visible?: ReadonlySet<string>,
+  pickVisible: (specialTokens: string[]) => string[] = () => [],
 ): LoadedTokenizer {
   const json = decodeTextFile(files, "tokenizer.json");
   if (json === undefined) throw new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
@@ -60,10 +60,13 @@ export function loadTokenizer(
   }
 
   const pieces = orMalformed("tokenizer.json", () => listPieces(encoder));
+  const visible = new Set(
+    pickVisible([...addedTokens.values()].flatMap(({ content, special }) => (special ? content : []))),
+  );
   const specialTokens = new Map<number, string>();
   for (const { content, special } of addedTokens.values()) {
     const id = encoder.tokenToId(content);
-    if (!special || id === null || visible?.has(content)) continue;
+    if (!special || id === null || visible.has(content)) continue;
     pieces[id] = "";
     specialTokens.set(id, content);
   }

@@ -32,6 +32,7 @@ const templateSchema = z.object({
 const configSchema = z.looseObject({
   ...specialTokensSchema.shape,
   ...templateSchema.shape,
+  response_template: z.unknown().optional(),
   added_tokens_decoder: z.record(z.string(), addedTokenSchema).nullish(),
 });
 
@@ -48,6 +49,8 @@ export interface TokenizerConfig {
   toolTemplate: string | undefined;
   /** For a LlamaTokenizer: which of the pieces between a text's special tokens get a space in front. */
   llamaPrefix: "always" | "first" | "never" | undefined;
+  /** How to read the model's answers, unchecked. */
+  responseTemplate?: unknown;
 }
 
 export function readTokenizerConfig(files: TextFiles): TokenizerConfig {
@@ -71,6 +74,7 @@ export function readTokenizerConfig(files: TextFiles): TokenizerConfig {
     chatTemplate: source ?? named("default"),
     toolTemplate: decodeTextFile(files, "additional_chat_templates/tool_use.jinja") ?? named("tool_use"),
     llamaPrefix: llamaPrefixOf(config),
+    responseTemplate: config.response_template,
   };
 }
 

@@ -89,9 +89,8 @@ describe("Hermes", () => {
   test("never splits a character that arguments in a string spell as two escapes", () => {
     const parser = newParser();
     parser.push('<tool_call>{"name": "weather", "arguments": "');
-    expect([..."\\ud83d\\udc4b"].flatMap((unit) => parser.push(unit).toolCalls)).toEqual([
-      { index: 0, arguments: "👋" },
-    ]);
+    const pieces = [...'{\\"a\\": \\"\\ud83d\\udc4b\\"}"}'].flatMap((unit) => parser.push(unit).toolCalls);
+    expect(pieces).toEqual([{ index: 0, arguments: '{"a": "👋"}' }]);
   });
 
   test("is complete after one call, if that is all that it may have", () => {

@@ -1,19 +1,20 @@
 import { describe, expect, onTestFinished, test } from "vitest";
-import { frameOf } from "../../src/answer/call-format.js";
+import { writeCalls } from "../../src/answer/call-format.js";
 import { FORMATS, formatFieldsOf, formatOnCard } from "../../src/answer/formats/table.js";
 import { ToolChoice } from "../../src/gen/stator/v1/generate_pb.js";
 import { ToolFormat } from "../../src/gen/stator/v1/model_card_pb.js";
-import { HELLO, modelOf, parse, promptOf, schemaConstraint, TOOLS } from "../support/chats.js";
+import { HELLO, modelOf, parse, parseValues, promptOf, schemaConstraint, TOOLS } from "../support/chats.js";
 
 const OSLO = '{"city": "Oslo"}';
 const NO_TOOLS = "{% for turn in messages %}{{ turn.content }}{% endfor %}";
 
 test.each(FORMATS)("$name reads back the calls that it writes, in any chunks", (format) => {
-  const { begin, end } = frameOf(format, "weather");
-  const output = begin + OSLO + end;
+  const call = { name: "weather", json: OSLO, members: [["city", '"Oslo"']] };
+  const output = writeCalls(format, [call, call]);
   for (const chunks of [[output], [...output]]) {
     const { parser } = promptOf(modelOf(NO_TOOLS, formatFieldsOf(format.name)), { tools: TOOLS });
-    expect(parse(parser, chunks)).toEqual({ text: "", reasoning: "", calls: [["weather", OSLO]] });
+    const weather = ["weather", { city: "Oslo" }];
+    expect(parseValues(parser, chunks)).toEqual({ text: "", reasoning: "", calls: [weather, weather] });
   }
 });
 
@@ -39,8 +40,8 @@ describe("a format that is only added to the table", () => {
     {% endfor %}{% endfor %}`;
 
   function addFormat() {
-    const tags = { open: "[CALL]", close: "[/CALL]", padding: "" };
-    FORMATS.push({ name: "brackets", title: "Brackets", tags, body: { nameKey: "tool", argumentsKeys: ["input"] } });
+    const body = { kind: "object", nameKey: "tool", argumentsKeys: ["input"] };
+    FORMATS.push({ name: "brackets", open: "[CALL]", close: "[/CALL]", separator: "\n", body });
     onTestFinished(() => void FORMATS.pop());
   }
 

@@ -45,6 +45,7 @@ const FAULTS = [
   ["refuses to continue a message", "feature-continue-final-message", TEXT],
   ["ignores jsonSchema", "feature-json-schema"],
   ["ignores tagged", "feature-tagged-schemas"],
+  ["ignores tagList", "feature-tag-lists"],
   ["ignores after_token_id", "feature-delayed-constraint"],
   ["forgets the answer so far", "feature-replay"],
   ["ignores tools", "feature-tools", TEXT],

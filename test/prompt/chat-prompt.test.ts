@@ -70,7 +70,9 @@ test("a template apart for tools is used only with them", () => {
 
 describe("the format", () => {
   test("is refused by name if it is one that we do not read, but only when tools are offered", () => {
-    const model = modelOf(templateSource("xml"));
+    const model =
+      modelOf(`{{ tools | tojson }}{% for turn in messages %}{{ turn.content }}{% for call in turn.tool_calls or [] %}
+      {{ call.function.name }} {{ call.function.arguments.values() | join(" ") }}{% endfor %}{% endfor %}`);
     expect(() => promptOf(model, { tools: TOOLS })).toThrow(
       expect.objectContaining({
         code: Code.Unimplemented,

@@ -37,6 +37,12 @@ export function schemaConstraint(schema: object) {
   return { form: { case: "jsonSchema", value: JSON.stringify(schema) } };
 }
 
+/** As `parse`, with each call's arguments parsed. */
+export function parseValues(parser: AnswerParser, chunks: readonly string[]) {
+  const { calls, ...answer } = parse(parser, chunks);
+  return { ...answer, calls: calls.map(([name, json]) => [name, JSON.parse(json)]) };
+}
+
 /** Joins what a parser gives, as a client would. It throws if a call's pieces break the rules of a stream. */
 export function parse(parser: AnswerParser, chunks: readonly string[], wasCut = false) {
   const answer = { text: "", reasoning: "", calls: [] as [name: string, json: string][] };

@@ -1,19 +1,50 @@
 import { type ModelCard, ToolFormat } from "../../gen/stator/v1/model_card_pb.js";
 import type { CallFormat } from "../call-format.js";
-import { THINK_CLOSE, THINK_OPEN } from "../markers.js";
+import { COHERE } from "./cohere.js";
+import { DEEPSEEK_R1 } from "./deepseek-r1.js";
+import { DEEPSEEK_V3_1 } from "./deepseek-v3.1.js";
+import { DEEPSEEK_V3_2 } from "./deepseek-v3.2.js";
+import { FUNCTIONARY } from "./functionary.js";
+import { GEMMA4 } from "./gemma4.js";
+import { GLM_4_5 } from "./glm-4.5.js";
+import { GLM_4_7 } from "./glm-4.7.js";
+import { GRANITE } from "./granite.js";
+import { HARMONY } from "./harmony.js";
 import { HERMES } from "./hermes.js";
+import { KIMI } from "./kimi.js";
+import { LFM2 } from "./lfm2.js";
 import { LLAMA3 } from "./llama3.js";
+import { MISTRAL } from "./mistral.js";
+import { MISTRAL_NEMO } from "./mistral-nemo.js";
+import { MISTRAL_SMALL } from "./mistral-small.js";
+import { PYTHONIC } from "./pythonic.js";
+import { QWEN_XML } from "./qwen-xml.js";
+import { SEED } from "./seed.js";
 
-/** Every format that Stator reads. If a chat template fits two, the earlier one is taken. */
-export const FORMATS: readonly CallFormat[] = [HERMES, LLAMA3];
+/** The formats that have a name. If a chat template fits two equally well, the earlier one is taken. */
+export const FORMATS: readonly CallFormat[] = [
+  HERMES,
+  LLAMA3,
+  GRANITE,
+  COHERE,
+  FUNCTIONARY,
+  QWEN_XML,
+  SEED,
+  GLM_4_5,
+  GLM_4_7,
+  MISTRAL,
+  MISTRAL_SMALL,
+  MISTRAL_NEMO,
+  GEMMA4,
+  HARMONY,
+  DEEPSEEK_R1,
+  DEEPSEEK_V3_1,
+  DEEPSEEK_V3_2,
+  KIMI,
+  LFM2,
+  PYTHONIC,
+];
 export const FORMAT_NAMES = FORMATS.map(({ name }) => name);
-
-/** These decode to their text even where the tokenizer calls them special, since parsers and grammars go by text. */
-export const SPELT_MARKERS: ReadonlySet<string> = new Set([
-  THINK_OPEN,
-  THINK_CLOSE,
-  ...FORMATS.flatMap(({ tags, prefix }) => (tags ? [tags.open, tags.close] : (prefix ?? []))),
-]);
 
 type FormatFields = Pick<ModelCard, "toolFormat" | "toolFormatName">;
 

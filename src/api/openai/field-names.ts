@@ -19,6 +19,7 @@ export function fieldNamesOf(fields: NamedFields, choice: number): FieldNames {
     "constraint.*": constraint,
     "constraint.json_schema": schema,
     "constraint.tagged.*": "tools",
+    "constraint.tag_list.*": "tools",
     omit_special_tokens: "add_special_tokens",
     template_variables: "chat_template_kwargs",
     "allowed_tools.*": "tool_choice",

@@ -19,6 +19,13 @@ export const CONSTRAINT_RULES: Rule[] = [
     const form = { case: "tagged" as const, value: { trigger: "<a", tags, required: true, single: true } };
     demandText(trial, await trial.ask({ maxTokens: 40, constraint: { form } }), `<a>${VALUE}</a>`);
   }),
+  featureRule(Feature.TAG_LISTS, BASICS, async (trial) => {
+    const jsonSchema = `{"type":"object","properties":{"k":${SCHEMA}},"required":["k"]}`;
+    const tags = [{ begin: "<a>", jsonSchema, end: "</a>" }];
+    const value = { begin: "[", tags, end: "]", single: true, members: { open: "{key}=" } };
+    const reply = await trial.ask({ maxTokens: 40, constraint: { form: { case: "tagList", value } } });
+    demandText(trial, reply, `[<a>k=${VALUE}</a>]`);
+  }),
   featureRule(Feature.DELAYED_CONSTRAINT, [...BASICS, "feature-json-schema"], async (trial) => {
     trial.needTokens();
     const afterTokenId = (await trial.reference()).tokens[0]!;

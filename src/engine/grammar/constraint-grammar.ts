@@ -1,6 +1,7 @@
 import { invalid, quote, StatorError } from "../../common/stator-error.js";
-import type { Constraint, TaggedSchemas } from "../../gen/stator/v1/generate_pb.js";
-import { literal, RuleSet } from "./rule-set.js";
+import type { Constraint, Tag, TaggedSchemas, TagList } from "../../gen/stator/v1/generate_pb.js";
+import { MemberRules } from "./member-rules.js";
+import { literal, RuleSet, type Sequence } from "./rule-set.js";
 import { Conjunction } from "./schema.js";
 import { readSchema } from "./schema-reader.js";
 import { SchemaRules } from "./schema-rules.js";
@@ -15,39 +16,66 @@ export interface GrammarSource {
   budgets: number[];
 }
 
+/** Gives the rule for what a tag holds. */
+type Content = (tag: Pick<Tag, "jsonSchema" | "textMembers">) => string;
+
 export function toGrammar(form: Form): GrammarSource {
   const rules = new RuleSet();
   const strings = new StringRules(rules);
   const schemas = new SchemaRules(rules, strings);
-  const json = (schema: string): string => {
-    const rule = schemas.value(new Conjunction([readSchema(schema)]));
+  const syntax = form.case === "tagList" ? form.value.members : undefined;
+  const members = syntax && new MemberRules(syntax, rules, strings, schemas);
+  const content: Content = ({ jsonSchema, textMembers }) => {
+    const schema = new Conjunction([readSchema(jsonSchema)]);
+    const rule = members ? members.object(schema, new Set(textMembers)) : schemas.value(schema);
     if (rules.finishable().has(rule)) return rule;
-    throw invalid("json_schema", "must allow some value that can be written", schema);
+    throw invalid("json_schema", "must allow some value that can be written", jsonSchema);
   };
-  const root = form.case === "jsonSchema" ? json(form.value) : taggedRoot(form.value, rules, json);
+  let root: string;
+  if (form.case === "jsonSchema") root = content({ jsonSchema: form.value, textMembers: [] });
+  else root = form.case === "tagged" ? taggedRoot(form.value, rules, content) : listRoot(form.value, rules, content);
   return { ebnf: `root ::= ${root}\n${rules.toEbnf()}\n`, budgets: strings.budgets };
 }
 
-function taggedRoot(tagged: TaggedSchemas, rules: RuleSet, json: (schema: string) => string): string {
+function taggedRoot(tagged: TaggedSchemas, rules: RuleSet, content: Content): string {
   const { trigger, tags, required, single } = tagged;
   if (tags.length === 0) throw invalid("tagged.tags", "must not be empty", tags);
   if (!required && trigger === "") throw invalid("tagged.trigger", "must not be empty unless a tag is required", "");
-  const rests = tags.map(({ begin, jsonSchema, end }, index) => {
-    if (!begin.startsWith(trigger)) {
-      throw invalid(`tagged.tags[${index}].begin`, `must start with the trigger ${quote(trigger)}`, begin);
+  const rests = tags.map((tag, index) => {
+    if (!tag.begin.startsWith(trigger)) {
+      throw invalid(`tagged.tags[${index}].begin`, `must start with the trigger ${quote(trigger)}`, tag.begin);
     }
-    try {
-      return [literal(begin.slice(trigger.length)), json(jsonSchema), literal(end)];
-    } catch (error) {
-      if (!(error instanceof StatorError)) throw error;
-      throw new StatorError(error.code, `${error.message} (after ${quote(begin)})`, { field: error.field });
-    }
+    return tagAfter(trigger, tag, content);
   });
   const rest = rules.oneOf(...rests);
-  // This is what XGrammar makes of a structural tag. Written out, it lets all the tags share their rules.
-  if (!required) {
-    return `TagDispatch((${literal(trigger)}, ${rest}), stop_eos=true, stop_str=(), loop_after_dispatch=${!single})`;
-  }
+  if (!required) return inText(trigger, rest, single);
   const tag = `${literal(trigger)} ${rest}`;
   return single ? tag : `${tag} (${literal("\n")} ${tag})*`;
+}
+
+function listRoot({ trigger, begin, tags, separator, end, single }: TagList, rules: RuleSet, content: Content): string {
+  const tag = rules.oneOf(...tags.map((choice) => tagAfter(begin === "" ? trigger : "", choice, content)));
+  const repeats = !single && (trigger === "" || begin !== "");
+  const more: string = rules.define("more tags", () => [
+    [literal(end)],
+    ...(repeats ? [[literal(separator), tag, more]] : []),
+    // A model that ends each call with a line feed must not be made to write another call.
+    ...(trigger === "" && end === "" && separator === "\n" ? [[literal(separator)]] : []),
+  ]);
+  const list = rules.oneOf([literal(begin.slice(trigger.length)), tag, more]);
+  return trigger === "" ? list : inText(trigger, list, single);
+}
+
+function tagAfter(trigger: string, tag: Tag, content: Content): Sequence {
+  try {
+    return [literal(tag.begin.slice(trigger.length)), content(tag), literal(tag.end)];
+  } catch (error) {
+    if (!(error instanceof StatorError)) throw error;
+    throw new StatorError(error.code, `${error.message} (after ${quote(tag.begin)})`, { field: error.field });
+  }
+}
+
+/** This is what XGrammar makes of a structural tag. Written out, it lets all the tags share their rules. */
+function inText(trigger: string, rest: string, single: boolean): string {
+  return `TagDispatch((${literal(trigger)}, ${rest}), stop_eos=true, stop_str=(), loop_after_dispatch=${!single})`;
 }

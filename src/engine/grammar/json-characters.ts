@@ -40,6 +40,15 @@ export function spellings(characters: readonly Range[]): Sequence[] {
   return sequences;
 }
 
+/** The bytes of one of some characters, in text that has no escapes. */
+export function plainSpellings(characters: readonly Range[]): Sequence[] {
+  const ascii = within(characters, [[1, 0x7f]]);
+  return [
+    ...(ascii.length > 0 ? [[byteClass(ascii)]] : []),
+    ...within(characters, BEYOND_ASCII).flatMap(utf8Sequences),
+  ];
+}
+
 function within(ranges: readonly Range[], limits: readonly Range[]): Range[] {
   return limits
     .flatMap(([low, high]) => ranges.map(([first, last]): Range => [Math.max(first, low), Math.min(last, high)]))

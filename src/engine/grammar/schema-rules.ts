@@ -45,14 +45,19 @@ export class SchemaRules {
   }
 
   value(schema: Conjunction): string {
-    return this.rules.define(schema.key, () => {
+    return this.define("", schema, (enforced) => this.#alternatives(enforced));
+  }
+
+  /** The rule for one way to write a schema, which `way` names. Keywords that cannot be enforced are skipped if they may be. */
+  define(way: string, schema: Conjunction, alternatives: (schema: Conjunction) => Sequence[]): string {
+    return this.rules.define(way + schema.key, () => {
       try {
-        return this.#alternatives(schema);
+        return alternatives(schema);
       } catch (error) {
         if (!(error instanceof Unenforceable)) throw error;
         const looser = schema.without(error.demand);
         if (!looser) throw error.refusal;
-        return [[this.value(looser)]];
+        return [[this.define(way, looser, alternatives)]];
       }
     });
   }
@@ -160,7 +165,7 @@ function constant(value: unknown): string {
 }
 
 /** The options that can hold. For a oneOf, each comes with the negation of those that it may overlap. */
-function optionsOf(schema: Conjunction, choice: Schema): Conjunction[] {
+export function optionsOf(schema: Conjunction, choice: Schema): Conjunction[] {
   const options = schema.split(choice);
   if (!choice.demands.exclusive) return options.filter((option) => !isImpossible(option));
   const overlap = (): Unenforceable =>

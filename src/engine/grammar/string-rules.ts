@@ -1,5 +1,5 @@
 import { type Automaton, accepts, covers, distances, intersect } from "./automaton.js";
-import { spellings } from "./json-characters.js";
+import { plainSpellings, spellings } from "./json-characters.js";
 import { type Divisor, divisorAutomaton } from "./multiples.js";
 import { type NumberLimits, numberPatterns } from "./number-patterns.js";
 import { automatonOf } from "./regex-automaton.js";
@@ -50,6 +50,14 @@ export class StringRules {
     return state(0);
   }
 
+  /** As `bare`, but each character stands for itself, even one that JSON would escape. */
+  unescaped(patterns: string[]): string {
+    const { id, automaton } = this.#automaton(patterns);
+    const state = (index: number): string =>
+      this.rules.define(`unescaped ${id} ${index}`, () => this.#steps(automaton, index, [], state, [], plainSpellings));
+    return state(0);
+  }
+
   quoted(limits: StringLimits): string {
     return this.rules.define(JSON.stringify(limits), () => [[QUOTE, this.#content(limits)]]);
   }
@@ -88,12 +96,13 @@ export class StringRules {
     ending: Sequence,
     ruleOf: (next: number) => string | undefined,
     midCharacter: Sequence[] = [],
+    spell = spellings,
   ): Sequence[] {
     const state = automaton[index];
     if (!state) return [];
     const sequences = [...state.edges].flatMap(([next, characters]) => {
       const rule = ruleOf(next);
-      return rule ? spellings(characters).map((bytes) => [...bytes, rule]) : [];
+      return rule ? spell(characters).map((bytes) => [...bytes, rule]) : [];
     });
     return [...(state.accepts ? [ending] : []), ...this.#byFirstByte(sequences, midCharacter)];
   }

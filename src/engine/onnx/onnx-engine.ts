@@ -19,6 +19,7 @@ export const ONNX_FEATURES = [
   Feature.PROMPT_LOGPROBS,
   Feature.JSON_SCHEMA,
   Feature.TAGGED_SCHEMAS,
+  Feature.TAG_LISTS,
   Feature.DELAYED_CONSTRAINT,
   Feature.REPLAY,
 ];

@@ -20,6 +20,7 @@ function logitsAfter(tokens) {
 
 /** The only text that a constraint of the check allows, as tokens. */
 async function scriptOf({ form }) {
+  if (form.case === "tagList") return [...(await tokenizer.encodeChatPrompt('[<a>k="zq7-stator"</a>]')), END];
   const tag = form.case === "tagged" ? form.value.tags[0] : { begin: "", end: "", jsonSchema: form.value };
   const text = tag.begin + JSON.stringify(JSON.parse(tag.jsonSchema).enum[0]) + tag.end;
   return [...(await tokenizer.encodeChatPrompt(text)), END];

@@ -1,8 +1,9 @@
 import { createHash } from "node:crypto";
-import type { Constraint, TaggedSchemas } from "../../../gen/stator/v1/generate_pb.js";
+import type { Constraint } from "../../../gen/stator/v1/generate_pb.js";
 import type { CacheKey } from "../../../kv/cache-key.js";
 import type { EngineRequest } from "../../engine.js";
 import { parseSchema } from "../parse-schema.js";
+import { structuralTagOf, structuralTagOfList } from "./structural-tag.js";
 
 const MAX_INT = 2 ** 31 - 1;
 
@@ -71,19 +72,6 @@ export function prefillBody(model: string, { tokens, cacheKey }: EngineRequest):
 
 function structuredOutputs({ form }: Constraint): object | undefined {
   if (form.case === undefined) return undefined;
-  return form.case === "jsonSchema"
-    ? { json: JSON.stringify(parseSchema(form.value, "json_schema")) }
-    : { structural_tag: structuralTag(form.value) };
-}
-
-/** In XGrammar's format, which vLLM takes. */
-function structuralTag({ trigger, tags: choices, required, single }: TaggedSchemas): string {
-  const tags = choices.map(({ begin, jsonSchema, end }, index) => {
-    const content = { type: "json_schema", json_schema: parseSchema(jsonSchema, `tagged.tags[${index}].json_schema`) };
-    return { type: "tag", begin, content, end };
-  });
-  const format = required
-    ? { type: "tags_with_separator", tags, separator: "\n", at_least_one: true, stop_after_first: single }
-    : { type: "triggered_tags", tags, triggers: [trigger], stop_after_first: single };
-  return JSON.stringify({ type: "structural_tag", format });
+  if (form.case === "jsonSchema") return { json: JSON.stringify(parseSchema(form.value, "json_schema")) };
+  return { structural_tag: form.case === "tagged" ? structuralTagOf(form.value) : structuralTagOfList(form.value) };
 }

@@ -16,7 +16,7 @@ import { parseMetrics, type VllmMetrics } from "./metrics.js";
 /** Not DELAYED_CONSTRAINT, which vLLM lacks, nor REPLAY, as it counts all tokens that it is sent as prompt. */
 const FEATURES = [Feature.PENALTIES, Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Feature.LOGPROBS, Feature.PROMPT_LOGPROBS];
 /** Earlier versions ignore `structured_outputs`, and would answer without the constraint. */
-const FEATURES_SINCE_0_12 = [Feature.JSON_SCHEMA, Feature.TAGGED_SCHEMAS];
+const FEATURES_SINCE_0_12 = [Feature.JSON_SCHEMA, Feature.TAGGED_SCHEMAS, Feature.TAG_LISTS];
 /** The sizes of its sampler's tables. Its HTTP server does not check them, and one entry more ends the engine. */
 const LIMITS = create(RequestCountsSchema, { biasedTokens: 1024, stopTokensWithMinTokens: 128 });
 

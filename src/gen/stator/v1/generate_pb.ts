@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/generate.proto.
  */
 export const file_stator_v1_generate: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQijgUKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDRISCgptaW5fdG9rZW5zGBIgASgNEhUKCGxvZ3Byb2JzGBMgASgNSAKIAQESDAoEZWNobxgUIAEoCBIpCgpjb25zdHJhaW50GBUgASgLMhUuc3RhdG9yLnYxLkNvbnN0cmFpbnQSEwoLdHJhY2VwYXJlbnQYFiABKAkSGwoTb21pdF9zcGVjaWFsX3Rva2VucxgXIAEoCEIHCgVpbnB1dEINCgtfbWF4X3Rva2Vuc0ILCglfbG9ncHJvYnMihwEKCkNvbnN0cmFpbnQSFQoLanNvbl9zY2hlbWEYASABKAlIABIqCgZ0YWdnZWQYAiABKAsyGC5zdGF0b3IudjEuVGFnZ2VkU2NoZW1hc0gAEhsKDmFmdGVyX3Rva2VuX2lkGAMgASgNSAGIAQFCBgoEZm9ybUIRCg9fYWZ0ZXJfdG9rZW5faWQiYAoNVGFnZ2VkU2NoZW1hcxIPCgd0cmlnZ2VyGAEgASgJEhwKBHRhZ3MYAiADKAsyDi5zdGF0b3IudjEuVGFnEhAKCHJlcXVpcmVkGAMgASgIEg4KBnNpbmdsZRgEIAEoCCI2CgNUYWcSDQoFYmVnaW4YASABKAkSEwoLanNvbl9zY2hlbWEYAiABKAkSCwoDZW5kGAMgASgJIkUKCEt2U291cmNlEhMKC2luc3RhbmNlX2lkGAEgASgJEg8KB2FkZHJlc3MYAiABKAkSEwoLdG9rZW5fY291bnQYAyABKA0ipwIKBENoYXQSKAoIbWVzc2FnZXMYASADKAsyFi5zdGF0b3IudjEuQ2hhdE1lc3NhZ2USHgoFdG9vbHMYAiADKAsyDy5zdGF0b3IudjEuVG9vbBIqCgt0b29sX2Nob2ljZRgDIAEoDjIVLnN0YXRvci52MS5Ub29sQ2hvaWNlEhUKDWFsbG93ZWRfdG9vbHMYBCADKAkSGAoQc2luZ2xlX3Rvb2xfY2FsbBgFIAEoCBIaChJ0ZW1wbGF0ZV92YXJpYWJsZXMYBiABKAkSHgoWY29udGludWVfZmluYWxfbWVzc2FnZRgHIAEoCBIiChVhZGRfZ2VuZXJhdGlvbl9wcm9tcHQYCCABKAhIAIgBAUIYChZfYWRkX2dlbmVyYXRpb25fcHJvbXB0Ik0KBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRISCgpwYXJhbWV0ZXJzGAMgASgJEg4KBnN0cmljdBgEIAEoCCJGCghUb29sQ2FsbBINCgVpbmRleBgBIAEoDRIKCgJpZBgCIAEoCRIMCgRuYW1lGAMgASgJEhEKCWFyZ3VtZW50cxgEIAEoCSLMAQoLQ2hhdE1lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJEiUKBXBhcnRzGAMgAygLMhYuc3RhdG9yLnYxLkNvbnRlbnRQYXJ0EicKCnRvb2xfY2FsbHMYBCADKAsyEy5zdGF0b3IudjEuVG9vbENhbGwSFAoMdG9vbF9jYWxsX2lkGAUgASgJEhEKCXJlYXNvbmluZxgGIAEoCRIMCgRuYW1lGAcgASgJEhcKD2NvbnRlbnRfaXNfbnVsbBgIIAEoCCJICgtDb250ZW50UGFydBIOCgR0ZXh0GAEgASgJSAASIQoFbWVkaWEYAiABKAsyEC5zdGF0b3IudjEuTWVkaWFIAEIGCgRwYXJ0IlQKBU1lZGlhEiIKBGtpbmQYASABKA4yFC5zdGF0b3IudjEuTWVkaWFLaW5kEg0KA3VybBgCIAEoCUgAEg4KBGRhdGEYAyABKAxIAEIICgZzb3VyY2UiWQoGVG9rZW5zEgsKA2lkcxgBIAMoDRIXCg9nZW5lcmF0ZWRfY291bnQYAiABKA0SKQoKZW1iZWRkaW5ncxgDIAMoCzIVLnN0YXRvci52MS5FbWJlZGRpbmdzIk0KCkVtYmVkZGluZ3MSDgoGb2Zmc2V0GAEgASgNEhMKC3Rva2VuX2NvdW50GAIgASgNEgwKBGhhc2gYAyABKAYSDAoEZGF0YRgEIAEoDCK2AwoIU2FtcGxpbmcSGAoLdGVtcGVyYXR1cmUYASABKAFIAIgBARISCgV0b3BfaxgCIAEoDUgBiAEBEhIKBXRvcF9wGAMgASgBSAKIAQESEgoFbWluX3AYBCABKAFIA4gBARIRCgRzZWVkGAUgASgDSASIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgGIAEoAUgFiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAcgASgBSAaIAQESHwoScmVwZXRpdGlvbl9wZW5hbHR5GAggASgBSAeIAQESNgoKbG9naXRfYmlhcxgJIAMoCzIiLnN0YXRvci52MS5TYW1wbGluZy5Mb2dpdEJpYXNFbnRyeRowCg5Mb2dpdEJpYXNFbnRyeRILCgNrZXkYASABKA0SDQoFdmFsdWUYAiABKAE6AjgBQg4KDF90ZW1wZXJhdHVyZUIICgZfdG9wX2tCCAoGX3RvcF9wQggKBl9taW5fcEIHCgVfc2VlZEITChFfcHJlc2VuY2VfcGVuYWx0eUIUChJfZnJlcXVlbmN5X3BlbmFsdHlCFQoTX3JlcGV0aXRpb25fcGVuYWx0eSJHCgZSZXN1bWUSEQoJdG9rZW5faWRzGAEgAygNEhMKC2ZpbmdlcnByaW50GAIgASgJEhUKDWNhY2hlZF90b2tlbnMYAyABKA0iHAoGQ2FuY2VsEhIKCnJlcXVlc3RfaWQYASABKAki4wIKBk91dHB1dBISCgpyZXF1ZXN0X2lkGAEgASgJEhEKCXRva2VuX2lkcxgCIAMoDRIMCgR0ZXh0GAMgASgJEiEKBmZpbmlzaBgEIAEoCzIRLnN0YXRvci52MS5GaW5pc2gSHwoFZXJyb3IYBSABKAsyEC5zdGF0b3IudjEuRXJyb3ISFQoNY2FjaGVkX3Rva2VucxgGIAEoDRIfCgVyb3V0ZRgHIAEoCzIQLnN0YXRvci52MS5Sb3V0ZRIRCglyZWFzb25pbmcYCCABKAkSJwoKdG9vbF9jYWxscxgJIAMoCzITLnN0YXRvci52MS5Ub29sQ2FsbBInCghsb2dwcm9icxgKIAMoCzIVLnN0YXRvci52MS5Ub2tlblNjb3JlEi4KD3Byb21wdF9sb2dwcm9icxgLIAMoCzIVLnN0YXRvci52MS5Ub2tlblNjb3JlEhMKC3Byb21wdF90ZXh0GAwgASgJInMKClRva2VuU2NvcmUSEAoIdG9rZW5faWQYASABKA0SFAoHbG9ncHJvYhgCIAEoAkgAiAEBEiIKA3RvcBgDIAMoCzIVLnN0YXRvci52MS5Ub2tlblNjb3JlEg0KBXBpZWNlGAQgASgMQgoKCF9sb2dwcm9iImcKBkZpbmlzaBInCgZyZWFzb24YASABKA4yFy5zdGF0b3IudjEuRmluaXNoUmVhc29uEhMKC3N0b3Bfc3RyaW5nGAIgASgJEh8KBXVzYWdlGAMgASgLMhAuc3RhdG9yLnYxLlVzYWdlIlAKBVVzYWdlEhUKDXByb21wdF90b2tlbnMYASABKA0SGQoRY29tcGxldGlvbl90b2tlbnMYAiABKA0SFQoNY2FjaGVkX3Rva2VucxgDIAEoDSKrAQoFUm91dGUSEQoJd29ya2VyX2lkGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEg0KBW1vZGVsGAMgASgJEg4KBnBvbGljeRgEIAEoCRIWCg5vdmVybGFwX3Rva2VucxgFIAEoDRIMCgRjb3N0GAYgASgBEhkKEXByZWZpbGxfd29ya2VyX2lkGAcgASgJEhEKBHJhbmsYCCABKA1IAIgBAUIHCgVfcmFuayJbCgVFcnJvchIiCgRjb2RlGAEgASgOMhQuc3RhdG9yLnYxLkVycm9yQ29kZRIPCgdtZXNzYWdlGAIgASgJEg0KBWZpZWxkGAMgASgJEg4KBnJlYXNvbhgEIAEoCSpvCgpUb29sQ2hvaWNlEhsKF1RPT0xfQ0hPSUNFX1VOU1BFQ0lGSUVEEAASFAoQVE9PTF9DSE9JQ0VfQVVUTxABEhQKEFRPT0xfQ0hPSUNFX05PTkUQAhIYChRUT09MX0NIT0lDRV9SRVFVSVJFRBADKmkKCU1lZGlhS2luZBIaChZNRURJQV9LSU5EX1VOU1BFQ0lGSUVEEAASFAoQTUVESUFfS0lORF9JTUFHRRABEhQKEE1FRElBX0tJTkRfVklERU8QAhIUChBNRURJQV9LSU5EX0FVRElPEAMqfQoMRmluaXNoUmVhc29uEh0KGUZJTklTSF9SRUFTT05fVU5TUEVDSUZJRUQQABIWChJGSU5JU0hfUkVBU09OX1NUT1AQARIYChRGSU5JU0hfUkVBU09OX0xFTkdUSBACEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxADKsUCCglFcnJvckNvZGUSGgoWRVJST1JfQ09ERV9VTlNQRUNJRklFRBAAEhcKE0VSUk9SX0NPREVfQ0FOQ0VMRUQQARIfChtFUlJPUl9DT0RFX0lOVkFMSURfQVJHVU1FTlQQAxIgChxFUlJPUl9DT0RFX0RFQURMSU5FX0VYQ0VFREVEEAQSGAoURVJST1JfQ09ERV9OT1RfRk9VTkQQBRIhCh1FUlJPUl9DT0RFX1JFU09VUkNFX0VYSEFVU1RFRBAIEhYKEkVSUk9SX0NPREVfQUJPUlRFRBAKEhwKGEVSUk9SX0NPREVfVU5JTVBMRU1FTlRFRBAMEhcKE0VSUk9SX0NPREVfSU5URVJOQUwQDRIaChZFUlJPUl9DT0RFX1VOQVZBSUxBQkxFEA4SGAoURVJST1JfQ09ERV9EQVRBX0xPU1MQDzKqAQoPR2VuZXJhdGVTZXJ2aWNlEkcKCEdlbmVyYXRlEhouc3RhdG9yLnYxLkdlbmVyYXRlUmVxdWVzdBobLnN0YXRvci52MS5HZW5lcmF0ZVJlc3BvbnNlKAEwARJOCgtHZW5lcmF0ZU9uZRIdLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlcXVlc3QaHi5zdGF0b3IudjEuR2VuZXJhdGVPbmVSZXNwb25zZTABYgZwcm90bzM");
+  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQijgUKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDRISCgptaW5fdG9rZW5zGBIgASgNEhUKCGxvZ3Byb2JzGBMgASgNSAKIAQESDAoEZWNobxgUIAEoCBIpCgpjb25zdHJhaW50GBUgASgLMhUuc3RhdG9yLnYxLkNvbnN0cmFpbnQSEwoLdHJhY2VwYXJlbnQYFiABKAkSGwoTb21pdF9zcGVjaWFsX3Rva2VucxgXIAEoCEIHCgVpbnB1dEINCgtfbWF4X3Rva2Vuc0ILCglfbG9ncHJvYnMirwEKCkNvbnN0cmFpbnQSFQoLanNvbl9zY2hlbWEYASABKAlIABIqCgZ0YWdnZWQYAiABKAsyGC5zdGF0b3IudjEuVGFnZ2VkU2NoZW1hc0gAEiYKCHRhZ19saXN0GAQgASgLMhIuc3RhdG9yLnYxLlRhZ0xpc3RIABIbCg5hZnRlcl90b2tlbl9pZBgDIAEoDUgBiAEBQgYKBGZvcm1CEQoPX2FmdGVyX3Rva2VuX2lkImAKDVRhZ2dlZFNjaGVtYXMSDwoHdHJpZ2dlchgBIAEoCRIcCgR0YWdzGAIgAygLMg4uc3RhdG9yLnYxLlRhZxIQCghyZXF1aXJlZBgDIAEoCBIOCgZzaW5nbGUYBCABKAgiTAoDVGFnEg0KBWJlZ2luGAEgASgJEhMKC2pzb25fc2NoZW1hGAIgASgJEgsKA2VuZBgDIAEoCRIUCgx0ZXh0X21lbWJlcnMYBCADKAkioQEKB1RhZ0xpc3QSDwoHdHJpZ2dlchgBIAEoCRINCgViZWdpbhgCIAEoCRIcCgR0YWdzGAMgAygLMg4uc3RhdG9yLnYxLlRhZxIRCglzZXBhcmF0b3IYBCABKAkSCwoDZW5kGAUgASgJEg4KBnNpbmdsZRgGIAEoCBIoCgdtZW1iZXJzGAcgASgLMhcuc3RhdG9yLnYxLk1lbWJlclN5bnRheCJlCgxNZW1iZXJTeW50YXgSDAoEb3BlbhgBIAEoCRINCgVjbG9zZRgCIAEoCRIRCglzZXBhcmF0b3IYAyABKAkSEQoJdGV4dF9vcGVuGAQgASgJEhIKCnRleHRfY2xvc2UYBSABKAkiRQoIS3ZTb3VyY2USEwoLaW5zdGFuY2VfaWQYASABKAkSDwoHYWRkcmVzcxgCIAEoCRITCgt0b2tlbl9jb3VudBgDIAEoDSKnAgoEQ2hhdBIoCghtZXNzYWdlcxgBIAMoCzIWLnN0YXRvci52MS5DaGF0TWVzc2FnZRIeCgV0b29scxgCIAMoCzIPLnN0YXRvci52MS5Ub29sEioKC3Rvb2xfY2hvaWNlGAMgASgOMhUuc3RhdG9yLnYxLlRvb2xDaG9pY2USFQoNYWxsb3dlZF90b29scxgEIAMoCRIYChBzaW5nbGVfdG9vbF9jYWxsGAUgASgIEhoKEnRlbXBsYXRlX3ZhcmlhYmxlcxgGIAEoCRIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGAcgASgIEiIKFWFkZF9nZW5lcmF0aW9uX3Byb21wdBgIIAEoCEgAiAEBQhgKFl9hZGRfZ2VuZXJhdGlvbl9wcm9tcHQiTQoEVG9vbBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhIKCnBhcmFtZXRlcnMYAyABKAkSDgoGc3RyaWN0GAQgASgIIkYKCFRvb2xDYWxsEg0KBWluZGV4GAEgASgNEgoKAmlkGAIgASgJEgwKBG5hbWUYAyABKAkSEQoJYXJndW1lbnRzGAQgASgJIswBCgtDaGF0TWVzc2FnZRIMCgRyb2xlGAEgASgJEg8KB2NvbnRlbnQYAiABKAkSJQoFcGFydHMYAyADKAsyFi5zdGF0b3IudjEuQ29udGVudFBhcnQSJwoKdG9vbF9jYWxscxgEIAMoCzITLnN0YXRvci52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSEQoJcmVhc29uaW5nGAYgASgJEgwKBG5hbWUYByABKAkSFwoPY29udGVudF9pc19udWxsGAggASgIIkgKC0NvbnRlbnRQYXJ0Eg4KBHRleHQYASABKAlIABIhCgVtZWRpYRgCIAEoCzIQLnN0YXRvci52MS5NZWRpYUgAQgYKBHBhcnQiVAoFTWVkaWESIgoEa2luZBgBIAEoDjIULnN0YXRvci52MS5NZWRpYUtpbmQSDQoDdXJsGAIgASgJSAASDgoEZGF0YRgDIAEoDEgAQggKBnNvdXJjZSJZCgZUb2tlbnMSCwoDaWRzGAEgAygNEhcKD2dlbmVyYXRlZF9jb3VudBgCIAEoDRIpCgplbWJlZGRpbmdzGAMgAygLMhUuc3RhdG9yLnYxLkVtYmVkZGluZ3MiTQoKRW1iZWRkaW5ncxIOCgZvZmZzZXQYASABKA0SEwoLdG9rZW5fY291bnQYAiABKA0SDAoEaGFzaBgDIAEoBhIMCgRkYXRhGAQgASgMIrYDCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgNSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhEKBHNlZWQYBSABKANIBIgBARIdChBwcmVzZW5jZV9wZW5hbHR5GAYgASgBSAWIAQESHgoRZnJlcXVlbmN5X3BlbmFsdHkYByABKAFIBogBARIfChJyZXBldGl0aW9uX3BlbmFsdHkYCCABKAFIB4gBARI2Cgpsb2dpdF9iaWFzGAkgAygLMiIuc3RhdG9yLnYxLlNhbXBsaW5nLkxvZ2l0Qmlhc0VudHJ5GjAKDkxvZ2l0Qmlhc0VudHJ5EgsKA2tleRgBIAEoDRINCgV2YWx1ZRgCIAEoAToCOAFCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQgcKBV9zZWVkQhMKEV9wcmVzZW5jZV9wZW5hbHR5QhQKEl9mcmVxdWVuY3lfcGVuYWx0eUIVChNfcmVwZXRpdGlvbl9wZW5hbHR5IkcKBlJlc3VtZRIRCgl0b2tlbl9pZHMYASADKA0SEwoLZmluZ2VycHJpbnQYAiABKAkSFQoNY2FjaGVkX3Rva2VucxgDIAEoDSIcCgZDYW5jZWwSEgoKcmVxdWVzdF9pZBgBIAEoCSLjAgoGT3V0cHV0EhIKCnJlcXVlc3RfaWQYASABKAkSEQoJdG9rZW5faWRzGAIgAygNEgwKBHRleHQYAyABKAkSIQoGZmluaXNoGAQgASgLMhEuc3RhdG9yLnYxLkZpbmlzaBIfCgVlcnJvchgFIAEoCzIQLnN0YXRvci52MS5FcnJvchIVCg1jYWNoZWRfdG9rZW5zGAYgASgNEh8KBXJvdXRlGAcgASgLMhAuc3RhdG9yLnYxLlJvdXRlEhEKCXJlYXNvbmluZxgIIAEoCRInCgp0b29sX2NhbGxzGAkgAygLMhMuc3RhdG9yLnYxLlRvb2xDYWxsEicKCGxvZ3Byb2JzGAogAygLMhUuc3RhdG9yLnYxLlRva2VuU2NvcmUSLgoPcHJvbXB0X2xvZ3Byb2JzGAsgAygLMhUuc3RhdG9yLnYxLlRva2VuU2NvcmUSEwoLcHJvbXB0X3RleHQYDCABKAkicwoKVG9rZW5TY29yZRIQCgh0b2tlbl9pZBgBIAEoDRIUCgdsb2dwcm9iGAIgASgCSACIAQESIgoDdG9wGAMgAygLMhUuc3RhdG9yLnYxLlRva2VuU2NvcmUSDQoFcGllY2UYBCABKAxCCgoIX2xvZ3Byb2IiZwoGRmluaXNoEicKBnJlYXNvbhgBIAEoDjIXLnN0YXRvci52MS5GaW5pc2hSZWFzb24SEwoLc3RvcF9zdHJpbmcYAiABKAkSHwoFdXNhZ2UYAyABKAsyEC5zdGF0b3IudjEuVXNhZ2UiUAoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoDRIZChFjb21wbGV0aW9uX3Rva2VucxgCIAEoDRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIqsBCgVSb3V0ZRIRCgl3b3JrZXJfaWQYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSDQoFbW9kZWwYAyABKAkSDgoGcG9saWN5GAQgASgJEhYKDm92ZXJsYXBfdG9rZW5zGAUgASgNEgwKBGNvc3QYBiABKAESGQoRcHJlZmlsbF93b3JrZXJfaWQYByABKAkSEQoEcmFuaxgIIAEoDUgAiAEBQgcKBV9yYW5rIlsKBUVycm9yEiIKBGNvZGUYASABKA4yFC5zdGF0b3IudjEuRXJyb3JDb2RlEg8KB21lc3NhZ2UYAiABKAkSDQoFZmllbGQYAyABKAkSDgoGcmVhc29uGAQgASgJKm8KClRvb2xDaG9pY2USGwoXVE9PTF9DSE9JQ0VfVU5TUEVDSUZJRUQQABIUChBUT09MX0NIT0lDRV9BVVRPEAESFAoQVE9PTF9DSE9JQ0VfTk9ORRACEhgKFFRPT0xfQ0hPSUNFX1JFUVVJUkVEEAMqaQoJTWVkaWFLaW5kEhoKFk1FRElBX0tJTkRfVU5TUEVDSUZJRUQQABIUChBNRURJQV9LSU5EX0lNQUdFEAESFAoQTUVESUFfS0lORF9WSURFTxACEhQKEE1FRElBX0tJTkRfQVVESU8QAyp9CgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAISHAoYRklOSVNIX1JFQVNPTl9UT09MX0NBTExTEAMqxQIKCUVycm9yQ29kZRIaChZFUlJPUl9DT0RFX1VOU1BFQ0lGSUVEEAASFwoTRVJST1JfQ09ERV9DQU5DRUxFRBABEh8KG0VSUk9SX0NPREVfSU5WQUxJRF9BUkdVTUVOVBADEiAKHEVSUk9SX0NPREVfREVBRExJTkVfRVhDRUVERUQQBBIYChRFUlJPUl9DT0RFX05PVF9GT1VORBAFEiEKHUVSUk9SX0NPREVfUkVTT1VSQ0VfRVhIQVVTVEVEEAgSFgoSRVJST1JfQ09ERV9BQk9SVEVEEAoSHAoYRVJST1JfQ09ERV9VTklNUExFTUVOVEVEEAwSFwoTRVJST1JfQ09ERV9JTlRFUk5BTBANEhoKFkVSUk9SX0NPREVfVU5BVkFJTEFCTEUQDhIYChRFUlJPUl9DT0RFX0RBVEFfTE9TUxAPMqoBCg9HZW5lcmF0ZVNlcnZpY2USRwoIR2VuZXJhdGUSGi5zdGF0b3IudjEuR2VuZXJhdGVSZXF1ZXN0Ghsuc3RhdG9yLnYxLkdlbmVyYXRlUmVzcG9uc2UoATABEk4KC0dlbmVyYXRlT25lEh0uc3RhdG9yLnYxLkdlbmVyYXRlT25lUmVxdWVzdBoeLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlc3BvbnNlMAFiBnByb3RvMw");
 
 /**
  * One command on a Generate stream.
@@ -326,6 +326,14 @@ export type Constraint = Message<"stator.v1.Constraint"> & {
      */
     value: TaggedSchemas;
     case: "tagged";
+  } | {
+    /**
+     * The same for calls that stand in a list, or whose arguments are not one JSON object.
+     *
+     * @generated from field: stator.v1.TagList tag_list = 4;
+     */
+    value: TagList;
+    case: "tagList";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -392,7 +400,7 @@ export const TaggedSchemasSchema: GenMessage<TaggedSchemas> = /*@__PURE__*/
  */
 export type Tag = Message<"stator.v1.Tag"> & {
   /**
-   * Starts with the trigger.
+   * In TaggedSchemas, it starts with the trigger.
    *
    * @generated from field: string begin = 1;
    */
@@ -411,6 +419,13 @@ export type Tag = Message<"stator.v1.Tag"> & {
    * @generated from field: string end = 3;
    */
   end: string;
+
+  /**
+   * In a TagList with members: those whose strings stand between text_open and text_close.
+   *
+   * @generated from field: repeated string text_members = 4;
+   */
+  textMembers: string[];
 };
 
 /**
@@ -419,6 +434,119 @@ export type Tag = Message<"stator.v1.Tag"> & {
  */
 export const TagSchema: GenMessage<Tag> = /*@__PURE__*/
   messageDesc(file_stator_v1_generate, 7);
+
+/**
+ * One or more tags in a row.
+ *
+ * @generated from message stator.v1.TagList
+ */
+export type TagList = Message<"stator.v1.TagList"> & {
+  /**
+   * If it is empty, the answer is one list and no other text. Otherwise the answer is text in which each occurrence of
+   * it begins a list. Then begin must start with it, or if begin is empty, each tag must, and a list has one tag.
+   *
+   * @generated from field: string trigger = 1;
+   */
+  trigger: string;
+
+  /**
+   * Before the first tag. May be empty.
+   *
+   * @generated from field: string begin = 2;
+   */
+  begin: string;
+
+  /**
+   * The choices.
+   *
+   * @generated from field: repeated stator.v1.Tag tags = 3;
+   */
+  tags: Tag[];
+
+  /**
+   * Between two tags. A line feed may also follow the last, if end is empty.
+   *
+   * @generated from field: string separator = 4;
+   */
+  separator: string;
+
+  /**
+   * After the last tag. May be empty.
+   *
+   * @generated from field: string end = 5;
+   */
+  end: string;
+
+  /**
+   * The answer ends after its first tag, and end.
+   *
+   * @generated from field: bool single = 6;
+   */
+  single: boolean;
+
+  /**
+   * If it is set, each tag holds the members of an object that its schema accepts, in place of JSON.
+   *
+   * @generated from field: stator.v1.MemberSyntax members = 7;
+   */
+  members?: MemberSyntax | undefined;
+};
+
+/**
+ * Describes the message stator.v1.TagList.
+ * Use `create(TagListSchema)` to create a new message.
+ */
+export const TagListSchema: GenMessage<TagList> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 8);
+
+/**
+ * How to write the members of an object one by one. In open and text_open, "{key}" stands for a member's name.
+ *
+ * @generated from message stator.v1.MemberSyntax
+ */
+export type MemberSyntax = Message<"stator.v1.MemberSyntax"> & {
+  /**
+   * Before a value that is written as JSON.
+   *
+   * @generated from field: string open = 1;
+   */
+  open: string;
+
+  /**
+   * After such a value. May be empty.
+   *
+   * @generated from field: string close = 2;
+   */
+  close: string;
+
+  /**
+   * Between two members. May be empty.
+   *
+   * @generated from field: string separator = 3;
+   */
+  separator: string;
+
+  /**
+   * Before a string that is written as it is, with no quotes or escapes.
+   *
+   * @generated from field: string text_open = 4;
+   */
+  textOpen: string;
+
+  /**
+   * After such a string, which never holds it. Empty if every value is JSON.
+   *
+   * @generated from field: string text_close = 5;
+   */
+  textClose: string;
+};
+
+/**
+ * Describes the message stator.v1.MemberSyntax.
+ * Use `create(MemberSyntaxSchema)` to create a new message.
+ */
+export const MemberSyntaxSchema: GenMessage<MemberSyntax> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 9);
 
 /**
  * A worker from which KV blocks can be pulled, by KvTransferService.
@@ -453,7 +581,7 @@ export type KvSource = Message<"stator.v1.KvSource"> & {
  * Use `create(KvSourceSchema)` to create a new message.
  */
 export const KvSourceSchema: GenMessage<KvSource> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 8);
+  messageDesc(file_stator_v1_generate, 10);
 
 /**
  * A conversation.
@@ -525,7 +653,7 @@ export type Chat = Message<"stator.v1.Chat"> & {
  * Use `create(ChatSchema)` to create a new message.
  */
 export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 9);
+  messageDesc(file_stator_v1_generate, 11);
 
 /**
  * A function that the client offers.
@@ -567,7 +695,7 @@ export type Tool = Message<"stator.v1.Tool"> & {
  * Use `create(ToolSchema)` to create a new message.
  */
 export const ToolSchema: GenMessage<Tool> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 10);
+  messageDesc(file_stator_v1_generate, 12);
 
 /**
  * A call in an earlier turn, or a piece of one in an answer.
@@ -609,7 +737,7 @@ export type ToolCall = Message<"stator.v1.ToolCall"> & {
  * Use `create(ToolCallSchema)` to create a new message.
  */
 export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 11);
+  messageDesc(file_stator_v1_generate, 13);
 
 /**
  * One turn of a conversation.
@@ -679,7 +807,7 @@ export type ChatMessage = Message<"stator.v1.ChatMessage"> & {
  * Use `create(ChatMessageSchema)` to create a new message.
  */
 export const ChatMessageSchema: GenMessage<ChatMessage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 12);
+  messageDesc(file_stator_v1_generate, 14);
 
 /**
  * A piece of a message.
@@ -716,7 +844,7 @@ export type ContentPart = Message<"stator.v1.ContentPart"> & {
  * Use `create(ContentPartSchema)` to create a new message.
  */
 export const ContentPartSchema: GenMessage<ContentPart> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 13);
+  messageDesc(file_stator_v1_generate, 15);
 
 /**
  * A file in a message.
@@ -760,7 +888,7 @@ export type Media = Message<"stator.v1.Media"> & {
  * Use `create(MediaSchema)` to create a new message.
  */
 export const MediaSchema: GenMessage<Media> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 14);
+  messageDesc(file_stator_v1_generate, 16);
 
 /**
  * A prompt as token ids.
@@ -797,7 +925,7 @@ export type Tokens = Message<"stator.v1.Tokens"> & {
  * Use `create(TokensSchema)` to create a new message.
  */
 export const TokensSchema: GenMessage<Tokens> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 15);
+  messageDesc(file_stator_v1_generate, 17);
 
 /**
  * The embeddings of one run of placeholder tokens.
@@ -839,7 +967,7 @@ export type Embeddings = Message<"stator.v1.Embeddings"> & {
  * Use `create(EmbeddingsSchema)` to create a new message.
  */
 export const EmbeddingsSchema: GenMessage<Embeddings> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 16);
+  messageDesc(file_stator_v1_generate, 18);
 
 /**
  * The order is: repetition penalty, the other penalties and the bias, the constraint, temperature, top-k, top-p, min-p.
@@ -919,7 +1047,7 @@ export type Sampling = Message<"stator.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 17);
+  messageDesc(file_stator_v1_generate, 19);
 
 /**
  * The part of an answer that the client already has.
@@ -954,7 +1082,7 @@ export type Resume = Message<"stator.v1.Resume"> & {
  * Use `create(ResumeSchema)` to create a new message.
  */
 export const ResumeSchema: GenMessage<Resume> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 18);
+  messageDesc(file_stator_v1_generate, 20);
 
 /**
  * Ends a request. It gets a last output with a CANCELED error, unless it has ended already.
@@ -975,7 +1103,7 @@ export type Cancel = Message<"stator.v1.Cancel"> & {
  * Use `create(CancelSchema)` to create a new message.
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 19);
+  messageDesc(file_stator_v1_generate, 21);
 
 /**
  * A piece of an answer. A request's last output, and no other, has a finish or an error.
@@ -1073,7 +1201,7 @@ export type Output = Message<"stator.v1.Output"> & {
  * Use `create(OutputSchema)` to create a new message.
  */
 export const OutputSchema: GenMessage<Output> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 20);
+  messageDesc(file_stator_v1_generate, 22);
 
 /**
  * How likely a token was, by the model alone: before penalties, bias, constraints and temperature.
@@ -1115,7 +1243,7 @@ export type TokenScore = Message<"stator.v1.TokenScore"> & {
  * Use `create(TokenScoreSchema)` to create a new message.
  */
 export const TokenScoreSchema: GenMessage<TokenScore> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 21);
+  messageDesc(file_stator_v1_generate, 23);
 
 /**
  * How an answer ended.
@@ -1150,7 +1278,7 @@ export type Finish = Message<"stator.v1.Finish"> & {
  * Use `create(FinishSchema)` to create a new message.
  */
 export const FinishSchema: GenMessage<Finish> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 22);
+  messageDesc(file_stator_v1_generate, 24);
 
 /**
  * The size of a request, in tokens.
@@ -1185,7 +1313,7 @@ export type Usage = Message<"stator.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 23);
+  messageDesc(file_stator_v1_generate, 25);
 
 /**
  * Where a request was sent.
@@ -1255,7 +1383,7 @@ export type Route = Message<"stator.v1.Route"> & {
  * Use `create(RouteSchema)` to create a new message.
  */
 export const RouteSchema: GenMessage<Route> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 24);
+  messageDesc(file_stator_v1_generate, 26);
 
 /**
  * The failure of one request.
@@ -1298,7 +1426,7 @@ export type Error = Message<"stator.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 25);
+  messageDesc(file_stator_v1_generate, 27);
 
 /**
  * Whether the answer calls tools.
