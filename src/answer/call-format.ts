@@ -1,4 +1,5 @@
 import { anyOf } from "../common/any-of.js";
+import { withKey } from "../request/tool-parameters.js";
 
 /**
  * How a family of models marks calls, arguments and reasoning. The parser and the grammar both follow from it.
@@ -89,13 +90,12 @@ export function triggerOf({ trigger, section, open, text }: CallFormat): string 
   return trigger ?? (isAmbiguous ? undefined : marker);
 }
 
-export function fill(text: string, placeholder: "name" | "key" | "id", value: string): string {
-  return text.replaceAll(`{${placeholder}}`, () => value);
-}
-
 /** The text of a call before and after its arguments, without the section's. */
 export function frameOf({ open, close, body, id = "0" }: CallFormat, toolName: string): { begin: string; end: string } {
-  const [begin, end] = [open, close].map((text) => fill(fill(text, "id", id), "name", toolName)) as [string, string];
+  const [begin, end] = [open, close].map((text) => text.replaceAll("{id}", id).replaceAll("{name}", toolName)) as [
+    string,
+    string,
+  ];
   if (body.kind === "literal") return { begin: begin + body.brackets[0], end: body.brackets[1] + end };
   if (body.kind !== "object") return { begin, end };
   const head = `{${body.lead ?? ""}"${body.nameKey}": ${JSON.stringify(toolName)}, "${body.argumentsKeys[0]}": `;
@@ -132,8 +132,8 @@ export function writeCalls(format: CallFormat, calls: readonly WrittenCall[]): s
 }
 
 function writeMember({ open, close, text }: MemberSyntax, [key, json]: readonly [string, string]): string {
-  if (text && json.startsWith('"')) return fill(text.open, "key", key) + JSON.parse(json) + text.close;
-  return fill(open, "key", key) + json + close;
+  if (text && json.startsWith('"')) return withKey(text.open, key) + JSON.parse(json) + text.close;
+  return withKey(open, key) + json + close;
 }
 
 /** Every text of a format in which a special token may stand. */

@@ -1,3 +1,4 @@
+import type { Parameter } from "../request/tool-parameters.js";
 import { type AnswerParser, type AnswerPieces, piecesOf } from "./answer-parser.js";
 import { AnswerSyntax, type CallScope, type Meaning } from "./answer-syntax.js";
 import type { CallFormat, LiteralBody } from "./call-format.js";
@@ -5,7 +6,6 @@ import { type CallOutput, type CallReader, ValueCallReader } from "./call-reader
 import type { Dialect } from "./json-transcoder.js";
 import { Input, LEADING_SPACE, type Match } from "./markers.js";
 import { ObjectCallReader } from "./object-call-reader.js";
-import type { Parameter } from "./parameters.js";
 import { TagsCallReader } from "./tags-call-reader.js";
 
 /** The most that is held of what may yet be a call, which is a lot if its arguments come before its name. */

@@ -1,8 +1,8 @@
+import { isStringOrNull, jsonTypeOf, type Parameter } from "../request/tool-parameters.js";
 import type { CallFormat, TagsBody } from "./call-format.js";
 import type { CallOutput, CallReader } from "./call-reader.js";
 import { escaped, transcode } from "./json-transcoder.js";
 import { closersIn, type Input, LEADING_SPACE, type Marker, MarkerSet } from "./markers.js";
-import { isStringOrNull, jsonTypeOf, type Parameter } from "./parameters.js";
 
 /** The markers of a format whose arguments are tags. */
 export class TagsSyntax {

@@ -2,7 +2,6 @@ import { create } from "@bufbuild/protobuf";
 import { objectBodyOf } from "../answer/answer-syntax.js";
 import { beforeEndTokens, type CallFormat, frameOf, memberSyntaxOf, triggerOf } from "../answer/call-format.js";
 import type { CallRules } from "../answer/format-parser.js";
-import { type Parameter, parametersOf } from "../answer/parameters.js";
 import { parseInOrder } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import {
@@ -13,6 +12,7 @@ import {
   type Tool,
   ToolChoice,
 } from "../gen/stator/v1/generate_pb.js";
+import { type Parameter, parametersOf } from "../request/tool-parameters.js";
 import { ANY_ARGUMENTS, argumentsSchema, bareCallSchema, type Schema } from "./call-schemas.js";
 
 /** The constraint on an answer, and the calls that its parser looks for. */

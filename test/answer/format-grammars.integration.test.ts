@@ -1,14 +1,16 @@
 import { Ajv } from "ajv";
-import { afterAll, describe, expect, test } from "vitest";
+import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { writeCalls } from "../../src/answer/call-format.js";
 import { FORMATS, formatFieldsOf } from "../../src/answer/formats/table.js";
+import { packVocabulary } from "../../src/engine/grammar/vocabulary.js";
 import { loadXGrammar } from "../../src/engine/grammar/xgrammar.js";
 import { structuralTagOf, structuralTagOfList } from "../../src/engine/outside/vllm/structural-tag.js";
 import { ToolChoice } from "../../src/gen/stator/v1/generate_pb.js";
 import { Feature } from "../../src/gen/stator/v1/model_card_pb.js";
 import { checkConstraint } from "../../src/request/tool-rules.js";
 import { BYTES, never, Walker } from "../engine/grammar/walks.js";
-import { modelOf, parseValues, promptOf } from "../support/chats.js";
+import { byteLevel, modelOf, parseValues, promptOf } from "../support/chats.js";
+import { withFiles } from "../support/tokenizers.js";
 
 const SCHEMAS = {
   plan: {
@@ -118,4 +120,24 @@ describe.each(FORMATS)("$name", (format) => {
     const { form } = promptOf(modelWith([]), { tools: toolsOf(SCHEMAS), toolChoice: ToolChoice.REQUIRED }).constraint;
     expect(form.case === "tagList").toBe(format.body.kind === "tags" || format.body.kind === "literal");
   });
+});
+
+test("a grammar takes markers as the special tokens that they are, and no other special token", async () => {
+  const specials = ["<|tool_call>", "<tool_call|>", '<|"|>', "<|other|>"];
+  const added_tokens_decoder = Object.fromEntries(
+    specials.map((content, at) => [400 + at, { content, special: true }]),
+  );
+  const files = withFiles(byteLevel, { "tokenizer_config.json": { added_tokens_decoder, eos_token: "<|im_end|>" } });
+  const model = modelOf("{{ messages[0].content }}", formatFieldsOf("gemma4"), files);
+  const { text } = model;
+  const vocabulary = packVocabulary(text.vocabSize, (id) => text.tokenBytes(id), [text.eosTokenId]);
+  const own = new Walker(vocabulary, (answer) => text.encodeChatPrompt(answer));
+  onTestFinished(() => own.compiler.close());
+  const { form } = promptOf(model, { tools: toolsOf({ write: WRITE }), toolChoice: ToolChoice.REQUIRED }).constraint;
+  const grammar = await own.compiler.compile(form, never);
+  const call = (value) => `<|tool_call>call:write{text:<|"|>${value}<|"|>}<tool_call|>`;
+  expect(await text.encodeChatPrompt(call("a"))).toEqual(
+    expect.arrayContaining(specials.slice(0, 3).map((token) => text.tokenId(token))),
+  );
+  expect([await own.allows(grammar, call("a")), await own.allows(grammar, call("<|other|>"))]).toEqual([true, false]);
 });

@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { FormatParser, NO_CALLS } from "../../src/answer/format-parser.js";
 import { HERMES } from "../../src/answer/formats/hermes.js";
-import { parametersOf } from "../../src/answer/parameters.js";
 import { formatOfTemplate } from "../../src/prompt/template-format.js";
+import { parametersOf } from "../../src/request/tool-parameters.js";
 import { HELLO, modelOf, parseValues, promptOf } from "../support/chats.js";
 
 const folder = process.env.STATOR_CHAT_TEMPLATES;

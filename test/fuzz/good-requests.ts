@@ -64,6 +64,21 @@ export const STARTS = [
   },
   {
     max_tokens: 6,
+    tokens: { ids: [5, 6, 7] },
+    constraint: {
+      tag_list: {
+        begin: "[",
+        tags: [
+          { begin: "f(", json_schema: '{"properties": {"a": {"type": "string"}}}', end: ")", text_members: ["a"] },
+        ],
+        separator: ",",
+        end: "]",
+        members: { open: "{key}=", separator: ",", text_open: "{key}=|", text_close: "|" },
+      },
+    },
+  },
+  {
+    max_tokens: 6,
     chat: {
       messages: [
         { role: "user", parts: [{ text: "Hi" }] },

@@ -1,7 +1,7 @@
-import { fill } from "../../answer/call-format.js";
 import { anyOf } from "../../common/any-of.js";
 import { isJsonObject } from "../../common/json.js";
 import type { MemberSyntax } from "../../gen/stator/v1/generate_pb.js";
+import { withKey } from "../../request/tool-parameters.js";
 import { type ObjectShape, objectShape } from "./object-shape.js";
 import { literal, type RuleSet, type Sequence } from "./rule-set.js";
 import type { Conjunction } from "./schema.js";
@@ -64,9 +64,9 @@ export class MemberRules {
 
   #listed(key: string, schema: Conjunction, isText: boolean): string {
     const { open, close, textOpen, textClose } = this.syntax;
-    const asJson = (value: string): Sequence => [literal(fill(open, "key", key)), value, literal(close)];
+    const asJson = (value: string): Sequence => [literal(withKey(open, key)), value, literal(close)];
     if (!isText) return this.rules.oneOf(asJson(this.schemas.value(schema)));
-    const asText = [literal(fill(textOpen, "key", key)), this.#text(schema), literal(textClose)];
+    const asText = [literal(withKey(textOpen, key)), this.#text(schema), literal(textClose)];
     return this.rules.oneOf(asText, ...(this.#values.allows(schema, null) ? [asJson(literal("null"))] : []));
   }
 
@@ -102,9 +102,7 @@ export class MemberRules {
 
   #constant(object: Record<string, unknown>): Sequence {
     const { open, close, separator } = this.syntax;
-    const members = Object.entries(object).map(
-      ([key, value]) => fill(open, "key", key) + JSON.stringify(value) + close,
-    );
+    const members = Object.entries(object).map(([key, value]) => withKey(open, key) + JSON.stringify(value) + close);
     return [literal(members.join(separator))];
   }
 }

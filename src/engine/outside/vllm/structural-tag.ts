@@ -1,8 +1,8 @@
 // Constraints as XGrammar's structural tags, which vLLM takes. Only what its older versions take is used: they have no
 // format for "optional", refuse an empty separator, and allow a row of tags only last in a sequence or inside a tag.
-import { fill } from "../../../answer/call-format.js";
-import { branchesOf, type Parameter, parametersOf } from "../../../answer/parameters.js";
+import { invalid } from "../../../common/stator-error.js";
 import type { MemberSyntax, Tag, TaggedSchemas, TagList } from "../../../gen/stator/v1/generate_pb.js";
+import { branchesOf, type Parameter, parametersOf, withKey } from "../../../request/tool-parameters.js";
 import { parseSchema } from "../parse-schema.js";
 
 type Schema = Record<string, unknown>;
@@ -11,6 +11,8 @@ type TagFormat = Format & { begin: string };
 
 /** Of an object that lists none. */
 const MAX_UNLISTED_MEMBERS = 16;
+/** Of the schemas in a list, each counted as often as parts of it are written out. */
+const MAX_WRITTEN_LENGTH = 32 * 1024 * 1024;
 const ANY_KEY = { type: "regex", pattern: "[A-Za-z_][A-Za-z0-9_.-]*" };
 
 export function structuralTagOf({ trigger, tags, required, single }: TaggedSchemas): string {
@@ -21,8 +23,13 @@ export function structuralTagOf({ trigger, tags, required, single }: TaggedSchem
 }
 
 export function structuralTagOfList({ trigger, begin, tags, separator, end, single, members }: TagList): string {
+  let length = 0;
   const choices = tags.map((choice, index) => {
     const schema = parseSchema(choice.jsonSchema, `tag_list.tags[${index}].json_schema`) as Schema;
+    length += choice.jsonSchema.length * (members ? copiesOf(schema, members) : 1);
+    if (length > MAX_WRITTEN_LENGTH) {
+      throw invalid("tag_list.tags", `must come to at most ${MAX_WRITTEN_LENGTH} characters for vLLM`, length);
+    }
     return tag(choice.begin, members ? membersOf(schema, choice, members) : json(schema), choice.end);
   });
   if (trigger !== "" && begin === "") {
@@ -34,6 +41,17 @@ export function structuralTagOfList({ trigger, begin, tags, separator, end, sing
       ),
     );
   }
+  // A row cannot end in its separator, and a model that ends each call with a line feed would never get out of it.
+  const marker = /^<[^>]+>/.exec(choices[0]!.begin)?.[0];
+  if (
+    marker &&
+    !single &&
+    begin + end === "" &&
+    separator === "\n" &&
+    choices.every((one) => one.begin.startsWith(marker))
+  ) {
+    return written({ ...inText(choices, marker, false), at_least_one: true });
+  }
   // An empty separator borrows the first character of the tags, which they share if they have a marker.
   const [lead = ""] = separator === "" && !single ? choices[0]!.begin : "";
   const shortened = choices.map((choice) => ({ ...choice, begin: choice.begin.slice(lead.length) }));
@@ -44,6 +62,12 @@ export function structuralTagOfList({ trigger, begin, tags, separator, end, sing
     return last === "" ? sequence([...text(begin + lead), calls]) : tag(begin + lead, calls, last);
   };
   return written(trigger === "" ? list(end) : inText([list(end)], trigger, single));
+}
+
+/** Each member carries the definitions, and with a separator there is a row for each member that may come first. */
+function copiesOf(schema: Schema, { separator }: MemberSyntax): number {
+  const count = Math.max(parametersOf(schema).size, MAX_UNLISTED_MEMBERS);
+  return (schema.$defs || schema.definitions ? count : 1) * (separator === "" ? 1 : count);
 }
 
 function membersOf(schema: Schema, { textMembers }: Tag, syntax: MemberSyntax): Format {
@@ -74,10 +98,10 @@ function memberTags(
   isText: boolean,
   syntax: MemberSyntax,
 ): TagFormat[] {
-  const asJson = (content: Format): TagFormat => tag(fill(syntax.open, "key", key), content, syntax.close);
+  const asJson = (content: Format): TagFormat => tag(withKey(syntax.open, key), content, syntax.close);
   if (!isText) return [asJson(json(standalone(parameter.schema, root)))];
   const texts = textFormats(branchesOf(parameter.schema, root));
-  const asText = texts.map((content) => tag(fill(syntax.textOpen, "key", key), content, syntax.textClose));
+  const asText = texts.map((content) => tag(withKey(syntax.textOpen, key), content, syntax.textClose));
   return parameter.types.has("null") ? [...asText, asJson(sequence(text("null")))] : asText;
 }
 

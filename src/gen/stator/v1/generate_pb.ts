@@ -464,7 +464,7 @@ export type TagList = Message<"stator.v1.TagList"> & {
   tags: Tag[];
 
   /**
-   * Between two tags. A line feed may also follow the last, if end is empty.
+   * Between two tags. If it is a line feed and end is empty, a worker may allow text after the last tag.
    *
    * @generated from field: string separator = 4;
    */

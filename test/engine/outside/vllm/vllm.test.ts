@@ -139,6 +139,30 @@ describe("a vLLM in trouble", () => {
     await expect.poll(overlap, { interval: 600 }).toBe(32);
   });
 
+  test("a forced call in tags is sent as a structural tag, unless it would be too large", async () => {
+    const sent = [];
+    const answer = (response, { structured_outputs }) => {
+      sent.push(structured_outputs.structural_tag);
+      answering(200, chunk([8], "length"))(response);
+    };
+    await startWorker(await startServer({ [COMPLETIONS]: answer }), { toolFormat: "gemma4" });
+    const ask = (count) => {
+      const properties = Object.fromEntries(range(count).map((index) => [`k${index}`, { type: "string" }]));
+      const tools = [{ name: "f", parameters: JSON.stringify({ properties }), strict: true }];
+      const value = { messages: [{ role: "user", content: "Hi" }], tools, toolChoice: ToolChoice.REQUIRED };
+      return readAnswer(client.generate({ input: { case: "chat", value }, maxTokens: 1 }));
+    };
+    await ask(1);
+    expect(sent).toEqual([
+      expect.stringContaining(
+        JSON.stringify({ type: "tag", begin: 'k0:<|"|>', content: { type: "any_text" }, end: '<|"|>' }),
+      ),
+    ]);
+    const tags = [{ begin: "f(", jsonSchema: JSON.stringify({ properties: { ...Array(3000).fill({}) } }), end: ")" }];
+    const form = { case: "tagList", value: { tags, members: { open: "{key}=", separator: "," } } };
+    await expect(collect(client.generate({ ...start, constraint: { form } }))).rejects.toThrow("characters for vLLM");
+  });
+
   test("a version that would ignore a constraint is sent none", async () => {
     await startWorker(await startServer({ "/version": answering(200, '{"version": "0.10.2"}') }));
     const constraint = { form: { case: "jsonSchema", value: "{}" } };

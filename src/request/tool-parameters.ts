@@ -1,5 +1,5 @@
 import { isJsonObject } from "../common/json.js";
-import { followPointer } from "../request/schema-keywords.js";
+import { followPointer } from "./schema-keywords.js";
 
 type Schema = Record<string, unknown>;
 
@@ -63,4 +63,9 @@ function typesOf(schema: Schema): string[] {
 export function jsonTypeOf(value: unknown): string {
   if (value === null) return "null";
   return Array.isArray(value) ? "array" : typeof value;
+}
+
+/** A marker of `MemberSyntax` for one argument. */
+export function withKey(marker: string, key: string): string {
+  return marker.replaceAll("{key}", () => key);
 }
