@@ -147,7 +147,9 @@ export function deriveMarkers({
       ? toText.trim().slice(0, toText.trim().length - plainHead.length)
       : toText;
     const close = (text.length > 0 && own.trim()) || TAG.exec(after)?.[0];
-    if (open && close) reasoning = { open, close };
+    // A template that puts reasoning where it puts text has no marker for it.
+    const alsoOpensText = plain.split(SAMPLE_TEXT)[0]!.trimEnd().endsWith(open);
+    if (close && !alsoOpensText) reasoning = { open, close };
   }
   const heads = [plainHead, headOf(preamble, SAMPLE_TEXT)];
   const opens = heads.map((head) => (reasoning ? head.split(reasoning.close).at(-1)!.trim() : head));

@@ -47,6 +47,8 @@ export class FormatParser implements AnswerParser {
   #skipsSpace = false;
   #hasText = false;
   #wasCut = false;
+  /** Whether all the rest of the answer is text. */
+  #isPlain = false;
   #pieces = piecesOf();
 
   /** `isOpen` is for a prompt that ends inside a block of reasoning. */
@@ -66,10 +68,14 @@ export class FormatParser implements AnswerParser {
   }
 
   push(text: string): AnswerPieces {
-    if (this.#state === "text" && this.#syntax.inText.isEmpty && !this.#skipsSpace) return piecesOf(text);
+    return this.#isPlain ? piecesOf(text) : this.#read(text);
+  }
+
+  #read(text: string): AnswerPieces {
     this.#pieces = piecesOf();
     if (!this.isComplete) this.#input.text += text;
     while (!this.isComplete && this.#input.text !== "" && this.#step());
+    this.#isPlain = this.#state === "text" && this.#syntax.inText.isEmpty && !this.#skipsSpace;
     return this.#pieces;
   }
 

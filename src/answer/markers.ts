@@ -69,7 +69,7 @@ export class MarkerSet<Meaning> {
   find(input: Input): { before: string; match: Match<Meaning> | undefined } {
     const found = this.#search(input, false);
     const before = input.take(found?.index);
-    return { before, match: found ? this.#take(input, found) : undefined };
+    return { before, match: found && input.text !== "" ? this.#take(input, found) : undefined };
   }
 
   #search({ text, isLast }: Input, isAnchored: boolean): RegExpExecArray | null {

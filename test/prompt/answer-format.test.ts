@@ -91,6 +91,13 @@ describe("a format that is not in the table", () => {
   });
 });
 
+test("a template that writes reasoning as plain text does not make every answer reasoning", () => {
+  const turns =
+    "{% for turn in messages %}<|{{ turn.role }}|>{{ turn.reasoning_content }} {{ turn.content }}<|over|>{% endfor %}";
+  const { parser } = promptOf(modelOf(`${turns}{{ '<|assistant|>' if add_generation_prompt }}`));
+  expect(parseValues(parser, ["Hi"])).toEqual({ text: "Hi", reasoning: "", calls: [] });
+});
+
 describe("a response template", () => {
   const transform = { type: "function", function: { name: "{name}", arguments: "{content}" } };
   test.each([
