@@ -1,5 +1,5 @@
 import { Code, StatorError } from "../common/stator-error.js";
-import type { Start } from "../gen/stator/v1/generate_pb.js";
+import { type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
 import { type Attempt, type Failure, type Job, type JobProgress, judgeByCode, type Verdict } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
@@ -177,6 +177,7 @@ export class Dispatch implements Job<OutputInit> {
       traceparent: this.start.traceparent,
       promptTokens: answer.tokenCount || textLengthOf(this.start) / CHARACTERS_PER_TOKEN,
       stalls: this.#stalls,
+      holdsBack: this.#isForcedCall && !this.#couldGoOnIn(pool, answer),
       probation: () => poison.probation(this.#suspect, peer, this.signal),
       fitsElsewhere: (tokenCount) => pool.candidates(this.#requirementsOf(answer, tokenCount)).length > 0,
       canMove: () => answer.resumable && this.#hasAlternativeTo(peer),
@@ -185,6 +186,18 @@ export class Dispatch implements Job<OutputInit> {
       },
       onFailure: (failure, outputs) => this.#failed(peer, failure, outputs),
     });
+  }
+
+  /** A call is of use only whole, so little is lost if it is not streamed. */
+  get #isForcedCall(): boolean {
+    const { input } = this.start;
+    return input.case === "chat" && input.value.toolChoice === ToolChoice.REQUIRED;
+  }
+
+  /** Whether the pool has a worker that could take the answer up once it has begun. */
+  #couldGoOnIn({ answering }: WorkerPool, answer: Answer): boolean {
+    const requirements = { ...this.requirements, workerId: "", needs: answer.needsAt(answer.tokenCount + 1) };
+    return answering.some((worker) => canServe(worker, requirements));
   }
 
   /** A pinned request stays on a worker that is only slow. */

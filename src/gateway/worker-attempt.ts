@@ -32,6 +32,8 @@ export interface AttemptParts {
   /** See `Watched`. */
   promptTokens: number;
   stalls: number;
+  /** Gives the client nothing until the worker has finished, so that after a loss the answer can begin again. */
+  holdsBack: boolean;
   /** Waits for the request's turn on the worker, if it must. Gives the way to end the turn. */
   probation(): Promise<() => void> | undefined;
   /** Whether a worker could take the answer up at this length. */
@@ -51,6 +53,7 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   #prefillReport: Report | undefined;
   #endProbation: (() => void) | undefined;
   #outputs = 0;
+  #hasAccepted = false;
 
   constructor(private readonly parts: AttemptParts) {
     this.peer = parts.placement.peer;
@@ -58,37 +61,23 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   }
 
   async *run(): AsyncGenerator<OutputInit> {
-    try {
-      yield* this.#relay();
-    } catch (error) {
-      // Outside engines do not say which field they refuse, so any refusal may be of the constraint.
-      if (!isRefusal(error) || this.#outputs > 0 || !this.parts.answer.loosen?.()) throw error;
-      throw new Loosened(error.code, error.message, { cause: error });
-    }
-  }
-
-  async *#relay(): AsyncGenerator<OutputInit> {
-    const { answer, record, probation, onFirstOutput } = this.parts;
+    const { answer, probation, holdsBack } = this.parts;
     const turn = probation();
     if (turn) {
       this.#endProbation = await turn;
       // The request before this one may have ended the worker.
       await this.peer.confirmAlive();
     }
-    let isFirst = true;
-    for await (const fromWorker of this.#send()) {
-      if (fromWorker.finish && this.#hasOutgrown(fromWorker)) fromWorker.finish = undefined;
-      const output = answer.accept(fromWorker);
-      if (isFirst) {
-        isFirst = false;
-        onFirstOutput();
-        // A processor tells the route that it took itself.
-        output.route ??= this.#route();
+    try {
+      for await (const fromWorker of holdsBack ? await gather(this.#send()) : this.#send()) {
+        const output = this.#accept(fromWorker);
+        yield output;
+        if (output.finish) return;
       }
-      if (output.finish) this.#close("finished");
-      record.output(output);
-      yield output;
-      if (output.finish) return;
+    } catch (error) {
+      // Outside engines do not say which field they refuse, so any refusal may be of the constraint.
+      if (!isRefusal(error) || this.#outputs > 0 || !answer.loosen?.()) throw error;
+      throw new Loosened(error.code, error.message, { cause: error });
     }
     throw new ContextFull(Code.Unavailable, `the answer has filled the context of ${this.peer.id}`);
   }
@@ -116,6 +105,21 @@ export class WorkerAttempt implements Attempt<OutputInit> {
       end: (outcome) => this.#close(outcome),
     });
     return this.#call;
+  }
+
+  #accept(fromWorker: Output): OutputInit {
+    const { answer, record, onFirstOutput } = this.parts;
+    if (fromWorker.finish && this.#hasOutgrown(fromWorker)) fromWorker.finish = undefined;
+    const output = answer.accept(fromWorker);
+    if (!this.#hasAccepted) {
+      this.#hasAccepted = true;
+      onFirstOutput();
+      // A processor tells the route that it took itself.
+      output.route ??= this.#route();
+    }
+    if (output.finish) this.#close("finished");
+    record.output(output);
+    return output;
   }
 
   #arrived({ tokenIds, cachedTokens }: Output): void {
@@ -159,4 +163,11 @@ export class WorkerAttempt implements Attempt<OutputInit> {
 /** Whether an error says that the request, as it stands, cannot be served. */
 export function isRefusal(error: unknown): error is StatorError {
   return error instanceof StatorError && (error.code === Code.InvalidArgument || error.code === Code.Unimplemented);
+}
+
+/** `max_tokens` bounds them. */
+async function gather(outputs: AsyncIterable<Output>): Promise<Output[]> {
+  const all: Output[] = [];
+  for await (const output of outputs) all.push(output);
+  return all;
 }

@@ -4,33 +4,16 @@ import { text as readText } from "node:stream/consumers";
 import { afterEach, beforeEach, expect, onTestFinished, test } from "vitest";
 import { Code, GatewayClient, ModelInput } from "../../src/index.js";
 import { LocalMesh } from "../support/local-mesh.js";
-import { collect, events, postJson, readAnswer, textInput } from "../support/requests.js";
+import { collect, events, postJson, textInput } from "../support/requests.js";
 import { range } from "../support/sim-scheduler.js";
 import { meshOf } from "../support/stator-process.js";
+import { expectNothingLeft } from "./leftovers.js";
 
 let local: LocalMesh;
 beforeEach(() => {
   local = new LocalMesh();
 });
 afterEach(() => local.close());
-
-async function expectNothingLeft(gateway) {
-  const leftovers = async () => {
-    const { instances, gateways } = await meshOf(gateway);
-    const counts = [...instances, ...gateways].map(
-      ({ activeRequests, stats: { bookings, usedBlocks, running, waiting } }) => [
-        activeRequests,
-        bookings,
-        usedBlocks,
-        running,
-        waiting,
-      ],
-    );
-    return counts.flat().filter(Boolean);
-  };
-  // Far less than the requests that were cancelled would have taken.
-  await expect.poll(leftovers, { timeout: 10_000 }).toEqual([]);
-}
 
 const workerStats = async (gateway) => (await meshOf(gateway)).instances[0].stats;
 
@@ -85,36 +68,6 @@ test("a full gateway says RESOURCE_EXHAUSTED, with its limit", async () => {
     code: Code.ResourceExhausted,
     message: expect.stringContaining("limit of 1 requests"),
   });
-});
-
-test("5,000 quick cancels, on a bystander's own stream and on HTTP, harm no other request", async () => {
-  await local.worker({ simSpeedup: 4 });
-  const gateway = await local.gateway();
-  const client = new GatewayClient(gateway.address);
-  onTestFinished(() => client.close());
-  const request = { input: textInput("Bystander"), maxTokens: 200, sampling: { temperature: 0 } };
-  const expected = await readAnswer(client.generate(request));
-
-  let storming = true;
-  const bystanders = (async () => {
-    const answers = [];
-    while (storming) answers.push(await readAnswer(client.generate(request)));
-    return answers;
-  })();
-  const overGrpc = async () => {
-    for await (const _ of client.generate({ input: textInput("Cancel me") })) break;
-  };
-  const overHttp = async () =>
-    (await postJson(`${gateway.url}/v1/completions`, { prompt: "Cancel me", stream: true })).body.cancel();
-  await Promise.all(
-    range(50).map(async () => {
-      for (const turn of range(110)) await (turn < 100 ? overGrpc() : overHttp());
-    }),
-  );
-  storming = false;
-  // One entry in `workers` means that the stream to the worker never broke.
-  for (const answer of await bystanders) expect(answer).toEqual(expected);
-  await expectNothingLeft(gateway);
 });
 
 test("a reader that stalls holds up no other request, and loses nothing", async () => {

@@ -1,7 +1,7 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Code, StatorError } from "../../src/common/stator-error.js";
 import { AnswerText } from "../../src/gateway/answer-text.js";
-import { FinishReason } from "../../src/gen/stator/v1/generate_pb.js";
+import { FinishReason, ToolChoice } from "../../src/gen/stator/v1/generate_pb.js";
 import { Feature, ModelInput, ToolFormat } from "../../src/gen/stator/v1/model_card_pb.js";
 import { GaveUp } from "../../src/mesh/failover.js";
 import { WaitQueue } from "../../src/mesh/wait-queue.js";
@@ -184,4 +184,31 @@ test("a prompt that only a worker out of reach could take is not called invalid"
   await expect.poll(() => waits.mock.calls.length).toBeGreaterThan(0);
   large.health.serving = true;
   expect((await answer).workers).toEqual([large.id]);
+});
+
+test("a forced call survives the loss of a worker that cannot resume it, as on vLLM", async () => {
+  const text = await filesOf("byte-level").then(TextModel.load);
+  const script = await text.encodeChatPrompt(
+    '<tool_call>\n{"name": "clock", "arguments": {"zone": "UTC"}}\n</tool_call>',
+  );
+  const card = { contextLength: 4096, features: [Feature.TAGGED_SCHEMAS], toolFormat: ToolFormat.HERMES };
+  const starts = [];
+  const says = async function* (start) {
+    starts.push(start.input.value.generatedCount);
+    for (const [index, token] of script.entries()) {
+      if (starts.length === 1 && index === script.length - 4) return first.kill();
+      yield { tokenIds: [token] };
+      await new Promise(setImmediate);
+    }
+  };
+  const [first, second] = [await mesh.worker(says, card), await mesh.worker(says, card)];
+  const chat = {
+    messages: [{ role: "user", content: "Hi" }],
+    tools: [{ name: "clock" }],
+    toolChoice: ToolChoice.REQUIRED,
+  };
+  const { generate } = await mesh.gateway();
+  const outputs = await collect(generate({ input: { case: "chat", value: chat }, workerId: first.id }));
+  const pieces = outputs.flatMap(({ toolCalls }) => toolCalls.map((call) => call.name + call.arguments));
+  expect([pieces.join(""), starts, outputs[0].route.workerId]).toEqual(['clock{"zone": "UTC"}', [0, 0], second.id]);
 });
