@@ -47,7 +47,8 @@ export function continueThinking(
   { bindsAtOnce, canWait, reasoning: { open, close } = THINK }: ThinkingRules,
 ): { prompt: string; isOpen: boolean } {
   const text = continuedTextOf(chat);
-  const isOpen = text.lastIndexOf(open) > text.lastIndexOf(close);
+  // As in an answer, a marker that follows text is only text.
+  const isOpen = text.trimStart().startsWith(open) && !text.includes(close);
   if (isOpen && bindsAtOnce && !canWait) return { prompt: `${prompt}\n${close}\n\n`, isOpen: false };
   return { prompt, isOpen };
 }

@@ -38,6 +38,7 @@ test.each([
   ["<think>\nIt is", " warm</think>\n\nYes", { reasoning: " warm", text: "Yes" }],
   ["<think>", "\nWarm</think>Yes", { reasoning: "Warm", text: "Yes" }],
   ["<think>Warm</think>It is", " warm", { reasoning: "", text: " warm" }],
+  ["The <think> tag", " opens a block", { reasoning: "", text: " opens a block" }],
 ])("the answer after %j is read from where the message stopped", (content, answer, expected) => {
   expect(parse(promptOf(modelOf(PLAIN), continuing(content)).parser, [...answer])).toMatchObject(expected);
 });
