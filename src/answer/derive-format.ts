@@ -10,9 +10,13 @@ export const SAMPLE_IDS = ["call00000", "call00001"] as const;
 export const SAMPLE_TEXT = "value2";
 export const SAMPLE_REASONING = "value3";
 
+/** Each marker becomes a regular expression, which must stay small whatever a template writes. */
+const MAX_TURN_LENGTH = 2048;
+const MAX_MARKER_LENGTH = 256;
+
 const WORDS = new RegExp(`${TAG.source}|\\{(?:id|name)\\}|\\w+|[^]`, "gu");
 const TAGS = new RegExp(TAG, "g");
-const MEMBERS = /alpha(.*?)value0(.*?)beta(.*?)4217(.*?)gamma.*?value1/s;
+const MEMBERS = /alpha(.{0,128}?)value0(.{0,128}?)beta(.{0,128}?)4217(.{0,128}?)gamma.{0,128}?value1/s;
 const IDS = new RegExp(`${SAMPLE_IDS.join("|")}|\\b[01]\\b`, "g");
 
 /** Where a call's body lies in a turn, and what names the tool before it. */
@@ -26,7 +30,7 @@ interface Located {
 /** The formats that could have written the assistant's turn with one sample call, and that with two if there is one. */
 export function deriveFormats(one: string, two: string | undefined): CallFormat[] {
   const turn = two ?? one;
-  const first = locate(turn, SAMPLE_NAMES[0]);
+  const first = turn.length <= MAX_TURN_LENGTH && locate(turn, SAMPLE_NAMES[0]);
   if (!first) return [];
   const rest = turn.slice(first.end);
   const second = two === undefined ? undefined : locate(rest, SAMPLE_NAMES[1]);
@@ -149,18 +153,24 @@ export function deriveMarkers({
     const close = (text.length > 0 && own.trim()) || TAG.exec(after)?.[0];
     // A template that puts reasoning where it puts text has no marker for it.
     const alsoOpensText = plain.split(SAMPLE_TEXT)[0]!.trimEnd().endsWith(open);
-    if (close && !alsoOpensText) reasoning = { open, close };
+    if (close && !alsoOpensText && isShort(open) && isShort(close)) reasoning = { open, close };
   }
   const heads = [plainHead, headOf(preamble, SAMPLE_TEXT)];
   const opens = heads.map((head) => (reasoning ? head.split(reasoning.close).at(-1)!.trim() : head));
   const close = TAG.exec(plain.split(SAMPLE_TEXT)[1] ?? "")?.[0];
-  const isMarker = (open: string): boolean => TAG.test(open) && !open.includes("think");
+  // What the prompt has too is the turn's header, in a template that adds something to the last message alone.
+  const isMarker = (open: string): boolean =>
+    isShort(open) && TAG.test(open) && !open.includes("think") && !prompt.includes(open);
   // Where reasoning and text are messages of their own, the same marker parts either from the next.
   const text =
-    close && isMarker(opens[0]!)
+    close && isShort(close) && isMarker(opens[0]!)
       ? { open: [...new Set(opens.filter(isMarker))], close: [reasoning?.close ?? close, close] }
       : undefined;
   return { reasoning, text };
+}
+
+function isShort(marker: string): boolean {
+  return marker.length <= MAX_MARKER_LENGTH;
 }
 
 /** It never ends inside a word or a tag. */

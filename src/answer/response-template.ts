@@ -76,7 +76,9 @@ function bodyOf({ content, content_args: options, transform }: Field, isNamed: b
 
 function markersOf(field: Field | undefined, side: "open" | "close"): string[] {
   const markers = field?.[side] ?? translate(field?.[`${side}_pattern`] ?? "").map((marker) => marker.trimStart());
-  return markers.filter((marker) => marker.trim() !== "" && marker.length <= MAX_PATTERN_LENGTH).slice(0, MAX_VARIANTS);
+  // A parser would never move past a marker that can match no text.
+  const takesText = (marker: string): boolean => marker.replace(/\{(?:id|end)\}/g, "").trim() !== "";
+  return markers.filter((marker) => takesText(marker) && marker.length <= MAX_PATTERN_LENGTH).slice(0, MAX_VARIANTS);
 }
 
 const NAMED_GROUP = /\(\?P?<(\w+)>(?:\\.|\[(?:\\.|[^\]\\])*\]|[^()[\\])*\)/y;

@@ -74,7 +74,8 @@ function planPrompt(
 ): { job: LayoutJob; finish(laidOut: LaidOut): ChatPrompt } {
   const { format, readsCalls } = text.answerFormats.of(layout, formatOnCard(card));
   if (offersTools(chat) && !readsCalls) throw unreadableCalls(card);
-  const planFor = (asked: Chat): AnswerPlan => planCalls(asked, format, given?.form, workerTraitsOf(card, text));
+  const planFor = (asked: Chat): AnswerPlan =>
+    planCalls(asked, format, given?.form, workerTraitsOf(card, text), chat.tools);
   const { form, rules } = offersTools(chat) ? planFor(chat) : { form: given?.form, rules: NO_CALLS };
   const bindsAtOnce = form !== undefined && given?.afterTokenId === undefined && !isFreeText(form);
   const { reasoning } = format;

@@ -28,12 +28,16 @@ export interface WorkerTraits {
   takesTagLists: boolean;
 }
 
-/** For a chat that offers tools. `given` is the request's own constraint, which is for an answer that is no call. */
+/**
+ * For a chat that offers tools. `given` is the request's own constraint, which is for an answer that is no call.
+ * If the chat's schemas were loosened, `declared` has the tools as they were, by which the answer is still read.
+ */
 export function planCalls(
   chat: Chat,
   format: CallFormat,
   given: Constraint["form"] | undefined,
   worker: WorkerTraits,
+  declared: readonly Tool[] = chat.tools,
 ): AnswerPlan {
   if (given?.case && given.case !== "jsonSchema")
     throw invalid("constraint", "must be a json_schema in a chat with tools", given.case);
@@ -45,7 +49,13 @@ export function planCalls(
   const isHeld = (tool: Tool): boolean => required || tool.strict || tool.parameters === "";
   const schemas = (): Map<string, Schema> =>
     new Map(tools.map((tool) => [tool.name, isHeld(tool) ? argumentsSchema(tool) : ANY_ARGUMENTS]));
-  const rules: CallRules = { scope: "any", names, single, parametersOf: parameterReader(tools), isHeld: () => false };
+  const rules: CallRules = {
+    scope: "any",
+    names,
+    single,
+    parametersOf: parameterReader(declared),
+    isHeld: () => false,
+  };
 
   const isBare = triggerOf(format) === undefined;
   const answerSchema = required ? undefined : given?.value;
@@ -61,7 +71,7 @@ export function planCalls(
   if (!required && (!isRestricted || isBare)) return { form: undefined, rules };
   const held = new Set(tools.filter(isHeld).map(({ name }) => name));
   return {
-    form: markedForm(format, schemas(), { required, single }, worker),
+    form: markedForm(format, schemas(), { required, single, parametersOf: rules.parametersOf }, worker),
     rules: { ...rules, scope: "triggered", isHeld: (name) => held.has(name) },
   };
 }
@@ -80,7 +90,7 @@ function parameterReader(tools: readonly Tool[]): CallRules["parametersOf"] {
 function markedForm(
   whole: CallFormat,
   schemas: ReadonlyMap<string, Schema>,
-  choice: { required: boolean; single: boolean },
+  choice: { required: boolean } & Pick<CallRules, "single" | "parametersOf">,
   { endTokens, takesTagLists }: WorkerTraits,
 ): Constraint["form"] {
   const format = beforeEndTokens(whole, endTokens);
@@ -91,10 +101,13 @@ function markedForm(
   const members = memberSyntaxOf(format.body);
   // In free text, whatever a call has before its trigger is the model's own affair.
   const fromTrigger = (text: string): string => (required ? text : text.slice(text.indexOf(trigger)));
+  // The parser decides which arguments have no quotes, since a looser schema may have lost a type or a length.
+  const textMembersOf = (name: string, schema: Schema): string[] =>
+    [...parametersOf(schema).keys()].filter((key) => choice.parametersOf(name).get(key)?.isText);
   const tags = [...schemas].map(([name, schema]) => ({
     ...frameOf(format, name),
     jsonSchema: JSON.stringify(schema),
-    textMembers: members?.text ? [...parametersOf(schema)].filter(([, { isText }]) => isText).map(([key]) => key) : [],
+    textMembers: members?.text ? textMembersOf(name, schema) : [],
   }));
 
   const repeatsAsTags = single || (begin + end === "" && (!required || separator === "\n"));

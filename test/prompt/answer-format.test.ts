@@ -197,3 +197,42 @@ test.each([
   const start = create(StartSchema, { input: { case: "chat", value: chat } });
   expect(needsOf(start, constraint)).toEqual([{ feature, field: "tools[1].strict" }]);
 });
+
+describe("an odd model", () => {
+  const turns = (assistant: string, afterUser = "") =>
+    `{% for m in messages %}<|turn|>{{ m.role }}\n{% if m.role == "assistant" %}${assistant}{% endif %}{{ m.content }}` +
+    `{% if loop.last and m.role == "user" %}${afterUser}{% endif %}<|stop|>{% endfor %}` +
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}";
+
+  test("does not have its turn's header taken for a marker of text", () => {
+    const model = modelOf(turns("", " Be brief."));
+    expect(promptOf(model, {}, schemaConstraint(CITY)).prompt).toBe(promptOf(model).prompt);
+  });
+
+  test.each([
+    ["text", "{{ '<|a|> ' * 10000 }}"],
+    ["reasoning", "{{ '<|a|> ' * 10000 }}{{ m.thinking }}<|b|>"],
+    ["calls", "{% for call in m.tool_calls %}{{ '<|a|> ' * 10000 }}{{ call.function | tojson }}{% endfor %}"],
+    ["arguments", "probe{{ 'alphavalue0beta4217gamma' * 80 }}"],
+  ])("still chats if its template writes far too much before %s", (_, assistant) => {
+    expect(parseValues(promptOf(modelOf(turns(assistant))).parser, ["Hi"]).text).toBe("Hi");
+  });
+
+  test("has no marker that may match nothing, on which a parser would never move", () => {
+    const content = { open_pattern: "\\w*", close_pattern: ".*" };
+    expect(readResponseTemplate({ fields: { content } }).text).toBeUndefined();
+  });
+});
+
+test("every looser grammar writes the same arguments without quotes, since one parser reads them all", () => {
+  const properties = {
+    note: { anyOf: [{ type: "string" }, { type: "null" }] },
+    zip: { type: "string", maxLength: 99 },
+  };
+  const model = modelOf(PLAIN, { ...formatFieldsOf("qwen-xml"), features: [Feature.TAG_LISTS] });
+  const tools = [{ name: "save", parameters: JSON.stringify({ type: "object", properties }) }];
+  const { constraint, looserConstraint } = promptOf(model, { ...REQUIRED, tools });
+  for (const { form } of [constraint, ...[0, 1, 2, 3].map(looserConstraint)]) {
+    expect(form.value.tags[0].textMembers).toEqual(["note"]);
+  }
+});
