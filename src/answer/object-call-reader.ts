@@ -78,8 +78,11 @@ export class ObjectCallReader implements CallReader {
   #readValue(input: Input): boolean {
     const member = this.#member!;
     if (member.key === this.rules.body.nameKey && this.#writtenName === undefined) return this.#readName(input);
-    member.json += member.value.read(input);
-    if (!this.#arguments && this.#holdsArguments(member.key) && member.json.startsWith("{")) this.#arguments = member;
+    const piece = member.value.read(input);
+    // Looking at the start of all that is held would copy it at every token.
+    const opensObject = member.json === "" && piece.startsWith("{");
+    member.json += piece;
+    if (opensObject && this.#holdsArguments(member.key)) this.#arguments ??= member;
     if (this.#arguments) this.name ??= this.#writtenName;
     if (!member.value.isDone) return false;
     this.#member = undefined;
