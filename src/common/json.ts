@@ -163,14 +163,12 @@ function closingBracket(json: string, opening: number): number {
 }
 
 function closingQuote(json: string, opening: number): number {
-  const first = json.indexOf('"', opening + 1);
-  if (first < 0) return json.length;
-  if (json.charCodeAt(first - 1) !== BACKSLASH) return first;
-  // A search for each of millions of escaped quotes would take far longer than one walk.
-  for (let at = opening + 1; at < json.length; at++) {
-    const code = json.charCodeAt(at);
-    if (code === QUOTE) return at;
-    if (code === BACKSLASH) at++;
+  for (let from = opening + 1, at = json.indexOf('"', from); at >= 0; at = json.indexOf('"', from)) {
+    let backslashes = 0;
+    while (json.charCodeAt(at - 1 - backslashes) === BACKSLASH) backslashes++;
+    if (backslashes % 2 === 0) return at;
+    // A search for each of a long run of escaped quotes would take far longer than a walk.
+    for (from = at + 1; json.charCodeAt(from) === BACKSLASH; ) from += 2;
   }
   return json.length;
 }

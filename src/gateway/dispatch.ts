@@ -1,9 +1,17 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import { type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
-import { type Attempt, type Failure, type Job, type JobProgress, judgeByCode, type Verdict } from "../mesh/failover.js";
+import {
+  type Attempt,
+  type Failure,
+  GaveUp,
+  type Job,
+  type JobProgress,
+  judgeByCode,
+  type Verdict,
+} from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
-import { textLengthOf } from "../request/request-rules.js";
+import { checkStart, textLengthOf } from "../request/request-rules.js";
 import { planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { type Prompt, promptOfTokens } from "../router/prompt.js";
@@ -13,7 +21,7 @@ import { ConnectionLost } from "../rpc/generate/client.js";
 import type { OutputInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 import type { PoisonFilter, Suspect } from "./poison.js";
-import { checkModel, poolsToTry } from "./pool-choice.js";
+import { checkModel, noReadyWorker, poolsToTry } from "./pool-choice.js";
 import type { RequestRecord } from "./request-record.js";
 import { type Watchdog, WorkerHung } from "./watchdog/watchdog.js";
 import { ContextFull, isRefusal, Loosened, WorkerAttempt } from "./worker-attempt.js";
@@ -37,7 +45,8 @@ export interface DispatchParts {
 /** One Generate request as a job for `Failover`: finds it a worker, and another when that fails. */
 export class Dispatch implements Job<OutputInit> {
   /** Whether any worker has been sent the request. */
-  wasPlaced = false;
+  #wasPlaced = false;
+  #isChecked = false;
   /** By `WorkerPool.key`, since each pool has its own tokenizer and template. */
   readonly #answers = new Map<string, Answer>();
   /** Set at the first output. Until then the request may go to any pool. */
@@ -73,7 +82,7 @@ export class Dispatch implements Job<OutputInit> {
   }
 
   get #isNew(): boolean {
-    return !this.wasPlaced && !this.start.resume;
+    return !this.#wasPlaced && !this.start.resume;
   }
 
   canUse(worker: Peer): boolean {
@@ -84,7 +93,8 @@ export class Dispatch implements Job<OutputInit> {
   }
 
   async place(excluded: ReadonlySet<string>): Promise<Attempt<OutputInit> | undefined> {
-    if (this.#reviewedLosses < this.#suspect.losses.length) await this.reviewLosses(false);
+    if (!this.#isChecked) this.#check();
+    if (this.#reviewedLosses < this.#suspect.losses.length) await this.#reviewLosses(false);
     if (this.#isNew) checkModel(this.parts.catalog, this.requirements);
     const refusals: (StatorError | undefined)[] = [];
     for (const pool of this.#pools()) {
@@ -102,13 +112,36 @@ export class Dispatch implements Job<OutputInit> {
     // The mesh may have changed while the prompt was made.
     if (this.#isNew) checkModel(this.parts.catalog, this.requirements);
     // Once a worker has had the request, one like it may be about to restart.
-    if (!this.wasPlaced && refusals.length > 0 && refusals.every(Boolean) && !this.#mayHaveAbsentWorker())
+    if (!this.#wasPlaced && refusals.length > 0 && refusals.every(Boolean) && !this.#mayHaveAbsentWorker())
       throw refusals[0];
     return undefined;
   }
 
+  async fail(error: unknown): Promise<unknown> {
+    const final = await this.#explain(error).catch((thrown) => thrown);
+    this.record.failed(final);
+    return final;
+  }
+
+  end(): void {
+    this.record.end();
+  }
+
+  #check(): void {
+    this.#isChecked = true;
+    checkStart(this.start);
+    this.parts.poison.check(this.start);
+  }
+
+  /** Rejects with the most telling error. */
+  async #explain(error: unknown): Promise<never> {
+    if (!(error instanceof GaveUp && error.job === this)) throw error;
+    if (error.code === Code.Aborted) await this.#reviewLosses(true);
+    throw this.#wasPlaced ? error : noReadyWorker(this.parts.catalog, this.start, this.requirements);
+  }
+
   /** Throws if the request is what ends its workers. */
-  reviewLosses(isLast: boolean): Promise<void> {
+  #reviewLosses(isLast: boolean): Promise<void> {
     this.#reviewedLosses = this.#suspect.losses.length;
     return this.parts.poison.review(this.#suspect, isLast);
   }
@@ -165,7 +198,7 @@ export class Dispatch implements Job<OutputInit> {
   #attempt(pool: WorkerPool, answer: Answer, prompt: Prompt, placement: Placement): Attempt<OutputInit> {
     const { peer } = placement;
     const { remotePrefill, watchdog, poison } = this.parts;
-    this.wasPlaced = true;
+    this.#wasPlaced = true;
     return new WorkerAttempt({
       pool,
       answer,
@@ -184,7 +217,7 @@ export class Dispatch implements Job<OutputInit> {
       onFirstOutput: () => {
         this.#home = { poolKey: pool.key, answer };
       },
-      onFailure: (failure, outputs) => this.#failed(peer, failure, outputs),
+      onFailure: (failure, tokens) => this.#failed(peer, failure, tokens),
     });
   }
 
@@ -211,11 +244,11 @@ export class Dispatch implements Job<OutputInit> {
     );
   }
 
-  #failed(worker: Peer, { error: failure, verdict }: Failure, outputs: number): void {
+  #failed(worker: Peer, { error: failure, verdict }: Failure, tokens: number): void {
     if (verdict === "retry") return;
-    const progressed = outputs > 0;
+    const progressed = tokens > 0;
     if (verdict === "loss") {
-      this.#suspect.losses.push({ worker, outputs, departures: this.parts.catalog.departures });
+      this.#suspect.losses.push({ worker, tokens, departures: this.parts.catalog.departures });
       this.record.lostWorker();
     }
     if (progressed) this.#stalls = 0;

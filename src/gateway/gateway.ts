@@ -1,12 +1,12 @@
 import { pace } from "../common/pace.js";
-import { Code, messageOf } from "../common/stator-error.js";
+import { messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
-import { Failover, type FailoverLimits, type FailoverOptions, GaveUp } from "../mesh/failover.js";
+import { Failover, type FailoverLimits, type FailoverOptions } from "../mesh/failover.js";
 import { WaitQueue } from "../mesh/wait-queue.js";
 import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
 import { workOfChoice } from "../request/choice-cost.js";
-import { checkPromptScores, checkStart, checkTextLength } from "../request/request-rules.js";
+import { checkPromptScores, checkTextLength } from "../request/request-rules.js";
 import type { RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { sharedCard } from "../router/shared-card.js";
@@ -17,7 +17,7 @@ import type { Answer } from "./answer.js";
 import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
 import { Monitor } from "./monitor.js";
 import { PoisonFilter } from "./poison.js";
-import { noReadyWorker, requirementsOf } from "./pool-choice.js";
+import { requirementsOf } from "./pool-choice.js";
 import { RelayedAnswer } from "./relayed-answer.js";
 import { RequestRecord } from "./request-record.js";
 import { TextAnswer } from "./text-answer.js";
@@ -80,28 +80,12 @@ export class Gateway {
     );
   }
 
-  async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
-    const record = new RequestRecord(this.monitor, start);
-    try {
-      checkStart(start);
-      this.#dispatch.poison.check(start);
-      const requirements = requirementsOf(start);
-      // A processor turns whatever it is sent into tokens.
-      if (this.parts.encodeMediaPrompt) requirements.input = undefined;
-      const dispatch = new Dispatch(start, requirements, this.#dispatch, record, signal);
-      try {
-        yield* new Failover(dispatch, this.#failover).run(signal);
-      } catch (error) {
-        if (!(error instanceof GaveUp && error.job === dispatch)) throw error;
-        if (error.code === Code.Aborted) await dispatch.reviewLosses(true);
-        throw dispatch.wasPlaced ? error : noReadyWorker(this.parts.catalog, start, requirements);
-      }
-    } catch (error) {
-      record.failed(error);
-      throw error;
-    } finally {
-      record.end();
-    }
+  generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
+    const requirements = requirementsOf(start);
+    // A processor turns whatever it is sent into tokens.
+    if (this.parts.encodeMediaPrompt) requirements.input = undefined;
+    const dispatch = new Dispatch(start, requirements, this.#dispatch, new RequestRecord(this.monitor, start), signal);
+    return new Failover(dispatch, this.#failover).run(signal);
   }
 
   async #prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer> {

@@ -12,8 +12,8 @@ import type { Monitor } from "./monitor.js";
 
 const MEMORY_MINUTES = 60;
 const MAX_REMEMBERED = 4096;
-/** A worker that gave a request this many outputs before it was lost was getting on well with it. */
-const FEW_OUTPUTS = 4;
+/** A worker that gave a request this many tokens before it was lost was getting on well with it. */
+const FEW_TOKENS = 4;
 /** For the other requests of a lost worker to hear of the loss too. */
 const GATHER_MS = 50;
 /** A worker whose engine has crashed fails its requests a moment before it stops being ready. */
@@ -26,8 +26,8 @@ const MAX_PROBATION_MS = 500;
 /** A worker that died, hung or failed under a request. */
 export interface Loss {
   worker: Peer;
-  /** How many outputs it had given the request. */
-  outputs: number;
+  /** How many tokens it had given the request. */
+  tokens: number;
   /** `ModelCatalog.departures` at that moment. */
   departures: number;
 }
@@ -113,7 +113,7 @@ function likeliestOf(suspects: readonly Suspect[]): Suspect | undefined {
   let left = suspects.filter(leftBothDown);
   const clues = [
     ({ losses }: Suspect): boolean => hadHardlyBegun(losses.at(-2)),
-    ({ losses }: Suspect): boolean => losses.at(-1)!.outputs === 0,
+    ({ losses }: Suspect): boolean => losses.at(-1)!.tokens === 0,
   ];
   for (const clue of clues) if (left.some(clue)) left = left.filter(clue);
   return left.length === 1 ? left[0] : undefined;
@@ -125,7 +125,7 @@ function leftBothDown({ losses }: Suspect): boolean {
 }
 
 function hadHardlyBegun(loss: Loss | undefined): boolean {
-  return loss !== undefined && loss.outputs < FEW_OUTPUTS;
+  return loss !== undefined && loss.tokens < FEW_TOKENS;
 }
 
 /** The same for a request that is sent again, whatever id, seed and deadline its client gives it. */

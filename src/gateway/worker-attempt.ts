@@ -41,7 +41,7 @@ export interface AttemptParts {
   /** Whether a worker in good standing could take it up now. */
   canMove(): boolean;
   onFirstOutput(): void;
-  onFailure(failure: Failure, outputs: number): void;
+  onFailure(failure: Failure, tokens: number): void;
 }
 
 /** One request on one worker: sends it, keeps the books, and turns the worker's outputs into the client's. */
@@ -52,41 +52,54 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   #report: Report | undefined;
   #prefillReport: Report | undefined;
   #endProbation: (() => void) | undefined;
-  #outputs = 0;
+  #outputs: AsyncIterator<Output> | Iterator<Output> | undefined;
   #hasAccepted = false;
+  #isComplete = false;
 
   constructor(private readonly parts: AttemptParts) {
     this.peer = parts.placement.peer;
     this.#span = parts.record.span?.child("dispatch", { "stator.worker": this.peer.id });
   }
 
-  async *run(): AsyncGenerator<OutputInit> {
-    const { answer, probation, holdsBack } = this.parts;
-    const turn = probation();
-    if (turn) {
-      this.#endProbation = await turn;
-      // The request before this one may have ended the worker.
-      await this.peer.confirmAlive();
-    }
-    try {
-      for await (const fromWorker of holdsBack ? await gather(this.#send()) : this.#send()) {
-        const output = this.#accept(fromWorker);
-        yield output;
-        if (output.finish) return;
-      }
-    } catch (error) {
+  /** Written out, since a generator here would cost a twentieth of all that a gateway spends on a token. */
+  run(): AsyncIterable<OutputInit> {
+    const step = (result: IteratorResult<Output>): IteratorResult<OutputInit> => {
+      if (result.done) throw new ContextFull(Code.Unavailable, `the answer has filled the context of ${this.peer.id}`);
+      return { done: false, value: this.#accept(result.value) };
+    };
+    const fail = (error: unknown): never => {
       // Outside engines do not say which field they refuse, so any refusal may be of the constraint.
-      if (!isRefusal(error) || this.#outputs > 0 || !answer.loosen?.()) throw error;
+      if (!isRefusal(error) || this.#received() > 0 || !this.parts.answer.loosen?.()) throw error;
       throw new Loosened(error.code, error.message, { cause: error });
-    }
-    throw new ContextFull(Code.Unavailable, `the answer has filled the context of ${this.peer.id}`);
+    };
+    const next = (): Promise<IteratorResult<OutputInit>> =>
+      this.#isComplete
+        ? Promise.resolve({ done: true, value: undefined })
+        : Promise.resolve(this.#outputs?.next() ?? this.#open()).then(step, fail);
+    return { [Symbol.asyncIterator]: () => ({ next }) };
   }
 
   end(failure: Failure | undefined): void {
     const error = failure?.error;
     this.#span?.end(error && !(error instanceof ContextFull) ? failureOf(outcomeOf(error)) : undefined);
+    this.#call?.cancel();
     this.#close("cancelled");
-    if (failure) this.parts.onFailure(failure, this.#outputs);
+    if (failure) this.parts.onFailure(failure, this.#received());
+  }
+
+  readonly #received = (): number => this.#call?.received() ?? 0;
+
+  /** Gives the first output. */
+  async #open(): Promise<IteratorResult<Output>> {
+    const turn = this.parts.probation();
+    if (turn) {
+      this.#endProbation = await turn;
+      // The request before this one may have ended the worker.
+      await this.peer.confirmAlive();
+    }
+    const call = this.#send();
+    this.#outputs = this.parts.holdsBack ? (await gather(call)).values() : call[Symbol.asyncIterator]();
+    return this.#outputs.next();
   }
 
   /** The books follow the worker and not the client, which may be slow to read. */
@@ -96,12 +109,13 @@ export class WorkerAttempt implements Attempt<OutputInit> {
     const start = { ...answer.workerRequest(), ...plan.hints, traceparent };
     const resumedTokens = start.input?.case === "tokens" ? start.input.value.generatedCount : 0;
     const cancel = (reason: StatorError): void => this.#call?.cancel(reason);
-    const request = { promptTokens, resumedTokens, stalls, canMove, cancel };
+    const request = { promptTokens, resumedTokens, stalls, canMove, cancel, received: this.#received };
     this.#report = watchdog.watch(pool, this.peer, request);
     // Any worker can compute the prompt itself, so a request never stays with a prefill worker that has hung.
-    this.#prefillReport = plan.booking && watchdog.watch(pool, plan.booking.peer, { ...request, canMove: () => true });
+    this.#prefillReport =
+      plan.booking && watchdog.watch(pool, plan.booking.peer, { ...request, canMove: () => true, received: () => 0 });
     this.#call = this.peer.generate(start, signal, {
-      output: (output) => this.#arrived(output),
+      first: (output) => this.#began(output),
       end: (outcome) => this.#close(outcome),
     });
     return this.#call;
@@ -117,16 +131,18 @@ export class WorkerAttempt implements Attempt<OutputInit> {
       // A processor tells the route that it took itself.
       output.route ??= this.#route();
     }
-    if (output.finish) this.#close("finished");
+    if (output.finish) {
+      this.#isComplete = true;
+      this.#close("finished");
+    }
     record.output(output);
     return output;
   }
 
-  #arrived({ tokenIds, cachedTokens }: Output): void {
+  #began({ cachedTokens }: Output): void {
     const { placement, plan } = this.parts;
     // Some workers do not report their cache hits, which would then pass for a very quick prefill.
-    this.#report!.output(tokenIds.length || 1, Math.max(cachedTokens, placement.overlapTokens));
-    if (this.#outputs++ > 0) return;
+    this.#report!.first(Math.max(cachedTokens, placement.overlapTokens));
     placement.prefilled();
     plan.booking?.prefilled();
     plan.booking?.release();

@@ -56,6 +56,10 @@ export interface Job<Output> {
   canUse(peer: Peer): boolean;
   /** Chooses a server whose `name` is not excluded. Undefined if there is none now; throws if no wait would help. */
   place(excluded: ReadonlySet<string>): Promise<Attempt<Output> | undefined>;
+  /** Gives the error for the caller, in place of the one that ended the job. */
+  fail?(error: unknown): Promise<unknown>;
+  /** Called once, however the job ended. */
+  end?(): void;
 }
 
 /** A job on one server. */
@@ -97,26 +101,33 @@ export class Failover<Output> {
   ) {}
 
   async *run(signal: AbortSignal | undefined): AsyncGenerator<Output> {
-    for (;;) {
-      const attempt = await this.#acquire(signal);
-      let progressed = false;
-      let failure: Failure | undefined;
-      try {
-        if (this.#losses > 0) await attempt.peer.confirmAlive();
-        for await (const output of attempt.run()) {
-          progressed = true;
-          yield output;
+    const { job } = this;
+    try {
+      for (;;) {
+        const attempt = await this.#acquire(signal);
+        let progressed = false;
+        let failure: Failure | undefined;
+        try {
+          if (this.#losses > 0) await attempt.peer.confirmAlive();
+          for await (const output of attempt.run()) {
+            progressed = true;
+            yield output;
+          }
+          return;
+        } catch (error) {
+          signal?.throwIfAborted();
+          if (!(error instanceof StatorError)) throw error;
+          failure = { error, verdict: this.#judge(error) };
+          this.#failed(attempt.peer, failure, progressed);
+        } finally {
+          attempt.end?.(failure);
+          if (!failure) this.options.queue.released(attempt.peer);
         }
-        return;
-      } catch (error) {
-        signal?.throwIfAborted();
-        if (!(error instanceof StatorError)) throw error;
-        failure = { error, verdict: this.#judge(error) };
-        this.#failed(attempt.peer, failure, progressed);
-      } finally {
-        attempt.end?.(failure);
-        if (!failure) this.options.queue.released(attempt.peer);
       }
+    } catch (error) {
+      throw job.fail ? await job.fail(error) : error;
+    } finally {
+      job.end?.();
     }
   }
 

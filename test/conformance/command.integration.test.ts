@@ -39,7 +39,7 @@ test.concurrent("a failure shows what was expected and what came, and exits 1", 
   worker.close();
   await rm(folder, { recursive: true });
   expect(stdout).toMatch(/^FAIL {2}context-end +expected 2 tokens and the finish LENGTH.*\n +got 8 tokens /m);
-  expect([code, stdout]).toEqual([1, expect.stringMatching(/^\d+ passed, 1 failed, 4 skipped/m)]);
+  expect([code, stdout]).toEqual([1, expect.stringMatching(/^\d+ passed, 1 failed, 5 skipped/m)]);
 });
 
 test.concurrent("a port that accepts and says nothing fails, and the command ends", async ({ expect }) => {

@@ -107,7 +107,7 @@ test("in any mesh a request reaches only workers that can serve it, is refused a
   const outcomes = new Set();
   const clock = useAwakeClock();
   // Setting workers aside has tests of its own, and would change who is present.
-  const watch = vi.spyOn(Watchdog.prototype, "watch").mockReturnValue({ output() {}, end() {} });
+  const watch = vi.spyOn(Watchdog.prototype, "watch").mockReturnValue({ first() {}, end() {} });
   onTestFinished(() => watch.mockRestore());
   const property = fc.asyncProperty(
     fc.array(anyWorker, { minLength: 1, maxLength: 6 }),

@@ -59,11 +59,15 @@ const VARIABLES: Record<string, z.ZodType<Body>> = {
   chat_template_args: jsonObject,
 };
 
+/** Every request is searched for every path, and the paths are the constants of this folder. */
+const splitPaths = new Map<string, string[]>();
+
 /** The value at a path with dots, if there is one. */
 export function valueAt(body: unknown, path: string): unknown {
-  if (!isJsonObject(body)) return undefined;
-  const dot = path.indexOf(".");
-  return dot < 0 ? body[path] : valueAt(body[path.slice(0, dot)], path.slice(dot + 1));
+  if (!splitPaths.has(path)) splitPaths.set(path, path.split("."));
+  let value = body;
+  for (const key of splitPaths.get(path)!) value = isJsonObject(value) ? value[key] : undefined;
+  return value;
 }
 
 /** An alias whose value makes no sense is listed as ignored, since the request is still a valid one of OpenAI's. */

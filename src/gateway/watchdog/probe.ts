@@ -22,15 +22,14 @@ export interface ProbeResult {
 /** Asks a worker for a whole short answer, since one that gives a first token may still hang or crawl. */
 export async function probe(worker: Peer, vitals: Vitals): Promise<ProbeResult> {
   const startedAt = awakeNow();
-  const report = vitals.watch({ promptTokens: 0, stalls: 0 });
+  let count = 0;
+  const report = vitals.watch({ promptTokens: 0, stalls: 0, received: () => count });
   const timeout = new AbortController();
   const late = new StatorError(Code.DeadlineExceeded, `a probe had no answer within ${PROBE_TIMEOUT_MS} ms`);
   const timer = setAwakeTimeout(() => timeout.abort(late), PROBE_TIMEOUT_MS);
   let [outcome, cause]: [ProbeResult["outcome"], string] = ["passed", ""];
   try {
-    let count = 0;
     for await (const { tokenIds } of worker.generate(probeFor(worker.instance.card!), timeout.signal)) {
-      report.output(tokenIds.length || 1, 0);
       count += tokenIds.length || 1;
       // A worker that takes text may leave max_tokens to the gateway.
       if (count >= PROBE_TOKENS) break;

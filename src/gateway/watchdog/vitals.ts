@@ -21,6 +21,8 @@ export interface Watched {
   resumedTokens?: number | undefined;
   /** How many times it has been moved off a silent worker since its last output. */
   stalls: number;
+  /** How many tokens the worker has sent. It is asked at each tick, since a report of each token would cost more. */
+  received(): number;
   /** Whether another worker could go on with it. */
   canMove?(): boolean;
   cancel?(reason: StatorError): void;
@@ -28,7 +30,7 @@ export interface Watched {
 
 /** Takes the news of one watched request. */
 export interface Report {
-  output(tokenCount: number, cachedTokens: number): void;
+  first(cachedTokens: number): void;
   /** Later calls do nothing. */
   end(outcome: CallOutcome): void;
 }
@@ -72,22 +74,18 @@ export class Vitals {
     if (this.silentMs < SILENCE_ONSET_MS || this.#open.size === 0) this.#excuseBy(request);
     this.#open.set(request, progress);
     return {
-      output: (tokenCount, cachedTokens) => {
-        const [now, seen] = [awakeNow(), this.#seen];
-        const computed = progress.tokens === 0 ? Math.max(request.promptTokens - cachedTokens, 0) : 0;
+      first: (cachedTokens) => {
+        const computed = Math.max(request.promptTokens - cachedTokens, 0);
         // How long a resume should take depends on the engine, so it is no measure of speed.
-        if (progress.tokens > 0 || !request.resumedTokens) {
-          if (computed >= MIN_TIMED_PROMPT_TOKENS) this.prefillPace.add(now - progress.heardAt, computed);
-          seen.ms += now - progress.heardAt;
-          seen.steps += tokenCount + computed / PROMPT_TOKENS_PER_STEP;
-        }
-        seen.output = true;
-        seen.health ||= progress.tokens >= PROBE_TOKENS;
-        progress.tokens += tokenCount;
-        progress.heardAt = now;
+        if (request.resumedTokens) progress.heardAt = awakeNow();
+        else if (computed >= MIN_TIMED_PROMPT_TOKENS) this.prefillPace.add(awakeNow() - progress.heardAt, computed);
+        if (!request.resumedTokens) this.#seen.steps += computed / PROMPT_TOKENS_PER_STEP;
+        this.#catchUp(request, progress, awakeNow());
       },
       end: (outcome) => {
-        if (!this.#open.delete(request) || outcome === "cancelled") return;
+        if (!this.#open.delete(request)) return;
+        this.#catchUp(request, progress, awakeNow());
+        if (outcome === "cancelled") return;
         if (outcome === "finished") this.#seen.health = true;
         if (outcome === "finished") this.failures = 0;
         // UNAVAILABLE after some tokens is a hand-over.
@@ -99,10 +97,12 @@ export class Vitals {
 
   /** `hasCached` says that its cache has grown, which shows work for other gateways, or on a long prompt. */
   tick(elapsedMs: number, hasCached: boolean, stallMs: number): void {
+    const now = awakeNow();
+    for (const [request, progress] of this.#open) this.#catchUp(request, progress, now);
     const { output, health, ms, steps } = this.#seen;
     this.#seen = { output: false, health: false, ms: 0, steps: 0 };
     if (steps > 0) this.pace.add(ms, steps);
-    const stalledBefore = awakeNow() - stallMs;
+    const stalledBefore = now - stallMs;
     const hasStalled = ({ tokens, heardAt }: Progress): boolean => tokens > 0 && heardAt < stalledBefore;
     if (health || ((output || hasCached) && ![...this.#open.values()].some(hasStalled))) this.breakSilence();
     // Silence adds up across requests, or clients that soon give up would hide it.
@@ -113,6 +113,17 @@ export class Vitals {
     this.silentMs = 0;
     this.excuse = { promptTokens: 0, stalls: 0 };
     for (const [request, { tokens }] of this.#open) if (tokens === 0) this.#excuseBy(request);
+  }
+
+  #catchUp(request: Watched, progress: Progress, now: number): void {
+    const [tokens, seen] = [request.received(), this.#seen];
+    if (tokens === progress.tokens) return;
+    seen.ms += now - progress.heardAt;
+    seen.steps += tokens - progress.tokens;
+    seen.output = true;
+    seen.health ||= tokens > PROBE_TOKENS;
+    progress.tokens = tokens;
+    progress.heardAt = now;
   }
 
   #excuseBy({ promptTokens, resumedTokens = 0, stalls }: Watched): void {

@@ -27,20 +27,23 @@ export class ConnectionLost extends StatorError {
 /** An error is the server's or the connection's. */
 export type CallOutcome = "finished" | "cancelled" | StatorError;
 
-/** Hears of a request's progress as it arrives, however slow its reader is. */
+/** Hears of a request's first output and its end as they arrive, however slow its reader is. */
 export interface CallObserver {
-  output(output: Output): void;
+  first(output: Output): void;
   end(outcome: CallOutcome): void;
 }
 
 export interface Call extends AsyncIterable<Output> {
+  /** How many tokens have arrived. An output with no ids counts as one. */
+  received(): number;
   /** The reader gets what has arrived, and then `reason`. */
-  cancel(reason: StatorError): void;
+  cancel(reason?: StatorError): void;
 }
 
 interface OpenRequest {
   observer: CallObserver | undefined;
   outputs: Mailbox<Output>;
+  received: number;
   /** Received since the reader last caught up. */
   unreadBytes: number;
   ignoreAbort(): void;
@@ -81,12 +84,16 @@ export class GenerateClient {
     const requestId = prefix + (this.#nextId++).toString(36);
     this.#commands.push({ command: { case: "start", value: { ...create(StartSchema, start), requestId } } });
     const outputs = new Mailbox<Output>(() => this.#cancel(requestId));
-    const request = { observer, outputs, unreadBytes: 0, ignoreAbort() {} };
+    const request = { observer, outputs, received: 0, unreadBytes: 0, ignoreAbort() {} };
     this.#open.set(requestId, request);
     request.ignoreAbort = onAbort(signal, () =>
       this.#cancel(requestId, StatorError.from(signal?.reason, Code.Canceled)),
     );
-    return { [Symbol.asyncIterator]: () => outputs, cancel: (reason) => this.#cancel(requestId, reason) };
+    return {
+      [Symbol.asyncIterator]: () => outputs,
+      received: () => request.received,
+      cancel: (reason) => this.#cancel(requestId, reason),
+    };
   }
 
   /** Lets open requests finish first. */
@@ -119,7 +126,9 @@ export class GenerateClient {
     if (!request) return;
     // Tokens that came with an error are still part of the answer.
     if (!error || output.tokenIds.length > 0 || output.text || output.reasoning || output.toolCalls.length > 0) {
-      request.observer?.output(output);
+      const isFirst = request.received === 0;
+      request.received += output.tokenIds.length || 1;
+      if (isFirst) request.observer?.first(output);
       enqueue(request, output);
     }
     if (error || output.finish) this.#end(requestId, error && fromRequestError(error));
