@@ -14,7 +14,7 @@ const FULL = { requests: 20_000, leastRequests: 8000, leastRounds: 2 };
 const LIMIT_PER_ROUND_MS = 600_000;
 const MAX_REQUESTS = 200_000;
 /** More requests get more rounds of faults, so that they come no faster than two cores can answer. */
-const REQUESTS_PER_ROUND = 20_000;
+const REQUESTS_PER_ROUND = 25_000;
 
 function fail(message: string): never {
   console.error(`error: ${message}`);
