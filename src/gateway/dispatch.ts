@@ -104,6 +104,8 @@ export class Dispatch implements Job<OutputInit> {
         continue;
       }
       const requirements = { ...this.#requirementsOf(answer), excluded };
+      const avoided = this.parts.poison.avoided(this.#suspect, () => pool.candidates(requirements));
+      if (avoided.length > 0) requirements.excluded = new Set([...excluded, ...avoided.map(({ id }) => id)]);
       const prompt = promptOfTokens(answer.tokens, cacheKeyFromWire(this.start), answer.media);
       const placement = await this.#route(pool, prompt, requirements);
       if (placement) return this.#attempt(pool, answer, prompt, placement);

@@ -33,6 +33,8 @@ export interface DispatchOptions extends FailoverLimits {
 }
 
 export interface GatewayParts {
+  /** Its instance id. */
+  id: string;
   catalog: ModelCatalog;
   logger: Logger;
   placer?: Placer | undefined;
@@ -59,7 +61,7 @@ export class Gateway {
       catalog,
       placer,
       watchdog: this.watchdog,
-      poison: new PoisonFilter(catalog, this.monitor),
+      poison: new PoisonFilter(catalog, this.monitor, parts.id),
       remotePrefill: options.remotePrefill,
       prepare: this.#prepare.bind(this),
     };

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { pause } from "../common/abort.js";
@@ -22,6 +22,8 @@ const DOWN_WAIT_MS = 2000;
 const MAX_OTHER_DEPARTURES = 3;
 /** The longest that a suspect keeps other suspects off its worker. */
 const MAX_PROBATION_MS = 500;
+/** The longest that a suspect waits for its turn, since one loss may leave hundreds. */
+const MAX_TURN_WAIT_MS = 3000;
 
 /** A worker that died, hung or failed under a request. */
 export interface Loss {
@@ -50,6 +52,8 @@ export class PoisonFilter {
   constructor(
     private readonly catalog: ModelCatalog,
     private readonly monitor: Monitor,
+    /** This gateway's instance id. */
+    private readonly ownId: string,
   ) {}
 
   /** Throws if the same request has been blamed. */
@@ -76,17 +80,33 @@ export class PoisonFilter {
    * Requests that had hardly begun when their worker was lost start on the next one at a time, so that a second loss
    * points at one of them. Resolves to the way to end this one's turn, which is due at its first output.
    */
-  probation({ losses }: Suspect, worker: Peer, signal: AbortSignal): Promise<() => void> | undefined {
-    if (!hadHardlyBegun(losses.at(-1))) return undefined;
+  probation(suspect: Suspect, worker: Peer, signal: AbortSignal): Promise<() => void> | undefined {
+    if (!isOnProbation(suspect)) return undefined;
     if (!this.#probations.has(worker)) this.#probations.set(worker, new Mutex());
     const passed = new AbortController();
     return new Promise((resolve, reject) => {
+      const begin = (): void => resolve(() => passed.abort());
+      const impatience = setTimeout(begin, MAX_TURN_WAIT_MS);
       const hold = (): Promise<void> => {
-        resolve(() => passed.abort());
+        begin();
         return pause(MAX_PROBATION_MS, passed.signal);
       };
-      this.#probations.get(worker)!.run(signal, hold).catch(reject);
+      const turn = this.#probations.get(worker)!.run(signal, hold);
+      turn.catch(reject).finally(() => clearTimeout(impatience));
     });
+  }
+
+  /**
+   * The candidates that a request should keep off. Gateways divide the workers among them for their suspects, or one
+   * gateway's innocent request could be lost twice beside another's culprit.
+   */
+  avoided(suspect: Suspect, candidates: () => Peer[]): Peer[] {
+    if (!isOnProbation(suspect)) return [];
+    const others = this.catalog.gatewayIds.filter((id) => id !== this.ownId);
+    const scoreOf = (id: string, worker: Peer): string => hash("sha256", `${id} ${worker.id}`);
+    const all = candidates();
+    const foreign = all.filter((worker) => others.some((id) => scoreOf(id, worker) > scoreOf(this.ownId, worker)));
+    return foreign.length < all.length ? foreign : [];
   }
 
   /** The requests that lost one worker together share one review. */
@@ -124,6 +144,10 @@ function leftBothDown({ losses }: Suspect): boolean {
   return losses.slice(-2).every(({ worker }) => !worker.ready && worker.setAside?.reason !== "failing");
 }
 
+function isOnProbation({ losses }: Suspect): boolean {
+  return hadHardlyBegun(losses.at(-1));
+}
+
 function hadHardlyBegun(loss: Loss | undefined): boolean {
   return loss !== undefined && loss.tokens < FEW_TOKENS;
 }
@@ -133,7 +157,7 @@ function digestOf(start: Start): string {
   const sampling = { ...create(SamplingSchema, start.sampling), seed: undefined };
   const value = { ...start, sampling, requestId: "", traceparent: "", workerId: "", timeoutMs: 0, resume: undefined };
   const bytes = encodeGenerateRequest(create(GenerateRequestSchema, { command: { case: "start", value } }));
-  return createHash("sha256").update(bytes).digest("base64");
+  return hash("sha256", bytes, "base64");
 }
 
 function refusal(): StatorError {

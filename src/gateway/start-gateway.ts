@@ -1,5 +1,6 @@
 import { routingServicesOf } from "../discovery/endpoint.js";
 import type { Mesh } from "../mesh/mesh.js";
+import { newInstanceId } from "../mesh/service.js";
 import { RemoteRouter } from "../router/remote-router.js";
 import { createCatalog, type RouterOptions, type RunningRouter, startRouter } from "../router/start-router.js";
 import { type DispatchOptions, Gateway } from "./gateway.js";
@@ -20,9 +21,11 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
   const link = { logger, security: mesh.security.client, services: routingServicesOf(options.namespace) };
   const remote = options.remoteRouter === undefined ? undefined : new RemoteRouter(options.remoteRouter, link);
   const catalog = createCatalog(mesh, remote ? { ...options, router: "least-loaded" } : options);
-  const gateway = new Gateway({ catalog, logger, placer: remote }, options);
+  const id = newInstanceId("gateway");
+  const gateway = new Gateway({ id, catalog, logger, placer: remote }, options);
   const { monitor } = gateway;
   const running = await startRouter(mesh, options, catalog, {
+    id,
     generate: (start, context) => gateway.generate(start, context),
     stats: () => ({ failovers: monitor.failovers }),
   }).catch((error) => {

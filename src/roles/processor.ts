@@ -87,7 +87,7 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
       (workerCard) => new WorkerPool(workerCard, values),
       ({ name, input }) => name === card.name && input === ModelInput.TOKENS,
     );
-    const parts = { catalog, logger: mesh.logger, encodeMediaPrompt: processor.encodePrompt };
+    const parts = { id: service.id, catalog, logger: mesh.logger, encodeMediaPrompt: processor.encodePrompt };
     gateway = new Gateway(parts, {
       ...limits,
       stallTimeoutMs: values.stallTimeout * 1000,

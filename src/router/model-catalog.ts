@@ -42,6 +42,13 @@ export class ModelCatalog {
     return this.peers.departures;
   }
 
+  /** Of all that send requests to workers: gateways and processors. */
+  get gatewayIds(): string[] {
+    const sends = ({ ready, instance }: Peer): boolean =>
+      ready && [Role.GATEWAY, Role.PROCESSOR].includes(instance.role);
+    return [...this.peers].filter(sends).map(({ id }) => id);
+  }
+
   /** The names of the models that can be served now. */
   get models(): string[] {
     return namesOf(this.pools.filter(({ ready }) => ready.some(isWorker)));

@@ -26,6 +26,7 @@ export interface RunningRouter {
 
 /** What makes a router a gateway. */
 export interface GatewayPart {
+  id: string;
   generate: GenerateHandler;
   stats(): Record<string, number>;
 }
@@ -42,7 +43,7 @@ export async function startRouter(
   gateway?: GatewayPart,
 ): Promise<RunningRouter> {
   const component = gateway ? "gateway" : "router";
-  const id = newInstanceId(component);
+  const id = gateway?.id ?? newInstanceId(component);
   const registerServer = new RegisterServer(mesh.registry, id, undefined, {
     listed: () => [...mesh.peers(options.namespace)].map(({ instance }) => instance),
   });

@@ -43,7 +43,9 @@ export function printLogs({ members, consuls }: Cluster): void {
     ...members.map(({ host, history }) => ({ host, log: history.map(({ output }) => output).join("") })),
   ];
   for (const { host, log } of logs) {
-    const lines = log.split("\n").filter((line) => line !== "" && !/moving a request|request ok/.test(line));
+    const lines = log
+      .split("\n")
+      .filter((line) => line !== "" && !/moving a request|request (ok|cancelled)/.test(line));
     console.log([`\n--- ${host.name}, ${host.address}`, ...lines.slice(-LOG_LINES_SHOWN)].join("\n"));
   }
 }

@@ -145,3 +145,23 @@ test("nor one that only fails on workers that stay up", async () => {
   const { error } = await clock.until(ask(generate, POISON));
   expect([error.code, error.message, ended.size]).toEqual([Code.Internal, "a bug", 3]);
 });
+
+test("requests that another gateway moves beside the culprit are not blamed", async () => {
+  const { ended } = await addWorkers(8);
+  const [first, second] = [await mesh.gateway({ listed: true }), await mesh.gateway({ listed: true })];
+  const innocent = range(8).map((index) => ask(second.generate, 20 + index));
+  const poisoned = ask(first.generate, POISON, { workerId: "worker-1" });
+  const pinned = range(7).map((index) => ask(second.generate, 40 + index, { workerId: "worker-1" }));
+  expect([(await clock.until(poisoned)).error.code, ended.size]).toEqual([Code.Aborted, 2]);
+  for (const answer of await clock.until(Promise.all([...innocent, ...pinned])))
+    expect(answer).toMatchObject({ tokens: EXPECTED });
+});
+
+test("hundreds of suspects do not wait for each other for long", async () => {
+  const { workers } = await addWorkers(2);
+  const { generate } = await mesh.gateway();
+  const answers = Promise.all(range(200).map(() => ask(generate, 5, { workerId: workers[0].id, maxTokens: 2 })));
+  while (workers[0].requests.size < 200) await new Promise(setImmediate);
+  workers[0].kill();
+  for (const answer of await clock.until(answers, 5000)) expect(answer).toMatchObject({ workers: [workers[1].id] });
+});

@@ -35,6 +35,7 @@ export class MemoryMesh {
   readonly peers = new PeerSet(this.#registry, "test", this.#link);
   readonly #closers: (() => void)[] = [];
   #count = 0;
+  #gateways = 0;
 
   /** `services` are further bindings for its port, and the rest of `record` goes into its registry record. */
   async worker(handler, card = {}, { services = [], ...record } = {}) {
@@ -79,11 +80,18 @@ export class MemoryMesh {
     return { bookings: () => bookingsIn(catalog) };
   }
 
-  async gateway({ router = "kv", remote = false, encodeMediaPrompt = undefined, ...options } = {}) {
+  async gateway({ router = "kv", remote = false, listed = false, encodeMediaPrompt = undefined, ...options } = {}) {
     const catalog = this.#catalog(router);
     const placer = remote ? new RemoteRouter(ROUTER, this.#link) : undefined;
     this.#closers.push(() => placer?.close());
-    const parts = { catalog, logger: this.logger, placer, encodeMediaPrompt };
+    const id = `gateway-${this.#gateways++}`;
+    // Only a mesh with several gateways needs them to see each other.
+    if (listed) {
+      this.#listen(`${id}:1`, []);
+      const record = { id, endpoint: "dyn://test.gateway.generate", address: `${id}:1`, role: Role.GATEWAY };
+      this.#registry.register(create(InstanceSchema, record));
+    }
+    const parts = { id, catalog, logger: this.logger, placer, encodeMediaPrompt };
     const gateway = new Gateway(parts, { ...DEFAULT_FAILOVER_LIMITS, ...options });
     // Nothing here waits on a timer, so one turn of the event loop sees the link to the router up.
     await new Promise(setImmediate);
