@@ -1,5 +1,5 @@
 import type { Start } from "../gen/stator/v1/generate_pb.js";
-import type { ErrorBody, HttpRoutes } from "../http/types.js";
+import type { ErrorBody, HttpRequest, HttpRoutes } from "../http/types.js";
 import type { ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import type { FieldNames } from "./field-names.js";
@@ -10,6 +10,8 @@ export interface Dialect {
   /** Make each route that generates with `generateRoute`. */
   routes(backend: Backend): HttpRoutes;
   errorBody: ErrorBody;
+  /** Whether a request to a path that an earlier dialect also has, such as /v1/models, is meant for this one. */
+  claims?(request: HttpRequest): boolean;
 }
 
 /** What a dialect needs of a gateway. */
@@ -37,6 +39,8 @@ export interface StreamEncoder {
   end(): string;
   /** In place of `end`, for an error that comes after the status was sent. */
   fail(error: unknown): string;
+  /** What to send in a silence, which may come before the first output. Without it, a comment is sent. */
+  keepAlive?(): string;
 }
 
 /** Gathers one response that is not streamed. */

@@ -1,13 +1,15 @@
-import type { HttpRoutes } from "../http/types.js";
+import { withDefaults } from "../http/router.js";
+import type { HttpRoute, HttpRoutes } from "../http/types.js";
 import type { Backend, Dialect } from "./dialect.js";
 import { OPENAI } from "./openai/dialect.js";
 
 const DIALECTS: Dialect[] = [OPENAI];
 
-/** The routes of every dialect, each with its dialect's error body. */
+/** The routes of every dialect, each with its dialect's error body. A shared path is the first's, unless claimed. */
 export function dialectRoutes(backend: Backend): HttpRoutes {
-  const entries = DIALECTS.flatMap(({ routes, errorBody }) =>
-    Object.entries(routes(backend)).map(([path, route]) => [path, { ...route, errorBody }]),
-  );
-  return Object.fromEntries(entries);
+  const merged: Record<string, HttpRoute[]> = {};
+  for (const { routes, errorBody, claims } of DIALECTS)
+    for (const [path, own] of Object.entries(withDefaults(routes(backend), { errorBody, claims })))
+      merged[path] = [...(merged[path] ?? []), ...own];
+  return merged;
 }

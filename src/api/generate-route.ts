@@ -3,13 +3,15 @@ import { CLIENT_LEFT } from "../http/body-reader.js";
 import { connectionOf, onClose } from "../http/connections.js";
 import { type JsonBody, readJsonBody } from "../http/json.js";
 import type { HttpRequest, HttpRoute } from "../http/types.js";
-import { admit, claimantOf } from "../rpc/admission.js";
+import { admit, type Caller, claimantOf } from "../rpc/admission.js";
 import { toTraceparent } from "../rpc/trace-header.js";
 import type { Backend, ParsedRequest } from "./dialect.js";
 import { sendAnswer } from "./send-answer.js";
 
+type Parse = (body: JsonBody, caller: Caller) => ParsedRequest;
+
 /** A route that reads a JSON body, admits what `parse` makes of it, and sends the answer. */
-export function generateRoute({ generate, requests }: Backend, parse: (body: JsonBody) => ParsedRequest): HttpRoute {
+export function generateRoute({ generate, requests }: Backend, parse: Parse): HttpRoute {
   return {
     method: "POST",
     async serve(httpRequest, response, { requestId, caller }) {
@@ -21,7 +23,7 @@ export function generateRoute({ generate, requests }: Backend, parse: (body: Jso
       let release = caller.hold(1);
       const stopListening = caller.onAccessLost((reason) => active.end(reason));
       try {
-        const { request, weight } = await readRequest(httpRequest, parse);
+        const { request, weight } = await readRequest(httpRequest, parse, caller);
         active.signal.throwIfAborted();
         for (const start of request.starts) {
           start.requestId = requestId;
@@ -45,8 +47,9 @@ export function generateRoute({ generate, requests }: Backend, parse: (body: Jso
 /** A function of its own, so that the body is not kept for as long as the answer runs. */
 async function readRequest(
   httpRequest: HttpRequest,
-  parse: (body: JsonBody) => ParsedRequest,
+  parse: Parse,
+  caller: Caller,
 ): Promise<{ request: ParsedRequest; weight: number }> {
   const body = await readJsonBody(httpRequest);
-  return { request: parse(body), weight: body.weight };
+  return { request: parse(body, caller), weight: body.weight };
 }

@@ -10,12 +10,16 @@ import type { ErrorBody, Guard, HttpHandler, HttpRequest, HttpRoute, HttpRoutes 
 export function createHttpRouter(routes: HttpRoutes, errorBody: ErrorBody, logger: Logger, guard?: Guard): HttpHandler {
   const paths = Object.keys(routes);
   const isFolder = (path: string): boolean => path.length > 1 && path.endsWith("/");
+  const folders = paths.filter(isFolder);
+  const routesAt = new Map(paths.map((path) => [path, [routes[path]!].flat()]));
   return async (request, response) => {
     const requestId = requestIdOf(request);
     response.setHeader("x-request-id", requestId);
     const path = pathOf(request);
-    const match = paths.find((known) => (isFolder(known) ? path.startsWith(known) : path === known)) ?? "";
-    const route = routes[match];
+    const match = path in routes ? path : (folders.find((folder) => path.startsWith(folder)) ?? "");
+    const offered = routesAt.get(match) ?? [];
+    const method = request.method === "HEAD" ? "GET" : request.method;
+    const route = chooseRoute(offered, method, request);
     try {
       // The guard comes first, so that a caller without a key does not learn which routes there are.
       const caller = guard?.(request, route?.access) ?? ANYONE;
@@ -23,9 +27,10 @@ export function createHttpRouter(routes: HttpRoutes, errorBody: ErrorBody, logge
         const known = paths.filter((other) => !isFolder(other)).join(", ");
         throw new HttpError(404, `there is no route ${quote(path)}; the routes are ${known}`);
       }
-      if (route.method !== (request.method === "HEAD" ? "GET" : request.method)) {
-        response.setHeader("allow", route.method);
-        throw new HttpError(405, `this route takes ${route.method}, got ${request.method}`);
+      if (route.method !== method) {
+        const allowed = [...new Set(offered.map((other) => other.method))];
+        response.setHeader("allow", allowed.join(", "));
+        throw new HttpError(405, `this route takes ${allowed.join(" or ")}, got ${request.method}`);
       }
       if (route.access === "operator") {
         // Mesh state may be a stream that never ends, so it is cut off if the key loses its access.
@@ -41,6 +46,21 @@ export function createHttpRouter(routes: HttpRoutes, errorBody: ErrorBody, logge
       else if (!response.writableEnded) response.destroy();
     }
   };
+}
+
+/** If none takes the method, any of them is returned, so that the refusal has the path's access and error body. */
+function chooseRoute(offered: HttpRoute[], method: string | undefined, request: HttpRequest): HttpRoute | undefined {
+  if (offered.length < 2) return offered[0];
+  const able = offered.filter((route) => route.method === method);
+  return able.find(({ claims }) => claims?.(request)) ?? able[0] ?? offered[0];
+}
+
+/** Gives every route these settings, unless it has its own. */
+export function withDefaults(routes: HttpRoutes, defaults: Partial<HttpRoute>): Record<string, HttpRoute[]> {
+  const entries = Object.entries(routes);
+  return Object.fromEntries(
+    entries.map(([path, own]) => [path, [own].flat().map((route) => ({ ...defaults, ...route }))]),
+  );
 }
 
 export function getJson(body: (rest: string) => unknown): HttpRoute {

@@ -13,17 +13,22 @@ export type Guard = (request: HttpRequest, access: Access | undefined) => Caller
 /** Makes the JSON body of an error response. */
 export type ErrorBody = (error: StatorError) => object;
 
+export interface RouteContext {
+  requestId: string;
+  rest: string;
+  caller: Caller;
+}
+
 export interface HttpRoute {
-  method: "GET" | "POST";
+  method: "GET" | "POST" | "DELETE";
+  /** Whether a request is meant for this route rather than for another with the same path and method. */
+  claims?: ((request: HttpRequest) => boolean) | undefined;
   access?: Access;
   /** In place of the router's. */
   errorBody?: ErrorBody;
   /** Whatever it throws is sent as an error. A route that ends in "/" also takes what is below it, as `rest`. */
-  serve(
-    request: HttpRequest,
-    response: HttpResponse,
-    context: { requestId: string; rest: string; caller: Caller },
-  ): Promise<void> | void;
+  serve(request: HttpRequest, response: HttpResponse, context: RouteContext): Promise<void> | void;
 }
 
-export type HttpRoutes = Record<string, HttpRoute>;
+/** By path. A path has several routes if it takes several methods, or if dialects share it. */
+export type HttpRoutes = Record<string, HttpRoute | HttpRoute[]>;

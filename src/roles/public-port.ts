@@ -8,7 +8,7 @@ import { Code, StatorError } from "../common/stator-error.js";
 import { createCorsPolicy } from "../http/cors.js";
 import { sendJson } from "../http/json.js";
 import { PublicServer } from "../http/public-server.js";
-import { createHttpRouter, getJson } from "../http/router.js";
+import { createHttpRouter, getJson, withDefaults } from "../http/router.js";
 import type { Guard, HttpRoutes } from "../http/types.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
 import { metricsRoute } from "../mesh/metrics-server.js";
@@ -64,9 +64,9 @@ export async function openPublicPort(
   updateHealth();
 
   const { access } = edges;
-  const own = Object.entries(edges.routes).map(([path, route]) => [path, { access, ...route }]);
+  const own = withDefaults(edges.routes, { access });
   // Routes of no dialect, and unknown paths, give errors in OpenAI's shape.
-  const http = createHttpRouter({ ...Object.fromEntries(own), ...stateRoutes(role, health) }, errorBody, logger, guard);
+  const http = createHttpRouter({ ...own, ...stateRoutes(role, health) }, errorBody, logger, guard);
   const cors = corsOrigin === undefined ? undefined : createCorsPolicy(corsOrigin.split(","));
   const server = new PublicServer(withStandardServices(edges.bindings, health), http, logger, {
     cors,
