@@ -1,5 +1,8 @@
 import { setAwakeTimeout } from "./awake-timer.js";
 
+/** Shared, since the default reason costs a stack trace each time. */
+const SCOPE_ENDED = new DOMException("This operation was aborted", "AbortError");
+
 /** Calls `listener` when `signal` aborts, or now if it has. Returns the way to stop listening. */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (signal?.aborted) listener();
@@ -41,7 +44,7 @@ export async function withAbortScope<T>(
     return await work(scope);
   } finally {
     stopListening();
-    scope.abort();
+    scope.abort(SCOPE_ENDED);
   }
 }
 

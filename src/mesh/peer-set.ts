@@ -1,10 +1,13 @@
 import { Notifier } from "../common/notifier.js";
+import { pace } from "../common/pace.js";
 import type { Registry } from "../discovery/registry.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import { Peer, type PeerOptions } from "./peer.js";
 
-/** Each attempt to reach a lost peer costs about a millisecond, so all of them together get one in this long. */
+/** Each attempt to reach a lost peer costs a few milliseconds, so all of them together get one in this long. */
 const REDIAL_MS_PER_LOST_PEER = 20;
+/** In microseconds. */
+const NOTICE_WORK_PER_PEER = 4;
 
 /** A live link to every instance of a namespace, and to every rank of those that are data-parallel. */
 export class PeerSet implements Iterable<Peer> {
@@ -16,6 +19,7 @@ export class PeerSet implements Iterable<Peer> {
   departures = 0;
   #peers = new Map<string, Peer>();
   #retiring: Peer[] = [];
+  #isNoticeDue = false;
   readonly #stopWatching: () => void;
 
   constructor(
@@ -56,9 +60,21 @@ export class PeerSet implements Iterable<Peer> {
     const peer = new Peer(instance, { ...this.options, redialMs }, () => {
       if (wasReady && !peer.ready) this.departures++;
       wasReady = peer.ready;
-      this.changes.notify();
+      this.#notifyPaced();
     });
     return peer;
+  }
+
+  /** Listeners walk the whole mesh, so when hundreds of peers change at once, most share one notice. */
+  #notifyPaced(): void {
+    if (this.#isNoticeDue) return;
+    const turn = pace(NOTICE_WORK_PER_PEER * this.#peers.size);
+    this.#isNoticeDue = turn !== undefined;
+    if (!turn) this.changes.notify();
+    void turn?.then(() => {
+      this.#isNoticeDue = false;
+      this.changes.notify();
+    });
   }
 
   #update(instances: readonly Instance[]): void {

@@ -188,24 +188,26 @@ export class Peer {
     const { signal: retired } = this.#retired;
     const { endpoint } = this.instance;
     const services = endpoint ? [serviceNameOf(endpoint)] : this.options.services;
+    const redial = (): Channel =>
+      dial(this.instance.address, { peerTimeoutMs, security, services, instanceId: this.id });
     const backoff = new Backoff(50, 1000);
+    this.#channel = redial();
+    onAbort(retired, () => this.#channel.close());
     while (!retired.aborted) {
-      // A new channel each time, since a connection attempt across a partition can hang for minutes.
-      const channel = dial(this.instance.address, { peerTimeoutMs, security, services, instanceId: this.id });
-      this.#channel = channel;
-      const ignoreRetirement = onAbort(retired, () => channel.close());
       try {
-        await this.#followStatus(channel, peerTimeoutMs, () => backoff.reset());
+        await this.#followStatus(this.#channel, peerTimeoutMs, () => backoff.reset());
       } catch (error) {
         if (retired.aborted) return;
         // After this process's own pause, only a new connection can tell whether the instance is there.
         if (backoff.failures > 0 || !this.#lastAnswer || recentWaking() === undefined)
           this.#lose(error, backoff.failures);
       }
+      if (retired.aborted) return;
+      // A failed channel keeps dialling by itself, and across a partition can hang for minutes. A new one waits for a call.
+      this.#channel.close();
+      this.#channel = redial();
       const leastMs = this.state === "unreachable" ? (redialMs?.() ?? 0) * (0.5 + Math.random()) : 0;
       await pause(Math.max(backoff.nextDelayMs(), leastMs), retired);
-      ignoreRetirement();
-      channel.close();
     }
   }
 

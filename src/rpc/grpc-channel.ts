@@ -8,12 +8,16 @@ import {
   credentials,
   Client as GrpcClient,
   type ServiceError,
+  status,
 } from "@grpc/grpc-js";
 import { onAbort } from "../common/abort.js";
+import { pace } from "../common/pace.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, REASON_TRAILER, toMetadata } from "./grpc-codec.js";
 
 export const DEFAULT_PEER_TIMEOUT_MS = 4000;
+/** About what a caller does on losing a connection, in microseconds. */
+const LOSS_WORK = 500;
 
 /** How a client proves who it is, and checks whom it has reached. */
 export interface ClientSecurity {
@@ -127,6 +131,8 @@ export class GrpcChannel {
     } catch (cause) {
       if (signal?.reason instanceof StatorError) throw signal.reason;
       const { code, details, message, metadata } = cause as ServiceError;
+      // Hundreds of peers may be lost at once, and the streams of the others must go on meanwhile.
+      if (code === status.UNAVAILABLE) await pace(LOSS_WORK);
       throw new StatorError(
         typeof code === "number" ? (code as number) : Code.Internal,
         unescapeReserved(details ?? message),
