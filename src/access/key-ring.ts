@@ -6,7 +6,10 @@ import type { Logger } from "../telemetry/logger.js";
 import { type KeyDefaults, KeyHolder, NOT_OPERATOR } from "./key-holder.js";
 import { type KeyEntry, sha256Of } from "./keys-file.js";
 
-const NO_KEY = new StatorError(Code.Unauthenticated, "an API key is needed: send it as Authorization: Bearer KEY");
+const NO_KEY = new StatorError(
+  Code.Unauthenticated,
+  "an API key is needed: send it as Authorization: Bearer KEY, or as x-api-key: KEY",
+);
 const WRONG_KEY = new StatorError(Code.Unauthenticated, "the API key is not valid");
 /** A caller without a valid key, on a route that needs none. */
 const STRANGER: Caller = { ...ANYONE, operator: false };
@@ -24,12 +27,14 @@ export class KeyRing {
   ) {}
 
   readonly guard: Guard = ({ headers }, access) => {
-    const key = /^bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
-    const holder = key === undefined ? undefined : this.#holders.get(this.#slotOf(sha256Of(key)));
+    const bearer = /^bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
+    const apiKey = headers["x-api-key"]?.toString();
+    // Some clients fill both headers, one of them with a placeholder.
+    const holder = this.#holderOf(bearer) ?? this.#holderOf(apiKey);
     if (access === "open") return holder ?? STRANGER;
     if (holder && (holder.operator || access !== "operator")) return holder;
     this.rejections.unauthenticated!++;
-    throw holder ? NOT_OPERATOR : key === undefined ? NO_KEY : WRONG_KEY;
+    throw holder ? NOT_OPERATOR : bearer || apiKey ? WRONG_KEY : NO_KEY;
   };
 
   /** Revokes the keys that are left out. If it throws, nothing has changed. */
@@ -45,6 +50,10 @@ export class KeyRing {
       holder.update(entry);
     }
     for (const holder of leaving.values()) holder.revoke();
+  }
+
+  #holderOf(key: string | undefined): KeyHolder | undefined {
+    return key ? this.#holders.get(this.#slotOf(sha256Of(key))) : undefined;
   }
 
   /** Keys are looked up by an HMAC with a random secret, so a lookup's time does not tell how near a guess was. */

@@ -3,6 +3,7 @@ import type { HttpRequest, HttpResponse } from "./types.js";
 
 const OWN_HEADERS = [
   "x-request-id",
+  "request-id",
   "x-stator-worker",
   "x-stator-route",
   "x-stator-ignored",
@@ -10,6 +11,7 @@ const OWN_HEADERS = [
   "x-should-retry",
 ];
 const EXPOSED_HEADERS = [...cors.exposedHeaders, ...OWN_HEADERS].join(", ");
+const ALLOWED_METHODS = [...cors.allowedMethods, "DELETE"].join(", ");
 /** The longest that Chromium keeps a preflight's answer. */
 const PREFLIGHT_SECONDS = "7200";
 
@@ -29,7 +31,7 @@ export function createCorsPolicy(origins: readonly string[]): CorsPolicy {
       return false;
     }
     response.writeHead(204, {
-      "access-control-allow-methods": cors.allowedMethods.join(", "),
+      "access-control-allow-methods": ALLOWED_METHODS,
       // Every SDK has headers of its own, and "*" would not cover Authorization.
       "access-control-allow-headers": headers["access-control-request-headers"] ?? "content-type",
       "access-control-max-age": PREFLIGHT_SECONDS,

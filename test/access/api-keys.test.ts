@@ -50,6 +50,20 @@ test.each([
   expect(await Promise.all(keys.map((key) => statusOf(gateway, path, key)))).toEqual(statuses);
 });
 
+test.each([
+  [{ "x-api-key": "sk-ops" }, 200],
+  [{ "x-api-key": "sk-ann" }, 403],
+  [{ "x-api-key": "sk-ops", authorization: "Bearer sk-dummy" }, 200],
+  [{ "x-api-key": "sk-dummy", authorization: "Bearer sk-ops" }, 200],
+  [{ "x-api-key": "sk-ops", authorization: "Bearer sk-ann" }, 403],
+  [{ "x-api-key": "sk-dummy", authorization: "Bearer sk-dummy" }, 401, /not valid/],
+  [{ "x-api-key": "sk-dummy" }, 401, /not valid/],
+  [{ "x-api-key": "" }, 401, /Authorization: Bearer KEY, or as x-api-key: KEY/],
+])("a key may come as x-api-key: %j gets %i", async (headers, status, message = /./) => {
+  const response = await fetch(`${gateway.url}/v1/mesh`, { headers });
+  expect([response.status, await response.text()]).toEqual([status, expect.stringMatching(message)]);
+});
+
 test("health names models only to an operator, and a preflight needs no key", async () => {
   for (const key of [undefined, "sk-ann"])
     expect(await (await get(gateway, "/health", key)).json()).toEqual({ status: "ready" });
@@ -79,12 +93,13 @@ test.each([
   ["Connect", createConnectTransport, "2"],
 ])("%s needs a key, except for health (%#)", async (_, createTransport, httpVersion) => {
   const transport = createTransport({ baseUrl: gateway.url, httpVersion });
-  const ask = async (key?) => {
+  const ask = async (key?, headers = bearer(key)) => {
     const start = { input: { case: "text", value: "Hello" }, maxTokens: 2 };
-    const outputs = createClient(GenerateService, transport).generateOne({ start }, { headers: bearer(key) });
+    const outputs = createClient(GenerateService, transport).generateOne({ start }, { headers });
     for await (const { output } of outputs) if (output.finish) return output.finish.usage.completionTokens;
   };
   expect(await ask("sk-ann")).toBe(2);
+  expect(await ask(undefined, { "x-api-key": "sk-ann" })).toBe(2);
   await expect(ask()).rejects.toMatchObject({
     code: Code.Unauthenticated,
     rawMessage: expect.stringMatching(/Bearer/),

@@ -21,10 +21,11 @@ test.each(PATHS)("a listed origin may call %s and read its headers", async (path
   const asked = await preflight(listed, path);
   expect([asked.status, allowedBy(asked)]).toEqual([204, PAGE]);
   expect(asked.headers.get("access-control-allow-headers")).toBe("authorization");
+  expect(asked.headers.get("access-control-allow-methods")).toBe("POST, GET, DELETE");
   const headers = { origin: PAGE, "content-type": "application/grpc-web+proto" };
   const response = await fetch(listed.url + path, { method: "POST", headers, body: new Uint8Array(5) });
   expect([allowedBy(response), response.headers.get("vary")]).toEqual([PAGE, "origin"]);
-  expect(response.headers.get("access-control-expose-headers")).toMatch(/grpc-status.*x-request-id/i);
+  expect(response.headers.get("access-control-expose-headers")).toMatch(/grpc-status.*x-request-id, request-id/i);
 });
 
 test("another origin may not, * lets all, and none may by default", async () => {
