@@ -2,12 +2,13 @@ import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { ErrorBody, HttpRequest, HttpRoutes } from "../http/types.js";
 import type { ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
+import type { Tokenized } from "../rpc/models.js";
 import type { FieldNames } from "./field-names.js";
 import type { ChoiceOutput } from "./run-choices.js";
 
 /** One HTTP API over Generate, such as OpenAI's. */
 export interface Dialect {
-  /** Make each route that generates with `generateRoute`. */
+  /** Make each route that generates with `generateRoute`, and each that counts tokens with `countRoute`. */
   routes(backend: Backend): HttpRoutes;
   errorBody: ErrorBody;
   /** Whether a request to a path that an earlier dialect also has, such as /v1/models, is meant for this one. */
@@ -17,6 +18,8 @@ export interface Dialect {
 /** What a dialect needs of a gateway. */
 export interface Backend {
   generate: GenerateHandler;
+  /** The prompt that `generate` would make, even if it is past the context. */
+  tokenize(start: Start, signal: AbortSignal): Promise<Tokenized>;
   requests: ActiveRequests;
   models(): { name: string; contextLength: number }[];
 }

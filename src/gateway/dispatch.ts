@@ -21,15 +21,13 @@ import { ConnectionLost } from "../rpc/generate/client.js";
 import type { OutputInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 import type { PoisonFilter, Suspect } from "./poison.js";
-import { checkModel, noReadyWorker, poolsToTry } from "./pool-choice.js";
+import { CONNECT_WAIT_MS, checkModel, noReadyWorker, poolsToTry } from "./pool-choice.js";
 import type { RequestRecord } from "./request-record.js";
 import { type Watchdog, WorkerHung } from "./watchdog/watchdog.js";
 import { ContextFull, isRefusal, Loosened, WorkerAttempt } from "./worker-attempt.js";
 
 /** For a worker that takes text, whose prompts the gateway does not count. */
 const CHARACTERS_PER_TOKEN = 3;
-/** How long a new request waits for a listed worker to become reachable. */
-const CONNECT_WAIT_MS = 5000;
 
 export interface DispatchParts {
   catalog: ModelCatalog;

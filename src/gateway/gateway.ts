@@ -9,19 +9,21 @@ import { workOfChoice } from "../request/choice-cost.js";
 import { checkPromptScores, checkTextLength } from "../request/request-rules.js";
 import type { RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
-import { sharedCard } from "../router/shared-card.js";
+import type { Requirements } from "../router/requirements.js";
 import { LOCAL_PLACER, type Placer, type WorkerPool } from "../router/worker-pool.js";
 import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
+import type { Tokenized } from "../rpc/models.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
 import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
 import { Monitor } from "./monitor.js";
 import { PoisonFilter } from "./poison.js";
-import { requirementsOf } from "./pool-choice.js";
+import { cardFor, requirementsOf } from "./pool-choice.js";
 import { RelayedAnswer } from "./relayed-answer.js";
 import { RequestRecord } from "./request-record.js";
 import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
+import { TokenizeJob, type TokenizeParts } from "./tokenize-job.js";
 import { Tokenizers } from "./tokenizers.js";
 import { Watchdog } from "./watchdog/watchdog.js";
 
@@ -47,6 +49,7 @@ export class Gateway {
   readonly monitor: Monitor;
   readonly watchdog: Watchdog;
   readonly #dispatch: DispatchParts;
+  readonly #tokenizing: TokenizeParts;
   readonly #failover: FailoverOptions;
   readonly #tokenizers = new Tokenizers();
 
@@ -65,6 +68,7 @@ export class Gateway {
       remotePrefill: options.remotePrefill,
       prepare: this.#prepare.bind(this),
     };
+    this.#tokenizing = { catalog, tokenizers: this.#tokenizers, encode: parts.encodeMediaPrompt ?? encodeTextPrompt };
     const queue = new WaitQueue(catalog.changes, () => catalog.pools.flatMap(({ ready }) => ready));
     this.#failover = { ...options, noun: "worker", queue, logger, judge: judgeWorker };
     // Loading ahead spares the first request the wait.
@@ -83,24 +87,33 @@ export class Gateway {
   }
 
   generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
+    const requirements = this.#requirementsOf(start);
+    const dispatch = new Dispatch(start, requirements, this.#dispatch, new RequestRecord(this.monitor, start), signal);
+    return new Failover(dispatch, this.#failover).run(signal);
+  }
+
+  /** The prompt that `generate` would make of `start`. No worker is asked, and nothing is recorded. */
+  tokenize(start: Start, signal: AbortSignal): Promise<Tokenized> {
+    const job = new TokenizeJob(start, this.#requirementsOf(start), this.#tokenizing, signal);
+    return new Failover(job, this.#failover).result(signal);
+  }
+
+  #requirementsOf(start: Start): Requirements {
     const requirements = requirementsOf(start);
     // A processor turns whatever it is sent into tokens.
     if (this.parts.encodeMediaPrompt) requirements.input = undefined;
-    const dispatch = new Dispatch(start, requirements, this.#dispatch, new RequestRecord(this.monitor, start), signal);
-    return new Failover(dispatch, this.#failover).run(signal);
+    return requirements;
   }
 
   async #prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer> {
     const named = { ...start, model: pool.card.name };
     if (pool.card.input === ModelInput.TEXT)
       return pool.card.resumable ? new RelayedAnswer(named) : new TextAnswer(named);
-    // A pinned request gets its worker's own context and defaults.
-    const pinned = pool.named(start.workerId).map(({ instance }) => instance.card!);
-    const card = pinned.length > 0 ? sharedCard(pinned) : pool.card;
+    const card = cardFor(start, pool);
     const { contextLength } = card;
     checkTextLength(start, contextLength);
     const model = { card, contextLength, text: await this.#tokenizers.of(pool) };
-    const prompt = await (this.parts.encodeMediaPrompt ?? encodeTextPrompt)(named, model, signal);
+    const prompt = await this.#tokenizing.encode(named, model, signal);
     checkPromptScores(start, prompt.tokens.length);
     // The choices of a prompt would otherwise all go on in the same turn.
     await pace(workOfChoice(start, prompt.tokens.length));

@@ -1,10 +1,14 @@
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
-import { ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName } from "../request/chat-media.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { canServe, noSuchWorker, type Requirements, takesKind } from "../router/requirements.js";
+import { sharedCard } from "../router/shared-card.js";
 import type { WorkerPool } from "../router/worker-pool.js";
+
+/** How long a new request waits for a listed worker to become reachable. */
+export const CONNECT_WAIT_MS = 5000;
 
 /** What is known of a request's requirements before its prompt is made. */
 export function requirementsOf(start: Start): Requirements {
@@ -42,6 +46,12 @@ export function poolsToTry(pools: readonly WorkerPool[], requirements: Requireme
     .map((pool) => ({ pool, draw: Math.random() ** (1 / pool.ready.length) }))
     .sort((a, b) => b.draw - a.draw)
     .map(({ pool }) => pool);
+}
+
+/** A pinned request gets its worker's own context and defaults. */
+export function cardFor({ workerId }: Start, pool: WorkerPool): ModelCard {
+  const pinned = pool.named(workerId).map(({ instance }) => instance.card!);
+  return pinned.length > 0 ? sharedCard(pinned) : pool.card;
 }
 
 /** The error for a request that found no pool in time. */

@@ -22,6 +22,8 @@ export const MAX_BIASED_TOKENS = 16_384;
 export const MAX_SCHEMA_LENGTH = 1024 * 1024;
 /** Real text has about 4 for each token. Text far too long is refused before a template sees it. */
 export const MAX_CHARACTERS_PER_TOKEN = 32;
+/** A prompt is counted up to this many tokens, or up to twice its model's context if that is more. */
+export const MAX_COUNTED_TOKENS = 2 ** 18;
 
 export function checkCount(field: string, count: number, most: number, unit = "items"): void {
   if (count > most) throw invalid(field, `must have at most ${most} ${unit}`, count);

@@ -35,6 +35,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
   const contextOf = (name: string): number => Math.max(...catalog.find(name).map(({ card }) => card.contextLength));
   const routes = dialectRoutes({
     generate,
+    tokenize: (start, signal) => gateway.tokenize(start, signal),
     requests: service.requests,
     models: () => catalog.models.map((name) => ({ name, contextLength: contextOf(name) })),
   });

@@ -1,0 +1,59 @@
+import { pace } from "../common/pace.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import { CLIENT_LEFT } from "../http/body-reader.js";
+import { connectionOf, onClose } from "../http/connections.js";
+import { type JsonBody, readJsonBody } from "../http/json.js";
+import type { HttpRequest, HttpResponse, HttpRoute } from "../http/types.js";
+import type { ActiveRequest, ActiveRequests } from "../rpc/active-requests.js";
+import { admit, type Caller, claimantOf } from "../rpc/admission.js";
+import { toTraceparent } from "../rpc/trace-header.js";
+
+export type Parse<Request> = (body: JsonBody, caller: Caller) => Request;
+
+/** A route that reads a JSON body, admits the starts that `parse` makes of it, and has `answer` respond. */
+export function admittedRoute<Request extends { starts: Start[] }>(
+  requests: ActiveRequests,
+  parse: Parse<Request>,
+  answer: (response: HttpResponse, request: Request, active: ActiveRequest) => Promise<void>,
+): HttpRoute {
+  return {
+    method: "POST",
+    async serve(httpRequest, response, { requestId, caller }) {
+      const active = requests.open(claimantOf(caller, connectionOf(httpRequest)));
+      // It counts until its last byte has left, so that a drain cuts no response short.
+      let answered = false;
+      onClose(httpRequest, response, () => active.end(answered ? undefined : CLIENT_LEFT));
+      // It counts against its key while its body arrives, which bounds the uploads of one key.
+      let release = caller.hold(1);
+      const stopListening = caller.onAccessLost((reason) => active.end(reason));
+      try {
+        const { request, weight } = await readRequest(httpRequest, parse, caller);
+        active.signal.throwIfAborted();
+        for (const start of request.starts) {
+          start.requestId = requestId;
+          start.traceparent = toTraceparent(httpRequest.headers.traceparent);
+          start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
+        }
+        release();
+        release = admit(request.starts, caller, active, weight);
+        // The gateway's own checks come next, and read the JSON within its strings.
+        await pace(weight / 100);
+        await answer(response, request, active);
+      } finally {
+        release();
+        stopListening();
+      }
+      answered = true;
+    },
+  };
+}
+
+/** A function of its own, so that the body is not kept for as long as the answer runs. */
+async function readRequest<Request>(
+  httpRequest: HttpRequest,
+  parse: Parse<Request>,
+  caller: Caller,
+): Promise<{ request: Request; weight: number }> {
+  const body = await readJsonBody(httpRequest);
+  return { request: parse(body, caller), weight: body.weight };
+}
