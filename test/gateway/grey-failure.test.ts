@@ -301,6 +301,18 @@ test("when 92 of 100 workers die, they are redialled at a bounded rate and the r
   expect(mesh.network.dials - dialsBefore).toBeLessThan(600);
 });
 
+test("the catalog follows the loss of 200 workers in far fewer passes", async () => {
+  const workers = [];
+  for (const _ of range(201)) workers.push(await addWorker(() => sleep(100)));
+  const { catalog } = await mesh.gateway({ router: "round-robin" });
+  let passes = 0;
+  catalog.changes.listen(() => passes++);
+  for (const worker of workers.slice(1)) worker.kill({ unnoticed: true });
+  await clock.advance(100);
+  expect(catalog.pools[0].ready).toHaveLength(1);
+  expect(passes).toBeLessThan(50);
+});
+
 test("a worker whose logits are never numbers is set aside, though each such error is final", async () => {
   const [bad] = await Promise.all([addWorker(() => Promise.reject(new StatorError(Code.DataLoss, "NaN"))), healthy(1)]);
   const { generate } = await mesh.gateway();
