@@ -13,7 +13,12 @@ export function renameField(error: unknown, names: FieldNames): unknown {
   if (field === error.field) return error;
   const { message } = error;
   const rest = message.startsWith(error.field) ? message.slice(error.field.length) : `: ${message}`;
-  return new StatorError(error.code, field + rest, { field, reason: error.reason, cause: error });
+  return new StatorError(error.code, field + rest, {
+    field,
+    reason: error.reason,
+    overflow: error.overflow,
+    cause: error,
+  });
 }
 
 function renamed(path: (string | number)[], names: Map<string, string>): string | undefined {

@@ -5,11 +5,21 @@ export { Code };
 /** The reason of every error that says that a prompt does not fit the context. */
 export const CONTEXT_EXCEEDED = "context_length_exceeded";
 
+/** The sizes behind `CONTEXT_EXCEEDED`, in tokens, for a dialect to put in its own words. */
+export interface Overflow {
+  promptTokens: number;
+  contextLength: number;
+  /** The prompt was refused before all of it was counted. */
+  isLowerBound: boolean;
+}
+
 export interface StatorErrorOptions {
   /** The request field or option at fault, if there is one. */
   field?: string | undefined;
   /** Which failure of its kind this is, for a program to act on, such as `CONTEXT_EXCEEDED`. */
   reason?: string | undefined;
+  /** With `CONTEXT_EXCEEDED`, unless the worker that refused the prompt gave no sizes. */
+  overflow?: Overflow | undefined;
   cause?: unknown;
 }
 
@@ -19,12 +29,14 @@ export class StatorError extends Error {
   readonly code: Code;
   readonly field: string | undefined;
   readonly reason: string | undefined;
+  readonly overflow: Overflow | undefined;
 
   constructor(code: Code, message: string, options: StatorErrorOptions = {}) {
     super(message, options.cause === undefined ? undefined : { cause: options.cause });
     this.code = code;
     this.field = options.field;
     this.reason = options.reason;
+    this.overflow = options.overflow;
   }
 
   /** The steps of `field`: `tools[2].name` is `["tools", 2, "name"]`. */
@@ -44,8 +56,12 @@ export function pathText(path: readonly PropertyKey[]): string {
 }
 
 /** Bad input, in the one form that users see everywhere: `top_p must be at most 1, got 3`. */
-export function invalid(field: string, rule: string, value: unknown, reason?: string): StatorError {
-  return new StatorError(Code.InvalidArgument, `${field} ${rule}, got ${quote(value)}`, { field, reason });
+export function invalid(field: string, rule: string, value: unknown): StatorError {
+  return new StatorError(Code.InvalidArgument, `${field} ${rule}, got ${quote(value)}`, { field });
+}
+
+export function contextExceeded(field: string | undefined, message: string, overflow?: Overflow): StatorError {
+  return new StatorError(Code.InvalidArgument, message, { field, reason: CONTEXT_EXCEEDED, overflow });
 }
 
 /** A known parameter that Stator cannot honour. */

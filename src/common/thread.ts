@@ -1,6 +1,6 @@
 import { on } from "node:events";
 import { parentPort, type ResourceLimits, Worker } from "node:worker_threads";
-import { messageOf, StatorError } from "./stator-error.js";
+import { type Code, messageOf, StatorError, type StatorErrorOptions } from "./stator-error.js";
 
 // Through dist/, so that the compiled files are found from the TypeScript source as well.
 const DIST = new URL("../../dist/", import.meta.url);
@@ -9,7 +9,7 @@ const DIST = new URL("../../dist/", import.meta.url);
 type Methods = Record<string, (argument: never) => unknown>;
 type Call = { method: string; argument: unknown; wantsReply: boolean };
 /** A copied error keeps its stack but loses its class, so a StatorError's own fields travel beside it. */
-type Reply = { reply: unknown; error?: unknown; status?: Pick<StatorError, "code" | "field" | "reason"> };
+type Reply = { reply: unknown; error?: unknown; status?: StatorErrorOptions & { code: Code } };
 
 /** A worker thread whose entry point calls `serveCalls`. It runs one call at a time, in the order given. */
 export class Thread<Api extends Methods, Event extends object = never> extends Worker {
@@ -71,7 +71,9 @@ export async function serveCalls(methods: Methods): Promise<void> {
     } catch (error) {
       if (!call.wantsReply) throw error;
       const status =
-        error instanceof StatorError ? { code: error.code, field: error.field, reason: error.reason } : undefined;
+        error instanceof StatorError
+          ? { code: error.code, field: error.field, reason: error.reason, overflow: error.overflow }
+          : undefined;
       port.postMessage({ reply: undefined, error, status } satisfies Reply);
     }
   }

@@ -1,4 +1,4 @@
-import { Code, StatorError } from "../common/stator-error.js";
+import { CONTEXT_EXCEEDED, Code, contextExceeded, StatorError } from "../common/stator-error.js";
 import { type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
 import {
@@ -11,7 +11,7 @@ import {
   type Verdict,
 } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
-import { checkStart, textLengthOf } from "../request/request-rules.js";
+import { checkStart, promptFieldOf, textLengthOf } from "../request/request-rules.js";
 import { planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { type Prompt, promptOfTokens } from "../router/prompt.js";
@@ -135,6 +135,9 @@ export class Dispatch implements Job<OutputInit> {
 
   /** Rejects with the most telling error. */
   async #explain(error: unknown): Promise<never> {
+    // A worker that takes tokens does not know that they came from a chat.
+    if (error instanceof StatorError && error.reason === CONTEXT_EXCEEDED)
+      throw contextExceeded(promptFieldOf(this.start), error.message, error.overflow);
     if (!(error instanceof GaveUp && error.job === this)) throw error;
     if (error.code === Code.Aborted) await this.#reviewLosses(true);
     throw this.#wasPlaced ? error : noReadyWorker(this.parts.catalog, this.start, this.requirements);

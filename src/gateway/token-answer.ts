@@ -17,7 +17,7 @@ import type { EncodedPrompt } from "../prompt/prompt-encoder.js";
 import type { TextModel, TokenModel } from "../prompt/text-model.js";
 import { continuedTextOf } from "../request/chat-media.js";
 import { type Need, needsOf, needsToContinue } from "../request/features.js";
-import { checkPromptLength, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
+import { checkPromptLength, checkTokenIds, promptFieldOf, resolveStopTokens } from "../request/request-rules.js";
 import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
 import { countsOf } from "../request/worker-limits.js";
 import type { OutputInit, StartInit } from "../rpc/generate/types.js";
@@ -54,7 +54,7 @@ export class TokenAnswer implements Answer {
     checkTokenIds("stop_token_ids", start.stopTokenIds, text.vocabSize);
     checkTokenIds("resume.token_ids", start.resume?.tokenIds ?? [], text.vocabSize);
     checkBiasedTokens(start, text.vocabSize);
-    checkPromptLength(start.input.case === "chat" ? "messages" : "prompt", tokens.length, contextLength);
+    checkPromptLength(promptFieldOf(start), tokens.length, contextLength);
     this.media = media;
     this.counts = countsOf(start, card);
     this.#model = text;

@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { onAbort } from "../common/abort.js";
-import { CONTEXT_EXCEEDED, Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import { Code, contextExceeded, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { EncodeResponse } from "../gen/stator/v1/encode_pb.js";
 import type { ChatMessage, Media, MediaKind } from "../gen/stator/v1/generate_pb.js";
 import { Feature, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
@@ -114,13 +114,10 @@ export class Processor {
       });
       bytes += size;
       rows += rowsOf(file);
-      if (rows >= contextLength)
-        throw invalid(
-          "messages",
-          `must hold media that fits a context of ${contextLength} tokens`,
-          rows,
-          CONTEXT_EXCEEDED,
-        );
+      if (rows >= contextLength) {
+        const message = `messages must hold media that fits a context of ${contextLength} tokens, got ${rows}`;
+        throw contextExceeded("messages", message, { promptTokens: rows, contextLength, isLowerBound: true });
+      }
       if (bytes > MAX_EMBEDDING_BYTES)
         throw invalid("messages", `must give at most ${MAX_EMBEDDING_BYTES} bytes of embeddings`, bytes);
     }

@@ -1,8 +1,9 @@
 import type { CallFormat } from "../answer/call-format.js";
-import { CONTEXT_EXCEEDED, invalid } from "../common/stator-error.js";
+import { contextExceeded } from "../common/stator-error.js";
 import { type Chat, type ChatMessage as Message, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { textOf } from "../request/chat-media.js";
 import { MAX_CHARACTERS_PER_TOKEN } from "../request/request-limits.js";
+import { overflowOfText } from "../request/request-rules.js";
 import type { ChatLayout, ChatMessage } from "./chat-template.js";
 import { continueThinking, withEndingOf } from "./final-message.js";
 import { abilitiesOf } from "./template-abilities.js";
@@ -44,7 +45,11 @@ export function layOut(
     const limit = Math.max(contextLength * MAX_CHARACTERS_PER_TOKEN, ALWAYS_TOKENIZED_LENGTH);
     if (prompt.length <= limit) return prompt;
     const rule = `must come to at most ${limit} characters for a context of ${contextLength} tokens`;
-    throw invalid("messages", rule, prompt.length, CONTEXT_EXCEEDED);
+    throw contextExceeded(
+      "messages",
+      `messages ${rule}, got ${prompt.length}`,
+      overflowOfText(prompt.length, contextLength),
+    );
   };
   const variables = parseVariables(chat.templateVariables);
   if (chat.continueFinalMessage) return continueThinking(render(variables), chat, thinking);

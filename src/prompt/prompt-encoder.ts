@@ -35,9 +35,7 @@ export const encodeTextPrompt: PromptEncoder = async (start, model, signal) => {
       basis,
       encoded: encode(start, model, signal).catch((error) => {
         const field = start.input.case === "chat" ? "messages" : "prompt";
-        throw error instanceof TooManyTokens
-          ? promptTooLong(field, `over ${error.atLeast}`, model.contextLength)
-          : error;
+        throw error instanceof TooManyTokens ? promptTooLong(field, error.atLeast, model.contextLength, true) : error;
       }),
     };
     lastEncodings.set(start.input, last);

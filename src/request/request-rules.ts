@@ -1,4 +1,4 @@
-import { CONTEXT_EXCEEDED, Code, invalid, StatorError } from "../common/stator-error.js";
+import { contextExceeded, invalid, type Overflow, type StatorError } from "../common/stator-error.js";
 import { type Chat, type ChatMessage, type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName, textOf } from "./chat-media.js";
@@ -119,8 +119,17 @@ export function checkTextLength(start: Start, contextLength: number): void {
   const length = textLengthOf(start);
   if (length <= contextLength * MAX_CHARACTERS_PER_TOKEN) return;
   const message = `the prompt has ${length} characters, far more than fit in a context of ${contextLength} tokens`;
-  const field = start.input.case === "chat" ? "messages" : "prompt";
-  throw new StatorError(Code.InvalidArgument, message, { field, reason: CONTEXT_EXCEEDED });
+  throw contextExceeded(promptFieldOf(start), message, overflowOfText(length, contextLength));
+}
+
+/** For a text that is too long to be worth tokenizing. */
+export function overflowOfText(characters: number, contextLength: number): Overflow {
+  return { promptTokens: Math.ceil(characters / MAX_CHARACTERS_PER_TOKEN), contextLength, isLowerBound: true };
+}
+
+/** What errors call the prompt. */
+export function promptFieldOf({ input }: Start): string {
+  return input.case === "chat" ? "messages" : "prompt";
 }
 
 export function checkTokenIds(field: string, ids: readonly number[], vocabSize: number): void {
@@ -140,9 +149,15 @@ export function checkPromptScores({ echo, logprobs }: Start, tokenCount: number)
   throw invalid("logprobs", rule, logprobs);
 }
 
-export function promptTooLong(field: string, length: number | `over ${number}`, contextLength: number): StatorError {
+export function promptTooLong(
+  field: string,
+  promptTokens: number,
+  contextLength: number,
+  isLowerBound = false,
+): StatorError {
+  const length = isLowerBound ? `over ${promptTokens}` : promptTokens;
   const message = `the prompt has ${length} tokens, but prompt and answer must fit in a context of ${contextLength}`;
-  return new StatorError(Code.InvalidArgument, message, { field, reason: CONTEXT_EXCEEDED });
+  return contextExceeded(field, message, { promptTokens, contextLength, isLowerBound });
 }
 
 export function resolveStopTokens(start: Start, card: ModelCard): number[] {

@@ -1,4 +1,4 @@
-import { Code, type StatorError } from "../../common/stator-error.js";
+import { CONTEXT_EXCEEDED, Code, type StatorError } from "../../common/stator-error.js";
 import { RateLimited, statusOf } from "../../http/errors.js";
 
 const CODES: Partial<Record<Code, string>> = {
@@ -16,5 +16,15 @@ export function errorBody(error: StatorError): object {
   const status = statusOf(error);
   const type = status >= 500 ? "server_error" : status === 429 ? "rate_limit_error" : "invalid_request_error";
   const code = error instanceof RateLimited ? "rate_limit_exceeded" : (error.reason ?? CODES[error.code] ?? null);
-  return { error: { message: error.message, type, param: error.field ?? null, code } };
+  const message = error.reason === CONTEXT_EXCEEDED ? overflowMessage(error) : error.message;
+  return { error: { message, type, param: error.field ?? null, code } };
+}
+
+/** Clients such as LiteLLM know an overflow by OpenAI's words for it, and not by its code. */
+function overflowMessage({ overflow, message, field = "prompt" }: StatorError): string {
+  const opening = "This model's maximum context length is";
+  if (!overflow) return `${opening} exceeded: ${message}`;
+  const { promptTokens, contextLength, isLowerBound } = overflow;
+  const fault = isLowerBound ? message : `your ${field} resulted in ${promptTokens} tokens, with no room for an answer`;
+  return `${opening} ${contextLength} tokens. However, ${fault}. Please reduce the length of the ${field}.`;
 }

@@ -3,7 +3,7 @@ import { Agent, type Dispatcher, request } from "undici";
 import type { z } from "zod";
 import { withAwakeTimeout } from "../../common/abort.js";
 import { parseWith } from "../../common/parse-with.js";
-import { CONTEXT_EXCEEDED, Code, messageOf, quote, StatorError } from "../../common/stator-error.js";
+import { Code, contextExceeded, messageOf, type Overflow, quote, StatorError } from "../../common/stator-error.js";
 
 /** Large enough for a long prompt's logprobs, with the alternatives to each token. */
 const MAX_REPLY_LENGTH = 2 ** 27;
@@ -26,6 +26,9 @@ const CODES: Record<number, Code> = {
 };
 /** How vLLM and llama-server say that a prompt is too long. vLLM has no code for it. */
 const PAST_CONTEXT = /maximum (context|model) length|context length is only|exceeds the available context size/;
+/** Where those messages have the sizes. Nine digits fit the protocol's fields. */
+const CONTEXT_SIZE = /(?:context length is(?: only)?|model length of|context size) \(?(\d{1,9})\b/;
+const PROMPT_SIZE = /(?:prompt \(length |request \()(\d{1,9})\b|\b(\d{1,9}) (?:input tokens|in the messages)/;
 /** These happen before the engine sees the request, so the request cannot have caused them. */
 const CONNECT_FAULTS = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
 
@@ -100,8 +103,9 @@ export class EngineHttp {
   #refusal(status: number, body: string): StatorError {
     // A proxy may quote the key that it refuses, and the message goes to logs and clients.
     const message = messageIn(this.apiKey ? body.replaceAll(this.apiKey, "[key]") : body);
-    const reason = status === 400 && PAST_CONTEXT.test(message) ? CONTEXT_EXCEEDED : undefined;
-    return new StatorError(CODES[status] ?? Code.Internal, `${this.name} answered ${status}: ${message}`, { reason });
+    const told = `${this.name} answered ${status}: ${message}`;
+    if (status === 400 && PAST_CONTEXT.test(message)) return contextExceeded("prompt", told, overflowIn(message));
+    return new StatorError(CODES[status] ?? Code.Internal, told);
   }
 
   #failure(cause: unknown): StatorError {
@@ -122,6 +126,14 @@ async function readText(body: AsyncIterable<Buffer>): Promise<string> {
     if (length > MAX_REPLY_LENGTH) throw new Error(`its reply is longer than ${MAX_REPLY_LENGTH} bytes`);
   }
   return Buffer.concat(pieces).toString();
+}
+
+function overflowIn(message: string): Overflow | undefined {
+  const contextLength = Number(CONTEXT_SIZE.exec(message)?.[1]);
+  const promptTokens = Number(PROMPT_SIZE.exec(message)?.slice(1).join(""));
+  // vLLM also refuses a prompt that fits by itself, but not with `max_tokens`. Its own words say that better.
+  if (!(promptTokens >= contextLength)) return undefined;
+  return { promptTokens, contextLength, isLowerBound: message.includes("at least") };
 }
 
 function messageIn(body: string): string {

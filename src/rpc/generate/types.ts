@@ -23,12 +23,12 @@ export interface RequestContext {
 export type GenerateHandler = (start: Start, context: RequestContext) => AsyncIterable<OutputInit>;
 
 export function toRequestError(error: unknown): MessageInitShape<typeof ErrorSchema> {
-  const { code, message, field = "", reason = "" } = StatorError.from(error);
-  return { code: code in ErrorCode ? (code as number) : ErrorCode.INTERNAL, message, field, reason };
+  const { code, message, field = "", reason = "", overflow } = StatorError.from(error);
+  return { code: code in ErrorCode ? (code as number) : ErrorCode.INTERNAL, message, field, reason, overflow };
 }
 
-export function fromRequestError({ code, message, field, reason }: RequestError): StatorError {
-  const options = { field: field || undefined, reason: reason || undefined };
+export function fromRequestError({ code, message, field, reason, overflow }: RequestError): StatorError {
+  const options = { field: field || undefined, reason: reason || undefined, overflow };
   return new StatorError(code in Code ? (code as number) : Code.Internal, message, options);
 }
 
