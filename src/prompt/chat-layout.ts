@@ -6,6 +6,8 @@ import { MAX_CHARACTERS_PER_TOKEN } from "../request/request-limits.js";
 import { overflowOfText } from "../request/request-rules.js";
 import type { ChatLayout, ChatMessage } from "./chat-template.js";
 import { continueThinking, withEndingOf } from "./final-message.js";
+import { fitRoles } from "./fit-roles.js";
+import { roleRulesOf } from "./role-rules.js";
 import { abilitiesOf } from "./template-abilities.js";
 import { parseVariables, toTemplateMessage, toTemplateTool } from "./template-inputs.js";
 import { renderWithThinking, type ThinkingRules } from "./thinking.js";
@@ -39,8 +41,10 @@ export function layOut(
   const tools = chat.toolChoice === ToolChoice.NONE ? [] : chat.tools.map(toTemplateTool);
   const turns = chat.messages.map((message) => toTemplateMessage(message, contentOf(message)));
   const shown = showTools(turns, tools, layout, format);
+  const hasTools = shown.tools !== null || shown.messages.some(({ role }) => role === "tool");
+  const messages = fitRoles(shown.messages, roleRulesOf(layout, { hasTools }));
   const render = (variables: Record<string, unknown>): string => {
-    const prompt = withEndingOf(chat, layout).render(shown.messages, { ...variables, tools: shown.tools }, maxSteps);
+    const prompt = withEndingOf(chat, layout).render(messages, { ...variables, tools: shown.tools }, maxSteps);
     // A template may repeat a variable for each message, so the size of the request does not bound this.
     const limit = Math.max(contextLength * MAX_CHARACTERS_PER_TOKEN, ALWAYS_TOKENIZED_LENGTH);
     if (prompt.length <= limit) return prompt;

@@ -1,6 +1,6 @@
 import type { ChatMessage } from "./chat-message.js";
 
-type Content = ChatMessage["content"];
+export type Content = ChatMessage["content"];
 type Shape = "string" | "parts";
 
 /** The one shape of content that a template can show, for each role that cannot have both. */
@@ -47,4 +47,25 @@ export function inShape(message: ChatMessage, shapes: ContentShapes): ChatMessag
   // A probe of the template may send a null content.
   if (!content || shapes.get(role) !== "string" || content.some(({ text }) => text === undefined)) return message;
   return { ...message, content: content.map(({ text }) => text).join("\n") };
+}
+
+/** Gives parts if any of the contents is parts. Text next to text becomes one part, as templates join them unalike. */
+export function joined(contents: readonly Content[], separator: string): Content {
+  if (contents.every((content) => typeof content === "string")) return contents.filter(Boolean).join(separator);
+  const parts: { type: string; text?: string }[] = [];
+  for (const part of contents.flatMap((content) => (typeof content === "string" ? textParts(content) : content))) {
+    const last = parts.at(-1);
+    if (part.text === "") continue;
+    if (last?.text === undefined || part.text === undefined) parts.push({ ...part });
+    else last.text += separator + part.text;
+  }
+  return parts;
+}
+
+export function shapedLike(example: Content, text: string): Content {
+  return typeof example === "string" ? text : textParts(text);
+}
+
+function textParts(text: string): Exclude<Content, string> {
+  return [{ type: "text", text }];
 }

@@ -1,8 +1,7 @@
 import { type CallFormat, type WrittenCall, writeCalls } from "../answer/call-format.js";
 import { dumpJson, toJinja } from "../jinja/jinja-values.js";
 import type { ChatMessage } from "./chat-template.js";
-
-type Content = ChatMessage["content"];
+import { type Content, joined, shapedLike } from "./content-shapes.js";
 
 /** For a template that knows nothing of tools: describes them in the system message, or else in the first one. */
 export function describeTools(
@@ -51,25 +50,4 @@ function toWrite(name: string, values: object | string): WrittenCall {
   const entries = values instanceof Map ? [...values] : typeof values === "string" ? [] : Object.entries(values);
   const members = entries.map(([key, value]) => [String(key), dumpJson(toJinja(value))] as const);
   return { name, json: dumpJson(toJinja(values)), members };
-}
-
-/** Gives parts if any of the contents is parts. Text next to text becomes one part, as templates join them unalike. */
-function joined(contents: readonly Content[], separator: string): Content {
-  if (contents.every((content) => typeof content === "string")) return contents.filter(Boolean).join(separator);
-  const parts: { type: string; text?: string }[] = [];
-  for (const part of contents.flatMap((content) => (typeof content === "string" ? textParts(content) : content))) {
-    const last = parts.at(-1);
-    if (part.text === "") continue;
-    if (last?.text === undefined || part.text === undefined) parts.push({ ...part });
-    else last.text += separator + part.text;
-  }
-  return parts;
-}
-
-function shapedLike(example: Content, text: string): Content {
-  return typeof example === "string" ? text : textParts(text);
-}
-
-function textParts(text: string): Exclude<Content, string> {
-  return [{ type: "text", text }];
 }

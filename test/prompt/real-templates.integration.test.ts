@@ -1,23 +1,11 @@
-import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { parseChatRequest } from "../../src/api/openai/parse-request.js";
 import { ToolFormat } from "../../src/gen/stator/v1/model_card_pb.js";
 import { buildChatPrompt } from "../../src/prompt/chat-prompt.js";
 import { modelOf } from "../support/chats.js";
 import { askPython, lacksPython } from "../support/python.js";
+import { lacksTemplates, sourceOf, TEMPLATE_NAMES } from "../support/real-templates.js";
 import { fixturePath } from "../support/tokenizers.js";
-
-const FOLDER = process.env.STATOR_CHAT_TEMPLATES ?? "";
-const hasFolder = existsSync(FOLDER);
-if (!hasFolder) {
-  if (process.env.CI) throw new Error("STATOR_CHAT_TEMPLATES names no folder, and CI must run the tests that need it");
-  process.stderr.write(
-    "\nSKIPPING the tests of real templates: set STATOR_CHAT_TEMPLATES to a folder of .jinja files\n",
-  );
-}
-const NAMES = hasFolder ? readdirSync(FOLDER).filter((name) => name.endsWith(".jinja")) : [];
-const sourceOf = (name: string) => readFileSync(join(FOLDER, name), "utf8");
 
 const tool = (fields) => ({ type: "function", function: fields });
 const WEATHER = tool({
@@ -85,6 +73,20 @@ const PLAIN_CHATS = {
   "continued after a space": { messages: [SYSTEM, user(), assistant("It is ")], continue_final_message: true },
   "continued thought": { messages: [user(), assistant("<think>\nIt")], continue_final_message: true },
 };
+/** Python's prompt is the right one for these only if it has each numbered text, in order. */
+const note = (number) => ({ role: "system", content: `Text ${number}.` });
+const [ASKS, SAYS] = [(number) => user(`Text ${number}.`), (number) => assistant(`Text ${number}.`)];
+const CALLS = assistant("", { tool_calls: [SIMPLE] });
+const offering = (...messages) => ({ messages, tools: [WEATHER] });
+const ORDERS = {
+  "two system messages": offering(note(0), note(1), ASKS(2)),
+  "two of the user": offering(ASKS(0), ASKS(1), SAYS(2), SAYS(3), ASKS(4)),
+  "later system messages": offering(note(0), ASKS(1), note(2), SAYS(3), note(4), ASKS(5)),
+  "system after a result": offering(ASKS(0), CALLS, result(1, "Text 2."), note(3), SAYS(4), note(5), ASKS(6)),
+  "system before a result": offering(ASKS(0), CALLS, note(2), result(1, "Text 3."), SAYS(4), ASKS(5)),
+  "user after a result": offering(ASKS(0), CALLS, result(1, "Text 2."), ASKS(3)),
+};
+const textsIn = (text: string) => String(text.match(/Text \d\./g));
 const OFFERS = {
   tools: { messages: [user()], tools: [WEATHER, CLOCK] },
   "nested schemas": { messages: [SYSTEM, user()], tools: [SAVE] },
@@ -115,7 +117,7 @@ const TRIPS = {
     tools: [WEATHER, CLOCK],
   },
 };
-const BODIES = Object.entries({ ...PLAIN_CHATS, ...OFFERS, ...TRIPS }).map(([kind, body]) => ({
+const BODIES = Object.entries({ ...PLAIN_CHATS, ...ORDERS, ...OFFERS, ...TRIPS }).map(([kind, body]) => ({
   kind,
   text: JSON.stringify({ model: "test", ...body }).replaceAll('"FLOAT"', "2.0"),
 }));
@@ -129,24 +131,28 @@ function promptOf(model, text: string): string {
   }
 }
 
+/** Mistral Nemo's template does, unless the last message is the user's. */
+const dropsSystem = (body: string, prompt: string | null) =>
+  body.includes("Be brief.") && body.includes("tool_calls") && !prompt?.includes("Be brief.");
+
 /** Some templates print the date or the time, which may change between Python's turn and ours. */
 const withoutClock = (source: string) => source.replace(/strftime_now\(/g, "'{}'.format(");
 
-describe.skipIf(!hasFolder || lacksPython("transformers", "jinja2"))("the prompt is that of transformers", () => {
+describe.skipIf(lacksTemplates || lacksPython("transformers", "jinja2"))("the prompt is that of transformers", () => {
   let expected: (string | null)[][];
   beforeAll(() => {
     const job = {
       tokenizer: fixturePath("byte-level"),
-      templates: NAMES.map(sourceOf).map(withoutClock),
+      templates: TEMPLATE_NAMES.map(sourceOf).map(withoutClock),
       bodies: BODIES.map(({ text }) => text),
     };
     expected = askPython(new URL("render_chats.py", import.meta.url), job);
   }, 300_000);
 
-  test.each(NAMES)("%s", (name) => {
+  test.each(TEMPLATE_NAMES)("%s", (name) => {
     // With a format on the card, the prompt does not depend on whether the template's calls can be read.
     const model = modelOf(withoutClock(sourceOf(name)), { toolFormat: ToolFormat.HERMES });
-    const python = new Map(BODIES.map(({ kind }, index) => [kind, expected[NAMES.indexOf(name)][index]]));
+    const python = new Map(BODIES.map(({ kind }, index) => [kind, expected[TEMPLATE_NAMES.indexOf(name)][index]]));
     expect([...python.values()].some(Boolean)).toBe(true);
     // Where a template drops tools or calls, the gateway writes them itself.
     const showsTools = !!python.get("tools")?.includes("get_weather");
@@ -154,7 +160,10 @@ describe.skipIf(!hasFolder || lacksPython("transformers", "jinja2"))("the prompt
     // Python refuses some round trips, which the gateway must still lay out.
     for (const { kind, text } of BODIES) {
       const [ours, theirs] = [promptOf(model, text), python.get(kind)];
-      const isComparable = kind in PLAIN_CHATS || (kind in OFFERS ? showsTools : showsCalls);
+      const losesText = kind in ORDERS ? textsIn(theirs ?? "") !== textsIn(text) : dropsSystem(text, theirs);
+      const hasCalls = text.includes("tool_calls");
+      const isComparable = !losesText && (kind in PLAIN_CHATS || (hasCalls ? showsCalls : showsTools));
+      if (kind in ORDERS) expect.soft(textsIn(ours), kind).toBe(textsIn(text));
       if (theirs !== null && isComparable) expect.soft(ours, kind).toBe(theirs);
       else if (kind in TRIPS || kind === "bare tool") expect.soft(ours, kind).toContain("Is it warm in Zürich?");
     }
