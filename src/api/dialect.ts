@@ -1,5 +1,5 @@
 import type { Start } from "../gen/stator/v1/generate_pb.js";
-import type { ErrorBody, HttpRequest, HttpRoutes } from "../http/types.js";
+import type { ErrorBody, HttpRequest, HttpRoute, HttpRoutes } from "../http/types.js";
 import type { ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import type { Tokenized } from "../rpc/models.js";
@@ -7,7 +7,7 @@ import type { FieldNames } from "./field-names.js";
 import type { ChoiceOutput } from "./run-choices.js";
 
 /** One HTTP API over Generate, such as OpenAI's. */
-export interface Dialect {
+export interface Dialect extends Pick<HttpRoute, "errorStatus" | "requestIdHeader"> {
   /** Make each route that generates with `generateRoute`, and each that counts tokens with `countRoute`. */
   routes(backend: Backend): HttpRoutes;
   errorBody: ErrorBody;

@@ -1,7 +1,7 @@
 import { pathText, StatorError } from "../common/stator-error.js";
 
 /**
- * What a client calls the fields of a `Start`. `[]` stands for any index. An entry also renames the start of a longer
+ * What a client calls the fields of a `Start`. `[]` stands for any index, unless an entry gives the very indexes. An entry also renames the start of a longer
  * path, and one that ends in `.*` replaces all of it. The longest entry that fits is used.
  */
 export type FieldNames = Record<string, string>;
@@ -24,10 +24,12 @@ export function renameField(error: unknown, names: FieldNames): unknown {
 function renamed(path: (string | number)[], names: Map<string, string>): string | undefined {
   const indexes = path.filter((step) => typeof step === "number");
   for (let length = path.length; length > 0; length--) {
-    const key = pathText(path.slice(0, length)).replace(/\[\d+\]/g, "[]");
-    const name = names.get(key)?.replaceAll("[]", () => `[${indexes.shift()}]`);
-    if (name) return pathText([name, ...path.slice(length)]);
-    if (names.has(`${key}.*`)) return names.get(`${key}.*`);
+    const exact = pathText(path.slice(0, length));
+    for (const key of [exact, exact.replace(/\[\d+\]/g, "[]")]) {
+      const name = names.get(key)?.replaceAll("[]", () => `[${indexes.shift()}]`);
+      if (name) return pathText([name, ...path.slice(length)]);
+      if (names.has(`${key}.*`)) return names.get(`${key}.*`);
+    }
   }
   return undefined;
 }

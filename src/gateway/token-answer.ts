@@ -136,6 +136,7 @@ export class TokenAnswer implements Answer {
       output.logprobs = spellScores(logprobs.slice(0, output.tokenIds!.length).filter(isShown), this.#model);
     }
     if (first) output.cachedTokens = this.#cachedTokens;
+    if (first) output.promptTokens = this.#prompt.length;
     if (first && this.start.echo) {
       output.promptText = this.#promptText();
       output.promptLogprobs = spellScores(promptLogprobs, this.#model);

@@ -20,6 +20,7 @@ export function createHttpRouter(routes: HttpRoutes, errorBody: ErrorBody, logge
     const offered = routesAt.get(match) ?? [];
     const method = request.method === "HEAD" ? "GET" : request.method;
     const route = chooseRoute(offered, method, request);
+    if (route?.requestIdHeader) response.setHeader(route.requestIdHeader, requestId);
     try {
       // The guard comes first, so that a caller without a key does not learn which routes there are.
       const caller = guard?.(request, route?.access) ?? ANYONE;
@@ -41,8 +42,9 @@ export function createHttpRouter(routes: HttpRoutes, errorBody: ErrorBody, logge
     } catch (cause) {
       logUnexpected(logger, cause, { requestId, route: match });
       const error = StatorError.from(cause);
-      const body = (route?.errorBody ?? errorBody)(error);
-      if (!response.headersSent) sendJson(response, statusOf(error), body, headersOf(error));
+      const body = (route?.errorBody ?? errorBody)(error, requestId);
+      const status = (route?.errorStatus ?? statusOf)(error);
+      if (!response.headersSent) sendJson(response, status, body, headersOf(error));
       else if (!response.writableEnded) response.destroy();
     }
   };

@@ -11,7 +11,7 @@ export type HttpHandler = (request: HttpRequest, response: HttpResponse) => void
 export type Guard = (request: HttpRequest, access: Access | undefined) => Caller;
 
 /** Makes the JSON body of an error response. */
-export type ErrorBody = (error: StatorError) => object;
+export type ErrorBody = (error: StatorError, requestId: string) => object;
 
 export interface RouteContext {
   requestId: string;
@@ -26,6 +26,10 @@ export interface HttpRoute {
   access?: Access;
   /** In place of the router's. */
   errorBody?: ErrorBody;
+  /** In place of `statusOf`. */
+  errorStatus?(error: StatorError): number;
+  /** Another header to send the request's id in, beside x-request-id. */
+  requestIdHeader?: string;
   /** Whatever it throws is sent as an error. A route that ends in "/" also takes what is below it, as `rest`. */
   serve(request: HttpRequest, response: HttpResponse, context: RouteContext): Promise<void> | void;
 }

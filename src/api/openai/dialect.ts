@@ -1,6 +1,6 @@
-import { Code, quote, StatorError } from "../../common/stator-error.js";
 import { getJson } from "../../http/router.js";
 import type { Dialect } from "../dialect.js";
+import { findModel } from "../find-model.js";
 import { generateRoute } from "../generate-route.js";
 import { errorBody } from "./error-body.js";
 import { parseChatRequest, parseCompletionRequest } from "./parse-request.js";
@@ -25,11 +25,3 @@ export const OPENAI: Dialect = {
     };
   },
 };
-
-function findModel(models: readonly { id: string }[], name: string): object {
-  const model = models.find(({ id }) => [id, encodeURI(id), encodeURIComponent(id)].includes(name));
-  if (model) return model;
-  const known = models.map(({ id }) => quote(id)).join(", ") || "none";
-  const message = `the model ${quote(name)} is not served; the models are ${known}`;
-  throw new StatorError(Code.NotFound, message, { field: "model" });
-}

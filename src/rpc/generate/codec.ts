@@ -98,5 +98,6 @@ function readPlainOutput(bytes: Uint8Array, start: number, end: number): Output 
     logprobs: [],
     promptLogprobs: [],
     promptText: "",
+    promptTokens: 0,
   };
 }

@@ -173,9 +173,9 @@ export class GenerateSession {
 
 /** Whether it is good tokens and text alone, as nearly every output is, so that it needs no trial serialisation. */
 function isPlain(output: OutputInit): boolean {
-  const { tokenIds = [], text = "", cachedTokens, finish, error, route } = output;
+  const { tokenIds = [], text = "", cachedTokens, promptTokens, finish, error, route } = output;
   const { reasoning, toolCalls, logprobs, promptLogprobs, promptText } = output;
   if (reasoning || promptText || toolCalls?.length || logprobs?.length || promptLogprobs?.length) return false;
   const hasGoodTokens = Array.isArray(tokenIds) && tokenIds.every((id) => id === id >>> 0);
-  return hasGoodTokens && typeof text === "string" && !(cachedTokens || finish || error || route);
+  return hasGoodTokens && typeof text === "string" && !(cachedTokens || promptTokens || finish || error || route);
 }

@@ -128,7 +128,10 @@ describe("bad input", () => {
   test("a streamed prompt longer than the KV pool gets a 400 with both numbers, before any event", async () => {
     const response = await complete({ prompt: Array(300).fill(7), stream: true });
     expect(response.headers.get("content-type")).toBe("application/json");
-    expect(await refusal(response)).toMatchObject({ status: 400, message: expect.stringMatching(/256 tokens.* 300 tokens/) });
+    expect(await refusal(response)).toMatchObject({
+      status: 400,
+      message: expect.stringMatching(/256 tokens.* 300 tokens/),
+    });
   });
 
   test("an unknown model gets a 404 that names the known ones", async () => {

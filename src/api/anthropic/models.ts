@@ -1,0 +1,53 @@
+import { z } from "zod";
+import { parseWith } from "../../common/parse-with.js";
+import { invalid } from "../../common/stator-error.js";
+import { sendJson } from "../../http/json.js";
+import { getJson } from "../../http/router.js";
+import type { HttpRoutes } from "../../http/types.js";
+import type { Backend } from "../dialect.js";
+import { findModel } from "../find-model.js";
+
+const pageQuery = z.object({
+  limit: z.coerce.number().int().min(1).max(1000).default(20),
+  after_id: z.string().optional(),
+  before_id: z.string().optional(),
+});
+
+export function modelRoutes(backend: Backend): HttpRoutes {
+  const createdAt = new Date().toISOString();
+  const models = (): { id: string }[] =>
+    backend.models().map(({ name, contextLength }) => ({
+      type: "model",
+      id: name,
+      display_name: name,
+      created_at: createdAt,
+      lifecycle: "active",
+      max_input_tokens: contextLength || null,
+      max_tokens: contextLength || null,
+      capabilities: null,
+    }));
+  return {
+    "/v1/models": { method: "GET", serve: ({ url = "" }, response) => sendJson(response, 200, pageOf(models(), url)) },
+    "/v1/models/": getJson((name) => findModel(models(), name)),
+  };
+}
+
+function pageOf(models: readonly { id: string }[], url: string): object {
+  const query = parseWith(pageQuery, Object.fromEntries(new URLSearchParams(url.split("?")[1])), "the query");
+  const indexOf = (cursor: "after_id" | "before_id"): number => {
+    const index = models.findIndex(({ id }) => id === query[cursor]);
+    if (index < 0) throw invalid(cursor, "must be the id of a model", query[cursor]);
+    return index;
+  };
+  const range = models.slice(
+    query.after_id ? indexOf("after_id") + 1 : 0,
+    query.before_id ? indexOf("before_id") : undefined,
+  );
+  const data = query.before_id ? range.slice(-query.limit) : range.slice(0, query.limit);
+  return {
+    data,
+    has_more: data.length < range.length,
+    first_id: data[0]?.id ?? null,
+    last_id: data.at(-1)?.id ?? null,
+  };
+}

@@ -1,0 +1,114 @@
+// The content blocks that a request may hold. Fields with no effect on the prompt, such as cache_control, are stripped.
+import { z } from "zod";
+import { listOf } from "../../common/parse-with.js";
+import { MAX_PARTS } from "../../request/request-limits.js";
+import { jsonObject } from "../openai/common-fields.js";
+
+/** A string stands for one text block. Clients switch between the two, and the prompt must stay the same. */
+function contentOf<Block extends z.ZodType>(block: Block): z.ZodType<z.output<Block>[]> {
+  const asBlocks = (value: unknown): unknown => (typeof value === "string" ? [{ type: "text", text: value }] : value);
+  return z.preprocess(asBlocks, listOf(block, MAX_PARTS));
+}
+
+/** A union of objects by their `type`. Its error shows the type that was given, rather than the whole object. */
+function byType<const Options extends readonly [z.core.$ZodTypeDiscriminable, ...z.core.$ZodTypeDiscriminable[]]>(
+  options: Options,
+  rule: string,
+): z.ZodType<z.output<Options[number]>> {
+  const union = z.discriminatedUnion("type", options);
+  const types: ReadonlySet<unknown> = union._zod.propValues.type!;
+  const hasKnownType = jsonObject.check(({ value: { type }, issues }) => {
+    if (!types.has(type)) issues.push({ code: "custom", message: rule, input: type, path: ["type"] });
+  });
+  return hasKnownType.pipe(union as z.ZodType<z.output<Options[number]>, Record<string, unknown>>);
+}
+
+const text = z.object({ type: z.literal("text"), text: z.string() });
+
+const image = z.object({
+  type: z.literal("image"),
+  source: byType(
+    [z.object({ type: z.literal("base64"), data: z.string() }), z.object({ type: z.literal("url"), url: z.string() })],
+    "must be base64 or url, since Stator stores no files",
+  ),
+});
+
+const document = z.object({
+  type: z.literal("document"),
+  title: z.string().nullish(),
+  context: z.string().nullish(),
+  source: byType(
+    [
+      z.object({ type: z.literal("text"), data: z.string() }),
+      z.object({ type: z.literal("content"), content: contentOf(byType([text, image], "must be text or image")) }),
+    ],
+    "must be text or content, since Stator cannot read a PDF or a stored file",
+  ),
+});
+
+export const textContent = contentOf(byType([text], "must be text"));
+
+const searchResult = z.object({
+  type: z.literal("search_result"),
+  title: z.string().nullish(),
+  source: z.string().nullish(),
+  content: textContent,
+});
+
+const toolReference = z.object({ type: z.literal("tool_reference"), tool_name: z.string() });
+
+/** The blocks that come down to text and pictures. */
+const READABLE = [text, image, document, searchResult, toolReference] as const;
+const READABLE_TYPES = "text, image, document, search_result, tool_reference";
+
+const toolResult = z.object({
+  type: z.literal("tool_result"),
+  tool_use_id: z.string(),
+  content: contentOf(byType(READABLE, `must be one of ${READABLE_TYPES}`)).nullish(),
+  is_error: z.boolean().nullish(),
+});
+
+const block = byType(
+  [
+    ...READABLE,
+    toolResult,
+    z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: jsonObject.nullish() }),
+    z.object({ type: z.literal("thinking"), thinking: z.string().nullish(), signature: z.string().nullish() }),
+    z.object({ type: z.literal("redacted_thinking") }),
+    z.object({ type: z.literal("compaction"), content: z.string().nullish() }),
+    z.object({
+      type: z.literal(["tool_addition", "tool_removal"]),
+      tool: byType(
+        [z.object({ type: z.literal("tool_reference"), name: z.string() })],
+        "must be tool_reference, with the tool itself in tools",
+      ),
+    }),
+    // What Anthropic's own servers did, in a conversation that began there.
+    z.object({
+      type: z.literal([
+        "server_tool_use",
+        "web_search_tool_result",
+        "web_fetch_tool_result",
+        "code_execution_tool_result",
+        "bash_code_execution_tool_result",
+        "text_editor_code_execution_tool_result",
+        "tool_search_tool_result",
+        "advisor_tool_result",
+        "mcp_tool_use",
+        "mcp_tool_result",
+        "mcp_tool_listing",
+        "fallback",
+      ]),
+    }),
+  ],
+  `must be one of ${READABLE_TYPES}, tool_use, tool_result, thinking, redacted_thinking`,
+);
+
+export const message = z.object({
+  role: z.enum(["user", "assistant", "system"]),
+  content: contentOf(block).nullable(),
+});
+
+export type Message = z.output<typeof message>;
+export type Block = z.output<typeof block>;
+export type ReadableBlock = z.output<(typeof READABLE)[number]>;
