@@ -1,5 +1,4 @@
 import { pace } from "../common/pace.js";
-import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { CLIENT_LEFT } from "../http/body-reader.js";
 import { connectionOf, onClose } from "../http/connections.js";
 import { type JsonBody, readJsonBody } from "../http/json.js";
@@ -7,11 +6,14 @@ import type { HttpRequest, HttpResponse, HttpRoute } from "../http/types.js";
 import type { ActiveRequest, ActiveRequests } from "../rpc/active-requests.js";
 import { admit, type Caller, claimantOf } from "../rpc/admission.js";
 import { toTraceparent } from "../rpc/trace-header.js";
+import type { ParsedRequest } from "./dialect.js";
+
+type Admissible = Pick<ParsedRequest, "starts" | "extraWeight">;
 
 export type Parse<Request> = (body: JsonBody, caller: Caller) => Request;
 
 /** A route that reads a JSON body, admits the starts that `parse` makes of it, and has `answer` respond. */
-export function admittedRoute<Request extends { starts: Start[] }>(
+export function admittedRoute<Request extends Admissible>(
   requests: ActiveRequests,
   parse: Parse<Request>,
   answer: (response: HttpResponse, request: Request, active: ActiveRequest) => Promise<void>,
@@ -49,11 +51,12 @@ export function admittedRoute<Request extends { starts: Start[] }>(
 }
 
 /** A function of its own, so that the body is not kept for as long as the answer runs. */
-async function readRequest<Request>(
+async function readRequest<Request extends Admissible>(
   httpRequest: HttpRequest,
   parse: Parse<Request>,
   caller: Caller,
 ): Promise<{ request: Request; weight: number }> {
   const body = await readJsonBody(httpRequest);
-  return { request: parse(body, caller), weight: body.weight };
+  const request = parse(body, caller);
+  return { request, weight: body.weight + (request.extraWeight ?? 0) };
 }

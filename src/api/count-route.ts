@@ -3,11 +3,11 @@ import { sendJson } from "../http/json.js";
 import type { HttpRoute } from "../http/types.js";
 import type { Tokenized } from "../rpc/models.js";
 import { admittedRoute, type Parse } from "./admitted-route.js";
-import type { Backend } from "./dialect.js";
+import type { Backend, ParsedRequest } from "./dialect.js";
 import { type FieldNames, renameField } from "./field-names.js";
 
 /** What a dialect makes of the body of a request to count tokens. */
-export interface ParsedCount {
+export interface ParsedCount extends Pick<ParsedRequest, "extraWeight"> {
   start: Start;
   /** Called only if the request fails. */
   fieldNames(choice: number): FieldNames;
@@ -21,7 +21,7 @@ export function countRoute(backend: Backend, parse: Parse<ParsedCount>): HttpRou
     backend.requests,
     (body, caller) => {
       const count = parse(body, caller);
-      return { starts: [count.start], count };
+      return { starts: [count.start], extraWeight: count.extraWeight ?? 0, count };
     },
     async (response, { count }, { signal }) => {
       const tokenized = await backend.tokenize(count.start, signal).catch((error) => {

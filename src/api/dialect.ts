@@ -31,6 +31,8 @@ export interface ParsedRequest {
   encoder: StreamEncoder | WholeEncoder;
   /** Sent with the answer. */
   headers?: Record<string, string> | undefined;
+  /** About how many bytes the starts hold that did not come in the body, such as a stored conversation. */
+  extraWeight?: number;
   /** Called only if that choice fails. */
   fieldNames(choice: number): FieldNames;
 }

@@ -3,8 +3,9 @@ import type { HttpRoute, HttpRoutes } from "../http/types.js";
 import { ANTHROPIC } from "./anthropic/dialect.js";
 import type { Backend, Dialect } from "./dialect.js";
 import { OPENAI } from "./openai/dialect.js";
+import { RESPONSES } from "./responses/dialect.js";
 
-const DIALECTS: Dialect[] = [OPENAI, ANTHROPIC];
+const DIALECTS: Dialect[] = [OPENAI, RESPONSES, ANTHROPIC];
 
 /** The routes of every dialect, each with its dialect's error body. A shared path is the first's, unless claimed. */
 export function dialectRoutes(backend: Backend): HttpRoutes {

@@ -8,9 +8,12 @@ import { type ChatSchema, ToolChoice } from "../../gen/stator/v1/generate_pb.js"
 import { MAX_TOOLS } from "../../request/request-limits.js";
 import { jsonObject } from "./common-fields.js";
 
-type ChatTools = Pick<MessageInitShape<typeof ChatSchema>, "tools" | "toolChoice" | "allowedTools" | "singleToolCall">;
+export type ChatTools = Pick<
+  MessageInitShape<typeof ChatSchema>,
+  "tools" | "toolChoice" | "allowedTools" | "singleToolCall"
+>;
 
-const MODES = { none: ToolChoice.NONE, auto: ToolChoice.AUTO, required: ToolChoice.REQUIRED };
+export const TOOL_MODES = { none: ToolChoice.NONE, auto: ToolChoice.AUTO, required: ToolChoice.REQUIRED };
 
 export const functionType = z.literal("function").nullish();
 
@@ -53,7 +56,7 @@ export function toChatTools(fields: z.output<typeof toolFields>, source: JsonSou
 /** Picks the form by hand, since the error of a zod union would not name the field at fault. */
 function toToolChoice(choice: unknown): ChatTools {
   const body = { tool_choice: choice };
-  if (!isJsonObject(choice)) return { toolChoice: MODES[parseWith(byMode, body, "the body").tool_choice] };
+  if (!isJsonObject(choice)) return { toolChoice: TOOL_MODES[parseWith(byMode, body, "the body").tool_choice] };
   if (choice.type !== "allowed_tools") {
     const { name } = parseWith(byName, body, "the body").tool_choice.function;
     return { toolChoice: ToolChoice.REQUIRED, allowedTools: [name], singleToolCall: true };
@@ -61,5 +64,5 @@ function toToolChoice(choice: unknown): ChatTools {
   const { mode, tools } = parseWith(byList, body, "the body").tool_choice.allowed_tools;
   // To the gateway, an empty list allows every tool.
   if (tools.length === 0) throw invalid("tool_choice.allowed_tools.tools", "must have at least 1 item", 0);
-  return { toolChoice: MODES[mode], allowedTools: tools.map((allowed) => allowed.function.name) };
+  return { toolChoice: TOOL_MODES[mode], allowedTools: tools.map((allowed) => allowed.function.name) };
 }

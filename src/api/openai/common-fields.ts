@@ -104,6 +104,11 @@ export function toSharedStart(fields: CommonFields, source: JsonSource): StartIn
   };
 }
 
+/** Of the choice with this index. llama-server, vLLM and Ollama take -1 for "any". */
+export function seedOf({ seed }: CommonFields, index: number): bigint | undefined {
+  return seed == null || seed === -1 ? undefined : BigInt.asIntN(64, BigInt(seed) + BigInt(index));
+}
+
 function schemaOf(format: CommonFields["response_format"], source: JsonSource): string | undefined {
   if (!format || format.type === "text") return undefined;
   if (format.type === "json_object" || (format.schema && !format.json_schema)) return ANY_OBJECT;

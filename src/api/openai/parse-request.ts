@@ -10,7 +10,15 @@ import type { StartInit } from "../../rpc/generate/types.js";
 import type { ParsedRequest } from "../dialect.js";
 import { messageList, toChatMessages } from "./chat-messages.js";
 import { toChatTools, toolFields } from "./chat-tools.js";
-import { commonFields, jsonObject, MAX_CHOICES, REASONING_EFFORTS, toSharedStart, uint32 } from "./common-fields.js";
+import {
+  commonFields,
+  jsonObject,
+  MAX_CHOICES,
+  REASONING_EFFORTS,
+  seedOf,
+  toSharedStart,
+  uint32,
+} from "./common-fields.js";
 import { streamEncoder, wholeEncoder } from "./encoders.js";
 import { fieldNamesOf, type NamedFields } from "./field-names.js";
 import { FUNCTION_CHAT, functionsAsTools } from "./legacy-functions.js";
@@ -56,7 +64,7 @@ function parseChat(translation: Translation, source: JsonSource): ParsedRequest 
   const chat = {
     ...toChatTools(fields, functions ?? source),
     messages: toChatMessages(fields.messages, source),
-    templateVariables: templateVariablesOf(fields, translation, source),
+    templateVariables: templateVariablesOf(fields, translation.variables, source),
     // vLLM also reads it among the template's variables.
     continueFinalMessage: fields.continue_final_message ?? fields.chat_template_kwargs?.continue_final_message === true,
     addGenerationPrompt: fields.add_generation_prompt ?? undefined,
@@ -78,9 +86,9 @@ function parseCompletion({ body }: Translation, source: JsonSource): ParsedReque
 }
 
 /** The client's own are passed on as written, since a template tells 1.0 from 1 and sees the order of keys. */
-function templateVariablesOf(
-  fields: z.output<typeof chatBody>,
-  { variables }: Translation,
+export function templateVariablesOf(
+  fields: Pick<z.output<typeof chatBody>, "reasoning_effort" | "chat_template_kwargs" | "documents">,
+  variables: Translation["variables"],
   source: JsonSource,
 ): string {
   const { reasoning_effort: effort, chat_template_kwargs: given } = fields;
@@ -113,9 +121,6 @@ function toRequest(shape: ResponseShape, fields: NamedFields, shared: StartInit,
   if (inputs.length * n > MAX_CHOICES) {
     throw invalid("n", `times the ${inputs.length} prompts must be at most ${MAX_CHOICES}`, n);
   }
-  // llama-server, vLLM and Ollama take -1 for "any".
-  const seedOf = (index: number): bigint | undefined =>
-    fields.seed == null || fields.seed === -1 ? undefined : BigInt.asIntN(64, BigInt(fields.seed) + BigInt(index));
   // Made once, so that all prompts share one constraint and one `logit_bias`, which may be large too.
   const common = create(StartSchema, shared);
   const starts = inputs.flatMap((input) => {
@@ -123,7 +128,7 @@ function toRequest(shape: ResponseShape, fields: NamedFields, shared: StartInit,
     // The choices of a prompt share its `input`, which may be large.
     return Array.from({ length: n }, (_, index) => ({
       ...start,
-      sampling: { ...start.sampling!, seed: seedOf(index) },
+      sampling: { ...start.sampling!, seed: seedOf(fields, index) },
     }));
   });
   const includeUsage = fields.stream_options?.include_usage ?? false;

@@ -20,10 +20,7 @@ export class ChatScores implements ScoreWriter {
 
   add({ logprobs = [] }: OutputInit): number {
     const before = this.#items.length;
-    for (const score of logprobs) {
-      const top = (score.top ?? []).map((other) => `{${chatFields(other)}}`);
-      this.#items += `,{${chatFields(score)},"top_logprobs":[${top}]}`;
-    }
+    for (const score of logprobs) this.#items += `,${chatScoreJson(score)}`;
     return this.#items.length - before;
   }
 
@@ -72,6 +69,11 @@ export class CompletionScores implements ScoreWriter {
     columns.text_offset += `,${Math.max(0, this.#offset - Number(isMidCharacter))}`;
     this.#offset += charactersIn(score.piece);
   }
+}
+
+export function chatScoreJson(score: Score): string {
+  const top = (score.top ?? []).map((other) => `{${chatFields(other)}}`);
+  return `{${chatFields(score)},"top_logprobs":[${top}]}`;
 }
 
 function chatFields(score: Score): string {
