@@ -1,8 +1,7 @@
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { ErrorBody, HttpRequest, HttpRoute, HttpRoutes } from "../http/types.js";
-import type { ActiveRequests } from "../rpc/active-requests.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
-import type { Tokenized } from "../rpc/models.js";
+import type { ModelBackend } from "../rpc/models.js";
 import type { FieldNames } from "./field-names.js";
 import type { ChoiceOutput } from "./run-choices.js";
 
@@ -16,12 +15,8 @@ export interface Dialect extends Pick<HttpRoute, "errorStatus" | "requestIdHeade
 }
 
 /** What a dialect needs of a gateway. */
-export interface Backend {
+export interface Backend extends ModelBackend {
   generate: GenerateHandler;
-  /** The prompt that `generate` would make, even if it is past the context. */
-  tokenize(start: Start, signal: AbortSignal): Promise<Tokenized>;
-  requests: ActiveRequests;
-  models(): { name: string; contextLength: number }[];
 }
 
 /** What a dialect makes of a request's body. */

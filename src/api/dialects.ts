@@ -4,8 +4,9 @@ import { ANTHROPIC } from "./anthropic/dialect.js";
 import type { Backend, Dialect } from "./dialect.js";
 import { OPENAI } from "./openai/dialect.js";
 import { RESPONSES } from "./responses/dialect.js";
+import { TOKENIZE } from "./tokenize/dialect.js";
 
-const DIALECTS: Dialect[] = [OPENAI, RESPONSES, ANTHROPIC];
+const DIALECTS: Dialect[] = [OPENAI, RESPONSES, ANTHROPIC, TOKENIZE];
 
 /** The routes of every dialect, each with its dialect's error body. A shared path is the first's, unless claimed. */
 export function dialectRoutes(backend: Backend): HttpRoutes {

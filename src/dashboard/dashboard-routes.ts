@@ -11,19 +11,23 @@ const MAX_RECENT = 50;
 /** Fails to compile if /v1/mesh stops giving what the page reads. */
 export type CheckedMeshView<Status extends MeshView = MeshStatus> = Status;
 
-/** The page, its files, and what it shows beside /v1/mesh. History is kept from now until the gateway closes. */
-export function dashboardRoutes(running: Pick<RunningGateway, "gateway" | "service" | "catalog">): HttpRoutes {
+/** Returns the way to read what the page shows beside /v1/mesh. History is kept from now until the gateway closes. */
+export function watchActivity(running: Pick<RunningGateway, "gateway" | "service" | "catalog">): () => DashboardState {
   const { gateway, service, catalog } = running;
   const history = new History(gateway.monitor.byModel);
   const timer = setInterval(() => history.sample(), SAMPLE_INTERVAL_MS).unref();
   void service.closed.then(() => clearInterval(timer));
-  const state = (): DashboardState => ({
+  return () => ({
     gatewayId: service.id,
     models: catalog.models,
     lastMinute: history.lastMinute,
     history: history.samples,
     recent: gateway.monitor.recent.slice(-MAX_RECENT).reverse(),
   });
+}
+
+/** The page, its files, and its data. */
+export function dashboardRoutes(state: () => DashboardState): HttpRoutes {
   const get = (access: "open" | "operator", serve: HttpRoute["serve"]) => ({ method: "GET" as const, access, serve });
   return {
     "/": get("open", (_, response) => sendPageFile(response, "index.html")),

@@ -12,7 +12,7 @@ import type { ModelCatalog } from "../router/model-catalog.js";
 import type { Requirements } from "../router/requirements.js";
 import { LOCAL_PLACER, type Placer, type WorkerPool } from "../router/worker-pool.js";
 import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
-import type { Tokenized } from "../rpc/models.js";
+import type { Tokenized, TokenizeOptions } from "../rpc/models.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
 import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
@@ -23,8 +23,8 @@ import { RelayedAnswer } from "./relayed-answer.js";
 import { RequestRecord } from "./request-record.js";
 import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
-import { TokenizeJob, type TokenizeParts } from "./tokenize-job.js";
 import { Tokenizers } from "./tokenizers.js";
+import { Tokenizing } from "./tokenizing.js";
 import { Watchdog } from "./watchdog/watchdog.js";
 
 export interface DispatchOptions extends FailoverLimits {
@@ -49,7 +49,8 @@ export class Gateway {
   readonly monitor: Monitor;
   readonly watchdog: Watchdog;
   readonly #dispatch: DispatchParts;
-  readonly #tokenizing: TokenizeParts;
+  readonly #tokenizing: Tokenizing;
+  readonly #encodePrompt: PromptEncoder;
   readonly #failover: FailoverOptions;
   readonly #tokenizers = new Tokenizers();
 
@@ -68,9 +69,11 @@ export class Gateway {
       remotePrefill: options.remotePrefill,
       prepare: this.#prepare.bind(this),
     };
-    this.#tokenizing = { catalog, tokenizers: this.#tokenizers, encode: parts.encodeMediaPrompt ?? encodeTextPrompt };
     const queue = new WaitQueue(catalog.changes, () => catalog.pools.flatMap(({ ready }) => ready));
     this.#failover = { ...options, noun: "worker", queue, logger, judge: judgeWorker };
+    const encode = parts.encodeMediaPrompt ?? encodeTextPrompt;
+    this.#encodePrompt = encode;
+    this.#tokenizing = new Tokenizing({ catalog, tokenizers: this.#tokenizers, encode, failover: this.#failover });
     // Loading ahead spares the first request the wait.
     catalog.changes.listen(() => void this.loadTokenizers());
     // A counter must be seen at 0, or its first rise is missed.
@@ -86,16 +89,28 @@ export class Gateway {
     );
   }
 
-  generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
+  generate(asked: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
+    const start = this.#withServedName(asked);
     const requirements = this.#requirementsOf(start);
     const dispatch = new Dispatch(start, requirements, this.#dispatch, new RequestRecord(this.monitor, start), signal);
     return new Failover(dispatch, this.#failover).run(signal);
   }
 
-  /** The prompt that `generate` would make of `start`. No worker is asked, and nothing is recorded. */
-  tokenize(start: Start, signal: AbortSignal): Promise<Tokenized> {
-    const job = new TokenizeJob(start, this.#requirementsOf(start), this.#tokenizing, signal);
-    return new Failover(job, this.#failover).result(signal);
+  /** The prompt that `generate` would make. It counts in no metric of requests. */
+  tokenize(asked: Start, signal: AbortSignal, { withStrings = false }: TokenizeOptions = {}): Promise<Tokenized> {
+    const start = this.#withServedName(asked);
+    return this.#tokenizing.tokenize({ start, requirements: this.#requirementsOf(start), signal }, withStrings);
+  }
+
+  detokenize(asked: Start, signal: AbortSignal): Promise<string> {
+    const start = this.#withServedName(asked);
+    return this.#tokenizing.detokenize({ start, requirements: { model: start.model }, signal });
+  }
+
+  /** An alias is looked up once, so a request keeps to one model whatever joins or leaves. */
+  #withServedName(start: Start): Start {
+    const model = this.parts.catalog.resolve(start.model);
+    return model === start.model ? start : { ...start, model };
   }
 
   #requirementsOf(start: Start): Requirements {
@@ -113,7 +128,7 @@ export class Gateway {
     const { contextLength } = card;
     checkTextLength(start, contextLength);
     const model = { card, contextLength, text: await this.#tokenizers.of(pool) };
-    const prompt = await this.#tokenizing.encode(named, model, signal);
+    const prompt = await this.#encodePrompt(named, model, signal);
     checkPromptScores(start, prompt.tokens.length);
     // The choices of a prompt would otherwise all go on in the same turn.
     await pace(workOfChoice(start, prompt.tokens.length));

@@ -43,7 +43,7 @@ export interface PublicServerOptions {
   cors?: CorsPolicy | undefined;
   /** For RPCs. The fallback guards its own routes. */
   guard?: Guard | undefined;
-  /** What every RPC but health asks of its caller. */
+  /** What a service asks of its callers, unless its binding says. */
   access?: Access | undefined;
   /** With it, the port takes nothing but TLS. */
   tls?: TlsServer | undefined;
@@ -73,6 +73,7 @@ export class PublicServer {
     { cors, guard, access, tls }: PublicServerOptions = {},
   ) {
     const standing = new StandingStreams(bindings.flatMap(({ service }) => service.methods));
+    const accessByService = new Map(bindings.map((each) => [each.service.typeName, each.access ?? access]));
     const rpc = connectNodeAdapter({
       routes: (router) => {
         for (const { service, handlers } of bindings) {
@@ -84,8 +85,8 @@ export class PublicServer {
       },
       // Connect calls this once it has matched a method, and before it reads the body.
       contextValues: (request) => {
-        const isHealth = request.url?.startsWith(`/${Health.typeName}/`);
-        const caller = guard?.(request as HttpRequest, isHealth ? "open" : access) ?? ANYONE;
+        const service = request.url!.split("/", 2)[1]!;
+        const caller = guard?.(request as HttpRequest, accessByService.get(service)) ?? ANYONE;
         standing.admit(request as HttpRequest, caller);
         return createContextValues()
           .set(PUBLIC_CALLER, caller)

@@ -1,6 +1,8 @@
 import { LRUCache } from "lru-cache";
 import type { Tokenizer } from "tokenizers";
 import { readResponseTemplate } from "../answer/response-template.js";
+import { Semaphore } from "../common/mutex.js";
+import { pace } from "../common/pace.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { type EncodeLimits, encodeBounded, NO_LIMITS } from "../tokenizer/bounded-encoder.js";
@@ -24,6 +26,11 @@ export interface TokenModel {
 
 /** Loading holds the event loop for most of a second, and a model's precisions and restarts share their files. */
 const recent = new LRUCache<string, TextModel>({ max: 4 });
+
+/** The library decodes on its own threads, where a call cannot be cancelled, so calls wait here. */
+const decodings = new Semaphore(2);
+/** Each is a call into the library, of about a microsecond. */
+const LOOKUPS_PER_TURN = 4096;
 
 /** The text side of a model: prompts to token ids, and token ids back to text. One instance serves every request. */
 export class TextModel {
@@ -65,14 +72,13 @@ export class TextModel {
     const { encoder, table } = tokenizer;
     this.#spellings = tokenizer.specialTokens;
     this.#encoder = encoder;
+    this.#table = table;
     // A chat template writes every special token itself, so adding the tokenizer's would double the BOS.
     const encodeBare = (text: string, limits: EncodeLimits): Promise<number[]> =>
       encodeBounded(encoder, text, false, limits);
-    const byteLengthOf = (id: number): number => Buffer.byteLength(this.#spellings.get(id) ?? table.content(id));
-    const words = tokenizer.plain && new WordwiseEncoder(tokenizer.plain, encodeBare, byteLengthOf);
+    const words = tokenizer.plain && new WordwiseEncoder(tokenizer.plain, encodeBare, this.#byteLengthOf);
     this.#turns = new TurnCache(tokenizer.markers, words ? (text, limits) => words.encode(text, limits) : encodeBare);
     this.#bosToken = specialTokens.bos_token;
-    this.#table = table;
     this.vocabSize = table.size;
     this.eosTokenId = specialTokens.eos_token ? this.tokenId(specialTokens.eos_token) : undefined;
     this.hasChatTemplate = this.#template !== undefined;
@@ -108,6 +114,31 @@ export class TextModel {
 
   tokenId(token: string): number | undefined {
     return this.#encoder.tokenToId(token) ?? undefined;
+  }
+
+  /** The text of a whole prompt, with its special tokens spelt out. */
+  decode(tokenIds: number[], signal: AbortSignal): Promise<string> {
+    return decodings.run(signal, () => this.#encoder.decode(tokenIds, false));
+  }
+
+  /** About how long `decode` would make them. */
+  byteLengthOf(tokenIds: readonly number[]): number {
+    return tokenIds.reduce((sum, id) => sum + this.#byteLengthOf(id), 0);
+  }
+
+  readonly #byteLengthOf = (id: number): number =>
+    Buffer.byteLength(this.#spellings.get(id) ?? this.#table.content(id));
+
+  /** Each token as the vocabulary spells it. */
+  async tokenStrings(tokenIds: readonly number[], signal: AbortSignal): Promise<string[]> {
+    const strings: string[] = [];
+    for (let from = 0; from < tokenIds.length; from += LOOKUPS_PER_TURN) {
+      const slice = tokenIds.slice(from, from + LOOKUPS_PER_TURN);
+      await pace(slice.length);
+      signal.throwIfAborted();
+      for (const id of slice) strings.push(this.#encoder.idToToken(id) ?? "");
+    }
+    return strings;
   }
 
   /** What a token adds to an answer. Empty for a special token. */

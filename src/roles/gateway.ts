@@ -1,13 +1,15 @@
+import type { Backend } from "../api/dialect.js";
 import { dialectRoutes } from "../api/dialects.js";
 import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../cli/options/access-options.js";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggregation.js";
 import type { Values } from "../cli/options/option-spec.js";
 import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../cli/options/options.js";
-import { dashboardRoutes } from "../dashboard/dashboard-routes.js";
+import { dashboardRoutes, watchActivity } from "../dashboard/dashboard-routes.js";
 import { type RunningGateway, startGateway } from "../gateway/start-gateway.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { GenerateServer } from "../rpc/generate/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
+import { modelBinding } from "../rpc/models.js";
 import { openPublicPort, type PublicPort } from "./public-port.js";
 import { listenOptions, namespaceOf, runUntilDrained, withMesh } from "./server-setup.js";
 
@@ -20,7 +22,7 @@ export const GATEWAY_COMMAND_OPTIONS = {
 };
 type GatewayValues = Values<typeof GATEWAY_COMMAND_OPTIONS>;
 
-/** Starts the gateway role, and puts its edges, OpenAI HTTP and GenerateService, on its public port. */
+/** Starts the gateway role, and puts its edges, the HTTP dialects and their gRPC services, on its public port. */
 export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<RunningGateway & PublicPort> {
   const running = await startGateway(mesh, {
     ...values,
@@ -32,16 +34,22 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
   });
   const { gateway, catalog, service } = running;
   const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
-  const contextOf = (name: string): number => Math.max(...catalog.find(name).map(({ card }) => card.contextLength));
-  const routes = dialectRoutes({
+  const backend: Backend = {
     generate,
-    tokenize: (start, signal) => gateway.tokenize(start, signal),
+    tokenize: gateway.tokenize.bind(gateway),
+    detokenize: gateway.detokenize.bind(gateway),
+    models: (asked) => catalog.list(asked),
     requests: service.requests,
-    models: () => catalog.models.map((name) => ({ name, contextLength: contextOf(name) })),
-  });
+  };
+  const routes = dialectRoutes(backend);
   const rpc = new GenerateServer(generate, service.requests, mesh.logger);
   void service.closed.then(() => rpc.endStreams());
-  const edges = { bindings: [rpc.binding], routes: { ...routes, ...dashboardRoutes(running) } };
+  const activity = watchActivity(running);
+  const edges = {
+    bindings: [rpc.binding, modelBinding(backend)],
+    routes: { ...routes, ...dashboardRoutes(activity) },
+    activity,
+  };
   return { ...running, ...(await openPublicPort(running, values, edges, mesh.logger)) };
 }
 

@@ -8,12 +8,14 @@ import { Gateway } from "../gateway/gateway.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
+import type { Service } from "../mesh/service.js";
 import { openCheckpoint } from "../model/checkpoint.js";
 import { Processor } from "../multimodal/processor.js";
 import { PromptTemplate } from "../multimodal/prompt-template.js";
 import { ModelCatalog } from "../router/model-catalog.js";
 import { WorkerPool } from "../router/worker-pool.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
+import { modelBinding } from "../rpc/models.js";
 import { createProgressDisplay } from "../telemetry/progress-display.js";
 import { type ModelServer, runModelServer } from "./model-server.js";
 import { endpointOf, listenOptions, withMesh } from "./server-setup.js";
@@ -68,13 +70,29 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
     },
   });
 
+  let catalog: ModelCatalog | undefined;
   let gateway: Gateway | undefined;
-  const generate: GenerateHandler = (start, context) => {
+  const started = (): Gateway => {
     if (!gateway) throw new StatorError(Code.Unavailable, "the processor is waiting for an encoder");
-    return gateway.generate(start, context);
+    return gateway;
   };
-  const listen = { ...listenOptions(values, 0), role: Role.PROCESSOR, maxRequests: values.maxRequests };
-  const service = await mesh.listen(formatEndpoint(endpoint), Processor.scoped(generate), listen);
+  const generate: GenerateHandler = (start, context) => started().generate(start, context);
+  // Only a processor knows how many tokens a file takes, so gateways ask it.
+  const models = modelBinding({
+    get requests() {
+      return service.requests;
+    },
+    models: () => catalog?.list() ?? [],
+    tokenize: (...asked) => started().tokenize(...asked),
+    detokenize: (...asked) => started().detokenize(...asked),
+  });
+  const listen = {
+    ...listenOptions(values, 0),
+    role: Role.PROCESSOR,
+    maxRequests: values.maxRequests,
+    services: [models],
+  };
+  const service: Service = await mesh.listen(formatEndpoint(endpoint), Processor.scoped(generate), listen);
 
   async function run(onListed: () => void): Promise<void> {
     const draining = new AbortController();
@@ -82,7 +100,7 @@ export async function openProcessor(mesh: Mesh, values: ProcessorValues): Promis
     mesh.logger.info({}, `${service.id} is waiting for an encoder at ${formatEndpoint(downstream)}`);
     const card = await processor.awaitEncoder(draining.signal);
     if (!card) return service.drain();
-    const catalog = new ModelCatalog(
+    catalog = new ModelCatalog(
       mesh.peers(endpoint.namespace),
       (workerCard) => new WorkerPool(workerCard, values),
       ({ name, input }) => name === card.name && input === ModelInput.TOKENS,

@@ -21,6 +21,7 @@ import { withStandardServices } from "../rpc/reflection.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
 import type { WatchOptions } from "../security/watched-files.js";
 import type { Logger } from "../telemetry/logger.js";
+import { type MeshSources, meshBinding } from "./mesh-service.js";
 
 /** How long a starting server keeps its public port shut while it learns the mesh. */
 const FIRST_VIEW_TIMEOUT_MS = 2000;
@@ -46,7 +47,7 @@ export interface PublicPort {
 export async function openPublicPort(
   role: RoutingRole,
   values: { host: string; port: number; corsOrigin?: string | undefined } & AccessValues,
-  edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes; access?: Access },
+  edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes; access?: Access } & Pick<MeshSources, "activity">,
   logger: Logger,
 ): Promise<PublicPort> {
   const { service, catalog } = role;
@@ -63,12 +64,17 @@ export async function openPublicPort(
   void service.draining.then(updateHealth);
   updateHealth();
 
-  const { access } = edges;
+  const { access, activity } = edges;
+  const describe = meshDescriber(role.peers);
+  const bindings = [
+    ...edges.bindings,
+    meshBinding({ catalog, describe, renderMetrics: service.renderMetrics, activity }),
+  ];
   const own = withDefaults(edges.routes, { access });
   // Routes of no dialect, and unknown paths, give errors in OpenAI's shape.
-  const http = createHttpRouter({ ...own, ...stateRoutes(role, health) }, errorBody, logger, guard);
+  const http = createHttpRouter({ ...own, ...stateRoutes(role, health, describe) }, errorBody, logger, guard);
   const cors = corsOrigin === undefined ? undefined : createCorsPolicy(corsOrigin.split(","));
-  const server = new PublicServer(withStandardServices(edges.bindings, health), http, logger, {
+  const server = new PublicServer(withStandardServices(bindings, health), http, logger, {
     cors,
     guard,
     access,
@@ -88,9 +94,22 @@ export async function openPublicPort(
   };
 }
 
-function stateRoutes({ service, peers, catalog }: RoutingRole, health: HealthState): HttpRoutes {
-  // Callers who ask at the same time share one round of questions to the instances.
+/** Callers who ask at the same time share one round of questions to the instances. */
+function meshDescriber(peers: PeerSet): () => Promise<MeshStatus> {
   let describing: Promise<MeshStatus> | undefined;
+  return () => {
+    describing ??= describeMesh(peers).finally(() => {
+      describing = undefined;
+    });
+    return describing;
+  };
+}
+
+function stateRoutes(
+  { service, catalog }: RoutingRole,
+  health: HealthState,
+  describe: () => Promise<MeshStatus>,
+): HttpRoutes {
   return {
     "/live": { ...getJson(() => ({ status: "live" })), access: "open" },
     "/health": {
@@ -102,15 +121,7 @@ function stateRoutes({ service, peers, catalog }: RoutingRole, health: HealthSta
         sendJson(response, health.serving ? 200 : 503, { status, ...details });
       },
     },
-    "/v1/mesh": {
-      access: "operator",
-      ...getJson(() => {
-        describing ??= describeMesh(peers).finally(() => {
-          describing = undefined;
-        });
-        return describing;
-      }),
-    },
+    "/v1/mesh": { ...getJson(describe), access: "operator" },
     "/metrics": metricsRoute(service.renderMetrics),
   };
 }

@@ -1,12 +1,16 @@
+import { LRUCache } from "lru-cache";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
+import type { ListedModel } from "../rpc/models.js";
+import { isPattern, type ModelAlias, matches } from "./model-aliases.js";
 import { WorkerPool } from "./worker-pool.js";
 
 const MAX_FAILURES = 32;
+const MAX_REMEMBERED_NAMES = 1024;
 const FAILURE_MEMORY_MS = 10 * 60_000;
 
 export interface ModelFailure {
@@ -22,12 +26,15 @@ export class ModelCatalog {
   readonly #pools = new Map<string, WorkerPool>();
   /** By model name, oldest first. A worker that fails also exits, so its record does not stay to be read. */
   readonly #failures = new Map<string, ModelFailure & { at: number }>();
+  /** No pattern takes these, or another model would answer for one whose workers are restarting. */
+  readonly #onceServed = new LRUCache<string, true>({ max: MAX_REMEMBERED_NAMES });
   readonly #stopListening: () => void;
 
   constructor(
     private readonly peers: PeerSet,
     private readonly createPool: (card: ModelCard) => WorkerPool,
     private readonly isWanted: (card: ModelCard) => boolean = () => true,
+    readonly aliases: readonly ModelAlias[] = [],
   ) {
     this.#stopListening = peers.changes.listen(() => this.#update());
     this.#update();
@@ -60,8 +67,32 @@ export class ModelCatalog {
     return recent.map(({ model, instance, cause }) => ({ model, instance, cause }));
   }
 
-  /** The pools of a model, or of the only model if `name` is empty. Throws if there are none. */
-  find(name: string): WorkerPool[] {
+  /** Those models, and then their exact aliases. `asked` is listed too if a pattern covers it. */
+  list(asked?: string): ListedModel[] {
+    const { models } = this;
+    const exact = this.aliases.map(({ name }) => name).filter((name) => !isPattern(name));
+    return [...new Set([...models, ...exact, ...(asked ? [asked] : [])])].flatMap((name) => {
+      const model = this.resolve(name);
+      if (!models.includes(model)) return [];
+      const contextLength = Math.max(...this.find(model).map(({ card }) => card.contextLength));
+      return [{ name, contextLength, ...(model !== name && { aliasOf: model }) }];
+    });
+  }
+
+  /** The name that `name` stands for. A served name wins over an exact alias, and that over the first pattern. */
+  resolve(name: string): string {
+    const { aliases } = this;
+    if (aliases.length === 0 || aliases.some(({ model }) => model === name)) return name;
+    if (this.pools.some(({ card, members }) => card.name === name && members.some(isWorker))) return name;
+    const exact = aliases.find((alias) => alias.name === name);
+    if (exact) return exact.model;
+    if (this.#onceServed.has(name)) return name;
+    return aliases.find((alias) => matches(alias.name, name))?.model ?? name;
+  }
+
+  /** The pools of a model or its alias, or of the only model if `asked` is empty. Throws if there are none. */
+  find(asked: string): WorkerPool[] {
+    const name = this.resolve(asked);
     const present = this.pools.filter(({ members }) => members.length > 0);
     const known = namesOf(present.filter(({ members }) => members.some(isWorker)));
     if (name === "" && known.length > 1) throw invalid("model", `must be one of ${known.map(quote).join(", ")}`, name);
@@ -70,7 +101,9 @@ export class ModelCatalog {
     const failure = this.failures.find(({ model }) => name === "" || model === name);
     if (failure) throw new StatorError(Code.Unavailable, `the model ${quote(failure.model)} failed: ${failure.cause}`);
     if (known.length === 0) throw new StatorError(Code.Unavailable, "no model is ready yet: no worker has joined");
-    const message = `the model ${quote(name)} is not served; the models are ${known.map(quote).join(", ")}`;
+    const aliases = this.aliases.filter(({ model }) => model === name).map((alias) => quote(alias.name));
+    const note = aliases.length > 0 ? `, which --model-alias gives for ${aliases.join(", ")},` : "";
+    const message = `the model ${quote(name)}${note} is not served; the models are ${known.map(quote).join(", ")}`;
     throw new StatorError(Code.NotFound, message, { field: "model" });
   }
 
@@ -88,6 +121,7 @@ export class ModelCatalog {
     const members = new Map<string, Peer[]>([...this.#pools.keys()].map((key) => [key, []]));
     for (const peer of this.peers) {
       const { card, failure, id, role } = peer.instance;
+      if (card) this.#onceServed.set(card.name, true);
       if (card && failure) this.#recordFailure({ model: card.name, instance: id, cause: failure });
       if (!card || failure || !peer.present || peer.isHead || role === Role.ENCODER || !this.isWanted(card)) continue;
       const key = WorkerPool.keyOf(card);

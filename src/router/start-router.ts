@@ -5,6 +5,7 @@ import type { Mesh } from "../mesh/mesh.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { type ListenOptions, newInstanceId, type Service } from "../mesh/service.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
+import { parseAliases } from "./model-aliases.js";
 import { ModelCatalog } from "./model-catalog.js";
 import { routerMetrics } from "./router-metrics.js";
 import { RouterServer } from "./router-server.js";
@@ -14,6 +15,8 @@ import { WorkerPool } from "./worker-pool.js";
 export interface RouterOptions extends RoutingOptions {
   namespace: string;
   listen: ListenOptions;
+  /** As --model-alias gives them. */
+  modelAlias?: string | undefined;
 }
 
 export interface RunningRouter {
@@ -32,7 +35,8 @@ export interface GatewayPart {
 }
 
 export function createCatalog(mesh: Mesh, options: RouterOptions): ModelCatalog {
-  return new ModelCatalog(mesh.peers(options.namespace), (card) => new WorkerPool(card, options));
+  const aliases = parseAliases(options.modelAlias);
+  return new ModelCatalog(mesh.peers(options.namespace), (card) => new WorkerPool(card, options), undefined, aliases);
 }
 
 /** Opens a mesh port with RouterService and RegisterService. The catalog closes with it. */

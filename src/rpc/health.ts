@@ -33,7 +33,7 @@ export class HealthState {
     };
     const changes = this.#changes;
     const isClosed = (): boolean => this.#closed;
-    return bind(Health, {
+    const binding = bind(Health, {
       check({ service }) {
         if (!names.includes(service)) throw new StatorError(Code.NotFound, `unknown service ${quote(service)}`);
         return { status: statusOf(service) };
@@ -48,5 +48,6 @@ export class HealthState {
         }
       },
     });
+    return { ...binding, access: "open" };
   }
 }

@@ -1,7 +1,106 @@
+import { create } from "@bufbuild/protobuf";
+import type { HandlerContext } from "@connectrpc/connect";
+import { onAbort } from "../common/abort.js";
+import { pace } from "../common/pace.js";
+import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import { type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
+import { ModelService } from "../gen/stator/v1/model_pb.js";
+import type { ActiveRequests } from "./active-requests.js";
+import { admit, claimantOf, PUBLIC_CALL, PUBLIC_CALLER } from "./admission.js";
+import { bind, type ServiceBinding } from "./service-binding.js";
+import { toTraceparent, traceparentOf } from "./trace-header.js";
+
+/** A name that a request may give as its model. */
+export interface ListedModel {
+  name: string;
+  /** 0 if its workers do not say. */
+  contextLength: number;
+  /** For an alias: the served name that it stands for. */
+  aliasOf?: string;
+}
+
 /** A request's prompt, as its workers would get it. */
 export interface Tokenized {
   tokens: readonly number[];
+  /** Each token as the vocabulary spells it, if that was asked for. */
+  tokenStrings?: string[] | undefined;
   /** The name that the model is served under. */
   model: string;
   contextLength: number;
+}
+
+export interface TokenizeOptions {
+  /** Asks for `tokenStrings`. */
+  withStrings?: boolean | undefined;
+}
+
+/** What ModelService and the HTTP routes for models and tokens need of a gateway. */
+export interface ModelBackend {
+  requests: ActiveRequests;
+  /** Served names, and then exact aliases. `asked` is listed too if an alias that is a pattern covers it. */
+  models(asked?: string): ListedModel[];
+  /** The prompt that Generate would make, even if it is past the context. */
+  tokenize(start: Start, signal: AbortSignal, options?: TokenizeOptions): Promise<Tokenized>;
+  /** The text of a start that `startOfTokens` made. */
+  detokenize(start: Start, signal: AbortSignal): Promise<string>;
+}
+
+const CALL_ENDED = new StatorError(Code.Canceled, "the call has ended");
+
+export function startOfTokens(model: string, ids: number[]): Start {
+  return create(StartSchema, { model, input: { case: "tokens", value: { ids } } });
+}
+
+/** Throws NOT_FOUND unless `name` is a served name or an alias of one. */
+export function findModel(backend: Pick<ModelBackend, "models">, name: string): ListedModel {
+  const models = backend.models(name);
+  const model = models.find((listed) => listed.name === name);
+  if (model) return model;
+  const known = models.map((listed) => quote(listed.name)).join(", ") || "none";
+  const message = `the model ${quote(name)} is not served; the models are ${known}`;
+  throw new StatorError(Code.NotFound, message, { field: "model" });
+}
+
+export function modelBinding(backend: ModelBackend): ServiceBinding {
+  return bind(ModelService, {
+    listModels: ({ model }) => ({ models: model ? [findModel(backend, model)] : backend.models() }),
+    tokenize({ start, withTokenStrings: withStrings }, call) {
+      if (!start) throw invalid("start", "is required", undefined);
+      return runAdmitted(backend.requests, start, call, async (signal) => {
+        const { tokens, tokenStrings = [], ...rest } = await backend.tokenize(start, signal, { withStrings });
+        // Serialising the response comes next.
+        await pace((tokens.length + tokenStrings.length) / 5);
+        return { ...rest, count: tokens.length, tokenIds: [...tokens], tokenStrings };
+      });
+    },
+    detokenize({ model, tokenIds }, call) {
+      const start = startOfTokens(model, tokenIds);
+      return runAdmitted(backend.requests, start, call, async (signal) => ({
+        text: await backend.detokenize(start, signal),
+      }));
+    },
+  });
+}
+
+/** Runs a unary call within the limits that a Generate request has. The signal of `work` aborts however it ends. */
+async function runAdmitted<Result>(
+  requests: ActiveRequests,
+  start: Start,
+  call: HandlerContext,
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const caller = call.values.get(PUBLIC_CALLER);
+  const { connection, weight } = call.values.get(PUBLIC_CALL);
+  start.traceparent = toTraceparent(start.traceparent) || traceparentOf(call.requestHeader);
+  const request = requests.open(claimantOf(caller, connection), start.timeoutMs);
+  const cleanUps = [onAbort(call.signal, () => request.end(CALL_ENDED)), caller.onAccessLost(request.end)];
+  try {
+    cleanUps.push(admit([start], caller, request, weight));
+    return await work(request.signal);
+  } catch (error) {
+    throw request.signal.reason ?? error;
+  } finally {
+    for (const cleanUp of cleanUps) cleanUp();
+    request.end(CALL_ENDED);
+  }
 }

@@ -1,9 +1,9 @@
 import {
-  createFileRegistry,
+  createRegistry,
   type DescFile,
   type DescService,
-  type FileRegistry,
   type MessageInitShape,
+  type Registry,
   toBinary,
 } from "@bufbuild/protobuf";
 import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
@@ -19,18 +19,23 @@ import { bind, type ServiceBinding } from "./service-binding.js";
 
 type Reply = MessageInitShape<typeof ServerReflectionResponseSchema>["messageResponse"];
 
+/** What a port serves. */
+interface Schema {
+  services: readonly DescService[];
+  files: readonly DescFile[];
+  registry: Registry;
+}
+
 /** `bindings`, with the health and reflection services that every port has. */
 export function withStandardServices(bindings: readonly ServiceBinding[], health: HealthState): ServiceBinding[] {
   const described = [...bindings, health.binding(bindings)];
   const services = [...described.map(({ service }) => service), ServerReflection, ServerReflectionAlpha];
-  const files = new Map(withImports(services.map(({ file }) => file)).map((file) => [file.proto.name, file.proto]));
-  const registry = createFileRegistry(
-    ...services.map(({ file }) => createFileRegistry(file.proto, (name) => files.get(name))),
-  );
+  const files = withImports(services.map(({ file }) => file));
+  const schema = { services, files, registry: createRegistry(...files) };
   const { handlers } = bind(ServerReflection, {
     async *serverReflectionInfo(requests) {
       for await (const { host, messageRequest } of requests) {
-        const messageResponse = answer(messageRequest, services, registry);
+        const messageResponse = answer(messageRequest, schema);
         yield { validHost: host, originalRequest: { host, messageRequest: plain(messageRequest) }, messageResponse };
       }
     },
@@ -48,12 +53,15 @@ function plain(question: Question): Question {
   return { case: question.case, value } as Question;
 }
 
-function answer(question: Question, services: readonly DescService[], registry: FileRegistry): Reply {
+function answer(question: Question, { services, files, registry }: Schema): Reply {
   switch (question.case) {
     case "listServices":
       return { case: "listServicesResponse", value: { service: services.map(({ typeName }) => ({ name: typeName })) } };
     case "fileByFilename":
-      return describe(registry.getFile(question.value), question.value);
+      return describe(
+        files.find(({ proto }) => proto.name === question.value),
+        question.value,
+      );
     case "fileContainingSymbol": {
       // Methods, fields and enum values are found through their parent.
       const parent = question.value.slice(0, question.value.lastIndexOf("."));

@@ -3,6 +3,7 @@ import { ConnectError, type HandlerContext, type MethodImpl, type ServiceImpl } 
 import { StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
 import { logUnexpected } from "../telemetry/unexpected.js";
+import type { Access } from "./admission.js";
 import { errorTrailers } from "./grpc-codec.js";
 
 /** A service with its handlers. Both servers, Connect's on the public port and grpc-js in the mesh, take these. */
@@ -10,6 +11,8 @@ export interface ServiceBinding {
   service: DescService;
   /** By each method's local name. */
   handlers: Record<string, (input: unknown, context: HandlerContext) => unknown>;
+  /** What it asks of callers on a public port, in place of what the port asks. */
+  access?: Access;
   /** Serialises the responses of a service of bulk data, on a mesh port, in place of the protobuf library. */
   encodeResponse?: (response: never) => Buffer;
 }

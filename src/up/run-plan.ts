@@ -1,5 +1,5 @@
 import { environmentWithout, resolveOptions, toFlags, toSecretVariables } from "../cli/options/option-spec.js";
-import { Code, StatorError } from "../common/stator-error.js";
+import { Code, quote, StatorError } from "../common/stator-error.js";
 import type { Gateway } from "../gateway/gateway.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../roles/gateway.js";
@@ -84,6 +84,10 @@ async function announce(mesh: Mesh, supervisor: Supervisor, { all, children }: M
   if (found.length < expected.length) {
     mesh.logger.warn({}, `only ${found.length} of the ${expected.length} processes that started are ready in the mesh`);
     if (found.length === 0) return;
+  }
+  for (const { name, model } of front?.catalog.aliases ?? []) {
+    if (front?.catalog.models.includes(model)) continue;
+    mesh.logger.warn({}, `the alias ${quote(name)} stands for ${quote(model)}, which no worker serves yet`);
   }
   await front?.gateway?.loadTokenizers();
   process.stdout.write(readyBanner(servedModels(found), front && { ...front, generates: front.gateway !== undefined }));

@@ -23,6 +23,18 @@ const CHECKS: Record<string, (stdout: string) => void> = {
     expect(stdout.split("\n")).toEqual(expect.arrayContaining(["grpc.health.v1.Health", "stator.v1.GenerateService"])),
   "Describe a message": (stdout) => expect(stdout).toContain("string request_id = 1"),
   "Check health": (stdout) => expect(JSON.parse(stdout)).toEqual({ status: "SERVING" }),
+  "List the models": (stdout) => expect(JSON.parse(stdout)).toEqual({ models: [{ name: MODEL, contextLength: 4096 }] }),
+  "Count tokens": (stdout) =>
+    expect(JSON.parse(stdout)).toMatchObject({
+      count: 5,
+      tokenIds: [504, 3575, 282, 4649, 314],
+      tokenStrings: ["The", "Ġcapital", "Ġof", "ĠFrance", "Ġis"],
+    }),
+  "Turn token ids into text": (stdout) => expect(JSON.parse(stdout)).toEqual({ text: "The capital of France is" }),
+  "See the mesh": (stdout) =>
+    expect(JSON.parse(stdout).instances).toMatchObject([{ id: worker.id, state: "INSTANCE_STATE_READY" }]),
+  "See a gateway's last requests": (stdout) =>
+    expect(JSON.parse(stdout).recent.at(-1)).toMatchObject({ promptTokens: 40, outcome: "ok" }),
   "Continue text"(stdout) {
     expect(textOf(stdout)).toBe(" four, five,");
     expect(outputsOf(stdout)[0].route.workerId).toBe(worker.id);

@@ -1,9 +1,11 @@
 import { create } from "@bufbuild/protobuf";
 import { expect, onTestFinished, test } from "vitest";
-import { CONTEXT_EXCEEDED, Code } from "../../src/common/stator-error.js";
+import { CONTEXT_EXCEEDED, Code, StatorError } from "../../src/common/stator-error.js";
 import { StartSchema } from "../../src/gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../../src/gen/stator/v1/model_card_pb.js";
+import { ModelService } from "../../src/gen/stator/v1/model_pb.js";
 import { MAX_COUNTED_TOKENS } from "../../src/request/request-limits.js";
+import { bind } from "../../src/rpc/service-binding.js";
 import { counting, MemoryMesh } from "../support/memory-mesh.js";
 
 const text = (value: string) => ({ case: "text", value });
@@ -49,4 +51,20 @@ test("refuses a model that is not served, and one whose workers take text", asyn
   const { tokenize } = await startMesh({ input: ModelInput.TEXT });
   await expect(tokenize({ model: "other", input: text("Hi") })).rejects.toMatchObject({ code: Code.NotFound });
   await expect(tokenize({ input: text("Hi") })).rejects.toMatchObject({ code: Code.Unimplemented, field: "model" });
+});
+
+test("asks a worker that takes text, and another if that one refuses", async () => {
+  const mesh = new MemoryMesh();
+  onTestFinished(() => mesh.close());
+  let calls = 0;
+  const service = bind(ModelService, {
+    tokenize({ start }) {
+      if (calls++ === 0) throw new StatorError(Code.Unavailable, "draining");
+      return { tokenIds: [start.input.value.length], contextLength: 99 };
+    },
+  });
+  for (const _ of [1, 2]) await mesh.worker(counting(), { input: ModelInput.TEXT }, { services: [service] });
+  const { gateway } = await mesh.gateway();
+  const tokenized = await gateway.tokenize(create(StartSchema, { input: text("Hello") }), new AbortController().signal);
+  expect(tokenized).toEqual({ tokens: [5], model: "toy", contextLength: 99 });
 });

@@ -10,7 +10,7 @@ let workerId: string;
 let seed = 0;
 
 beforeAll(async () => {
-  gateway = await mesh.gateway();
+  gateway = await mesh.gateway({ modelAlias: `gpt-5=${MODEL}` });
   workerId = (await mesh.worker({ simSpeedup: 100 })).id;
 });
 afterAll(() => mesh.close());
@@ -18,6 +18,11 @@ afterAll(() => mesh.close());
 describe.each(["http", "grpc"])("over %s", (scheme) => {
   const run = (workload, options = {}) => runLoad(workload, { urls: [`${scheme}://${gateway.address}`], ...options });
   const shape = { requests: 8, groups: 2, prefixLength: 64, suffixLength: 16, outputLength: 5 };
+
+  test("the report says so when the model is named by an alias", async () => {
+    const report = await run(sharedPrefixWorkload({ ...shape, seed: ++seed }), { model: "gpt-5" });
+    expect(report).toMatchObject({ simulated: true, requests: { succeeded: 8 } });
+  });
 
   test("the counts are the mesh's own, and the report says that it is simulated", async () => {
     const report = await run(sharedPrefixWorkload({ ...shape, seed: ++seed }), { concurrency: 1 });
@@ -45,7 +50,7 @@ describe.each(["http", "grpc"])("over %s", (scheme) => {
   test("a refusal is counted with the mesh's reason", async () => {
     const { errors } = await run(sharedPrefixWorkload({ requests: 2, prefixLength: 9000 }));
     const kind = scheme === "http" ? "HTTP 400" : "gRPC InvalidArgument";
-    expect(errors).toEqual([{ kind, count: 2, example: expect.stringContaining("the prompt has 9032 tokens") }]);
+    expect(errors).toEqual([{ kind, count: 2, example: expect.stringContaining("9032 tokens") }]);
   });
 
   test("two workloads at once are reported apart", async () => {

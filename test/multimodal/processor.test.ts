@@ -9,7 +9,7 @@ import { LocalMesh } from "../support/local-mesh.js";
 import { lacks } from "../support/programs.js";
 import { postJson } from "../support/requests.js";
 import { speak } from "../support/speech.js";
-import { meshOf, runStator, SPEECH_MODEL, VISION_MODEL } from "../support/stator-process.js";
+import { MODEL, meshOf, runStator, SPEECH_MODEL, VISION_MODEL } from "../support/stator-process.js";
 import { serve } from "./fetch/local-server.js";
 
 describe.skipIf(lacks("espeak-ng"))("a chat model with --audio-model", () => {
@@ -22,7 +22,7 @@ describe.skipIf(lacks("espeak-ng"))("a chat model with --audio-model", () => {
     (await postJson(`${gateway.url}/v1/chat/completions`, { messages, temperature: 0, max_tokens: 24 })).json();
 
   beforeAll(async () => {
-    gateway = await local.gateway();
+    gateway = await local.gateway({ modelAlias: `gpt-*=${MODEL}` });
     const joining = local.processor();
     worker = await local.worker({ engine: "onnx" });
     rolesBeforeEncoder = (await meshOf(gateway)).instances.map(({ role }) => role);
@@ -45,6 +45,16 @@ describe.skipIf(lacks("espeak-ng"))("a chat model with --audio-model", () => {
       { type: "audio_url", audio_url: { url: dataUrl(wav) } },
     ];
     for (const part of parts) expect((await chat({ role: "user", content: [part] })).choices).toEqual(choices);
+  });
+
+  test("by an alias too, /tokenize counts a recording as its completion does, and names one that is bad", async () => {
+    const post = async (path, url) => {
+      const body = { model: "gpt-audio", messages: [asking("Answer this.", ["audio_url", url])], max_tokens: 1 };
+      return (await postJson(gateway.url + path, body)).json();
+    };
+    const url = dataUrl(speak("What is the capital of France?"));
+    expect((await post("/tokenize", url)).count).toBe((await post("/v1/chat/completions", url)).usage.prompt_tokens);
+    expect((await post("/tokenize", "data:audio/wav;base64,AAAA")).error.param).toMatch(/^messages\[0]\.content/);
   });
 
   test("completions still go straight to the workers", async () => {

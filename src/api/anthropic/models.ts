@@ -2,10 +2,10 @@ import { z } from "zod";
 import { parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { sendJson } from "../../http/json.js";
-import { getJson } from "../../http/router.js";
 import type { HttpRoutes } from "../../http/types.js";
+import type { ListedModel } from "../../rpc/models.js";
 import type { Backend } from "../dialect.js";
-import { findModel } from "../find-model.js";
+import { modelRoute } from "../model-route.js";
 
 const pageQuery = z.object({
   limit: z.coerce.number().int().min(1).max(1000).default(20),
@@ -15,20 +15,20 @@ const pageQuery = z.object({
 
 export function modelRoutes(backend: Backend): HttpRoutes {
   const createdAt = new Date().toISOString();
-  const models = (): { id: string }[] =>
-    backend.models().map(({ name, contextLength }) => ({
-      type: "model",
-      id: name,
-      display_name: name,
-      created_at: createdAt,
-      lifecycle: "active",
-      max_input_tokens: contextLength || null,
-      max_tokens: contextLength || null,
-      capabilities: null,
-    }));
+  const describe = ({ name, contextLength }: ListedModel): { id: string } & Record<string, unknown> => ({
+    type: "model",
+    id: name,
+    display_name: name,
+    created_at: createdAt,
+    lifecycle: "active",
+    max_input_tokens: contextLength || null,
+    max_tokens: contextLength || null,
+    capabilities: null,
+  });
+  const models = (): { id: string }[] => backend.models().map(describe);
   return {
     "/v1/models": { method: "GET", serve: ({ url = "" }, response) => sendJson(response, 200, pageOf(models(), url)) },
-    "/v1/models/": getJson((name) => findModel(models(), name)),
+    "/v1/models/": modelRoute(backend, describe),
   };
 }
 

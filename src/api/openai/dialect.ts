@@ -1,7 +1,8 @@
 import { getJson } from "../../http/router.js";
+import type { ListedModel } from "../../rpc/models.js";
 import type { Dialect } from "../dialect.js";
-import { findModel } from "../find-model.js";
 import { generateRoute } from "../generate-route.js";
+import { modelRoute } from "../model-route.js";
 import { errorBody } from "./error-body.js";
 import { parseChatRequest, parseCompletionRequest } from "./parse-request.js";
 
@@ -9,19 +10,19 @@ export const OPENAI: Dialect = {
   errorBody,
   routes(backend) {
     const created = Math.floor(Date.now() / 1000);
-    const models = (): { id: string }[] =>
-      backend.models().map(({ name, contextLength }) => ({
-        id: name,
-        object: "model",
-        created,
-        owned_by: "stator",
-        max_model_len: contextLength || null,
-      }));
+    const describe = ({ name, contextLength, aliasOf }: ListedModel): object => ({
+      id: name,
+      object: "model",
+      created,
+      owned_by: "stator",
+      max_model_len: contextLength || null,
+      alias_of: aliasOf,
+    });
     return {
       "/v1/chat/completions": generateRoute(backend, parseChatRequest),
       "/v1/completions": generateRoute(backend, parseCompletionRequest),
-      "/v1/models": getJson(() => ({ object: "list", data: models() })),
-      "/v1/models/": getJson((name) => findModel(models(), name)),
+      "/v1/models": getJson(() => ({ object: "list", data: backend.models().map(describe) })),
+      "/v1/models/": modelRoute(backend, describe),
     };
   },
 };

@@ -48,7 +48,11 @@ const completionBody = commonFields.extend({
   add_special_tokens: z.boolean().nullish(),
 });
 
-const tokenList = listOf(uint32, MAX_BODY_INTEGERS, (id): id is number => typeof id === "number" && id === id >>> 0);
+export const tokenList = listOf(
+  uint32,
+  MAX_BODY_INTEGERS,
+  (id): id is number => typeof id === "number" && id === id >>> 0,
+);
 const textBatch = listOf(z.string(), MAX_CHOICES);
 const tokenBatch = listOf(tokenList, MAX_CHOICES);
 

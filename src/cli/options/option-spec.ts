@@ -13,6 +13,8 @@ export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   short?: string;
   /** Whether the flag may be repeated, which is the same as listing its values with commas. */
   list?: boolean;
+  /** For a list of KEY=VALUE, which a mesh file may write as a mapping. */
+  pairs?: boolean;
   /** It is never shown, and reaches a child process as a variable, since `ps` shows flags to everyone. */
   secret?: boolean;
   /** It turns a guard on, so an empty variable, as an unfilled secret gives, is a mistake and does not mean "off". */

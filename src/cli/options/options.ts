@@ -6,6 +6,7 @@ import { DEVICES } from "../../engine/onnx/devices.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../../gateway/watchdog/watchdog.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../../mesh/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../../mesh/service.js";
+import { faultInAliases } from "../../router/model-aliases.js";
 import { POLICY_NAMES } from "../../router/routing-policy.js";
 import { DEFAULT_PREFILL_WEIGHT } from "../../router/scorers/cache-miss.js";
 import { DEFAULT_QUEUE_WEIGHT } from "../../router/scorers/load.js";
@@ -26,6 +27,11 @@ const origins = text.refine(
   (list) => list.split(",").every((origin) => /^(\*|[a-z][a-z\d+.-]*:\/\/[^\s/*]+\/?)$/i.test(origin.trim())),
   "must be * or origins such as http://localhost:3000",
 );
+
+const aliases = text.superRefine((list, context) => {
+  const fault = faultInAliases(list);
+  if (fault) context.addIssue(fault);
+});
 
 const LOG_OPTIONS = {
   logLevel: option(z.enum(LOG_LEVELS).default("info"), "level", "the least severe events to log"),
@@ -80,6 +86,12 @@ export const ROUTER_OPTIONS = {
     seconds.min(0.2).default(DEFAULT_PEER_TIMEOUT_MS / 1000),
     "seconds",
     "the silence after which a worker counts as dead",
+  ),
+  modelAlias: option(
+    aliases.optional(),
+    "alias=model",
+    "other names for served models; * in an alias stands for any text, and the first pattern that fits is used",
+    { list: true, pairs: true },
   ),
 };
 

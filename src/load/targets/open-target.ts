@@ -19,7 +19,8 @@ const CONNECT_TIMEOUT_MS = 10_000;
 /** A server under load can be slow to answer a ping, and the run has its own timeout. */
 const PEER_TIMEOUT_MS = 120_000;
 
-const modelList = z.object({ data: z.array(z.object({ id: z.string() })) });
+const listedModel = z.object({ id: z.string(), alias_of: z.string().nullish() });
+const modelList = z.object({ data: z.array(listedModel) });
 const meshState = z.object({
   instances: z.array(z.object({ model: z.string().nullish(), engine: z.string().optional() })),
 });
@@ -93,7 +94,8 @@ async function checkReachable(channel: GrpcChannel, url: string): Promise<void> 
 }
 
 async function listModels(api: HttpApi): Promise<string[]> {
-  return modelList.safeParse(await api.get("/models")).data?.data.map(({ id }) => id) ?? [];
+  const listed = modelList.safeParse(await api.get("/models")).data?.data ?? [];
+  return listed.filter((model) => !model.alias_of).map(({ id }) => id);
 }
 
 function onlyModel(models: readonly string[], url: string): string {
@@ -105,5 +107,8 @@ function onlyModel(models: readonly string[], url: string): string {
 /** Other servers have no such route. */
 async function enginesOf(api: HttpApi, model: string): Promise<string[]> {
   const instances = meshState.safeParse(await api.get("/mesh").catch(() => undefined)).data?.instances ?? [];
-  return [...new Set(instances.flatMap((instance) => (instance.model === model && instance.engine) || []))];
+  const mayBeAlias = instances.length > 0 && !instances.some((instance) => instance.model === model);
+  const listed = mayBeAlias && (await api.get(`/models/${encodeURIComponent(model)}`).catch(() => undefined));
+  const served = listedModel.safeParse(listed).data?.alias_of ?? model;
+  return [...new Set(instances.flatMap((instance) => (instance.model === served && instance.engine) || []))];
 }

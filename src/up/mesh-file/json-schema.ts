@@ -84,14 +84,15 @@ function propertiesOf(specs: OptionSpecs): Schema {
   return { resources: { description: RESOURCES_KEY.resources.help, ...resources }, ...Object.fromEntries(options) };
 }
 
-function describe({ schema, help, list }: OptionSpec): Schema {
+function describe({ schema, help, list, pairs }: OptionSpec): Schema {
   const { $schema: _draft, default: fallback, ...plain } = z.toJSONSchema(schema, { target: "draft-7" });
   const takesAnyText = plain.type === "string" && !plain.enum && !plain.pattern;
   const value = takesAnyText ? plain : orVariable(plain);
+  const mapping = pairs ? [{ type: "object", additionalProperties: value }] : [];
   return {
     description: help,
     default: fallback,
-    ...(list ? { anyOf: [value, { type: "array", items: value }] } : value),
+    ...(list ? { anyOf: [value, { type: "array", items: value }, ...mapping] } : value),
   };
 }
 

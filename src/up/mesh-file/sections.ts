@@ -59,6 +59,33 @@ export function spellingsOf(keys: Vocabulary["keys"] | OptionSpecs): Map<string,
 
 /** Checks a value as its flag's would be. */
 export function readValue(entry: Entry, spec: OptionSpec): unknown {
+  const { value } = entry;
+  if (!spec.pairs || !(value.kind === "list" || value.kind === "mapping")) return readFlag(entry, spec);
+  // Each pair is checked alone and then with those before it, so that an error has its line.
+  const pairs = value.kind === "mapping" ? value.entries.map(pairOf) : value.items.flatMap(pairsIn);
+  let list: unknown;
+  for (const [index, pair] of pairs.entries()) {
+    readFlag({ ...entry, at: pair.at, value: pair }, spec);
+    list = readFlag(
+      { ...entry, at: pair.at, value: { kind: "list", at: pair.at, items: pairs.slice(0, index + 1) } },
+      spec,
+    );
+  }
+  return list;
+}
+
+/** An item of a list is `KEY=VALUE`, or `KEY: VALUE`. */
+function pairsIn(item: Tree): Tree[] {
+  return item.kind === "mapping" ? item.entries.map(pairOf) : [item];
+}
+
+function pairOf({ key, at, value }: Entry): Tree {
+  if (value.kind === "text")
+    return { kind: "text", at, text: `${key}=${value.text}`, expand: () => `${key}=${value.expand()}` };
+  throw faultAt(at, invalid(quote(key), "must have one name as its value", shown(value)).message);
+}
+
+function readFlag(entry: Entry, spec: OptionSpec): unknown {
   const { key, at, value } = entry;
   const isList = spec.list && value.kind === "list" && value.items.every(({ kind }) => kind === "text");
   if (value.kind === "nothing") throw faultAt(at, `${key} has no value`);

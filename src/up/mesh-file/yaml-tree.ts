@@ -25,6 +25,8 @@ const MAX_DEPTH = 16;
 /** An alias shares its anchor's tree, so only `<<` makes the tree larger than the text. */
 const MAX_MERGED_ENTRIES = 10_000;
 
+const STAR_ADVICE = "a name that starts with * needs quotes in YAML";
+
 const ADVICE: Record<string, string> = {
   TAB_AS_INDENT: "YAML is indented with spaces, and this line has a tab",
   MULTIPLE_DOCS: "a second YAML document starts here, and a mesh file holds one",
@@ -51,6 +53,8 @@ export function parseYaml(text: string, file: string, environment: NodeJS.Proces
     if (found) throw faultAt(locate(found.index), advice);
   }
   const error = errors.find(({ code }) => code in ADVICE) ?? errors[0];
+  const line = error && text.split("\n")[lineCounter.linePos(error.pos[0]).line - 1];
+  if (error && line && /^[ -]*\*/.test(line)) throw faultAt(locate(error.pos[0]), STAR_ADVICE);
   if (error)
     throw faultAt(
       locate(error.pos[0]),
@@ -91,7 +95,7 @@ class TreeBuilder {
     if (depth > MAX_DEPTH) throw faultAt(at, `this is nested more than ${MAX_DEPTH} deep`);
     if (isAlias(node)) {
       const target = this.#anchors.get(node.source);
-      if (!target) throw faultAt(at, `*${node.source} names no anchor that ends before it`);
+      if (!target) throw faultAt(at, `*${node.source} names no anchor that ends before it; ${STAR_ADVICE}`);
       return target;
     }
     let tree: Tree;

@@ -1,0 +1,73 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { Code, StatorError } from "../common/stator-error.js";
+import type { DashboardState, Sample } from "../dashboard/dashboard-state.js";
+import {
+  type ActivitySampleSchema,
+  InstanceState,
+  type InstanceStatusSchema,
+  MeshService,
+} from "../gen/stator/v1/mesh_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
+import type { InstanceStatus, MeshStatus } from "../mesh/mesh-status.js";
+import type { ModelCatalog } from "../router/model-catalog.js";
+import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+
+/** What the HTTP routes for mesh state read too. */
+export interface MeshSources {
+  catalog: ModelCatalog;
+  describe(): Promise<MeshStatus>;
+  renderMetrics(): Promise<string>;
+  /** Only a gateway has any. */
+  activity?: (() => DashboardState) | undefined;
+}
+
+const STATES: Record<InstanceStatus["state"], InstanceState> = {
+  ready: InstanceState.READY,
+  connecting: InstanceState.CONNECTING,
+  draining: InstanceState.DRAINING,
+  "set-aside": InstanceState.SET_ASIDE,
+  unreachable: InstanceState.UNREACHABLE,
+  failed: InstanceState.FAILED,
+};
+
+/** Serves MeshService, to operators alone. */
+export function meshBinding({ catalog, describe, renderMetrics, activity }: MeshSources): ServiceBinding {
+  const binding = bind(MeshService, {
+    async getMesh() {
+      const { instances, gateways } = await describe();
+      const { models, failures } = catalog;
+      return { instances: instances.map(toMessage), gateways: gateways.map(toMessage), models, failures };
+    },
+    getActivity() {
+      if (!activity) throw new StatorError(Code.Unimplemented, "a router answers no requests: call a gateway");
+      const { gatewayId, lastMinute, history, recent } = activity();
+      return { gatewayId, lastMinute: toSample(lastMinute), history: history.map(toSample), recent };
+    },
+    getMetrics: async () => ({ text: await renderMetrics() }),
+  });
+  return { ...binding, access: "operator" };
+}
+
+function toMessage(status: InstanceStatus): MessageInitShape<typeof InstanceStatusSchema> {
+  return {
+    ...status,
+    role: Role[status.role.toUpperCase() as keyof typeof Role] ?? Role.UNSPECIFIED,
+    model: status.model ?? "",
+    state: STATES[status.state],
+    ranks: status.ranks?.map(toMessage) ?? [],
+  };
+}
+
+function toSample({
+  firstToken,
+  interToken,
+  hitRate,
+  ...rates
+}: Sample): MessageInitShape<typeof ActivitySampleSchema> {
+  return {
+    ...rates,
+    firstToken: firstToken ?? undefined,
+    interToken: interToken ?? undefined,
+    hitRate: hitRate ?? undefined,
+  };
+}
