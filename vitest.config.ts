@@ -1,7 +1,8 @@
 import { defineConfig } from "vitest/config";
 
-/** These replace modules, so each needs a process of its own. */
+/** These replace modules, or the timer that all responses share, so each needs a process of its own. */
 const MOCKING = [
+  "test/api/keep-alive.test.ts",
   "test/http/uploads.test.ts",
   "test/model/hub/{retry,repo-cache}.test.ts",
   "test/engine/onnx/runtime.test.ts",

@@ -1,16 +1,4 @@
-/** A piece of a tool call. A call's first piece has its name. */
-export interface ToolCallPiece {
-  index: number;
-  name?: string;
-  arguments: string;
-}
-
-/** What some of a model's output turned out to be. */
-export interface AnswerPieces {
-  text: string;
-  reasoning: string;
-  toolCalls: ToolCallPiece[];
-}
+import type { PieceQueue } from "./piece-queue.js";
 
 /** Splits one answer into reasoning, text and tool calls. What comes out does not depend on how the input is cut. */
 export interface AnswerParser {
@@ -20,11 +8,8 @@ export interface AnswerParser {
   readonly isComplete: boolean;
   /** Whether a call has begun and not ended. */
   readonly isInCall: boolean;
-  push(text: string): AnswerPieces;
+  /** Adds what the text turns out to be to `into`, or to a new queue, and returns that. */
+  push(text: string, into?: PieceQueue): PieceQueue;
   /** Ends the answer, and gives what was held back. `wasCut` is for one that the model did not end. */
-  flush(wasCut: boolean): AnswerPieces;
-}
-
-export function piecesOf(text = ""): AnswerPieces {
-  return { text, reasoning: "", toolCalls: [] };
+  flush(wasCut: boolean, into?: PieceQueue): PieceQueue;
 }

@@ -1,11 +1,12 @@
 import type { Parameter } from "../request/tool-parameters.js";
-import { type AnswerParser, type AnswerPieces, piecesOf } from "./answer-parser.js";
+import type { AnswerParser } from "./answer-parser.js";
 import { AnswerSyntax, type CallScope, type Meaning } from "./answer-syntax.js";
 import type { CallFormat, LiteralBody } from "./call-format.js";
 import { type CallOutput, type CallReader, ValueCallReader } from "./call-reader.js";
 import type { Dialect } from "./json-transcoder.js";
 import { Input, LEADING_SPACE, type Match } from "./markers.js";
 import { ObjectCallReader } from "./object-call-reader.js";
+import { PieceQueue } from "./piece-queue.js";
 import { TagsCallReader } from "./tags-call-reader.js";
 
 /** The most that is held of what may yet be a call, which is a lot if its arguments come before its name. */
@@ -49,7 +50,7 @@ export class FormatParser implements AnswerParser {
   #wasCut = false;
   /** Whether all the rest of the answer is text. */
   #isPlain = false;
-  #pieces = piecesOf();
+  #pieces = new PieceQueue();
 
   /** `isOpen` is for a prompt that ends inside a block of reasoning. */
   constructor(
@@ -67,27 +68,28 @@ export class FormatParser implements AnswerParser {
     return this.#call?.name !== undefined;
   }
 
-  push(text: string): AnswerPieces {
-    return this.#isPlain ? piecesOf(text) : this.#read(text);
+  push(text: string, into = new PieceQueue()): PieceQueue {
+    if (this.#isPlain) into.addText(text);
+    else this.#read(text, into);
+    return into;
   }
 
-  #read(text: string): AnswerPieces {
-    this.#pieces = piecesOf();
+  #read(text: string, into: PieceQueue): void {
+    this.#pieces = into;
     if (!this.isComplete) this.#input.text += text;
     while (!this.isComplete && this.#input.text !== "" && this.#step());
     this.#isPlain = this.#state === "text" && this.#syntax.inText.isEmpty && !this.#skipsSpace;
-    return this.#pieces;
   }
 
-  flush(wasCut: boolean): AnswerPieces {
+  flush(wasCut: boolean, into = new PieceQueue()): PieceQueue {
     const input = this.#input;
-    this.#pieces = piecesOf();
+    this.#pieces = into;
     if (wasCut && this.#call) this.#cutCall(this.#call);
     input.isLast = true;
     this.#wasCut = wasCut;
     while (!this.isComplete && (input.text !== "" || this.#call) && this.#step());
     if (this.#held !== "") this.#endUnclosedBlock(wasCut);
-    return this.#pieces;
+    return into;
   }
 
   /** False if it needs more input. */
@@ -156,14 +158,13 @@ export class FormatParser implements AnswerParser {
     const held = this.#takeHeld();
     const parser = new FormatParser(this.format, this.rules);
     parser.toolCallCount = this.toolCallCount;
-    const parts = wasCut ? [] : [parser.push(held), parser.flush(false)];
+    const parts = wasCut ? [] : parser.flush(false, parser.push(held)).takeAll();
     if (parser.toolCallCount === this.toolCallCount) {
       this.#addReasoning(held);
       return;
     }
     this.toolCallCount = parser.toolCallCount;
-    this.#pieces.toolCalls.push(...parts.flatMap(({ toolCalls }) => toolCalls));
-    this.#pieces.text += parts.map(({ text }) => text).join("");
+    for (const part of parts) this.#pieces.add(part);
   }
 
   #beginCall({ body, isBare }: Extract<Meaning, { kind: "call" }>, opening: string, name: string): void {
@@ -208,9 +209,8 @@ export class FormatParser implements AnswerParser {
   }
 
   #addToCall(name: string, { arguments: json, text }: CallOutput): void {
-    const { toolCalls } = this.#pieces;
-    if (!this.#isAnnounced) toolCalls.push({ index: this.toolCallCount++, name, arguments: json });
-    else if (json !== "") toolCalls.push({ index: this.toolCallCount - 1, arguments: json });
+    if (!this.#isAnnounced) this.#pieces.addCall({ index: this.toolCallCount++, name, arguments: json });
+    else if (json !== "") this.#pieces.addCall({ index: this.toolCallCount - 1, arguments: json });
     this.#isAnnounced = true;
     this.#held = "";
     this.#addText(text);
@@ -234,11 +234,11 @@ export class FormatParser implements AnswerParser {
   #addText(text: string): void {
     const content = this.#withoutSkippedSpace(text);
     this.#hasText ||= content !== "";
-    this.#pieces.text += content;
+    this.#pieces.addText(content);
   }
 
   #addReasoning(text: string): void {
-    this.#pieces.reasoning += this.#withoutSkippedSpace(text);
+    this.#pieces.addReasoning(this.#withoutSkippedSpace(text));
   }
 
   #withoutSkippedSpace(text: string): string {

@@ -1,8 +1,7 @@
-import { randomBytes } from "node:crypto";
-import type { AnswerParser, AnswerPieces, ToolCallPiece } from "../answer/answer-parser.js";
+import type { AnswerParser } from "../answer/answer-parser.js";
+import { type AnswerPieces, PieceQueue } from "../answer/piece-queue.js";
 import { StopMatcher } from "../answer/stop-matcher.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
-import type { OutputInit } from "../rpc/generate/types.js";
 import type { Detokenizer } from "../tokenizer/detokenizer.js";
 
 /** The text side of an answer: its tokens become text, which is cut at a stop string and then split by the parser. */
@@ -10,9 +9,7 @@ export class AnswerText {
   readonly #stops: StopMatcher;
   #tokensUntilStops: number;
   #hasCutCall = false;
-  #text = "";
-  #reasoning = "";
-  readonly #toolCalls: ToolCallPiece[] = [];
+  readonly #pieces = new PieceQueue();
 
   constructor(
     { stop, minTokens }: Start,
@@ -48,34 +45,23 @@ export class AnswerText {
     if (!this.parser) return;
     const wasCut = ranOutOfTokens || this.stopString !== undefined;
     this.#hasCutCall = wasCut && this.parser.isInCall;
-    this.#gather(this.parser.flush(wasCut));
+    this.parser.flush(wasCut, this.#pieces);
   }
 
-  /** What is new since the last call. */
-  take(): OutputInit {
-    const text = this.#text;
-    const reasoning = this.#reasoning;
-    this.#text = this.#reasoning = "";
-    if (!reasoning && this.#toolCalls.length === 0) return { text };
-    return { text, reasoning, toolCalls: this.#toolCalls.splice(0).map(withId) };
+  /**
+   * The oldest stretch that is new. Taken after every token, what has been released follows from the tokens alone,
+   * so a resumed answer goes on from the same place. The second stretch of one token waits for the next token.
+   */
+  take(): AnswerPieces {
+    return this.#pieces.take();
+  }
+
+  takeAll(): AnswerPieces[] {
+    return this.#pieces.takeAll();
   }
 
   #parse(text: string): void {
-    if (this.parser && text !== "") this.#gather(this.parser.push(text));
-    else this.#text += text;
+    if (this.parser && text !== "") this.parser.push(text, this.#pieces);
+    else this.#pieces.addText(text);
   }
-
-  #gather({ text, reasoning, toolCalls }: AnswerPieces): void {
-    this.#text += text;
-    this.#reasoning += reasoning;
-    for (const call of toolCalls) {
-      const last = this.#toolCalls.at(-1);
-      if (last?.index === call.index) last.arguments += call.arguments;
-      else this.#toolCalls.push({ ...call });
-    }
-  }
-}
-
-function withId(call: ToolCallPiece): ToolCallPiece & { id?: string } {
-  return call.name === undefined ? call : { ...call, id: `call_${randomBytes(12).toString("hex")}` };
 }

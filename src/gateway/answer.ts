@@ -21,6 +21,9 @@ export interface Answer {
   workerRequest(): StartInit;
   /** After a worker has refused the request: asks less of tools that are not strict. False if there is no less to ask. */
   loosen?(): boolean;
-  /** Turns a worker's output into the client's. Once that has a finish, the answer is complete. */
-  accept(output: Output): OutputInit;
+  /**
+   * Turns a worker's output into the client's, or into several where one would lose the order of reasoning, text and
+   * calls. Once one has a finish, the answer is complete.
+   */
+  accept(output: Output): OutputInit | OutputInit[];
 }

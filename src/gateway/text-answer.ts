@@ -38,16 +38,25 @@ export class TextAnswer implements Answer {
     return { ...this.start, workerId: "", prefixHolder: undefined, prefillWorker: undefined };
   }
 
-  accept(output: Output): OutputInit {
+  /** Reasoning and calls end a run of text, so what was held back as the start of a stop string goes before them. */
+  accept(output: Output): OutputInit | OutputInit[] {
+    const held = output.reasoning && this.#stops.flush();
+    // An output that has no list of ids is counted as a token.
+    return held ? [{ text: held, tokenIds: [] }, this.#accept(output)] : this.#accept(output);
+  }
+
+  #accept(output: Output): OutputInit {
     const { text, tokenIds, finish, cachedTokens, reasoning, toolCalls, logprobs, promptLogprobs, promptText } = output;
-    const passed = { cachedTokens, reasoning, toolCalls, logprobs, promptLogprobs, promptText };
     this.#started = true;
     this.#completionTokens += tokenIds.length || (text || reasoning || toolCalls.length > 0 ? 1 : 0);
     const safeText =
       this.#completionTokens > this.start.minTokens || this.start.minTokens === 0 ? this.#stops.push(text) : text;
     const { matched } = this.#stops;
+    const calls = matched === undefined ? toolCalls : [];
+    const passed = { cachedTokens, reasoning, toolCalls: calls, logprobs, promptLogprobs, promptText };
     const atLimit = this.#completionTokens >= (this.start.maxTokens ?? Number.POSITIVE_INFINITY);
-    if (!finish && matched === undefined && !atLimit) return { ...passed, text: safeText };
+    if (!finish && matched === undefined && !atLimit)
+      return { ...passed, text: calls.length > 0 ? safeText + this.#stops.flush() : safeText };
 
     const reason =
       matched !== undefined ? FinishReason.STOP : finish ? finish.reason || FinishReason.STOP : FinishReason.LENGTH;

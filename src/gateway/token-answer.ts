@@ -23,6 +23,7 @@ import { countsOf } from "../request/worker-limits.js";
 import type { OutputInit, StartInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 import { AnswerText } from "./answer-text.js";
+import { OutputBatch } from "./output-batch.js";
 import { spellScores } from "./token-scores.js";
 
 /**
@@ -44,6 +45,7 @@ export class TokenAnswer implements Answer {
   #loosenings = 0;
   readonly #stopTokenIds: number[];
   readonly #text: AnswerText;
+  readonly #batch = new OutputBatch();
   #cachedTokens = 0;
 
   constructor(
@@ -73,9 +75,11 @@ export class TokenAnswer implements Answer {
     // Text is a function of the tokens, so a replay restores the half characters, stop strings and calls held back.
     this.#started = true;
     this.#cachedTokens = start.resume.cachedTokens;
-    if (this.#consume(start.resume.tokenIds, undefined).finish) {
+    if (this.#consume(start.resume.tokenIds, undefined)) {
       throw invalid("resume.token_ids", "must be an answer that has not ended", start.resume.tokenIds);
     }
+    // The client has these.
+    this.#batch.take(undefined);
   }
 
   needsAt(tokenCount: number): Need[] {
@@ -125,45 +129,44 @@ export class TokenAnswer implements Answer {
     }
   }
 
-  accept({ tokenIds, finish, cachedTokens, logprobs, promptLogprobs }: Output): OutputInit {
-    const first = !this.#started;
+  accept({ tokenIds, finish, cachedTokens, logprobs, promptLogprobs }: Output): OutputInit | OutputInit[] {
+    const isFirst = !this.#started;
     this.#started = true;
-    if (first) this.#cachedTokens = Math.min(cachedTokens, this.#prompt.length);
-    const output = this.#consume(tokenIds, finish && (finish.reason || FinishReason.STOP));
-    if (logprobs.length > 0) {
-      // Evaluation harnesses find the end of an echoed prompt by counting back from the last score.
-      const isShown = ({ tokenId }: TokenScore): boolean => this.start.echo || !this.#stopTokenIds.includes(tokenId);
-      output.logprobs = spellScores(logprobs.slice(0, output.tokenIds!.length).filter(isShown), this.#model);
+    if (isFirst) this.#cachedTokens = Math.min(cachedTokens, this.#prompt.length);
+    const outputs = this.#batch.take(this.#consume(tokenIds, finish && (finish.reason || FinishReason.STOP)));
+    if (logprobs.length > 0) this.#score(Array.isArray(outputs) ? outputs : [outputs], logprobs);
+    if (!isFirst) return outputs;
+    const first = Array.isArray(outputs) ? outputs[0]! : outputs;
+    first.cachedTokens = this.#cachedTokens;
+    first.promptTokens = this.#prompt.length;
+    if (this.start.echo) {
+      first.promptText = this.#promptText();
+      first.promptLogprobs = spellScores(promptLogprobs, this.#model);
     }
-    if (first) output.cachedTokens = this.#cachedTokens;
-    if (first) output.promptTokens = this.#prompt.length;
-    if (first && this.start.echo) {
-      output.promptText = this.#promptText();
-      output.promptLogprobs = spellScores(promptLogprobs, this.#model);
-    }
-    return output;
+    return outputs;
   }
 
-  #consume(tokenIds: readonly number[], workerReason: FinishReason | undefined): OutputInit {
+  /** Adds to the batch. Gives the finish, if the answer has ended. */
+  #consume(tokenIds: readonly number[], workerReason: FinishReason | undefined): OutputInit["finish"] {
     const text = this.#text;
     const generated = this.#generated;
-    const before = generated.length;
-    let reason = before >= this.#maxTokens ? FinishReason.LENGTH : undefined;
-    for (let index = 0; index < tokenIds.length && reason === undefined; index++) {
-      const token = tokenIds[index]!;
+    if (generated.length >= this.#maxTokens) return this.#finish(FinishReason.LENGTH);
+    for (const token of tokenIds) {
       const isStopToken = this.#stopTokenIds.includes(token);
       generated.push(token);
       if (!isStopToken) text.push(token);
-      if (isStopToken || text.hasEnded) reason = FinishReason.STOP;
-      else if (generated.length >= this.#maxTokens) reason = FinishReason.LENGTH;
+      if (isStopToken || text.hasEnded) return this.#finish(FinishReason.STOP, token);
+      if (generated.length >= this.#maxTokens) return this.#finish(FinishReason.LENGTH, token);
+      this.#batch.add(text.take(), token);
     }
-    reason ??= workerReason;
-    if (reason !== undefined) text.end(reason === FinishReason.LENGTH);
-    const output = text.take();
-    output.tokenIds = generated.slice(before);
-    if (reason === undefined) return output;
+    return workerReason === undefined ? undefined : this.#finish(workerReason);
+  }
 
-    output.finish = {
+  #finish(reason: FinishReason, lastToken?: number): OutputInit["finish"] {
+    const text = this.#text;
+    text.end(reason === FinishReason.LENGTH);
+    this.#batch.addLast(text.takeAll(), lastToken);
+    return {
       reason: reason === FinishReason.STOP && text.hasCallsToRun ? FinishReason.TOOL_CALLS : reason,
       stopString: text.stopString ?? "",
       usage: {
@@ -172,7 +175,17 @@ export class TokenAnswer implements Answer {
         cachedTokens: this.#cachedTokens,
       },
     };
-    return output;
+  }
+
+  #score(outputs: readonly OutputInit[], scores: readonly TokenScore[]): void {
+    // Evaluation harnesses find the end of an echoed prompt by counting back from the last score.
+    const isShown = ({ tokenId }: TokenScore): boolean => this.start.echo || !this.#stopTokenIds.includes(tokenId);
+    let from = 0;
+    for (const output of outputs) {
+      const to = from + output.tokenIds!.length;
+      output.logprobs = spellScores(scores.slice(from, to).filter(isShown), this.#model);
+      from = to;
+    }
   }
 
   #promptText(): string {

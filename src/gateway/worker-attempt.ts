@@ -53,6 +53,8 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   #prefillReport: Report | undefined;
   #endProbation: (() => void) | undefined;
   #outputs: AsyncIterator<Output> | Iterator<Output> | undefined;
+  /** The rest of what one output of the worker's gave. */
+  #waiting: OutputInit[] = [];
   #hasAccepted = false;
   #isComplete = false;
 
@@ -72,10 +74,11 @@ export class WorkerAttempt implements Attempt<OutputInit> {
       if (!isRefusal(error) || this.#received() > 0 || !this.parts.answer.loosen?.()) throw error;
       throw new Loosened(error.code, error.message, { cause: error });
     };
-    const next = (): Promise<IteratorResult<OutputInit>> =>
-      this.#isComplete
-        ? Promise.resolve({ done: true, value: undefined })
-        : Promise.resolve(this.#outputs?.next() ?? this.#open()).then(step, fail);
+    const next = (): Promise<IteratorResult<OutputInit>> => {
+      if (this.#isComplete) return Promise.resolve({ done: true, value: undefined });
+      if (this.#waiting.length > 0) return Promise.resolve({ done: false, value: this.#pass(this.#waiting.shift()!) });
+      return Promise.resolve(this.#outputs?.next() ?? this.#open()).then(step, fail);
+    };
     return { [Symbol.asyncIterator]: () => ({ next }) };
   }
 
@@ -122,9 +125,15 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   }
 
   #accept(fromWorker: Output): OutputInit {
-    const { answer, record, onFirstOutput } = this.parts;
     if (fromWorker.finish && this.#hasOutgrown(fromWorker)) fromWorker.finish = undefined;
-    const output = answer.accept(fromWorker);
+    const accepted = this.parts.answer.accept(fromWorker);
+    if (!Array.isArray(accepted)) return this.#pass(accepted);
+    this.#waiting = accepted;
+    return this.#pass(accepted.shift()!);
+  }
+
+  #pass(output: OutputInit): OutputInit {
+    const { record, onFirstOutput } = this.parts;
     if (!this.#hasAccepted) {
       this.#hasAccepted = true;
       onFirstOutput();

@@ -3,6 +3,9 @@ import type { HttpResponse } from "./types.js";
 /** In characters. More than this does not wait for the end of the tick. */
 const MAX_PENDING_LENGTH = 16 * 1024;
 
+/** A header without which nginx holds a body back until its buffer is full. */
+export const UNBUFFERED = { "x-accel-buffering": "no" };
+
 let waiting: BodyWriter[] = [];
 
 /**

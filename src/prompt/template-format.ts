@@ -98,8 +98,8 @@ function ownPartOf(turn: string, prompt: string, plain: string): string {
 /** Whether a format gives back the sample's calls. After them may come the one token that ends such a turn. */
 export function reads(format: CallFormat, { turn, calls }: Sample): boolean {
   const parser = new FormatParser(format, { ...NO_CALLS, scope: "any", names: new Set(SAMPLE_NAMES) });
-  const parts = [parser.push(turn), parser.flush(false)];
-  const pieces = parts.flatMap(({ toolCalls }) => toolCalls);
+  const parts = parser.flush(false, parser.push(turn)).takeAll();
+  const pieces = parts.flatMap(({ toolCalls = [] }) => toolCalls);
   const text = parts
     .map((part) => part.text)
     .join("")

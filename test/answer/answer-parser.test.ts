@@ -32,7 +32,7 @@ describe("without tools", () => {
 
   test("holds nothing back once the answer is text", () => {
     const { parser } = promptOf(hermes);
-    expect(["A", " ", "<", "\n"].map((text) => parser.push(text).text)).toEqual(["A", " ", "<", "\n"]);
+    expect(["A", " ", "<", "\n"].map((text) => parser.push(text).take().text)).toEqual(["A", " ", "<", "\n"]);
   });
 });
 
@@ -78,7 +78,7 @@ describe("Hermes", () => {
   test("gives the name first, and then the arguments as they come", () => {
     const parser = newParser();
     const chunks = ['<tool_call>{"name": "weather"', ', "arguments": {"ci', 'ty": 1}}', "</tool_call>"];
-    expect(chunks.map((chunk) => parser.push(chunk).toolCalls)).toEqual([
+    expect(chunks.map((chunk) => parser.push(chunk).take().toolCalls ?? [])).toEqual([
       [{ index: 0, name: "weather", arguments: "" }],
       [{ index: 0, arguments: '{"ci' }],
       [{ index: 0, arguments: 'ty": 1}' }],
@@ -89,7 +89,7 @@ describe("Hermes", () => {
   test("never splits a character that arguments in a string spell as two escapes", () => {
     const parser = newParser();
     parser.push('<tool_call>{"name": "weather", "arguments": "');
-    const pieces = [...'{\\"a\\": \\"\\ud83d\\udc4b\\"}"}'].flatMap((unit) => parser.push(unit).toolCalls);
+    const pieces = [...'{\\"a\\": \\"\\ud83d\\udc4b\\"}"}'].flatMap((unit) => parser.push(unit).take().toolCalls ?? []);
     expect(pieces).toEqual([{ index: 0, arguments: '{"a": "👋"}' }]);
   });
 
@@ -97,7 +97,7 @@ describe("Hermes", () => {
     const parser = newParser({ singleToolCall: true });
     parser.push(`<tool_call>${CALL.slice(0, -1)}`);
     expect(parser.isComplete).toBe(false);
-    expect(parser.push(`}</tool_call>${tagged(CALL)}`).toolCalls).toEqual([]);
+    expect(parser.push(`}</tool_call>${tagged(CALL)}`).takeAll()).toEqual([{ text: "" }]);
     expect(parser).toMatchObject({ isComplete: true, toolCallCount: 1 });
   });
 
@@ -106,7 +106,7 @@ describe("Hermes", () => {
     ["a call with no name", '<tool_call>{"arguments": {"a": "', "x", 2 ** 20 + 1000],
   ])("does not hold %s without end", (_, start, unit, count) => {
     const output = start + unit.repeat(count);
-    expect(newParser().push(output).text.length).toBeGreaterThanOrEqual(output.length - 256);
+    expect(newParser().push(output).take().text.length).toBeGreaterThanOrEqual(output.length - 256);
   });
 });
 

@@ -46,8 +46,10 @@ export function parseValues(parser: AnswerParser, chunks: readonly string[]) {
 /** Joins what a parser gives, as a client would. It throws if a call's pieces break the rules of a stream. */
 export function parse(parser: AnswerParser, chunks: readonly string[], wasCut = false) {
   const answer = { text: "", reasoning: "", calls: [] as [name: string, json: string][] };
-  const pieces = [...chunks.map((chunk) => parser.push(chunk)), parser.flush(wasCut)];
-  for (const { text, reasoning, toolCalls } of pieces) {
+  const pieces = [...chunks.map((chunk) => parser.push(chunk)), parser.flush(wasCut)].flatMap((queue) =>
+    queue.takeAll(),
+  );
+  for (const { text, reasoning = "", toolCalls = [] } of pieces) {
     answer.text += text;
     answer.reasoning += reasoning;
     for (const { index, name, arguments: json } of toolCalls) {

@@ -29,11 +29,11 @@ export class AnswerView {
     return this.#text.data;
   }
 
-  /** Headers come with the first token. */
+  /** Headers come with the first token, or before it with a keep-alive, and then name no worker. */
   begin(headers: Headers): void {
     this.requestId = headers.get("x-request-id") ?? "";
-    this.#facts.push(`first token in ${duration(performance.now() - this.#startedAt)}`);
-    this.servedBy([headers.get("x-stator-worker") ?? ""]);
+    const worker = headers.get("x-stator-worker");
+    this.servedBy(worker ? [worker] : []);
   }
 
   servedBy(workers: string[]): void {
@@ -42,6 +42,10 @@ export class AnswerView {
   }
 
   add({ choices, usage }: ChatChunk): void {
+    if (this.#facts.length === 0) {
+      this.#facts.push(`first token in ${duration(performance.now() - this.#startedAt)}`);
+      this.#showFacts();
+    }
     const choice = choices?.[0];
     this.#text.appendData(choice?.delta.content ?? "");
     this.#reasoning.appendData(choice?.delta.reasoning_content ?? "");

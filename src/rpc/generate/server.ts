@@ -28,6 +28,8 @@ export class GenerateServer {
         if (!start) throw invalid("start", "is required", undefined);
         const command = create(GenerateRequestSchema, { command: { case: "start", value: start } });
         for await (const { outputs } of open(context).run([command])) {
+          // Clients count on an output in each response, so a keep-alive has an empty one.
+          if (outputs.length === 0) yield { output: { requestId: start.requestId } };
           for (const output of outputs) {
             if (output.error) throw fromRequestError(output.error);
             if (output.route) {

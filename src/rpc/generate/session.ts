@@ -4,6 +4,7 @@ import { create } from "@bufbuild/protobuf";
 import type { HandlerContext } from "@connectrpc/connect";
 import { onAbort } from "../../common/abort.js";
 import { Notifier } from "../../common/notifier.js";
+import { SilenceWatch } from "../../common/silence-watch.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 import {
   FinishReason,
@@ -33,6 +34,9 @@ export class GenerateSession {
   readonly #changes = new Notifier();
   readonly #caller: Caller;
   readonly #publicCall: PublicCall;
+  /** Only on the public port, where a proxy may stand between. The mesh has HTTP/2 pings. */
+  readonly #silence: SilenceWatch | undefined;
+  #needsKeepAlive = false;
   #outbox: Output[] = [];
   #outboxBytes = 0;
   #inputEnded = false;
@@ -50,17 +54,28 @@ export class GenerateSession {
     onAbort(call.signal, () => this.#cancelAll());
     const stopListening = this.#caller.onAccessLost((reason) => this.#failCall(reason));
     onAbort(call.signal, stopListening);
+    if (!this.#publicCall.connection) return;
+    // Otherwise nginx holds back what Connect and gRPC-Web send.
+    call.responseHeader.set("x-accel-buffering", "no");
+    this.#silence = new SilenceWatch(() => {
+      this.#needsKeepAlive = this.#open.size > 0;
+      this.#changes.notify();
+    });
+    onAbort(call.signal, () => this.#silence?.stop());
   }
 
-  /** Each batch holds all that was produced in one turn of the event loop, such as one engine step. */
+  /** Each batch holds all that was produced in one turn of the event loop, such as one engine step. An empty one is a keep-alive. */
   async *run(commands: Commands): AsyncGenerator<{ outputs: Output[] }> {
     void this.#read(commands);
-    const hasNews = (): boolean => this.#outbox.length > 0 || (this.#inputEnded && this.#open.size === 0);
-    while ((await this.#changes.until(hasNews, { signal: this.call.signal })) && this.#outbox.length > 0) {
+    const hasBatch = (): boolean => this.#outbox.length > 0 || this.#needsKeepAlive;
+    const hasNews = (): boolean => hasBatch() || (this.#inputEnded && this.#open.size === 0);
+    while ((await this.#changes.until(hasNews, { signal: this.call.signal })) && hasBatch()) {
       await nextTurn();
       const outputs = this.#outbox;
       this.#outbox = [];
       this.#outboxBytes = 0;
+      this.#needsKeepAlive = false;
+      this.#silence?.wrote();
       this.#changes.notify();
       yield { outputs };
     }

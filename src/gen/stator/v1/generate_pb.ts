@@ -56,7 +56,7 @@ export const GenerateRequestSchema: GenMessage<GenerateRequest> = /*@__PURE__*/
  */
 export type GenerateResponse = Message<"stator.v1.GenerateResponse"> & {
   /**
-   * In order within each request.
+   * In order within each request. A response with none is a keep-alive.
    *
    * @generated from field: repeated stator.v1.Output outputs = 1;
    */
@@ -98,7 +98,7 @@ export const GenerateOneRequestSchema: GenMessage<GenerateOneRequest> = /*@__PUR
  */
 export type GenerateOneResponse = Message<"stator.v1.GenerateOneResponse"> & {
   /**
-   * Never holds an error.
+   * Never holds an error. One with nothing but the request id is a keep-alive, and does not count as the first output.
    *
    * @generated from field: stator.v1.Output output = 1;
    */
@@ -1107,6 +1107,8 @@ export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
 
 /**
  * A piece of an answer. A request's last output, and no other, has a finish or an error.
+ * Within one output the order is reasoning, then text, then tool_calls. What was written in another order, such as
+ * text after a call, comes in a later output.
  *
  * @generated from message stator.v1.Output
  */
@@ -1126,7 +1128,7 @@ export type Output = Message<"stator.v1.Output"> & {
   tokenIds: number[];
 
   /**
-   * New text, in whole characters. It may lag the tokens while it could be the start of a stop string.
+   * New text, in whole characters. It may lag the tokens, as while it could be the start of a stop string.
    *
    * @generated from field: string text = 3;
    */

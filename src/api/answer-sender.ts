@@ -1,0 +1,25 @@
+import type { SilenceWatch } from "../common/silence-watch.js";
+import type { HttpResponse } from "../http/types.js";
+import type { ActiveRequest } from "../rpc/active-requests.js";
+import type { ChoiceOutput } from "./run-choices.js";
+
+/** Writes what an encoder makes to one response. */
+export interface AnswerSender {
+  /** Gives a promise only if the client must catch up first. */
+  send(output: ChoiceOutput): Promise<unknown> | undefined;
+  /** Sends the status, if that is still to do, and something that the client ignores. */
+  keepAlive(): void;
+  /** After the last output. */
+  end?(): Promise<void>;
+  /** For an error that comes after the status was sent. */
+  fail(error: unknown): Promise<void> | void;
+}
+
+/** Where a sender writes. */
+export interface Outlet {
+  response: HttpResponse;
+  /** They gain the route at the first output. */
+  headers: Record<string, string>;
+  active: ActiveRequest;
+  silence: SilenceWatch;
+}

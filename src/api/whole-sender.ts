@@ -1,0 +1,72 @@
+import { once } from "node:events";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { pace } from "../common/pace.js";
+import { invalid, messageOf } from "../common/stator-error.js";
+import { UNBUFFERED } from "../http/body-writer.js";
+import { sendJsonText } from "../http/json.js";
+import type { AnswerSender, Outlet } from "./answer-sender.js";
+import type { WholeEncoder } from "./dialect.js";
+import type { ChoiceOutput } from "./run-choices.js";
+
+/** Many long choices with their likeliest tokens would otherwise take gigabytes. In characters. */
+const MAX_WHOLE_LENGTH = 128 * 1024 * 1024;
+/** Longer than this, a response is written in pieces. In characters. */
+const MAX_SINGLE_WRITE_LENGTH = 1024 * 1024;
+/** What a gathered response takes of the gateway's memory. It is charged in steps of so many characters. */
+const BYTES_PER_CHARACTER = 4;
+const CHARGE_STEP = 16 * 1024;
+
+/** Sends one JSON body when the answer is complete. Its keep-alives are line feeds, which JSON allows before a value. */
+export class WholeSender implements AnswerSender {
+  #length = 0;
+  #chargedLength = 0;
+
+  constructor(
+    private readonly outlet: Outlet,
+    private readonly encoder: WholeEncoder,
+  ) {}
+
+  send(output: ChoiceOutput): undefined {
+    this.#length += this.encoder.add(output);
+    if (this.#length > MAX_WHOLE_LENGTH)
+      throw invalid("stream", `must be true for a response of over ${MAX_WHOLE_LENGTH} characters`, false);
+    if (this.#length - this.#chargedLength < CHARGE_STEP) return;
+    this.outlet.active.take(0, BYTES_PER_CHARACTER * (this.#length - this.#chargedLength));
+    this.#chargedLength = this.#length;
+  }
+
+  keepAlive(): void {
+    this.#write("\n", UNBUFFERED);
+  }
+
+  async end(): Promise<void> {
+    const { response, headers, active } = this.outlet;
+    const json = this.encoder.end();
+    let unsent = "";
+    for (const piece of typeof json === "string" ? [json] : json) {
+      unsent += piece;
+      if (unsent.length <= MAX_SINGLE_WRITE_LENGTH) continue;
+      await pace(unsent.length / 50);
+      if (!this.#write(unsent)) await once(response, "drain", { signal: active.signal });
+      unsent = "";
+    }
+    if (response.headersSent) response.end(unsent);
+    else sendJsonText(response, 200, unsent, headers);
+  }
+
+  /**
+   * SDKs return any JSON under a 200 as an answer, even an error's body. So the response is left unfinished, and the
+   * router cuts it off. The cause goes first as plain text, which no SDK can parse if a proxy hides the cut.
+   */
+  async fail(error: unknown): Promise<void> {
+    this.outlet.response.write(`error: ${messageOf(error)}\n`);
+    await nextTurn();
+  }
+
+  #write(text: string, moreHeaders?: Record<string, string>): boolean {
+    const { response, headers } = this.outlet;
+    if (!response.headersSent)
+      response.writeHead(200, { ...headers, ...moreHeaders, "content-type": "application/json" });
+    return response.write(text);
+  }
+}
