@@ -49,7 +49,7 @@ export function textNeedsOf(start: Start): Need[] {
     ...neededAmong([
       [Feature.PROMPT_LOGPROBS, "echo", start.echo],
       [Feature.TOOLS, "tools", chat !== undefined && usesTools(chat)],
-      [Feature.TEMPLATE_VARIABLES, "template_variables", !!chat?.templateVariables],
+      [Feature.TEMPLATE_VARIABLES, "template_variables", !!chat?.templateVariables && !chat.templateVariablesAreHints],
     ]),
     ...endingNeedsOf(start),
   ];

@@ -15,6 +15,7 @@ import { LocalMesh } from "../support/local-mesh.js";
 import { postJson } from "../support/requests.js";
 import { writeTinyChatModel } from "../support/tiny-chat-model.js";
 import { CHAT_BODIES, COMPLETION_BODIES, STARTS } from "./good-requests.js";
+import { MESSAGES_BODIES } from "./messages-requests.js";
 import { damaged, mutated } from "./mutations.js";
 
 /** STATOR_FUZZ_RUNS makes a longer search. */
@@ -42,12 +43,14 @@ afterAll(async () => {
 describe.each([
   ["/v1/chat/completions", CHAT_BODIES],
   ["/v1/completions", COMPLETION_BODIES],
+  ["/v1/messages", MESSAGES_BODIES],
+  ["/v1/messages/count_tokens", MESSAGES_BODIES],
 ])("%s", (path, bodies) => {
   async function statusOf(body) {
     const response = await fetch(gateway.url + path, { method: "POST", body });
     const text = await response.text();
     expect([200, 400, 404], text).toContain(response.status);
-    expect(text).not.toContain('"server_error"');
+    expect(text).not.toMatch(/"(server|api)_error"/);
     return response.status;
   }
 

@@ -69,6 +69,8 @@ const withTool = (schema: string): Sent =>
   json(CHAT, `{${HI},"tools":[{"function":{"name":"f","parameters":${schema}}}]}`);
 const withCall = (given: string): Sent =>
   json(CHAT, { messages: [{ role: "assistant", tool_calls: [{ function: { name: "f", arguments: given } }] }] });
+const blocks = (role: string, turns: number, block: object): Sent =>
+  json("/v1/messages", { messages: Array(turns).fill({ role, content: Array(1000).fill(block) }) });
 export const gzipped = (sent: Sent): Sent => ({
   ...sent,
   headers: { ...sent.headers, "content-encoding": "gzip" },
@@ -231,6 +233,16 @@ export const WORST_BODIES: WorstBody[] = [
   http1("4 chats of 10,000 messages", () => json(CHAT, { messages: listOf(10_000, (index) => user(`${index}`)) }), 4),
   http1("39,000 parts", () =>
     json(CHAT, { messages: Array(39).fill({ role: "user", content: Array(1000).fill({ type: "text", text: "a" }) }) }),
+  ),
+  http1("39,000 text blocks, Messages", () => blocks("user", 39, { type: "text", text: "a" })),
+  http1("19,000 tool_use blocks, Messages", () =>
+    blocks("assistant", 19, { type: "tool_use", id: "1", name: "f", input: {} }),
+  ),
+  http1("29,000 tool_result blocks, Messages", () =>
+    blocks("user", 29, { type: "tool_result", tool_use_id: "1", content: "a" }),
+  ),
+  http1("15 MB of signatures, Messages", () =>
+    blocks("assistant", 1, { type: "thinking", signature: "/".repeat(15_000) }),
   ),
   http1("128 choices of 50,000 tokens", () => json(COMPLETIONS, { n: 128, prompt: Array(50_000).fill(7) })),
   http1("128 choices with 64 long stop strings", () =>

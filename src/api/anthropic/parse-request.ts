@@ -64,7 +64,6 @@ const FIELD_NAMES: FieldNames = {
   stop: "stop_sequences",
   "allowed_tools.*": "tool_choice",
   single_tool_call: "tool_choice.disable_parallel_tool_use",
-  template_variables: "thinking",
   continue_final_message: "messages",
   "tagged.*": "tools",
   "constraint.tagged.*": "tools",
@@ -107,6 +106,8 @@ function readRequest({ value, text }: JsonBody): {
     messages: conversation.chatMessages(),
     continueFinalMessage: conversation.isPrefilled,
     templateVariables: templateVariablesOf(fields),
+    // Every request has them, and a model that cannot think must still answer.
+    templateVariablesAreHints: true,
   };
   const start = create(StartSchema, {
     model: fields.model ?? "",
