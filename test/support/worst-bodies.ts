@@ -242,7 +242,7 @@ export const WORST_BODIES: WorstBody[] = [
     blocks("user", 29, { type: "tool_result", tool_use_id: "1", content: "a" }),
   ),
   http1("15 MB of signatures, Messages", () =>
-    blocks("assistant", 1, { type: "thinking", signature: "/".repeat(15_000) }),
+    blocks("assistant", 1, { type: "thinking", signature: `stator.v1.${"_".repeat(15_000)}` }),
   ),
   http1("128 choices of 50,000 tokens", () => json(COMPLETIONS, { n: 128, prompt: Array(50_000).fill(7) })),
   http1("128 choices with 64 long stop strings", () =>

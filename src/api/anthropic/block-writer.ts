@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { holdsJsonObject } from "../../common/json.js";
 import type { OutputInit } from "../../rpc/generate/types.js";
-import { signatureOf } from "./signature.js";
+import { encodeReasoning } from "../carried-reasoning.js";
 
 /** A content block as it begins. */
 export type BlockHead = { type: "text" | "thinking" } | { type: "tool_use"; id: string; name: string };
@@ -44,6 +44,7 @@ export class BlockWriter {
   /** Whether the first held call has grown since it was last found unfinished. */
   #hasGrown = false;
   #open: Prose["type"] | Call | undefined;
+  /** What the client asked not to see. The signature carries it to the next turn. */
   #hiddenThinking = "";
 
   constructor(
@@ -132,7 +133,7 @@ export class BlockWriter {
   }
 
   #stop(): void {
-    this.sink.stop(this.#open === "thinking" ? signatureOf(this.#hiddenThinking) : undefined);
+    this.sink.stop(this.#open === "thinking" ? encodeReasoning(this.#hiddenThinking) : undefined);
     this.#hiddenThinking = "";
   }
 }

@@ -2,11 +2,11 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { JsonSource } from "../../common/json.js";
 import { invalid } from "../../common/stator-error.js";
 import { type ChatMessageSchema, MediaKind } from "../../gen/stator/v1/generate_pb.js";
+import { decodeReasoning } from "../carried-reasoning.js";
 import type { FieldNames } from "../field-names.js";
 import type { Block, Message, ReadableBlock } from "./request-blocks.js";
-import { thinkingIn } from "./signature.js";
 
-/** Claude Code starts its system prompt with this line. It differs between conversations, and would end all sharing of KV. */
+/** Claude Code's system prompt starts with this line. It differs between conversations, so they could share no KV. */
 const BILLING_LINE = /^x-anthropic-billing-header:.*\s*/;
 
 /** Text, or a picture with the field that it came from. */
@@ -112,7 +112,7 @@ export class Conversation {
         break;
       }
       case "thinking": {
-        const thought = block.thinking || thinkingIn(block.signature ?? "");
+        const thought = block.thinking || decodeReasoning(block.signature ?? "");
         if (thought) turn.thoughts.push(thought);
         break;
       }

@@ -9,22 +9,16 @@ import { MAX_MESSAGES, MAX_STOP_STRINGS } from "../../request/request-limits.js"
 import type { ParsedCount } from "../count-route.js";
 import type { ParsedRequest } from "../dialect.js";
 import type { FieldNames } from "../field-names.js";
-import { jsonObject, REASONING_EFFORTS } from "../openai/common-fields.js";
-import { askedFor, type NeutralValues } from "../openai/refused-parameters.js";
+import { jsonObject, REASONING_EFFORTS, toUint32 } from "../field-types.js";
+import { askedFor, ignoredHeaders, type NeutralValues } from "../parameters.js";
 import { Conversation } from "./conversation.js";
 import { streamEncoder, wholeEncoder } from "./encoders.js";
 import { message, textContent } from "./request-blocks.js";
 import { toolFields, toToolSet } from "./tools.js";
 
-const MAX_UINT32 = 2 ** 32 - 1;
 /** Proxies refuse a response whose headers pass a few kilobytes. */
 const MAX_IGNORED_TOOLS = 32;
 
-const count = (least: number) =>
-  z
-    .int()
-    .min(least)
-    .transform((value) => Math.min(Math.max(value, 0), MAX_UINT32));
 const outputFormat = z.object({ type: z.literal("json_schema"), schema: jsonObject }).nullish();
 
 /** Ranges that gRPC clients must keep too are checked once, in the gateway. */
@@ -33,10 +27,10 @@ const messagesBody = z.object({
   system: textContent.nullish(),
   messages: listOf(message, MAX_MESSAGES),
   ...toolFields.shape,
-  max_tokens: count(1).nullish(),
+  max_tokens: z.int().min(1).nullish(),
   temperature: z.number().nullish(),
   top_p: z.number().nullish(),
-  top_k: count(-1).nullish(),
+  top_k: z.int().min(-1).nullish(),
   stop_sequences: listOf(z.string(), MAX_STOP_STRINGS).nullish(),
   stream: z.boolean().nullish(),
   thinking: z
@@ -79,7 +73,7 @@ export function parseMessagesRequest(body: JsonBody): ParsedRequest {
   return {
     starts: [start],
     encoder: fields.stream ? streamEncoder(start, options) : wholeEncoder(start, options),
-    headers: ignored.length > 0 ? { "x-stator-ignored": ignored.join(", ") } : undefined,
+    headers: ignoredHeaders(ignored),
     fieldNames: () => names,
   };
 }
@@ -112,11 +106,11 @@ function readRequest({ value, text }: JsonBody): {
   const start = create(StartSchema, {
     model: fields.model ?? "",
     input: { case: "chat", value: chat },
-    maxTokens: fields.max_tokens ?? undefined,
+    maxTokens: toUint32(fields.max_tokens),
     sampling: {
       temperature: fields.temperature ?? undefined,
       topP: fields.top_p ?? undefined,
-      topK: fields.top_k ?? undefined,
+      topK: toUint32(fields.top_k),
       seed: fields.seed == null ? undefined : BigInt(fields.seed),
     },
     // Front ends send an empty string for a box that was left blank.

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { listOf } from "../../common/parse-with.js";
 import { MAX_PARTS } from "../../request/request-limits.js";
-import { jsonObject } from "../openai/common-fields.js";
+import { jsonObject } from "../field-types.js";
 
 /** A string stands for one text block. Clients switch between the two, and the prompt must stay the same. */
 function contentOf<Block extends z.ZodType>(block: Block): z.ZodType<z.output<Block>[]> {

@@ -6,7 +6,7 @@ import { invalid } from "../../common/stator-error.js";
 import { type ChatSchema, ToolChoice } from "../../gen/stator/v1/generate_pb.js";
 import { MAX_TOOLS } from "../../request/request-limits.js";
 import type { FieldNames } from "../field-names.js";
-import { jsonObject } from "../openai/common-fields.js";
+import { jsonObject } from "../field-types.js";
 
 type ChatTools = Pick<MessageInitShape<typeof ChatSchema>, "tools" | "toolChoice" | "allowedTools" | "singleToolCall">;
 

@@ -11,8 +11,8 @@ import {
   type ToolCallSchema,
 } from "../../gen/stator/v1/generate_pb.js";
 import { MAX_MESSAGES, MAX_PARTS, MAX_TOOLS } from "../../request/request-limits.js";
+import { jsonObject } from "../field-types.js";
 import { functionType } from "./chat-tools.js";
-import { jsonObject } from "./common-fields.js";
 import {
   isReasoningPart,
   REASONING_PARTS,

@@ -6,7 +6,7 @@ import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { type ChatSchema, ToolChoice } from "../../gen/stator/v1/generate_pb.js";
 import { MAX_TOOLS } from "../../request/request-limits.js";
-import { jsonObject } from "./common-fields.js";
+import { jsonObject } from "../field-types.js";
 
 export type ChatTools = Pick<
   MessageInitShape<typeof ChatSchema>,

@@ -1,21 +1,15 @@
 import { z } from "zod";
 import type { JsonSource } from "../../common/json.js";
-import { isJsonObject } from "../../common/json.js";
 import { listOf } from "../../common/parse-with.js";
 import { invalid, quote, unsupported } from "../../common/stator-error.js";
 import { checkCount, MAX_BIASED_TOKENS, MAX_STOP_STRINGS, MAX_STOP_TOKENS } from "../../request/request-limits.js";
 import type { StartInit } from "../../rpc/generate/types.js";
+import { jsonObject, MAX_UINT32, toUint32, uint32 } from "../field-types.js";
 
 /** Of one request: its prompts times `n`. */
 export const MAX_CHOICES = 128;
-const MAX_UINT32 = 2 ** 32 - 1;
 const MIN_BIAS = -100;
 export const ANY_OBJECT = '{"type":"object"}';
-export const REASONING_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
-
-export const uint32 = z.int().min(0).max(MAX_UINT32);
-/** Any object. Unlike `z.object`, it does not copy or check what is inside, which may be large. */
-export const jsonObject = z.custom<Record<string, unknown>>(isJsonObject, "must be an object");
 
 /** llama-server and Ollama take -1 and -2 for "no limit". */
 const tokenLimit = z.int().min(-2).nullish();
@@ -128,8 +122,4 @@ function toLogitBias(table: Record<string, unknown> | [unknown, unknown][]): Rec
     biases[id] = bias;
   }
   return biases;
-}
-
-function toUint32(value: number | null | undefined): number | undefined {
-  return value == null ? undefined : Math.min(Math.max(value, 0), MAX_UINT32);
 }

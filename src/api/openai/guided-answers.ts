@@ -2,8 +2,10 @@ import { z } from "zod";
 import type { JsonSource } from "../../common/json.js";
 import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid, StatorError } from "../../common/stator-error.js";
-import { ANY_OBJECT, jsonObject } from "./common-fields.js";
-import { type Translation, valueAt } from "./other-names.js";
+import { jsonObject } from "../field-types.js";
+import { valueAt } from "../parameters.js";
+import { ANY_OBJECT } from "./common-fields.js";
+import type { Translation } from "./other-names.js";
 
 /** The form that another server's field gives the answer. */
 export interface Guide {

@@ -1,4 +1,4 @@
-import { askedFor, type NeutralValues } from "./refused-parameters.js";
+import { askedFor, type NeutralValues } from "../parameters.js";
 
 /**
  * What changes the answer or the response on another server, and has no effect here. Chat front ends send many of these

@@ -4,7 +4,7 @@ import { isJsonObject, JsonSource } from "../../common/json.js";
 import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { MAX_TOOLS } from "../../request/request-limits.js";
-import { jsonObject } from "./common-fields.js";
+import { jsonObject } from "../field-types.js";
 import type { Translation } from "./other-names.js";
 import { CHAT, type ResponseShape } from "./response-shapes.js";
 

@@ -1,8 +1,9 @@
 import { z } from "zod";
-import { isJsonObject } from "../../common/json.js";
 import { MAX_SALT_LENGTH } from "../../request/request-limits.js";
 import type { FieldNames } from "../field-names.js";
-import { jsonObject, MAX_CHOICES, REASONING_EFFORTS } from "./common-fields.js";
+import { jsonObject, REASONING_EFFORTS } from "../field-types.js";
+import { valueAt } from "../parameters.js";
+import { MAX_CHOICES } from "./common-fields.js";
 
 type Body = Record<string, unknown>;
 
@@ -58,17 +59,6 @@ const VARIABLES: Record<string, z.ZodType<Body>> = {
   "reasoning.enabled": thinking,
   chat_template_args: jsonObject,
 };
-
-/** Every request is searched for every path, and the paths are the constants of this folder. */
-const splitPaths = new Map<string, string[]>();
-
-/** The value at a path with dots, if there is one. */
-export function valueAt(body: unknown, path: string): unknown {
-  if (!splitPaths.has(path)) splitPaths.set(path, path.split("."));
-  let value = body;
-  for (const key of splitPaths.get(path)!) value = isJsonObject(value) ? value[key] : undefined;
-  return value;
-}
 
 /** An alias whose value makes no sense is listed as ignored, since the request is still a valid one of OpenAI's. */
 export function translate(given: Body): Translation {

@@ -8,23 +8,17 @@ import type { JsonBody } from "../../http/json.js";
 import { MAX_BODY_INTEGERS, MAX_PARTS } from "../../request/request-limits.js";
 import type { StartInit } from "../../rpc/generate/types.js";
 import type { ParsedRequest } from "../dialect.js";
+import { jsonObject, REASONING_EFFORTS, uint32 } from "../field-types.js";
+import { checkRefusals } from "../parameters.js";
 import { messageList, toChatMessages } from "./chat-messages.js";
 import { toChatTools, toolFields } from "./chat-tools.js";
-import {
-  commonFields,
-  jsonObject,
-  MAX_CHOICES,
-  REASONING_EFFORTS,
-  seedOf,
-  toSharedStart,
-  uint32,
-} from "./common-fields.js";
+import { commonFields, MAX_CHOICES, seedOf, toSharedStart } from "./common-fields.js";
 import { streamEncoder, wholeEncoder } from "./encoders.js";
 import { fieldNamesOf, type NamedFields } from "./field-names.js";
 import { FUNCTION_CHAT, functionsAsTools } from "./legacy-functions.js";
 import type { Translation } from "./other-names.js";
 import { parseTranslated } from "./parse-translated.js";
-import { checkRefusals, REFUSED_IN_CHAT, REFUSED_IN_COMPLETIONS } from "./refused-parameters.js";
+import { REFUSED_IN_CHAT, REFUSED_IN_COMPLETIONS } from "./refused-parameters.js";
 import { CHAT, COMPLETIONS, type ResponseShape } from "./response-shapes.js";
 
 type Input = StartInit["input"];

@@ -5,7 +5,8 @@ import { ConstraintSchema, type Start, ToolChoice } from "../../gen/stator/v1/ge
 import type { JsonBody } from "../../http/json.js";
 import type { ParsedRequest } from "../dialect.js";
 import { renameField } from "../field-names.js";
-import { jsonObject } from "./common-fields.js";
+import { jsonObject } from "../field-types.js";
+import { ignoredHeaders } from "../parameters.js";
 import { type Guide, guideOf } from "./guided-answers.js";
 import { ignoredIn } from "./ignored-parameters.js";
 import { type Translation, translate } from "./other-names.js";
@@ -41,7 +42,7 @@ export function parseTranslated({ value, text }: JsonBody, parse: Parse): Parsed
   return {
     starts,
     encoder,
-    headers: ignored.length > 0 ? { "x-stator-ignored": ignored.join(", ") } : undefined,
+    headers: ignoredHeaders(ignored),
     fieldNames: (choice) => ({ ...request.fieldNames(choice), ...names }),
   };
 }

@@ -1,8 +1,4 @@
-import { quote, unsupported } from "../../common/stator-error.js";
-import { valueAt } from "./other-names.js";
-
-/** Parameters, each with the values that ask for nothing. Null always asks for nothing. */
-export type NeutralValues = Record<string, string[]>;
+import type { NeutralValues } from "../parameters.js";
 
 const OPENAI: NeutralValues = {
   suffix: ['""'],
@@ -58,16 +54,3 @@ export const REFUSED_IN_COMPLETIONS: NeutralValues = {
   add_generation_prompt: ["true"],
   continue_final_message: ["false"],
 };
-
-export function checkRefusals(body: unknown, refused: NeutralValues): void {
-  const [name] = askedFor(body, refused);
-  if (name) throw unsupported(name, valueAt(body, name));
-}
-
-/** Those of the parameters to which the body gives a value that asks for something. */
-export function askedFor(body: unknown, parameters: NeutralValues): string[] {
-  return Object.keys(parameters).filter((name) => {
-    const value = valueAt(body, name);
-    return value != null && !parameters[name]!.includes(quote(value));
-  });
-}

@@ -1,5 +1,5 @@
 import { isJsonObject } from "../../common/json.js";
-import { encodeReasoning } from "./carried-reasoning.js";
+import { encodeReasoning } from "../carried-reasoning.js";
 import type { Item } from "./items.js";
 
 export type ItemStatus = "in_progress" | "completed" | "incomplete";

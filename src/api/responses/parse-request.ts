@@ -8,6 +8,7 @@ import type { ParsedRequest } from "../dialect.js";
 import type { FieldNames } from "../field-names.js";
 import { seedOf, toSharedStart } from "../openai/common-fields.js";
 import { templateVariablesOf } from "../openai/parse-request.js";
+import { ignoredHeaders } from "../parameters.js";
 import { gatherConversation } from "./conversation.js";
 import { streamEncoder, wholeEncoder } from "./encoders.js";
 import { itemId, newResponseId } from "./item-ids.js";
@@ -50,7 +51,7 @@ export function parseRequest({ value, text }: JsonBody, caller: Caller, store: R
   return {
     starts: [toStart(body, source, { case: "chat", value: chat })],
     encoder: body.stream ? streamEncoder(draft) : wholeEncoder(draft),
-    headers: ignored.length > 0 ? { "x-stator-ignored": ignored.join(", ") } : undefined,
+    headers: ignoredHeaders(ignored),
     extraWeight: recalledBytes,
     fieldNames: () => ({ ...fieldNamesOf(body, origins.map(originOf)), ...toolbox.fieldNames }),
   };

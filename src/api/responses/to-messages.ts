@@ -7,7 +7,7 @@ import {
   MediaKind,
   ToolCallSchema,
 } from "../../gen/stator/v1/generate_pb.js";
-import { decodeReasoning } from "./carried-reasoning.js";
+import { decodeReasoning } from "../carried-reasoning.js";
 import type { Item, Part } from "./items.js";
 import type { Toolbox } from "./toolbox.js";
 

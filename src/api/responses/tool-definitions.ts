@@ -2,7 +2,7 @@ import { z } from "zod";
 import { isJsonObject, type JsonSource } from "../../common/json.js";
 import { listOf } from "../../common/parse-with.js";
 import { MAX_TOOLS } from "../../request/request-limits.js";
-import { jsonObject } from "../openai/common-fields.js";
+import { jsonObject } from "../field-types.js";
 
 /** Tools that OpenAI runs itself, or whose schemas only its models know. A name may go on with a version. */
 const HOSTED = [

@@ -1,5 +1,5 @@
-// With `store: false`, clients carry reasoning to the next turn in `encrypted_content`. Here that is only encoded: the
-// same text is in the item's `content`, and with no secret any gateway can read it back.
+// Clients carry reasoning to the next turn in a field that they do not read: `encrypted_content`, or a thinking block's
+// `signature`. Here it is only encoded, so that any gateway can read it back with no secret.
 const VERSION = "stator.v1.";
 
 export function encodeReasoning(text: string): string {
