@@ -4,9 +4,8 @@ import json
 import sys
 from typing import Any, Literal
 
-import pydantic
-
 import openai
+import pydantic
 
 
 class Place(pydantic.BaseModel):
