@@ -6,13 +6,15 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Start } from "./generate_pb.js";
 import { file_stator_v1_generate } from "./generate_pb.js";
+import type { ModelKind } from "./model_card_pb.js";
+import { file_stator_v1_model_card } from "./model_card_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file stator/v1/model.proto.
  */
 export const file_stator_v1_model: GenFile = /*@__PURE__*/
-  fileDesc("ChVzdGF0b3IvdjEvbW9kZWwucHJvdG8SCXN0YXRvci52MSIiChFMaXN0TW9kZWxzUmVxdWVzdBINCgVtb2RlbBgBIAEoCSI8ChJMaXN0TW9kZWxzUmVzcG9uc2USJgoGbW9kZWxzGAEgAygLMhYuc3RhdG9yLnYxLkxpc3RlZE1vZGVsIkUKC0xpc3RlZE1vZGVsEgwKBG5hbWUYASABKAkSFgoOY29udGV4dF9sZW5ndGgYAiABKA0SEAoIYWxpYXNfb2YYAyABKAkiTgoPVG9rZW5pemVSZXF1ZXN0Eh8KBXN0YXJ0GAEgASgLMhAuc3RhdG9yLnYxLlN0YXJ0EhoKEndpdGhfdG9rZW5fc3RyaW5ncxgCIAEoCCJyChBUb2tlbml6ZVJlc3BvbnNlEg0KBWNvdW50GAEgASgNEhEKCXRva2VuX2lkcxgCIAMoDRIVCg10b2tlbl9zdHJpbmdzGAMgAygJEg0KBW1vZGVsGAQgASgJEhYKDmNvbnRleHRfbGVuZ3RoGAUgASgNIjUKEURldG9rZW5pemVSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEhEKCXRva2VuX2lkcxgCIAMoDSIiChJEZXRva2VuaXplUmVzcG9uc2USDAoEdGV4dBgBIAEoCTLpAQoMTW9kZWxTZXJ2aWNlEkkKCkxpc3RNb2RlbHMSHC5zdGF0b3IudjEuTGlzdE1vZGVsc1JlcXVlc3QaHS5zdGF0b3IudjEuTGlzdE1vZGVsc1Jlc3BvbnNlEkMKCFRva2VuaXplEhouc3RhdG9yLnYxLlRva2VuaXplUmVxdWVzdBobLnN0YXRvci52MS5Ub2tlbml6ZVJlc3BvbnNlEkkKCkRldG9rZW5pemUSHC5zdGF0b3IudjEuRGV0b2tlbml6ZVJlcXVlc3QaHS5zdGF0b3IudjEuRGV0b2tlbml6ZVJlc3BvbnNlYgZwcm90bzM", [file_stator_v1_generate]);
+  fileDesc("ChVzdGF0b3IvdjEvbW9kZWwucHJvdG8SCXN0YXRvci52MSIiChFMaXN0TW9kZWxzUmVxdWVzdBINCgVtb2RlbBgBIAEoCSI8ChJMaXN0TW9kZWxzUmVzcG9uc2USJgoGbW9kZWxzGAEgAygLMhYuc3RhdG9yLnYxLkxpc3RlZE1vZGVsIpQBCgtMaXN0ZWRNb2RlbBIMCgRuYW1lGAEgASgJEhYKDmNvbnRleHRfbGVuZ3RoGAIgASgNEhAKCGFsaWFzX29mGAMgASgJEiMKBWtpbmRzGAQgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBISCgpkaW1lbnNpb25zGAUgASgNEhQKDHByb21wdF9uYW1lcxgGIAMoCSJOCg9Ub2tlbml6ZVJlcXVlc3QSHwoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnQSGgoSd2l0aF90b2tlbl9zdHJpbmdzGAIgASgIInIKEFRva2VuaXplUmVzcG9uc2USDQoFY291bnQYASABKA0SEQoJdG9rZW5faWRzGAIgAygNEhUKDXRva2VuX3N0cmluZ3MYAyADKAkSDQoFbW9kZWwYBCABKAkSFgoOY29udGV4dF9sZW5ndGgYBSABKA0iNQoRRGV0b2tlbml6ZVJlcXVlc3QSDQoFbW9kZWwYASABKAkSEQoJdG9rZW5faWRzGAIgAygNIiIKEkRldG9rZW5pemVSZXNwb25zZRIMCgR0ZXh0GAEgASgJMukBCgxNb2RlbFNlcnZpY2USSQoKTGlzdE1vZGVscxIcLnN0YXRvci52MS5MaXN0TW9kZWxzUmVxdWVzdBodLnN0YXRvci52MS5MaXN0TW9kZWxzUmVzcG9uc2USQwoIVG9rZW5pemUSGi5zdGF0b3IudjEuVG9rZW5pemVSZXF1ZXN0Ghsuc3RhdG9yLnYxLlRva2VuaXplUmVzcG9uc2USSQoKRGV0b2tlbml6ZRIcLnN0YXRvci52MS5EZXRva2VuaXplUmVxdWVzdBodLnN0YXRvci52MS5EZXRva2VuaXplUmVzcG9uc2ViBnByb3RvMw", [file_stator_v1_generate, file_stator_v1_model_card]);
 
 /**
  * Which models to list.
@@ -82,6 +84,27 @@ export type ListedModel = Message<"stator.v1.ListedModel"> & {
    * @generated from field: string alias_of = 3;
    */
   aliasOf: string;
+
+  /**
+   * The kinds of request that it answers. Never empty.
+   *
+   * @generated from field: repeated stator.v1.ModelKind kinds = 4;
+   */
+  kinds: ModelKind[];
+
+  /**
+   * For a model that embeds: the length of its vectors.
+   *
+   * @generated from field: uint32 dimensions = 5;
+   */
+  dimensions: number;
+
+  /**
+   * For a model that embeds: the values that EmbedRequest.prompt_name may have.
+   *
+   * @generated from field: repeated string prompt_names = 6;
+   */
+  promptNames: string[];
 };
 
 /**
