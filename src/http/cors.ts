@@ -1,4 +1,5 @@
 import { cors } from "@connectrpc/connect";
+import { FIELD_TRAILER, REASON_TRAILER } from "../rpc/grpc-codec.js";
 import type { HttpRequest, HttpResponse } from "./types.js";
 
 const OWN_HEADERS = [
@@ -9,6 +10,8 @@ const OWN_HEADERS = [
   "x-stator-ignored",
   "retry-after",
   "x-should-retry",
+  REASON_TRAILER,
+  FIELD_TRAILER,
 ];
 const EXPOSED_HEADERS = [...cors.exposedHeaders, ...OWN_HEADERS].join(", ");
 const ALLOWED_METHODS = [...cors.allowedMethods, "DELETE"].join(", ");

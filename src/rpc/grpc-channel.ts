@@ -13,7 +13,14 @@ import {
 import { onAbort } from "../common/abort.js";
 import { pace } from "../common/pace.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import { INSTANCE_HEADER, MAX_MESSAGE_BYTES, methodDefinition, REASON_TRAILER, toMetadata } from "./grpc-codec.js";
+import {
+  FIELD_TRAILER,
+  INSTANCE_HEADER,
+  MAX_MESSAGE_BYTES,
+  methodDefinition,
+  REASON_TRAILER,
+  toMetadata,
+} from "./grpc-codec.js";
 
 export const DEFAULT_PEER_TIMEOUT_MS = 4000;
 /** About what a caller does on losing a connection, in microseconds. */
@@ -131,12 +138,13 @@ export class GrpcChannel {
     } catch (cause) {
       if (signal?.reason instanceof StatorError) throw signal.reason;
       const { code, details, message, metadata } = cause as ServiceError;
+      const trailer = (name: string): string | undefined => metadata?.get(name)[0]?.toString();
       // Hundreds of peers may be lost at once, and the streams of the others must go on meanwhile.
       if (code === status.UNAVAILABLE) await pace(LOSS_WORK);
       throw new StatorError(
         typeof code === "number" ? (code as number) : Code.Internal,
         unescapeReserved(details ?? message),
-        { cause, reason: metadata?.get(REASON_TRAILER)[0]?.toString() },
+        { cause, reason: trailer(REASON_TRAILER), field: trailer(FIELD_TRAILER) },
       );
     } finally {
       stopListening();

@@ -31,11 +31,16 @@ function encode(schema: DescMessage, init: unknown): Buffer {
 }
 
 export const REASON_TRAILER = "x-stator-error-reason";
+export const FIELD_TRAILER = "x-stator-error-field";
 
-/** What a failed call says beside its status. The reason may be a worker's, so it is made safe for a header. */
+/** What a failed call says beside its status. Either part may be a worker's, so it must be safe for a header. */
 export function errorTrailers(error: unknown): Headers {
-  const reason = error instanceof StatorError && /^\w{1,64}$/.test(error.reason ?? "") ? error.reason : undefined;
-  return new Headers(reason ? { [REASON_TRAILER]: reason } : {});
+  const trailers = new Headers();
+  if (!(error instanceof StatorError)) return trailers;
+  const { reason = "", field = "" } = error;
+  if (/^\w{1,64}$/.test(reason)) trailers.set(REASON_TRAILER, reason);
+  if (/^[\w.[\]]{1,256}$/.test(field)) trailers.set(FIELD_TRAILER, field);
+  return trailers;
 }
 
 export function toMetadata(headers: Headers): Metadata {
