@@ -10,7 +10,7 @@ import type { ParsedRequest } from "./dialect.js";
 
 type Admissible = Pick<ParsedRequest, "starts" | "extraWeight">;
 
-export type Parse<Request> = (body: JsonBody, caller: Caller) => Request;
+export type Parse<Request> = (body: JsonBody, caller: Caller) => Request | Promise<Request>;
 
 /** A route that reads a JSON body, admits the starts that `parse` makes of it, and has `answer` respond. */
 export function admittedRoute<Request extends Admissible>(
@@ -57,6 +57,6 @@ async function readRequest<Request extends Admissible>(
   caller: Caller,
 ): Promise<{ request: Request; weight: number }> {
   const body = await readJsonBody(httpRequest);
-  const request = parse(body, caller);
+  const request = await parse(body, caller);
   return { request, weight: body.weight + (request.extraWeight ?? 0) };
 }

@@ -34,8 +34,8 @@ export function unaryRoute<Parsed extends ParsedStart>(
 ): HttpRoute {
   return admittedRoute(
     requests,
-    (body, caller) => {
-      const parsed = parse(body, caller);
+    async (body, caller) => {
+      const parsed = await parse(body, caller);
       return { starts: [parsed.start], extraWeight: parsed.extraWeight ?? 0, parsed };
     },
     async (response, { parsed }, { signal, take }) => {

@@ -36,7 +36,7 @@ export const WORKER_FLAGS = [
 
 const MIB = 1024 * 1024;
 const NEARLY_16_MIB = 16 * MIB - 1024;
-const [CHAT, COMPLETIONS] = ["/v1/chat/completions", "/v1/completions"];
+const [CHAT, COMPLETIONS, RESPONSES] = ["/v1/chat/completions", "/v1/completions", "/v1/responses"];
 export const GENERATE = "/stator.v1.GenerateService/Generate";
 export const GENERATE_ONE = "/stator.v1.GenerateService/GenerateOne";
 const STATUS_OF_CODE: Record<string, number> = {
@@ -196,6 +196,23 @@ function stalled(name: string, make: () => Sent, count: number, awaitsReplies = 
   return { name, send: (address) => withSession(address, (session) => stall(address, session)) };
 }
 
+/** Stores a long conversation, and sends `count` short requests at once that each recall it. */
+function recalled(name: string, count: number): WorstBody {
+  const send = async (address: string): Promise<number> => {
+    const { text } = await overHttp1(address, responseTo({ input: listOf(9000, () => user("a")) }));
+    const next = responseTo({ input: "Hi", previous_response_id: /resp_\w+/.exec(text)![0] });
+    return highest(listOf(count, () => overHttp1(address, next)));
+  };
+  return { name, send };
+}
+
+const responseTo = (body: object): Sent => json(RESPONSES, { max_output_tokens: 1, ...body });
+const namespaces = (): object[] =>
+  listOf(78, (outer) => ({
+    type: "namespace",
+    name: `n${outer}`,
+    tools: listOf(500, (inner) => ({ type: "function", name: `f${inner}` })),
+  }));
 const padded = (): Sent => metadata(`"${"a".repeat(NEARLY_16_MIB)}"`);
 const hugeText = (): Buffer => startOf(field(4, Buffer.alloc(NEARLY_16_MIB, "a")));
 const jsonStart = (input: string): string => `{"start":{"maxTokens":1,${input}}}`;
@@ -257,6 +274,13 @@ export const WORST_BODIES: WorstBody[] = [
   http1("128 echoes with 20 scores a token", () =>
     json(COMPLETIONS, { n: 128, echo: true, logprobs: 20, prompt: Array(8000).fill(7) }),
   ),
+  http1("4 responses to 10,000 items", () => responseTo({ input: listOf(10_000, (index) => user(`${index}`)) }), 4),
+  http1("5.5 million {} in input", () => json(RESPONSES, `{"input":${arrayOf("{}", 5_500_000)}}`)),
+  http1("39,000 tools in namespaces", () => responseTo({ input: [{ type: "additional_tools", tools: namespaces() }] })),
+  http1("2 million control characters in a custom call", () =>
+    responseTo({ input: [{ type: "custom_tool_call", call_id: "1", name: "f", input: "\x01".repeat(2_000_000) }] }),
+  ),
+  recalled("100 responses that go on from 9,000 stored items", 100),
   http2("8 million empty messages, gRPC", () => rpc("grpc", emptyMessages(8_000_000))),
   http1("8 million empty messages, gRPC-Web, gzip", () => rpc("grpc-web", emptyMessages(8_000_000), "gzip")),
   http2("119,000 empty messages, Connect, Brotli", () => rpc("connect+proto", emptyMessages(119_000), "br")),

@@ -3,11 +3,11 @@ import { CONTEXT_EXCEEDED, Code, StatorError } from "../../common/stator-error.j
 import type { Caller } from "../../rpc/admission.js";
 import { locateItem } from "./item-ids.js";
 import { type InputItem, MAX_ITEMS } from "./items.js";
-import { bytesOf, type Entry, entriesThrough, type ResponseStore, type StoredTurn } from "./response-store.js";
+import { type Entry, entriesThrough, entryOf, type ResponseStore, type StoredTurn } from "./response-store.js";
 import { clientToolsIn } from "./tool-definitions.js";
 
-/** Stored items let a short body ask for a long conversation. This is somewhat more than the longest body holds. */
-const MAX_CONVERSATION_BYTES = 64 * 1024 * 1024;
+/** Stored items let a short body ask for a long conversation. This is about what the longest body takes. */
+const MAX_CONVERSATION_BYTES = 48 * 1024 * 1024;
 
 /** A request's input, with all that it refers to. */
 export interface Conversation {
@@ -48,8 +48,8 @@ export function gatherConversation(
       const tools = structuredClone(
         clientToolsIn(item.tools, source.at("input", index, "tools"), `input[${index}].tools`),
       );
-      own.push({ item, tools, bytes: bytesOf([item, tools]) });
-    } else own.push({ item, bytes: bytesOf(item) });
+      own.push(entryOf(item, tools));
+    } else own.push(entryOf(item));
   }
   const entries = earlier.concat(own);
   checkSize(entries.length, MAX_ITEMS, "items");

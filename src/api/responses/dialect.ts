@@ -14,12 +14,12 @@ export const RESPONSES: Dialect = {
   errorBody,
   routes(backend) {
     const store = new ResponseStore();
-    const parse = (body: JsonBody, caller: Caller): ParsedRequest => parseRequest(body, caller, store);
+    const parse = (body: JsonBody, caller: Caller): Promise<ParsedRequest> => parseRequest(body, caller, store);
     const forCodex = { ...backend, generate: withOverflowInStream(backend.generate) };
     return {
       "/v1/responses": [generateRoute(backend, parse), { ...generateRoute(forCodex, parse), claims: isFromCodex }],
-      "/v1/responses/input_tokens": countRoute(backend, (body, caller) => {
-        const { starts, ...request } = parse(body, caller);
+      "/v1/responses/input_tokens": countRoute(backend, async (body, caller) => {
+        const { starts, ...request } = await parse(body, caller);
         return {
           ...request,
           start: starts[0]!,

@@ -22,7 +22,7 @@ export function streamEncoder(draft: ResponseDraft): StreamEncoder {
   draft.onEvent = emit;
   return {
     encode(output) {
-      draft.model = output.route?.model || draft.model;
+      draft.noteModel(output);
       return eventsOf(() => draft.add(output));
     },
     end: () => eventsOf(() => announce(draft.status, draft.complete())),
@@ -35,7 +35,7 @@ export function streamEncoder(draft: ResponseDraft): StreamEncoder {
 export function wholeEncoder(draft: ResponseDraft): WholeEncoder {
   return {
     add(output) {
-      draft.model = output.route?.model || draft.model;
+      draft.noteModel(output);
       return draft.add(output);
     },
     end: () => draft.complete(),

@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { JsonSource } from "../../common/json.js";
+import { pace } from "../../common/pace.js";
 import { type Start, StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import type { JsonBody } from "../../http/json.js";
 import type { Caller } from "../../rpc/admission.js";
@@ -15,19 +16,21 @@ import { itemId, newResponseId } from "./item-ids.js";
 import type { Item } from "./items.js";
 import { answerSchemaOf, ignoredIn, parseBody, type RequestBody } from "./request-body.js";
 import { ResponseDraft } from "./response-draft.js";
-import { bytesOf, type ResponseStore } from "./response-store.js";
+import { entryOf, type ResponseStore } from "./response-store.js";
 import { toMessages } from "./to-messages.js";
 import { toChatTools } from "./tool-choice.js";
 import { clientToolsIn } from "./tool-definitions.js";
 import { Toolbox } from "./toolbox.js";
 
-export function parseRequest({ value, text }: JsonBody, caller: Caller, store: ResponseStore): ParsedRequest {
+export async function parseRequest({ value, text }: JsonBody, caller: Caller, store: ResponseStore): Promise<ParsedRequest> {
   const body = parseBody(value);
   const source = new JsonSource(text);
   const { previous, entries, own, fieldOf, recalledBytes } = gatherConversation(body, source, store, caller);
+  // The reading of the body was paced by its length, which says nothing of what it recalls.
+  await pace(recalledBytes / 200);
   const toolbox = new Toolbox(
     body.tools.length > 0 ? clientToolsIn(body.tools, source.at("tools"), "tools") : [],
-    entries.flatMap(({ tools }) => tools ?? []),
+    entries.flatMap(({ tools }) => tools),
   );
   const lead: Item[] = body.instructions
     ? [{ type: "message", role: "system", content: [{ type: "text", text: body.instructions }] }]
@@ -43,8 +46,7 @@ export function parseRequest({ value, text }: JsonBody, caller: Caller, store: R
   const draft = new ResponseDraft(id, body, toolbox, own.length, (output, json) => {
     if (body.store === false) return;
     for (const [place, { item }] of own.entries()) item.id ||= itemId(item.type, id, place);
-    const answer = output.map((item) => ({ item, bytes: bytesOf(item) }));
-    store.put(caller, { id, previous, entries: [...own, ...answer], inputCount: own.length }, json);
+    store.put(caller, { id, previous, entries: [...own, ...output.map((item) => entryOf(item))], inputCount: own.length }, json);
   });
   const ignored = ignoredIn(value, body);
   const originOf = (index: number): string => (index < lead.length ? "instructions" : fieldOf(index - lead.length));

@@ -29,7 +29,7 @@ export class ResponseDraft {
   /** Gets each event about an item. */
   onEvent: ((...event: ItemEvent) => void) | undefined;
   /** The model that answers. Until one does, the one that was asked for. */
-  model: string;
+  #model: string;
   readonly #createdAt = secondsNow();
   readonly #done: { item: OutputItem; json: string }[] = [];
   /** `kind` is a call's index, for a call. */
@@ -49,12 +49,16 @@ export class ResponseDraft {
     private readonly inputCount: number,
     private readonly onComplete: (output: Item[], json: string) => void,
   ) {
-    this.model = body.model ?? "";
+    this.#model = body.model ?? "";
   }
 
   get status(): ItemStatus {
     if (!this.#finish) return "in_progress";
     return this.#finish.reason === FinishReason.LENGTH ? "incomplete" : "completed";
+  }
+
+  noteModel({ route }: OutputInit): void {
+    this.#model = route?.model || this.#model;
   }
 
   /** Returns about how many characters that added. */
@@ -93,7 +97,7 @@ export class ResponseDraft {
       created_at: this.#createdAt,
       completed_at: status === "completed" ? secondsNow() : null,
       status,
-      model: this.model,
+      model: this.#model,
       error,
       incomplete_details: status === "incomplete" ? { reason: "max_output_tokens" } : null,
       usage: this.#finish && this.#usage(this.#finish),

@@ -8,7 +8,7 @@ import type { ClientTool } from "./tool-definitions.js";
 export interface Entry {
   item: Item;
   /** Those that the item adds. */
-  tools?: ClientTool[];
+  tools: ClientTool[];
   /** About how much memory it takes. */
   bytes: number;
 }
@@ -27,7 +27,7 @@ interface StoredResponse {
   json: string;
 }
 
-export const STORE_LIMITS = { bytes: 256 * 1024 * 1024, idleHours: 24 };
+export const STORE_LIMITS = { bytes: 128 * 1024 * 1024, idleHours: 24 };
 
 /** Of the bookkeeping for one response. */
 const OVERHEAD_BYTES = 1024;
@@ -108,8 +108,14 @@ class Shelf {
   }
 }
 
+export function entryOf(item: Item, tools: ClientTool[] = []): Entry {
+  // In a prompt, a custom tool's input is escaped, which can make it six times as long.
+  const escaped = item.type === "custom_tool_call" ? JSON.stringify(item.input) : "";
+  return { item, tools, bytes: bytesOf([item, tools, escaped]) };
+}
+
 /** At least the memory that plain data takes. */
-export function bytesOf(value: unknown): number {
+function bytesOf(value: unknown): number {
   if (typeof value === "string") return 32 + 2 * value.length;
   if (typeof value !== "object" || value === null) return 16;
   let bytes = 64;
