@@ -17,6 +17,7 @@ import { writeTinyChatModel } from "../support/tiny-chat-model.js";
 import { CHAT_BODIES, COMPLETION_BODIES, STARTS } from "./good-requests.js";
 import { MESSAGES_BODIES } from "./messages-requests.js";
 import { damaged, mutated } from "./mutations.js";
+import { RESPONSES_BODIES } from "./responses-bodies.js";
 
 /** STATOR_FUZZ_RUNS makes a longer search. */
 const runs = { numRuns: Number(process.env.STATOR_FUZZ_RUNS ?? 200), endOnFailure: true };
@@ -45,6 +46,8 @@ describe.each([
   ["/v1/completions", COMPLETION_BODIES],
   ["/v1/messages", MESSAGES_BODIES],
   ["/v1/messages/count_tokens", MESSAGES_BODIES],
+  ["/v1/responses", RESPONSES_BODIES],
+  ["/v1/responses/input_tokens", RESPONSES_BODIES],
 ])("%s", (path, bodies) => {
   async function statusOf(body) {
     const response = await fetch(gateway.url + path, { method: "POST", body });

@@ -22,7 +22,11 @@ import { toChatTools } from "./tool-choice.js";
 import { clientToolsIn } from "./tool-definitions.js";
 import { Toolbox } from "./toolbox.js";
 
-export async function parseRequest({ value, text }: JsonBody, caller: Caller, store: ResponseStore): Promise<ParsedRequest> {
+export async function parseRequest(
+  { value, text }: JsonBody,
+  caller: Caller,
+  store: ResponseStore,
+): Promise<ParsedRequest> {
   const body = parseBody(value);
   const source = new JsonSource(text);
   const { previous, entries, own, fieldOf, recalledBytes } = gatherConversation(body, source, store, caller);
@@ -46,7 +50,11 @@ export async function parseRequest({ value, text }: JsonBody, caller: Caller, st
   const draft = new ResponseDraft(id, body, toolbox, own.length, (output, json) => {
     if (body.store === false) return;
     for (const [place, { item }] of own.entries()) item.id ||= itemId(item.type, id, place);
-    store.put(caller, { id, previous, entries: [...own, ...output.map((item) => entryOf(item))], inputCount: own.length }, json);
+    store.put(
+      caller,
+      { id, previous, entries: [...own, ...output.map((item) => entryOf(item))], inputCount: own.length },
+      json,
+    );
   });
   const ignored = ignoredIn(value, body);
   const originOf = (index: number): string => (index < lead.length ? "instructions" : fieldOf(index - lead.length));

@@ -81,6 +81,7 @@ class Shelf {
     this.responses = new LRUCache({
       ttl: idleHours * 3_600_000,
       ttlAutopurge: true,
+      perf: Date,
       updateAgeOnGet: true,
       dispose: ({ turn, json }) => {
         this.bytes -= bytesOf(json);

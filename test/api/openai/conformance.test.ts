@@ -1,25 +1,10 @@
-import { readFileSync } from "node:fs";
-import { Ajv2020 } from "ajv/dist/2020.js";
 import { describe, expect, test } from "vitest";
 import { Code, StatorError } from "../../../src/common/stator-error.js";
 import { collect, events } from "../../support/requests.js";
+import { lacksSpec, loadSpec, orNull } from "./openai-spec.js";
 import { ECHOED_ANSWER, finish, refusal, SCORED_ANSWER, stubEdge, TOOL_ANSWER } from "./stub-edge.js";
 
-const path = process.env.STATOR_OPENAI_SPEC;
-if (!path && process.env.CI) throw new Error("STATOR_OPENAI_SPEC is not set, and CI must run the tests that need it");
-if (!path) process.stderr.write("\nSKIPPING the tests against OpenAI's schema: set STATOR_OPENAI_SPEC to its JSON\n");
-
-const orNull = (schema) => ({ anyOf: [schema, { type: "null" }] });
-
-function loadSchemas() {
-  // The file says OpenAPI 3.1, but still uses 3.0's keyword.
-  const normalise = (_, value) => {
-    if (typeof value?.nullable !== "boolean") return value;
-    const { nullable, ...schema } = value;
-    return nullable ? orNull(schema) : schema;
-  };
-  const { schemas } = JSON.parse(readFileSync(path, "utf8"), normalise).components;
-
+function amend(schemas) {
   // The file has one schema for a completion and for its chunks, and it forbids nulls that OpenAI sends:
   // a chunk's finish reason before the last, its usage under include_usage, and the score of an echo's first token.
   const choiceOf = (name) => schemas[name].properties.choices.items.properties;
@@ -31,14 +16,10 @@ function loadSchemas() {
     const { token_logprobs, top_logprobs } = choiceOf(`Echoed${name}`).logprobs.anyOf[0].properties;
     for (const column of [token_logprobs, top_logprobs]) column.prefixItems = [{ type: "null" }];
   }
-  return schemas;
 }
 
-describe.skipIf(!path)("OpenAI's schema", () => {
-  const schemas = path ? loadSchemas() : {};
-  const ajv = new Ajv2020({ strict: false, validateFormats: false, validateSchema: false });
-  ajv.addSchema({ $id: "openai", components: { schemas } });
-  const faults = (name, value) => (ajv.validate(`openai#/components/schemas/${name}`, value) ? [] : ajv.errors);
+describe.skipIf(lacksSpec)("OpenAI's schema", () => {
+  const { faults, propertiesOf } = loadSpec(amend);
 
   const CHAT = ["chat", "CreateChatCompletionResponse", "CreateChatCompletionStreamResponse"];
   const COMPLETE = ["complete", "CreateCompletionResponse", "CompletionChunk"];
@@ -88,8 +69,6 @@ describe.skipIf(!path)("OpenAI's schema", () => {
     expect(errors.flatMap((error) => faults("ErrorResponse", error))).toEqual([]);
   });
 
-  const propertiesOf = ({ $ref, allOf = [], properties = {} }) =>
-    $ref ? propertiesOf(schemas[$ref.split("/").at(-1)]) : [...Object.keys(properties), ...allOf.flatMap(propertiesOf)];
   /** These have no bearing on the answer. */
   const IGNORED = /^(metadata|user|safety_identifier|store|service_tier|prediction|prompt_cache_\w+)$/;
 
@@ -101,7 +80,7 @@ describe.skipIf(!path)("OpenAI's schema", () => {
     async (method, name) => {
       const edge = await stubEdge();
       const send = (body) => edge[method](body, { headers: { "x-request-id": "same" } });
-      const names = propertiesOf(schemas[name]).filter((each) => !["messages", "prompt"].includes(each));
+      const names = propertiesOf(name).filter((each) => !["messages", "prompt"].includes(each));
       for (const param of names.filter((each) => !IGNORED.test(each))) {
         const expected = { status: 400, param: expect.stringContaining(param) };
         expect(await refusal(await send({ [param]: [[]] }))).toMatchObject(expected);

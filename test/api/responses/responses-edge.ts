@@ -1,6 +1,7 @@
 import { expect } from "vitest";
+import { FinishReason } from "../../../src/gen/stator/v1/generate_pb.js";
 import { postJson } from "../../support/requests.js";
-import { stubEdge } from "../openai/stub-edge.js";
+import { finish, stubEdge } from "../openai/stub-edge.js";
 
 export const weather = { type: "function", name: "weather", parameters: { type: "object" } };
 export const patch = {
@@ -52,3 +53,9 @@ export function eventsIn(text: string) {
       return event;
     });
 }
+
+/** Calls the custom tool in the namespace `crm`. */
+export const CUSTOM_ANSWER = [
+  { toolCalls: [{ index: 0, id: "call_c", name: "crm__patch", arguments: '{"input": "begin\\' }] },
+  { toolCalls: [{ index: 0, arguments: 'n\\"é\\""}' }], finish: finish(FinishReason.TOOL_CALLS) },
+];
