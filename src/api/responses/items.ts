@@ -53,9 +53,11 @@ const item = z.discriminatedUnion(
     "custom_tool_call_output, additional_tools, item_reference",
 );
 
-/** A message and a reference may leave out their type. */
+/** A message and a reference may leave out their type. To a model, another of Codex's agents is a user. */
 function withType(value: unknown): unknown {
-  if (!isJsonObject(value) || value.type != null) return markHosted(value);
+  if (!isJsonObject(value)) return value;
+  if (value.type === "agent_message") return { ...value, type: "message", role: "user" };
+  if (value.type != null) return markHosted(value);
   return { ...value, type: value.role == null && value.id != null ? "item_reference" : "message" };
 }
 

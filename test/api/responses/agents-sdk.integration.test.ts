@@ -19,7 +19,8 @@ async function expectAgentsToWork(model: string, ...flags: string[]) {
   const { stdout } = await promisify(execFile)(PYTHON, [SCRIPT, "smol", ...flags], { env });
   expect(JSON.parse(stdout)).toEqual({
     pieces: expect.arrayContaining([" France", " Paris"]),
-    recalled: expect.stringContaining("France"),
+    // Only the stored turn says that the question is about capitals.
+    continued: expect.stringContaining("Oslo"),
     fact: { city: "Paris", is_capital: expect.any(Boolean) },
     calls: ["Paris"],
     // Only the tool knows the temperature.

@@ -38,7 +38,7 @@ async def main(model: str, forces_call: bool) -> None:
         async for event in streamed.stream_events()
         if event.type == "raw_response_event" and event.data.type == "response.output_text.delta"
     ]
-    recalled = await Runner.run(agent, "Which country did I ask about?", previous_response_id=streamed.last_response_id)
+    continued = await Runner.run(agent, "And Norway?", previous_response_id=streamed.last_response_id)
     fact = await Runner.run(agent.clone(output_type=Fact), "What is the capital of France?")
 
     settings = ModelSettings(temperature=0, tool_choice="weather" if forces_call else None)
@@ -48,7 +48,7 @@ async def main(model: str, forces_call: bool) -> None:
 
     seen = {
         "pieces": pieces,
-        "recalled": recalled.final_output,
+        "continued": continued.final_output,
         "fact": fact.final_output_as(Fact, raise_if_incorrect_type=True).model_dump(),
         "calls": calls,
         "answer": looped.final_output,

@@ -30,6 +30,7 @@ describe("input", () => {
         call("weather", { call_id: "3" }),
         { type: "function_call_output", call_id: "3", output: "" },
         { role: "developer", content: "Now in French." },
+        { type: "agent_message", author: "a", recipient: "b", content: text("Found it.") },
       ],
     });
     const chatCall = (id, name, json) => ({ id, function: { name, arguments: json } });
@@ -49,6 +50,7 @@ describe("input", () => {
         { role: "assistant", content: null, tool_calls: [chatCall("3", "weather", "{}")] },
         { role: "tool", tool_call_id: "3", content: "" },
         { role: "system", content: "Now in French." },
+        user("Found it."),
       ],
     });
     expect(chat).toEqual(edge.starts.at(-1).input.value);
