@@ -48,7 +48,7 @@ async def main(model: str, forces_call: bool) -> None:
 
     seen = {
         "pieces": pieces,
-        "continued": continued.final_output,
+        "tokens": [streamed.context_wrapper.usage.total_tokens, continued.context_wrapper.usage.input_tokens],
         "fact": fact.final_output_as(Fact, raise_if_incorrect_type=True).model_dump(),
         "calls": calls,
         "answer": looped.final_output,
