@@ -15,12 +15,17 @@ const LIMIT_MS = 1_800_000;
 const METRICS_PORTS = [8003, 8004];
 const TASKS = ["hello", "goodbye"].map((word) => `Use your shell tool to run this command: echo ${word} > note.txt`);
 
+/** Without this, SmolLM2 writes a call without its tags, which is only text. */
+const hintFor = (name: string, key: string) =>
+  `To run a command, write <tool_call>{"name": "${name}", "arguments": {"${key}": "COMMAND"}}</tool_call>, with both tags. When you have its result, say "Done."`;
+
 /** Their prompts are cut down to fit a small model's context. */
 const AGENTS = {
-  claude: () => claudeCode("--bare", "--tools=Bash", "--model=small"),
+  claude: () =>
+    claudeCode("--bare", "--tools=Bash", "--model=small", "--append-system-prompt", hintFor("Bash", "command")),
   codex(home: string) {
     const path = join(home, "instructions.md");
-    writeFileSync(path, "You are a coding agent. Use a tool to do the task, and then say what you did.\n");
+    writeFileSync(path, `You are a coding agent. ${hintFor("exec_command", "cmd")}\n`);
     const cuts = ['web_search="disabled"', "features.multi_agent=false", "features.goals=false"];
     cuts.push("include_permissions_instructions=false", "skills.include_instructions=false");
     return codex("--model=small", ...[...cuts, `model_instructions_file="${path}"`].flatMap((cut) => ["-c", cut]));

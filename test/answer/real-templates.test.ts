@@ -1,17 +1,10 @@
-import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { FormatParser, NO_CALLS } from "../../src/answer/format-parser.js";
 import { HERMES } from "../../src/answer/formats/hermes.js";
 import { formatOfTemplate } from "../../src/prompt/template-format.js";
 import { parametersOf } from "../../src/request/tool-parameters.js";
 import { HELLO, modelOf, parseValues, promptOf } from "../support/chats.js";
-
-const folder = process.env.STATOR_CHAT_TEMPLATES;
-if (!folder && process.env.CI)
-  throw new Error("STATOR_CHAT_TEMPLATES is not set, and CI must run the tests that need it");
-if (!folder)
-  process.stderr.write("\nSKIPPING the tests of real templates' answers: set STATOR_CHAT_TEMPLATES to their folder\n");
+import { lacksTemplates, sourceOf, TEMPLATE_NAMES } from "../support/real-templates.js";
 
 const text = { type: "string", description: "Text" };
 const SCHEMA = {
@@ -73,10 +66,8 @@ const WRITE_NO_CALLS = /SmolLM3|LFM2-8B|granite|Phi-3.5|gemma3|idefics3/;
 const WRITE_ONE_CALL = /meta-llama|gpt-oss/;
 const WRITE_REASONING = /Seed|Cohere|GLM|Nemotron|Qwen3-0|Qwen3.5|V3.2|gemma-4|gpt-oss|lfm2_2_5/;
 
-const files = folder ? readdirSync(folder).filter((file) => file.endsWith(".jinja")) : [];
-
-describe.skipIf(!folder).each(files)("%s", (file) => {
-  const source = readFileSync(join(folder, file), "utf8");
+describe.skipIf(lacksTemplates).each(TEMPLATE_NAMES)("%s", (file) => {
+  const source = sourceOf(file);
   const model = modelOf(source);
   // Kimi's template appends to a list, which the sandbox of transformers forbids too. Its calls do not depend on that.
   const layout = modelOf(source.replace(/\{%- set _ = .*append.*/, "")).text.chatTemplate({ hasTools: true });
