@@ -125,6 +125,28 @@ test("a corrupt, huge or slow file, mixed kinds and a kind that the model cannot
   await expect(chat([asking("Is <image> a tag?", ["image_url", dataUrl(red)])])).rejects.toMatchObject({ status: 400 });
 });
 
+test("Anthropic's SDK sends a picture in a message and in a tool's result", async () => {
+  const { messages } = new Anthropic({ baseURL: up.url, apiKey: "none", maxRetries: 0 });
+  const image = (bytes) => ({ type: "image", source: { type: "base64", data: bytes.toString("base64") } });
+  const request = (...turns) => ({ model: VISION_MODEL, temperature: 0, max_tokens: 16, messages: turns });
+  const question = { type: "text", text: COLOUR };
+  const shown = request({ role: "user", content: [image(red), question] });
+  const { content, usage } = await messages.create(shown);
+  expect(content[0].text).toMatch(/red/i);
+
+  const reading = (file) =>
+    request(
+      { role: "user", content: "Open the picture." },
+      { role: "assistant", content: [{ type: "tool_use", id: "1", name: "open", input: {} }] },
+      { role: "user", content: [{ type: "tool_result", tool_use_id: "1", content: [image(file)] }, question] },
+    );
+  expect((await messages.create(reading(blue))).content[0].text).toMatch(/blue/i);
+  await expect(messages.create(reading(Buffer.from("no picture")))).rejects.toThrow(
+    "messages[2].content[0].content[0]",
+  );
+  expect((await messages.countTokens(shown)).input_tokens).toBe(usage.input_tokens + usage.cache_read_input_tokens);
+});
+
 test("killing the encoder, the processor or the worker mid-request, with a spare running, loses no answer", async () => {
   const spares = ["encoder", "processor"].map(
     (role) =>
@@ -162,26 +184,4 @@ test("killing the encoder, the processor or the worker mid-request, with a spare
   const undisturbed = await chat(messages, fields);
   expect([pieces.join(""), usage.completion_tokens]).toEqual([undisturbed.choices[0].message.content, 96]);
   expect((await meshOf(up)).gateways[0].stats.failovers).toBe(1);
-});
-
-test("Anthropic's SDK sends a picture in a message and in a tool's result", async () => {
-  const { messages } = new Anthropic({ baseURL: up.url, apiKey: "none", maxRetries: 0 });
-  const image = (bytes) => ({ type: "image", source: { type: "base64", data: bytes.toString("base64") } });
-  const request = (...turns) => ({ model: VISION_MODEL, temperature: 0, max_tokens: 16, messages: turns });
-  const question = { type: "text", text: COLOUR };
-  const shown = request({ role: "user", content: [image(red), question] });
-  const { content, usage } = await messages.create(shown);
-  expect(content[0].text).toMatch(/red/i);
-
-  const reading = (file) =>
-    request(
-      { role: "user", content: "Open the picture." },
-      { role: "assistant", content: [{ type: "tool_use", id: "1", name: "open", input: {} }] },
-      { role: "user", content: [{ type: "tool_result", tool_use_id: "1", content: [image(file)] }, question] },
-    );
-  expect((await messages.create(reading(blue))).content[0].text).toMatch(/blue/i);
-  await expect(messages.create(reading(Buffer.from("no picture")))).rejects.toThrow(
-    "messages[2].content[0].content[0]",
-  );
-  expect((await messages.countTokens(shown)).input_tokens).toBe(usage.input_tokens + usage.cache_read_input_tokens);
 });
