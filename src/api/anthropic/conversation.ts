@@ -2,6 +2,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { JsonSource } from "../../common/json.js";
 import { invalid } from "../../common/stator-error.js";
 import { type ChatMessageSchema, MediaKind } from "../../gen/stator/v1/generate_pb.js";
+import { checkCount, MAX_MESSAGES, MAX_TOOLS } from "../../request/request-limits.js";
 import { decodeReasoning } from "../carried-reasoning.js";
 import type { FieldNames } from "../field-names.js";
 import type { Block, Message, ReadableBlock } from "./request-blocks.js";
@@ -37,7 +38,12 @@ export class Conversation {
     const turns = this.#turns;
     const instructions = system.map(({ text }) => text.replace(BILLING_LINE, "")).filter(Boolean);
     if (instructions.length > 0) turns.push({ ...newTurn("system", "system"), pieces: instructions });
-    for (const [index, message] of messages.entries()) this.#addMessage(message, index, source);
+    for (const [index, message] of messages.entries()) {
+      this.#addMessage(message, index, source);
+      // The gateway would refuse these too, but only after the work of making them.
+      checkCount("messages", turns.length, MAX_MESSAGES, "turns and tool results");
+      checkCount(`messages[${index}]`, turns.at(-1)?.toolCalls.length ?? 0, MAX_TOOLS, "tool_use blocks in its turn");
+    }
     const last = turns.at(-1);
     const isAnswerBegun = last?.role === "assistant" && last.toolCalls.length === 0;
     this.isPrefilled = isAnswerBegun && last.pieces.length > 0;

@@ -1,5 +1,6 @@
-// The content blocks that a request may hold. Fields with no effect on the prompt, such as cache_control, are stripped.
+// The content blocks that a request may hold. Fields with no effect on the prompt, such as cache_control, are passed over.
 import { z } from "zod";
+import { isJsonObject } from "../../common/json.js";
 import { listOf } from "../../common/parse-with.js";
 import { MAX_PARTS } from "../../request/request-limits.js";
 import { jsonObject } from "../field-types.js";
@@ -7,7 +8,12 @@ import { jsonObject } from "../field-types.js";
 /** A string stands for one text block. Clients switch between the two, and the prompt must stay the same. */
 function contentOf<Block extends z.ZodType>(block: Block): z.ZodType<z.output<Block>[]> {
   const asBlocks = (value: unknown): unknown => (typeof value === "string" ? [{ type: "text", text: value }] : value);
-  return z.preprocess(asBlocks, listOf(block, MAX_PARTS));
+  return z.preprocess(asBlocks, listOf(block, MAX_PARTS, isPlainText<z.output<Block>>));
+}
+
+/** Every kind of content takes text, and most holds nothing else. This spares it the cost of the schema. */
+function isPlainText<Block>(value: unknown): value is Block {
+  return isJsonObject(value) && value.type === "text" && typeof value.text === "string";
 }
 
 /** A union of objects by their `type`. Its error shows the type that was given, rather than the whole object. */

@@ -202,6 +202,15 @@ test.each([
   expect(() => parse(fields)).toThrow(message);
 });
 
+test("too many calls or results are refused in the client's terms", () => {
+  expect(() => parse({ messages: [assistant(Array(513).fill(toolUse("1")))] })).toThrow(
+    "messages[0] must have at most 512 tool_use blocks in its turn, got 513",
+  );
+  expect(() => parse({ messages: Array(11).fill(user(Array(1000).fill(result("a")))) })).toThrow(
+    "messages must have at most 10000 turns and tool results, got 11000",
+  );
+});
+
 test.each([
   ["messages[2].content[1]", "messages[1].content[0].content[1]"],
   ["messages[3].parts", "messages[1]"],
