@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { JsonSource } from "../../common/json.js";
+import { isJsonObject, type JsonSource } from "../../common/json.js";
 import { listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { checkCount } from "../../request/request-limits.js";
@@ -13,6 +13,8 @@ import { toolList } from "./tool-definitions.js";
 const MAX_METADATA_PAIRS = 16;
 const MAX_METADATA_LENGTH = 512;
 const MAX_INCLUDES = 64;
+/** More than a request may offer, since a conversation may define a tool again. */
+const MAX_DEFINITIONS = 2048;
 
 const REFUSED: NeutralValues = {
   background: ["false"],
@@ -92,6 +94,7 @@ export type RequestBody = z.output<typeof requestBody>;
 
 export function parseBody(value: unknown): RequestBody {
   checkRefusals(value, REFUSED);
+  checkCount("the body", countTools(value), MAX_DEFINITIONS, "tools");
   const body = parseWith(requestBody, value, "the body");
   const pairs = Object.entries(body.metadata ?? {});
   checkCount("metadata", pairs.length, MAX_METADATA_PAIRS);
@@ -100,6 +103,13 @@ export function parseBody(value: unknown): RequestBody {
       throw invalid("metadata", `must hold strings of at most ${MAX_METADATA_LENGTH} characters`, text);
   }
   return body;
+}
+
+/** Each list has a limit, but lists nest, and checking tens of thousands of tools takes a second. */
+function countTools(holder: unknown): number {
+  if (!isJsonObject(holder)) return 0;
+  const [tools, items] = [holder.tools, holder.input].map((list): unknown[] => (Array.isArray(list) ? list : []));
+  return tools!.concat(items).reduce<number>((sum, inner) => sum + countTools(inner), tools!.length);
 }
 
 /** What the request asks for that has no effect. Each name is a constant, so it is safe in a header. */

@@ -199,6 +199,12 @@ test.each([
   expect(await refusal(response)).toMatchObject({ param, message: `${param} is wrong, got 1` });
 });
 
+test("counts the tools in all lists before it checks any", async () => {
+  const { send } = await responsesEdge();
+  const input = Array(5).fill({ type: "additional_tools", tools: [{ tools: Array(500).fill(0) }] });
+  expect((await refusal(await send({ input }))).message).toBe("the body must have at most 2048 tools, got 2505");
+});
+
 test("bounds a conversation that a short body makes of stored items", async () => {
   const { create, send, url } = await responsesEdge([{ text: "x".repeat(1_000_000), finish: {} }]);
   const { id, output } = await create();
