@@ -8,6 +8,8 @@ export type EmbeddingKind = (typeof EMBEDDING_KINDS)[number];
 
 export interface EmbedderOptions extends ConvertOptions {
   threads: number;
+  /** Whether idle threads may busy-wait. It matters only to a model so large that threads share a session. */
+  spin?: boolean | undefined;
   /** For a decoder whose files do not say that it is anything but a chat model. */
   kind?: EmbeddingKind | undefined;
 }

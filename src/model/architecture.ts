@@ -50,7 +50,7 @@ function parseLanguageModel(config: Config, multimodal: MultimodalFamily): Decod
   });
 }
 
-function parseDecoder(config: Config): DecoderSpec {
+export function parseDecoder(config: Config): DecoderSpec {
   const type = config.identify(FAMILIES);
   if (type === undefined) {
     const known = [...Object.values(FAMILIES), ...Object.values(MULTIMODAL_FAMILIES)].map(({ className }) => className);

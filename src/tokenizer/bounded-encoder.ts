@@ -24,7 +24,7 @@ const MEDIUM_BYTES = 256 * 1024;
 /** In characters. */
 const SLICE_LENGTH = 32 * 1024;
 /** A cut in the middle of a word or a marker can add tokens, though never nearly this many. */
-const MAX_TOKENS_PER_CUT = 128;
+export const MAX_TOKENS_PER_CUT = 128;
 
 // For the whole process. The library takes hundreds of bytes for each token, and a short text waits for no long one.
 const [shortTexts, mediumTexts, longTexts] = [new Semaphore(8), new Semaphore(2), new Mutex()];

@@ -15,10 +15,8 @@ const tokenizers = nativeLibrary<typeof import("tokenizers")>("tokenizers");
 /** Sixteen times the largest vocabulary in use; keeps a corrupt id from sizing the token table. */
 const MAX_VOCAB_SIZE = 2 ** 22;
 
-const tokenizerSchema = z.looseObject({
-  added_tokens: z.array(addedTokenSchema).default([]),
-  decoder: decoderSchema.nullish(),
-});
+const addedTokensSchema = z.looseObject({ added_tokens: z.array(addedTokenSchema).default([]) });
+const tokenizerSchema = addedTokensSchema.extend({ decoder: decoderSchema.nullish() });
 
 export interface LoadedTokenizer {
   /** Text to ids. */
@@ -39,26 +37,9 @@ export function loadTokenizer(
   config: TokenizerConfig,
   pickVisible: (specialTokens: string[]) => string[] = () => [],
 ): LoadedTokenizer {
-  const json = decodeTextFile(files, "tokenizer.json");
-  if (json === undefined) throw new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
   const spec = parseTextFile(files, "tokenizer.json", tokenizerSchema);
+  const { encoder, addedTokens } = openEncoder(files, config, spec.added_tokens);
   const decoder = createPieceDecoder(spec.decoder);
-  const library = tokenizers();
-  const encoder = orMalformed("tokenizer.json", () => library.Tokenizer.fromString(json));
-  // Settings left over from training would silently cut or pad prompts.
-  encoder.disableTruncation();
-  encoder.disablePadding();
-
-  const addedTokens = new Map(spec.added_tokens.map((token) => [token.content, token]));
-  const namedTokens = Object.values(config.specialTokens).map((content) =>
-    addedTokenSchema.parse({ content, special: true }),
-  );
-  for (const token of [...config.addedTokens, ...namedTokens]) {
-    if (addedTokens.has(token.content)) continue;
-    addedTokens.set(token.content, token);
-    encoder.addAddedTokens([toNative(token)]);
-  }
-
   const pieces = orMalformed("tokenizer.json", () => listPieces(encoder));
   const visible = new Set(
     pickVisible([...addedTokens.values()].flatMap(({ content, special }) => (special ? content : []))),
@@ -76,6 +57,33 @@ export function loadTokenizer(
   const wordwise = readWordwise(spec, [...addedTokens.values()]);
   const plain = wordwise && new PlainTokenizer(wordwise, markers, [...addedTokens.keys()]);
   return { encoder, table: new TokenTable(pieces, decoder), specialTokens, markers, plain };
+}
+
+/** Only the way from text to ids. `listed` is the added tokens of tokenizer.json, if the caller has parsed it already. */
+export function openEncoder(
+  files: TextFiles,
+  config: TokenizerConfig,
+  listed?: AddedTokenSpec[],
+): { encoder: Tokenizer; addedTokens: Map<string, AddedTokenSpec> } {
+  const json = decodeTextFile(files, "tokenizer.json");
+  if (json === undefined) throw new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
+  listed ??= parseTextFile(files, "tokenizer.json", addedTokensSchema).added_tokens;
+  const library = tokenizers();
+  const encoder = orMalformed("tokenizer.json", () => library.Tokenizer.fromString(json));
+  // Settings left over from training would silently cut or pad prompts.
+  encoder.disableTruncation();
+  encoder.disablePadding();
+
+  const addedTokens = new Map(listed.map((token) => [token.content, token]));
+  const namedTokens = Object.values(config.specialTokens).map((content) =>
+    addedTokenSchema.parse({ content, special: true }),
+  );
+  for (const token of [...config.addedTokens, ...namedTokens]) {
+    if (addedTokens.has(token.content)) continue;
+    addedTokens.set(token.content, token);
+    encoder.addAddedTokens([toNative(token)]);
+  }
+  return { encoder, addedTokens };
 }
 
 function toNative(token: AddedTokenSpec): AddedToken {

@@ -26,7 +26,8 @@ export async function openSession(
       // The runtime would keep a memory plan for every shape it sees, and a decoder's change with each step.
       enableMemPattern: false,
       logSeverityLevel: LOG_ERRORS_ONLY,
-      extra: { session: { intra_op: { allow_spinning: spin ? "1" : "0" } } },
+      // Without `x64quantprecision`, products of int8 weights overflow on x86 processors that lack VNNI.
+      extra: { session: { intra_op: { allow_spinning: spin ? "1" : "0" }, x64quantprecision: "1" } },
     });
   } catch (cause) {
     throw cannotRun(graphPath, cause);

@@ -2,6 +2,7 @@ import { readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
+import { MODULES_FILE, moduleFiles, readModules } from "../sentence-modules.js";
 import { isContainedPath } from "./contained-path.js";
 
 export const CONFIG_FILE = "config.json";
@@ -45,8 +46,11 @@ export function folderSource(directory: string): FileSource {
 export async function requireFiles(model: string, source: FileSource, weights: boolean): Promise<void> {
   const has = async (name: string): Promise<boolean> => (await source.provide([name])).length === 0;
 
+  if (!(await source.provide([...OPTIONAL_FILES, MODULES_FILE])).includes(MODULES_FILE)) {
+    await source.provide(moduleFiles(await readModules(source.directory), weights));
+  }
   // The config comes last, so an interrupted download never looks like a checkpoint that has no chat template.
-  if ((await source.provide([...OPTIONAL_FILES, CONFIG_FILE])).includes(CONFIG_FILE)) throw noConfig(model);
+  if (!(await has(CONFIG_FILE))) throw noConfig(model);
   if (!weights || (await has(WEIGHTS_FILE))) return;
   if (!(await has(INDEX_FILE))) {
     throw unusable(

@@ -33,6 +33,8 @@ export interface GraphRecipe {
   part: string;
   /** As JSON, all that shapes the graph besides the weights and the precision. */
   settings: unknown;
+  /** The paths of any weights that `rename` adds from outside the checkpoint's main files. */
+  otherFiles?: readonly string[];
   /** Fills an empty graph and serializes it. The tensors that it adds are those that the checkpoint must hold. */
   build(graph: WeightedGraph): Uint8Array;
   /** The checkpoint's tensors, under the names that `build` uses. */
@@ -74,8 +76,9 @@ export async function isConverted(
   return isMadeFrom(await entryName(checkpoint, recipe.part, precision), await sourceOf(checkpoint, files, recipe));
 }
 
-async function sourceOf(checkpoint: Checkpoint, files: readonly string[], { settings }: GraphRecipe): Promise<string> {
-  return hash([settings, await Promise.all(files.map((file) => fileStamp(file, checkpoint)))]);
+async function sourceOf(checkpoint: Checkpoint, files: readonly string[], recipe: GraphRecipe): Promise<string> {
+  const { settings, otherFiles = [] } = recipe;
+  return hash([settings, await Promise.all([...files, ...otherFiles].map((file) => fileStamp(file, checkpoint)))]);
 }
 
 /** The room that a conversion will take. It is none if the cache has an entry, which is likely to be reused. */

@@ -14,13 +14,22 @@ export class CpuGraph extends DecoderLayers<WeightedGraph> {
     // An error in the head lands directly on a logit, so the head and the embedding keep at least 8 bits.
     const precision = atLeastQ8(graph.precision);
     this.#declarePorts();
-    this.#rotary = rotaryTables(spec.architecture).map((table) => graph.tensor(table));
+    this.addRotaryTables();
     const embedding = graph.matrix([spec.embedding], precision);
     const embedded = graph.apply("ScatterND", [this.lookUp(embedding, Port.tokens), Port.mediaPlaces, Port.mediaRows]);
     const states = this.decode(embedded, Port.wanted);
     const head = spec.architecture.tiedEmbeddings ? embedding : graph.matrix([spec.head], precision);
     graph.multiply(states, head, Port.logits);
     return graph.serialize(spec.architecture.family);
+  }
+
+  protected addRotaryTables(): void {
+    this.#rotary = rotaryTables(this.spec.architecture).map((table) => this.graph.tensor(table));
+  }
+
+  /** The earlier keys or values that attention reads. */
+  protected pastOf(plane: number): string {
+    return pastPort(plane);
   }
 
   protected attend(input: string, { heads, kvHeads, qkv, qkNorms }: AttentionSpec, index: number): string {
@@ -35,7 +44,7 @@ export class CpuGraph extends DecoderLayers<WeightedGraph> {
     const output = this.graph.uniqueName("attended");
     this.graph.node(
       "com.microsoft:GroupQueryAttention",
-      [...projected, ...planes.map(pastPort), Port.lastPositions, Port.longest, ...this.#rotary],
+      [...projected, ...planes.map((plane) => this.pastOf(plane)), Port.lastPositions, Port.longest, ...this.#rotary],
       [output, ...planes.map(presentPort)],
       { num_heads: BigInt(heads), kv_num_heads: BigInt(kvHeads), do_rotary: 1n },
     );

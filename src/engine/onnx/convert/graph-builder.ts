@@ -107,6 +107,23 @@ export class GraphBuilder {
     return name;
   }
 
+  /** A constant with no axes. */
+  scalar(value: number, type: DataType = DataType.FLOAT): string {
+    const float = this.floats(Float32Array.of(value), []);
+    return type === DataType.FLOAT ? float : this.cast(float, type);
+  }
+
+  /** The size of one axis at run time, as a list of one int64. */
+  sizeOf(input: string, axis: number): string {
+    return this.apply("Shape", [input], { start: BigInt(axis), end: BigInt(axis + 1) });
+  }
+
+  /** The int64s from 0 up to the size of one axis. */
+  indices(input: string, axis: number): string {
+    const size = this.apply("Squeeze", [this.sizeOf(input, axis)]);
+    return this.apply("Range", [this.scalar(0, DataType.INT64), size, this.scalar(1, DataType.INT64)]);
+  }
+
   cast(input: string, to: DataType): string {
     return this.apply("Cast", [input], { to: BigInt(to) });
   }

@@ -9,6 +9,8 @@ export interface Scheme {
   bits: 4 | 8;
   blockSize: number;
   columns: number;
+  /** At 8 bits: the codes are int8, with no zero point. */
+  signed?: true;
 }
 
 /** In the layout of `MatMulNBits`: a weight is `(code - zero point) * scale`, and the low nibble comes first. */
@@ -38,13 +40,14 @@ export function quantize(values: Float32Array, scheme: Scheme): Quantized {
   const codes = new Uint8Array((values.length * bits) / 8);
   const scales = new Float32Array(values.length / blockSize);
   const zeroPoints = new Uint8Array((values.length / columns) * rowBytes);
+  const shift = scheme.signed ? 128 : 0;
   for (let start = 0; start < values.length; start += blockSize) {
     const end = start + blockSize;
     const { scale, zero } = bits === 4 ? searchGrid(values, start, end) : peakGrid(values, start, end);
     scales[start / blockSize] = scale;
     const inverse = scale === 0 ? 0 : 1 / scale;
     if (bits === 8) {
-      for (let index = start; index < end; index++) codes[index] = code(values[index]! * inverse + zero, 255);
+      for (let index = start; index < end; index++) codes[index] = code(values[index]! * inverse + zero, 255) - shift;
       continue;
     }
     for (let index = start; index < end; index++) {

@@ -8,8 +8,8 @@ export const WEIGHTS_FILE = "weights.bin";
 const ALIGNMENT = 64;
 
 export type FloatMatrix = { rows: number; columns: number; bits: 32; values: ExternalData };
-export type Matrix =
-  FloatMatrix | (Scheme & { rows: number; codes: ExternalData; scales: ExternalData; zeroPoints: ExternalData });
+type QuantizedMatrix = Scheme & { rows: number; codes: ExternalData; scales: ExternalData; zeroPoints: ExternalData };
+export type Matrix = FloatMatrix | QuantizedMatrix;
 
 /** A table of floats that is in no checkpoint. */
 export interface ComputedTable extends TensorSpec {
@@ -32,10 +32,13 @@ export class WeightLayout {
   add(tensors: readonly TensorSpec[], bits: 32): FloatMatrix;
   add(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix;
   add(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix {
-    const matrix = this.#place(tensors, bits);
-    for (const { name } of tensors) this.#matrices.set(name, matrix);
-    this.entries.push({ matrix, tensors });
-    return matrix;
+    return this.#record(tensors, this.#place(tensors, bits));
+  }
+
+  /** Places a matrix as int8, with one scale for each row. */
+  addByRows(tensor: TensorSpec): QuantizedMatrix {
+    const [rows, columns] = tensor.shape as [number, number];
+    return this.#record([tensor], this.#placeCodes(rows, { bits: 8, blockSize: columns, columns, signed: true }));
   }
 
   /** The matrices that hold these tensors, in order. Tensors that were placed together must be asked for together. */
@@ -43,6 +46,12 @@ export class WeightLayout {
     const found = [...new Set(tensors.flatMap(({ name }) => this.#matrices.get(name) ?? []))];
     if (found.reduce((sum, { rows }) => sum + rows, 0) === rowCount(tensors)) return found;
     throw new Error(`the weights file has no matrices of just ${tensors.map(({ name }) => name).join(", ")}`);
+  }
+
+  #record<Placed extends Matrix>(tensors: readonly TensorSpec[], matrix: Placed): Placed {
+    for (const { name } of tensors) this.#matrices.set(name, matrix);
+    this.entries.push({ matrix, tensors });
+    return matrix;
   }
 
   #place(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix {
@@ -53,7 +62,11 @@ export class WeightLayout {
       const rule = `needs rows that are a multiple of ${SMALLEST_BLOCK} long, but ${tensors[0]!.name} has ${columns}`;
       throw new StatorError(Code.InvalidArgument, `a quantized precision ${rule}; use f32`, { field: "precision" });
     }
-    const scheme = chooseScheme(bits, columns);
+    return this.#placeCodes(rows, chooseScheme(bits, columns));
+  }
+
+  #placeCodes(rows: number, scheme: Scheme): QuantizedMatrix {
+    const { bits, columns } = scheme;
     const codes = this.#reserve((rows * columns * bits) / 8);
     const scales = this.#reserve(((rows * columns) / scheme.blockSize) * 4);
     return { rows, ...scheme, codes, scales, zeroPoints: this.#reserve(rows * zeroPointBytesPerRow(scheme)) };
