@@ -1,3 +1,4 @@
+import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { pace } from "../common/pace.js";
 import { CLIENT_LEFT } from "../http/body-reader.js";
 import { connectionOf, onClose } from "../http/connections.js";
@@ -10,13 +11,16 @@ import type { ParsedRequest } from "./dialect.js";
 
 type Admissible = Pick<ParsedRequest, "starts" | "extraWeight">;
 
+/** What a request says in its headers. Its starts have been given the same. */
+type Envelope = Pick<Start, "requestId" | "traceparent" | "workerId">;
+
 export type Parse<Request> = (body: JsonBody, caller: Caller) => Request | Promise<Request>;
 
 /** A route that reads a JSON body, admits the starts that `parse` makes of it, and has `answer` respond. */
 export function admittedRoute<Request extends Admissible>(
   requests: ActiveRequests,
   parse: Parse<Request>,
-  answer: (response: HttpResponse, request: Request, active: ActiveRequest) => Promise<void>,
+  answer: (response: HttpResponse, request: Request, active: ActiveRequest, envelope: Envelope) => Promise<void>,
 ): HttpRoute {
   return {
     method: "POST",
@@ -31,16 +35,14 @@ export function admittedRoute<Request extends Admissible>(
       try {
         const { request, weight } = await readRequest(httpRequest, parse, caller);
         active.signal.throwIfAborted();
-        for (const start of request.starts) {
-          start.requestId = requestId;
-          start.traceparent = toTraceparent(httpRequest.headers.traceparent);
-          start.workerId ||= String(httpRequest.headers["x-stator-worker"] ?? "");
-        }
+        const traceparent = toTraceparent(httpRequest.headers.traceparent);
+        const envelope = { requestId, traceparent, workerId: String(httpRequest.headers["x-stator-worker"] ?? "") };
+        for (const start of request.starts) Object.assign(start, envelope, start.workerId && { workerId: start.workerId });
         release();
         release = admit(request.starts, caller, active, weight);
         // The gateway's own checks come next, and read the JSON within its strings.
         await pace(weight / 100);
-        await answer(response, request, active);
+        await answer(response, request, active, envelope);
       } finally {
         release();
         stopListening();

@@ -1,4 +1,5 @@
-import type { SilenceWatch } from "../common/silence-watch.js";
+import { StatorError } from "../common/stator-error.js";
+import { SilenceWatch } from "../common/silence-watch.js";
 import type { HttpResponse } from "../http/types.js";
 import type { ActiveRequest } from "../rpc/active-requests.js";
 import type { ChoiceOutput } from "./run-choices.js";
@@ -22,4 +23,15 @@ export interface Outlet {
   headers: Record<string, string>;
   active: ActiveRequest;
   silence: SilenceWatch;
+}
+
+/** Calls `keepAlive` in each silence of a response that is still open and has room. */
+export function watchSilence(response: HttpResponse, active: ActiveRequest, keepAlive: () => void): SilenceWatch {
+  return new SilenceWatch(() => {
+    try {
+      if (!active.signal.aborted && !response.writableEnded && !response.writableNeedDrain) keepAlive();
+    } catch (error) {
+      active.end(StatorError.from(error));
+    }
+  });
 }

@@ -1,3 +1,4 @@
+import type { RowsHandler } from "../rpc/embed/server.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { ErrorBody, HttpRequest, HttpRoute, HttpRoutes } from "../http/types.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
@@ -17,6 +18,7 @@ export interface Dialect extends Pick<HttpRoute, "errorStatus" | "requestIdHeade
 /** What a dialect needs of a gateway. */
 export interface Backend extends ModelBackend {
   generate: GenerateHandler;
+  computeRows: RowsHandler;
 }
 
 /** What a dialect makes of a request's body. */

@@ -1,3 +1,5 @@
+import { EMBEDDINGS } from "./embeddings/dialect.js";
+import { RERANK } from "./rerank/dialect.js";
 import { withDefaults } from "../http/router.js";
 import type { HttpRoute, HttpRoutes } from "../http/types.js";
 import { ANTHROPIC } from "./anthropic/dialect.js";
@@ -6,7 +8,7 @@ import { OPENAI } from "./openai/dialect.js";
 import { RESPONSES } from "./responses/dialect.js";
 import { TOKENIZE } from "./tokenize/dialect.js";
 
-const DIALECTS: Dialect[] = [OPENAI, RESPONSES, ANTHROPIC, TOKENIZE];
+const DIALECTS: Dialect[] = [OPENAI, RESPONSES, ANTHROPIC, TOKENIZE, EMBEDDINGS, RERANK];
 
 /** The routes of every dialect, each with its dialect's error body. A shared path is the first's, unless claimed. */
 export function dialectRoutes(backend: Backend): HttpRoutes {

@@ -1,10 +1,8 @@
 import { pace } from "../common/pace.js";
-import { SilenceWatch } from "../common/silence-watch.js";
-import { StatorError } from "../common/stator-error.js";
 import type { HttpResponse } from "../http/types.js";
 import type { ActiveRequest } from "../rpc/active-requests.js";
 import { type GenerateHandler, outputSize, routeHeaders } from "../rpc/generate/types.js";
-import type { AnswerSender } from "./answer-sender.js";
+import { type AnswerSender, watchSilence } from "./answer-sender.js";
 import type { ParsedRequest } from "./dialect.js";
 import { renameField } from "./field-names.js";
 import { ChoiceFailed, runChoices } from "./run-choices.js";
@@ -20,13 +18,7 @@ export async function sendAnswer(
 ): Promise<void> {
   const { signal } = active;
   const headers = { ...ownHeaders };
-  const silence = new SilenceWatch(() => {
-    try {
-      if (!signal.aborted && !response.writableEnded && !response.writableNeedDrain) sender.keepAlive();
-    } catch (error) {
-      active.end(StatorError.from(error));
-    }
-  });
+  const silence = watchSilence(response, active, () => sender.keepAlive());
   const outlet = { response, headers, active, silence };
   const sender: AnswerSender =
     "add" in encoder ? new WholeSender(outlet, encoder) : new StreamSender(outlet, encoder, starts);

@@ -1,10 +1,12 @@
+import type { HttpResponse } from "../http/types.js";
+import type { ActiveRequest } from "../rpc/active-requests.js";
 import { once } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { pace } from "../common/pace.js";
 import { invalid, messageOf } from "../common/stator-error.js";
 import { UNBUFFERED } from "../http/body-writer.js";
 import { sendJsonText } from "../http/json.js";
-import type { AnswerSender, Outlet } from "./answer-sender.js";
+import { type AnswerSender, type Outlet, watchSilence } from "./answer-sender.js";
 import type { WholeEncoder } from "./dialect.js";
 import type { ChoiceOutput } from "./run-choices.js";
 
@@ -68,5 +70,27 @@ export class WholeSender implements AnswerSender {
     if (!response.headersSent)
       response.writeHead(200, { ...headers, ...moreHeaders, "content-type": "application/json" });
     return response.write(text);
+  }
+}
+
+/** Sends the JSON body that `work` gives, and keep-alives for as long as that takes. */
+export async function sendWhenDone(
+  response: HttpResponse,
+  active: ActiveRequest,
+  work: () => Promise<{ headers: Record<string, string>; body: string | Iterable<string> }>,
+): Promise<void> {
+  const silence = watchSilence(response, active, () => sender.keepAlive());
+  const headers = {};
+  let body: string | Iterable<string> = "";
+  const sender: WholeSender = new WholeSender({ response, headers, active, silence }, { add: () => 0, end: () => body });
+  try {
+    const result = await work().finally(() => silence.stop());
+    Object.assign(headers, result.headers);
+    body = result.body;
+    await sender.end();
+  } catch (thrown) {
+    const error = active.signal.reason ?? thrown;
+    if (response.headersSent) await sender.fail(error);
+    throw error;
   }
 }

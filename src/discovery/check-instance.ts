@@ -1,7 +1,7 @@
 import { clone, toBinary } from "@bufbuild/protobuf";
 import { isWildcard, parseAddress } from "../common/address.js";
 import { invalid } from "../common/stator-error.js";
-import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
+import { type ModelCard, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { type Instance, InstanceSchema, Role } from "../gen/stator/v1/register_pb.js";
 import { checkSampling } from "../request/sampling-rules.js";
 import { formatEndpoint, parseEndpoint } from "./endpoint.js";
@@ -10,6 +10,7 @@ import { formatEndpoint, parseEndpoint } from "./endpoint.js";
 const MAX_RECORD_BYTES = 16 * 1024;
 export const MAX_NAME_LENGTH = 256;
 const MAX_BLOCK_SIZE = 65_536;
+const MAX_DIMENSIONS = 65_536;
 
 /** Refuses a record that clients could not use, and gives a copy with its defaults spelt out. */
 export function checkInstance(record: Instance): Instance {
@@ -45,6 +46,8 @@ function checkCard(card: ModelCard, serves: boolean): void {
   if (card.blockSize > MAX_BLOCK_SIZE)
     throw invalid("card.block_size", `must be at most ${MAX_BLOCK_SIZE}`, card.blockSize);
   checkSampling(card.samplingDefaults);
+  if (serves && card.kinds.includes(ModelKind.EMBEDDINGS) && !(card.dimensions >= 1 && card.dimensions <= MAX_DIMENSIONS))
+    throw invalid("card.dimensions", `must be from 1 to ${MAX_DIMENSIONS} for a model that embeds`, card.dimensions);
   if (!serves || card.input !== ModelInput.TOKENS) return;
   const rule = "for a worker that takes tokens";
   if (card.contextLength < 2) throw invalid("card.context_length", `must be at least 2 ${rule}`, card.contextLength);

@@ -1,3 +1,7 @@
+import { EmbedDispatch } from "./embed/embed-dispatch.js";
+import type { RowsRequest } from "../request/embed-rules.js";
+import type { Rows } from "../rpc/embed/rows.js";
+import type { RowsContext } from "../rpc/embed/server.js";
 import { pace } from "../common/pace.js";
 import { messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
@@ -94,6 +98,13 @@ export class Gateway {
     const requirements = this.#requirementsOf(start);
     const dispatch = new Dispatch(start, requirements, this.#dispatch, new RequestRecord(this.monitor, start), signal);
     return new Failover(dispatch, this.#failover).run(signal);
+  }
+
+  /** Embeds or reranks. */
+  computeRows(request: RowsRequest, context: RowsContext): Promise<Rows> {
+    const parts = { catalog: this.parts.catalog, watchdog: this.watchdog, failover: this.#failover };
+    const record = new RequestRecord(this.monitor, { requestId: request.requestId, traceparent: context.traceparent });
+    return new EmbedDispatch(request, parts, record, context).run();
   }
 
   /** The prompt that `generate` would make. It counts in no metric of requests. */

@@ -33,6 +33,8 @@ export interface RequestSummary {
   promptTokens: number;
   cachedTokens: number;
   outputTokens: number;
+  /** For a request that was embedded or reranked. */
+  inputs: number | undefined;
   /** The first worker that answered, and the last few that it moved to. */
   routes: RouteSummary[];
 }

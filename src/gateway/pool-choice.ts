@@ -1,9 +1,10 @@
+import { isGenerating, takesKind, wrongKind } from "../request/model-kinds.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName } from "../request/chat-media.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
-import { canServe, noSuchWorker, type Requirements, takesKind } from "../router/requirements.js";
+import { canServe, noSuchWorker, type Requirements } from "../router/requirements.js";
 import { sharedCard } from "../router/shared-card.js";
 import type { WorkerPool } from "../router/worker-pool.js";
 
@@ -18,23 +19,27 @@ export function requirementsOf(start: Start): Requirements {
   return resume ? { ...known, fingerprint: resume.fingerprint } : { ...known, workerId };
 }
 
-/** Refuses at once what the model does not do at all. */
-export function checkModel(catalog: ModelCatalog, { model = "", input, workerId }: Requirements): void {
-  const pools = catalog.find(model);
+/** Refuses at once what the model does not do at all. Gives a pool that does it. */
+export function checkModel(catalog: ModelCatalog, { model = "", input, workerId }: Requirements): WorkerPool {
+  const pools = catalog.find(model, input?.kind);
   const cards = pools.map(({ card }) => card);
   const { name } = cards[0]!;
+  // A multimodal checkpoint may keep its chat template with its processor.
+  const fits = ({ card }: WorkerPool): boolean =>
+    !input || takesKind(card, input.kind) || (isGenerating(input.kind) && card.media.length > 0);
+  const fitting = pools.find(fits);
+  if (!fitting) {
+    const others = catalog.pools.filter(fits).map(({ card }) => card.name);
+    throw wrongKind(cards[0]!, input!.kind, others);
+  }
   if (input?.media !== undefined) {
     // Encoders count, so that a processor that is restarting means a wait and not a refusal.
     const taken = [...new Set([...cards, ...catalog.encoderCards(name)].flatMap((card) => card.media))];
     const rule = `must hold only what ${quote(name)} takes, which is ${["text", ...taken.map(mediaName)].join(", ")}`;
     if (!taken.includes(input.media)) throw invalid("messages", rule, mediaName(input.media));
   }
-  // A multimodal checkpoint may keep its chat template with its processor.
-  if (input && !cards.some((card) => takesKind(card, input.kind) || card.media.length > 0)) {
-    const wanted = input.kind === ModelKind.CHAT ? "chat messages" : "a prompt to complete";
-    throw invalid("model", `must be one that takes ${wanted}`, name);
-  }
   if (workerId && !pools.some((pool) => pool.named(workerId).length > 0)) throw noSuchWorker(workerId);
+  return fitting;
 }
 
 /** The pools with a ready worker for the request, in a random order that gives each its share by workers. */
@@ -57,10 +62,10 @@ export function cardFor({ workerId }: Start, pool: WorkerPool): ModelCard {
 /** The error for a request that found no pool in time. */
 export function noReadyWorker(
   catalog: ModelCatalog,
-  { model, resume }: Start,
+  { model, resume }: Pick<Start, "model" | "resume">,
   requirements: Requirements,
 ): StatorError {
-  const pools = catalog.find(model);
+  const pools = catalog.find(model, requirements.input?.kind);
   const takesNone = pools.some(({ ready }) => ready.length > 0) && poolsToTry(pools, requirements).length === 0;
   const newLack = takesNone ? "processor" : "worker";
   const lack = resume ? `worker with the fingerprint ${quote(resume.fingerprint)}` : newLack;

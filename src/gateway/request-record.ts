@@ -1,3 +1,4 @@
+import type { RouteInit } from "../rpc/embed/rows.js";
 import { StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { OutputInit } from "../rpc/generate/types.js";
@@ -21,7 +22,7 @@ export class RequestRecord {
 
   constructor(
     private readonly monitor: Monitor,
-    private readonly start: Start,
+    private readonly start: Pick<Start, "requestId" | "traceparent" | "resume">,
   ) {
     this.#timer = new RequestTimer(monitor.statsOf(""));
     this.span = tracing.tracer?.start("request", start.traceparent, { "stator.request_id": start.requestId });
@@ -40,14 +41,17 @@ export class RequestRecord {
   output({ tokenIds, text, cachedTokens, route, finish }: OutputInit): void {
     // An output of a worker that gives no token ids counts as one token.
     this.#timer.output(tokenIds?.length ?? (text ? 1 : 0), cachedTokens);
-    if (route) {
-      const { workerId = "", policy = "", overlapTokens = 0, cost = 0, prefillWorkerId } = route;
-      const summary = { workerId, policy, overlapTokens, cost, prefillWorkerId: prefillWorkerId || undefined };
-      if (this.#routes.push(summary) > MAX_ROUTES) this.#routes.splice(1, 1);
-    }
+    if (route) this.#addRoute(route);
     if (!finish) return;
     this.#outcome = "ok";
     this.#timer.learnPromptTokens(finish.usage?.promptTokens ?? 0);
+  }
+
+  /** The whole result of a request to embed or rerank. */
+  computed(inputs: number, promptTokens: number, routes: readonly RouteInit[]): void {
+    this.#outcome = "ok";
+    this.#timer.computed(inputs, promptTokens);
+    for (const route of routes) this.#addRoute(route);
   }
 
   lostWorker(): void {
@@ -67,10 +71,10 @@ export class RequestRecord {
   end(): void {
     const [model, outcome, routes] = [this.#model, this.#outcome, this.#routes];
     const durationMs = Math.round(this.#timer.end(outcome));
-    const { promptTokens, cachedTokens, outputTokens } = this.#timer;
+    const { promptTokens, cachedTokens, outputTokens, inputs } = this.#timer;
     const firstTokenMs = this.#timer.firstTokenMs && Math.round(this.#timer.firstTokenMs);
     const { requestId } = this.start;
-    const facts = { requestId, model, promptTokens, cachedTokens, outputTokens, firstTokenMs, durationMs };
+    const facts = { requestId, model, promptTokens, cachedTokens, outputTokens, inputs, firstTokenMs, durationMs };
     this.monitor.remember({ ...facts, outcome, routes, endedAt: Date.now() });
     const context = { worker: routes.at(-1)?.workerId, traceId: this.span?.traceparent.slice(3, 35), ...this.#cause() };
     this.monitor.logger[outcome === "error" ? "warn" : "info"]({ ...facts, ...context }, `request ${outcome}`);
@@ -79,8 +83,14 @@ export class RequestRecord {
       "gen_ai.usage.input_tokens": promptTokens,
       "gen_ai.usage.output_tokens": outputTokens,
       "stator.cached_tokens": cachedTokens,
+      "stator.inputs": inputs,
     });
     this.span?.end(failureOf(outcome));
+  }
+
+  #addRoute({ workerId = "", policy = "", overlapTokens = 0, cost = 0, prefillWorkerId }: RouteInit): void {
+    const summary = { workerId, policy, overlapTokens, cost, prefillWorkerId: prefillWorkerId || undefined };
+    if (this.#routes.push(summary) > MAX_ROUTES) this.#routes.splice(1, 1);
   }
 
   /** The message about bad input quotes that input, so only its field is logged. */

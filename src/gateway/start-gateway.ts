@@ -27,6 +27,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
   const running = await startRouter(mesh, options, catalog, {
     id,
     generate: (start, context) => gateway.generate(start, context),
+    computeRows: (request, context) => gateway.computeRows(request, context),
     stats: () => ({ failovers: monitor.failovers }),
   }).catch((error) => {
     remote?.close();

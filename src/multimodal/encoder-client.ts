@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
-import type { ServiceError } from "@grpc/grpc-js";
-import { Code, type StatorError } from "../common/stator-error.js";
+import { isBrokenConnection } from "../rpc/grpc-channel.js";
+import type { StatorError } from "../common/stator-error.js";
 import { type EncodeResponse, EncodeService } from "../gen/stator/v1/encode_pb.js";
 import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
 import { Failover, type FailoverLimits, type Job, judgeByCode, type Verdict } from "../mesh/failover.js";
@@ -62,10 +62,8 @@ export class EncoderClient {
   }
 }
 
-/** A broken connection is UNAVAILABLE too, but only a status that the encoder sent comes with a content type. */
 function judge(error: StatorError): Verdict {
-  const wasSent = (error.cause as ServiceError | undefined)?.metadata?.get("content-type").length;
-  return error.code === Code.Unavailable && error.cause && !wasSent ? "loss" : judgeByCode(error);
+  return isBrokenConnection(error) ? "loss" : judgeByCode(error);
 }
 
 /** Rendezvous hashing: every processor agrees, and a change of encoders moves few files. */

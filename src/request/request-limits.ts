@@ -10,6 +10,7 @@ export const MAX_EMBEDDED_VALUES = 2 ** 17;
 export const MAX_STOP_STRINGS = 64;
 export const MAX_STOP_LENGTH = 1024;
 export const MAX_STOP_TOKENS = 1024;
+export const MAX_REQUEST_ID_LENGTH = 128;
 export const MAX_SALT_LENGTH = 256;
 export const MAX_MESSAGES = 10_000;
 export const MAX_PARTS = 1024;

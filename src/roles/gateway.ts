@@ -1,3 +1,4 @@
+import { embedBinding } from "../rpc/embed/server.js";
 import type { Backend } from "../api/dialect.js";
 import { dialectRoutes } from "../api/dialects.js";
 import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../cli/options/access-options.js";
@@ -36,6 +37,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
   const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
   const backend: Backend = {
     generate,
+    computeRows: gateway.computeRows.bind(gateway),
     tokenize: gateway.tokenize.bind(gateway),
     detokenize: gateway.detokenize.bind(gateway),
     models: (asked) => catalog.list(asked),
@@ -46,7 +48,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
   void service.closed.then(() => rpc.endStreams());
   const activity = watchActivity(running);
   const edges = {
-    bindings: [rpc.binding, modelBinding(backend)],
+    bindings: [rpc.binding, modelBinding(backend), embedBinding(backend.computeRows, () => service.requests)],
     routes: { ...routes, ...dashboardRoutes(activity) },
     activity,
   };

@@ -1,7 +1,8 @@
+import { generates, isGenerating, kindsOf, takesKind } from "../request/model-kinds.js";
 import { LRUCache } from "lru-cache";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
-import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
@@ -74,8 +75,12 @@ export class ModelCatalog {
     return [...new Set([...models, ...exact, ...(asked ? [asked] : [])])].flatMap((name) => {
       const model = this.resolve(name);
       if (!models.includes(model)) return [];
-      const contextLength = Math.max(...this.find(model).map(({ card }) => card.contextLength));
-      return [{ name, contextLength, ...(model !== name && { aliasOf: model }) }];
+      const cards = this.find(model).map(({ card }) => card);
+      const contextLength = Math.max(...cards.map((card) => card.contextLength));
+      const kinds = [...new Set(cards.flatMap(kindsOf))].sort();
+      const embedder = cards.find((card) => takesKind(card, ModelKind.EMBEDDINGS));
+      const vectors = embedder && { dimensions: embedder.dimensions, promptNames: embedder.promptNames };
+      return [{ name, contextLength, kinds, ...vectors, ...(model !== name && { aliasOf: model }) }];
     });
   }
 
@@ -90,10 +95,11 @@ export class ModelCatalog {
     return aliases.find((alias) => matches(alias.name, name))?.model ?? name;
   }
 
-  /** The pools of a model or its alias, or of the only model if `asked` is empty. Throws if there are none. */
-  find(asked: string): WorkerPool[] {
-    const name = this.resolve(asked);
-    const present = this.pools.filter(({ members }) => members.length > 0);
+  /** The pools of a model or its alias, or of the only model for `kind` if `asked` is empty. Throws if there are none. */
+  find(asked: string, kind = ModelKind.COMPLETIONS): WorkerPool[] {
+    const name = asked === "" && !isGenerating(kind) ? "" : this.resolve(asked);
+    let present = this.pools.filter(({ members }) => members.length > 0);
+    if (name === "") present = preferKind(present, kind);
     const known = namesOf(present.filter(({ members }) => members.some(isWorker)));
     if (name === "" && known.length > 1) throw invalid("model", `must be one of ${known.map(quote).join(", ")}`, name);
     const pools = present.filter(({ card }) => known.includes(card.name) && (name === "" || card.name === name));
@@ -141,6 +147,14 @@ export class ModelCatalog {
     this.#failures.set(failure.model, { ...failure, at: performance.now() });
     if (this.#failures.size > MAX_FAILURES) this.#failures.delete(this.#failures.keys().next().value!);
   }
+}
+
+/** Where none is of the kind, one model's are kept, so that the error can say what that one does. */
+function preferKind(pools: WorkerPool[], kind: ModelKind): WorkerPool[] {
+  const fitting = pools.filter(({ card }) => (isGenerating(kind) ? generates(card) : takesKind(card, kind)));
+  if (fitting.length > 0) return fitting;
+  const [first] = namesOf(pools);
+  return pools.filter(({ card }) => card.name === first);
 }
 
 /** A processor serves nothing without workers behind it. */

@@ -1,3 +1,4 @@
+import { takesKind } from "../request/model-kinds.js";
 import { invalid, type StatorError } from "../common/stator-error.js";
 import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelInput, ModelKind, type RequestCounts } from "../gen/stator/v1/model_card_pb.js";
@@ -81,10 +82,6 @@ export function fingerprintOf({ interchangeGroup, fingerprint }: ModelCard): str
 
 export function noSuchWorker(workerId: string): StatorError {
   return invalid("worker_id", "must name a ready worker of the model", workerId);
-}
-
-export function takesKind({ kinds }: ModelCard, kind: ModelKind): boolean {
-  return kinds.length === 0 || kinds.includes(kind);
 }
 
 function takesInput(card: ModelCard, { input }: Requirements): boolean {

@@ -1,3 +1,5 @@
+import { generates, wrongKind } from "../request/model-kinds.js";
+import { ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { randomUUID } from "node:crypto";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
@@ -48,7 +50,10 @@ export class RouterServer {
 
   findBestWorker(request: FindBestWorkerRequest): Found {
     const prompt = promptOf(request);
-    const picks = this.catalog.find(request.model).flatMap((pool) => {
+    const pools = this.catalog.find(request.model);
+    const generating = pools.filter(({ card }) => generates(card));
+    if (generating.length === 0) throw wrongKind(pools[0]!.card, ModelKind.COMPLETIONS);
+    const picks = generating.flatMap((pool) => {
       const pick = pool.pick(prompt, requirementsOf(request));
       return pick ? [{ pool, ...pick }] : [];
     });

@@ -1,3 +1,4 @@
+import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { RegisterServer } from "../discovery/register-server.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
@@ -31,6 +32,7 @@ export interface RunningRouter {
 export interface GatewayPart {
   id: string;
   generate: GenerateHandler;
+  computeRows: RowsHandler;
   stats(): Record<string, number>;
 }
 
@@ -56,12 +58,13 @@ export async function startRouter(
     catalog.pools.reduce((sum, pool) => sum + count(pool), 0);
   const bookings = (): number => total(({ router }) => router.bookings);
   const indexedBlocks = (): number => total(({ router }) => router.view.index.size);
-  const service = await mesh
+  const embedding = gateway ? [embedBinding(gateway.computeRows, () => service.requests)] : [];
+  const service: Service = await mesh
     .serve(`${options.namespace}.${component}.generate`, gateway?.generate ?? refuseToGenerate, {
       ...options.listen,
       id,
       role: gateway ? Role.GATEWAY : Role.ROUTER,
-      services: [registerServer.binding, routerServer.binding],
+      services: [registerServer.binding, routerServer.binding, ...embedding],
       stats: () => ({ bookings: bookings(), indexedBlocks: indexedBlocks(), ...gateway?.stats() }),
     })
     .catch((error) => {

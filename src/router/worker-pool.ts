@@ -1,3 +1,4 @@
+import { generates } from "../request/model-kinds.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
@@ -50,6 +51,7 @@ export class WorkerPool {
   readonly #peerOf = new Map<Target, Peer>();
   /** Apart from the main one, so that the two do not take each other's turns. */
   readonly #prefillPolicy: RoutingPolicy;
+  readonly #loadPolicy: RoutingPolicy;
   #prefillWorkers: readonly Peer[] = [];
 
   constructor(
@@ -60,6 +62,7 @@ export class WorkerPool {
     this.key = WorkerPool.keyOf(card);
     this.router = new Router(createPolicy(options));
     this.#prefillPolicy = createPolicy(options);
+    this.#loadPolicy = createPolicy({ ...options, router: "least-loaded" });
   }
 
   /** Equal for the cards of interchangeable workers. */
@@ -123,6 +126,13 @@ export class WorkerPool {
     return pick && { ...pick, ...this.router.book(pick, prompt) };
   }
 
+  /** For work that no cache helps with: books the least loaded worker, whatever the pool's policy. */
+  placeByLoad(prompt: Prompt, requirements: Requirements): Placement | undefined {
+    const decision = this.#decide(this.candidates(requirements), prompt, this.#loadPolicy);
+    const policy = requirements.workerId ? "pinned" : this.#loadPolicy.name;
+    return decision && { ...decision, policy, holder: undefined, ...this.router.book(decision, prompt) };
+  }
+
   #decide(peers: readonly Peer[], prompt: Prompt, policy: RoutingPolicy): (Decision & { peer: Peer }) | undefined {
     if (peers.length === 0) return undefined;
     const targets = peers.map((peer) => this.targetOf(peer));
@@ -147,7 +157,7 @@ export class WorkerPool {
     const stop = new AbortController();
     this.#followed.set(peer, { target, stop });
     this.#peerOf.set(target, peer);
-    if (policy.informed) void followEvents(peer, view, target, stop.signal);
+    if (policy.informed && generates(peer.instance.card!)) void followEvents(peer, view, target, stop.signal);
   }
 
   #drop(peer: Peer): void {

@@ -64,11 +64,13 @@ export function claimantOf(caller: Caller, connection: object | undefined): Clai
  */
 export function admit(starts: readonly Start[], caller: Caller, request: ActiveRequest, weight: number): () => void {
   for (const start of starts) start.cacheSalt = caller.cacheSalt(start.cacheSalt);
-  const release = caller.hold(starts.length);
+  // A request that generates nothing has no starts, and counts as one.
+  const count = Math.max(starts.length, 1);
+  const release = caller.hold(count);
   try {
     // A mesh port weighs nothing: its callers have done so.
-    request.take(starts.length, weight && weight + weightOfChoices(starts));
-    caller.charge(starts.length);
+    request.take(count, weight && weight + weightOfChoices(starts));
+    caller.charge(count);
   } catch (error) {
     release();
     throw error;

@@ -153,6 +153,11 @@ export class GrpcChannel {
   }
 }
 
+/** A broken connection is UNAVAILABLE too, but only a status that the server sent comes with a content type. */
+export function isBrokenConnection({ code, cause }: StatorError): boolean {
+  return code === Code.Unavailable && Boolean(cause) && !(cause as ServiceError).metadata?.get("content-type").length;
+}
+
 /** grpc-js decodes a status message with `decodeURI`, which leaves the punctuation that other servers escape. */
 function unescapeReserved(message: string): string {
   return message.replace(/%(2[346BCF]|3[ABDF]|40)/g, decodeURIComponent);

@@ -1,14 +1,12 @@
 import { create } from "@bufbuild/protobuf";
-import type { HandlerContext } from "@connectrpc/connect";
-import { onAbort } from "../common/abort.js";
 import { pace } from "../common/pace.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import { type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
 import { ModelService } from "../gen/stator/v1/model_pb.js";
 import type { ActiveRequests } from "./active-requests.js";
-import { admit, claimantOf, PUBLIC_CALL, PUBLIC_CALLER } from "./admission.js";
 import { bind, type ServiceBinding } from "./service-binding.js";
-import { toTraceparent, traceparentOf } from "./trace-header.js";
+import { runAdmitted } from "./unary-call.js";
+import type { ModelKind } from "../gen/stator/v1/model_card_pb.js";
 
 /** A name that a request may give as its model. */
 export interface ListedModel {
@@ -17,6 +15,10 @@ export interface ListedModel {
   contextLength: number;
   /** For an alias: the served name that it stands for. */
   aliasOf?: string;
+  kinds: ModelKind[];
+  /** For a model that embeds: the length of its vectors, and the names of its prompts. */
+  dimensions?: number;
+  promptNames?: string[];
 }
 
 /** A request's prompt, as its workers would get it. */
@@ -45,8 +47,6 @@ export interface ModelBackend {
   detokenize(start: Start, signal: AbortSignal): Promise<string>;
 }
 
-const CALL_ENDED = new StatorError(Code.Canceled, "the call has ended");
-
 export function startOfTokens(model: string, ids: number[]): Start {
   return create(StartSchema, { model, input: { case: "tokens", value: { ids } } });
 }
@@ -66,7 +66,7 @@ export function modelBinding(backend: ModelBackend): ServiceBinding {
     listModels: ({ model }) => ({ models: model ? [findModel(backend, model)] : backend.models() }),
     tokenize({ start, withTokenStrings: withStrings }, call) {
       if (!start) throw invalid("start", "is required", undefined);
-      return runAdmitted(backend.requests, start, call, async (signal) => {
+      return runAdmitted(backend.requests, start, call, async ({ signal }) => {
         const { tokens, tokenStrings = [], ...rest } = await backend.tokenize(start, signal, { withStrings });
         // Serialising the response comes next.
         await pace((tokens.length + tokenStrings.length) / 5);
@@ -75,32 +75,9 @@ export function modelBinding(backend: ModelBackend): ServiceBinding {
     },
     detokenize({ model, tokenIds }, call) {
       const start = startOfTokens(model, tokenIds);
-      return runAdmitted(backend.requests, start, call, async (signal) => ({
+      return runAdmitted(backend.requests, start, call, async ({ signal }) => ({
         text: await backend.detokenize(start, signal),
       }));
     },
   });
-}
-
-/** Runs a unary call within the limits that a Generate request has. The signal of `work` aborts however it ends. */
-async function runAdmitted<Result>(
-  requests: ActiveRequests,
-  start: Start,
-  call: HandlerContext,
-  work: (signal: AbortSignal) => Promise<Result>,
-): Promise<Result> {
-  const caller = call.values.get(PUBLIC_CALLER);
-  const { connection, weight } = call.values.get(PUBLIC_CALL);
-  start.traceparent = toTraceparent(start.traceparent) || traceparentOf(call.requestHeader);
-  const request = requests.open(claimantOf(caller, connection), start.timeoutMs);
-  const cleanUps = [onAbort(call.signal, () => request.end(CALL_ENDED)), caller.onAccessLost(request.end)];
-  try {
-    cleanUps.push(admit([start], caller, request, weight));
-    return await work(request.signal);
-  } catch (error) {
-    throw request.signal.reason ?? error;
-  } finally {
-    for (const cleanUp of cleanUps) cleanUp();
-    request.end(CALL_ENDED);
-  }
 }

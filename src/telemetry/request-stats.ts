@@ -11,6 +11,7 @@ export class RequestStats {
   promptTokens = 0;
   cachedTokens = 0;
   outputTokens = 0;
+  embeddedInputs = 0;
   failovers = 0;
   losses = 0;
   setAsides = 0;
@@ -24,6 +25,8 @@ export class RequestTimer {
   promptTokens = 0;
   cachedTokens = 0;
   outputTokens = 0;
+  /** For a request that was embedded or reranked. */
+  inputs: number | undefined;
 
   /** `stats` may be replaced until the first output, once the model is known. */
   constructor(public stats: RequestStats) {}
@@ -52,6 +55,13 @@ export class RequestTimer {
     this.promptTokens = count;
   }
 
+  /** For a request to embed or rerank, which has no first token. */
+  computed(inputs: number, promptTokens: number): void {
+    this.inputs = inputs;
+    this.stats.embeddedInputs += inputs;
+    this.learnPromptTokens(promptTokens);
+  }
+
   /** Gives the request's duration in milliseconds. */
   end(outcome: Outcome): number {
     const durationMs = performance.now() - this.#startedAt;
@@ -68,6 +78,7 @@ const SERIES: [name: string, help: string, key: Exclude<keyof RequestStats, "out
   ["prompt_tokens_total", "Tokens in the prompts that were answered.", "promptTokens"],
   ["cached_tokens_total", "Those of them that came from the KV cache.", "cachedTokens"],
   ["output_tokens_total", "Tokens generated.", "outputTokens"],
+  ["embedded_inputs_total", "Texts that were embedded, and documents that were scored.", "embeddedInputs"],
 ];
 
 /** Each role has its own `prefix`, so that a sum over a mesh counts a request once. */

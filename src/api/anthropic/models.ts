@@ -1,3 +1,4 @@
+import { generates } from "../../request/model-kinds.js";
 import { z } from "zod";
 import { parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
@@ -25,7 +26,7 @@ export function modelRoutes(backend: Backend): HttpRoutes {
     max_tokens: contextLength || null,
     capabilities: null,
   });
-  const models = (): { id: string }[] => backend.models().map(describe);
+  const models = (): { id: string }[] => backend.models().filter(generates).map(describe);
   return {
     "/v1/models": { method: "GET", serve: ({ url = "" }, response) => sendJson(response, 200, pageOf(models(), url)) },
     "/v1/models/": modelRoute(backend, describe),

@@ -1,3 +1,4 @@
+import { kindName } from "../../request/model-kinds.js";
 import { getJson } from "../../http/router.js";
 import type { ListedModel } from "../../rpc/models.js";
 import type { Dialect } from "../dialect.js";
@@ -10,13 +11,16 @@ export const OPENAI: Dialect = {
   errorBody,
   routes(backend) {
     const created = Math.floor(Date.now() / 1000);
-    const describe = ({ name, contextLength, aliasOf }: ListedModel): object => ({
+    const describe = ({ name, contextLength, aliasOf, kinds, dimensions, promptNames }: ListedModel): object => ({
       id: name,
       object: "model",
       created,
       owned_by: "stator",
       max_model_len: contextLength || null,
       alias_of: aliasOf,
+      kinds: kinds.map(kindName),
+      dimensions,
+      prompt_names: promptNames,
     });
     return {
       "/v1/chat/completions": generateRoute(backend, parseChatRequest),

@@ -2,7 +2,11 @@ import { awakeNow, setAwakeTimeout } from "../../common/awake-timer.js";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { type ModelCard, ModelInput, ModelKind } from "../../gen/stator/v1/model_card_pb.js";
 import type { Peer } from "../../mesh/peer.js";
-import { takesKind } from "../../router/requirements.js";
+import { generates, takesKind } from "../../request/model-kinds.js";
+import { callForPart } from "../embed/part-call.js";
+import { create } from "@bufbuild/protobuf";
+import { EmbedRequestSchema, RerankRequestSchema, Truncation } from "../../gen/stator/v1/embed_pb.js";
+import type { RowsRequest } from "../../request/embed-rules.js";
 import type { StartInit } from "../../rpc/generate/types.js";
 import { PROBE_TOKENS, type Vitals } from "./vitals.js";
 
@@ -29,11 +33,14 @@ export async function probe(worker: Peer, vitals: Vitals): Promise<ProbeResult> 
   const timer = setAwakeTimeout(() => timeout.abort(late), PROBE_TIMEOUT_MS);
   let [outcome, cause]: [ProbeResult["outcome"], string] = ["passed", ""];
   try {
-    for await (const { tokenIds } of worker.generate(probeFor(worker.instance.card!), timeout.signal)) {
-      count += tokenIds.length || 1;
-      // A worker that takes text may leave max_tokens to the gateway.
-      if (count >= PROBE_TOKENS) break;
-    }
+    const card = worker.instance.card!;
+    if (generates(card)) {
+      for await (const { tokenIds } of worker.generate(probeFor(card), timeout.signal)) {
+        count += tokenIds.length || 1;
+        // A worker that takes text may leave max_tokens to the gateway.
+        if (count >= PROBE_TOKENS) break;
+      }
+    } else await callForPart(worker, rowsProbeFor(card), [0], timeout);
   } catch (error) {
     const { code, message } = StatorError.from(error);
     if (timeout.signal.aborted) [outcome, cause] = ["late", message];
@@ -54,4 +61,11 @@ function probeFor(card: ModelCard): StartInit {
   }
   if (!takesKind(card, ModelKind.CHAT)) return { ...start, input: { case: "text", value: QUESTION } };
   return { ...start, input: { case: "chat", value: { messages: [{ role: "user", content: QUESTION }] } } };
+}
+
+function rowsProbeFor(card: ModelCard): RowsRequest {
+  const common = { requestId: "probe", model: card.name, truncation: Truncation.END };
+  return takesKind(card, ModelKind.EMBEDDINGS)
+    ? create(EmbedRequestSchema, { ...common, texts: [QUESTION] })
+    : create(RerankRequestSchema, { ...common, query: QUESTION, documents: [QUESTION] });
 }

@@ -1,3 +1,4 @@
+import { MAX_REQUEST_ID_LENGTH } from "../../request/request-limits.js";
 import { randomUUID } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
@@ -22,7 +23,6 @@ import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestE
 
 type Commands = Iterable<GenerateRequest> | AsyncIterable<GenerateRequest>;
 
-const MAX_REQUEST_ID_LENGTH = 128;
 /** Handlers pause while this much is unsent. */
 const OUTBOX_BYTES = 256 * 1024;
 
