@@ -1,3 +1,4 @@
+import { generates } from "../request/model-kinds.js";
 import type { RunningGateway } from "../gateway/start-gateway.js";
 import { sendJson } from "../http/json.js";
 import type { HttpRoute, HttpRoutes } from "../http/types.js";
@@ -20,6 +21,7 @@ export function watchActivity(running: Pick<RunningGateway, "gateway" | "service
   return () => ({
     gatewayId: service.id,
     models: catalog.models,
+    chatModels: catalog.models.filter((name) => catalog.find(name).some(({ card }) => generates(card))),
     lastMinute: history.lastMinute,
     history: history.samples,
     recent: gateway.monitor.recent.slice(-MAX_RECENT).reverse(),

@@ -14,6 +14,8 @@ export interface Sample {
   interToken: Percentiles | null;
   tokensPerSecond: number;
   requestsPerSecond: number;
+  /** Of requests to embed or rerank. */
+  inputsPerSecond: number;
   /** The share of prompt tokens that came from a cache. */
   hitRate: number | null;
 }
@@ -36,6 +38,8 @@ export interface RequestView {
   promptTokens: number;
   cachedTokens: number;
   outputTokens: number;
+  /** For a request that was embedded or reranked. */
+  inputs?: number | undefined;
   routes: RouteView[];
 }
 
@@ -43,6 +47,8 @@ export interface RequestView {
 export interface DashboardState {
   gatewayId: string;
   models: string[];
+  /** Those of them that generate. */
+  chatModels: string[];
   lastMinute: Sample;
   /** Oldest first. */
   history: Sample[];

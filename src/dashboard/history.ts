@@ -19,6 +19,7 @@ interface Totals {
   promptTokens: number;
   cachedTokens: number;
   outputTokens: number;
+  inputs: number;
 }
 
 /** The last five minutes of a gateway's work, from counters that only grow. */
@@ -54,9 +55,11 @@ export class History {
       firstToken: merged((stats) => stats.firstToken),
       interToken: merged((stats) => stats.interToken),
       requests: total((stats) => sum(Object.values(stats.outcomes))),
-      promptTokens: total((stats) => stats.promptTokens),
+      // A model that embeds has no cache, and would only thin out the hit rate.
+      promptTokens: total((stats) => (stats.embeddedInputs > 0 ? 0 : stats.promptTokens)),
       cachedTokens: total((stats) => stats.cachedTokens),
       outputTokens: total((stats) => stats.outputTokens),
+      inputs: total((stats) => stats.embeddedInputs),
     };
   }
 }
@@ -70,6 +73,7 @@ function between(then: Totals, now: Totals): Sample {
     interToken: percentiles(then.interToken, now.interToken),
     tokensPerSecond: rounded((now.outputTokens - then.outputTokens) / seconds),
     requestsPerSecond: rounded((now.requests - then.requests) / seconds),
+    inputsPerSecond: rounded((now.inputs - then.inputs) / seconds),
     // A prompt that only its worker counts is learnt at its end, after its cached tokens.
     hitRate: promptTokens > 0 ? rounded(Math.min((now.cachedTokens - then.cachedTokens) / promptTokens, 1)) : null,
   };

@@ -1,3 +1,10 @@
+import { EmbedWorker, type EmbeddingModel } from "./embed/embed-worker.js";
+import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
+import { wrongKind } from "../request/model-kinds.js";
+import { kindOfRequest } from "../request/embed-rules.js";
+import { ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
+import { invalid } from "../common/stator-error.js";
 import { advertisedAddress, parseAddress } from "../common/address.js";
 import type { ProgressListener } from "../common/progress.js";
 import type { EngineListener } from "../engine/engine.js";
@@ -48,6 +55,8 @@ export class Worker extends ModelHost<Serving> {
   readonly #events = new KvEventServer();
   readonly #requestStats = new RequestStats();
   readonly #draining = new AbortController();
+  /** In place of `loaded`, for a model that embeds or reranks. */
+  #embedding: EmbedWorker | undefined;
 
   private constructor(
     mesh: Mesh,
@@ -60,7 +69,7 @@ export class Worker extends ModelHost<Serving> {
     const worker = new Worker(mesh, options);
     worker.service = await mesh.listen(options.endpoint, worker.#generate, {
       ...options.listen,
-      services: [modelFileBinding(() => worker.ready.model.textFiles), worker.#events.binding],
+      services: [modelFileBinding(() => worker.ready.model.textFiles), worker.#events.binding, embedBinding(worker.#computeRows, () => worker.service.requests)],
       stats: () => worker.stats,
     });
     worker.service.metrics.push(...workerMetrics(() => worker.stats, worker.#requestStats));
@@ -72,7 +81,7 @@ export class Worker extends ModelHost<Serving> {
   }
 
   get stats(): Record<string, number> {
-    if (!this.loaded) return {};
+    if (!this.loaded) return this.#embedding?.stats ?? {};
     const { model, exchange } = this.loaded;
     return { ...model.engine.load, ...model.engine.work, ...exchange?.stats() };
   }
@@ -85,13 +94,11 @@ export class Worker extends ModelHost<Serving> {
       onFailure: (error) => this.fail(error),
     };
     try {
-      const { onProgress } = this.options;
-      let model = await ENGINES[this.options.engine].load(this.options, {
-        listener,
-        logger: this.mesh.logger,
-        onProgress,
-        signal,
-      });
+      const engine = ENGINES[this.options.engine];
+      const hooks = { listener, logger: this.mesh.logger, onProgress: this.options.onProgress, signal };
+      const embedding = await engine.loadEmbedding?.(this.options, hooks);
+      if (embedding) return this.#serveEmbedding(embedding);
+      let model = await engine.load(this.options, hooks);
       await this.#serve(model);
       while (model.outage && (await this.#withdrawnBy(model.outage.begins))) {
         model = await model.outage.reconnect();
@@ -105,6 +112,17 @@ export class Worker extends ModelHost<Serving> {
   protected async unload(): Promise<void> {
     if (this.loaded?.tokens.handedOver && !this.failure) await this.loaded.exchange?.awaitHandover?.();
     await this.#stopServing();
+    await this.#embedding?.model.embedder.close();
+  }
+
+  #serveEmbedding(model: EmbeddingModel): void {
+    const { card } = model;
+    const { listen, engine, dataParallel } = this.options;
+    this.#embedding = new EmbedWorker(model, { ...this.options, id: this.service.id }, this.#requestStats);
+    this.#events.hasEvents = false;
+    if (listen.role === Role.PREFILL)
+      throw invalid("--role", `must be worker for ${card.name}, which does not generate`, "prefill");
+    this.announce(card, { engine, contextLength: card.contextLength }, { dataParallel });
   }
 
   async #serve(model: LoadedModel): Promise<void> {
@@ -148,5 +166,13 @@ export class Worker extends ModelHost<Serving> {
     this.loaded = undefined;
   }
 
-  readonly #generate: GenerateHandler = (start, context) => this.ready.tokens.generate(start, context);
+  readonly #generate: GenerateHandler = (start, context) => {
+    if (this.#embedding) throw wrongKind(this.#embedding.model.card, ModelKind.COMPLETIONS);
+    return this.ready.tokens.generate(start, context);
+  };
+
+  readonly #computeRows: RowsHandler = (request, context) => {
+    if (!this.#embedding) throw wrongKind(this.ready.model.card, kindOfRequest(request));
+    return this.#embedding.computeRows(request, context);
+  };
 }

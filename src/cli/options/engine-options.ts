@@ -30,6 +30,7 @@ export const OUTSIDE_ENGINE_OPTIONS = {
 type EngineValues = Partial<Values<typeof OUTSIDE_ENGINE_OPTIONS>> & {
   engine?: EngineName;
   role?: string;
+  task?: string;
   dataParallelSize?: number;
 };
 
@@ -46,7 +47,7 @@ export function engineAddressOf(values: EngineValues, environment = process.env)
 
 /** Checks one worker's options against its engine's traits. */
 export function checkEngineOptions(values: EngineValues): void {
-  const { engine, engineUrl, engineEvents, engineReplay } = values;
+  const { engine, engineUrl, engineEvents, engineReplay, task } = values;
   const traits: EngineTraits = engine ? ENGINES[engine] : {};
   if (engineUrl) checkUrls(engineUrl);
   for (const name of ADDRESS_NAMES.filter((each) => values[each])) {
@@ -57,6 +58,8 @@ export function checkEngineOptions(values: EngineValues): void {
     if (name !== "engineUrl" && !/^(tcp:\/\/[^\s*]+:\d+|ipc:\/\/.+)$/.test(value))
       throw invalid(flag, "must be tcp://HOST:PORT or ipc://PATH", value);
   }
+  if ((task === "embed" || task === "rerank") && engine && !ENGINES[engine].loadEmbedding)
+    throw invalid("--task", `must be auto or generate with --engine ${engine}`, task);
   if (!traits.isOutside) return;
   if (!engineUrl) throw refusal(`--engine ${engine} needs --engine-url`);
   if (engineReplay && !engineEvents) throw refusal("--engine-replay needs --engine-events");

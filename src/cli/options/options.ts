@@ -1,3 +1,4 @@
+import { TASKS } from "../../worker/engines/definition.js";
 import { z } from "zod";
 import { FORMAT_NAMES } from "../../answer/formats/table.js";
 import { MAX_NAME_LENGTH } from "../../discovery/check-instance.js";
@@ -133,6 +134,11 @@ export const WORKER_OPTIONS = {
     text.optional(),
     "name",
     "the name that clients use (default: the hub id, the folder's name, or an outside engine's)",
+  ),
+  task: option(
+    z.enum(TASKS).default("auto"),
+    "name",
+    "what the model is for; auto tells by its files, and takes a plain decoder to generate",
   ),
   toolFormat: option(
     z.enum(FORMAT_NAMES).optional(),

@@ -1,4 +1,4 @@
-import type { DashboardState } from "../dashboard-state.js";
+import type { DashboardState, Sample } from "../dashboard-state.js";
 import { h } from "./dom.js";
 import { duration, NONE, number, percent } from "./format.js";
 import { lineChart, type Plot } from "./line-chart.js";
@@ -26,6 +26,8 @@ export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
       ],
       { series: [(sample) => sample[key]?.p50, (sample) => sample[key]?.p95], format: duration },
     );
+  const embeds = [lastMinute, ...history].some(({ inputsPerSecond }) => inputsPerSecond > 0);
+  const tokenRate = (sample: Sample): number => sample.tokensPerSecond;
   return [
     latency("Time to first token", "firstToken"),
     latency("Inter-token latency", "interToken"),
@@ -34,8 +36,9 @@ export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
       [
         [number(lastMinute.tokensPerSecond), "tokens/s"],
         [number(lastMinute.requestsPerSecond), "requests/s"],
+        ...(embeds ? [[number(lastMinute.inputsPerSecond), "inputs/s", "swatch dashed"] satisfies Figure] : []),
       ],
-      { series: [(sample) => sample.tokensPerSecond], format: number },
+      { series: embeds ? [tokenRate, (sample) => sample.inputsPerSecond] : [tokenRate], format: number },
     ),
     card("Cache hit rate", [[percent(lastMinute.hitRate ?? undefined), "of prompt tokens"]], {
       series: [(sample) => sample.hitRate ?? undefined],

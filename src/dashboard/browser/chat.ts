@@ -37,12 +37,13 @@ export class Chat {
     });
   }
 
-  update({ models, recent }: DashboardState): void {
+  update({ models: all, chatModels: models, recent }: DashboardState): void {
     // A model that is away for a moment stays chosen, or the conversation would pass to another unasked.
     const chosen = this.#model.value;
     const names = chosen && this.#messages.length > 0 && !models.includes(chosen) ? [...models, chosen] : models;
     const options = names.map((name) => h("option", { value: name }, name));
-    patch(this.#model, options.length > 0 ? options : [h("option", { value: "" }, "No model is ready")]);
+    const none = all.length > 0 ? "No chat model is ready" : "No model is ready";
+    patch(this.#model, options.length > 0 ? options : [h("option", { value: "" }, none)]);
     const wanted = names.includes(chosen) ? chosen : (names[0] ?? "");
     if (this.#model.value !== wanted) this.#model.value = wanted;
     this.#send.disabled = names.length === 0;

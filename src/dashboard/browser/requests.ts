@@ -1,6 +1,6 @@
 import type { RequestView } from "../dashboard-state.js";
 import { h } from "./dom.js";
-import { clock, duration, NONE, number } from "./format.js";
+import { clock, count, duration, NONE, number } from "./format.js";
 import { routeReason } from "./route-reason.js";
 
 const COLUMNS = ["Ended", "Request", "Worker, and why", "Cached", "Output", "First token", "Total"];
@@ -14,11 +14,11 @@ export function requestTable(recent: readonly RequestView[]): HTMLElement {
 }
 
 function row(request: RequestView): HTMLElement {
-  const { requestId, model, outcome, routes, promptTokens, cachedTokens } = request;
+  const { requestId, model, outcome, routes, promptTokens, cachedTokens, inputs } = request;
   const worker = routes.at(-1)?.workerId;
   const figures = [
     worker ? `${number(cachedTokens)} / ${number(promptTokens)}` : NONE,
-    worker ? number(request.outputTokens) : NONE,
+    inputs ? count(inputs, "result") : worker ? number(request.outputTokens) : NONE,
     duration(request.firstTokenMs),
     duration(request.durationMs),
   ];

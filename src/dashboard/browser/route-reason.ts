@@ -10,9 +10,10 @@ const UNROUTED: Record<string, string> = {
 };
 
 /** Why a request went where it did, in sentences. */
-export function routeReason({ routes, outcome }: RequestView): string {
+export function routeReason({ routes, outcome, inputs }: RequestView): string {
   const [first, ...moves] = routes;
   if (!first) return UNROUTED[outcome] ?? "It failed before a worker answered.";
+  if (inputs && moves.length > 0) return `Spread over ${routes.map(({ workerId }) => workerId).join(", ")}.`;
   const prefill = first.prefillWorkerId && `Prefill booked on ${first.prefillWorkerId}.`;
   const failover = moves.length > 0 && `Failed over from ${routes.map(({ workerId }) => workerId).join(" to ")}.`;
   return [choice(first), prefill, failover].filter(Boolean).join(" ");

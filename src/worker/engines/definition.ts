@@ -1,3 +1,4 @@
+import type { EmbeddingModel } from "../embed/embed-worker.js";
 import type { ProgressListener } from "../../common/progress.js";
 import type { Engine, EngineListener, EngineTraits } from "../../engine/engine.js";
 import type { Precision } from "../../engine/onnx/convert/convert.js";
@@ -9,22 +10,28 @@ import type { TextFiles } from "../../tokenizer/text-files.js";
 import type { CardOptions } from "../model-text.js";
 import type { Footprint } from "./footprint.js";
 
+/** The values of `--task`. */
+export const TASKS = ["auto", "generate", "embed", "rerank"] as const;
+
 /** A row of the table of engines. */
 export interface EngineDefinition extends EngineTraits {
   /** Starts the engine on a model, and writes the card that describes the two. */
   load(options: ModelOptions, hooks: LoadHooks): Promise<LoadedModel>;
+  /** For an engine that also embeds and reranks. It is asked first, and gives undefined for a model that generates. */
+  loadEmbedding?(options: ModelOptions, hooks: LoadHooks): Promise<EmbeddingModel | undefined>;
   /** For an engine that keeps a model on this host. It downloads no weights. */
   footprint?(options: SizeOptions, onProgress?: ProgressListener): Promise<Footprint>;
 }
 
 export type SizeOptions = Pick<
   ModelOptions,
-  "model" | "precision" | "device" | "kvCacheTokens" | "kvCacheMemory" | "overcommit"
->;
+  "model" | "task" | "precision" | "device" | "kvCacheTokens" | "kvCacheMemory" | "overcommit"
+> & { threads?: number | undefined };
 
 export interface ModelOptions extends CardOptions {
   /** A hub id or a folder. */
   model: string;
+  task?: (typeof TASKS)[number] | undefined;
   precision: Precision;
   /** For an engine in another process. */
   outside?: EngineAddress | undefined;

@@ -1,3 +1,4 @@
+import { embeddingFootprint, loadEmbedding } from "./onnx-embedding.js";
 import { totalmem } from "node:os";
 import { memoryLimit } from "../../common/capacity.js";
 import type { ProgressListener } from "../../common/progress.js";
@@ -24,7 +25,7 @@ const DEFAULT_GPU_CACHE_BYTES = 2 ** 32;
 /** Host memory keeps a token in the pool, and in the row that computes on it. */
 const HOST_CACHE_COPIES = 2;
 
-export const ONNX: EngineDefinition = { movesKv: true, readsMedia: true, load, footprint };
+export const ONNX: EngineDefinition = { movesKv: true, readsMedia: true, load, loadEmbedding, footprint };
 
 /** Downloads and converts whatever is missing. */
 export async function prepareOnnxModel(
@@ -43,6 +44,8 @@ export async function prepareOnnxModel(
 async function footprint(options: SizeOptions, onProgress?: ProgressListener): Promise<Footprint> {
   const { precision, device = "cpu", kvCacheTokens, kvCacheMemory = 0, overcommit } = options;
   const checkpoint = await openCheckpoint(options.model, { weights: false, onProgress });
+  const ofEmbedder = await embeddingFootprint(checkpoint, options);
+  if (ofEmbedder) return ofEmbedder;
   const { residentBytes, kvBytesPerToken, disk } = await sizeConversion(checkpoint, precision);
   const cacheBytes = kvCacheTokens === undefined ? kvCacheMemory : kvCacheTokens * kvBytesPerToken * HOST_CACHE_COPIES;
   return {

@@ -24,7 +24,7 @@ export async function stubEdge(script = [{ text: "Hi", finish: finish() }], maxR
     starts.push(start);
     for await (const output of Array.isArray(script) ? script : script(start, context)) yield { route, ...output };
   }
-  const models = () => [{ name: "stub", contextLength: 0 }];
+  const models = () => [{ name: "stub", contextLength: 0, kinds: [] }];
   const router = createHttpRouter(dialectRoutes({ generate, requests, models }), errorBody, silent);
   const server = new PublicServer([], router, silent);
   const url = `http://127.0.0.1:${await server.listen("127.0.0.1", 0)}/v1`;

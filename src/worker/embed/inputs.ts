@@ -1,0 +1,74 @@
+// Turns one input of a request into what the model reads.
+import { Code, contextExceeded, StatorError } from "../../common/stator-error.js";
+import type { Embedder, EmbedderFacts, EmbedderInput } from "../../embedding/embedder.js";
+import { type EmbedRequest, InputType, Truncation } from "../../gen/stator/v1/embed_pb.js";
+import { isRerank, type RowsRequest } from "../../request/embed-rules.js";
+
+/** What checkpoints call these prompts, the likeliest first. */
+const PROMPT_NAMES: Partial<Record<InputType, string[]>> = {
+  [InputType.QUERY]: ["query", "search_query", "retrieval.query"],
+  [InputType.DOCUMENT]: ["document", "passage", "corpus", "search_document", "retrieval.passage"],
+};
+
+const OTHER_VOCABULARY =
+  "They may be another tokenizer's: send text instead. With LangChain's OpenAIEmbeddings, which sends tiktoken's " +
+  "ids, set check_embedding_ctx_length=False";
+
+/** `contextLength` is the worker's limit. Throws if the input is past the limit and may not be truncated. */
+export async function inputAt(
+  request: RowsRequest,
+  index: number,
+  embedder: Embedder,
+  contextLength: number,
+  signal: AbortSignal,
+): Promise<EmbedderInput> {
+  const { truncation } = request;
+  const maxTokens = Math.min(request.maxTokens || contextLength, contextLength);
+  if (!isRerank(request) && request.tokens.length > 0)
+    return fromIds(`tokens[${index}]`, request.tokens[index]!.ids, embedder.facts, maxTokens, truncation);
+  const truncate = truncation !== Truncation.UNSPECIFIED;
+  const options = { maxTokens, truncate, keepsEnd: truncation === Truncation.START, signal };
+  const input = await (isRerank(request)
+    ? embedder.tokenize(
+        { query: request.query, document: request.documents[index]! },
+        { ...options, maxDocumentTokens: request.maxTokensPerDoc || undefined },
+      )
+    : embedder.tokenize(request.texts[index]!, { ...options, promptName: promptNameOf(request, embedder.facts) }));
+  if (truncate || input.length <= maxTokens) return input;
+  const size = `${input.isLowerBound ? "at least " : ""}${input.length} tokens`;
+  throw isRerank(request)
+    ? tooLong(`documents[${index}]`, `${size} together with the query`, maxTokens)
+    : tooLong(`texts[${index}]`, size, maxTokens);
+}
+
+function promptNameOf({ promptName, inputType }: EmbedRequest, { prompts }: EmbedderFacts): string | undefined {
+  return promptName || PROMPT_NAMES[inputType]?.find((name) => prompts.has(name));
+}
+
+/** Ids of another vocabulary would give vectors that look right and mean nothing, so any sign of them is an error. */
+function fromIds(
+  field: string,
+  ids: number[],
+  { vocabSize, specialTokens: { before, after } }: EmbedderFacts,
+  maxTokens: number,
+  truncation: Truncation,
+): EmbedderInput {
+  const foreign = (fault: string): StatorError =>
+    new StatorError(Code.InvalidArgument, `${field} ${fault}. ${OTHER_VOCABULARY}`, { field });
+  const unknown = ids.find((id) => id >= vocabSize);
+  if (unknown !== undefined) throw foreign(`must have ids below the vocabulary size of ${vocabSize}, got ${unknown}`);
+  const end = ids.length - after.length;
+  if (end < before.length || before.some((id, at) => ids[at] !== id) || after.some((id, at) => ids[end + at] !== id)) {
+    const rules = [before.length > 0 && `begin with ${before.join(", ")}`, after.length > 0 && `end with ${after.join(", ")}`];
+    throw foreign(`must have the model's special tokens: its ids must ${rules.filter(Boolean).join(" and ")}`);
+  }
+  if (ids.length <= maxTokens) return { ids };
+  const room = maxTokens - before.length - after.length;
+  if (truncation === Truncation.UNSPECIFIED || room < 0) throw tooLong(field, `${ids.length} tokens`, maxTokens);
+  const from = truncation === Truncation.START ? end - room : before.length;
+  return { ids: [...before, ...ids.slice(from, from + room), ...after] };
+}
+
+function tooLong(field: string, size: string, limit: number): StatorError {
+  return contextExceeded(field, `${field} has ${size}, and the limit is ${limit}: shorten it, or ask for truncation`);
+}
