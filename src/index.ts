@@ -1,5 +1,5 @@
-export { EmbedService, InputType, Truncation } from "./gen/stator/v1/embed_pb.js";
 export { Code, StatorError } from "./common/stator-error.js";
+export { EmbedService, InputType, Truncation } from "./gen/stator/v1/embed_pb.js";
 export { FinishReason, GenerateService, type Output, type Start } from "./gen/stator/v1/generate_pb.js";
 export { type ModelCard, ModelInput, ModelKind } from "./gen/stator/v1/model_card_pb.js";
 export { type Instance, Role } from "./gen/stator/v1/register_pb.js";

@@ -1,5 +1,5 @@
-import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { pace } from "../common/pace.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { CLIENT_LEFT } from "../http/body-reader.js";
 import { connectionOf, onClose } from "../http/connections.js";
 import { type JsonBody, readJsonBody } from "../http/json.js";
@@ -37,7 +37,8 @@ export function admittedRoute<Request extends Admissible>(
         active.signal.throwIfAborted();
         const traceparent = toTraceparent(httpRequest.headers.traceparent);
         const envelope = { requestId, traceparent, workerId: String(httpRequest.headers["x-stator-worker"] ?? "") };
-        for (const start of request.starts) Object.assign(start, envelope, start.workerId && { workerId: start.workerId });
+        for (const start of request.starts)
+          Object.assign(start, envelope, start.workerId && { workerId: start.workerId });
         release();
         release = admit(request.starts, caller, active, weight);
         // The gateway's own checks come next, and read the JSON within its strings.

@@ -1,5 +1,5 @@
-import { StatorError } from "../common/stator-error.js";
 import { SilenceWatch } from "../common/silence-watch.js";
+import { StatorError } from "../common/stator-error.js";
 import type { HttpResponse } from "../http/types.js";
 import type { ActiveRequest } from "../rpc/active-requests.js";
 import type { ChoiceOutput } from "./run-choices.js";

@@ -1,6 +1,6 @@
-import type { RowsHandler } from "../rpc/embed/server.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { ErrorBody, HttpRequest, HttpRoute, HttpRoutes } from "../http/types.js";
+import type { RowsHandler } from "../rpc/embed/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import type { ModelBackend } from "../rpc/models.js";
 import type { FieldNames } from "./field-names.js";

@@ -1,10 +1,10 @@
-import { EMBEDDINGS } from "./embeddings/dialect.js";
-import { RERANK } from "./rerank/dialect.js";
 import { withDefaults } from "../http/router.js";
 import type { HttpRoute, HttpRoutes } from "../http/types.js";
 import { ANTHROPIC } from "./anthropic/dialect.js";
 import type { Backend, Dialect } from "./dialect.js";
+import { EMBEDDINGS } from "./embeddings/dialect.js";
 import { OPENAI } from "./openai/dialect.js";
+import { RERANK } from "./rerank/dialect.js";
 import { RESPONSES } from "./responses/dialect.js";
 import { TOKENIZE } from "./tokenize/dialect.js";
 

@@ -28,7 +28,8 @@ export function truncationOf(
 ): { truncation: Truncation; maxTokens: number } {
   const { truncate_prompt_tokens: count, truncation_side: ownSide, truncation_direction: direction } = fields;
   const asked = fields.truncate ?? fields.truncation ?? isImplied;
-  if (count == null && (asked === false || asked === "none")) return { truncation: Truncation.UNSPECIFIED, maxTokens: 0 };
+  if (count == null && (asked === false || asked === "none"))
+    return { truncation: Truncation.UNSPECIFIED, maxTokens: 0 };
   const dropsStart = asked === "start" || (ownSide ?? direction) === "left";
   return { truncation: dropsStart ? Truncation.START : Truncation.END, maxTokens: toUint32(count) ?? 0 };
 }

@@ -1,11 +1,11 @@
-import type { HttpResponse } from "../http/types.js";
-import type { ActiveRequest } from "../rpc/active-requests.js";
 import { once } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { pace } from "../common/pace.js";
 import { invalid, messageOf } from "../common/stator-error.js";
 import { UNBUFFERED } from "../http/body-writer.js";
 import { sendJsonText } from "../http/json.js";
+import type { HttpResponse } from "../http/types.js";
+import type { ActiveRequest } from "../rpc/active-requests.js";
 import { type AnswerSender, type Outlet, watchSilence } from "./answer-sender.js";
 import type { WholeEncoder } from "./dialect.js";
 import type { ChoiceOutput } from "./run-choices.js";
@@ -82,7 +82,10 @@ export async function sendWhenDone(
   const silence = watchSilence(response, active, () => sender.keepAlive());
   const headers = {};
   let body: string | Iterable<string> = "";
-  const sender: WholeSender = new WholeSender({ response, headers, active, silence }, { add: () => 0, end: () => body });
+  const sender: WholeSender = new WholeSender(
+    { response, headers, active, silence },
+    { add: () => 0, end: () => body },
+  );
   try {
     const result = await work().finally(() => silence.stop());
     Object.assign(headers, result.headers);

@@ -1,8 +1,8 @@
-import { generates } from "../request/model-kinds.js";
 import type { RunningGateway } from "../gateway/start-gateway.js";
 import { sendJson } from "../http/json.js";
 import type { HttpRoute, HttpRoutes } from "../http/types.js";
 import type { MeshStatus } from "../mesh/mesh-status.js";
+import { generates } from "../request/model-kinds.js";
 import type { DashboardState, MeshView } from "./dashboard-state.js";
 import { History, SAMPLE_INTERVAL_MS } from "./history.js";
 import { sendPageFile } from "./page-files.js";

@@ -46,7 +46,11 @@ function checkCard(card: ModelCard, serves: boolean): void {
   if (card.blockSize > MAX_BLOCK_SIZE)
     throw invalid("card.block_size", `must be at most ${MAX_BLOCK_SIZE}`, card.blockSize);
   checkSampling(card.samplingDefaults);
-  if (serves && card.kinds.includes(ModelKind.EMBEDDINGS) && !(card.dimensions >= 1 && card.dimensions <= MAX_DIMENSIONS))
+  if (
+    serves &&
+    card.kinds.includes(ModelKind.EMBEDDINGS) &&
+    !(card.dimensions >= 1 && card.dimensions <= MAX_DIMENSIONS)
+  )
     throw invalid("card.dimensions", `must be from 1 to ${MAX_DIMENSIONS} for a model that embeds`, card.dimensions);
   if (!serves || card.input !== ModelInput.TOKENS) return;
   const rule = "for a worker that takes tokens";

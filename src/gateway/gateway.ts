@@ -1,7 +1,3 @@
-import { EmbedDispatch } from "./embed/embed-dispatch.js";
-import type { RowsRequest } from "../request/embed-rules.js";
-import type { Rows } from "../rpc/embed/rows.js";
-import type { RowsContext } from "../rpc/embed/server.js";
 import { pace } from "../common/pace.js";
 import { messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
@@ -10,16 +6,20 @@ import { Failover, type FailoverLimits, type FailoverOptions } from "../mesh/fai
 import { WaitQueue } from "../mesh/wait-queue.js";
 import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
 import { workOfChoice } from "../request/choice-cost.js";
+import type { RowsRequest } from "../request/embed-rules.js";
 import { checkPromptScores, checkTextLength } from "../request/request-rules.js";
 import type { RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import type { Requirements } from "../router/requirements.js";
 import { LOCAL_PLACER, type Placer, type WorkerPool } from "../router/worker-pool.js";
+import type { Rows } from "../rpc/embed/rows.js";
+import type { RowsContext } from "../rpc/embed/server.js";
 import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Tokenized, TokenizeOptions } from "../rpc/models.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
 import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
+import { EmbedDispatch } from "./embed/embed-dispatch.js";
 import { Monitor } from "./monitor.js";
 import { PoisonFilter } from "./poison.js";
 import { cardFor, requirementsOf } from "./pool-choice.js";

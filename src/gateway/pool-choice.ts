@@ -1,8 +1,8 @@
-import { isGenerating, takesKind, wrongKind } from "../request/model-kinds.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName } from "../request/chat-media.js";
+import { isGenerating, takesKind, wrongKind } from "../request/model-kinds.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { canServe, noSuchWorker, type Requirements } from "../router/requirements.js";
 import { sharedCard } from "../router/shared-card.js";

@@ -1,6 +1,6 @@
-import type { RouteInit } from "../rpc/embed/rows.js";
 import { StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { RouteInit } from "../rpc/embed/rows.js";
 import type { OutputInit } from "../rpc/generate/types.js";
 import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
 import { RequestTimer } from "../telemetry/request-stats.js";

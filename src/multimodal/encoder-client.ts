@@ -1,5 +1,4 @@
 import { createHash } from "node:crypto";
-import { isBrokenConnection } from "../rpc/grpc-channel.js";
 import type { StatorError } from "../common/stator-error.js";
 import { type EncodeResponse, EncodeService } from "../gen/stator/v1/encode_pb.js";
 import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
@@ -8,6 +7,7 @@ import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { WaitQueue } from "../mesh/wait-queue.js";
 import { mediaName } from "../request/chat-media.js";
+import { isBrokenConnection } from "../rpc/grpc-channel.js";
 import { traceHeaders } from "../rpc/trace-header.js";
 import type { Logger } from "../telemetry/logger.js";
 

@@ -40,7 +40,8 @@ export function checkRowsRequest(request: RowsRequest): void {
   if (!(request.truncation in Truncation)) throw invalid("truncation", "must be a Truncation", request.truncation);
   if (isRerank(request)) return;
   if (!(request.inputType in InputType)) throw invalid("input_type", "must be an InputType", request.inputType);
-  if (field === "tokens" && request.texts.length > 0) throw invalid("texts", "must be empty beside tokens", request.texts);
+  if (field === "tokens" && request.texts.length > 0)
+    throw invalid("texts", "must be empty beside tokens", request.texts);
   const empty = request.tokens.findIndex(({ ids }) => ids.length === 0);
   if (empty >= 0) throw invalid(`tokens[${empty}]`, "must not be empty", []);
 }
@@ -56,7 +57,11 @@ export function checkAgainstCard(request: RowsRequest, card: ModelCard): void {
     throw invalid("dimensions", `must be at most the model's ${card.dimensions}`, dimensions);
   if (promptName && !card.promptNames.includes(promptName)) {
     const known = card.promptNames.map(quote).join(", ");
-    throw invalid("prompt_name", known ? `must be one of ${known}` : "must be left out: the model has none", promptName);
+    throw invalid(
+      "prompt_name",
+      known ? `must be one of ${known}` : "must be left out: the model has none",
+      promptName,
+    );
   }
   const numbers = inputsOf(request).count * (dimensions || card.dimensions);
   if (!packed && numbers > MAX_UNPACKED_NUMBERS)

@@ -1,4 +1,3 @@
-import { embedBinding } from "../rpc/embed/server.js";
 import type { Backend } from "../api/dialect.js";
 import { dialectRoutes } from "../api/dialects.js";
 import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../cli/options/access-options.js";
@@ -8,6 +7,7 @@ import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../cli/optio
 import { dashboardRoutes, watchActivity } from "../dashboard/dashboard-routes.js";
 import { type RunningGateway, startGateway } from "../gateway/start-gateway.js";
 import type { Mesh } from "../mesh/mesh.js";
+import { embedBinding } from "../rpc/embed/server.js";
 import { GenerateServer } from "../rpc/generate/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { modelBinding } from "../rpc/models.js";

@@ -1,4 +1,3 @@
-import { generates, isGenerating, kindsOf, takesKind } from "../request/model-kinds.js";
 import { LRUCache } from "lru-cache";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
@@ -6,6 +5,7 @@ import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
+import { generates, isGenerating, kindsOf, takesKind } from "../request/model-kinds.js";
 import type { ListedModel } from "../rpc/models.js";
 import { isPattern, type ModelAlias, matches } from "./model-aliases.js";
 import { WorkerPool } from "./worker-pool.js";

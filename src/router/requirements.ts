@@ -1,9 +1,9 @@
-import { takesKind } from "../request/model-kinds.js";
 import { invalid, type StatorError } from "../common/stator-error.js";
 import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelInput, ModelKind, type RequestCounts } from "../gen/stator/v1/model_card_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import { type Need, refusalOf, unmetNeed } from "../request/features.js";
+import { takesKind } from "../request/model-kinds.js";
 import { promptTooLong } from "../request/request-rules.js";
 import { isWithinLimits, pastLimit } from "../request/worker-limits.js";
 

@@ -1,14 +1,14 @@
-import { generates, wrongKind } from "../request/model-kinds.js";
-import { ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { randomUUID } from "node:crypto";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
+import { ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import {
   type FindBestWorkerRequest,
   type FindBestWorkerResponseSchema,
   RouterService,
   type UpdateBookingRequest,
 } from "../gen/stator/v1/router_pb.js";
+import { generates, wrongKind } from "../request/model-kinds.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import { traceparentOf } from "../rpc/trace-header.js";
 import { outcomeOf } from "../telemetry/outcome.js";

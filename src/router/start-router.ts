@@ -1,10 +1,10 @@
-import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { RegisterServer } from "../discovery/register-server.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { type ListenOptions, newInstanceId, type Service } from "../mesh/service.js";
+import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { parseAliases } from "./model-aliases.js";
 import { ModelCatalog } from "./model-catalog.js";

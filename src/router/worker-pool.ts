@@ -1,7 +1,7 @@
-import { generates } from "../request/model-kinds.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
+import { generates } from "../request/model-kinds.js";
 import { followEvents } from "./follow-events.js";
 import type { Prompt } from "./prompt.js";
 import { canServe, fingerprintOf, type Requirements } from "./requirements.js";

@@ -2,11 +2,11 @@ import { create } from "@bufbuild/protobuf";
 import { pace } from "../common/pace.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import { type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
+import type { ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { ModelService } from "../gen/stator/v1/model_pb.js";
 import type { ActiveRequests } from "./active-requests.js";
 import { bind, type ServiceBinding } from "./service-binding.js";
 import { runAdmitted } from "./unary-call.js";
-import type { ModelKind } from "../gen/stator/v1/model_card_pb.js";
 
 /** A name that a request may give as its model. */
 export interface ListedModel {

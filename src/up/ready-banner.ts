@@ -1,5 +1,5 @@
-import { generates, takesKind } from "../request/model-kinds.js";
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { generates, takesKind } from "../request/model-kinds.js";
 import type { PublicPort } from "../roles/public-port.js";
 import { printable } from "../telemetry/logger.js";
 
@@ -63,7 +63,10 @@ function sampleAnswer({ name: model, kinds }: ModelCard): Sample {
 function sampleRows(card: ModelCard): Sample {
   const { name: model } = card;
   if (takesKind(card, ModelKind.EMBEDDINGS)) {
-    const [httpBody, message] = [{ model, input: QUESTION }, { model, texts: [QUESTION] }];
+    const [httpBody, message] = [
+      { model, input: QUESTION },
+      { model, texts: [QUESTION] },
+    ];
     return { path: "/v1/embeddings", httpBody, method: "EmbedService/Embed", message };
   }
   const message = { model, query: QUESTION, documents: ["Bread is made of flour.", "Paris is the capital of France."] };

@@ -1,21 +1,21 @@
-import { EmbedWorker, type EmbeddingModel } from "./embed/embed-worker.js";
-import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
-import { wrongKind } from "../request/model-kinds.js";
-import { kindOfRequest } from "../request/embed-rules.js";
-import { ModelKind } from "../gen/stator/v1/model_card_pb.js";
-import { Role } from "../gen/stator/v1/register_pb.js";
-import { invalid } from "../common/stator-error.js";
 import { advertisedAddress, parseAddress } from "../common/address.js";
 import type { ProgressListener } from "../common/progress.js";
+import { invalid } from "../common/stator-error.js";
 import type { EngineListener } from "../engine/engine.js";
+import { ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
 import { idleLoad } from "../kv/cache-change.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { ModelHost } from "../mesh/model-host.js";
 import type { InstanceDetails, ListenOptions } from "../mesh/service.js";
+import { kindOfRequest } from "../request/embed-rules.js";
+import { wrongKind } from "../request/model-kinds.js";
+import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { RequestStats } from "../telemetry/request-stats.js";
+import { type EmbeddingModel, EmbedWorker } from "./embed/embed-worker.js";
 import type { LoadedModel, ModelOptions } from "./engines/definition.js";
 import { ENGINES, type EngineName } from "./engines/table.js";
 import { KvEventServer } from "./kv-event-server.js";
@@ -69,7 +69,11 @@ export class Worker extends ModelHost<Serving> {
     const worker = new Worker(mesh, options);
     worker.service = await mesh.listen(options.endpoint, worker.#generate, {
       ...options.listen,
-      services: [modelFileBinding(() => worker.ready.model.textFiles), worker.#events.binding, embedBinding(worker.#computeRows, () => worker.service.requests)],
+      services: [
+        modelFileBinding(() => worker.ready.model.textFiles),
+        worker.#events.binding,
+        embedBinding(worker.#computeRows, () => worker.service.requests),
+      ],
       stats: () => worker.stats,
     });
     worker.service.metrics.push(...workerMetrics(() => worker.stats, worker.#requestStats));

@@ -23,7 +23,10 @@ const CHECKS: Record<string, (stdout: string) => void> = {
     expect(stdout.split("\n")).toEqual(expect.arrayContaining(["grpc.health.v1.Health", "stator.v1.GenerateService"])),
   "Describe a message": (stdout) => expect(stdout).toContain("string request_id = 1"),
   "Check health": (stdout) => expect(JSON.parse(stdout)).toEqual({ status: "SERVING" }),
-  "List the models": (stdout) => expect(JSON.parse(stdout)).toEqual({ models: [{ name: MODEL, contextLength: 4096 }] }),
+  "List the models": (stdout) =>
+    expect(JSON.parse(stdout)).toEqual({
+      models: [{ name: MODEL, contextLength: 4096, kinds: ["MODEL_KIND_CHAT", "MODEL_KIND_COMPLETIONS"] }],
+    }),
   "Count tokens": (stdout) =>
     expect(JSON.parse(stdout)).toMatchObject({
       count: 5,

@@ -19,7 +19,8 @@ export class MemoryNetwork {
     this.#servers.set(address, server);
     return () => {
       this.#servers.delete(address);
-      for (const end of server.open.keys()) end(new StatorError(Code.Unavailable, "Connection dropped"));
+      // As from grpc-js, the cause has none of the metadata that a server would have sent.
+      for (const end of server.open.keys()) end(new StatorError(Code.Unavailable, "Connection dropped", { cause: {} }));
     };
   }
 

@@ -1,9 +1,9 @@
-import { generates } from "../../request/model-kinds.js";
 import { z } from "zod";
 import { parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { sendJson } from "../../http/json.js";
 import type { HttpRoutes } from "../../http/types.js";
+import { generates } from "../../request/model-kinds.js";
 import type { ListedModel } from "../../rpc/models.js";
 import type { Backend } from "../dialect.js";
 import { modelRoute } from "../model-route.js";

@@ -1,5 +1,5 @@
-import { kindName } from "../../request/model-kinds.js";
 import { getJson } from "../../http/router.js";
+import { kindName } from "../../request/model-kinds.js";
 import type { ListedModel } from "../../rpc/models.js";
 import type { Dialect } from "../dialect.js";
 import { generateRoute } from "../generate-route.js";

@@ -15,7 +15,12 @@ import { type ParsedRows, rowsRoute } from "../rows-route.js";
 import { truncationFields, truncationOf } from "../truncation-fields.js";
 
 const MAX_RANK_FIELDS = 64;
-const IGNORED: NeutralValues = { max_chunks_per_doc: ["1"], priority: ["0"], relevant_spans: [], return_embeddings: ["false"] };
+const IGNORED: NeutralValues = {
+  max_chunks_per_doc: ["1"],
+  priority: ["0"],
+  relevant_spans: [],
+  return_embeddings: ["false"],
+};
 
 /** 0 and less are how some clients ask for all. */
 const limit = z.int().nullish();

@@ -1,4 +1,3 @@
-import { TASKS } from "../../worker/engines/definition.js";
 import { z } from "zod";
 import { FORMAT_NAMES } from "../../answer/formats/table.js";
 import { MAX_NAME_LENGTH } from "../../discovery/check-instance.js";
@@ -13,6 +12,7 @@ import { DEFAULT_PREFILL_WEIGHT } from "../../router/scorers/cache-miss.js";
 import { DEFAULT_QUEUE_WEIGHT } from "../../router/scorers/load.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../../telemetry/logger.js";
+import { TASKS } from "../../worker/engines/definition.js";
 import { ENGINE_NAMES } from "../../worker/engines/table.js";
 import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";

@@ -1,13 +1,13 @@
+import { create } from "@bufbuild/protobuf";
 import { awakeNow, setAwakeTimeout } from "../../common/awake-timer.js";
 import { Code, StatorError } from "../../common/stator-error.js";
+import { EmbedRequestSchema, RerankRequestSchema, Truncation } from "../../gen/stator/v1/embed_pb.js";
 import { type ModelCard, ModelInput, ModelKind } from "../../gen/stator/v1/model_card_pb.js";
 import type { Peer } from "../../mesh/peer.js";
-import { generates, takesKind } from "../../request/model-kinds.js";
-import { callForPart } from "../embed/part-call.js";
-import { create } from "@bufbuild/protobuf";
-import { EmbedRequestSchema, RerankRequestSchema, Truncation } from "../../gen/stator/v1/embed_pb.js";
 import type { RowsRequest } from "../../request/embed-rules.js";
+import { generates, takesKind } from "../../request/model-kinds.js";
 import type { StartInit } from "../../rpc/generate/types.js";
+import { callForPart } from "../embed/part-call.js";
 import { PROBE_TOKENS, type Vitals } from "./vitals.js";
 
 /** A worker that has lost a probe gets another after this long. */

@@ -19,7 +19,7 @@ const CONNECT_TIMEOUT_MS = 10_000;
 /** A server under load can be slow to answer a ping, and the run has its own timeout. */
 const PEER_TIMEOUT_MS = 120_000;
 
-const listedModel = z.object({ id: z.string(), alias_of: z.string().nullish() });
+const listedModel = z.object({ id: z.string(), alias_of: z.string().nullish(), kinds: z.array(z.string()).nullish() });
 const modelList = z.object({ data: z.array(listedModel) });
 const meshState = z.object({
   instances: z.array(z.object({ model: z.string().nullish(), engine: z.string().optional() })),
@@ -95,7 +95,11 @@ async function checkReachable(channel: GrpcChannel, url: string): Promise<void> 
 
 async function listModels(api: HttpApi): Promise<string[]> {
   const listed = modelList.safeParse(await api.get("/models")).data?.data ?? [];
-  return listed.filter((model) => !model.alias_of).map(({ id }) => id);
+  return listed
+    .filter(
+      ({ alias_of, kinds }) => !alias_of && (kinds?.some((kind) => ["chat", "completions"].includes(kind)) ?? true),
+    )
+    .map(({ id }) => id);
 }
 
 function onlyModel(models: readonly string[], url: string): string {

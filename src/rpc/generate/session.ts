@@ -1,4 +1,3 @@
-import { MAX_REQUEST_ID_LENGTH } from "../../request/request-limits.js";
 import { randomUUID } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
@@ -14,6 +13,7 @@ import {
   OutputSchema,
   type Start,
 } from "../../gen/stator/v1/generate_pb.js";
+import { MAX_REQUEST_ID_LENGTH } from "../../request/request-limits.js";
 import type { Logger } from "../../telemetry/logger.js";
 import { logUnexpected } from "../../telemetry/unexpected.js";
 import type { ActiveRequest, ActiveRequests } from "../active-requests.js";

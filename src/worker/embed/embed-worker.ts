@@ -105,18 +105,25 @@ export class EmbedWorker {
     if (lane.open >= maxQueue)
       throw new StatorError(Code.ResourceExhausted, `${id} is at its limit of ${maxQueue} waiting requests`);
     const width = widthOf(request, card);
-    reserve(estimates.reduce((sum, tokens) => sum + tokens * BYTES_PER_TOKEN + width * Float32Array.BYTES_PER_ELEMENT, 0));
+    reserve(
+      estimates.reduce((sum, tokens) => sum + tokens * BYTES_PER_TOKEN + width * Float32Array.BYTES_PER_ELEMENT, 0),
+    );
     const rows = emptyRows(estimates.length, width);
     const slices = cutIntoParts(estimates, { tokens: 2 * this.#batchTokens, inputs: MAX_SLICE_INPUTS });
     lane.open++;
-    await runWindow(slices, () => SLICES_IN_FLIGHT, signal, async (slice, scope) => {
-      const tokenize = (): Promise<EmbedderInput[]> => this.#tokenize(request, slice, scope);
-      const inputs = await (lane === this.#lanes.bulk ? this.#bulkTokenizing.run(scope, tokenize) : tokenize());
-      for (const [at, result] of (await lane.batcher.run(inputs, scope)).entries()) {
-        rowAt(rows, slice.indexes[at]!).set(result);
-        rows.promptTokens += inputs[at]!.ids.length;
-      }
-    }).finally(() => lane.open--);
+    await runWindow(
+      slices,
+      () => SLICES_IN_FLIGHT,
+      signal,
+      async (slice, scope) => {
+        const tokenize = (): Promise<EmbedderInput[]> => this.#tokenize(request, slice, scope);
+        const inputs = await (lane === this.#lanes.bulk ? this.#bulkTokenizing.run(scope, tokenize) : tokenize());
+        for (const [at, result] of (await lane.batcher.run(inputs, scope)).entries()) {
+          rowAt(rows, slice.indexes[at]!).set(result);
+          rows.promptTokens += inputs[at]!.ids.length;
+        }
+      },
+    ).finally(() => lane.open--);
     checkFinite(rows.values, id);
     return rows;
   }

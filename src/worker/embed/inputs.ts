@@ -59,7 +59,10 @@ function fromIds(
   if (unknown !== undefined) throw foreign(`must have ids below the vocabulary size of ${vocabSize}, got ${unknown}`);
   const end = ids.length - after.length;
   if (end < before.length || before.some((id, at) => ids[at] !== id) || after.some((id, at) => ids[end + at] !== id)) {
-    const rules = [before.length > 0 && `begin with ${before.join(", ")}`, after.length > 0 && `end with ${after.join(", ")}`];
+    const rules = [
+      before.length > 0 && `begin with ${before.join(", ")}`,
+      after.length > 0 && `end with ${after.join(", ")}`,
+    ];
     throw foreign(`must have the model's special tokens: its ids must ${rules.filter(Boolean).join(" and ")}`);
   }
   if (ids.length <= maxTokens) return { ids };

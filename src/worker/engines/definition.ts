@@ -1,4 +1,3 @@
-import type { EmbeddingModel } from "../embed/embed-worker.js";
 import type { ProgressListener } from "../../common/progress.js";
 import type { Engine, EngineListener, EngineTraits } from "../../engine/engine.js";
 import type { Precision } from "../../engine/onnx/convert/convert.js";
@@ -7,6 +6,7 @@ import type { EngineAddress } from "../../engine/outside/outside-engine.js";
 import type { ModelCard } from "../../gen/stator/v1/model_card_pb.js";
 import type { Logger } from "../../telemetry/logger.js";
 import type { TextFiles } from "../../tokenizer/text-files.js";
+import type { EmbeddingModel } from "../embed/embed-worker.js";
 import type { CardOptions } from "../model-text.js";
 import type { Footprint } from "./footprint.js";
 

@@ -1,4 +1,3 @@
-import { embeddingFootprint, loadEmbedding } from "./onnx-embedding.js";
 import { totalmem } from "node:os";
 import { memoryLimit } from "../../common/capacity.js";
 import type { ProgressListener } from "../../common/progress.js";
@@ -16,6 +15,7 @@ import { readModelText } from "../model-text.js";
 import { planBuiltIn } from "./built-in.js";
 import type { EngineDefinition, LoadedModel, LoadHooks, ModelOptions, SizeOptions } from "./definition.js";
 import { type Footprint, requireFit } from "./footprint.js";
+import { embeddingFootprint, loadEmbedding } from "./onnx-embedding.js";
 
 export const GPU_PREFILL_CHUNK = 8192;
 /** The share of the machine's memory that its workers' KV caches may take by default. */
