@@ -1,3 +1,4 @@
+import { EMBEDDER, RERANKER } from "../support/scripted-rows.js";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { LocalMesh } from "../support/local-mesh.js";
 import { lacks } from "../support/programs.js";
@@ -24,9 +25,11 @@ const CHECKS: Record<string, (stdout: string) => void> = {
   "Describe a message": (stdout) => expect(stdout).toContain("string request_id = 1"),
   "Check health": (stdout) => expect(JSON.parse(stdout)).toEqual({ status: "SERVING" }),
   "List the models": (stdout) =>
-    expect(JSON.parse(stdout)).toEqual({
-      models: [{ name: MODEL, contextLength: 4096, kinds: ["MODEL_KIND_CHAT", "MODEL_KIND_COMPLETIONS"] }],
-    }),
+    expect(JSON.parse(stdout).models).toEqual([
+      { name: MODEL, contextLength: 4096, kinds: ["MODEL_KIND_CHAT", "MODEL_KIND_COMPLETIONS"] },
+      { name: RERANKER, contextLength: 512, kinds: ["MODEL_KIND_RERANK"] },
+      expect.objectContaining({ name: EMBEDDER, contextLength: 256, kinds: ["MODEL_KIND_EMBEDDINGS"], dimensions: 384 }),
+    ]),
   "Count tokens": (stdout) =>
     expect(JSON.parse(stdout)).toMatchObject({
       count: 5,
@@ -35,7 +38,7 @@ const CHECKS: Record<string, (stdout: string) => void> = {
     }),
   "Turn token ids into text": (stdout) => expect(JSON.parse(stdout)).toEqual({ text: "The capital of France is" }),
   "See the mesh": (stdout) =>
-    expect(JSON.parse(stdout).instances).toMatchObject([{ id: worker.id, state: "INSTANCE_STATE_READY" }]),
+    expect(JSON.parse(stdout).instances).toContainEqual(expect.objectContaining({ id: worker.id, state: "INSTANCE_STATE_READY" })),
   "See a gateway's last requests": (stdout) =>
     expect(JSON.parse(stdout).recent.at(-1)).toMatchObject({ promptTokens: 40, outcome: "ok" }),
   "Continue text"(stdout) {
@@ -65,6 +68,9 @@ const CHECKS: Record<string, (stdout: string) => void> = {
     expect(picked.logprob).toBeLessThan(0);
     expect(top).toEqual([picked, expect.anything(), expect.anything()]);
   },
+  "Embed texts": (stdout) =>
+    expect(JSON.parse(stdout).embeddings.map(({ values }) => Math.hypot(...values))).toEqual([expect.closeTo(1), expect.closeTo(1)]),
+  "Rerank documents": (stdout) => expect(JSON.parse(stdout).results.map(({ index }) => index)).toEqual([1, undefined]),
   "Watch the mesh": (stdout) =>
     expect(messagesOf(stdout)[0].instances.find(({ id }) => id === worker.id)).toMatchObject({
       address: worker.address,
@@ -86,6 +92,7 @@ test("every recipe has a check", () => {
 describe.skipIf(lacks("grpcurl"))("docs/grpcurl.md", () => {
   beforeAll(async () => {
     worker = await local.worker({ engine: "onnx", kvCacheTokens: 4096 });
+    for (const model of [EMBEDDER, RERANKER]) await local.worker({ engine: "onnx", model });
     gateway = await local.gateway();
     const prompt = Array.from({ length: 40 }, (_, index) => index);
     await postJson(`${gateway.url}/v1/completions`, { prompt, max_tokens: 1 });

@@ -1,3 +1,5 @@
+import { EMBEDDINGS_BODIES, RERANK_BODIES } from "./embed-requests.js";
+import { EMBEDDER, RERANKER } from "../support/scripted-rows.js";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -30,6 +32,8 @@ let gateway;
 beforeAll(async () => {
   folder = await writeTinyChatModel(await mkdtemp(join(tmpdir(), "stator-fuzz-")), 1024);
   worker = await local.worker({ model: folder, servedModelName: "tiny", engine: "onnx", precision: "f32" });
+  await local.worker({ model: EMBEDDER, servedModelName: "vectors", engine: "onnx" });
+  await local.worker({ model: RERANKER, servedModelName: "scores", engine: "onnx" });
   gateway = await local.gateway();
 });
 afterEach(async () => {
@@ -46,6 +50,8 @@ describe.each([
   ["/v1/completions", COMPLETION_BODIES],
   ["/v1/messages", MESSAGES_BODIES],
   ["/v1/messages/count_tokens", MESSAGES_BODIES],
+  ["/v1/embeddings", EMBEDDINGS_BODIES],
+  ["/v1/rerank", RERANK_BODIES],
   ["/v1/responses", RESPONSES_BODIES],
   ["/v1/responses/input_tokens", RESPONSES_BODIES],
 ])("%s", (path, bodies) => {

@@ -35,7 +35,7 @@ export async function loadEmbedding(
   options: ModelOptions,
   { logger, onProgress }: LoadHooks,
 ): Promise<EmbeddingModel | undefined> {
-  const { model, precision, threads, device = "cpu" } = options;
+  const { model, precision, threads, spin, device = "cpu" } = options;
   const configs = await openCheckpoint(model, { weights: false, onProgress });
   const footprint = await embeddingFootprint(configs, options);
   if (!footprint) return undefined;
@@ -45,7 +45,7 @@ export async function loadEmbedding(
   if (device !== "cpu") warn(`--device ${device} has no effect: a model that embeds or reranks runs on the CPU`);
   const checkpoint = await openCheckpoint(model, { weights: true, onProgress });
   const kind = await kindOf(checkpoint, options);
-  const embedder = await loadEmbedder(checkpoint, { precision, threads, kind, onProgress, warn });
+  const embedder = await loadEmbedder(checkpoint, { precision, threads, spin, kind, onProgress, warn });
   const { facts } = embedder;
   const card = create(ModelCardSchema, {
     name: options.servedModelName ?? checkpoint.name,

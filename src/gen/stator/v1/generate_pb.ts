@@ -127,7 +127,7 @@ export type Start = Message<"stator.v1.Start"> & {
   requestId: string;
 
   /**
-   * The served name of the model, or on a gateway an alias. It may be empty where only one is served.
+   * The served name of the model, or on a gateway an alias. It may be empty where only one generates.
    *
    * @generated from field: string model = 2;
    */
