@@ -28,6 +28,8 @@ export interface EmbedderFacts {
   maxTokens: number;
   /** Token ids must be below this. */
   vocabSize: number;
+  /** The ids that every input begins and ends with. */
+  specialTokens: { before: number[]; after: number[] };
   /** Whether every vector has length 1. */
   normalizes: boolean;
   /** Texts to put before an input, by name, such as `query`. */
@@ -45,6 +47,12 @@ export interface TokenizeOptions {
   promptName?: string | undefined;
   /** Whether to cut an input down to `facts.maxTokens`. If not, the caller must refuse one whose `length` is greater. */
   truncate: boolean;
+  /** Lowers that limit. */
+  maxTokens?: number | undefined;
+  /** Cuts off a text's start in place of its end. The prompt stays. */
+  keepsEnd?: boolean | undefined;
+  /** Of a pair's document, only the first so many tokens are read, and count towards `length`. */
+  maxDocumentTokens?: number | undefined;
   signal?: AbortSignal | undefined;
 }
 

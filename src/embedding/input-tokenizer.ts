@@ -1,11 +1,12 @@
 import type { Tokenizer } from "tokenizers";
 import { invalid, quote } from "../common/stator-error.js";
+import { MAX_CHARACTERS_PER_TOKEN } from "../request/request-limits.js";
 import { encodeBounded, MAX_TOKENS_PER_CUT, NO_LIMITS } from "../tokenizer/bounded-encoder.js";
 import { withLlamaSpacing } from "../tokenizer/llama-tokenizer.js";
 import { openEncoder } from "../tokenizer/load-tokenizer.js";
 import { decodeTextFile, orMalformed, type TextFiles } from "../tokenizer/text-files.js";
 import { readTokenizerConfig } from "../tokenizer/tokenizer-config.js";
-import type { EmbedderText, TokenizedInput, TokenizeOptions } from "./embedder.js";
+import type { EmbedderFacts, EmbedderText, TokenizedInput, TokenizeOptions } from "./embedder.js";
 import type { EmbeddingSpec } from "./embedding-spec.js";
 import { type InputTemplate, inputTemplateOf } from "./input-template.js";
 
@@ -17,6 +18,9 @@ type Frame = { ids: number[] | { text: number }; typeId: number }[];
 
 /** A text's tokens, or only its first ones if it is far too long. */
 type Tokens = Pick<TokenizedInput, "ids" | "isLowerBound">;
+
+/** `lead` counts the tokens of a prompt or a template, which come before the text that may be cut. */
+type Part = Tokens & { lead: number };
 
 /** Turns texts into a model's inputs, as sentence-transformers does. */
 export class InputTokenizer {
@@ -55,10 +59,16 @@ export class InputTokenizer {
     return new InputTokenizer(spec, encoder, template, frame, promptTokens);
   }
 
-  async tokenize(
-    text: EmbedderText,
-    { promptName, signal = NO_LIMITS.signal }: TokenizeOptions,
-  ): Promise<TokenizedInput> {
+  get specialTokens(): EmbedderFacts["specialTokens"] {
+    const isText = this.frame.map(({ ids }) => "text" in ids);
+    const idsOf = (runs: Frame): number[] => runs.flatMap(({ ids }) => ("text" in ids ? [] : ids));
+    return {
+      before: idsOf(this.frame.slice(0, isText.indexOf(true))),
+      after: idsOf(this.frame.slice(isText.lastIndexOf(true) + 1)),
+    };
+  }
+
+  async tokenize(text: EmbedderText, options: TokenizeOptions): Promise<TokenizedInput> {
     const { kind, text: settings } = this.spec;
     if ((typeof text === "string") !== (kind === "embeddings")) {
       throw invalid(
@@ -67,28 +77,62 @@ export class InputTokenizer {
         text,
       );
     }
-    const prompt = this.#promptNamed(promptName ?? settings.defaultPromptName);
-    const [first, ...rest] = typeof text === "string" ? [text] : [text.query, text.document];
-    const texts = this.template ? [this.template(prompt, [first!, ...rest])] : [prompt + first, ...rest];
-    const parts = await Promise.all(texts.map((part) => this.#encode(part, signal)));
+    const prompt = this.#promptNamed(options.promptName ?? settings.defaultPromptName);
+    const maxTokens = Math.min(options.maxTokens ?? settings.maxTokens, settings.maxTokens);
     // A template's last tokens are in the frame, so that they outlast truncation.
     const fixedTokens = fixedLength(this.frame);
-    if (this.template && !parts[0]!.isLowerBound && parts[0]!.ids.length <= settings.maxTokens) {
-      return { ...parts[0]!, length: parts[0]!.ids.length };
+    if (maxTokens <= fixedTokens)
+      throw invalid("max_tokens", `must be over the ${fixedTokens} tokens that every input has`, maxTokens);
+    const parts = await this.#encodeParts(
+      prompt,
+      typeof text === "string" ? [text] : [text.query, text.document],
+      options,
+    );
+    if (this.template && !parts[0]!.isLowerBound && parts[0]!.ids.length <= maxTokens) {
+      return { ids: parts[0]!.ids, isLowerBound: false, length: parts[0]!.ids.length };
     }
 
     const lengths = parts.map(({ ids }) => ids.length);
-    const kept = longestFirst(lengths, settings.maxTokens - fixedTokens);
-    const runs = this.frame.map(({ ids }) => ("text" in ids ? parts[ids.text]!.ids.slice(0, kept[ids.text]) : ids));
+    const kept = longestFirst(lengths, maxTokens - fixedTokens);
+    const cut = ({ ids, lead }: Part, count: number): number[] => {
+      if (!options.keepsEnd || count <= lead || count >= ids.length) return ids.slice(0, count);
+      const end = ids.length - (this.template ? fixedTokens : 0);
+      return [...ids.slice(0, lead), ...ids.slice(end - (count - lead), end)];
+    };
+    const runs = this.frame.map(({ ids }) => ("text" in ids ? cut(parts[ids.text]!, kept[ids.text]!) : ids));
     const ids = ([] as number[]).concat(...runs);
     if (ids.length === 0) throw invalid("input", "must have at least one token", text);
     return {
       ids,
-      typeIds: rest.length > 0 ? runs.flatMap((run, index) => run.map(() => this.frame[index]!.typeId)) : undefined,
+      typeIds: kind === "rerank" ? runs.flatMap((run, index) => run.map(() => this.frame[index]!.typeId)) : undefined,
       promptTokens: this.promptTokens.get(prompt),
       length: lengths.reduce((sum, length) => sum + length, this.template ? 0 : fixedTokens),
       isLowerBound: parts.some((part) => part.isLowerBound),
     };
+  }
+
+  /** The tokens of each text, or with a template of the whole input. */
+  async #encodeParts(prompt: string, texts: string[], options: TokenizeOptions): Promise<Part[]> {
+    const { keepsEnd = false, maxDocumentTokens, signal = NO_LIMITS.signal } = options;
+    const { template } = this;
+    const encode = ([first, ...rest]: string[]): Promise<Tokens[]> => {
+      const strings = template ? [template(prompt, [first!, ...rest])] : [prompt + first, ...rest];
+      return Promise.all(strings.map((part) => this.#encode(part, signal, keepsEnd)));
+    };
+    if (!keepsEnd && !maxDocumentTokens) return (await encode(texts)).map((tokens) => ({ ...tokens, lead: 0 }));
+    // A text that is read to its end is first cut to what surely holds the tokens that are kept.
+    const most = Math.max(WHOLE_TEXT_LENGTH, MAX_CHARACTERS_PER_TOKEN * this.spec.text.maxTokens);
+    const bounded = texts.map((text, at) => (at === 1 && maxDocumentTokens ? text.slice(0, most) : text.slice(-most)));
+    const read = keepsEnd ? bounded : texts;
+    const blanks = read.map((text, at) => (template && at < read.length - 1 ? text : ""));
+    const [whole, blank] = await Promise.all([encode(read), encode(blanks)]);
+    const parts = whole.map((tokens, at) => ({ ...tokens, lead: sharedLength(tokens.ids, blank[at]!.ids) }));
+    if (!maxDocumentTokens) return parts;
+    const { ids, lead, isLowerBound } = parts.at(-1)!;
+    const ending = template ? this.specialTokens.after : [];
+    const end = lead + maxDocumentTokens;
+    if (end > ids.length - (isLowerBound ? 0 : ending.length)) return parts;
+    return parts.with(-1, { ids: [...ids.slice(0, end), ...ending], lead, isLowerBound: false });
   }
 
   #promptNamed(name: string | undefined): string {
@@ -104,8 +148,8 @@ export class InputTokenizer {
   }
 
   /** Reads ever longer starts of a long text, until one is sure to be over the limit. */
-  async #encode(text: string, signal: AbortSignal): Promise<Tokens> {
-    for (let end = WHOLE_TEXT_LENGTH; ; end *= 4) {
+  async #encode(text: string, signal: AbortSignal, toItsEnd: boolean): Promise<Tokens> {
+    for (let end = toItsEnd ? text.length : WHOLE_TEXT_LENGTH; ; end *= 4) {
       const ids = await encodeBounded(this.encoder, text.slice(0, end), false, { ...NO_LIMITS, signal });
       if (end >= text.length) return { ids, isLowerBound: false };
       const sure = ids.length - MAX_TOKENS_PER_CUT;
@@ -118,6 +162,11 @@ export class InputTokenizer {
 function longestFirst([first = 0, second = 0]: readonly number[], room: number): number[] {
   const shorter = Math.min(first, second, Math.floor(room / 2));
   return first > second ? [room - shorter, shorter] : [shorter, room - shorter];
+}
+
+function sharedLength(first: readonly number[], second: readonly number[]): number {
+  const at = first.findIndex((id, index) => id !== second[index]);
+  return at < 0 ? first.length : at;
 }
 
 function fixedLength(frame: Frame): number {

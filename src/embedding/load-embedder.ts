@@ -62,6 +62,7 @@ export async function loadEmbedder(checkpoint: Checkpoint, options: EmbedderOpti
     dimensions: spec.dimensions,
     maxTokens: spec.text.maxTokens,
     vocabSize: sizesOf(spec.body).vocabSize,
+    specialTokens: tokenizer.specialTokens,
     normalizes: spec.head.steps.at(-1)?.type === "normalize",
     prompts: new Map(Object.entries(spec.text.prompts)),
     defaultPromptName: spec.text.defaultPromptName,

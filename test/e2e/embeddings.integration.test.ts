@@ -12,7 +12,12 @@ import { startCollector } from "../telemetry/otlp-collector.js";
 
 const WORDS = "river bread Paris engine violin winter garden doctor planet market".split(" ");
 /** 64 texts of mixed lengths, and a batch in which each comes 32 times in a scrambled order. */
-const DISTINCT = range(64).map((number) => `${number} ${range(1 + (number % 8), number).map((at) => WORDS[at % 10]).join(" ")}`);
+const DISTINCT = range(64).map(
+  (number) =>
+    `${number} ${range(1 + (number % 8), number)
+      .map((at) => WORDS[at % 10])
+      .join(" ")}`,
+);
 const PICKS = range(2048).map((number) => (number * 37 + (number >> 6)) % 64);
 
 let folder: string;
@@ -29,7 +34,15 @@ beforeAll(async () => {
     rerank: { role: "worker", model: RERANKER },
   };
   await writeFile(join(folder, "mesh.yaml"), JSON.stringify({ common: { precision: "f32" }, services }));
-  up = new StatorProcess(["up", "-f", join(folder, "mesh.yaml"), "--port=0", "--mesh-port=0", "--otlp-endpoint", collector.url]);
+  up = new StatorProcess([
+    "up",
+    "-f",
+    join(folder, "mesh.yaml"),
+    "--port=0",
+    "--mesh-port=0",
+    "--otlp-endpoint",
+    collector.url,
+  ]);
   [, up.url] = await up.waitFor(/Stator is ready: .* at (\S+)/, 280_000);
   openai = new OpenAI({ baseURL: `${up.url}/v1`, apiKey: "none", maxRetries: 0 });
 });
@@ -48,10 +61,15 @@ const embedders = async () => (await readyWorkers(up)).filter(({ model }) => mod
 
 test("one mesh embeds, reranks and chats, and no request need name its model", async () => {
   const [query, ...documents] = ["Where is Paris?", "Bread is made of flour.", "Paris is the capital of France."];
-  const [asked, far, near] = (await post("/v1/embeddings", { input: [query, ...documents] })).data.map((each) => each.embedding);
+  const [asked, far, near] = (await post("/v1/embeddings", { input: [query, ...documents] })).data.map(
+    (each) => each.embedding,
+  );
   expect(asked).toHaveLength(384);
   expect(distance(asked, near)).toBeLessThan(distance(asked, far) - 0.3);
-  expect(await post("/v2/rerank", { query, documents, top_n: 1 })).toMatchObject({ model: RERANKER, results: [{ index: 1 }] });
+  expect(await post("/v2/rerank", { query, documents, top_n: 1 })).toMatchObject({
+    model: RERANKER,
+    results: [{ index: 1 }],
+  });
   expect(await runStator(["chat", "--url", up.url, "--max-tokens=2", "Hi"])).toMatchObject({ code: 0 });
 });
 
@@ -66,7 +84,8 @@ test("long text is refused, or truncated at the end that is asked for", async ()
   expect(await embed(head + huge, { truncate: true })).toEqual(await embed(head));
   expect(await embed(huge + tail, { truncate: "START" })).toEqual(await embed(tail));
   expect(await embed(head + tail, { truncate_prompt_tokens: 4 })).toEqual(await embed("river river"));
-  const scores = async (document, fields) => (await post("/v2/rerank", { query: "a", documents: [document], ...fields })).results;
+  const scores = async (document, fields) =>
+    (await post("/v2/rerank", { query: "a", documents: [document], ...fields })).results;
   expect(await scores(head + huge, { max_tokens_per_doc: 2 })).toEqual(await scores("river river", {}));
 });
 
@@ -94,7 +113,9 @@ test.each([
   const before = await failovers();
   const batch = embed(PICKS.map((pick) => DISTINCT[pick]));
   let victim;
-  await expect.poll(async () => (victim = (await embedders()).find(({ stats }) => stats.waitingInputs > 0))).toBeDefined();
+  await expect
+    .poll(async () => (victim = (await embedders()).find(({ stats }) => stats.waitingInputs > 0)))
+    .toBeDefined();
   process.kill(victim.pid, signal);
   const vectors = await batch;
   expect(vectors).toHaveLength(2048);

@@ -1,8 +1,8 @@
-import { EMBEDDER, RERANKER } from "../support/scripted-rows.js";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { LocalMesh } from "../support/local-mesh.js";
 import { lacks } from "../support/programs.js";
 import { postJson } from "../support/requests.js";
+import { EMBEDDER, RERANKER } from "../support/scripted-rows.js";
 import { MODEL } from "../support/stator-process.js";
 import { runShell, shellBlocks } from "./support/shell-blocks.js";
 
@@ -28,7 +28,12 @@ const CHECKS: Record<string, (stdout: string) => void> = {
     expect(JSON.parse(stdout).models).toEqual([
       { name: MODEL, contextLength: 4096, kinds: ["MODEL_KIND_CHAT", "MODEL_KIND_COMPLETIONS"] },
       { name: RERANKER, contextLength: 512, kinds: ["MODEL_KIND_RERANK"] },
-      expect.objectContaining({ name: EMBEDDER, contextLength: 256, kinds: ["MODEL_KIND_EMBEDDINGS"], dimensions: 384 }),
+      expect.objectContaining({
+        name: EMBEDDER,
+        contextLength: 256,
+        kinds: ["MODEL_KIND_EMBEDDINGS"],
+        dimensions: 384,
+      }),
     ]),
   "Count tokens": (stdout) =>
     expect(JSON.parse(stdout)).toMatchObject({
@@ -38,7 +43,9 @@ const CHECKS: Record<string, (stdout: string) => void> = {
     }),
   "Turn token ids into text": (stdout) => expect(JSON.parse(stdout)).toEqual({ text: "The capital of France is" }),
   "See the mesh": (stdout) =>
-    expect(JSON.parse(stdout).instances).toContainEqual(expect.objectContaining({ id: worker.id, state: "INSTANCE_STATE_READY" })),
+    expect(JSON.parse(stdout).instances).toContainEqual(
+      expect.objectContaining({ id: worker.id, state: "INSTANCE_STATE_READY" }),
+    ),
   "See a gateway's last requests": (stdout) =>
     expect(JSON.parse(stdout).recent.at(-1)).toMatchObject({ promptTokens: 40, outcome: "ok" }),
   "Continue text"(stdout) {
@@ -69,7 +76,10 @@ const CHECKS: Record<string, (stdout: string) => void> = {
     expect(top).toEqual([picked, expect.anything(), expect.anything()]);
   },
   "Embed texts": (stdout) =>
-    expect(JSON.parse(stdout).embeddings.map(({ values }) => Math.hypot(...values))).toEqual([expect.closeTo(1), expect.closeTo(1)]),
+    expect(JSON.parse(stdout).embeddings.map(({ values }) => Math.hypot(...values))).toEqual([
+      expect.closeTo(1),
+      expect.closeTo(1),
+    ]),
   "Rerank documents": (stdout) => expect(JSON.parse(stdout).results.map(({ index }) => index)).toEqual([1, undefined]),
   "Watch the mesh": (stdout) =>
     expect(messagesOf(stdout)[0].instances.find(({ id }) => id === worker.id)).toMatchObject({

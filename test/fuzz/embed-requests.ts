@@ -1,6 +1,12 @@
 export const EMBEDDINGS_BODIES = [
   { model: "vectors", input: "Hello", encoding_format: "base64", dimensions: 4, user: "u" },
-  { input: ["a", "", { text: "b c" }], input_type: "query", normalize: true, truncate: true, truncation_direction: "Left" },
+  {
+    input: ["a", "", { text: "b c" }],
+    input_type: "query",
+    normalize: true,
+    truncate: true,
+    truncation_direction: "Left",
+  },
   { input: ["a b c d e f"], task: "retrieval.passage", truncate_prompt_tokens: 4 },
   { input: [[101, 7592, 2088, 102]], truncate: "START", truncate_prompt_tokens: 3 },
 ];

@@ -1,5 +1,3 @@
-import { EMBEDDINGS_BODIES, RERANK_BODIES } from "./embed-requests.js";
-import { EMBEDDER, RERANKER } from "../support/scripted-rows.js";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -15,7 +13,9 @@ import {
 } from "../../src/gen/stator/v1/generate_pb.js";
 import { LocalMesh } from "../support/local-mesh.js";
 import { postJson } from "../support/requests.js";
+import { EMBEDDER, RERANKER } from "../support/scripted-rows.js";
 import { writeTinyChatModel } from "../support/tiny-chat-model.js";
+import { EMBEDDINGS_BODIES, RERANK_BODIES } from "./embed-requests.js";
 import { CHAT_BODIES, COMPLETION_BODIES, STARTS } from "./good-requests.js";
 import { MESSAGES_BODIES } from "./messages-requests.js";
 import { damaged, mutated } from "./mutations.js";
