@@ -22,6 +22,9 @@ export interface RgbImage {
 /** One run's worth of input for a media model, such as a tile or a window of sound. Plain data. */
 export interface Piece {
   values: Float32Array;
+  /** For a transcriber, as in TranscribeRequest. */
+  language?: string;
+  prompt?: string;
 }
 
 export interface PreparedMedia {
@@ -40,7 +43,7 @@ export interface MediaFrontEnd {
 }
 
 /** Rows as wide as the language model, or the words that a transcriber heard. */
-export type PieceResult = { embeddings?: Float32Array; text?: string };
+export type PieceResult = { embeddings?: Float32Array; text?: string; tokenIds?: number[]; language?: string };
 
 /** The side of a media model that computes. A run blocks its thread. */
 export interface PieceRunner {

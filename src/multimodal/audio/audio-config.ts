@@ -85,6 +85,15 @@ export async function readAudioConfig(directory: string): Promise<AudioConfig> {
   return config;
 }
 
+/** Undefined for a checkpoint that is not Whisper. */
+export async function readWhisperConfig(
+  directory: string,
+): Promise<Extract<AudioConfig, { family: "whisper" }> | undefined> {
+  const family = await parseConfigFile(directory, "config.json", (config) => config.identify(AUDIO_FAMILIES));
+  const config = family === "whisper" ? await readAudioConfig(directory) : undefined;
+  return config?.family === "whisper" ? config : undefined;
+}
+
 function parseAudioConfig(config: Config): AudioConfig {
   config.requireNeutral({ quantization_config: null });
   const family = config.identify(AUDIO_FAMILIES);

@@ -4,7 +4,8 @@ import { decodeAudio } from "../ffmpeg/decode-audio.js";
 import type { DecodeLimits, MediaFrontEnd, Piece } from "../media.js";
 import type { AudioModel } from "./audio-model.js";
 import { decodeWav } from "./decode-wav.js";
-import { FRAME_SAMPLES, SAMPLE_RATE } from "./log-mel.js";
+import { SAMPLE_RATE } from "./log-mel.js";
+import { checkLength } from "./read-windows.js";
 import { splitWindows } from "./split-windows.js";
 import { readWavHeader } from "./wav-header.js";
 import { embeddingRowsOf } from "./window-lengths.js";
@@ -20,13 +21,7 @@ export function createAudioFrontEnd(model: Pick<AudioModel, "kind">): MediaFront
     async prepare(kind, bytes, limits, signal) {
       if (kind !== "audio") throw invalid("media", "must be audio for this model", kind);
       const samples = await decode(bytes, limits, signal);
-      if (samples.length < FRAME_SAMPLES) {
-        throw invalid(
-          "audio",
-          `must last at least ${FRAME_SAMPLES / SAMPLE_RATE} seconds`,
-          samples.length / SAMPLE_RATE,
-        );
-      }
+      checkLength(samples.length);
       const pieces: Piece[] = [];
       for (const window of splitWindows(samples)) {
         // A copy, since posting a view to another thread would send the whole recording.

@@ -13,6 +13,7 @@ import { positionsOf, WINDOW_POSITIONS } from "./window-lengths.js";
 
 /** From peak to peak: four steps of a 16-bit sample, which leaves room for dither. */
 const SILENT_SWING = 4 / 2 ** 15;
+const EARLIER_TEXT = "<|startofprev|>";
 
 /** Loads an audio model into ONNX Runtime. It keeps nothing between pieces. */
 export function openAudioRunner(model: AudioModel, options: ThreadOptions): Promise<PieceRunner> {
@@ -38,19 +39,30 @@ async function openTranscriber(model: Transcriber, options: ThreadOptions): Prom
     throw error;
   });
   return {
-    async run({ values }) {
+    async run({ values, language, prompt }) {
       // Given nothing to hear, Whisper makes words up.
       if (isSilent(values)) return { text: "" };
-      const step = await startDecoding(decoder, model.decoder, await encodeWindow(encoder, model, values));
-      const tokens = await greedyTranscript(step, model.rules, model.decoder.contextLength);
+      const window = await encodeWindow(encoder, model, values);
+      const begin = (): Promise<DecoderStep> => startDecoding(decoder, model.decoder, window);
+      const context = await contextOf(prompt, textModel, model);
+      const heard = await greedyTranscript(begin, model.rules, model.decoder.contextLength, { language, context });
       const detokenizer = textModel.createDetokenizer([]);
-      const pieces = tokens.map((token) => detokenizer.push(token));
-      return { text: pieces.join("").trim() };
+      const pieces = heard.tokenIds.map((token) => detokenizer.push(token));
+      return { ...heard, text: pieces.join("").trim() };
     },
     async close() {
       await Promise.all([encoder.release(), decoder.release()]);
     },
   };
+}
+
+/** The end of a prompt, as Whisper reads earlier text. It leaves half of the decoder's positions to the transcript. */
+async function contextOf(prompt: string | undefined, text: TextModel, model: Transcriber): Promise<number[]> {
+  const marker = text.tokenId(EARLIER_TEXT);
+  if (!prompt?.trim() || marker === undefined) return [];
+  const tokens = await text.encodeText(` ${prompt.trim()}`, { addSpecialTokens: false });
+  const most = (model.decoder.contextLength >> 1) - 1;
+  return [marker, ...tokens.filter((token) => token < model.rules.end).slice(-most)];
 }
 
 /** The outputs of the encoder's graph, by port. */

@@ -14,6 +14,9 @@ const SAMPLE_READERS: Record<SampleFormat, (data: DataView, offset: number) => n
   f64: (data, offset) => data.getFloat64(offset, true),
 };
 
+/** How much `streamWav` decodes at once. */
+const PIECE_SECONDS = 30;
+
 /** Gives one channel at `sampleRate`. A recording that is too long is refused before any sample is read. */
 export async function decodeWav(
   wav: Wav,
@@ -28,6 +31,20 @@ export async function decodeWav(
   return withDecodeSlot("audio", limits, signal, async (deadline) =>
     resample(await mixDown(wav, deadline), wav.sampleRate, sampleRate, deadline),
   );
+}
+
+/** The same samples, in pieces that are each decoded when they are asked for. */
+export async function* streamWav(wav: Wav, sampleRate: number, signal: AbortSignal): AsyncGenerator<Float32Array> {
+  const frameBytes = wav.channels * wav.sampleBytes;
+  // At a whole second both rates have a sample, and the resampler's filter reaches less far than one.
+  for (let second = 0; second * wav.sampleRate < wav.frames; second += PIECE_SECONDS) {
+    const lead = Math.min(second, 1);
+    const first = (second - lead) * wav.sampleRate;
+    const frames = Math.min((lead + PIECE_SECONDS + 1) * wav.sampleRate, wav.frames - first);
+    const mono = await mixDown({ ...wav, frames, data: wav.data.subarray(first * frameBytes) }, signal);
+    const samples = await resample(mono, wav.sampleRate, sampleRate, signal);
+    yield samples.subarray(lead * sampleRate, (lead + PIECE_SECONDS) * sampleRate);
+  }
 }
 
 async function mixDown(wav: Wav, signal: AbortSignal): Promise<Float32Array> {

@@ -5,8 +5,8 @@ import { parseConfigFile } from "../../model/config-fields.js";
 /** What a Whisper checkpoint's generation config says about decoding. Every number is a token id. */
 export interface TranscriptionRules {
   start: number;
-  /** The one that scores highest follows `start`. Empty for a checkpoint that knows only English. */
-  languages: number[];
+  /** By code, such as "es". One of them follows `start`. Empty for a checkpoint that knows only English. */
+  languages: Record<string, number>;
   /** Ends the prompt: transcribe rather than translate, without timestamps. */
   task: number[];
   /** Ids below this one are text, and those above it are markers. */
@@ -41,7 +41,9 @@ export function readTranscriptionRules(directory: string, vocabSize: number): Pr
       : undefined;
     return {
       start: tokens.decoder_start_token_id,
-      languages: Object.values(choices?.lang_to_id ?? {}),
+      languages: Object.fromEntries(
+        Object.entries(choices?.lang_to_id ?? {}).map(([marker, id]) => [marker.replace(/^<\||\|>$/g, ""), id]),
+      ),
       task: [...(choices ? [choices.task_to_id.transcribe] : []), tokens.no_timestamps_token_id],
       end: tokens.eos_token_id,
       suppressed: tokens.suppress_tokens ?? [],

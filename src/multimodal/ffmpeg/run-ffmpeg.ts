@@ -22,6 +22,13 @@ export interface FfmpegJob {
 
 /** Pipes `bytes` through ffmpeg. However it ends, the process is gone by the time the promise settles. */
 export async function runFfmpeg(bytes: Uint8Array, job: FfmpegJob, signal: AbortSignal): Promise<Buffer> {
+  const output: Buffer[] = [];
+  for await (const chunk of streamFfmpeg(bytes, job, signal)) output.push(chunk);
+  return Buffer.concat(output);
+}
+
+/** The same, with the output as it comes. ffmpeg waits for a slow reader, and is gone by the time the loop ends. */
+export async function* streamFfmpeg(bytes: Uint8Array, job: FfmpegJob, signal: AbortSignal): AsyncGenerator<Buffer> {
   signal.throwIfAborted();
   const { kind, limits, inputOptions = [], outputOptions } = job;
   const args = [...inputOptions, ...confinedInput(kind, limits), ...outputOptions, "-threads", "1", "pipe:1"];
@@ -38,14 +45,6 @@ export async function runFfmpeg(bytes: Uint8Array, job: FfmpegJob, signal: Abort
   });
 
   // The pipes are missing when the system had no descriptors left for them.
-  const output: Buffer[] = [];
-  let outputBytes = 0;
-  child.stdout?.on("data", (chunk: Buffer) => {
-    outputBytes += chunk.length;
-    if (outputBytes > job.maxOutputBytes) fail(job.overflow());
-    else output.push(chunk);
-  });
-
   let log = "";
   child.stderr?.on("data", (chunk: Buffer) => {
     log += chunk.toString();
@@ -57,11 +56,24 @@ export async function runFfmpeg(bytes: Uint8Array, job: FfmpegJob, signal: Abort
   child.stdin?.on("error", () => {}).end(bytes);
 
   const stopListening = onAbort(signal, () => child.kill("SIGKILL"));
-  const exitCode = await new Promise<number | null>((resolve) => child.once("close", resolve));
-  stopListening();
+  const closed = new Promise<number | null>((resolve) => child.once("close", resolve));
+  try {
+    let outputBytes = 0;
+    for await (const chunk of child.stdout ?? []) {
+      outputBytes += chunk.length;
+      if (outputBytes > job.maxOutputBytes) fail(job.overflow());
+      else if (!signal.aborted) yield chunk;
+    }
+    await closed;
+  } finally {
+    // The reader may have left early.
+    child.kill("SIGKILL");
+    await closed;
+    stopListening();
+  }
+  const exitCode = await closed;
   signal.throwIfAborted();
   if (failure) throw failure;
   if (exitCode === COMMAND_NOT_FOUND) throw notInstalled(kind, new Error(log));
   if (exitCode !== 0) throw undecodable(kind, new Error(`ffmpeg ended with ${exitCode ?? child.signalCode}: ${log}`));
-  return Buffer.concat(output);
 }

@@ -52,7 +52,7 @@ describe("prepareAudioModel", () => {
 
   it("reads the prompt of an English-only checkpoint", async () => {
     const model = await prepareWhisper(withGeneration({ is_multilingual: false }));
-    expect(model).toMatchObject({ rules: { languages: [], task: [TINY_GENERATION_CONFIG.no_timestamps_token_id] } });
+    expect(model).toMatchObject({ rules: { languages: {}, task: [TINY_GENERATION_CONFIG.no_timestamps_token_id] } });
   });
 
   it.each<[string, TinyAudioOptions]>([

@@ -57,7 +57,7 @@ describe("a tiny Whisper", () => {
       expect(await runner.run({ values })).toEqual({ text: "" });
     }
     const faint = seededSound(8000).map((sample) => sample / 1000);
-    expect(await runner.run({ values: faint })).toEqual({ text: expect.stringMatching(/^.{1,20}$/) });
+    expect(await runner.run({ values: faint })).toMatchObject({ text: expect.stringMatching(/^.{1,20}$/) });
   });
 });
 
@@ -107,6 +107,6 @@ describe.skipIf(lacks("espeak-ng")).each(["f32", "q8"] as const)("openai/whisper
 
   it.each(REFERENCE.speech)("hears $spoken as transformers does", async ({ voice, spoken, heard }) => {
     const { pieces } = await prepareFile(model, speak(spoken, voice));
-    expect(await runner.run(pieces[0]!)).toEqual({ text: heard });
+    expect(await runner.run(pieces[0]!)).toMatchObject({ text: heard, language: voice.slice(0, 2) });
   });
 });

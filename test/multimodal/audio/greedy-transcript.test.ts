@@ -5,7 +5,7 @@ import type { TranscriptionRules } from "../../../src/multimodal/audio/transcrip
 const [END, START, ENGLISH, SPANISH, TASK, TIMESTAMP] = [10, 11, 12, 13, 14, 15];
 const RULES: TranscriptionRules = {
   start: START,
-  languages: [ENGLISH, SPANISH],
+  languages: { en: ENGLISH, es: SPANISH },
   task: [TASK],
   end: END,
   suppressed: [1],
@@ -13,7 +13,7 @@ const RULES: TranscriptionRules = {
 };
 
 /** `preferences` has the tokens that the decoder favours at each step, best first. The last step's repeat. */
-async function transcribe(preferences: number[][], rules = RULES) {
+async function transcribe(preferences: number[][], rules = RULES, hints = {}) {
   const fed: number[] = [];
   const step = async (token: number): Promise<Float32Array> => {
     const logits = new Float32Array(16);
@@ -21,7 +21,8 @@ async function transcribe(preferences: number[][], rules = RULES) {
     fed.push(token);
     return logits;
   };
-  return { text: await greedyTranscript(step, rules, 8), fed };
+  const { tokenIds: text, language } = await greedyTranscript(async () => step, rules, 8, hints);
+  return { text, language, fed };
 }
 
 describe("greedyTranscript", () => {
@@ -31,8 +32,18 @@ describe("greedyTranscript", () => {
     expect(text).toEqual([7]);
   });
 
+  it("takes the language that it is given over the likeliest", async () => {
+    const heard = await transcribe([[SPANISH], [], [7], [END]], RULES, { language: "en" });
+    expect(heard).toEqual({ fed: [START, ENGLISH, TASK, 7], text: [7], language: "en" });
+  });
+
+  it("tells the language without the context, which then counts against the length", async () => {
+    const heard = await transcribe([[SPANISH], [7]], RULES, { context: [3, 4] });
+    expect(heard).toEqual({ fed: [START, 3, 4, START, SPANISH, TASK, 7, 7, 7], text: [7, 7, 7], language: "es" });
+  });
+
   it("names no language to a checkpoint that has none", async () => {
-    const { fed } = await transcribe([[SPANISH], [7], [END]], { ...RULES, languages: [] });
+    const { fed } = await transcribe([[SPANISH], [7], [END]], { ...RULES, languages: {} });
     expect(fed).toEqual([START, TASK, 7]);
   });
 

@@ -1,0 +1,157 @@
+import { onAbort } from "../../common/abort.js";
+import { pace } from "../../common/pace.js";
+import { Code, StatorError } from "../../common/stator-error.js";
+import { ModelKind } from "../../gen/stator/v1/model_card_pb.js";
+import type { TranscribeRequest } from "../../gen/stator/v1/transcribe_pb.js";
+import { type Attempt, Failover, GaveUp, type Job } from "../../mesh/failover.js";
+import type { Peer } from "../../mesh/peer.js";
+import { checkTranscribeRequest, languageOf } from "../../request/transcribe-rules.js";
+import { NO_HASHES } from "../../router/prompt.js";
+import { canServe, type Requirements } from "../../router/requirements.js";
+import type { Placement, WorkerPool } from "../../router/worker-pool.js";
+import type { Segment, TranscribeContext } from "../../rpc/transcribe.js";
+import type { EmbedParts } from "../embed/embed-dispatch.js";
+import { CONNECT_WAIT_MS, checkModel, noReadyWorker, poolsToTry } from "../pool-choice.js";
+import type { RequestRecord } from "../request-record.js";
+import { WorkerHung } from "../watchdog/watchdog.js";
+import { callToTranscribe } from "./transcribe-call.js";
+
+/** To the router and the watchdog, a window is a prompt with a token for each position of Whisper's encoder. */
+const WINDOW_TOKENS = 1500;
+/** A guess at how much of a file is one window, since only its worker decodes it. True of an MP3 at 128 kbit/s. */
+const WINDOW_BYTES = 480_000;
+
+/** One request of TranscribeService, as a job for `Failover`. Another worker goes on after the last segment that came. */
+export class TranscribeDispatch implements Job<Segment> {
+  readonly progress = { started: false, resumable: true };
+  /** Until a worker has had it. */
+  waitLimitMs: number | undefined = CONNECT_WAIT_MS;
+  readonly #requirements: Requirements;
+  #stalls = 0;
+
+  constructor(
+    private request: TranscribeRequest,
+    private readonly parts: EmbedParts,
+    private readonly record: RequestRecord,
+    private readonly context: TranscribeContext,
+  ) {
+    const { model, workerId } = request;
+    this.#requirements = { model, workerId, input: { kind: ModelKind.TRANSCRIPTION, media: undefined } };
+  }
+
+  get requestId(): string {
+    return this.request.requestId;
+  }
+
+  async *run(): AsyncGenerator<Segment> {
+    const { record, context } = this;
+    try {
+      this.#prepare();
+      for await (const segment of new Failover(this, this.parts.failover).run(context.signal)) {
+        record.heard(segment);
+        yield segment;
+      }
+      record.output({ tokenIds: [], finish: {} });
+    } catch (error) {
+      record.failed(context.signal.reason ?? error);
+      throw error;
+    } finally {
+      record.end();
+    }
+  }
+
+  canUse(worker: Peer): boolean {
+    return canServe(worker, this.#requirements);
+  }
+
+  /** Segments are heard apart from each other, so any pool of the model may go on with a recording. */
+  async place(excluded: ReadonlySet<string>): Promise<Attempt<Segment> | undefined> {
+    const tokenCount = WINDOW_TOKENS * Math.ceil(this.request.audio.length / WINDOW_BYTES);
+    const requirements = { ...this.#requirements, excluded };
+    for (const pool of poolsToTry(this.parts.catalog.pools, requirements)) {
+      const placement = pool.placeByLoad({ tokenCount, hashes: () => NO_HASHES }, requirements);
+      if (placement) return this.#attempt(pool, placement);
+    }
+    return undefined;
+  }
+
+  async fail(error: unknown): Promise<unknown> {
+    const foundNone = error instanceof GaveUp && this.waitLimitMs !== undefined;
+    return foundNone ? noReadyWorker(this.parts.catalog, this.request, this.#requirements) : error;
+  }
+
+  #prepare(): void {
+    const { card } = checkModel(this.parts.catalog, this.#requirements);
+    this.#requirements.model = card.name;
+    this.record.foundModel(card.name);
+    checkTranscribeRequest(this.request);
+    this.request = { ...this.request, model: card.name, language: languageOf(this.request, card) };
+  }
+
+  #attempt(pool: WorkerPool, placement: Placement): Attempt<Segment> {
+    const call = new AbortController();
+    const { signal } = this.context;
+    const stopListening = onAbort(signal, () => call.abort(signal.reason));
+    this.waitLimitMs = undefined;
+    return {
+      peer: placement.peer,
+      run: () => this.#segmentsFrom(pool, placement, call),
+      end: (failure) => {
+        stopListening();
+        call.abort();
+        placement.release();
+        if (!failure || failure.verdict === "final" || failure.error.code === Code.ResourceExhausted) return;
+        // If the worker named by `worker_id` is lost or leaves, any other may do the rest.
+        this.#requirements.workerId = undefined;
+        if (failure.error instanceof WorkerHung) this.#stalls++;
+        if (failure.verdict === "loss") this.record.lostWorker();
+        if (failure.verdict === "loss" || this.progress.started) this.record.moved();
+      },
+    };
+  }
+
+  async *#segmentsFrom(pool: WorkerPool, placement: Placement, call: AbortController): AsyncGenerator<Segment> {
+    const { peer, policy, cost } = placement;
+    const { fingerprint, card } = pool;
+    let route: Segment["route"] = { workerId: peer.workerId, rank: peer.rank, fingerprint, model: card.name, policy, cost };
+    // Serialising the file comes next.
+    await pace(this.request.audio.length / 1000);
+    const traceparent = this.record.span?.traceparent ?? this.context.traceparent;
+    const segments = callToTranscribe(peer, this.request, { signal: call.signal, traceparent });
+    for (;;) {
+      const { done, value } = await this.#watched(pool, peer, call, () => segments.next());
+      if (done) return;
+      this.request = { ...this.request, afterMs: value.endMs };
+      this.progress.started = true;
+      this.#stalls = 0;
+      yield { ...value, route };
+      route = undefined;
+    }
+  }
+
+  /** Each wait for a segment is a request to the watchdog, which ends the call if the worker has hung. */
+  async #watched<Result>(
+    pool: WorkerPool,
+    worker: Peer,
+    call: AbortController,
+    next: () => Promise<Result>,
+  ): Promise<Result> {
+    const { catalog, watchdog } = this.parts;
+    const others = { ...this.#requirements, workerId: undefined, excluded: new Set([worker.id]) };
+    const report = watchdog.watch(pool, worker, {
+      promptTokens: WINDOW_TOKENS,
+      stalls: this.#stalls,
+      received: () => 0,
+      canMove: () => catalog.pools.some((each) => each.candidates(others).some(({ setAside }) => !setAside)),
+      cancel: (reason) => call.abort(reason),
+    });
+    try {
+      const result = await next();
+      report.end("finished");
+      return result;
+    } catch (error) {
+      report.end(call.signal.aborted ? "cancelled" : StatorError.from(error));
+      throw error;
+    }
+  }
+}
