@@ -26,7 +26,7 @@ const ALLOWED = {
 
   gateway: [...BASE, ...TEXT, "discovery", "mesh", "router"],
   multimodal: [...BASE, ...TEXT, "engine", "mesh"],
-  worker: [...BASE, ...TEXT, "discovery", "embedding", "engine", "mesh"],
+  worker: [...BASE, ...TEXT, "discovery", "embedding", "engine", "mesh", "multimodal"],
 
   router: [...BASE, "discovery", "mesh"],
   mesh: [...BASE, "discovery", "security"],

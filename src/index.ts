@@ -3,6 +3,7 @@ export { EmbedService, InputType, Truncation } from "./gen/stator/v1/embed_pb.js
 export { FinishReason, GenerateService, type Output, type Start } from "./gen/stator/v1/generate_pb.js";
 export { type ModelCard, ModelInput, ModelKind } from "./gen/stator/v1/model_card_pb.js";
 export { type Instance, Role } from "./gen/stator/v1/register_pb.js";
+export { TranscribeService } from "./gen/stator/v1/transcribe_pb.js";
 export type { CallOptions, EndpointClient, WaitOptions } from "./mesh/endpoint-client.js";
 export { GatewayClient, type GatewayClientOptions } from "./mesh/gateway-client.js";
 export { connect, type Mesh, type MeshOptions, type ServeOptions } from "./mesh/mesh.js";

@@ -15,12 +15,27 @@ type Admissible = Pick<ParsedRequest, "starts" | "extraWeight">;
 type Envelope = Pick<Start, "requestId" | "traceparent" | "workerId">;
 
 export type Parse<Request> = (body: JsonBody, caller: Caller) => Request | Promise<Request>;
+type Respond<Request> = (
+  response: HttpResponse,
+  request: Request,
+  active: ActiveRequest,
+  envelope: Envelope,
+) => Promise<void>;
 
 /** A route that reads a JSON body, admits the starts that `parse` makes of it, and has `answer` respond. */
 export function admittedRoute<Request extends Admissible>(
   requests: ActiveRequests,
   parse: Parse<Request>,
-  answer: (response: HttpResponse, request: Request, active: ActiveRequest, envelope: Envelope) => Promise<void>,
+  answer: Respond<Request>,
+): HttpRoute {
+  return admittedRouteOf(requests, (httpRequest, caller) => readRequest(httpRequest, parse, caller), answer);
+}
+
+/** The same for a body of any kind. `read` also says about how many bytes of memory the request keeps. */
+export function admittedRouteOf<Request extends Admissible>(
+  requests: ActiveRequests,
+  read: (httpRequest: HttpRequest, caller: Caller) => Promise<{ request: Request; weight: number }>,
+  answer: Respond<Request>,
 ): HttpRoute {
   return {
     method: "POST",
@@ -33,7 +48,7 @@ export function admittedRoute<Request extends Admissible>(
       let release = caller.hold(1);
       const stopListening = caller.onAccessLost((reason) => active.end(reason));
       try {
-        const { request, weight } = await readRequest(httpRequest, parse, caller);
+        const { request, weight } = await read(httpRequest, caller);
         active.signal.throwIfAborted();
         const traceparent = toTraceparent(httpRequest.headers.traceparent);
         const envelope = { requestId, traceparent, workerId: String(httpRequest.headers["x-stator-worker"] ?? "") };

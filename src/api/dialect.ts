@@ -3,6 +3,7 @@ import type { ErrorBody, HttpRequest, HttpRoute, HttpRoutes } from "../http/type
 import type { RowsHandler } from "../rpc/embed/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import type { ModelBackend } from "../rpc/models.js";
+import type { TranscribeHandler } from "../rpc/transcribe.js";
 import type { FieldNames } from "./field-names.js";
 import type { ChoiceOutput } from "./run-choices.js";
 
@@ -19,6 +20,7 @@ export interface Dialect extends Pick<HttpRoute, "errorStatus" | "requestIdHeade
 export interface Backend extends ModelBackend {
   generate: GenerateHandler;
   computeRows: RowsHandler;
+  transcribe: TranscribeHandler;
 }
 
 /** What a dialect makes of a request's body. */

@@ -7,8 +7,9 @@ import { OPENAI } from "./openai/dialect.js";
 import { RERANK } from "./rerank/dialect.js";
 import { RESPONSES } from "./responses/dialect.js";
 import { TOKENIZE } from "./tokenize/dialect.js";
+import { TRANSCRIPTIONS } from "./transcriptions/dialect.js";
 
-const DIALECTS: Dialect[] = [OPENAI, RESPONSES, ANTHROPIC, TOKENIZE, EMBEDDINGS, RERANK];
+const DIALECTS: Dialect[] = [OPENAI, RESPONSES, ANTHROPIC, TOKENIZE, EMBEDDINGS, RERANK, TRANSCRIPTIONS];
 
 /** The routes of every dialect, each with its dialect's error body. A shared path is the first's, unless claimed. */
 export function dialectRoutes(backend: Backend): HttpRoutes {

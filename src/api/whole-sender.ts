@@ -68,7 +68,7 @@ export class WholeSender implements AnswerSender {
   #write(text: string, moreHeaders?: Record<string, string>): boolean {
     const { response, headers } = this.outlet;
     if (!response.headersSent)
-      response.writeHead(200, { ...headers, ...moreHeaders, "content-type": "application/json" });
+      response.writeHead(200, { "content-type": "application/json", ...headers, ...moreHeaders });
     return response.write(text);
   }
 }

@@ -40,6 +40,8 @@ export interface RequestView {
   outputTokens: number;
   /** For a request that was embedded or reranked. */
   inputs?: number | undefined;
+  /** For a recording: how much of it was transcribed. */
+  audioMs?: number | undefined;
   routes: RouteView[];
 }
 

@@ -2,6 +2,7 @@ import { pace } from "../common/pace.js";
 import { messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
+import type { TranscribeRequest } from "../gen/stator/v1/transcribe_pb.js";
 import { Failover, type FailoverLimits, type FailoverOptions } from "../mesh/failover.js";
 import { WaitQueue } from "../mesh/wait-queue.js";
 import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
@@ -16,6 +17,7 @@ import type { Rows } from "../rpc/embed/rows.js";
 import type { RowsContext } from "../rpc/embed/server.js";
 import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Tokenized, TokenizeOptions } from "../rpc/models.js";
+import type { Segment, TranscribeContext } from "../rpc/transcribe.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { Answer } from "./answer.js";
 import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
@@ -29,6 +31,7 @@ import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
 import { Tokenizers } from "./tokenizers.js";
 import { Tokenizing } from "./tokenizing.js";
+import { TranscribeDispatch } from "./transcribe/transcribe-dispatch.js";
 import { Watchdog } from "./watchdog/watchdog.js";
 
 export interface DispatchOptions extends FailoverLimits {
@@ -105,6 +108,12 @@ export class Gateway {
     const parts = { catalog: this.parts.catalog, watchdog: this.watchdog, failover: this.#failover };
     const record = new RequestRecord(this.monitor, { requestId: request.requestId, traceparent: context.traceparent });
     return new EmbedDispatch(request, parts, record, context).run();
+  }
+
+  transcribe(request: TranscribeRequest, context: TranscribeContext): AsyncGenerator<Segment> {
+    const parts = { catalog: this.parts.catalog, watchdog: this.watchdog, failover: this.#failover };
+    const record = new RequestRecord(this.monitor, { requestId: request.requestId, traceparent: context.traceparent });
+    return new TranscribeDispatch(request, parts, record, context).run();
   }
 
   /** The prompt that `generate` would make. It counts in no metric of requests. */

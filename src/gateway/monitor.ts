@@ -35,6 +35,8 @@ export interface RequestSummary {
   outputTokens: number;
   /** For a request that was embedded or reranked. */
   inputs: number | undefined;
+  /** For a recording: how much of it was transcribed. */
+  audioMs: number | undefined;
   /** The first worker that answered, and the last few that it moved to. */
   routes: RouteSummary[];
 }

@@ -2,6 +2,7 @@ import { StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { RouteInit } from "../rpc/embed/rows.js";
 import type { OutputInit } from "../rpc/generate/types.js";
+import type { Segment } from "../rpc/transcribe.js";
 import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
 import { RequestTimer } from "../telemetry/request-stats.js";
 import { type Span, tracing } from "../telemetry/tracing.js";
@@ -54,6 +55,12 @@ export class RequestRecord {
     for (const route of routes) this.#addRoute(route);
   }
 
+  /** One segment of a recording. */
+  heard({ tokenIds, startMs, endMs, route }: Segment): void {
+    this.output({ tokenIds, route });
+    this.#timer.heard(endMs - startMs);
+  }
+
   lostWorker(): void {
     this.#timer.stats.losses++;
   }
@@ -71,10 +78,20 @@ export class RequestRecord {
   end(): void {
     const [model, outcome, routes] = [this.#model, this.#outcome, this.#routes];
     const durationMs = Math.round(this.#timer.end(outcome));
-    const { promptTokens, cachedTokens, outputTokens, inputs } = this.#timer;
+    const { promptTokens, cachedTokens, outputTokens, inputs, audioMs } = this.#timer;
     const firstTokenMs = this.#timer.firstTokenMs && Math.round(this.#timer.firstTokenMs);
     const { requestId } = this.start;
-    const facts = { requestId, model, promptTokens, cachedTokens, outputTokens, inputs, firstTokenMs, durationMs };
+    const facts = {
+      requestId,
+      model,
+      promptTokens,
+      cachedTokens,
+      outputTokens,
+      inputs,
+      audioMs,
+      firstTokenMs,
+      durationMs,
+    };
     this.monitor.remember({ ...facts, outcome, routes, endedAt: Date.now() });
     const context = { worker: routes.at(-1)?.workerId, traceId: this.span?.traceparent.slice(3, 35), ...this.#cause() };
     this.monitor.logger[outcome === "error" ? "warn" : "info"]({ ...facts, ...context }, `request ${outcome}`);
@@ -84,6 +101,7 @@ export class RequestRecord {
       "gen_ai.usage.output_tokens": outputTokens,
       "stator.cached_tokens": cachedTokens,
       "stator.inputs": inputs,
+      "stator.audio_ms": audioMs,
     });
     this.span?.end(failureOf(outcome));
   }

@@ -28,6 +28,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
     id,
     generate: (start, context) => gateway.generate(start, context),
     computeRows: (request, context) => gateway.computeRows(request, context),
+    transcribe: (request, context) => gateway.transcribe(request, context),
     stats: () => ({ failovers: monitor.failovers }),
   }).catch((error) => {
     remote?.close();

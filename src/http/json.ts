@@ -112,8 +112,8 @@ export function sendJsonText(
   headers?: OutgoingHttpHeaders,
 ): void {
   response.writeHead(status, {
-    ...headers,
     "content-type": "application/json",
+    ...headers,
     "content-length": Buffer.byteLength(text),
   });
   response.end(text);

@@ -13,6 +13,8 @@ import { Notifier } from "../common/notifier.js";
 import { pace } from "../common/pace.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { Health } from "../gen/health/v1/health_pb.js";
+import { TranscribeService } from "../gen/stator/v1/transcribe_pb.js";
+import { MAX_TRANSCRIBE_BYTES } from "../request/transcribe-rules.js";
 import type { Access } from "../rpc/admission.js";
 import { ANYONE, PUBLIC_CALL, PUBLIC_CALLER } from "../rpc/admission.js";
 import { forConnect, type ServiceBinding } from "../rpc/service-binding.js";
@@ -184,6 +186,7 @@ export class PublicServer {
 
 function mostBytesOf(method: DescMethod): number {
   if (method === Health.method.watch || method.parent.name === "ServerReflection") return MAX_NAME_BYTES;
+  if (method.parent === TranscribeService) return MAX_TRANSCRIBE_BYTES;
   return method.parent === Health ? MAX_HEALTH_BYTES : MAX_BODY_BYTES;
 }
 

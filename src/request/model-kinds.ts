@@ -9,6 +9,7 @@ const DEEDS: Partial<Record<ModelKind, string>> = {
   [ModelKind.COMPLETIONS]: "takes a prompt to complete",
   [ModelKind.EMBEDDINGS]: "makes embeddings",
   [ModelKind.RERANK]: "reranks documents",
+  [ModelKind.TRANSCRIPTION]: "transcribes recordings",
 };
 
 type Kinds = Pick<ModelCard, "kinds">;

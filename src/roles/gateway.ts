@@ -11,6 +11,7 @@ import { embedBinding } from "../rpc/embed/server.js";
 import { GenerateServer } from "../rpc/generate/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { modelBinding } from "../rpc/models.js";
+import { transcribeBinding } from "../rpc/transcribe.js";
 import { openPublicPort, type PublicPort } from "./public-port.js";
 import { listenOptions, namespaceOf, runUntilDrained, withMesh } from "./server-setup.js";
 
@@ -38,6 +39,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
   const backend: Backend = {
     generate,
     computeRows: gateway.computeRows.bind(gateway),
+    transcribe: gateway.transcribe.bind(gateway),
     tokenize: gateway.tokenize.bind(gateway),
     detokenize: gateway.detokenize.bind(gateway),
     models: (asked) => catalog.list(asked),
@@ -48,7 +50,12 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
   void service.closed.then(() => rpc.endStreams());
   const activity = watchActivity(running);
   const edges = {
-    bindings: [rpc.binding, modelBinding(backend), embedBinding(backend.computeRows, () => service.requests)],
+    bindings: [
+      rpc.binding,
+      modelBinding(backend),
+      embedBinding(backend.computeRows, () => service.requests),
+      transcribeBinding(backend.transcribe, () => service.requests),
+    ],
     routes: { ...routes, ...dashboardRoutes(activity) },
     activity,
   };

@@ -6,6 +6,7 @@ import type { PeerSet } from "../mesh/peer-set.js";
 import { type ListenOptions, newInstanceId, type Service } from "../mesh/service.js";
 import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
+import { type TranscribeHandler, transcribeBinding } from "../rpc/transcribe.js";
 import { parseAliases } from "./model-aliases.js";
 import { ModelCatalog } from "./model-catalog.js";
 import { routerMetrics } from "./router-metrics.js";
@@ -33,6 +34,7 @@ export interface GatewayPart {
   id: string;
   generate: GenerateHandler;
   computeRows: RowsHandler;
+  transcribe: TranscribeHandler;
   stats(): Record<string, number>;
 }
 
@@ -58,13 +60,16 @@ export async function startRouter(
     catalog.pools.reduce((sum, pool) => sum + count(pool), 0);
   const bookings = (): number => total(({ router }) => router.bookings);
   const indexedBlocks = (): number => total(({ router }) => router.view.index.size);
-  const embedding = gateway ? [embedBinding(gateway.computeRows, () => service.requests)] : [];
+  const requests = (): Service["requests"] => service.requests;
+  const jobs = gateway
+    ? [embedBinding(gateway.computeRows, requests), transcribeBinding(gateway.transcribe, requests)]
+    : [];
   const service: Service = await mesh
     .serve(`${options.namespace}.${component}.generate`, gateway?.generate ?? refuseToGenerate, {
       ...options.listen,
       id,
       role: gateway ? Role.GATEWAY : Role.ROUTER,
-      services: [registerServer.binding, routerServer.binding, ...embedding],
+      services: [registerServer.binding, routerServer.binding, ...jobs],
       stats: () => ({ bookings: bookings(), indexedBlocks: indexedBlocks(), ...gateway?.stats() }),
     })
     .catch((error) => {

@@ -12,6 +12,7 @@ export class RequestStats {
   cachedTokens = 0;
   outputTokens = 0;
   embeddedInputs = 0;
+  audioSeconds = 0;
   failovers = 0;
   losses = 0;
   setAsides = 0;
@@ -27,6 +28,8 @@ export class RequestTimer {
   outputTokens = 0;
   /** For a request that was embedded or reranked. */
   inputs: number | undefined;
+  /** For a recording: how much of it has been transcribed. */
+  audioMs: number | undefined;
 
   /** `stats` may be replaced until the first output, once the model is known. */
   constructor(public stats: RequestStats) {}
@@ -62,6 +65,11 @@ export class RequestTimer {
     this.learnPromptTokens(promptTokens);
   }
 
+  heard(ms: number): void {
+    this.audioMs = (this.audioMs ?? 0) + ms;
+    this.stats.audioSeconds += ms / 1000;
+  }
+
   /** Gives the request's duration in milliseconds. */
   end(outcome: Outcome): number {
     const durationMs = performance.now() - this.#startedAt;
@@ -79,6 +87,7 @@ const SERIES: [name: string, help: string, key: Exclude<keyof RequestStats, "out
   ["cached_tokens_total", "Those of them that came from the KV cache.", "cachedTokens"],
   ["output_tokens_total", "Tokens generated.", "outputTokens"],
   ["embedded_inputs_total", "Texts that were embedded, and documents that were scored.", "embeddedInputs"],
+  ["transcribed_seconds_total", "Seconds of sound that were transcribed.", "audioSeconds"],
 ];
 
 /** Each role has its own `prefix`, so that a sum over a mesh counts a request once. */

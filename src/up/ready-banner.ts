@@ -39,9 +39,11 @@ function describeModel({ card, workers }: ServedModel): string {
 
 /** A curl and a grpcurl command that work as pasted. */
 function sampleCommands(card: ModelCard, front: FrontPort): string[] {
-  const { path, httpBody, method, message } = generates(card) ? sampleAnswer(card) : sampleRows(card);
   const url = front.publicUrl;
   const key = front.needsKey ? ' -H "Authorization: Bearer $STATOR_API_KEY"' : "";
+  if (takesKind(card, ModelKind.TRANSCRIPTION))
+    return [`  curl ${url}/v1/audio/transcriptions${key} -F file=@speech.wav`];
+  const { path, httpBody, method, message } = generates(card) ? sampleAnswer(card) : sampleRows(card);
   const plaintext = url.startsWith("https:") ? "" : " -plaintext";
   return [
     `  curl ${url}${path}${key} -H 'Content-Type: application/json' -d ${shellJson(httpBody)}`,

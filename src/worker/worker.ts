@@ -2,7 +2,7 @@ import { advertisedAddress, parseAddress } from "../common/address.js";
 import type { ProgressListener } from "../common/progress.js";
 import { invalid } from "../common/stator-error.js";
 import type { EngineListener } from "../engine/engine.js";
-import { ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import { idleLoad } from "../kv/cache-change.js";
 import type { Mesh } from "../mesh/mesh.js";
@@ -14,6 +14,7 @@ import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
+import { type TranscribeHandler, transcribeBinding } from "../rpc/transcribe.js";
 import { RequestStats } from "../telemetry/request-stats.js";
 import { type EmbeddingModel, EmbedWorker } from "./embed/embed-worker.js";
 import type { LoadedModel, ModelOptions } from "./engines/definition.js";
@@ -21,6 +22,7 @@ import { ENGINES, type EngineName } from "./engines/table.js";
 import { KvEventServer } from "./kv-event-server.js";
 import { modelFileBinding } from "./model-files.js";
 import { TokenWorker } from "./token-worker.js";
+import { type SpeechModel, TranscribeWorker } from "./transcribe-worker.js";
 import { type KvExchange, openKvExchange } from "./transfer/kv-exchange.js";
 import type { PrefixPullMode } from "./transfer/kv-receiver.js";
 import { workerMetrics } from "./worker-metrics.js";
@@ -57,6 +59,8 @@ export class Worker extends ModelHost<Serving> {
   readonly #draining = new AbortController();
   /** In place of `loaded`, for a model that embeds or reranks. */
   #embedding: EmbedWorker | undefined;
+  /** Likewise, for one that transcribes. */
+  #speech: TranscribeWorker | undefined;
 
   private constructor(
     mesh: Mesh,
@@ -73,6 +77,7 @@ export class Worker extends ModelHost<Serving> {
         modelFileBinding(() => worker.ready.model.textFiles),
         worker.#events.binding,
         embedBinding(worker.#computeRows, () => worker.service.requests),
+        transcribeBinding(worker.#transcribe, () => worker.service.requests),
       ],
       stats: () => worker.stats,
     });
@@ -85,7 +90,7 @@ export class Worker extends ModelHost<Serving> {
   }
 
   get stats(): Record<string, number> {
-    if (!this.loaded) return this.#embedding?.stats ?? {};
+    if (!this.loaded) return (this.#embedding ?? this.#speech)?.stats ?? {};
     const { model, exchange } = this.loaded;
     return { ...model.engine.load, ...model.engine.work, ...exchange?.stats() };
   }
@@ -100,6 +105,8 @@ export class Worker extends ModelHost<Serving> {
     try {
       const engine = ENGINES[this.options.engine];
       const hooks = { listener, logger: this.mesh.logger, onProgress: this.options.onProgress, signal };
+      const speech = await engine.loadSpeech?.(this.options, hooks);
+      if (speech) return this.#serveSpeech(speech);
       const embedding = await engine.loadEmbedding?.(this.options, hooks);
       if (embedding) return this.#serveEmbedding(embedding);
       let model = await engine.load(this.options, hooks);
@@ -117,12 +124,21 @@ export class Worker extends ModelHost<Serving> {
     if (this.loaded?.tokens.handedOver && !this.failure) await this.loaded.exchange?.awaitHandover?.();
     await this.#stopServing();
     await this.#embedding?.model.embedder.close();
+    await this.#speech?.model.runner.close();
   }
 
   #serveEmbedding(model: EmbeddingModel): void {
-    const { card } = model;
-    const { listen, engine, dataParallel } = this.options;
     this.#embedding = new EmbedWorker(model, { ...this.options, id: this.service.id }, this.#requestStats);
+    this.#announceWithoutCache(model.card);
+  }
+
+  #serveSpeech(model: SpeechModel): void {
+    this.#speech = new TranscribeWorker(model, { ...this.options, id: this.service.id }, this.#requestStats);
+    this.#announceWithoutCache(model.card);
+  }
+
+  #announceWithoutCache(card: ModelCard): void {
+    const { listen, engine, dataParallel } = this.options;
     this.#events.hasEvents = false;
     if (listen.role === Role.PREFILL)
       throw invalid("--role", `must be worker for ${card.name}, which does not generate`, "prefill");
@@ -170,13 +186,22 @@ export class Worker extends ModelHost<Serving> {
     this.loaded = undefined;
   }
 
+  get #card(): ModelCard {
+    return (this.#embedding ?? this.#speech ?? this.ready).model.card;
+  }
+
+  readonly #transcribe: TranscribeHandler = (request, context) => {
+    if (!this.#speech) throw wrongKind(this.#card, ModelKind.TRANSCRIPTION);
+    return this.#speech.transcribe(request, context);
+  };
+
   readonly #generate: GenerateHandler = (start, context) => {
-    if (this.#embedding) throw wrongKind(this.#embedding.model.card, ModelKind.COMPLETIONS);
+    if (this.#embedding ?? this.#speech) throw wrongKind(this.#card, ModelKind.COMPLETIONS);
     return this.ready.tokens.generate(start, context);
   };
 
   readonly #computeRows: RowsHandler = (request, context) => {
-    if (!this.#embedding) throw wrongKind(this.ready.model.card, kindOfRequest(request));
+    if (!this.#embedding) throw wrongKind(this.#card, kindOfRequest(request));
     return this.#embedding.computeRows(request, context);
   };
 }

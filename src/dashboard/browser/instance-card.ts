@@ -55,6 +55,7 @@ function cacheOf(instance: InstanceView): string {
   const use = cacheUse(instance);
   if (dataParallelSize) return count(dataParallelSize, "rank");
   if (use) return `cache ${percent(use.filled)} full`;
+  if (stats.audioSeconds !== undefined) return `${count(stats.audioSeconds, "second")} heard`;
   if (stats.embeddedInputs !== undefined) return `${count(stats.embeddedInputs, "input")} done`;
   return stats.encodedFiles === undefined
     ? ""

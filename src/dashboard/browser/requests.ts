@@ -14,10 +14,10 @@ export function requestTable(recent: readonly RequestView[]): HTMLElement {
 }
 
 function row(request: RequestView): HTMLElement {
-  const { requestId, model, outcome, routes, promptTokens, cachedTokens, inputs } = request;
+  const { requestId, model, outcome, routes, promptTokens, cachedTokens, inputs, audioMs } = request;
   const worker = routes.at(-1)?.workerId;
   const figures = [
-    worker ? `${number(cachedTokens)} / ${number(promptTokens)}` : NONE,
+    audioMs ? `${duration(audioMs)} of sound` : worker ? `${number(cachedTokens)} / ${number(promptTokens)}` : NONE,
     inputs ? count(inputs, "result") : worker ? number(request.outputTokens) : NONE,
     duration(request.firstTokenMs),
     duration(request.durationMs),

@@ -113,7 +113,14 @@ export class TranscribeDispatch implements Job<Segment> {
   async *#segmentsFrom(pool: WorkerPool, placement: Placement, call: AbortController): AsyncGenerator<Segment> {
     const { peer, policy, cost } = placement;
     const { fingerprint, card } = pool;
-    let route: Segment["route"] = { workerId: peer.workerId, rank: peer.rank, fingerprint, model: card.name, policy, cost };
+    let route: Segment["route"] = {
+      workerId: peer.workerId,
+      rank: peer.rank,
+      fingerprint,
+      model: card.name,
+      policy,
+      cost,
+    };
     // Serialising the file comes next.
     await pace(this.request.audio.length / 1000);
     const traceparent = this.record.span?.traceparent ?? this.context.traceparent;

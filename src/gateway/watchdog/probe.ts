@@ -8,6 +8,7 @@ import type { RowsRequest } from "../../request/embed-rules.js";
 import { generates, takesKind } from "../../request/model-kinds.js";
 import type { StartInit } from "../../rpc/generate/types.js";
 import { callForPart } from "../embed/part-call.js";
+import { transcribeSilence } from "../transcribe/transcribe-call.js";
 import { PROBE_TOKENS, type Vitals } from "./vitals.js";
 
 /** A worker that has lost a probe gets another after this long. */
@@ -40,7 +41,8 @@ export async function probe(worker: Peer, vitals: Vitals): Promise<ProbeResult> 
         // A worker that takes text may leave max_tokens to the gateway.
         if (count >= PROBE_TOKENS) break;
       }
-    } else await callForPart(worker, rowsProbeFor(card), [0], timeout);
+    } else if (takesKind(card, ModelKind.TRANSCRIPTION)) await transcribeSilence(worker, card, timeout.signal);
+    else await callForPart(worker, rowsProbeFor(card), [0], timeout);
   } catch (error) {
     const { code, message } = StatorError.from(error);
     if (timeout.signal.aborted) [outcome, cause] = ["late", message];

@@ -27,7 +27,7 @@ export function cannotStart(cause: Error): StatorError {
 
 export function notInstalled(kind: StreamKind, cause: Error): StatorError {
   const message =
-    `Decoding this ${kind} needs ffmpeg on the encoder's PATH. ` +
+    `Decoding this ${kind} needs ffmpeg on the PATH of the encoder or worker. ` +
     "Install it, for example with `apt-get install ffmpeg` or `brew install ffmpeg`.";
   return new StatorError(Code.FailedPrecondition, message, { cause });
 }

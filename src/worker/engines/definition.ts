@@ -8,6 +8,7 @@ import type { Logger } from "../../telemetry/logger.js";
 import type { TextFiles } from "../../tokenizer/text-files.js";
 import type { EmbeddingModel } from "../embed/embed-worker.js";
 import type { CardOptions } from "../model-text.js";
+import type { SpeechModel } from "../transcribe-worker.js";
 import type { Footprint } from "./footprint.js";
 
 /** The values of `--task`. */
@@ -17,6 +18,8 @@ export const TASKS = ["auto", "generate", "embed", "rerank"] as const;
 export interface EngineDefinition extends EngineTraits {
   /** Starts the engine on a model, and writes the card that describes the two. */
   load(options: ModelOptions, hooks: LoadHooks): Promise<LoadedModel>;
+  /** For an engine that also transcribes. It gives undefined for any other model. */
+  loadSpeech?(options: ModelOptions, hooks: LoadHooks): Promise<SpeechModel | undefined>;
   /** For an engine that also embeds and reranks. It is asked first, and gives undefined for a model that generates. */
   loadEmbedding?(options: ModelOptions, hooks: LoadHooks): Promise<EmbeddingModel | undefined>;
   /** For an engine that keeps a model on this host. It downloads no weights. */

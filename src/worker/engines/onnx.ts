@@ -16,6 +16,7 @@ import { planBuiltIn } from "./built-in.js";
 import type { EngineDefinition, LoadedModel, LoadHooks, ModelOptions, SizeOptions } from "./definition.js";
 import { type Footprint, requireFit } from "./footprint.js";
 import { embeddingFootprint, loadEmbedding } from "./onnx-embedding.js";
+import { loadSpeech, speechFootprint } from "./onnx-speech.js";
 
 export const GPU_PREFILL_CHUNK = 8192;
 /** The share of the machine's memory that its workers' KV caches may take by default. */
@@ -25,7 +26,7 @@ const DEFAULT_GPU_CACHE_BYTES = 2 ** 32;
 /** Host memory keeps a token in the pool, and in the row that computes on it. */
 const HOST_CACHE_COPIES = 2;
 
-export const ONNX: EngineDefinition = { movesKv: true, readsMedia: true, load, loadEmbedding, footprint };
+export const ONNX: EngineDefinition = { movesKv: true, readsMedia: true, load, loadEmbedding, loadSpeech, footprint };
 
 /** Downloads and converts whatever is missing. */
 export async function prepareOnnxModel(
@@ -44,8 +45,8 @@ export async function prepareOnnxModel(
 async function footprint(options: SizeOptions, onProgress?: ProgressListener): Promise<Footprint> {
   const { precision, device = "cpu", kvCacheTokens, kvCacheMemory = 0, overcommit } = options;
   const checkpoint = await openCheckpoint(options.model, { weights: false, onProgress });
-  const ofEmbedder = await embeddingFootprint(checkpoint, options);
-  if (ofEmbedder) return ofEmbedder;
+  const ofOther = (await speechFootprint(checkpoint, options)) ?? (await embeddingFootprint(checkpoint, options));
+  if (ofOther) return ofOther;
   const { residentBytes, kvBytesPerToken, disk } = await sizeConversion(checkpoint, precision);
   const cacheBytes = kvCacheTokens === undefined ? kvCacheMemory : kvCacheTokens * kvBytesPerToken * HOST_CACHE_COPIES;
   return {

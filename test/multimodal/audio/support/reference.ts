@@ -15,6 +15,7 @@ interface Reference {
     logits: Rows;
   }[];
   speech: { voice: string; spoken: string; heard: string }[];
+  steered: { voice: string; spoken: string; language: string; prompt: string; heard: string }[];
 }
 
 export function readFixture<Contents>(name: string): Contents {
