@@ -39,6 +39,7 @@ const NEARLY_16_MIB = 16 * MIB - 1024;
 const [CHAT, COMPLETIONS, RESPONSES] = ["/v1/chat/completions", "/v1/completions", "/v1/responses"];
 export const GENERATE = "/stator.v1.GenerateService/Generate";
 export const GENERATE_ONE = "/stator.v1.GenerateService/GenerateOne";
+const TOKENIZE = "/stator.v1.ModelService/Tokenize";
 const STATUS_OF_CODE: Record<string, number> = {
   0: 200,
   3: 400,
@@ -213,6 +214,9 @@ const namespaces = (): object[] =>
     name: `n${outer}`,
     tools: listOf(500, (inner) => ({ type: "function", name: `f${inner}` })),
   }));
+/** Nearly as many tokens as can be counted. */
+const words = (): string => " word".repeat(260_000);
+const someTokens = (): number[] => listOf(260_000, (index) => index % 40_000);
 const padded = (): Sent => metadata(`"${"a".repeat(NEARLY_16_MIB)}"`);
 const hugeText = (): Buffer => startOf(field(4, Buffer.alloc(NEARLY_16_MIB, "a")));
 const jsonStart = (input: string): string => `{"start":{"maxTokens":1,${input}}}`;
@@ -281,6 +285,18 @@ export const WORST_BODIES: WorstBody[] = [
     responseTo({ input: [{ type: "custom_tool_call", call_id: "1", name: "f", input: "\x01".repeat(2_000_000) }] }),
   ),
   recalled("100 responses that go on from 9,000 stored items", 100),
+  http1("260,000 tokens to count, with their strings", () =>
+    json("/tokenize", { prompt: words(), return_token_strs: true }),
+  ),
+  http1("24 chats of 260,000 tokens to count", () => json("/tokenize", { messages: [user(words())] }), 24),
+  http1("4 million CJK characters to count", () => json("/tokenize", { prompt: cjk(40_000).repeat(100) })),
+  http1("260,000 tokens to count, Messages", () => json("/v1/messages/count_tokens", { messages: [user(words())] })),
+  http1("260,000 tokens to count, Responses", () => json(`${RESPONSES}/input_tokens`, { input: words() })),
+  http2("260,000 tokens to count, gRPC", () =>
+    rpc("grpc", Buffer.concat([startOf(field(4, words())), Buffer.from([0x10, 1])]), undefined, TOKENIZE),
+  ),
+  http1("24 lists of 260,000 tokens to turn into text", () => json("/detokenize", { tokens: someTokens() }), 24),
+  http1("2 million tokens to turn into text", () => json("/detokenize", `{"tokens":${arrayOf("1", 2_000_000)}}`)),
   http2("8 million empty messages, gRPC", () => rpc("grpc", emptyMessages(8_000_000))),
   http1("8 million empty messages, gRPC-Web, gzip", () => rpc("grpc-web", emptyMessages(8_000_000), "gzip")),
   http2("119,000 empty messages, Connect, Brotli", () => rpc("connect+proto", emptyMessages(119_000), "br")),
