@@ -14,7 +14,7 @@ export function parseWith<Schema extends z.ZodType>(schema: Schema, value: unkno
   if (result.success) return result.data;
   const issue = result.error.issues[0]!;
   const path = typeof issue.path[0] === "string" ? issue.path : [name, ...issue.path];
-  throw invalid(pathText(path), ruleOf(issue), issue.input);
+  throw invalid(pathText(path), ruleOf(issue), inputOf(issue));
 }
 
 /**
@@ -39,12 +39,18 @@ export function listOf<Item extends z.ZodType>(
       const { success, data } = item.safeParse(value);
       if (!success) {
         const issue = item.safeParse(value, { reportInput: true }).error!.issues[0]!;
-        return fault(ruleOf(issue), issue.input, [items.length, ...issue.path]);
+        return fault(ruleOf(issue), inputOf(issue), [items.length, ...issue.path]);
       }
       items.push(data);
     }
     return items;
   });
+}
+
+/** A union that finds no match for `type` has that key in its path, and yet the whole object as its input. */
+function inputOf(issue: z.core.$ZodIssue): unknown {
+  const key = issue.code === "invalid_union" ? issue.discriminator : undefined;
+  return key === undefined ? issue.input : (issue.input as Record<string, unknown> | undefined)?.[key];
 }
 
 function ruleOf(issue: z.core.$ZodIssue): string {

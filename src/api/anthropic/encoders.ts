@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import { StatorError } from "../../common/stator-error.js";
 import { FinishReason, type Start } from "../../gen/stator/v1/generate_pb.js";
 import type { OutputInit } from "../../rpc/generate/types.js";
@@ -6,6 +7,11 @@ import { type BlockHead, type BlockOptions, type BlockSink, BlockWriter } from "
 import { errorBody } from "./errors.js";
 
 type Finish = NonNullable<OutputInit["finish"]>;
+
+interface AnswerOptions extends BlockOptions {
+  /** With `max_tokens: 0`, the message has no content. */
+  onlyWarmsCache: boolean;
+}
 
 const EMPTY_BLOCKS = { text: { text: "" }, thinking: { thinking: "", signature: "" }, tool_use: { input: {} } };
 const DELTAS = {
@@ -71,7 +77,7 @@ class JsonSink implements BlockSink {
   }
 }
 
-export function streamEncoder(start: Start, options: BlockOptions): StreamEncoder {
+export function streamEncoder(start: Start, options: AnswerOptions): StreamEncoder {
   const sink = new EventSink();
   const blocks = new BlockWriter(sink, options);
   let hasBegun = false;
@@ -83,11 +89,8 @@ export function streamEncoder(start: Start, options: BlockOptions): StreamEncode
   return {
     encode(output) {
       if (!hasBegun) begin(output);
-      blocks.push(output);
-      if (output.finish) {
-        const delta = endMessage(blocks, output.finish, start);
-        sink.send("message_delta", { delta, usage: usageOf(output.finish.usage) });
-      }
+      const ending = advance(blocks, output, start, options);
+      if (ending) sink.send("message_delta", ending);
       return sink.take();
     },
     keepAlive() {
@@ -107,16 +110,16 @@ export function streamEncoder(start: Start, options: BlockOptions): StreamEncode
   };
 }
 
-export function wholeEncoder(start: Start, { hidesThinking }: BlockOptions): WholeEncoder {
+export function wholeEncoder(start: Start, options: AnswerOptions): WholeEncoder {
   const sink = new JsonSink();
-  const blocks = new BlockWriter(sink, { hidesThinking });
+  const blocks = new BlockWriter(sink, { hidesThinking: options.hidesThinking });
   let message: object | undefined;
   return {
     add(output) {
-      const { text = "", reasoning = "", toolCalls = [], finish } = output;
+      const { text = "", reasoning = "", toolCalls = [] } = output;
       message ??= envelope(start, output);
-      blocks.push(output);
-      if (finish) message = { ...message, ...endMessage(blocks, finish, start), usage: usageOf(finish.usage) };
+      const ending = advance(blocks, output, start, options);
+      if (ending) message = { ...message, ...ending.delta, usage: ending.usage };
       let length = text.length + reasoning.length;
       for (const call of toolCalls) length += (call.name?.length ?? 0) + (call.arguments?.length ?? 0);
       return length;
@@ -128,8 +131,24 @@ export function wholeEncoder(start: Start, { hidesThinking }: BlockOptions): Who
 const UNFINISHED = { stop_reason: null, stop_sequence: null, stop_details: null };
 
 /** The model has the name that the client asked for, since a ping may have to begin the message before any output. */
-function envelope({ requestId, model }: Start, first: OutputInit): object {
-  return { id: `msg_${requestId}`, type: "message", role: "assistant", model: model || (first.route?.model ?? "") };
+function envelope({ model }: Start, first: OutputInit): object {
+  // Not the request's id, which a client or a proxy may set and repeat.
+  const id = `msg_${randomBytes(12).toString("hex")}`;
+  return { id, type: "message", role: "assistant", model: model || (first.route?.model ?? "") };
+}
+
+/** Writes an output's blocks. For the last output, it gives the fields of `message_delta`. */
+function advance(
+  blocks: BlockWriter,
+  output: OutputInit,
+  start: Start,
+  { onlyWarmsCache }: AnswerOptions,
+): { delta: object; usage: object } | undefined {
+  const { finish } = output;
+  if (!onlyWarmsCache) blocks.push(output);
+  if (!finish) return undefined;
+  if (!onlyWarmsCache) return { delta: endMessage(blocks, finish, start), usage: usageOf(finish.usage) };
+  return { delta: { ...UNFINISHED, stop_reason: "max_tokens" }, usage: { ...usageOf(finish.usage), output_tokens: 0 } };
 }
 
 /** Writes the last blocks, and says why the answer ended. */

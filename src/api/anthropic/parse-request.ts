@@ -27,7 +27,7 @@ const messagesBody = z.object({
   system: textContent.nullish(),
   messages: listOf(message, MAX_MESSAGES),
   ...toolFields.shape,
-  max_tokens: z.int().min(1).nullish(),
+  max_tokens: z.int().min(0).nullish(),
   temperature: z.number().nullish(),
   top_p: z.number().nullish(),
   top_k: z.int().min(-1).nullish(),
@@ -67,6 +67,7 @@ const FIELD_NAMES: FieldNames = {
 export function parseMessagesRequest(body: JsonBody): ParsedRequest {
   const { fields, start, ignored, names } = readRequest(body);
   const options = {
+    onlyWarmsCache: fields.max_tokens === 0,
     hidesThinking: fields.thinking?.display === "omitted",
     eagerTools: new Set(fields.tools?.filter((tool) => tool.eager_input_streaming).map(({ name }) => name ?? "")),
   };
@@ -106,7 +107,8 @@ function readRequest({ value, text }: JsonBody): {
   const start = create(StartSchema, {
     model: fields.model ?? "",
     input: { case: "chat", value: chat },
-    maxTokens: toUint32(fields.max_tokens),
+    // A prompt is computed only for the sake of a token.
+    maxTokens: fields.max_tokens === 0 ? 1 : toUint32(fields.max_tokens),
     sampling: {
       temperature: fields.temperature ?? undefined,
       topP: fields.top_p ?? undefined,

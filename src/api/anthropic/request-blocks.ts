@@ -3,12 +3,11 @@ import { z } from "zod";
 import { isJsonObject } from "../../common/json.js";
 import { listOf } from "../../common/parse-with.js";
 import { MAX_PARTS } from "../../request/request-limits.js";
-import { jsonObject } from "../field-types.js";
+import { jsonObject, stringOrList } from "../field-types.js";
 
 /** A string stands for one text block. Clients switch between the two, and the prompt must stay the same. */
 function contentOf<Block extends z.ZodType>(block: Block): z.ZodType<z.output<Block>[]> {
-  const asBlocks = (value: unknown): unknown => (typeof value === "string" ? [{ type: "text", text: value }] : value);
-  return z.preprocess(asBlocks, listOf(block, MAX_PARTS, isPlainText<z.output<Block>>));
+  return stringOrList((text) => ({ type: "text", text }), listOf(block, MAX_PARTS, isPlainText<z.output<Block>>));
 }
 
 /** Every kind of content takes text, and most holds nothing else. This spares it the cost of the schema. */
@@ -16,24 +15,12 @@ function isPlainText<Block>(value: unknown): value is Block {
   return isJsonObject(value) && value.type === "text" && typeof value.text === "string";
 }
 
-/** A union of objects by their `type`. Its error shows the type that was given, rather than the whole object. */
-function byType<const Options extends readonly [z.core.$ZodTypeDiscriminable, ...z.core.$ZodTypeDiscriminable[]]>(
-  options: Options,
-  rule: string,
-): z.ZodType<z.output<Options[number]>> {
-  const union = z.discriminatedUnion("type", options);
-  const types: ReadonlySet<unknown> = union._zod.propValues.type!;
-  const hasKnownType = jsonObject.check(({ value: { type }, issues }) => {
-    if (!types.has(type)) issues.push({ code: "custom", message: rule, input: type, path: ["type"] });
-  });
-  return hasKnownType.pipe(union as z.ZodType<z.output<Options[number]>, Record<string, unknown>>);
-}
-
 const text = z.object({ type: z.literal("text"), text: z.string() });
 
 const image = z.object({
   type: z.literal("image"),
-  source: byType(
+  source: z.discriminatedUnion(
+    "type",
     [z.object({ type: z.literal("base64"), data: z.string() }), z.object({ type: z.literal("url"), url: z.string() })],
     "must be base64 or url, since Stator stores no files",
   ),
@@ -43,16 +30,20 @@ const document = z.object({
   type: z.literal("document"),
   title: z.string().nullish(),
   context: z.string().nullish(),
-  source: byType(
+  source: z.discriminatedUnion(
+    "type",
     [
       z.object({ type: z.literal("text"), data: z.string() }),
-      z.object({ type: z.literal("content"), content: contentOf(byType([text, image], "must be text or image")) }),
+      z.object({
+        type: z.literal("content"),
+        content: contentOf(z.discriminatedUnion("type", [text, image], "must be text or image")),
+      }),
     ],
     "must be text or content, since Stator cannot read a PDF or a stored file",
   ),
 });
 
-export const textContent = contentOf(byType([text], "must be text"));
+export const textContent = contentOf(z.discriminatedUnion("type", [text], "must be text"));
 
 const searchResult = z.object({
   type: z.literal("search_result"),
@@ -70,11 +61,12 @@ const READABLE_TYPES = "text, image, document, search_result, tool_reference";
 const toolResult = z.object({
   type: z.literal("tool_result"),
   tool_use_id: z.string(),
-  content: contentOf(byType(READABLE, `must be one of ${READABLE_TYPES}`)).nullish(),
+  content: contentOf(z.discriminatedUnion("type", READABLE, `must be one of ${READABLE_TYPES}`)).nullish(),
   is_error: z.boolean().nullish(),
 });
 
-const block = byType(
+const block = z.discriminatedUnion(
+  "type",
   [
     ...READABLE,
     toolResult,
@@ -84,7 +76,8 @@ const block = byType(
     z.object({ type: z.literal("compaction"), content: z.string().nullish() }),
     z.object({
       type: z.literal(["tool_addition", "tool_removal"]),
-      tool: byType(
+      tool: z.discriminatedUnion(
+        "type",
         [z.object({ type: z.literal("tool_reference"), name: z.string() })],
         "must be tool_reference, with the tool itself in tools",
       ),

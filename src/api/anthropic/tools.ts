@@ -50,6 +50,10 @@ export function toToolSet(
 ): ToolSet {
   const all = (tools ?? []).map((given, index) => ({ ...given, index }));
   const own = all.filter(isClientTool);
+  // A tool in OpenAI's form would otherwise be taken for one of Anthropic's own, and left out.
+  const openAi = all.find((given) => given.type === "function" && !isClientTool(given));
+  if (openAi)
+    throw invalid(`tools[${openAi.index}].input_schema`, "must be an object, beside the tool's name", undefined);
   const forced = choice?.type === "tool" ? choice.name : undefined;
   if (choice?.type === "tool" && !own.some(({ name }) => name && name === forced))
     throw invalid("tool_choice.name", "must name one of the tools that have an input_schema", forced);

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { isJsonObject } from "../../common/json.js";
 import { listOf } from "../../common/parse-with.js";
 import { MAX_MESSAGES, MAX_PARTS } from "../../request/request-limits.js";
+import { stringOrList } from "../field-types.js";
 import { hosted, markHosted, toolList } from "./tool-definitions.js";
 
 /** Of a conversation, with all its earlier turns. */
@@ -17,10 +18,9 @@ const part = z.discriminatedUnion(
   "must be one of input_text, output_text, refusal, input_image",
 );
 
-const content = z.preprocess(
-  (value) => (typeof value === "string" ? [{ type: "input_text", text: value }] : (value ?? [])),
-  listOf(part, MAX_PARTS),
-);
+const content = stringOrList((text) => ({ type: "input_text", text }), listOf(part, MAX_PARTS))
+  .nullish()
+  .transform((parts) => parts ?? []);
 
 const id = z.string().nullish();
 const thoughts = listOf(z.object({ text: z.string() }), MAX_PARTS).nullish();
@@ -61,8 +61,8 @@ function withType(value: unknown): unknown {
   return { ...value, type: value.role == null && value.id != null ? "item_reference" : "message" };
 }
 
-export const inputItems = z.preprocess(
-  (value) => (typeof value === "string" ? [{ role: "user", content: value }] : value),
+export const inputItems = stringOrList(
+  (content) => ({ role: "user", content }),
   listOf(z.preprocess(withType, item), MAX_ITEMS),
 );
 

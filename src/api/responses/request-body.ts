@@ -24,7 +24,7 @@ const REFUSED: NeutralValues = {
   "stream_options.include_obfuscation": ["false"],
 };
 
-/** Clients send these unasked, so the response names them instead of refusing. */
+/** Clients send most of these unasked, so the response names them instead of refusing. */
 const IGNORED: NeutralValues = {
   "text.verbosity": ['"medium"'],
   "reasoning.summary": [],
@@ -33,6 +33,11 @@ const IGNORED: NeutralValues = {
   "reasoning.context": ['"auto"'],
   truncation: ['"disabled"'],
   context_management: ["[]"],
+  // Chat's names for `max_output_tokens`, `text.format` and `reasoning.effort`, which ported code often keeps.
+  max_tokens: [],
+  max_completion_tokens: [],
+  response_format: [],
+  reasoning_effort: [],
 };
 
 const format = z.discriminatedUnion(

@@ -3,6 +3,7 @@ import { FinishReason } from "../../gen/stator/v1/generate_pb.js";
 import type { OutputInit } from "../../rpc/generate/types.js";
 import { chatScoreJson } from "../openai/score-writers.js";
 import { itemId } from "./item-ids.js";
+import { ItemOrder, type Piece } from "./item-order.js";
 import type { Item } from "./items.js";
 import {
   CustomCallItem,
@@ -21,7 +22,6 @@ import type { Toolbox } from "./toolbox.js";
 /** The last events of a stream each repeat all the log probabilities. In characters. */
 const MAX_SCORES_LENGTH = 16 * 1024 * 1024;
 
-type CallPiece = NonNullable<OutputInit["toolCalls"]>[number];
 type Status = ItemStatus | "failed";
 
 /** A response while its answer arrives. Streamed and whole responses are both written by it, so they cannot differ. */
@@ -32,8 +32,8 @@ export class ResponseDraft {
   #model: string;
   readonly #createdAt = secondsNow();
   readonly #done: { item: OutputItem; json: string }[] = [];
-  /** `kind` is a call's index, for a call. */
-  #open: { kind: "reasoning" | "text" | number; item: OutputItem } | undefined;
+  #open: { kind: Piece["kind"]; item: OutputItem } | undefined;
+  readonly #order = new ItemOrder(({ kind, text, call }) => this.#append(this.#itemFor(kind, call), text));
   #finish: OutputInit["finish"];
   #settings: string | undefined;
   #reasoningTokens = 0;
@@ -67,12 +67,12 @@ export class ResponseDraft {
     this.#unplacedTokens += tokenIds.length;
     if (reasoning) {
       this.#reasoningTokens += this.#unplacedTokens;
-      this.#append(this.#itemFor("reasoning"), reasoning);
+      this.#order.push({ kind: "reasoning", text: reasoning });
     }
-    if (text) this.#append(this.#itemFor("text"), text);
-    for (const piece of toolCalls) {
-      this.#append(this.#itemFor(piece.index ?? 0, piece), piece.arguments ?? "");
-      length += piece.arguments?.length ?? 0;
+    if (text) this.#order.push({ kind: "text", text });
+    for (const { index = 0, arguments: json = "", ...call } of toolCalls) {
+      this.#order.push({ kind: index, text: json, call });
+      length += json.length;
     }
     if (finish) this.#end(finish);
     return length;
@@ -136,13 +136,14 @@ export class ResponseDraft {
   }
 
   #end(finish: NonNullable<OutputInit["finish"]>): void {
+    this.#order.flush();
     // Clients look for a message, even in an answer that says nothing.
     if (!this.#open || this.#open.kind === "text") this.#append(this.#itemFor("text"), "");
     this.#finish = finish;
     this.#close(this.status);
   }
 
-  #itemFor(kind: "reasoning" | "text" | number, call?: CallPiece): OutputItem {
+  #itemFor(kind: Piece["kind"], call?: Piece["call"]): OutputItem {
     if (this.#open?.kind === kind) return this.#open.item;
     this.#close("completed");
     const item = this.#newItem(kind, call);
@@ -152,7 +153,7 @@ export class ResponseDraft {
     return item;
   }
 
-  #newItem(kind: "reasoning" | "text" | number, { id: callId = "", name = "" }: CallPiece = {}): OutputItem {
+  #newItem(kind: Piece["kind"], { id: callId = "", name = "" }: Piece["call"] = {}): OutputItem {
     const idFor = (type: Item["type"]): string => itemId(type, this.id, this.inputCount + this.#done.length);
     if (kind === "text") return new MessageItem(idFor("message"));
     if (kind === "reasoning") {

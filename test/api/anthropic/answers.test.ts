@@ -44,6 +44,22 @@ test("an answer has thinking, text and calls in blocks", async () => {
   });
 });
 
+test("max_tokens 0 computes the prompt, and gives no content", async () => {
+  const { client, starts } = await stubClient([{ text: "a", finish: finish(STOP) }]);
+  expect(await bothWays(client, { max_tokens: 0 })).toMatchObject({
+    content: [],
+    stop_reason: "max_tokens",
+    usage: { input_tokens: 5, output_tokens: 0 },
+  });
+  expect(starts[0].maxTokens).toBe(1);
+});
+
+test("messages have different ids, though their requests have the same", async () => {
+  const { client } = await stubClient();
+  const ask = async () => (await client.messages.create(REQUEST, { headers: { "x-request-id": "same" } })).id;
+  expect(await ask()).not.toBe(await ask());
+});
+
 test("both ends of a stream count cached tokens apart from the other input", async () => {
   const usage = { promptTokens: 50, cachedTokens: 32, completionTokens: 2 };
   const { send } = await stubClient([{ text: "a", promptTokens: 50, cachedTokens: 32 }, { finish: { usage } }]);

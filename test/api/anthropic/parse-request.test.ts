@@ -185,7 +185,9 @@ describe("tools", () => {
 
 test.each([
   [{ messages: [], system: "S" }, "messages must have at least 1 item, got 0"],
-  [{ max_tokens: 0 }, "max_tokens must be at least 1, got 0"],
+  [{ max_tokens: -1 }, "max_tokens must be at least 0, got -1"],
+  [{ messages: [user(5)] }, "messages[0].content must be a string or an array, got 5"],
+  [{ tools: [{ type: "function", function: { name: "f" } }] }, "tools[0].input_schema must be an object"],
   [
     { messages: [{ role: "tool", content: "" }] },
     'messages[0].role must be one of user, assistant, system, got "tool"',

@@ -62,6 +62,22 @@ test("a stream, however it is cut up, gives the whole response and all that the 
   );
 });
 
+test("a call stays one item when text or another call comes in its middle", async () => {
+  const begin = (index, json) => ({ toolCalls: [{ index, id: `c${index}`, name: "weather", arguments: json }] });
+  const more = (index, json) => ({ toolCalls: [{ index, arguments: json }] });
+  const outputs = [begin(0, "{}"), begin(1, '{"a"'), more(0, " "), { text: "x" }, begin(2, ""), more(1, ":1}")];
+  const { create, stream } = await responsesEdge([...outputs, more(2, '{"b":2}'), { finish: {} }]);
+  const done = (await stream()).filter(({ type }) => type === "response.output_item.done").map(({ item }) => item);
+  for (const items of [(await create()).output, done]) {
+    expect(items.map((item) => [item.call_id, textOf(item)])).toEqual([
+      ["c0", "{}"],
+      ["c1", '{"a":1}'],
+      [undefined, "x"],
+      ["c2", '{"b":2}'],
+    ]);
+  }
+});
+
 test("usage has every total, with cached and reasoning tokens", async () => {
   const { create } = await responsesEdge([
     { tokenIds: [1] },

@@ -199,6 +199,21 @@ test.each([
   expect(await refusal(response)).toMatchObject({ param, message: `${param} is wrong, got 1` });
 });
 
+test.each([
+  [5, "input must be a string or an array, got 5"],
+  [[{ type: "function_call_output", output: { a: 1 } }], 'input[0].output must be a string or an array, got {"a":1}'],
+  [[user([{ type: "input_file", file_data: "x" }])], /^input\[0\].content\[0\].type must be .*, got "input_file"$/],
+])("says what is wrong with the input %j", async (input, message) => {
+  const { send } = await responsesEdge();
+  expect((await refusal(await send({ input }))).message).toMatch(message);
+});
+
+test("says that chat's names for its fields have no effect", async () => {
+  const { send } = await responsesEdge();
+  const { headers } = await send({ max_tokens: 2, response_format: { type: "json_object" } });
+  expect(headers.get("x-stator-ignored")).toBe("max_tokens, response_format");
+});
+
 test("counts the tools in all lists before it checks any", async () => {
   const { send } = await responsesEdge();
   const input = Array(5).fill({ type: "additional_tools", tools: [{ tools: Array(500).fill(0) }] });
