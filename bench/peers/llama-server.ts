@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { type Processes, untilServed } from "../support/processes.js";
+import { type Processes, until, untilServed } from "../support/processes.js";
 
 export interface LlamaServer {
   binFolder: string;
@@ -21,16 +21,26 @@ export async function startLlamaServers(
 ): Promise<string[]> {
   const urls = [];
   for (const [index, setting] of settings.entries())
-    urls.push(await startLlamaServer(processes, server, FIRST_PORT + index, setting));
+    urls.push(startLlamaServer(processes, server, FIRST_PORT + index, setting));
+  for (const url of urls) await untilServed(url);
   return urls;
 }
 
-async function startLlamaServer(
+/** `index` tells apart the servers of one run. */
+export async function startEmbeddingServer(
   processes: Processes,
-  server: LlamaServer,
-  port: number,
+  { batchTokens, ...server }: Omit<LlamaServer, "slotTokens" | "promptCacheMb"> & { batchTokens: number },
+  index: number,
   setting: string[],
 ): Promise<string> {
+  const flags = ["--embeddings", "--batch-size", `${batchTokens}`, "--ubatch-size", `${batchTokens}`, ...setting];
+  const sized = { ...server, slotTokens: batchTokens, promptCacheMb: 0 };
+  const url = startLlamaServer(processes, sized, FIRST_PORT + index, flags);
+  await until(`an answer from ${url}`, async () => (await fetch(`${url}/health`)).ok);
+  return url;
+}
+
+function startLlamaServer(processes: Processes, server: LlamaServer, port: number, setting: string[]): string {
   const flags = {
     "--model": server.gguf,
     "--alias": "bench",
@@ -44,7 +54,5 @@ async function startLlamaServer(
   };
   const args = [...Object.entries(flags).flat().map(String), ...setting, "--offline", "--log-disable"];
   processes.start(join(server.binFolder, "llama-server"), args);
-  const url = `http://127.0.0.1:${port}`;
-  await untilServed(url);
-  return url;
+  return `http://127.0.0.1:${port}`;
 }
