@@ -33,7 +33,10 @@ export async function readKind(directory: string): Promise<EmbeddingKind | undef
     return type === "CrossEncoder" ? "rerank" : "embeddings";
   }
   if (isClassifier(config)) return "rerank";
-  return ENCODERS.has(String(config.values.model_type)) ? "embeddings" : undefined;
+  // An encoder of another family gets the refusal that lists the encoders, not the one that lists chat models.
+  return ENCODERS.has(String(config.values.model_type)) || classOf(config).endsWith("ForMaskedLM")
+    ? "embeddings"
+    : undefined;
 }
 
 /** `wanted` decides only where the files do not. */

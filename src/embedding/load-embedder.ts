@@ -1,15 +1,10 @@
 import { invalid } from "../common/stator-error.js";
-import {
-  type ConvertedGraph,
-  cannotConvert,
-  convertGraph,
-  hash,
-  pendingConversion,
-} from "../engine/onnx/convert/convert-graph.js";
+import { cannotConvert, convertGraph, hash, pendingConversion } from "../engine/onnx/convert/convert-graph.js";
 import { bytesOf } from "../engine/onnx/convert/weight-layout.js";
 import { WeightedGraph } from "../engine/onnx/convert/weighted-graph.js";
 import type { Checkpoint } from "../model/checkpoint.js";
 import { digestOf, readTextFiles } from "../tokenizer/text-files.js";
+import { readTokenizerConfig } from "../tokenizer/tokenizer-config.js";
 import type {
   Embedder,
   EmbedderFacts,
@@ -21,6 +16,7 @@ import type {
 import { type EmbeddingSpec, readEmbeddingSpec, readKind, sizesOf } from "./embedding-spec.js";
 import { buildEmbeddingGraph } from "./graph/embedding-graph.js";
 import { recipeOf } from "./graph/recipe.js";
+import { inputTemplateOf } from "./input-template.js";
 import { InputTokenizer } from "./input-tokenizer.js";
 import { PASS_TOKENS, SessionPool, sessionCount } from "./session-pool.js";
 
@@ -35,6 +31,8 @@ export function embeddingKindOf({ directory }: Checkpoint): Promise<EmbeddingKin
 /** What loading would take. It needs no weights, and refuses a model that Stator cannot run. */
 export async function sizeEmbedder(checkpoint: Checkpoint, options: EmbedderOptions): Promise<EmbedderSize> {
   const spec = await readEmbeddingSpec(checkpoint.directory, options.kind);
+  // A missing tokenizer or template is refused here, before any weights are downloaded.
+  inputTemplateOf(spec, readTokenizerConfig(await readTextFiles(checkpoint.directory)));
   const { graph, sessions, weightBytes } = plan(checkpoint, spec, options);
   const { hiddenSize, intermediateSize } = sizesOf(spec.body);
   const passBytes = Math.max(PASS_TOKENS, spec.text.maxTokens) * 4 * (8 * hiddenSize + 5 * intermediateSize);
@@ -44,19 +42,11 @@ export async function sizeEmbedder(checkpoint: Checkpoint, options: EmbedderOpti
   };
 }
 
-/** Fills the conversion cache, as `loadEmbedder` would, and runs nothing. */
-export async function convertEmbedder(
-  checkpoint: Checkpoint,
-  options: Omit<EmbedderOptions, "threads">,
-): Promise<ConvertedGraph & { spec: EmbeddingSpec }> {
-  const spec = await readEmbeddingSpec(checkpoint.directory, options.kind);
-  return { ...(await convertGraph(checkpoint, recipeOf(checkpoint.directory, spec), options)), spec };
-}
-
 export async function loadEmbedder(checkpoint: Checkpoint, options: EmbedderOptions): Promise<Embedder> {
   const files = await readTextFiles(checkpoint.directory);
-  const { spec, graphPath, fingerprint } = await convertEmbedder(checkpoint, options);
+  const spec = await readEmbeddingSpec(checkpoint.directory, options.kind);
   const tokenizer = await InputTokenizer.load(files, spec);
+  const { graphPath, fingerprint } = await convertGraph(checkpoint, recipeOf(checkpoint.directory, spec), options);
   const facts: EmbedderFacts = {
     kind: spec.kind,
     dimensions: spec.dimensions,

@@ -60,11 +60,15 @@ export function plainService(role: RoleName, replicas: number): ServiceDeclarati
 }
 
 /** Runs `step`, and says in its error which service of the file is at fault. */
-export function about<Result>({ name, source }: ServiceDeclaration, step: () => Result): Result {
+export function about<Result>(service: ServiceDeclaration, step: () => Result): Result {
   try {
     return step();
   } catch (error) {
-    if (!source || !(error instanceof StatorError)) throw error;
-    throw new StatorError(error.code, `${source}: in the service ${name}, ${error.message}`, { cause: error });
+    throw inService(service, error);
   }
+}
+
+export function inService({ name, source }: ServiceDeclaration, error: unknown): unknown {
+  if (!source || !(error instanceof StatorError)) return error;
+  return new StatorError(error.code, `${source}: in the service ${name}, ${error.message}`, { cause: error });
 }

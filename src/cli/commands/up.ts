@@ -1,7 +1,7 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
 import { withMesh } from "../../roles/server-setup.js";
-import { checkFit } from "../../up/check-fit.js";
+import { checkFit, checkModels } from "../../up/check-fit.js";
 import { declareFromFlags, resized } from "../../up/declaration.js";
 import { describePlan } from "../../up/describe-plan.js";
 import { withMediaStages } from "../../up/media-stages.js";
@@ -15,7 +15,11 @@ import { UP_OPTIONS } from "../options/options.js";
 
 const OWN_OPTIONS = {
   file: option(z.string().min(1).optional(), "path", "a mesh file, which declares the services to run", { short: "f" }),
-  dryRun: option(z.boolean().default(false), "", "check the options, print each process's command, and start nothing"),
+  dryRun: option(
+    z.boolean().default(false),
+    "",
+    "check the options and models, print each process's command, and start nothing",
+  ),
   ...UP_OPTIONS,
 };
 // These two differ from one process to the next, so a flag for all of them would mean nothing.
@@ -35,6 +39,7 @@ export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Se
     process.stderr.write(`warning: --${kebabCase(name)} does nothing, as no service of this mesh takes it\n`);
   }
   if (values.dryRun) {
+    await checkModels(plan, (message) => process.stderr.write(`warning: ${message}\n`));
     process.stdout.write(describePlan(plan));
     return;
   }
