@@ -82,7 +82,7 @@ export interface Embedder {
   /**
    * Gives each input's vector, or its one score, in order. Works off the event loop, and a result does not depend on
    * the rest of the batch. The embedder itself groups a batch by length and spreads it over its threads, so a batch
-   * may be of any size and mix. A batch cannot be interrupted: about 2,048 tokens keep the threads busy.
+   * may be of any size and mix. A batch cannot be cancelled, but those in flight take turns, a few inputs at a time.
    * Keep two calls in flight, so that no thread idles between them.
    */
   run(batch: readonly EmbedderInput[]): Promise<Float32Array[]>;

@@ -1,4 +1,4 @@
-import { Semaphore } from "../common/mutex.js";
+import { runWindow } from "../common/run-window.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { Thread } from "../common/thread.js";
 import type { ThreadOptions } from "../engine/onnx/open-session.js";
@@ -30,18 +30,15 @@ interface Session {
   tokens: number;
 }
 
-/** Runs batches on several sessions of one graph, in order of arrival. */
+/** Runs batches on several sessions of one graph. Batches take turns pass by pass, so a small one is soon done. */
 export class SessionPool {
   readonly #sessions: Session[];
-  /** Two for each session, so that its next pass is there even while the event loop is busy. */
-  readonly #slots: Semaphore;
 
   private constructor(count: number) {
     this.#sessions = Array.from({ length: count }, () => ({
       thread: new Thread("embedding/embedder-thread.js"),
       tokens: 0,
     }));
-    this.#slots = new Semaphore(2 * count);
   }
 
   static async open(graphPath: string, count: number, { threads, spin }: ThreadOptions): Promise<SessionPool> {
@@ -65,7 +62,7 @@ export class SessionPool {
       const width = values.length / group.length;
       for (const [row, index] of group.entries()) results[index] = values.slice(row * width, (row + 1) * width);
     };
-    await Promise.all(groupByLength(batch).map((group) => this.#slots.run(NO_LIMITS.signal, () => runGroup(group))));
+    await runWindow(groupByLength(batch), () => this.#sessions.length, NO_LIMITS.signal, runGroup);
     return results;
   }
 
