@@ -3,6 +3,7 @@ import { openCheckpoint } from "../../src/model/checkpoint.js";
 import { compareWithReference, openEmbedder } from "./reference.js";
 
 describe.each([
+  "sentence-transformers/all-MiniLM-L6-v2",
   "sentence-transformers/all-mpnet-base-v2",
   "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
   "intfloat/e5-small-v2",

@@ -3,17 +3,23 @@ import type { WeightedGraph } from "../../engine/onnx/convert/weighted-graph.js"
 import type { Linear, TensorSpec } from "../../model/decoder-spec.js";
 import type { EncoderLayer, EncoderSpec, Norm } from "../encoders/parts.js";
 import { Port } from "./ports.js";
-import { multiplyRows, quantizeActivated, quantizeTokens } from "./row-product.js";
+import { RowProducts } from "./row-product.js";
 
 /** Tokens that lie this far apart, or farther, share the last bucket of a relative bias. */
 const FARTHEST = 128;
+/** In `q8`, how widely each product spreads its outliers. Wider is slower, and the MLP's input has the worst of them. */
+const SPREADS = { qkv: 32, output: 1, up: 128, down: 16 };
 
 /** Turns an encoder's spec into nodes. */
 export class EncoderStack {
+  readonly #products: RowProducts;
+
   constructor(
     private readonly graph: WeightedGraph,
     private readonly spec: EncoderSpec,
-  ) {}
+  ) {
+    this.#products = new RowProducts(graph);
+  }
 
   /** Gives every token's last state, as `[rows, length, width]`. */
   build(): string {
@@ -64,16 +70,19 @@ export class EncoderStack {
   #attend(stream: string, { qkv, output, attentionNorm }: EncoderLayer, scoreBias: string): string {
     const { graph } = this;
     const biases = graph.layout.add(qkv.map(biasOf), 32);
-    const inputs = [...this.#multiply(stream, qkv), graph.external(DataType.FLOAT, [biases.rows], biases.values)];
+    const inputs = [
+      ...this.#multiply(stream, qkv, SPREADS.qkv),
+      graph.external(DataType.FLOAT, [biases.rows], biases.values),
+    ];
     const attended = graph.apply("com.microsoft:MultiHeadAttention", [...inputs, "", scoreBias], {
       num_heads: BigInt(this.spec.sizes.heads),
     });
-    return this.#addAndNormalize(this.#multiply(attended, [output])[0]!, output, stream, attentionNorm);
+    return this.#addAndNormalize(this.#multiply(attended, [output], SPREADS.output)[0]!, output, stream, attentionNorm);
   }
 
   #mlp(stream: string, { up, down, mlpNorm }: EncoderLayer): string {
-    const activated = this.#activate(this.#multiply(stream, [up])[0]!, this.graph.tensor(biasOf(up)));
-    return this.#addAndNormalize(this.#multiply(activated, [down], quantizeActivated)[0]!, down, stream, mlpNorm);
+    const activated = this.#activate(this.#multiply(stream, [up], SPREADS.up)[0]!, this.graph.tensor(biasOf(up)));
+    return this.#addAndNormalize(this.#multiply(activated, [down], SPREADS.down)[0]!, down, stream, mlpNorm);
   }
 
   #activate(product: string, bias: string): string {
@@ -84,18 +93,17 @@ export class EncoderStack {
   }
 
   /** The products without their biases, which the operators that follow add as they go. */
-  #multiply(input: string, linears: readonly Linear[], quantize = quantizeTokens): string[] {
+  #multiply(input: string, linears: readonly Linear[], spread: number): string[] {
     const { graph } = this;
-    if (graph.precision !== "q8") return linears.map(({ weight }) => graph.linear(input, [{ weight }]));
-    const tokens = quantize(graph, input);
-    return linears.map(({ weight }) => multiplyRows(graph, tokens, weight));
+    const weights = linears.map(({ weight }) => weight);
+    if (graph.precision === "q8") return this.#products.multiply(input, weights, spread);
+    return weights.map((weight) => graph.linear(input, [{ weight }]));
   }
 
+  /** Not with `Add`, which the runtime would fuse with the norm into an operator that takes three times as long. */
   #addAndNormalize(product: string, linear: Linear, stream: string, norm: Norm): string {
     const { graph } = this;
-    const weights = [...norm, biasOf(linear)].map((tensor) => graph.tensor(tensor));
-    const epsilon = this.spec.sizes.normEpsilon;
-    return graph.apply("com.microsoft:SkipLayerNormalization", [product, stream, ...weights], { epsilon });
+    return this.#normalize(graph.apply("Sum", [product, stream, graph.tensor(biasOf(linear))]), norm);
   }
 
   #normalize(input: string, norm: Norm): string {

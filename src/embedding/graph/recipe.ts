@@ -7,7 +7,7 @@ import type { BodySpec, EmbeddingSpec } from "../embedding-spec.js";
 import { buildEmbeddingGraph } from "./embedding-graph.js";
 
 /** Raise it with any change to the nodes, so that older conversions are not reused. */
-const GRAPH_VERSION = 1;
+const GRAPH_VERSION = 2;
 /** Heads for other tasks, and tables that follow from the config. */
 const UNUSED_TENSOR = /^(pooler|cls|lm_head|classifier|score)\.|\.(position_ids|inv_freq)$/;
 

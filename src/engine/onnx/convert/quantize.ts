@@ -11,6 +11,8 @@ export interface Scheme {
   columns: number;
   /** At 8 bits: the codes are int8, with no zero point. */
   signed?: true;
+  /** Runs of this many weights go through `hadamard` before they are quantized. */
+  rotation?: number;
 }
 
 /** In the layout of `MatMulNBits`: a weight is `(code - zero point) * scale`, and the low nibble comes first. */

@@ -36,9 +36,10 @@ export class WeightLayout {
   }
 
   /** Places a matrix as int8, with one scale for each row. */
-  addByRows(tensor: TensorSpec): QuantizedMatrix {
+  addByRows(tensor: TensorSpec, rotation: number): QuantizedMatrix {
     const [rows, columns] = tensor.shape as [number, number];
-    return this.#record([tensor], this.#placeCodes(rows, { bits: 8, blockSize: columns, columns, signed: true }));
+    const scheme: Scheme = { bits: 8, blockSize: columns, columns, signed: true, rotation };
+    return this.#record([tensor], this.#placeCodes(rows, scheme));
   }
 
   /** The matrices that hold these tensors, in order. Tensors that were placed together must be asked for together. */

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { Code, StatorError } from "../../../common/stator-error.js";
 import { readSlices } from "../../../model/safetensors.js";
+import { hadamard } from "./hadamard.js";
 import { quantize } from "./quantize.js";
 import type { Tensors } from "./tensor-shapes.js";
 import type { Matrix, WeightLayout } from "./weight-layout.js";
@@ -71,7 +72,7 @@ function appenderOf(sink: WeightSink, matrix: Matrix): (rows: Float32Array) => P
   const scales = writerFrom(sink, matrix.scales.offset);
   const zeroPoints = writerFrom(sink, matrix.zeroPoints.offset);
   return async (rows) => {
-    const quantized = quantize(rows, matrix);
+    const quantized = quantize(matrix.rotation ? hadamard(rows, matrix.rotation) : rows, matrix);
     await codes(quantized.codes);
     await scales(quantized.scales);
     await zeroPoints(quantized.zeroPoints);
