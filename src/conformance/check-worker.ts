@@ -3,18 +3,12 @@ import { settlesWithin, withAbortScope } from "../common/abort.js";
 import { parseAddress } from "../common/address.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
+import { isGenerating } from "../request/model-kinds.js";
 import { GrpcChannel } from "../rpc/grpc-channel.js";
 import type { MeshClientSecurity } from "../rpc/grpc-security.js";
 import { PING_INTERVAL_MS, pingUntil } from "./keepalive.js";
 import type { Rule } from "./rule.js";
-import { CACHE_RULES } from "./rules/cache-rules.js";
-import { CONSTRAINT_RULES } from "./rules/constraint-rules.js";
-import { CONTINUATION_RULES } from "./rules/continuation-rules.js";
-import { FEATURE_RULES } from "./rules/feature-rules.js";
-import { SERVICE_RULES, STATUS_RULES } from "./rules/service-rules.js";
-import { SHARING_RULES } from "./rules/sharing-rules.js";
-import { LAST_OUTPUT_RULE, STREAM_RULES } from "./rules/stream-rules.js";
-import { TOKEN_RULES } from "./rules/token-rules.js";
+import { rulesOf, SUITES, suitesFor } from "./suites.js";
 import { PLAIN_IDS, type Subject, Trial } from "./trial.js";
 import { Breach, Skip } from "./verdict.js";
 
@@ -26,20 +20,8 @@ const WIND_UP_MS = 500;
 /** Pings have their own rule and connection, so a server that forbids them fails only that. */
 const NO_PINGS = { peerTimeoutMs: 2 ** 30 };
 
-const RULES: readonly Rule[] = [
-  ...SERVICE_RULES,
-  ...STREAM_RULES,
-  ...SHARING_RULES,
-  ...STATUS_RULES,
-  ...TOKEN_RULES,
-  ...CONTINUATION_RULES,
-  ...FEATURE_RULES,
-  ...CONSTRAINT_RULES,
-  ...CACHE_RULES,
-  LAST_OUTPUT_RULE,
-];
 const KEEPALIVE = "keepalive";
-export const RULE_NAMES: readonly string[] = [...RULES.map(({ name }) => name), KEEPALIVE];
+export const RULE_NAMES: readonly string[] = [...rulesOf(SUITES).map(({ name }) => name), KEEPALIVE];
 
 export type RuleResult =
   | { rule: string; status: "pass" }
@@ -65,7 +47,7 @@ export interface CheckOptions {
   onResult?: ((result: RuleResult) => void) | undefined;
 }
 
-/** Checks the worker at `address` against docs/protocol.md. It only generates and reads, and leaves nothing running. */
+/** Checks the worker at `address` against docs/protocol.md. It only computes and reads, and leaves nothing running. */
 export async function checkWorker(address: string, options: CheckOptions = {}): Promise<ConformanceReport> {
   parseAddress(address, "the worker's address");
   const { card, timeoutMs = DEFAULT_RULE_TIMEOUT_MS, pingIntervalMs = PING_INTERVAL_MS, onResult } = options;
@@ -82,12 +64,18 @@ export async function checkWorker(address: string, options: CheckOptions = {}): 
     if (result.status === "pass") subject.passed.add(result.rule);
     onResult?.(result);
   };
+  const suites = await suitesFor(subject, timeoutMs);
+  // Only Generate can take tokens in place of text.
+  if (!suites[0]!.kinds.some(isGenerating)) subject.takesText = true;
   const rulesDone = new AbortController();
   // Throughout, since a worker must acknowledge pings while it computes.
-  const keepalive = judge(KEEPALIVE, pingUntil(address, pingIntervalMs, rulesDone.signal, options.security));
+  const keepalive = judge(
+    KEEPALIVE,
+    pingUntil(address, suites[0]!.method, pingIntervalMs, rulesDone.signal, options.security),
+  );
   let timeouts = 0;
   try {
-    for (const rule of RULES) {
+    for (const rule of rulesOf(suites)) {
       const unmet = results.find((result) => rule.needs.includes(result.rule) && result.status !== "pass");
       if (unmet) record(skippedFor(rule, unmet));
       else if (timeouts >= MAX_TIMEOUTS) record({ rule: rule.name, status: "skip", reason: "the worker hangs" });

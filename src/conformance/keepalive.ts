@@ -1,10 +1,10 @@
 import { once } from "node:events";
 import { type ClientHttp2Session, connect, constants } from "node:http2";
 import { createConnection } from "node:net";
+import type { DescMethod } from "@bufbuild/protobuf";
 import { pause, settlesWithin } from "../common/abort.js";
 import { parseAddress } from "../common/address.js";
 import { messageOf, quote } from "../common/stator-error.js";
-import { GenerateService } from "../gen/stator/v1/generate_pb.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../rpc/grpc-channel.js";
 import type { MeshClientSecurity } from "../rpc/grpc-security.js";
 import { Breach } from "./verdict.js";
@@ -16,11 +16,12 @@ const MIN_PINGS = 8;
 const SLICE_MS = 100;
 
 /**
- * Pings as a gateway does, beside an idle Generate stream, until `enough` aborts. It speaks HTTP/2 itself, since
+ * Pings as a gateway does, beside an idle call of `method`, until `enough` aborts. It speaks HTTP/2 itself, since
  * grpc-js would hide a GOAWAY by connecting again.
  */
 export async function pingUntil(
   address: string,
+  method: DescMethod,
   intervalMs: number,
   enough: AbortSignal,
   security?: MeshClientSecurity,
@@ -34,7 +35,7 @@ export async function pingUntil(
   session.on("goaway", (code, _, data) => {
     fault ??= `a GOAWAY with ${data?.length ? quote(data.toString()) : `the code ${code}`}`;
   });
-  const path = `/${GenerateService.typeName}/Generate`;
+  const path = `/${method.parent.typeName}/${method.name}`;
   const headers = { ":method": "POST", ":path": path, "content-type": "application/grpc", te: "trailers" };
   const call = session.request({ ...headers, ...security?.headers }).on("error", () => {});
   try {

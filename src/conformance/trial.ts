@@ -1,4 +1,6 @@
 import { randomInt } from "node:crypto";
+import type { Message } from "@bufbuild/protobuf";
+import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Sampling } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
@@ -7,7 +9,7 @@ import type { StartInit } from "../rpc/generate/types.js";
 import type { GrpcChannel } from "../rpc/grpc-channel.js";
 import { ProbeStream } from "./probe-stream.js";
 import type { Reply } from "./reply.js";
-import { Skip } from "./verdict.js";
+import { Breach, demand, Skip } from "./verdict.js";
 
 /** Open-ended, so that a real model has close choices for a penalty or a seed to change. */
 export const STORY = "Once upon a time";
@@ -16,6 +18,9 @@ const LONG_ANSWER_TOKENS = 1000;
 const REFERENCE_TOKENS = 16;
 /** Ids that any vocabulary has, past the special tokens at its start. */
 export const PLAIN_IDS = { first: 100, end: 250 };
+/** More than the most that a client can send to a gateway. */
+export const LARGE_MESSAGE_BYTES = 17 * 1024 * 1024;
+const UNUSED_FIELD = 100_000;
 
 export type Changes = Omit<StartInit, "sampling" | "$typeName"> & { sampling?: Partial<Omit<Sampling, "$typeName">> };
 
@@ -113,6 +118,25 @@ export function tokensInput(ids: number[], generatedCount = 0): NonNullable<Star
 /** A prompt that no cache has. */
 export function freshTokens(length: number): number[] {
   return Array.from({ length }, () => randomInt(PLAIN_IDS.first, PLAIN_IDS.end));
+}
+
+/** The bulk is in a field that no version has, so that it costs the model nothing. */
+export function enlarged<Request extends Message>(request: Request, bytes = LARGE_MESSAGE_BYTES): Request {
+  const data = new BinaryWriter().bytes(new Uint8Array(bytes)).finish();
+  return { ...request, $unknown: [{ no: UNUSED_FIELD, wireType: WireType.LengthDelimited, data }] };
+}
+
+/** The INVALID_ARGUMENT with which a call must fail. `what` names its fault. */
+export async function refusalOf(call: Promise<unknown>, what: string): Promise<StatorError> {
+  const expected = `INVALID_ARGUMENT for ${what}`;
+  try {
+    await call;
+  } catch (error) {
+    if (!(error instanceof StatorError)) throw error;
+    demand(error.code === Code.InvalidArgument, expected, `${Code[error.code]}: ${error.message}`);
+    return error;
+  }
+  throw new Breach(expected, "a response");
 }
 
 export function isUnimplemented(error: unknown): boolean {

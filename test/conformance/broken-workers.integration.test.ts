@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { checkWorker, RULE_NAMES } from "../../src/conformance/check-worker.js";
-import { failuresOf, rulesWith } from "./support/conformance.js";
+import { failuresOf, GENERATE_RULES, rulesWith } from "./support/conformance.js";
 import { FaultyWorker } from "./support/faulty-worker.js";
 import { limitPings } from "./support/ping-limiter.js";
 
@@ -76,7 +76,7 @@ describe.concurrent("a worker", () => {
 test("without a fault, the two kinds of worker pass every rule between them", async () => {
   const reports = await Promise.all([check(""), check("", TEXT)]);
   expect(reports.flatMap(failuresOf)).toEqual([]);
-  expect(new Set(reports.flatMap((report) => rulesWith("pass", report)))).toEqual(new Set(RULE_NAMES));
+  expect(new Set(reports.flatMap((report) => rulesWith("pass", report)))).toEqual(new Set(GENERATE_RULES));
 });
 
 test("a worker that limits pings fails keepalive alone", async () => {
@@ -102,7 +102,7 @@ test("what is optional is skipped, not failed", async () => {
 
 test("every rule that can fail has a broken worker", () => {
   const covered = new Set([...FAULTS.map(([, rule]) => rule), "keepalive", "seeded-continuation"]);
-  expect(covered).toEqual(new Set(RULE_NAMES));
+  expect(covered).toEqual(new Set(GENERATE_RULES));
 });
 
 test("the manual and the command name the same rules, in the same order", () => {

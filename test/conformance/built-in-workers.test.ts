@@ -2,10 +2,10 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { checkWorker, RULE_NAMES } from "../../src/conformance/check-worker.js";
+import { checkWorker } from "../../src/conformance/check-worker.js";
 import { LocalMesh } from "../support/local-mesh.js";
 import { writeTinyChatModel } from "../support/tiny-chat-model.js";
-import { checkListed, failuresOf, rulesWith } from "./support/conformance.js";
+import { checkListed, failuresOf, GENERATE_RULES, rulesWith } from "./support/conformance.js";
 
 const FOR_TEXT = [
   "large-messages",
@@ -38,7 +38,9 @@ test("the simulated engine keeps those that need no logits, with or without its 
   const report = await checkListed(local.mesh, worker.address);
   const needsLogits = (rule) => rule.startsWith("feature-") || rule === "end-tokens";
   expect(failuresOf(report)).toEqual([]);
-  expect(rulesWith("skip", report)).toEqual(RULE_NAMES.filter((rule) => needsLogits(rule) || FOR_TEXT.includes(rule)));
+  expect(rulesWith("skip", report)).toEqual(
+    GENERATE_RULES.filter((rule) => needsLogits(rule) || FOR_TEXT.includes(rule)),
+  );
 
   const probed = await checkWorker(worker.address, { pingIntervalMs: 50 });
   expect([failuresOf(probed), probed.input]).toEqual([[], "tokens"]);

@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
 import { listOf, parseWith } from "../../common/parse-with.js";
-import { invalid } from "../../common/stator-error.js";
+import { invalid, unsupported } from "../../common/stator-error.js";
 import { EmbedRequestSchema, InputType } from "../../gen/stator/v1/embed_pb.js";
 import type { JsonBody } from "../../http/json.js";
 import { MAX_EMBED_INPUTS } from "../../request/embed-rules.js";
@@ -36,7 +36,6 @@ const inputType = z.enum(Object.keys(INPUT_TYPES) as (keyof typeof INPUT_TYPES)[
 /** Other servers' parameters that would change the vectors, or how to read them. */
 const REFUSED: NeutralValues = {
   messages: [],
-  add_special_tokens: ["true"],
   embed_dtype: ['"float32"'],
   endianness: ['"native"', '"little"'],
   output_dtype: ['"float"'],
@@ -60,6 +59,8 @@ const embeddingsBody = truncationFields.extend({
   prompt_name: z.string().nullish(),
   normalize: z.boolean().nullish(),
   normalized: z.boolean().nullish(),
+  /** vLLM's. With ids, false says that they are just what the model is to read. */
+  add_special_tokens: z.boolean().nullish(),
 });
 
 /** Jina's clients may wrap each text in an object. */
@@ -77,6 +78,8 @@ function parseEmbeddings({ value }: JsonBody): ParsedRows {
   const fields = parseWith(embeddingsBody, value, "the body");
   checkRefusals(value, REFUSED);
   const { fieldNames, ...inputs } = parseInput(fields.input);
+  const isVerbatim = fields.add_special_tokens === false;
+  if (isVerbatim && inputs.texts) throw unsupported("add_special_tokens", false);
   const request = create(EmbedRequestSchema, {
     ...inputs,
     ...truncationOf(fields),
@@ -86,6 +89,7 @@ function parseEmbeddings({ value }: JsonBody): ParsedRows {
     dimensions: fields.dimensions ?? fields.output_dimension ?? 0,
     normalize: fields.normalize ?? fields.normalized ?? false,
     packed: true,
+    checkTokens: !isVerbatim,
   });
   const isBase64 = (fields.encoding_format || fields.embedding_type) === "base64";
   return {

@@ -30,37 +30,37 @@ export const SERVICE_RULES: Rule[] = [
     const served = [await isServed(checkHealth(trial)), await isServed(watchHealth(trial))];
     if (!served.includes(true)) throw new Skip("optional: grpc.health.v1 is not served");
   }),
-  rule("tokenizer", [], async (trial) => {
-    trial.needTokens();
-    const { subject } = trial;
-    const source = subject.card?.tokenizer?.source;
-    try {
-      const files = source?.case === "hubId" ? await hubTextFiles(source.value) : await fetchFiles(trial);
-      subject.tokenizer = TextModel.load(files);
-    } catch (error) {
-      if (!source?.case && isUnimplemented(error))
-        throw new Skip("ModelFileService is not served, and no card names a hub id");
-      throw new Breach("tokenizer files that a gateway can load", messageOf(error));
-    }
-    subject.prompt = await subject.tokenizer.encodeText(STORY);
-  }),
 ];
 
-export const STATUS_RULES: Rule[] = [
-  rule("status", [], async (trial) => {
-    demand(!(await statusOf(trial)).draining, "a worker that is not draining", "draining: true");
-  }),
-  rule("disconnect", [...BASICS, "status"], async (trial) => {
-    if (!(await becomesIdle(trial))) throw new Skip("needs a worker that has no other requests");
-    await withAbortScope(trial.signal, async ({ signal }) => {
-      const stream = trial.open(signal);
-      const long = stream.start(trial.longRequest());
-      await stream.until(() => long.outputs.length > 0, "a first output");
-      if (long.last) throw new Skip("the answer ended too soon to be cut off");
-    });
-    demand(await becomesIdle(trial), "no active request once its stream is gone", `one after ${STOP_WORK_MS} ms`);
-  }),
-];
+export const TOKENIZER_RULE: Rule = rule("tokenizer", [], async (trial) => {
+  trial.needTokens();
+  const { subject } = trial;
+  const source = subject.card?.tokenizer?.source;
+  try {
+    const files = source?.case === "hubId" ? await hubTextFiles(source.value) : await fetchFiles(trial);
+    subject.tokenizer = TextModel.load(files);
+  } catch (error) {
+    if (!source?.case && isUnimplemented(error))
+      throw new Skip("ModelFileService is not served, and no card names a hub id");
+    throw new Breach("tokenizer files that a gateway can load", messageOf(error));
+  }
+  subject.prompt = await subject.tokenizer.encodeText(STORY);
+});
+
+export const STATUS_RULE: Rule = rule("status", [], async (trial) => {
+  demand(!(await statusOf(trial)).draining, "a worker that is not draining", "draining: true");
+});
+
+export const DISCONNECT_RULE: Rule = rule("disconnect", [...BASICS, "status"], async (trial) => {
+  if (!(await becomesIdle(trial))) throw new Skip("needs a worker that has no other requests");
+  await withAbortScope(trial.signal, async ({ signal }) => {
+    const stream = trial.open(signal);
+    const long = stream.start(trial.longRequest());
+    await stream.until(() => long.outputs.length > 0, "a first output");
+    if (long.last) throw new Skip("the answer ended too soon to be cut off");
+  });
+  demand(await becomesIdle(trial), "no active request once its stream is gone", `one after ${STOP_WORK_MS} ms`);
+});
 
 async function isServed(check: Promise<void>): Promise<boolean> {
   try {

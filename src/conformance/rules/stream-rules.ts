@@ -1,16 +1,12 @@
 import { create } from "@bufbuild/protobuf";
-import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import { quote } from "../../common/stator-error.js";
 import { GenerateService, StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import { describeEnding } from "../probe-stream.js";
 import { Reply } from "../reply.js";
 import { BASICS, type Rule, rule } from "../rule.js";
-import { skipIfUnserved, type Trial } from "../trial.js";
+import { enlarged, LARGE_MESSAGE_BYTES, skipIfUnserved, type Trial } from "../trial.js";
 import { demand, Skip } from "../verdict.js";
 
-/** More than the most that a client can send to a gateway. */
-const LARGE_MESSAGE_BYTES = 17 * 1024 * 1024;
-const UNUSED_FIELD = 100_000;
 const MAX_OUTPUTS = 10_000;
 
 export const STREAM_RULES: Rule[] = [
@@ -49,10 +45,7 @@ export const STREAM_RULES: Rule[] = [
   rule("large-messages", BASICS, async (trial) => {
     const { takesText, card } = trial.subject;
     if (!takesText && !card?.media.length) throw new Skip("only for a worker that takes text or media");
-    // The bulk is in a field that no version has, so that it costs the model nothing.
-    const start = create(StartSchema, trial.request());
-    const data = new BinaryWriter().bytes(new Uint8Array(LARGE_MESSAGE_BYTES)).finish();
-    start.$unknown = [{ no: UNUSED_FIELD, wireType: WireType.LengthDelimited, data }];
+    const start = enlarged(create(StartSchema, trial.request()));
     const stream = trial.open();
     await stream.finished(stream.start(start), `an answer to a message of ${LARGE_MESSAGE_BYTES} bytes`);
   }),

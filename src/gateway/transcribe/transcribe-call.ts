@@ -7,14 +7,11 @@ import {
   TranscribeService,
 } from "../../gen/stator/v1/transcribe_pb.js";
 import type { Peer } from "../../mesh/peer.js";
+import { silentWav } from "../../request/silent-wav.js";
 import { ConnectionLost } from "../../rpc/generate/client.js";
 import { isBrokenConnection } from "../../rpc/grpc-channel.js";
 import { traceHeaders } from "../../rpc/trace-header.js";
 import type { Segment } from "../../rpc/transcribe.js";
-
-/** The header of a WAV file of 8-bit mono samples at 16 kHz, with sizes that say "to the end". */
-const WAV_HEADER = "524946460000000057415645666d74201000000001000100803e0000803e0000010008006461746100000000";
-const SILENT_WAV = Buffer.concat([Buffer.from(WAV_HEADER, "hex"), Buffer.alloc(1600, 128)]);
 
 /** Has one worker transcribe a recording. Leaving the loop does not end the call: abort `signal`. */
 export async function* callToTranscribe(
@@ -36,6 +33,6 @@ export async function* callToTranscribe(
 
 /** The watchdog's probe of a worker that transcribes. */
 export async function transcribeSilence(worker: Peer, { name }: ModelCard, signal: AbortSignal): Promise<void> {
-  const request = create(TranscribeRequestSchema, { requestId: "probe", model: name, audio: SILENT_WAV });
+  const request = create(TranscribeRequestSchema, { requestId: "probe", model: name, audio: silentWav(100) });
   for await (const _ of callToTranscribe(worker, request, { signal }));
 }

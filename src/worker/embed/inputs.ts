@@ -10,6 +10,8 @@ const PROMPT_NAMES: Partial<Record<InputType, string[]>> = {
   [InputType.DOCUMENT]: ["document", "passage", "corpus", "search_document", "retrieval.passage"],
 };
 
+/** The size of cl100k_base, in which OpenAI's clients write their ids. */
+const TIKTOKEN_IDS = 100_277;
 const OTHER_VOCABULARY =
   "They may be another tokenizer's: send text instead. With LangChain's OpenAIEmbeddings, which sends tiktoken's " +
   "ids, set check_embedding_ctx_length=False";
@@ -24,8 +26,7 @@ export async function inputAt(
 ): Promise<EmbedderInput> {
   const { truncation } = request;
   const maxTokens = Math.min(request.maxTokens || contextLength, contextLength);
-  if (!isRerank(request) && request.tokens.length > 0)
-    return fromIds(`tokens[${index}]`, request.tokens[index]!.ids, embedder.facts, maxTokens, truncation);
+  if (!isRerank(request) && request.tokens.length > 0) return fromIds(request, index, embedder.facts, maxTokens);
   const truncate = truncation !== Truncation.UNSPECIFIED;
   const options = { maxTokens, truncate, keepsEnd: truncation === Truncation.START, signal };
   const input = await (isRerank(request)
@@ -47,12 +48,12 @@ function promptNameOf({ promptName, inputType }: EmbedRequest, { prompts }: Embe
 
 /** Ids of another vocabulary would give vectors that look right and mean nothing, so any sign of them is an error. */
 function fromIds(
-  field: string,
-  ids: number[],
+  { tokens, truncation, checkTokens }: EmbedRequest,
+  index: number,
   { vocabSize, specialTokens: { before, after } }: EmbedderFacts,
   maxTokens: number,
-  truncation: Truncation,
 ): EmbedderInput {
+  const [field, { ids }] = [`tokens[${index}]`, tokens[index]!];
   const foreign = (fault: string): StatorError =>
     new StatorError(Code.InvalidArgument, `${field} ${fault}. ${OTHER_VOCABULARY}`, { field });
   const unknown = ids.find((id) => id >= vocabSize);
@@ -65,6 +66,12 @@ function fromIds(
     ];
     throw foreign(`must have the model's special tokens: its ids must ${rules.filter(Boolean).join(" and ")}`);
   }
+  // A low id at one end alone is no proof: to tiktoken, 1 is a quotation mark.
+  const isProven = (before.length > 0 && after.length > 0) || [...before, ...after].some((id) => id >= TIKTOKEN_IDS);
+  if (checkTokens && !isProven)
+    throw foreign(
+      "must come with add_special_tokens: false, since this model's special tokens cannot prove them its own",
+    );
   if (ids.length <= maxTokens) return { ids };
   const room = maxTokens - before.length - after.length;
   if (truncation === Truncation.UNSPECIFIED || room < 0) throw tooLong(field, `${ids.length} tokens`, maxTokens);

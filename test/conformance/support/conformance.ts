@@ -1,6 +1,15 @@
-import { type CheckOptions, type ConformanceReport, checkWorker } from "../../../src/conformance/check-worker.js";
+import {
+  type CheckOptions,
+  type ConformanceReport,
+  checkWorker,
+  RULE_NAMES,
+} from "../../../src/conformance/check-worker.js";
 import { findCard } from "../../../src/conformance/find-card.js";
 import type { Mesh } from "../../../src/mesh/mesh.js";
+
+/** The rules that are only for workers that embed, rerank or transcribe, and those for one that generates. */
+export const OTHER_RULES = RULE_NAMES.filter((rule) => /^(embed|rerank|transcribe)/.test(rule));
+export const GENERATE_RULES = RULE_NAMES.filter((rule) => !OTHER_RULES.includes(rule));
 
 /** Checks a worker that `mesh` lists, with its card. Quick pings spare the eight seconds that real ones take. */
 export async function checkListed(mesh: Mesh, address: string, options: CheckOptions = {}) {

@@ -11,12 +11,12 @@ import { range } from "../../support/sim-scheduler.js";
 const settle = () => new Promise(setImmediate);
 
 /** A worker over a model that has a token for every four characters, and ends its batches in order when it is told to. */
-function steppedWorker(maxQueue = 100) {
+function steppedWorker(maxQueue = 100, specialTokens = { before: [1], after: [2] }) {
   const [batches, running, tokenized] = [[], [], []];
   const embedder = {
     facts: {
-      vocabSize: 5000,
-      specialTokens: { before: [1], after: [2] },
+      vocabSize: specialTokens.after[0] > 5000 ? 200_000 : 5000,
+      specialTokens,
       prompts: new Map([
         ["query", "q: "],
         ["passage", "p: "],
@@ -144,5 +144,18 @@ describe("token ids", () => {
   ])("that cannot be meant are refused (%#)", async (bad, message) => {
     const { embed, until } = steppedWorker();
     await expect(until(embed({ tokens: [{ ids }, { ids: bad }] }))).rejects.toThrow(message);
+  });
+
+  test.each([
+    [{ before: [], after: [] }, false],
+    [{ before: [1], after: [] }, false],
+    [{ before: [1], after: [2] }, true],
+    [{ before: [], after: [151_643] }, true],
+  ])("that may be tiktoken's are taken only if special tokens prove otherwise: %o, %s", async (special, isTaken) => {
+    const { embed, until } = steppedWorker(100, special);
+    const tokens = [{ ids: [...special.before, 10, ...special.after] }];
+    const outcome = await until(embed({ tokens, checkTokens: true })).catch((error) => error);
+    expect(outcome.message).toEqual(isTaken ? undefined : expect.stringContaining("add_special_tokens: false"));
+    expect((await until(embed({ tokens }))).rows).toHaveLength(1);
   });
 });
