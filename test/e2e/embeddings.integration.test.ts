@@ -1,9 +1,13 @@
+import { execFile } from "node:child_process";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
 import OpenAI from "openai";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { expectNothingLeft } from "../gateway/leftovers.js";
+import { lacksPython, PYTHON } from "../support/python.js";
 import { postJson } from "../support/requests.js";
 import { EMBEDDER, RERANKER } from "../support/scripted-rows.js";
 import { range } from "../support/sim-scheduler.js";
@@ -92,6 +96,43 @@ test("long text is refused, or truncated at the end that is asked for", async ()
 test("the model's own token ids give the vector of their text, and tiktoken's are refused", async () => {
   expect(await embed([101, 7592, 2088, 102])).toEqual(await embed("hello world"));
   await expect(embed([[15339, 1917]])).rejects.toThrow("check_embedding_ctx_length=False");
+});
+
+test.skipIf(lacksPython("cohere", "langchain_openai", "litellm"))(
+  "Cohere's SDK and LiteLLM rerank, and LangChain gets the right vector or is told what to set",
+  async () => {
+    const script = fileURLToPath(new URL("retrieval_clients.py", import.meta.url));
+    // Without these LiteLLM downloads its table of prices and its list of Anthropic's headers.
+    const env = { HOME: folder, LITELLM_LOCAL_MODEL_COST_MAP: "True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS: "True" };
+    const { stdout } = await promisify(execFile)(PYTHON, [script, up.url, EMBEDDER, RERANKER], { env });
+    expect(JSON.parse(stdout)).toEqual({
+      "cohere v1": [
+        [1, "Paris is the capital of France."],
+        [2, "Lyon is in France."],
+      ],
+      "cohere v2": [1, 2, 0],
+      "cohere refusal": expect.stringContaining("which only makes embeddings"),
+      "litellm jina_ai": [1, 2],
+      "litellm cohere": [1, 2],
+      "litellm hosted_vllm": [1, 2],
+      "langchain defaults": [
+        expect.stringMatching(/special tokens.*check_embedding_ctx_length=False/),
+        expect.stringMatching(/vocabulary size.*check_embedding_ctx_length=False/),
+      ],
+      "langchain text": (await embed("Where is Paris?"))[0],
+    });
+  },
+);
+
+test("stator conformance passes the workers that embed and rerank", async () => {
+  const [, meshAddress] = /mesh="(\S+)"/.exec(up.output);
+  const workers = await readyWorkers(up);
+  const check = async (name: string) => {
+    const { address } = workers.find(({ model }) => model === name);
+    const { code, stdout } = await runStator(["conformance", address, "--join", meshAddress]);
+    expect([code, stdout]).toEqual([0, expect.stringContaining(" 0 failed, 0 skipped")]);
+  };
+  await Promise.all([check(EMBEDDER), check(RERANKER)]);
 });
 
 test("a trace follows a request to its worker", async () => {
