@@ -85,8 +85,9 @@ class FormParser {
           this.chunks = chunks;
           stream.on("data", (chunk: Buffer) => chunks.push(chunk)).on("error", fail);
         })
-        .on("field", (name, value, _isNameCut, isCut) => {
-          if (isCut) reject(refusal(`must have at most ${MAX_FIELD_BYTES} bytes, got more`, name?.slice(0, 80)));
+        .on("field", (name: string | undefined, value, _isNameCut, isCut) => {
+          if (name === undefined) return reject(refusal("must have a name in each part, got one without"));
+          if (isCut) reject(refusal(`must have at most ${MAX_FIELD_BYTES} bytes, got more`, name.slice(0, 80)));
           this.fields.set(name, [...(this.fields.get(name) ?? []), value]);
         })
         .on("filesLimit", () => reject(refusal("must be given once, got more", fileField)))

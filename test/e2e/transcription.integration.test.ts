@@ -8,7 +8,8 @@ import { runShell, shellBlocks } from "../examples/support/shell-blocks.js";
 import { REFERENCE } from "../multimodal/audio/support/reference.js";
 import { lacks } from "../support/programs.js";
 import { speak } from "../support/speech.js";
-import { killAll, readyWorkers, SPEECH_MODEL, spawnUp } from "../support/stator-process.js";
+import { killAll, meshOf, readyWorkers, SPEECH_MODEL, spawnUp } from "../support/stator-process.js";
+import { startCollector } from "../telemetry/otlp-collector.js";
 
 const STORY = [
   "The old man walked down to the river in the morning.",
@@ -31,28 +32,32 @@ const convert = (wav: Buffer, ...options: string[]) =>
 
 describe.skipIf(lacks("espeak-ng") || lacks("ffmpeg"))("stator up with openai/whisper-tiny", () => {
   let up;
+  let collector;
   let client: OpenAI;
   const hear = (bytes: Buffer, fields = {}) =>
     client.audio.transcriptions.create({ model: "whisper-1", file: new File([bytes], "speech"), ...fields });
 
   beforeAll(async () => {
     const flags = ["--workers=2", "--threads=1", "--precision=f32", `--model-alias=whisper-1=${SPEECH_MODEL}`];
-    up = await spawnUp(["--model", SPEECH_MODEL, ...flags]);
+    collector = await startCollector();
+    up = await spawnUp(["--model", SPEECH_MODEL, "--otlp-endpoint", collector.url, ...flags]);
     client = new OpenAI({ baseURL: `${up.url}/v1`, apiKey: "none", maxRetries: 0 });
   });
-  afterAll(killAll);
+  afterAll(() => killAll().finally(() => collector.close()));
 
   test("OpenAI's SDK gets the words of a WAV file, of an MP3, and of Spanish", async () => {
     const question = "What is the capital of France?";
     expect((await hear(speak(question))).text).toBe(question);
-    expect(await hear(convert(speak(question), "-f", "mp3"), { response_format: "text" })).toBe(`${question}\n`);
+    const wish = "Please tell me a story about a dog.";
+    expect(await hear(convert(speak(wish), "-f", "mp3"), { response_format: "text" })).toBe(`${wish}\n`);
     const { text } = await hear(speak("Me gusta mucho la música.", "es"), { language: "es" });
     expect(wordsOf(text)).toEqual(["me", "gusta", "mucho", "la", "música"]);
   });
 
   test.for(REFERENCE.steered)("hears as transformers does, given $language and $prompt", async (expected) => {
     const { voice, spoken, language, prompt, heard } = expected;
-    expect((await hear(speak(spoken, voice), { language, prompt })).text).toBe(heard);
+    const wav = convert(speak(spoken, voice), "-ar", "16000", "-f", "wav");
+    expect((await hear(wav, { language, prompt })).text).toBe(heard);
   });
 
   test.skipIf(lacks("grpcurl"))("the commands in the docs work", async () => {
@@ -64,6 +69,23 @@ describe.skipIf(lacks("espeak-ng") || lacks("ffmpeg"))("stator up with openai/wh
       const { stdout, stderr } = await runShell(script.replaceAll("localhost:8000", up.address), folder);
       expect(stdout, stderr).toContain("What is the capital of France?");
     }
+  });
+
+  test("a recording shows in its trace, and on the dashboard", async () => {
+    const traceId = "cd".repeat(16);
+    const headers = { traceparent: `00-${traceId}-00f067aa0ba902b7-01` };
+    const file = new File([speak("Good morning.")], "speech");
+    await client.audio.transcriptions.create({ model: "whisper-1", file }, { headers });
+    const spans = () => collector.spans().filter((span) => span.traceId === traceId);
+    await expect.poll(spans).toHaveLength(2);
+    const parents = spans().map(({ name, parentId }) => [name, spans().find(({ id }) => id === parentId)?.name]);
+    expect(Object.fromEntries(parents)).toEqual({ request: undefined, transcribe: "request" });
+    const { recent } = await (await fetch(`${up.url}/v1/dashboard`)).json();
+    expect(recent[0]).toMatchObject({
+      model: SPEECH_MODEL,
+      outcome: "ok",
+      audioMs: expect.toSatisfy((ms) => ms > 500),
+    });
   });
 
   test("a long MP3 keeps its words, even if its worker is killed midway", async () => {
@@ -81,5 +103,6 @@ describe.skipIf(lacks("espeak-ng") || lacks("ffmpeg"))("stator up with openai/wh
     let streamed = "";
     for await (const event of events) streamed += event.delta ?? "";
     expect(streamed).toBe(text);
+    expect((await meshOf(up)).gateways[0].stats.failovers).toBe(1);
   });
 });

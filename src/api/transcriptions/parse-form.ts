@@ -57,7 +57,7 @@ export function parseForm({ fields, file }: FormBody): ParsedForm {
 
 /** By name, without the brackets with which SDKs write the parts of arrays and objects. */
 function lastValues(fields: FormBody["fields"]): Record<string, unknown> {
-  const entries = [...fields].flatMap(([path = "", all]) => {
+  const entries = [...fields].flatMap(([path, all]) => {
     const [name, value] = [path.split("[", 1)[0]!, all.at(-1)!];
     const isNumber = ["temperature", "top_p"].includes(name) && Number.isFinite(Number(value));
     return isUnset(value) ? [] : [[name, isNumber ? Number(value) : value]];

@@ -98,6 +98,7 @@ test("a body that is no form, or has no file or two, is refused", async () => {
   expect(await messageOf(formOf({ model: "ears" }))).toBe("file must be a part of the form, got nothing");
   expect(await messageOf(formOf(Array(2).fill(["file", SHORT])))).toBe("file must be given once, got more");
   expect(await messageOf(formOf(Array(300).fill(["a", "b"])))).toMatch(/at most 256 parts/);
+  expect(await messageOf("--x\r\nContent-Disposition: form-data\r\n\r\na\r\n--x--\r\n")).toMatch(/a name in each part/);
 });
 
 test("a file of 25 MiB is taken over HTTP and gRPC, and one byte more is not", async () => {

@@ -22,10 +22,13 @@ const forEver = () => new Promise(() => {});
 /** Hears each byte of a file as a second, whose text is its value. `behave` may wait or throw before each. */
 async function addWorker(behave = (_second: number, _worker): unknown => undefined, card = {}) {
   const heard: number[] = [];
+  let window: unknown;
   async function* transcribe({ audio, afterMs, requestId }) {
-    if (requestId === "probe") return;
+    // As on a real worker, a probe waits behind the window that is being heard.
+    if (requestId === "probe") return void (await window);
     for (let second = afterMs / 1000; second < audio.length; second++) {
-      await behave(second, worker);
+      window = behave(second, worker);
+      await window;
       heard.push(second);
       yield { text: String(audio[second]), startMs: 1000 * second, endMs: 1000 * (second + 1), tokenIds: [1, 2] };
       await new Promise(setImmediate);

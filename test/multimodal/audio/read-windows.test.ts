@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
+import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import fc from "fast-check";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { createAudioFrontEnd } from "../../../src/multimodal/audio/audio-front-end.js";
 import { readWindows } from "../../../src/multimodal/audio/read-windows.js";
 import { lacks } from "../../support/programs.js";
@@ -46,12 +47,15 @@ describe.skipIf(lacks("ffmpeg"))("through ffmpeg", () => {
   it("gives the same windows", () => expectSameWindows(toFlac(wav)));
 
   it("has ended ffmpeg by the time that a reader has left", async () => {
-    const processes = () => process.getActiveResourcesInfo().filter((name) => name === "ProcessWrap").length;
-    const before = processes();
-    for await (const _ of readWindows(toFlac(wav), signal)) {
-      expect(processes()).toBe(before + 1);
+    const flac = toFlac(wav);
+    const children = [];
+    const onSpawn = (message) => children.push(message.process);
+    subscribe("child_process", onSpawn);
+    onTestFinished(() => void unsubscribe("child_process", onSpawn));
+    for await (const _ of readWindows(flac, signal)) {
+      expect(children).toMatchObject([{ exitCode: null, signalCode: null }]);
       break;
     }
-    await expect.poll(processes).toBe(before);
+    expect(children).toMatchObject([{ signalCode: "SIGKILL" }]);
   });
 });
