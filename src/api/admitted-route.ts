@@ -1,3 +1,4 @@
+import { discardBuffers } from "../common/discard-buffers.js";
 import { pace } from "../common/pace.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { CLIENT_LEFT } from "../http/body-reader.js";
@@ -31,10 +32,18 @@ export function admittedRoute<Request extends Admissible>(
   return admittedRouteOf(requests, (httpRequest, caller) => readRequest(httpRequest, parse, caller), answer);
 }
 
-/** The same for a body of any kind. `read` also says about how many bytes of memory the request keeps. */
+export interface ReadBody<Request> {
+  request: Request;
+  /** About how many bytes of memory the request keeps. */
+  weight: number;
+  /** Large buffers that it alone holds. They are freed when it is refused or ends. */
+  buffers?: Uint8Array[];
+}
+
+/** The same for a body of any kind. */
 export function admittedRouteOf<Request extends Admissible>(
   requests: ActiveRequests,
-  read: (httpRequest: HttpRequest, caller: Caller) => Promise<{ request: Request; weight: number }>,
+  read: (httpRequest: HttpRequest, caller: Caller) => Promise<ReadBody<Request>>,
   answer: Respond<Request>,
 ): HttpRoute {
   return {
@@ -47,8 +56,10 @@ export function admittedRouteOf<Request extends Admissible>(
       // It counts against its key while its body arrives, which bounds the uploads of one key.
       let release = caller.hold(1);
       const stopListening = caller.onAccessLost((reason) => active.end(reason));
+      let body: ReadBody<Request> | undefined;
       try {
-        const { request, weight } = await read(httpRequest, caller);
+        body = await read(httpRequest, caller);
+        const { request, weight } = body;
         active.signal.throwIfAborted();
         const traceparent = toTraceparent(httpRequest.headers.traceparent);
         const envelope = { requestId, traceparent, workerId: String(httpRequest.headers["x-stator-worker"] ?? "") };
@@ -62,6 +73,7 @@ export function admittedRouteOf<Request extends Admissible>(
       } finally {
         release();
         stopListening();
+        if (body?.buffers) discardBuffers(body.buffers);
       }
       answered = true;
     },
@@ -73,7 +85,7 @@ async function readRequest<Request extends Admissible>(
   httpRequest: HttpRequest,
   parse: Parse<Request>,
   caller: Caller,
-): Promise<{ request: Request; weight: number }> {
+): Promise<ReadBody<Request>> {
   const body = await readJsonBody(httpRequest);
   const request = await parse(body, caller);
   return { request, weight: body.weight + (request.extraWeight ?? 0) };

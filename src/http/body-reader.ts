@@ -84,7 +84,7 @@ export class BodyReader {
  * Copies chunks into blocks. A chunk of one byte costs a hundred, and may keep alive the whole buffer that its socket
  * was read into.
  */
-class Gathered {
+export class Gathered {
   length = 0;
   #blocks: Buffer[] = [];
   #room = 0;

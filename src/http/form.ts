@@ -1,6 +1,6 @@
 import { Busboy, type BusboyInstance } from "@fastify/busboy";
 import { Code, invalid, messageOf, StatorError } from "../common/stator-error.js";
-import { BodyReader } from "./body-reader.js";
+import { BodyReader, Gathered } from "./body-reader.js";
 import { HttpError } from "./errors.js";
 import type { HttpRequest } from "./types.js";
 import { type Upload, uploads } from "./uploads.js";
@@ -30,6 +30,7 @@ export interface FormBody {
 export async function readFormBody(request: HttpRequest, rules: FormRules): Promise<FormBody> {
   const upload = uploads.begin();
   const reader = new BodyReader(request);
+  let parser: FormParser | undefined;
   try {
     const { "content-type": type = "", "content-encoding": encoding = "identity" } = request.headers;
     if (!/^multipart\/form-data\s*;/i.test(type))
@@ -37,9 +38,11 @@ export async function readFormBody(request: HttpRequest, rules: FormRules): Prom
     if (encoding.toLowerCase() !== "identity") throw invalid("Content-Encoding", "must be identity", encoding);
     const declared = Number(request.headers["content-length"]);
     if (declared > rules.mostBytes) throw tooLarge(rules, `a body of ${declared}`);
-    return await parse(reader, upload, new FormParser(type, rules), rules);
+    parser = new FormParser(type, rules);
+    return await parse(reader, upload, parser, rules);
   } finally {
     reader.discard();
+    parser?.free();
     upload.end();
   }
 }
@@ -55,15 +58,15 @@ async function parse(reader: BodyReader, upload: Upload, parser: FormParser, rul
   }
   await parser.end();
   await upload.pace(length / 1000);
-  const file = parser.chunks && Buffer.concat(parser.chunks);
+  const { fields, file } = parser;
   if (file && file.length > rules.mostFileBytes) throw tooLarge(rules, String(file.length));
-  return { fields: parser.fields, file, weight: 3 * length };
+  return { fields, file: file?.join(), weight: 3 * length };
 }
 
 /** Busboy's events, as promises that reject at the first fault. */
 class FormParser {
   readonly fields = new Map<string, string[]>();
-  chunks: Buffer[] | undefined;
+  file: Gathered | undefined;
   readonly #busboy: BusboyInstance;
   readonly #finished: Promise<void>;
 
@@ -81,9 +84,8 @@ class FormParser {
       const fail = (cause: unknown): void => reject(malformed(cause));
       this.#busboy
         .on("file", (_name, stream) => {
-          const chunks: Buffer[] = [];
-          this.chunks = chunks;
-          stream.on("data", (chunk: Buffer) => chunks.push(chunk)).on("error", fail);
+          this.file = new Gathered();
+          stream.on("data", (chunk: Buffer) => this.file?.add(chunk)).on("error", fail);
         })
         .on("field", (name: string | undefined, value, _isNameCut, isCut) => {
           if (name === undefined) return reject(refusal("must have a name in each part, got one without"));
@@ -106,6 +108,12 @@ class FormParser {
   end(): Promise<void> {
     this.#busboy.end();
     return this.#finished;
+  }
+
+  /** Refused uploads would otherwise pile up far past their budget before the garbage collector came. */
+  free(): void {
+    this.file?.free();
+    this.file = undefined;
   }
 }
 

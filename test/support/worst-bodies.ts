@@ -40,6 +40,9 @@ const [CHAT, COMPLETIONS, RESPONSES] = ["/v1/chat/completions", "/v1/completions
 export const GENERATE = "/stator.v1.GenerateService/Generate";
 export const GENERATE_ONE = "/stator.v1.GenerateService/GenerateOne";
 const TOKENIZE = "/stator.v1.ModelService/Tokenize";
+const EMBEDDINGS = "/v1/embeddings";
+const EMBED = "/stator.v1.EmbedService/Embed";
+const TRANSCRIBE = "/stator.v1.TranscribeService/Transcribe";
 const STATUS_OF_CODE: Record<string, number> = {
   0: 200,
   3: 400,
@@ -218,6 +221,11 @@ const namespaces = (): object[] =>
 const words = (): string => " word".repeat(260_000);
 const someTokens = (): number[] => listOf(260_000, (index) => index % 40_000);
 const padded = (): Sent => metadata(`"${"a".repeat(NEARLY_16_MIB)}"`);
+const recordingForm = (): Sent => ({
+  path: "/v1/audio/transcriptions",
+  headers: { "content-type": "multipart/form-data; boundary=x" },
+  body: Buffer.from(`--x\r\nContent-Disposition: form-data; name="file"\r\n\r\n${"a".repeat(25 * MIB)}\r\n--x--\r\n`),
+});
 const hugeText = (): Buffer => startOf(field(4, Buffer.alloc(NEARLY_16_MIB, "a")));
 const jsonStart = (input: string): string => `{"start":{"maxTokens":1,${input}}}`;
 const emptyJsonMessages = (): string => jsonStart(`"chat":{"messages":${arrayOf("{}", 5_500_000)}}`);
@@ -297,6 +305,23 @@ export const WORST_BODIES: WorstBody[] = [
   ),
   http1("24 lists of 260,000 tokens to turn into text", () => json("/detokenize", { tokens: someTokens() }), 24),
   http1("2 million tokens to turn into text", () => json("/detokenize", `{"tokens":${arrayOf("1", 2_000_000)}}`)),
+  http1(
+    "24 batches of 2,048 long texts to embed",
+    () => json(EMBEDDINGS, { input: Array(2048).fill("word ".repeat(1600)), truncate: true }),
+    24,
+  ),
+  http1("2,048 lists of 1,000 token ids to embed", () =>
+    json(EMBEDDINGS, { input: Array(2048).fill(Array(1000).fill(1)) }),
+  ),
+  http1("2,048 documents of 50 fields to rerank", () =>
+    json(
+      "/v1/rerank",
+      `{"query":"a","rank_fields":[${listOf(50, (index) => `"k${index}"`)}],"documents":${arrayOf(keysOf(50), 2048)}}`,
+    ),
+  ),
+  http2("8 million empty texts to embed, gRPC", () => rpc("grpc", repeated([0x12, 0], 8_000_000), "gzip", EMBED)),
+  http1("40 recordings of 25 MiB", recordingForm, 40),
+  http2("24 recordings of 25 MiB, gRPC", () => rpc("grpc", field(2, Buffer.alloc(25 * MIB)), "gzip", TRANSCRIBE), 24),
   http2("8 million empty messages, gRPC", () => rpc("grpc", emptyMessages(8_000_000))),
   http1("8 million empty messages, gRPC-Web, gzip", () => rpc("grpc-web", emptyMessages(8_000_000), "gzip")),
   http2("119,000 empty messages, Connect, Brotli", () => rpc("connect+proto", emptyMessages(119_000), "br")),

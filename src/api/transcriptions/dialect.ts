@@ -4,7 +4,7 @@ import { readFormBody } from "../../http/form.js";
 import type { HttpRequest } from "../../http/types.js";
 import { MAX_AUDIO_BYTES, MAX_TRANSCRIBE_BYTES } from "../../request/transcribe-rules.js";
 import type { GenerateHandler } from "../../rpc/generate/types.js";
-import { admittedRouteOf } from "../admitted-route.js";
+import { admittedRouteOf, type ReadBody } from "../admitted-route.js";
 import type { Backend, Dialect, ParsedRequest } from "../dialect.js";
 import { errorBody } from "../openai/error-body.js";
 import { sendAnswer } from "../send-answer.js";
@@ -30,12 +30,13 @@ export const TRANSCRIPTIONS: Dialect = {
 async function readTranscription(
   httpRequest: HttpRequest,
   backend: Backend,
-): Promise<{ request: ParsedRequest & { generate: GenerateHandler }; weight: number }> {
+): Promise<ReadBody<ParsedRequest & { generate: GenerateHandler }>> {
   const form = await readFormBody(httpRequest, FORM);
   const { request, format, isStreamed, headers } = parseForm(form);
   const transcript = new Transcript();
   return {
     weight: form.weight,
+    buffers: [request.audio],
     request: {
       starts: [create(StartSchema)],
       encoder: isStreamed ? transcript.streamEncoder() : transcript.wholeEncoder(format),
