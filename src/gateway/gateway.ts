@@ -32,6 +32,7 @@ import { TokenAnswer } from "./token-answer.js";
 import { Tokenizers } from "./tokenizers.js";
 import { Tokenizing } from "./tokenizing.js";
 import { TranscribeDispatch } from "./transcribe/transcribe-dispatch.js";
+import { withoutUnseenResults } from "./unseen-media.js";
 import { Watchdog } from "./watchdog/watchdog.js";
 
 export interface DispatchOptions extends FailoverLimits {
@@ -97,7 +98,7 @@ export class Gateway {
   }
 
   generate(asked: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
-    const start = this.#withServedName(asked);
+    const start = withoutUnseenResults(this.#withServedName(asked), this.parts.catalog);
     const requirements = this.#requirementsOf(start);
     const dispatch = new Dispatch(start, requirements, this.#dispatch, new RequestRecord(this.monitor, start), signal);
     return new Failover(dispatch, this.#failover).run(signal);
@@ -118,7 +119,7 @@ export class Gateway {
 
   /** The prompt that `generate` would make. It counts in no metric of requests. */
   tokenize(asked: Start, signal: AbortSignal, { withStrings = false }: TokenizeOptions = {}): Promise<Tokenized> {
-    const start = this.#withServedName(asked);
+    const start = withoutUnseenResults(this.#withServedName(asked), this.parts.catalog);
     return this.#tokenizing.tokenize({ start, requirements: this.#requirementsOf(start), signal }, withStrings);
   }
 

@@ -61,6 +61,24 @@ test("a worker that takes text and knows no template variables answers", async (
   });
 });
 
+test("a model that cannot see is told of a picture in a tool's result, and refuses one from the user", async () => {
+  const image = { type: "image", source: { type: "base64", data: "AAAA" } };
+  const withResult = (block) => ({
+    ...scripted,
+    messages: [
+      { role: "user", content: "Open it." },
+      { role: "assistant", content: [{ type: "tool_use", id: "1", name: "run", input: {} }] },
+      { role: "user", content: [{ type: "tool_result", tool_use_id: "1", content: [block] }] },
+    ],
+  });
+  const note = { type: "text", text: "[The image is left out, since this model cannot read it.]" };
+  const counted = await client.messages.countTokens(withResult(note));
+  expect(await client.messages.countTokens(withResult(image))).toEqual(counted);
+  expect((await client.messages.stream(withResult(image)).finalMessage()).usage).toMatchObject(counted);
+  const shown = { ...scripted, messages: [{ role: "user", content: [image] }] };
+  await expect(client.messages.countTokens(shown)).rejects.toThrow("takes, which is text");
+});
+
 test("an overflow has Anthropic's words, and the prompt can still be counted", async () => {
   const request = { ...scripted, messages: [{ role: "user", content: " word".repeat(600) }] };
   const { input_tokens } = await client.messages.countTokens(request);
