@@ -71,7 +71,7 @@ function showTools(
   if (!hasTools && !messages.some((turn) => turn.tool_calls || turn.role === "tool")) return { messages, tools: null };
   const abilities = abilitiesOf(layout);
   if (hasTools && !abilities.knowsTools) {
-    const described = describeTools(writeOutCalls(messages, format), tools, format, abilities.showsSystem);
+    const described = describeTools(messages, tools, format, abilities.showsSystem);
     return { messages: described, tools: null };
   }
   const history = abilities.showsCalls ? fitHistory(messages, abilities) : writeOutCalls(messages, format);

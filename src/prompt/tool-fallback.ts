@@ -3,29 +3,39 @@ import { dumpJson, toJinja } from "../jinja/jinja-values.js";
 import type { ChatMessage } from "./chat-template.js";
 import { type Content, joined, shapedLike } from "./content-shapes.js";
 
-/** For a template that knows nothing of tools: describes them in the system message, or else in the first one. */
+/** Without this after its results, a small model makes the same call again and again. */
+const AFTER_RESULTS = "If that is enough, answer in plain words.";
+
+/**
+ * For a template that knows nothing of tools: describes them in the system message, or else in the first one, and writes
+ * out earlier calls.
+ */
 export function describeTools(
   messages: readonly ChatMessage[],
   tools: readonly object[],
   format: CallFormat,
   showsSystem: boolean,
 ): ChatMessage[] {
+  // The wording is near to what such models are trained on. Told in other words, SmolLM2 leaves out a call's markers.
   const description = [
-    "These tools are at your service, one to a line:",
+    "You have access to the following tools:",
+    "<tools>",
     ...tools.map((tool) => dumpJson(toJinja(tool))),
+    "</tools>",
     "",
-    "To use one, write its name and a JSON object of its arguments like this, then wait for the result:",
+    "To call a tool, your output MUST have exactly this format, and no other text:",
     writeCalls(format, [toWrite("tool_name", { argument_name: "value" })]),
-    "If no tool is needed, answer in plain words.",
+    "Once you have the result, or if no tool is needed, answer in plain words.",
   ].join("\n");
-  const [first, ...rest] = messages;
+  const turns = writeOutCalls(messages, format, AFTER_RESULTS);
+  const [first, ...rest] = turns;
   if (first?.role === "system") return [{ ...first, content: joined([first.content, description], "\n\n") }, ...rest];
   if (first && !showsSystem) return [{ ...first, content: joined([description, first.content], "\n\n") }, ...rest];
-  return [{ role: "system", content: shapedLike(first?.content ?? "", description) }, ...messages];
+  return [{ role: "system", content: shapedLike(first?.content ?? "", description) }, ...turns];
 }
 
 /** For a template that drops calls: writes them into the assistant's text, and their results into the user's. */
-export function writeOutCalls(messages: readonly ChatMessage[], format: CallFormat): ChatMessage[] {
+export function writeOutCalls(messages: readonly ChatMessage[], format: CallFormat, afterResults = ""): ChatMessage[] {
   const turns: ChatMessage[] = [];
   for (let at = 0; at < messages.length; ) {
     if (messages[at]!.role !== "tool") {
@@ -40,6 +50,7 @@ export function writeOutCalls(messages: readonly ChatMessage[], format: CallForm
     // One turn for all, with what the user says next, since many templates want the roles to alternate.
     const contents: Content[] = [];
     while (messages[at]?.role === "tool") contents.push("<tool_response>", messages[at++]!.content, "</tool_response>");
+    if (afterResults) contents.push(afterResults);
     if (messages[at]?.role === "user") contents.push(messages[at++]!.content);
     turns.push({ role: "user", content: joined(contents, "\n") });
   }

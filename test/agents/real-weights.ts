@@ -13,30 +13,30 @@ import { WatchedGateway } from "./watched-gateway.js";
 
 const LIMIT_MS = 1_800_000;
 const METRICS_PORTS = [8003, 8004];
+const KILL_AFTER_TOKENS = 10;
 const TASKS = ["hello", "goodbye"].map((word) => `Use your shell tool to run this command: echo ${word} > note.txt`);
-
-/** Without this, SmolLM2 writes a call without its tags, which is only text. */
-const hintFor = (name: string, key: string) =>
-  `To run a command, write <tool_call>{"name": "${name}", "arguments": {"${key}": "COMMAND"}}</tool_call>, with both tags. When you have its result, say "Done."`;
 
 /** Their prompts are cut down to fit a small model's context. */
 const AGENTS = {
-  claude: () =>
-    claudeCode("--bare", "--tools=Bash", "--model=small", "--append-system-prompt", hintFor("Bash", "command")),
+  claude: () => claudeCode("--bare", "--tools=Bash", "--model=small"),
   codex(home: string) {
     const path = join(home, "instructions.md");
-    writeFileSync(path, `You are a coding agent. ${hintFor("exec_command", "cmd")}\n`);
+    writeFileSync(path, "You are a coding agent. Run shell commands with exec_command.\n");
     const cuts = ['web_search="disabled"', "features.multi_agent=false", "features.goals=false"];
     cuts.push("include_permissions_instructions=false", "skills.include_instructions=false");
     return codex("--model=small", ...[...cuts, `model_instructions_file="${path}"`].flatMap((cut) => ["-c", cut]));
   },
 };
 
-async function killWhenAnswering(gateway: WatchedGateway, workers: StatorProcess[]): Promise<void> {
-  while (!gateway.exchanges.some(({ answer }) => /^event: \S+delta$/m.test(answer))) await pause(20);
-  for (const [index, port] of METRICS_PORTS.entries()) {
-    const metrics = await (await fetch(`http://127.0.0.1:${port}/metrics`)).text();
-    if (/^stator_active_requests\S* [1-9]/m.test(metrics)) return void workers[index].kill("SIGKILL");
+/** It goes by the workers' counts, since a client of the Messages API sees nothing of a call until it is whole. */
+async function killWhenAnswering(workers: StatorProcess[]): Promise<void> {
+  for (;;) {
+    for (const [index, port] of METRICS_PORTS.entries()) {
+      const metrics = await (await fetch(`http://127.0.0.1:${port}/metrics`)).text();
+      const tokens = Number(/^stator_worker_output_tokens_total\S* (\d+)/m.exec(metrics)?.[1]);
+      if (tokens >= KILL_AFTER_TOKENS) return void workers[index].kill("SIGKILL");
+    }
+    await pause(100);
   }
 }
 
@@ -51,7 +51,7 @@ async function run({ name, model }: { name: string; model: string }): Promise<vo
 
   const home = newHome();
   const note = join(home, "work", "note.txt");
-  void killWhenAnswering(gateway, workers);
+  void killWhenAnswering(workers);
   for (const task of TASKS) {
     const { exchanges, ...result } = await gateway.converse(AGENTS[name](home), home, task);
     console.log({ task, ...result, note: existsSync(note) ? readFileSync(note, "utf8") : undefined });

@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import Anthropic from "@anthropic-ai/sdk";
 import { zodOutputFormat } from "@anthropic-ai/sdk/helpers/zod";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { z } from "zod";
 import { LocalMesh } from "../support/local-mesh.js";
 import { lacksPython, PYTHON } from "../support/python.js";
@@ -23,7 +23,7 @@ beforeAll(async () => {
 });
 afterAll(() => local.close());
 
-/** So small a model must be made to call the tool, and then to answer. Only the tool knows the temperature. */
+/** Only the tool knows the temperature. */
 const EXPECTED = {
   model: MODEL,
   pieces: expect.arrayContaining([" France", " Paris"]),
@@ -34,8 +34,9 @@ const EXPECTED = {
   answer: expect.stringContaining("23"),
 };
 
-test("Anthropic's Node SDK lists models, streams, counts, parses structured output and completes a tool loop", async () => {
-  const { messages, models } = client;
+/** The small model must be forced to call the tool, and then to answer. */
+async function seenByNode({ messages, models }: Anthropic, forcesCall: boolean) {
+  const choose = (choice) => (forcesCall ? { tool_choice: choice } : {});
   const stream = messages.stream(QUESTION);
   const pieces = [];
   const { usage } = await stream.on("text", (piece) => pieces.push(piece)).finalMessage();
@@ -43,28 +44,64 @@ test("Anthropic's Node SDK lists models, streams, counts, parses structured outp
 
   const request = {
     ...ask("What is the weather in Paris?"),
-    tools: [{ name: "weather", input_schema: z.toJSONSchema(Place) }],
+    tools: [{ name: "weather", description: "Gives the weather in a city.", input_schema: z.toJSONSchema(Place) }],
   };
-  const asked = await messages.stream({ ...request, tool_choice: { type: "tool", name: "weather" } }).finalMessage();
+  const asked = await messages.stream({ ...request, ...choose({ type: "tool", name: "weather" }) }).finalMessage();
   const [call] = asked.content;
   const result = { type: "tool_result", tool_use_id: call.id, content: "It is sunny, and 23 degrees." };
   request.messages.push({ role: "assistant", content: asked.content }, { role: "user", content: [result] });
-  const answered = await messages.create({ ...request, tool_choice: { type: "none" } });
+  const answered = await messages.create({ ...request, ...choose({ type: "none" }) });
 
-  expect({
+  return {
     model: (await collect(models.list()))[0].id,
     pieces,
     counts: [(await messages.countTokens(QUESTION)).input_tokens, usage.input_tokens + usage.cache_read_input_tokens],
     place: parsed.parsed_output,
     call: [asked.stop_reason, call.input],
     answer: answered.content[0].text,
-  }).toEqual(EXPECTED);
+  };
+}
+
+async function seenByPython({ baseURL }: Anthropic, forcesCall: boolean) {
+  const script = fileURLToPath(new URL("sdks/anthropic_sdk.py", import.meta.url));
+  const flags = forcesCall ? ["--force-call"] : [];
+  return JSON.parse((await promisify(execFile)(PYTHON, [script, baseURL, KEY, ...flags])).stdout);
+}
+
+test("Anthropic's Node SDK lists models, streams, counts, parses structured output and completes a tool loop", async () => {
+  expect(await seenByNode(client, true)).toEqual(EXPECTED);
 });
 
 test.skipIf(lacksPython("anthropic"))("Anthropic's Python SDK does the same", async () => {
-  const script = fileURLToPath(new URL("sdks/anthropic_sdk.py", import.meta.url));
-  const { stdout } = await promisify(execFile)(PYTHON, [script, client.baseURL, KEY]);
-  expect(JSON.parse(stdout)).toEqual(EXPECTED);
+  expect(await seenByPython(client, true)).toEqual(EXPECTED);
+});
+
+/** A model that was trained on tools, such as HuggingFaceTB/SmolLM2-1.7B-Instruct. */
+const TOOL_MODEL = process.env.STATOR_TOOL_MODEL;
+
+describe.skipIf(!TOOL_MODEL)("STATOR_TOOL_MODEL calls the tool unforced", { timeout: 540_000 }, () => {
+  const expected = { ...EXPECTED, counts: expect.any(Array) };
+  let toolClient: Anthropic;
+  beforeAll(async () => {
+    const mesh = new LocalMesh();
+    await mesh.worker({
+      model: TOOL_MODEL,
+      servedModelName: MODEL,
+      engine: "onnx",
+      precision: "q8",
+      kvCacheTokens: 4096,
+    });
+    toolClient = client.withOptions({ baseURL: (await mesh.gateway({ apiKey: KEY })).url });
+    return () => mesh.close();
+  }, 540_000);
+
+  test("for the Node SDK", async () => {
+    expect(await seenByNode(toolClient, false)).toEqual(expected);
+  });
+
+  test.skipIf(lacksPython("anthropic"))("for the Python SDK", async () => {
+    expect(await seenByPython(toolClient, false)).toEqual(expected);
+  });
 });
 
 test("a prefilled answer goes on to a stop sequence", async () => {

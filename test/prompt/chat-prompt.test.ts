@@ -97,7 +97,8 @@ describe("a template that knows nothing of tools", () => {
     expect(rest).toBe(
       '[assistant]<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>\n' +
         '<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>' +
-        "[user]<tool_response>\nnoon\n</tool_response>\n<tool_response>\ncold\n</tool_response>\nHello",
+        "[user]<tool_response>\nnoon\n</tool_response>\n<tool_response>\ncold\n</tool_response>\n" +
+        "If that is enough, answer in plain words.\nHello",
     );
   });
 

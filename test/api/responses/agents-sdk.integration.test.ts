@@ -7,7 +7,7 @@ import { lacksPython, PYTHON } from "../../support/python.js";
 import { MODEL } from "../../support/stator-process.js";
 
 const SCRIPT = fileURLToPath(new URL("agents_sdk.py", import.meta.url));
-/** It must call tools well. SmolLM2-1.7B fails here: it writes this call as plain text, with wrong arguments. */
+/** A model that was trained on tools, such as HuggingFaceTB/SmolLM2-1.7B-Instruct. */
 const TOOL_MODEL = process.env.STATOR_TOOL_MODEL;
 
 async function expectAgentsToWork(model: string, ...flags: string[]) {

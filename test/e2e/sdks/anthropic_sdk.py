@@ -1,6 +1,6 @@
 """Uses a gateway through Anthropic's Python SDK, and prints what came back as JSON.
 
-Usage: anthropic_sdk.py URL KEY
+Usage: anthropic_sdk.py URL KEY [--force-call]
 """
 
 import json
@@ -15,7 +15,7 @@ class Place(pydantic.BaseModel):
     city: Literal["Paris", "Oslo"]
 
 
-def main(url: str, key: str) -> None:
+def main(url: str, key: str, forces_call: bool) -> None:
     client = anthropic.Anthropic(base_url=url, api_key=key, max_retries=0)
     [model] = [info.id for info in client.models.list()]
     options: dict[str, Any] = {"model": model, "max_tokens": 48, "extra_body": {"temperature": 0}}
@@ -28,16 +28,20 @@ def main(url: str, key: str) -> None:
     place = client.messages.parse(messages=messages, output_format=Place, **options).parsed_output
     assert place is not None
 
-    tools: list[Any] = [{"name": "weather", "input_schema": Place.model_json_schema()}]
+    # Unless it is strict, SmolLM2 copies the key "properties", with which pydantic begins a schema, into its input.
+    schema = Place.model_json_schema()
+    tools: list[Any] = [
+        {"name": "weather", "description": "Gives the weather in a city.", "input_schema": schema, "strict": True}
+    ]
     messages = [{"role": "user", "content": "What is the weather in Paris?"}]
-    with client.messages.stream(
-        messages=messages, tools=tools, tool_choice={"type": "tool", "name": "weather"}, **options
-    ) as calling:
+    to_call = {**options, "tool_choice": {"type": "tool", "name": "weather"}} if forces_call else options
+    to_answer = {**options, "tool_choice": {"type": "none"}} if forces_call else options
+    with client.messages.stream(messages=messages, tools=tools, **to_call) as calling:
         asked = calling.get_final_message()
     [call] = [block for block in asked.content if block.type == "tool_use"]
     result = {"type": "tool_result", "tool_use_id": call.id, "content": "It is sunny, and 23 degrees."}
     messages += [{"role": "assistant", "content": asked.content}, {"role": "user", "content": [result]}]
-    answer = client.messages.create(messages=messages, tools=tools, tool_choice={"type": "none"}, **options)
+    answer = client.messages.create(messages=messages, tools=tools, **to_answer)
 
     report = {
         "model": model,
@@ -51,4 +55,4 @@ def main(url: str, key: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], sys.argv[2], "--force-call" in sys.argv)
