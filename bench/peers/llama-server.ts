@@ -34,7 +34,7 @@ export async function startEmbeddingServer(
   setting: string[],
 ): Promise<string> {
   const flags = ["--embeddings", "--batch-size", `${batchTokens}`, "--ubatch-size", `${batchTokens}`, ...setting];
-  const sized = { ...server, slotTokens: batchTokens, promptCacheMb: 0 };
+  const sized = { ...server, slotTokens: 2 * batchTokens, promptCacheMb: 0 };
   const url = startLlamaServer(processes, sized, FIRST_PORT + index, flags);
   await until(`an answer from ${url}`, async () => (await fetch(`${url}/health`)).ok);
   return url;
