@@ -45,7 +45,7 @@ export type EmbedderText = string | { query: string; document: string };
 export interface TokenizeOptions {
   /** A key of `facts.prompts`. Without it, the default prompt applies. */
   promptName?: string | undefined;
-  /** Whether to cut an input down to `facts.maxTokens`. If not, the caller must refuse one whose `length` is greater. */
+  /** Whether to cut an input down to `facts.maxTokens`. If not, the caller must refuse one that is longer or `isLowerBound`. */
   truncate: boolean;
   /** Lowers that limit. */
   maxTokens?: number | undefined;

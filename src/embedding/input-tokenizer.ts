@@ -1,6 +1,6 @@
 import type { Tokenizer } from "tokenizers";
 import { invalid, quote } from "../common/stator-error.js";
-import { MAX_CHARACTERS_PER_TOKEN } from "../request/request-limits.js";
+import { longestText, WHOLE_TEXT_LENGTH } from "../request/embed-rules.js";
 import { encodeBounded, MAX_TOKENS_PER_CUT, NO_LIMITS } from "../tokenizer/bounded-encoder.js";
 import { withLlamaSpacing } from "../tokenizer/llama-tokenizer.js";
 import { openEncoder } from "../tokenizer/load-tokenizer.js";
@@ -9,9 +9,6 @@ import { readTokenizerConfig } from "../tokenizer/tokenizer-config.js";
 import type { EmbedderFacts, EmbedderText, TokenizedInput, TokenizeOptions } from "./embedder.js";
 import type { EmbeddingSpec } from "./embedding-spec.js";
 import { type InputTemplate, inputTemplateOf } from "./input-template.js";
-
-/** A text of up to this many characters is always tokenized whole, so that a refusal can give its exact length. */
-const WHOLE_TEXT_LENGTH = 2 ** 16;
 
 /** What the model reads, in order: tokens that every input has, and the place of each text. */
 type Frame = { ids: number[] | { text: number }; typeId: number }[];
@@ -121,7 +118,7 @@ export class InputTokenizer {
     };
     if (!keepsEnd && !maxDocumentTokens) return (await encode(texts)).map((tokens) => ({ ...tokens, lead: 0 }));
     // A text that is read to its end is first cut to what surely holds the tokens that are kept.
-    const most = Math.max(WHOLE_TEXT_LENGTH, MAX_CHARACTERS_PER_TOKEN * this.spec.text.maxTokens);
+    const most = longestText(this.spec.text.maxTokens);
     const bounded = texts.map((text, at) => (at === 1 && maxDocumentTokens ? text.slice(0, most) : text.slice(-most)));
     const read = keepsEnd ? bounded : texts;
     const blanks = read.map((text, at) => (template && at < read.length - 1 ? text : ""));
@@ -147,13 +144,15 @@ export class InputTokenizer {
     );
   }
 
-  /** Reads ever longer starts of a long text, until one is sure to be over the limit. */
+  /** Reads ever longer starts of a long text, until one is sure to be over the limit, or no more may be read. */
   async #encode(text: string, signal: AbortSignal, toItsEnd: boolean): Promise<Tokens> {
-    for (let end = toItsEnd ? text.length : WHOLE_TEXT_LENGTH; ; end *= 4) {
+    const most = longestText(this.spec.text.maxTokens);
+    for (let end = toItsEnd ? text.length : WHOLE_TEXT_LENGTH; ; end = Math.min(4 * end, most)) {
       const ids = await encodeBounded(this.encoder, text.slice(0, end), false, { ...NO_LIMITS, signal });
       if (end >= text.length) return { ids, isLowerBound: false };
       const sure = ids.length - MAX_TOKENS_PER_CUT;
       if (sure > this.spec.text.maxTokens) return { ids: ids.slice(0, sure), isLowerBound: true };
+      if (end === most) return { ids, isLowerBound: true };
     }
   }
 }

@@ -6,8 +6,8 @@ import { checkCount, MAX_CHARACTERS_PER_TOKEN } from "./request-limits.js";
 export const MAX_EMBED_INPUTS = 2048;
 /** Past this, writing each number by itself would stop the event loop. It is also gRPC's usual limit of 4 MB. */
 const MAX_UNPACKED_NUMBERS = 2 ** 20;
-/** A query goes with every part of a request, so even one that will be truncated has a limit. In characters. */
-const LEAST_QUERY_LIMIT = 65_536;
+/** In characters. A text up to this long is always tokenized whole, so that a refusal can give its exact length. */
+export const WHOLE_TEXT_LENGTH = 2 ** 16;
 
 /** Either request of EmbedService. Both give one row of numbers for each input, so they share their whole path. */
 export type RowsRequest = EmbedRequest | RerankRequest;
@@ -32,6 +32,11 @@ export function widthOf(request: RowsRequest, card: ModelCard): number {
   return isRerank(request) ? 1 : card.dimensions;
 }
 
+/** The most characters of one text that are read. Spaces make no tokens in some models, but tokenizing them has a cost. */
+export function longestText(maxTokens: number): number {
+  return Math.max(WHOLE_TEXT_LENGTH, MAX_CHARACTERS_PER_TOKEN * maxTokens);
+}
+
 /** Checks what can be checked without knowing the model. */
 export function checkRowsRequest(request: RowsRequest): void {
   const { field, count } = inputsOf(request);
@@ -48,8 +53,8 @@ export function checkRowsRequest(request: RowsRequest): void {
 
 export function checkAgainstCard(request: RowsRequest, card: ModelCard): void {
   if (isRerank(request)) {
-    const most = Math.max(LEAST_QUERY_LIMIT, card.contextLength * MAX_CHARACTERS_PER_TOKEN);
-    checkCount("query", request.query.length, most, "characters");
+    // A query goes with every part of a request, so it has a limit even if it will be truncated.
+    checkCount("query", request.query.length, longestText(card.contextLength), "characters");
     return;
   }
   const { dimensions, promptName, packed } = request;

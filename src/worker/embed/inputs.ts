@@ -2,7 +2,7 @@
 import { Code, contextExceeded, StatorError } from "../../common/stator-error.js";
 import type { Embedder, EmbedderFacts, EmbedderInput } from "../../embedding/embedder.js";
 import { type EmbedRequest, InputType, Truncation } from "../../gen/stator/v1/embed_pb.js";
-import { isRerank, type RowsRequest } from "../../request/embed-rules.js";
+import { isRerank, longestText, type RowsRequest } from "../../request/embed-rules.js";
 
 /** What checkpoints call these prompts, the likeliest first. */
 const PROMPT_NAMES: Partial<Record<InputType, string[]>> = {
@@ -35,11 +35,13 @@ export async function inputAt(
         { ...options, maxDocumentTokens: request.maxTokensPerDoc || undefined },
       )
     : embedder.tokenize(request.texts[index]!, { ...options, promptName: promptNameOf(request, embedder.facts) }));
-  if (truncate || input.length <= maxTokens) return input;
-  const size = `${input.isLowerBound ? "at least " : ""}${input.length} tokens`;
-  throw isRerank(request)
-    ? tooLong(`documents[${index}]`, `${size} together with the query`, maxTokens)
-    : tooLong(`texts[${index}]`, size, maxTokens);
+  if (truncate || (input.length <= maxTokens && !input.isLowerBound)) return input;
+  const [field, text, beside] = isRerank(request)
+    ? [`documents[${index}]`, request.documents[index]!, " together with the query"]
+    : [`texts[${index}]`, request.texts[index]!, ""];
+  if (input.length <= maxTokens)
+    throw tooLong(field, `${text.length} characters`, longestText(embedder.facts.maxTokens));
+  throw tooLong(field, `${input.isLowerBound ? "at least " : ""}${input.length} tokens${beside}`, maxTokens);
 }
 
 function promptNameOf({ promptName, inputType }: EmbedRequest, { prompts }: EmbedderFacts): string | undefined {
