@@ -2,7 +2,7 @@ import { stat } from "node:fs/promises";
 import { basename, resolve } from "node:path";
 import type { DiskUse } from "../common/capacity.js";
 import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
-import { folderSource, requireFiles } from "./hub/checkpoint-files.js";
+import { folderSource, requireFiles, UnusableModel } from "./hub/checkpoint-files.js";
 import { parseModelReference } from "./hub/model-reference.js";
 import { expandHome, readHubSettings } from "./hub/settings.js";
 import { openSnapshot, type SnapshotOptions, surveyWeights } from "./hub/snapshot.js";
@@ -46,7 +46,16 @@ export async function openCheckpoint(model: string, options: OpenCheckpointOptio
 
 /** The room that opening it with its weights would take. */
 export async function missingWeights({ name, revision }: Checkpoint): Promise<DiskUse[]> {
-  return revision === undefined ? [] : surveyWeights(name, revision, readHubSettings());
+  // The download meets the same failure, with more patience, and reports it.
+  return revision === undefined ? [] : surveyWeights(name, revision, readHubSettings()).catch(() => []);
+}
+
+/** Refuses a checkpoint that is known to have no weights that Stator reads. It downloads none. */
+export async function checkHasWeights({ name, directory, revision }: Checkpoint): Promise<void> {
+  if (revision === undefined) return requireFiles(directory, folderSource(directory), true);
+  await surveyWeights(name, revision, readHubSettings()).catch((error) => {
+    if (error instanceof UnusableModel) throw error;
+  });
 }
 
 async function isFolder(path: string): Promise<boolean> {

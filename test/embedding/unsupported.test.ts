@@ -1,10 +1,11 @@
-import { rm, writeFile } from "node:fs/promises";
+import { readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
 import { StatorError } from "../../src/common/stator-error.js";
 import { sizeEmbedder } from "../../src/embedding/load-embedder.js";
 import { scratchFolder } from "../common/support/scratch-folder.js";
 import { useScratchCache } from "../engine/onnx/support/tiny-model.js";
+import { MODEL, MockHub } from "../model/hub/support/mock-hub.js";
 import { runStator } from "../support/stator-process.js";
 import { type Files, openEmbedder, writeTinyEmbedder } from "./reference.js";
 
@@ -72,11 +73,34 @@ test.each(["--dry-run", "--port=0"])("up %s names the service and the option, an
   });
 });
 
-test("--dry-run only warns of a model that is out of reach", async () => {
-  const args = ["up", "-f", await meshFileWith("someone/private"), "--dry-run"];
-  expect(await runStator(args, { env: { HF_HUB_OFFLINE: "1" } })).toMatchObject({
+test.each([
+  ["./nope", "is neither a folder nor a hub id"],
+  [".", "has no config.json"],
+])("--dry-run refuses the folder %s", async (model, message) => {
+  const { code, output } = await runStator(["up", "-f", await meshFileWith(model), "--dry-run"]);
+  expect([code, output]).toEqual([1, expect.stringMatching(`in the service other, .*${message}`)]);
+});
+
+test("--dry-run refuses a model of the hub that has no safetensors weights", async () => {
+  const { directory } = await writeTinyEmbedder(scratchFolder(), "bert-reranker");
+  const names = (await readdir(directory)).filter((name) => name.endsWith(".json"));
+  const files = await Promise.all(names.map(async (name) => [name, await readFile(join(directory, name))]));
+  const { env } = await MockHub.start(Object.fromEntries(files));
+  const { code, output } = await runStator(["up", "-f", await meshFileWith(MODEL), "--dry-run"], { env });
+  expect([code, output]).toEqual([1, expect.stringMatching(/in the service other, .*has no safetensors weights/)]);
+});
+
+test.each([
+  ["offline", "1", 0],
+  ["with a hub that is down", "0", 1],
+])("--dry-run only warns of a model that is out of reach: %s", async (_, offline, tries) => {
+  const hub = await MockHub.start();
+  hub.intercept = () => (response) => response.writeHead(503).end();
+  const args = ["up", "-f", await meshFileWith(MODEL), "--dry-run"];
+  expect(await runStator(args, { env: { ...hub.env, HF_HUB_OFFLINE: offline } })).toMatchObject({
     code: 0,
-    stdout: expect.stringContaining("--model=someone/private"),
+    stdout: expect.stringContaining(`--model=${MODEL}`),
     output: expect.stringContaining("warning: the model of the service other was not checked"),
   });
+  expect(hub.requests).toHaveLength(tries);
 });

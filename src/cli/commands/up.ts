@@ -32,7 +32,8 @@ export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Se
   const given = givenOptions(UP_COMMAND_OPTIONS, flags, process.env);
   const { file } = values;
   const declared = file ? resized(parseMeshFile(await readText(file), file), given) : declareFromFlags(values, given);
-  const declaration = await withMediaStages(declared, given, file !== undefined);
+  const patience = values.dryRun ? "brief" : "full";
+  const declaration = await withMediaStages(declared, given, { isFile: file !== undefined, patience });
   const plan = planMesh(declaration, { given, environment: process.env, cores: availableParallelism() });
   const isTaken = (name: string): boolean => name in OWN_OPTIONS || plan.all.some((each) => name in each.values);
   for (const name of Object.keys(given).filter((each) => !isTaken(each))) {

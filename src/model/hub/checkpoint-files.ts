@@ -25,6 +25,9 @@ const MAX_INDEX_BYTES = 64 * 1024 * 1024;
 const MAX_SHARDS = 10_000;
 const shardIndex = z.object({ weight_map: z.record(z.string(), z.string()) });
 
+/** The checkpoint was reached, and lacks what Stator needs. */
+export class UnusableModel extends StatorError {}
+
 /** Where a checkpoint's files come from: a folder that has them already, or the hub. */
 export interface FileSource {
   directory: string;
@@ -100,5 +103,5 @@ async function readShardNames(model: string, path: string): Promise<string[]> {
 }
 
 function unusable(model: string, problem: string, advice: string): StatorError {
-  return new StatorError(Code.FailedPrecondition, `The model ${model} ${problem}. ${advice}`, { field: "model" });
+  return new UnusableModel(Code.FailedPrecondition, `The model ${model} ${problem}. ${advice}`, { field: "model" });
 }

@@ -16,7 +16,7 @@ export interface RemoteFile {
   size: number;
 }
 
-/** "brief" is one short try, for when a cached copy can stand in. */
+/** "brief" is one short try, for when a cached copy can stand in, or the answer can be done without. */
 export type Patience = "brief" | "full";
 
 const BRIEF_TIMEOUT_MS = 2000;

@@ -2,7 +2,7 @@ import type { DiskUse } from "../../common/capacity.js";
 import type { ProgressListener } from "../../common/progress.js";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { folderSource, requireFiles, TOKENIZER_FILE } from "./checkpoint-files.js";
-import { HubClient } from "./hub-client.js";
+import { HubClient, type Patience } from "./hub-client.js";
 import { hubSource } from "./hub-source.js";
 import { isCommit, type ModelReference } from "./model-reference.js";
 import { RepoCache } from "./repo-cache.js";
@@ -17,6 +17,8 @@ export interface Snapshot {
 export interface SnapshotOptions {
   /** Whether the safetensors weights are needed, or only the config, tokenizer and chat template. */
   weights: boolean;
+  /** How long to try the hub when no cached copy can stand in. The default is "full". */
+  patience?: Patience | undefined;
   onProgress?: ProgressListener | undefined;
 }
 
@@ -46,7 +48,7 @@ export async function openSnapshot(
   }
 }
 
-/** The room that a commit's weights will take, beyond what has arrived. Empty if the hub does not tell at once. */
+/** The room that a commit's weights will take, beyond what has arrived. Throws if the hub does not tell at once. */
 export async function surveyWeights(id: string, commit: string, settings: HubSettings): Promise<DiskUse[]> {
   if (settings.offline) return [];
   const client = new HubClient({ id, revision: commit }, settings);
@@ -58,9 +60,7 @@ export async function surveyWeights(id: string, commit: string, settings: HubSet
     if (disk.bytes > 0) uses.push(disk);
     return absent;
   };
-  // The download meets the same failure, with more patience, and reports it.
-  await requireFiles(id, { ...source, provide }, true).catch(() => {});
-  await client.close();
+  await requireFiles(id, { ...source, provide }, true).finally(() => client.close());
   return uses;
 }
 
@@ -73,6 +73,7 @@ async function refresh(
 ): Promise<string> {
   const { reference, settings } = client;
   const { id, revision } = reference;
+  const { patience = "full" } = options;
   const cached = isCommit(revision) ? revision : await cache.readRef(revision);
   const fallback = cached !== undefined && (await isComplete(cache, cached, options.weights)) ? cached : undefined;
   if (settings.offline) {
@@ -82,8 +83,8 @@ async function refresh(
 
   try {
     const known = isCommit(revision) ? revision : recent;
-    const commit = known ?? (await client.resolveCommit(revision, fallback ? "brief" : "full"));
-    const source = hubSource(client, cache, commit, commit === fallback ? "brief" : "full", options.onProgress);
+    const commit = known ?? (await client.resolveCommit(revision, fallback ? "brief" : patience));
+    const source = hubSource(client, cache, commit, commit === fallback ? "brief" : patience, options.onProgress);
     await requireFiles(id, source, options.weights);
     // An offline start follows the ref, so do not move it from a commit with cached weights to one without.
     if (commit !== cached && (options.weights || cached === undefined || !(await isComplete(cache, cached, true)))) {
