@@ -13,6 +13,8 @@ import { WorkerPool } from "./worker-pool.js";
 const MAX_FAILURES = 32;
 const MAX_REMEMBERED_NAMES = 1024;
 const FAILURE_MEMORY_MS = 10 * 60_000;
+/** For so long after its last worker has gone, a model is taken to be restarting. */
+const RESTART_MS = 5 * 60_000;
 
 export interface ModelFailure {
   model: string;
@@ -29,6 +31,8 @@ export class ModelCatalog {
   readonly #failures = new Map<string, ModelFailure & { at: number }>();
   /** No pattern takes these, or another model would answer for one whose workers are restarting. */
   readonly #onceServed = new LRUCache<string, true>({ max: MAX_REMEMBERED_NAMES });
+  /** The cards of pools that have lately lost their last worker, by model name. A client should try these again. */
+  readonly #departed = new LRUCache<string, ModelCard>({ max: MAX_REMEMBERED_NAMES, ttl: RESTART_MS });
   readonly #stopListening: () => void;
 
   constructor(
@@ -97,8 +101,10 @@ export class ModelCatalog {
 
   /** The pools of a model or its alias, or of the only model for `kind` if `asked` is empty. Throws if there are none. */
   find(asked: string, kind = ModelKind.COMPLETIONS): WorkerPool[] {
-    const name = asked === "" && !isGenerating(kind) ? "" : this.resolve(asked);
+    let name = asked === "" && !isGenerating(kind) ? "" : this.resolve(asked);
     let present = this.pools.filter(({ members }) => members.length > 0);
+    if (name === "" && present.length > 0 && !present.some(({ card }) => doesWork(card, kind)))
+      name = [...this.#departed.values()].find((card) => doesWork(card, kind))?.name ?? "";
     if (name === "") present = preferKind(present, kind);
     const known = namesOf(present.filter(({ members }) => members.some(isWorker)));
     if (name === "" && known.length > 1) throw invalid("model", `must be one of ${known.map(quote).join(", ")}`, name);
@@ -107,6 +113,8 @@ export class ModelCatalog {
     const failure = this.failures.find(({ model }) => name === "" || model === name);
     if (failure) throw new StatorError(Code.Unavailable, `the model ${quote(failure.model)} failed: ${failure.cause}`);
     if (known.length === 0) throw new StatorError(Code.Unavailable, "no model is ready yet: no worker has joined");
+    if (this.#departed.has(name))
+      throw new StatorError(Code.Unavailable, `the model ${quote(name)} has no ready worker`);
     const aliases = this.aliases.filter(({ model }) => model === name).map((alias) => quote(alias.name));
     const note = aliases.length > 0 ? `, which --model-alias gives for ${aliases.join(", ")},` : "";
     const message = `the model ${quote(name)}${note} is not served; the models are ${known.map(quote).join(", ")}`;
@@ -137,7 +145,9 @@ export class ModelCatalog {
     for (const [key, pool] of this.#pools) {
       pool.update(members.get(key)!);
       if (pool.ready.some(isWorker)) this.#failures.delete(pool.card.name);
-      if (pool.members.length === 0) this.#pools.delete(key);
+      if (pool.members.length > 0) continue;
+      this.#pools.delete(key);
+      this.#departed.set(pool.card.name, pool.card);
     }
     this.changes.notify();
   }
@@ -151,10 +161,14 @@ export class ModelCatalog {
 
 /** Where none is of the kind, one model's are kept, so that the error can say what that one does. */
 function preferKind(pools: WorkerPool[], kind: ModelKind): WorkerPool[] {
-  const fitting = pools.filter(({ card }) => (isGenerating(kind) ? generates(card) : takesKind(card, kind)));
+  const fitting = pools.filter(({ card }) => doesWork(card, kind));
   if (fitting.length > 0) return fitting;
   const [first] = namesOf(pools);
   return pools.filter(({ card }) => card.name === first);
+}
+
+function doesWork(card: ModelCard, kind: ModelKind): boolean {
+  return isGenerating(kind) ? generates(card) : takesKind(card, kind);
 }
 
 /** A processor serves nothing without workers behind it. */

@@ -74,7 +74,7 @@ describe("a gateway with aliases", () => {
     await Promise.all([workers["small-2"].drain(0), workers["claude-own"].drain(0)]);
     await expect.poll(() => gateway.catalog.pools.length).toBe(2);
     expect((await complete("small-2")).model).toBe("big");
-    expect((await complete("claude-own")).error.message).toContain('the model "claude-own" is not served');
+    expect((await complete("claude-own")).error.message).toContain('the model "claude-own" has no ready worker');
   });
 
   test("lists exact aliases, and finds and tokenizes by any", async () => {
