@@ -62,8 +62,11 @@ function ruleOf(issue: z.core.$ZodIssue): string {
       return `must be ${issue.inclusive ? "at least" : "more than"} ${issue.minimum}`;
     case "too_big":
       return `must be at most ${issue.maximum}`;
-    case "invalid_value":
-      return `must be ${issue.values.length > 1 ? "one of " : ""}${issue.values.join(", ")}`;
+    case "invalid_value": {
+      // An empty string is how some clients leave a field out, and no choice to offer.
+      const choices = issue.values.filter((value) => value !== "");
+      return `must be ${choices.length > 1 ? "one of " : ""}${choices.join(", ") || "empty"}`;
+    }
     default:
       return issue.message;
   }

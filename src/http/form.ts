@@ -89,7 +89,10 @@ class FormParser {
         })
         .on("field", (name: string | undefined, value, _isNameCut, isCut) => {
           if (name === undefined) return reject(refusal("must have a name in each part, got one without"));
-          if (isCut) reject(refusal(`must have at most ${MAX_FIELD_BYTES} bytes, got more`, name.slice(0, 80)));
+          if (isCut) {
+            const rule = `must have at most ${MAX_FIELD_BYTES} bytes, got more: only the part "${fileField}" holds a file`;
+            return reject(refusal(rule, name.slice(0, 80)));
+          }
           this.fields.set(name, [...(this.fields.get(name) ?? []), value]);
         })
         .on("filesLimit", () => reject(refusal("must be given once, got more", fileField)))

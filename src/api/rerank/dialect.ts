@@ -20,6 +20,11 @@ const IGNORED: NeutralValues = {
   priority: ["0"],
   relevant_spans: [],
   return_embeddings: ["false"],
+  // vLLM's and TEI's.
+  instruction: ['""'],
+  max_tokens_per_query: ["0"],
+  use_activation: ["true"],
+  raw_scores: ["false"],
 };
 
 /** 0 and less are how some clients ask for all. */

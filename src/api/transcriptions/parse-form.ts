@@ -9,8 +9,14 @@ import { askedFor, checkRefusals, ignoredHeaders, type NeutralValues } from "../
 const FORMATS = ["json", "text", "verbose_json"] as const;
 export type Format = (typeof FORMATS)[number];
 
-/** Each would add to the response what Whisper's greedy decoding does not give. */
-const REFUSED: NeutralValues = { include: [], known_speaker_names: [], known_speaker_references: [] };
+/** Each asks for more than a transcript. `task` and `translate` are how Whisper's own servers are asked for English. */
+const REFUSED: NeutralValues = {
+  include: [],
+  known_speaker_names: [],
+  known_speaker_references: [],
+  task: ['"transcribe"'],
+  translate: ['"false"', '"False"'],
+};
 const IGNORED: NeutralValues = {
   temperature: ["0"],
   chunking_strategy: ['"auto"'],

@@ -130,7 +130,7 @@ describe("/v1/embeddings", () => {
     [{ input: ["a", "long", "a longer one"] }, "input[1]", "input[1] has 600 tokens, and the limit is 512"],
     [{ input: "long" }, "input", "input has 600 tokens"],
     [{ dimensions: 4 }, "dimensions", "at most the model's 3, got 4"],
-    [{ encoding_format: "int8" }, "encoding_format", "float, base64"],
+    [{ encoding_format: "int8" }, "encoding_format", 'float, base64, got "int8"'],
     [{ prompt_name: "other" }, "prompt_name", 'must be one of "query"'],
     [{ add_special_tokens: false }, "add_special_tokens", "not supported"],
     [{ embed_dtype: "float16" }, "embed_dtype", "not supported"],
@@ -178,10 +178,11 @@ describe("reranking", () => {
       documents: ["1"],
       max_tokens_per_doc: 9,
       priority: 2,
+      instruction: "Find recipes",
     });
     expect(results).toEqual([{ index: 0, relevance_score: 1 }]);
     expect(sent).toMatchObject({ maxTokensPerDoc: 9, truncation: Truncation.END, topN: 0 });
-    expect(headers.get("x-stator-ignored")).toBe("priority");
+    expect(headers.get("x-stator-ignored")).toBe("priority, instruction");
   });
 
   test("rank_fields picks what the model reads", async () => {
@@ -271,4 +272,22 @@ describe("EmbedService on the public port", () => {
     await expect(client.embed(request, { headers })).rejects.toMatchObject({ code: Code.ResourceExhausted });
     expect(limited.service.requests.size).toBe(0);
   });
+});
+
+test("an embedder that has just lost its last worker is worth another try, beside a chat model", async () => {
+  const own = new LocalMesh();
+  onTestFinished(() => own.close());
+  async function* chat() {
+    yield { text: "Hello" };
+  }
+  await own.custom(chat, { name: "chat", input: ModelInput.TEXT, tokenizer: undefined });
+  const worker = await own.custom(chat, EMBEDDER_CARD);
+  const front = await own.gateway();
+  await worker.drain(0);
+  await expect.poll(() => front.catalog.pools).toHaveLength(1);
+  const error = { message: 'the model "vectors" has no ready worker' };
+  for (const model of ["vectors", undefined])
+    expect(await post("/v1/embeddings", { input: "a", model }, front)).toMatchObject({ status: 503, error });
+  expect((await post("/v1/embeddings", { input: "a", model: "other" }, front)).status).toBe(404);
+  expect((await post("/v1/rerank", { query: "q", documents: ["a"] }, front)).status).toBe(400);
 });

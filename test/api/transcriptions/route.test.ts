@@ -76,6 +76,8 @@ test.for([
   [{ response_format: "srt" }, "response_format", 'must be one of json, text, verbose_json, got "srt"'],
   [{ "timestamp_granularities[]": "word" }, "timestamp_granularities", 'is not supported, got "word"'],
   [{ "include[]": "logprobs" }, "include", 'is not supported, got "logprobs"'],
+  [{ task: "translate" }, "task", 'is not supported, got "translate"'],
+  [{ audio: Buffer.alloc(70_000) }, "audio", 'only the part "file" holds a file'],
   [{ stream: "perhaps" }, "stream", 'got "perhaps"'],
   [{ temperature: "warm" }, "temperature", 'must be a number, got "warm"'],
   [{ prompt: "a".repeat(20_000) }, "prompt", "at most 16384 characters, got 20000"],
