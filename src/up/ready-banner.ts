@@ -23,7 +23,7 @@ type FrontPort = Omit<PublicPort, "closed"> & { generates: boolean };
 
 /** What `up` prints once it serves. Without a `front`, its workers serve a mesh that is elsewhere. */
 export function readyBanner(models: readonly ServedModel[], front?: FrontPort): string {
-  const summary = models.map(describeModel).join(" and ") || "no model of its own";
+  const summary = new Intl.ListFormat("en-GB").format(models.map(describeModel)) || "no model of its own";
   const sample = models.find(({ card }) => generates(card)) ?? models[0];
   const lines = [
     `Stator is ready: ${summary}${front ? ` at ${front.publicUrl}` : ""}`,

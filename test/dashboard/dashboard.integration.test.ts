@@ -164,6 +164,17 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
     await page.close();
   });
 
+  test("keeps the throughput of a mesh that embeds inside its card", async () => {
+    const { page } = await openDashboard(browser, gateway.url);
+    const state = await (await fetch(`${gateway.url}/v1/dashboard`)).json();
+    Object.assign(state.lastMinute, { tokensPerSecond: 1234, requestsPerSecond: 0.085, inputsPerSecond: 0.085 });
+    await page.route("**/v1/dashboard*", (route) => route.fulfill({ json: state }));
+    const card = page.getByLabel("Throughput");
+    await card.getByText("inputs/s").waitFor();
+    expect(await card.evaluate((element) => element.scrollWidth - element.clientWidth)).toBe(0);
+    await page.close();
+  });
+
   test("asks for nothing while hidden, and says when the gateway is out of reach", async () => {
     const { page, requests } = await openDashboard(browser, gateway.url);
     await page.clock.install();
