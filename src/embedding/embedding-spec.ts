@@ -16,6 +16,8 @@ import { ENCODERS } from "./encoders/table.js";
 import { dimensionsOf, type HeadSpec, parseActivation, pooledBy, readHead } from "./head-spec.js";
 import { parseOptionalFile, readTextSpec, type TextSpec } from "./text-spec.js";
 
+const TASKS: Record<EmbeddingKind, string> = { embeddings: "embed", rerank: "rerank" };
+
 export type BodySpec = { encoder: EncoderSpec; prefix: string } | { decoder: DecoderSpec };
 
 export interface EmbeddingSpec {
@@ -42,8 +44,9 @@ export async function readKind(directory: string): Promise<EmbeddingKind | undef
 /** `wanted` decides only where the files do not. */
 export async function readEmbeddingSpec(directory: string, wanted?: EmbeddingKind): Promise<EmbeddingSpec> {
   const kind = (await readKind(directory)) ?? wanted;
-  if (kind === undefined) throw invalid("kind", 'must be "embeddings" or "rerank" for a language model', wanted);
-  if (wanted !== undefined && wanted !== kind) throw invalid("kind", `must be "${kind}" for this model`, wanted);
+  if (kind === undefined) throw invalid("--task", 'must be "embed" or "rerank" for a language model', wanted);
+  if (wanted !== undefined && wanted !== kind)
+    throw invalid("--task", `must be "${TASKS[kind]}" for this model`, TASKS[wanted]);
 
   const [config, body] = await parseConfigFile(
     directory,
@@ -104,7 +107,7 @@ async function impliedHead(directory: string, kind: EmbeddingKind, config: Confi
   const { encoder } = openEncoder(files, readTokenizerConfig(files));
   const idOf = (word: string): number => {
     const id = encoder.tokenToId(word);
-    if (id === null) throw unsupported("kind", kind, `the model's vocabulary has no token "${word}"`);
+    if (id === null) throw unsupported("--task", TASKS[kind], `the model's vocabulary has no token "${word}"`);
     return id;
   };
   return { ...pooledBy("lasttoken"), answer: { yes: idOf("yes"), no: idOf("no") } };

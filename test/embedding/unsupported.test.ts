@@ -53,7 +53,9 @@ test.each([
 
 test("a reranker cannot be asked to embed", async () => {
   const checkpoint = await writeTinyEmbedder(scratchFolder(), "bert-reranker");
-  await expect(openEmbedder(checkpoint, { kind: "embeddings" })).rejects.toThrow('must be "rerank" for this model');
+  await expect(openEmbedder(checkpoint, { kind: "embeddings" })).rejects.toThrow(
+    '--task must be "rerank" for this model, got "embed"',
+  );
 });
 
 async function meshFileWith(model: string): Promise<string> {
