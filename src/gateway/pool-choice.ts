@@ -1,6 +1,7 @@
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import type { Peer } from "../mesh/peer.js";
 import { mediaKindsIn, mediaName } from "../request/chat-media.js";
 import { isGenerating, takesKind, wrongKind } from "../request/model-kinds.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
@@ -51,6 +52,12 @@ export function poolsToTry(pools: readonly WorkerPool[], requirements: Requireme
     .map((pool) => ({ pool, draw: Math.random() ** (1 / pool.ready.length) }))
     .sort((a, b) => b.draw - a.draw)
     .map(({ pool }) => pool);
+}
+
+/** Whether a request could leave `worker` for one that is not set aside, in any pool. */
+export function hasOtherWorker({ pools }: ModelCatalog, requirements: Requirements, worker: Peer): boolean {
+  const others = { ...requirements, workerId: undefined, excluded: new Set([worker.id]) };
+  return pools.some((pool) => pool.candidates(others).some(({ setAside }) => !setAside));
 }
 
 /** A pinned request gets its worker's own context and defaults. */

@@ -19,7 +19,7 @@ import type { Placement, WorkerPool } from "../../router/worker-pool.js";
 import { emptyRows, type Rows, rowAt } from "../../rpc/embed/rows.js";
 import type { RowsContext } from "../../rpc/embed/server.js";
 import { outcomeOf } from "../../telemetry/outcome.js";
-import { CONNECT_WAIT_MS, checkModel, noReadyWorker, poolsToTry } from "../pool-choice.js";
+import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry } from "../pool-choice.js";
 import type { RequestRecord } from "../request-record.js";
 import { type Watchdog, WorkerHung } from "../watchdog/watchdog.js";
 import { callForPart } from "./part-call.js";
@@ -48,7 +48,7 @@ export class EmbedDispatch {
 
   constructor(
     private request: RowsRequest,
-    private readonly parts: EmbedParts,
+    private readonly gateway: EmbedParts,
     private readonly record: RequestRecord,
     private readonly context: RowsContext,
   ) {
@@ -72,7 +72,7 @@ export class EmbedDispatch {
 
   #prepare(): Part[] {
     checkRowsRequest(this.request);
-    const { card } = checkModel(this.parts.catalog, this.#requirements);
+    const { card } = checkModel(this.gateway.catalog, this.#requirements);
     this.#requirements.model = card.name;
     this.record.foundModel(card.name);
     checkAgainstCard(this.request, card);
@@ -86,7 +86,7 @@ export class EmbedDispatch {
 
   /** The client has nothing yet, so a request whose pool has gone can start again on another. */
   async #runParts(parts: readonly Part[]): Promise<Rows> {
-    const { failover } = this.parts;
+    const { failover } = this.gateway;
     const width = (): number => PARTS_PER_WORKER * (this.#readyPool()?.candidates(this.#requirements).length ?? 1);
     for (let restarts = 0; ; restarts++) {
       try {
@@ -104,12 +104,12 @@ export class EmbedDispatch {
 
   /** The home pool, if it has a ready worker. Without a home, any pool that has. */
   #readyPool(): WorkerPool | undefined {
-    const pools = poolsToTry(this.parts.catalog.pools, this.#requirements);
+    const pools = poolsToTry(this.gateway.catalog.pools, this.#requirements);
     return this.#home ? pools.find(({ key }) => key === this.#home!.poolKey) : pools[0];
   }
 
   #jobOf(part: Part, signal: AbortSignal): Job<void> {
-    const { catalog } = this.parts;
+    const { catalog } = this.gateway;
     const requirements = this.#requirements;
     const history = { stalls: 0 };
     const dispatch = this;
@@ -183,18 +183,17 @@ export class EmbedDispatch {
 
   /** The watchdog may end the call, if the worker has hung and another is there. */
   #watchedCall(part: Part, pool: WorkerPool, worker: Peer, stalls: number, signal: AbortSignal): Promise<Rows> {
-    const { catalog, watchdog } = this.parts;
+    const { catalog, watchdog } = this.gateway;
     const { indexes, tokens } = part;
     const span = this.record.span?.child("part", { "stator.worker": worker.id, "stator.inputs": indexes.length });
     const traceparent = span?.traceparent ?? this.context.traceparent;
-    const others = { ...this.#requirements, workerId: undefined, excluded: new Set([worker.id]) };
     return withAbortScope(signal, async (scope) => {
       let received = 0;
       const report = watchdog.watch(pool, worker, {
         promptTokens: tokens,
         stalls,
         received: () => received,
-        canMove: () => catalog.pools.some((each) => each.candidates(others).some(({ setAside }) => !setAside)),
+        canMove: () => hasOtherWorker(catalog, this.#requirements, worker),
         cancel: (reason) => scope.abort(reason),
       });
       try {

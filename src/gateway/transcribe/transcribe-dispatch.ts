@@ -11,7 +11,7 @@ import { canServe, type Requirements } from "../../router/requirements.js";
 import type { Placement, WorkerPool } from "../../router/worker-pool.js";
 import type { Segment, TranscribeContext } from "../../rpc/transcribe.js";
 import type { EmbedParts } from "../embed/embed-dispatch.js";
-import { CONNECT_WAIT_MS, checkModel, noReadyWorker, poolsToTry } from "../pool-choice.js";
+import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry } from "../pool-choice.js";
 import type { RequestRecord } from "../request-record.js";
 import { WorkerHung } from "../watchdog/watchdog.js";
 import { callToTranscribe } from "./transcribe-call.js";
@@ -144,12 +144,11 @@ export class TranscribeDispatch implements Job<Segment> {
     next: () => Promise<Result>,
   ): Promise<Result> {
     const { catalog, watchdog } = this.parts;
-    const others = { ...this.#requirements, workerId: undefined, excluded: new Set([worker.id]) };
     const report = watchdog.watch(pool, worker, {
       promptTokens: WINDOW_TOKENS,
       stalls: this.#stalls,
       received: () => 0,
-      canMove: () => catalog.pools.some((each) => each.candidates(others).some(({ setAside }) => !setAside)),
+      canMove: () => hasOtherWorker(catalog, this.#requirements, worker),
       cancel: (reason) => call.abort(reason),
     });
     try {
