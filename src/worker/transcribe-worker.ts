@@ -36,6 +36,10 @@ export class TranscribeWorker {
     return { running: this.#open - waiting, waiting, audioSeconds: Math.round(this.requestStats.audioSeconds) };
   }
 
+  close(): Promise<void> {
+    return this.model.runner.close();
+  }
+
   async *transcribe(request: TranscribeRequest, { signal, traceparent }: TranscribeContext): AsyncGenerator<Segment> {
     const timer = new RequestTimer(this.requestStats);
     const span = tracing.tracer?.start("transcribe", traceparent, { "stator.request_id": request.requestId });

@@ -16,13 +16,12 @@ import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { type TranscribeHandler, transcribeBinding } from "../rpc/transcribe.js";
 import { RequestStats } from "../telemetry/request-stats.js";
-import { type EmbeddingModel, EmbedWorker } from "./embed/embed-worker.js";
 import type { LoadedModel, ModelOptions } from "./engines/definition.js";
 import { ENGINES, type EngineName } from "./engines/table.js";
 import { KvEventServer } from "./kv-event-server.js";
 import { modelFileBinding } from "./model-files.js";
+import { loadTaskWorker, type TaskWorker } from "./task-worker.js";
 import { TokenWorker } from "./token-worker.js";
-import { type SpeechModel, TranscribeWorker } from "./transcribe-worker.js";
 import { type KvExchange, openKvExchange } from "./transfer/kv-exchange.js";
 import type { PrefixPullMode } from "./transfer/kv-receiver.js";
 import { workerMetrics } from "./worker-metrics.js";
@@ -57,10 +56,8 @@ export class Worker extends ModelHost<Serving> {
   readonly #events = new KvEventServer();
   readonly #requestStats = new RequestStats();
   readonly #draining = new AbortController();
-  /** In place of `loaded`, for a model that embeds or reranks. */
-  #embedding: EmbedWorker | undefined;
-  /** Likewise, for one that transcribes. */
-  #speech: TranscribeWorker | undefined;
+  /** In place of `loaded`, for a model that does not generate. */
+  #task: TaskWorker | undefined;
 
   private constructor(
     mesh: Mesh,
@@ -90,7 +87,7 @@ export class Worker extends ModelHost<Serving> {
   }
 
   get stats(): Record<string, number> {
-    if (!this.loaded) return (this.#embedding ?? this.#speech)?.stats ?? {};
+    if (!this.loaded) return this.#task?.stats ?? {};
     const { model, exchange } = this.loaded;
     return { ...model.engine.load, ...model.engine.work, ...exchange?.stats() };
   }
@@ -105,10 +102,8 @@ export class Worker extends ModelHost<Serving> {
     try {
       const engine = ENGINES[this.options.engine];
       const hooks = { listener, logger: this.mesh.logger, onProgress: this.options.onProgress, signal };
-      const speech = await engine.loadSpeech?.(this.options, hooks);
-      if (speech) return this.#serveSpeech(speech);
-      const embedding = await engine.loadEmbedding?.(this.options, hooks);
-      if (embedding) return this.#serveEmbedding(embedding);
+      const task = await loadTaskWorker(engine, { ...this.options, id: this.service.id }, hooks, this.#requestStats);
+      if (task) return this.#serveTask(task);
       let model = await engine.load(this.options, hooks);
       await this.#serve(model);
       while (model.outage && (await this.#withdrawnBy(model.outage.begins))) {
@@ -123,21 +118,12 @@ export class Worker extends ModelHost<Serving> {
   protected async unload(): Promise<void> {
     if (this.loaded?.tokens.handedOver && !this.failure) await this.loaded.exchange?.awaitHandover?.();
     await this.#stopServing();
-    await this.#embedding?.model.embedder.close();
-    await this.#speech?.model.runner.close();
+    await this.#task?.close();
   }
 
-  #serveEmbedding(model: EmbeddingModel): void {
-    this.#embedding = new EmbedWorker(model, { ...this.options, id: this.service.id }, this.#requestStats);
-    this.#announceWithoutCache(model.card);
-  }
-
-  #serveSpeech(model: SpeechModel): void {
-    this.#speech = new TranscribeWorker(model, { ...this.options, id: this.service.id }, this.#requestStats);
-    this.#announceWithoutCache(model.card);
-  }
-
-  #announceWithoutCache(card: ModelCard): void {
+  #serveTask(task: TaskWorker): void {
+    this.#task = task;
+    const { card } = task.model;
     const { listen, engine, dataParallel } = this.options;
     this.#events.hasEvents = false;
     if (listen.role === Role.PREFILL)
@@ -187,21 +173,21 @@ export class Worker extends ModelHost<Serving> {
   }
 
   get #card(): ModelCard {
-    return (this.#embedding ?? this.#speech ?? this.ready).model.card;
+    return (this.#task ?? this.ready).model.card;
   }
 
   readonly #transcribe: TranscribeHandler = (request, context) => {
-    if (!this.#speech) throw wrongKind(this.#card, ModelKind.TRANSCRIPTION);
-    return this.#speech.transcribe(request, context);
+    if (!this.#task?.transcribe) throw wrongKind(this.#card, ModelKind.TRANSCRIPTION);
+    return this.#task.transcribe(request, context);
   };
 
   readonly #generate: GenerateHandler = (start, context) => {
-    if (this.#embedding ?? this.#speech) throw wrongKind(this.#card, ModelKind.COMPLETIONS);
+    if (this.#task) throw wrongKind(this.#card, ModelKind.COMPLETIONS);
     return this.ready.tokens.generate(start, context);
   };
 
   readonly #computeRows: RowsHandler = (request, context) => {
-    if (!this.#embedding) throw wrongKind(this.#card, kindOfRequest(request));
-    return this.#embedding.computeRows(request, context);
+    if (!this.#task?.computeRows) throw wrongKind(this.#card, kindOfRequest(request));
+    return this.#task.computeRows(request, context);
   };
 }

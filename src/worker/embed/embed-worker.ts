@@ -76,6 +76,10 @@ export class EmbedWorker {
     };
   }
 
+  close(): Promise<void> {
+    return this.model.embedder.close();
+  }
+
   async computeRows(request: RowsRequest, context: RowsContext): Promise<Rows> {
     const timer = new RequestTimer(this.requestStats);
     const span = tracing.tracer?.start("embed", context.traceparent, { "stator.request_id": request.requestId });
