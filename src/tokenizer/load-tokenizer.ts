@@ -38,8 +38,8 @@ export function loadTokenizer(
   pickVisible: (specialTokens: string[]) => string[] = () => [],
 ): LoadedTokenizer {
   const spec = parseTextFile(files, "tokenizer.json", tokenizerSchema);
-  const { encoder, addedTokens } = openEncoder(files, config, spec.added_tokens);
   const decoder = createPieceDecoder(spec.decoder);
+  const { encoder, addedTokens } = openEncoder(files, config, spec.added_tokens);
   const pieces = orMalformed("tokenizer.json", () => listPieces(encoder));
   const visible = new Set(
     pickVisible([...addedTokens.values()].flatMap(({ content, special }) => (special ? content : []))),
