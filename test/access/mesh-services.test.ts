@@ -18,9 +18,9 @@ const router = (flags) =>
   openRouter(local.mesh, resolveOptions(ROUTER_COMMAND_OPTIONS, { port: 0, meshPort: 0, ...flags }, {}));
 
 describe.each([
-  ["gateway", (flags) => local.gateway(flags), "stator.v1.GenerateService"],
-  ["router", router, "stator.v1.RouterService"],
-])("a %s's public port", (_, open, ownService) => {
+  ["gateway", (flags) => local.gateway(flags), ["Embed", "Generate", "Mesh", "Model", "Transcribe"]],
+  ["router", router, ["Mesh", "Router"]],
+])("a %s's public port", (_, open, ownServices) => {
   test.each([undefined, "sk-operator"])("has no method of the mesh, with the key %s", async (apiKey) => {
     const { publicUrl, service } = await open({ apiKey });
     const transport = createGrpcTransport({ baseUrl: publicUrl });
@@ -43,7 +43,9 @@ describe.each([
     expect(await run("grpcurl", ["-plaintext", publicAddress, "list"])).toContain("Unauthenticated");
     const ask = (...words) =>
       run("grpcurl", ["-plaintext", "-H", "authorization: Bearer sk-operator", publicAddress, ...words]);
-    expect((await ask("list")).match(/^stator.*/gm)).toEqual([ownService]);
-    for (const { typeName } of MESH_SERVICES) expect(await ask("describe", typeName)).toContain("Symbol not found");
+    expect((await ask("list")).match(/^stator.*/gm)).toEqual(ownServices.map((name) => `stator.v1.${name}Service`));
+    // The messages of MeshService need register.proto, so that file can be read. Its methods are still not served.
+    for (const { typeName } of MESH_SERVICES.filter((service) => service !== RegisterService))
+      expect(await ask("describe", typeName)).toContain("Symbol not found");
   });
 });

@@ -34,6 +34,7 @@ test("a sample covers ten seconds of all models, and the headline a minute", () 
     firstToken: { p50: 65.625, p95: 875 },
     interToken: { p50: 180_000, p95: 180_000 },
     tokensPerSecond: 20,
+    inputsPerSecond: 0,
     requestsPerSecond: 0.5,
     hitRate: 0.25,
   });

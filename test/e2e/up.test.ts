@@ -27,9 +27,10 @@ test("the OpenAI SDK streams a sensible chat answer and completion", async () =>
   expect(chunks.length).toBeGreaterThan(5);
   expect(chunks.map(({ choices }) => choices[0].delta.content ?? "").join("")).toContain("Tokyo");
   expect(chunks.at(-1).choices[0].finish_reason).toBe("stop");
-  const body = { model: MODEL, prompt: "Monday, Tuesday, Wednesday,", max_tokens: 3, temperature: 0 };
+  // In transformers each of these tokens wins by about 3 logits or more, so no CPU's rounding changes them.
+  const body = { model: MODEL, prompt: "1, 2, 3, 4, 5,", max_tokens: 3, temperature: 0 };
   const pieces = await collect(await openai.completions.create({ ...body, stream: true }));
-  expect(pieces.map(({ choices }) => choices[0].text).join("")).toBe(" Thursday, Friday");
+  expect(pieces.map(({ choices }) => choices[0].text).join("")).toBe(" 6,");
 });
 
 test("requests go round two worker processes", async () => {

@@ -19,7 +19,7 @@ function entriesOf(help: string, heading: string): string[][] {
 /** Each spelling of each flag, whether it takes a value, and each of its choices. */
 function flagsOf(help: string): string[] {
   return entriesOf(help, "Options").flatMap(([term, description]) => {
-    const choices = /\(([\w-]+(?:, [\w-]+)*)(?:; default: [^)]*)?\)$/.exec(description)?.[1].split(", ") ?? [];
+    const choices = /\(([\w.-]+(?:, [\w.-]+)*)(?:; default: [^)]*)?\)$/.exec(description)?.[1].split(", ") ?? [];
     const spellings = term.match(/(?<=^| )-[\w-]+/g);
     const uses = [term.includes("<") ? " VALUE" : "", ...choices.map((choice) => ` ${choice}`)];
     return spellings.flatMap((flag) => uses.map((use) => flag + use));

@@ -1,8 +1,12 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { OnnxRunner } from "../../../../src/engine/onnx/cpu/onnx-runner.js";
 import { compareTraces, traceRunner } from "../../../../src/engine/onnx/gpu/self-test.js";
 import { openRunner } from "../../../../src/engine/onnx/open-runner.js";
+import { scratchFolder } from "../../../common/support/scratch-folder.js";
 import { killAll, runStator } from "../../../support/stator-process.js";
+import { tinyConfig } from "../../../support/tiny-checkpoint.js";
 import { convertTiny, failOnWarning } from "../support/tiny-model.js";
 
 const OPTIONS = {
@@ -20,9 +24,11 @@ afterAll(killAll);
 test.runIf(process.platform === "linux").each([
   ["webgpu", /--device webgpu needs a GPU and its driver .*: Failed to get a WebGPU adapter/],
   ["cuda", /--device cuda needs an NVIDIA GPU, .*docs\/gpu\.md/],
-])("a worker without its %s device says so before it looks for the model", async (device, message) => {
+])("a worker without its %s device says so before it looks for the weights", async (device, message) => {
   const env = { VK_DRIVER_FILES: "/none", VK_ICD_FILENAMES: "/none", CUDA_VISIBLE_DEVICES: "-1" };
-  const { code, output } = await runStator(["worker", "--model=/none", "--device", device], { env });
+  const folder = scratchFolder();
+  writeFileSync(join(folder, "config.json"), JSON.stringify(tinyConfig("llama-tied")));
+  const { code, output } = await runStator(["worker", "--model", folder, "--device", device], { env });
   expect(output).toMatch(message);
   expect(code).not.toBe(0);
 });
