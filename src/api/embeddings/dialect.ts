@@ -36,6 +36,9 @@ const inputType = z.enum(Object.keys(INPUT_TYPES) as (keyof typeof INPUT_TYPES)[
 /** Other servers' parameters that would change the vectors, or how to read them. */
 const REFUSED: NeutralValues = {
   messages: [],
+  prompt: ['""'],
+  instruction: ['""'],
+  embd_normalize: ["2"],
   embed_dtype: ['"float32"'],
   endianness: ['"native"', '"little"'],
   output_dtype: ['"float"'],
@@ -59,6 +62,8 @@ const embeddingsBody = truncationFields.extend({
   prompt_name: z.string().nullish(),
   normalize: z.boolean().nullish(),
   normalized: z.boolean().nullish(),
+  /** llama-server's, where 2 is the Euclidean norm. */
+  embd_normalize: z.number().nullish(),
   /** vLLM's. With ids, false says that they are just what the model is to read. */
   add_special_tokens: z.boolean().nullish(),
 });
@@ -87,7 +92,7 @@ function parseEmbeddings({ value }: JsonBody): ParsedRows {
     inputType: INPUT_TYPES[fields.input_type || fields.task || ""],
     promptName: fields.prompt_name ?? "",
     dimensions: fields.dimensions ?? fields.output_dimension ?? 0,
-    normalize: fields.normalize ?? fields.normalized ?? false,
+    normalize: fields.normalize ?? fields.normalized ?? fields.embd_normalize === 2,
     packed: true,
     checkTokens: !isVerbatim,
   });

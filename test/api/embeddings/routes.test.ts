@@ -89,6 +89,11 @@ describe("/v1/embeddings", () => {
     );
   });
 
+  test.each([{ normalize: true }, { embd_normalize: 2 }])("scales a whole vector to length 1 for %j", async (body) => {
+    const { data } = await embed({ input: "2 ", ...body });
+    expect(data[0].embedding.map(Math.fround)).toEqual([2 / 3, 2 / 3, 1 / 3].map(Math.fround));
+  });
+
   test("writes each float in few digits that read back as the same", () => {
     const floats = fc.float32Array({ noNaN: true, noDefaultInfinity: true });
     const readBack = (values) => JSON.parse(floatsJson(values)).map(Math.fround);
@@ -133,6 +138,8 @@ describe("/v1/embeddings", () => {
     [{ encoding_format: "int8" }, "encoding_format", 'float, base64, got "int8"'],
     [{ prompt_name: "other" }, "prompt_name", 'must be one of "query"'],
     [{ add_special_tokens: false }, "add_special_tokens", "not supported"],
+    [{ instruction: "Find a recipe" }, "instruction", "not supported"],
+    [{ embd_normalize: 1 }, "embd_normalize", "not supported"],
     [{ embed_dtype: "float16" }, "embed_dtype", "not supported"],
     [{ model: "chat" }, "model", "which only generates text"],
     [{ model: "scores" }, "model", "which only reranks documents"],
