@@ -25,11 +25,15 @@ describe.skipIf(lacks("llama-server") || lacksPythonWorker())("a mesh of three e
     const input = { case: "chat" as const, value: { messages } };
     const start = { input, maxTokens: expected.length, ignoreEos: true, sampling: { temperature: 0 } };
 
-    // The first two to serve it die as soon as they have given a token.
+    // The first two to serve it die after 4 tokens each. Any sooner, and the request would be blamed for it.
     const processes = { [llama.id]: llamaServer, [onnx.id]: onnx, [python.id]: python };
     let killed = 0;
-    const answer = await readAnswer(client.generate({ ...start, workerId: llama.id }), ({ route }) => {
-      if (route && killed++ < 2) void processes[route.workerId].kill();
+    let next: { workerId: string; afterTokens: number };
+    const answer = await readAnswer(client.generate({ ...start, workerId: llama.id }), ({ route }, count) => {
+      if (route && killed++ < 2) next = { workerId: route.workerId, afterTokens: count + 3 };
+      if (!next || count < next.afterTokens) return;
+      void processes[next.workerId].kill();
+      next = undefined;
     }).finally(() => client.close());
 
     expect(answer.workers.toSorted()).toEqual(Object.keys(processes).toSorted());
