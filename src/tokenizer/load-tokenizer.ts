@@ -37,6 +37,7 @@ export function loadTokenizer(
   config: TokenizerConfig,
   pickVisible: (specialTokens: string[]) => string[] = () => [],
 ): LoadedTokenizer {
+  if (!files.has("tokenizer.json")) throw noTokenizer();
   const spec = parseTextFile(files, "tokenizer.json", tokenizerSchema);
   const decoder = createPieceDecoder(spec.decoder);
   const { encoder, addedTokens } = openEncoder(files, config, spec.added_tokens);
@@ -66,7 +67,7 @@ export function openEncoder(
   listed?: AddedTokenSpec[],
 ): { encoder: Tokenizer; addedTokens: Map<string, AddedTokenSpec> } {
   const json = decodeTextFile(files, "tokenizer.json");
-  if (json === undefined) throw new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
+  if (json === undefined) throw noTokenizer();
   listed ??= parseTextFile(files, "tokenizer.json", addedTokensSchema).added_tokens;
   const library = tokenizers();
   const encoder = orMalformed("tokenizer.json", () => library.Tokenizer.fromString(json));
@@ -84,6 +85,10 @@ export function openEncoder(
     encoder.addAddedTokens([toNative(token)]);
   }
   return { encoder, addedTokens };
+}
+
+function noTokenizer(): StatorError {
+  return new StatorError(Code.FailedPrecondition, "The model has no tokenizer.json");
 }
 
 function toNative(token: AddedTokenSpec): AddedToken {
