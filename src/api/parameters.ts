@@ -30,6 +30,10 @@ const splitPaths = new Map<string, string[]>();
 export function valueAt(body: unknown, path: string): unknown {
   if (!splitPaths.has(path)) splitPaths.set(path, path.split("."));
   let value = body;
-  for (const key of splitPaths.get(path)!) value = isJsonObject(value) ? value[key] : undefined;
+  for (const key of splitPaths.get(path)!) {
+    // Nearly all are absent, and this finds that out sooner than reading the property does.
+    if (!isJsonObject(value) || !Object.hasOwn(value, key)) return undefined;
+    value = value[key];
+  }
   return value;
 }

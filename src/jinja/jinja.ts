@@ -9,7 +9,8 @@ export function compileJinja(source: string): RenderJinja {
   const program = parseTemplate(source);
   return (variables, maxSteps, isStrict) => {
     const scope = new Scope();
-    for (const [name, value] of Object.entries({ ...variables, ...GLOBALS })) scope.set(name, toJinja(value));
+    for (const name in variables) scope.set(name, toJinja(variables[name]));
+    for (const name in GLOBALS) scope.set(name, GLOBALS[name]);
     return new Interpreter(maxSteps, isStrict).render(program, scope);
   };
 }

@@ -45,6 +45,7 @@ export class TextModel {
   readonly #bosToken: string | undefined;
   readonly #table: TokenTable;
   readonly #spellings: ReadonlyMap<number, string>;
+  readonly #tokenIds = new Map<string, number | undefined>();
   readonly #template: ChatTemplate | undefined;
   readonly #toolTemplate: ChatTemplate | undefined;
 
@@ -112,8 +113,10 @@ export class TextModel {
     return encodeBounded(this.#encoder, text, !(this.#bosToken && text.startsWith(this.#bosToken)), NO_LIMITS);
   }
 
+  /** For the few markers of a model or a format, and not for users' text: every answer is remembered. */
   tokenId(token: string): number | undefined {
-    return this.#encoder.tokenToId(token) ?? undefined;
+    if (!this.#tokenIds.has(token)) this.#tokenIds.set(token, this.#encoder.tokenToId(token) ?? undefined);
+    return this.#tokenIds.get(token);
   }
 
   /** The text of a whole prompt, with its special tokens spelt out. */

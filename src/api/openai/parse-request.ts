@@ -120,9 +120,9 @@ function toRequest(shape: ResponseShape, fields: NamedFields, shared: StartInit,
     throw invalid("n", `times the ${inputs.length} prompts must be at most ${MAX_CHOICES}`, n);
   }
   // Made once, so that all prompts share one constraint and one `logit_bias`, which may be large too.
-  const common = create(StartSchema, shared);
-  const starts = inputs.flatMap((input) => {
-    const start = { ...common, input: create(StartSchema, { input } as StartInit).input };
+  const first = create(StartSchema, { ...shared, input: inputs[0] } as StartInit);
+  const starts = inputs.flatMap((input, at) => {
+    const start = at === 0 ? first : { ...first, input: create(StartSchema, { input } as StartInit).input };
     // The choices of a prompt share its `input`, which may be large.
     return Array.from({ length: n }, (_, index) => ({
       ...start,
