@@ -250,10 +250,10 @@ export class Dispatch implements Job<OutputInit> {
   #failed(worker: Peer, { error: failure, verdict }: Failure, tokens: number): void {
     if (verdict === "retry") return;
     const progressed = tokens > 0;
-    if (verdict === "loss") {
+    if (verdict === "loss") this.record.lostWorker();
+    // The gateway's own pause excuses a lost connection, but the request may have ended that worker all the same.
+    if (verdict === "loss" || failure instanceof ConnectionLost)
       this.#suspect.losses.push({ worker, tokens, departures: this.parts.catalog.departures });
-      this.record.lostWorker();
-    }
     if (progressed) this.#stalls = 0;
     if (failure instanceof WorkerHung) this.#stalls++;
     const goesOn = verdict !== "final" && this.progress.resumable;

@@ -61,6 +61,15 @@ test.each([
   ]);
 });
 
+test("one that comes just after the gateway's own pause also ends two", async () => {
+  const { ended } = await addWorkers(5);
+  const { generate } = await mesh.gateway();
+  await clock.advance(500);
+  await clock.pause(1500);
+  const { error } = await clock.until(ask(generate, POISON));
+  expect([error.code, ended.size]).toEqual([Code.Aborted, 2]);
+});
+
 test("one that ends each worker only after a while is stopped by the failover limit, and remembered", async () => {
   const { ended } = await addWorkers(8, { tokensFirst: 5 });
   const { generate } = await mesh.gateway();
