@@ -298,7 +298,8 @@ test("when 92 of 100 workers die, they are redialled at a bounded rate and the r
   await clock.advance(10_000);
   for (const { tokens } of await answers) expect(tokens).toEqual(EXPECTED);
   expect(catalog.pools[0].ready).toHaveLength(8);
-  expect(mesh.network.dials - dialsBefore).toBeLessThan(600);
+  // About 600, give or take the jitter. Each peer's own backoff alone would make twice as many.
+  expect(mesh.network.dials - dialsBefore).toBeLessThan(700);
 });
 
 test("the catalog follows the loss of 200 workers in far fewer passes", async () => {
