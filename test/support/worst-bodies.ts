@@ -203,7 +203,9 @@ function stalled(name: string, make: () => Sent, count: number, awaitsReplies = 
 /** Stores a long conversation, and sends `count` short requests at once that each recall it. */
 function recalled(name: string, count: number): WorstBody {
   const send = async (address: string): Promise<number> => {
-    const { text } = await overHttp1(address, responseTo({ input: listOf(9000, () => user("a")) }));
+    const { status, text } = await overHttp1(address, responseTo({ input: listOf(9000, () => user("a")) }));
+    // A model with a short context refuses it.
+    if (status !== 200) return status;
     const next = responseTo({ input: "Hi", previous_response_id: /resp_\w+/.exec(text)![0] });
     return highest(listOf(count, () => overHttp1(address, next)));
   };
