@@ -31,7 +31,12 @@ async function spoilWorker(stage: Stage, mode: "hung" | "slow" | "broken", reaso
   const since = load.moves.length;
   sabotage(worker, mode);
   const isAside = (view): boolean => view.some((status) => status.id === id && status.setAside?.reason === reason);
-  await until(`${worker.host.name} to be set aside`, async () => (await cluster.views()).every(isAside), 500);
+  const isAsideEverywhere = async (): Promise<boolean> => (await cluster.views()).every(isAside);
+  await until(`${worker.host.name} to be set aside`, isAsideEverywhere, 500).catch(async (error) => {
+    const seen = (await cluster.views()).map((view) => view.find((status) => status.id === id));
+    const summaries = seen.map((status) => ({ setAside: status?.setAside, stats: status?.stats }));
+    throw new Error(`${error.message}; the gateways see ${JSON.stringify(summaries)}`);
+  });
   await load.flowing();
   await pause(lingerMs);
   sabotage(worker, "well");
