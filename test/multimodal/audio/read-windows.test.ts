@@ -56,6 +56,7 @@ describe.skipIf(lacks("ffmpeg"))("through ffmpeg", () => {
       expect(children).toMatchObject([{ exitCode: null, signalCode: null }]);
       break;
     }
-    expect(children).toMatchObject([{ signalCode: "SIGKILL" }]);
+    // It may find its pipe closed, and exit, before the signal comes.
+    expect(children[0].signalCode ?? children[0].exitCode).not.toBeNull();
   });
 });
