@@ -10,6 +10,7 @@ import { WordwiseEncoder } from "../tokenizer/bpe/wordwise-encoder.js";
 import { Detokenizer } from "../tokenizer/detokenizer.js";
 import { withLlamaSpacing } from "../tokenizer/llama-tokenizer.js";
 import { loadTokenizer } from "../tokenizer/load-tokenizer.js";
+import { inSlices, LONG_TEXT_LENGTH } from "../tokenizer/sliced-encoder.js";
 import { decodeTextFile, digestOf, type TextFiles } from "../tokenizer/text-files.js";
 import type { TokenTable } from "../tokenizer/token-table.js";
 import { readTokenizerConfig, type TokenizerConfig } from "../tokenizer/tokenizer-config.js";
@@ -46,6 +47,7 @@ export class TextModel {
   readonly #table: TokenTable;
   readonly #spellings: ReadonlyMap<number, string>;
   readonly #tokenIds = new Map<string, number | undefined>();
+  readonly #encodeInSlices: ReturnType<typeof inSlices> | undefined;
   readonly #template: ChatTemplate | undefined;
   readonly #toolTemplate: ChatTemplate | undefined;
 
@@ -77,7 +79,8 @@ export class TextModel {
     // A chat template writes every special token itself, so adding the tokenizer's would double the BOS.
     const encodeBare = (text: string, limits: EncodeLimits): Promise<number[]> =>
       encodeBounded(encoder, text, false, limits);
-    const words = tokenizer.plain && new WordwiseEncoder(tokenizer.plain, encodeBare, this.#byteLengthOf);
+    this.#encodeInSlices = tokenizer.plain && inSlices(encodeBare);
+    const words = tokenizer.plain && new WordwiseEncoder(tokenizer.plain, this.#encodeInSlices!, this.#byteLengthOf);
     this.#turns = new TurnCache(tokenizer.markers, words ? (text, limits) => words.encode(text, limits) : encodeBare);
     this.#bosToken = specialTokens.bos_token;
     this.vocabSize = table.size;
@@ -86,9 +89,17 @@ export class TextModel {
   }
 
   /** Adds the special tokens that the tokenizer asks for, such as a BOS. A lone surrogate reads as U+FFFD. */
-  encodeText(text: string, options: Partial<EncodeLimits> & { addSpecialTokens?: boolean } = {}): Promise<number[]> {
-    const { addSpecialTokens = true, ...limits } = options;
-    return encodeBounded(this.#encoder, text, addSpecialTokens, { ...NO_LIMITS, ...limits });
+  async encodeText(
+    text: string,
+    options: Partial<EncodeLimits> & { addSpecialTokens?: boolean } = {},
+  ): Promise<number[]> {
+    const { addSpecialTokens = true, ...given } = options;
+    const limits = { ...NO_LIMITS, ...given };
+    if (this.#encodeInSlices && text.length > LONG_TEXT_LENGTH) {
+      const added = await encodeBounded(this.#encoder, "", addSpecialTokens, limits);
+      if (added.length === 0) return this.#encodeInSlices(text, limits);
+    }
+    return encodeBounded(this.#encoder, text, addSpecialTokens, limits);
   }
 
   /** The prompt for the assistant's next turn. `variables` go to the template, such as Qwen3's `enable_thinking`. */
