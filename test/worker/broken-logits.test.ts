@@ -48,7 +48,8 @@ test("NaN logits fail their request on one worker, however it samples, and leave
     { logprobs: 2 },
   ];
   for (const way of ways) await expect(ask(poisoned, way)).rejects.toMatchObject(failure);
-  expect(workers[0].stats()).toMatchObject({ cachedBlocks: 0, usedBlocks: 0 });
+  // The error can arrive before the step that frees the blocks is reported.
+  await expect.poll(() => workers[0].stats()).toMatchObject({ cachedBlocks: 0, usedBlocks: 0 });
   expect(workers[1].stats().computedPromptTokens).toBe(0);
   expect(logger.error).toHaveBeenCalledTimes(ways.length);
 });
