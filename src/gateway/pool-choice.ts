@@ -7,7 +7,8 @@ import { isGenerating, takesKind, wrongKind } from "../request/model-kinds.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { canServe, noSuchWorker, type Requirements } from "../router/requirements.js";
 import { sharedCard } from "../router/shared-card.js";
-import type { WorkerPool } from "../router/worker-pool.js";
+import type { Placement, WorkerPool } from "../router/worker-pool.js";
+import type { RouteInit } from "../rpc/embed/rows.js";
 
 /** How long a new request waits for a listed worker to become reachable. */
 export const CONNECT_WAIT_MS = 5000;
@@ -52,6 +53,11 @@ export function poolsToTry(pools: readonly WorkerPool[], requirements: Requireme
     .map((pool) => ({ pool, draw: Math.random() ** (1 / pool.ready.length) }))
     .sort((a, b) => b.draw - a.draw)
     .map(({ pool }) => pool);
+}
+
+/** What the client is told of a placement by load. */
+export function routeOf({ fingerprint, card }: WorkerPool, { peer, policy, cost }: Placement): RouteInit {
+  return { workerId: peer.workerId, rank: peer.rank, fingerprint, model: card.name, policy, cost };
 }
 
 /** Whether a request could leave `worker` for one that is not set aside, in any pool. */

@@ -19,7 +19,7 @@ import type { Placement, WorkerPool } from "../../router/worker-pool.js";
 import { emptyRows, type Rows, rowAt } from "../../rpc/embed/rows.js";
 import type { RowsContext } from "../../rpc/embed/server.js";
 import { outcomeOf } from "../../telemetry/outcome.js";
-import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry } from "../pool-choice.js";
+import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry, routeOf } from "../pool-choice.js";
 import type { RequestRecord } from "../request-record.js";
 import { type Watchdog, WorkerHung } from "../watchdog/watchdog.js";
 import { callForPart } from "./part-call.js";
@@ -159,9 +159,7 @@ export class EmbedDispatch {
       for (const [at, index] of part.indexes.entries()) rowAt(rows, index).set(rowAt(result, at));
       rows.promptTokens += result.promptTokens;
       if (rows.routes.some(({ workerId, rank }) => workerId === peer.workerId && rank === peer.rank)) return;
-      const { policy, cost } = placement;
-      const { fingerprint, card } = pool;
-      rows.routes.push({ workerId: peer.workerId, rank: peer.rank, fingerprint, model: card.name, policy, cost });
+      rows.routes.push(routeOf(pool, placement));
     };
     return {
       peer,

@@ -11,7 +11,7 @@ import { canServe, type Requirements } from "../../router/requirements.js";
 import type { Placement, WorkerPool } from "../../router/worker-pool.js";
 import type { Segment, TranscribeContext } from "../../rpc/transcribe.js";
 import type { EmbedParts } from "../embed/embed-dispatch.js";
-import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry } from "../pool-choice.js";
+import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry, routeOf } from "../pool-choice.js";
 import type { RequestRecord } from "../request-record.js";
 import { WorkerHung } from "../watchdog/watchdog.js";
 import { callToTranscribe } from "./transcribe-call.js";
@@ -111,16 +111,8 @@ export class TranscribeDispatch implements Job<Segment> {
   }
 
   async *#segmentsFrom(pool: WorkerPool, placement: Placement, call: AbortController): AsyncGenerator<Segment> {
-    const { peer, policy, cost } = placement;
-    const { fingerprint, card } = pool;
-    let route: Segment["route"] = {
-      workerId: peer.workerId,
-      rank: peer.rank,
-      fingerprint,
-      model: card.name,
-      policy,
-      cost,
-    };
+    const { peer } = placement;
+    let route: Segment["route"] = routeOf(pool, placement);
     // Serialising the file comes next.
     await pace(this.request.audio.length / 1000);
     const traceparent = this.record.span?.traceparent ?? this.context.traceparent;
