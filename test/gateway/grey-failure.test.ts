@@ -159,6 +159,17 @@ test("nor is a wait behind other gateways' work, which shows in the cache's even
   expect([answer.workers, setAsides()]).toEqual([[busy.id], []]);
 });
 
+test("a slow worker is set aside without waiting for probes that sit in its queue", async () => {
+  const queued = (start, context) =>
+    counting(4096, (made) => sleep(start.requestId === "probe" && made === 0 ? 100_000 : 2000))(start, context);
+  const [slow, [quick]] = await Promise.all([mesh.worker(queued, CARD), healthy(1, () => sleep(100))]);
+  const { generate } = await mesh.gateway();
+  const answers = [slow, quick].map(({ id }) => readAnswer(generate({ ...request, maxTokens: 50, workerId: id })));
+  await clock.advance(25_000);
+  expect(setAsides()).toMatchObject([{ reason: "slow", cause: expect.stringMatching(/^a probe took over \d+ ms/) }]);
+  await clock.until(Promise.all(answers));
+});
+
 test("a worker whose steps are long because it computes a long prompt is not slow", async () => {
   let isPrefilling = true;
   const prefill = sleep(70_000).then(() => {

@@ -17,35 +17,40 @@ const QUESTION = "Count from one to ten.";
 const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 const NO_PENALTIES = { presencePenalty: 0, frequencyPenalty: 0, repetitionPenalty: 1 };
 
+/** The reason with which to abort a probe whose answer is no longer needed. */
+export const ABANDONED = new StatorError(Code.Canceled, "the probe was abandoned");
+
 export interface ProbeResult {
-  /** `full` says nothing either way. `failed` is an error from the worker, and `late` is no answer at all. */
-  outcome: "passed" | "full" | "failed" | "late";
+  /**
+   * `full` says nothing either way. `failed` is an error from the worker, and `late` is no answer at all.
+   * An `abandoned` probe would have taken longer than its `durationMs`.
+   */
+  outcome: "passed" | "full" | "failed" | "late" | "abandoned";
   durationMs: number;
   cause: string;
 }
 
 /** Asks a worker for a whole short answer, since one that gives a first token may still hang or crawl. */
-export async function probe(worker: Peer, vitals: Vitals): Promise<ProbeResult> {
+export async function probe(worker: Peer, vitals: Vitals, call = new AbortController()): Promise<ProbeResult> {
   const startedAt = awakeNow();
   let count = 0;
   const report = vitals.watch({ promptTokens: 0, stalls: 0, received: () => count });
-  const timeout = new AbortController();
   const late = new StatorError(Code.DeadlineExceeded, `a probe had no answer within ${PROBE_TIMEOUT_MS} ms`);
-  const timer = setAwakeTimeout(() => timeout.abort(late), PROBE_TIMEOUT_MS);
+  const timer = setAwakeTimeout(() => call.abort(late), PROBE_TIMEOUT_MS);
   let [outcome, cause]: [ProbeResult["outcome"], string] = ["passed", ""];
   try {
     const card = worker.instance.card!;
     if (generates(card)) {
-      for await (const { tokenIds } of worker.generate(probeFor(card), timeout.signal)) {
+      for await (const { tokenIds } of worker.generate(probeFor(card), call.signal)) {
         count += tokenIds.length || 1;
         // A worker that takes text may leave max_tokens to the gateway.
         if (count >= PROBE_TOKENS) break;
       }
-    } else if (takesKind(card, ModelKind.TRANSCRIPTION)) await transcribeSilence(worker, card, timeout.signal);
-    else await callForPart(worker, rowsProbeFor(card), [0], timeout);
+    } else if (takesKind(card, ModelKind.TRANSCRIPTION)) await transcribeSilence(worker, card, call.signal);
+    else await callForPart(worker, rowsProbeFor(card), [0], call);
   } catch (error) {
     const { code, message } = StatorError.from(error);
-    if (timeout.signal.aborted) [outcome, cause] = ["late", message];
+    if (call.signal.aborted) [outcome, cause] = [call.signal.reason === ABANDONED ? "abandoned" : "late", message];
     // A worker that finds fault with the question is still answering.
     else if (code !== Code.InvalidArgument && code !== Code.Unimplemented)
       [outcome, cause] = [code === Code.ResourceExhausted ? "full" : "failed", message];

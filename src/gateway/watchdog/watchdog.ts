@@ -8,7 +8,7 @@ import type { ModelCatalog } from "../../router/model-catalog.js";
 import type { WorkerPool } from "../../router/worker-pool.js";
 import { logUnexpected } from "../../telemetry/unexpected.js";
 import type { Monitor } from "../monitor.js";
-import { type ProbeResult, probe } from "./probe.js";
+import { ABANDONED, type ProbeResult, probe } from "./probe.js";
 import { type Report, Vitals, type Watched } from "./vitals.js";
 
 export const DEFAULT_STALL_TIMEOUT_MS = 10_000;
@@ -47,7 +47,8 @@ interface Patient {
   worker: Peer;
   vitals: Vitals;
   storedEvents: number;
-  isProbing: boolean;
+  /** The probe that is under way, and from when it is known to be slow. */
+  probing: { call: AbortController; slowAt: number } | undefined;
   probedAt: number;
   slowProbes: number;
 }
@@ -77,7 +78,7 @@ export class Watchdog {
     if (patient) return patient;
     if (!this.#prefillPaces.has(pool)) this.#prefillPaces.set(pool, new MovingRatio());
     const vitals = new Vitals(this.#prefillPaces.get(pool)!);
-    patient = { worker, vitals, storedEvents: 0, isProbing: false, probedAt: Number.NEGATIVE_INFINITY, slowProbes: 0 };
+    patient = { worker, vitals, storedEvents: 0, probing: undefined, probedAt: -Infinity, slowProbes: 0 };
     this.#patients.set(worker, patient);
     if (!this.#ticker) this.#tickedAt = awakeNow();
     this.#ticker ??= setInterval(() => this.#tick(), TICK_MS).unref();
@@ -134,7 +135,12 @@ export class Watchdog {
       if (isHopeless) this.onHopeless?.(worker);
     }
 
-    if (patient.isProbing) return;
+    if (patient.probing) {
+      // In a slow worker's queue a probe can wait for minutes. On a silent worker it stays, to tell a hang.
+      const isWorking = !worker.setAside && silentMs < this.stallTimeoutMs / 2;
+      if (isWorking && awakeNow() > patient.probing.slowAt) patient.probing.call.abort(ABANDONED);
+      return;
+    }
     const sinceProbeMs = awakeNow() - patient.probedAt;
     const seemsSlow = typical && pace.value! > SLOW_RATIO * typical.vitals.pace.value!;
     const isSuspect = (failures >= FAILURES_TO_PROBE || seemsSlow) && sinceProbeMs > SUSPICION_INTERVAL_MS;
@@ -162,17 +168,24 @@ export class Watchdog {
   }
 
   async #probe(pool: WorkerPool, patient: Patient, typical: Patient | undefined): Promise<void> {
-    patient.isProbing = true;
+    const startedAt = awakeNow();
+    const probing = { call: new AbortController(), slowAt: Infinity };
+    patient.probing = probing;
     // A probe shares its steps with the prompts that are being computed, or waits behind them.
     const excusedMs = patient.worker.setAside ? 0 : this.#expectedPrefillMs(pool, patient.vitals.longestWaitingPrompt);
-    const reference = typical && typical !== patient ? probe(typical.worker, typical.vitals) : undefined;
-    const result = await probe(patient.worker, patient.vitals);
     // A reference that has yet to answer is no quicker.
-    const other = await Promise.race([reference, undefined]);
-    patient.isProbing = false;
+    let reference: ProbeResult | undefined;
+    if (typical && typical !== patient) {
+      void probe(typical.worker, typical.vitals).then((other) => {
+        if (other.outcome !== "passed") return;
+        reference = other;
+        probing.slowAt = startedAt + Math.max(slowLimitMs(other, excusedMs), this.stallTimeoutMs / 2);
+      });
+    }
+    const result = await probe(patient.worker, patient.vitals, probing.call);
+    patient.probing = undefined;
     patient.probedAt = awakeNow();
-    if (patient.worker.state !== "ready") return;
-    this.#judge(patient, result, other?.outcome === "passed" ? other : undefined, excusedMs);
+    if (patient.worker.state === "ready") this.#judge(patient, result, reference, excusedMs);
   }
 
   #judge(patient: Patient, result: ProbeResult, reference: ProbeResult | undefined, excusedMs: number): void {
@@ -180,8 +193,9 @@ export class Watchdog {
     const { worker, vitals } = patient;
     const { setAside } = worker;
     const takesText = worker.instance.card!.input === ModelInput.TEXT;
-    const isSlow = reference && durationMs - excusedMs > Math.max(SLOW_RATIO * reference.durationMs, SLOW_MARGIN_MS);
-    patient.slowProbes = outcome === "passed" && isSlow && !setAside ? patient.slowProbes + 1 : 0;
+    const isSlow =
+      outcome === "abandoned" || (outcome === "passed" && reference && durationMs > slowLimitMs(reference, excusedMs));
+    patient.slowProbes = isSlow && !setAside ? patient.slowProbes + 1 : 0;
     if (outcome === "failed" || outcome === "late") {
       const isFailing = vitals.failures >= FAILURES_TO_PROBE && !(takesText && this.#isLast(worker));
       const mayBeWell = takesText && (outcome === "failed" || setAside?.reason === "failing");
@@ -192,7 +206,7 @@ export class Watchdog {
       }
     } else if (patient.slowProbes >= SLOW_PROBES) {
       const times = `${Math.round(durationMs)} ms, against ${Math.round(reference!.durationMs)} ms on a worker like it`;
-      this.#setAside(patient, "slow", `a probe took ${times}`);
+      this.#setAside(patient, "slow", `a probe took ${outcome === "abandoned" ? "over " : ""}${times}`);
       const reason = new StatorError(Code.Unavailable, `${worker.id} is slow`);
       for (const request of vitals.requests) if (request.canMove?.()) request.cancel?.(reason);
     } else if (outcome === "passed" && setAside && !isSlow) {
@@ -214,4 +228,8 @@ export class Watchdog {
     vitals.failures = 0;
     worker.setAside = undefined;
   }
+}
+
+function slowLimitMs(reference: ProbeResult, excusedMs: number): number {
+  return excusedMs + Math.max(SLOW_RATIO * reference.durationMs, SLOW_MARGIN_MS);
 }
