@@ -75,7 +75,7 @@ await Promise.all([inexact.runner.close(), exact.runner.close()]);
 
 function openRunner(): Promise<OnnxRunner> {
   const sizes = { cache: CACHE, maxSequences: LIMITS.maxSequences, sampledVocabSize: vocabSize };
-  return OnnxRunner.create({ model, ...sizes, threads: 1, spin: false, warn: console.warn });
+  return OnnxRunner.create({ model, ...sizes, threads: 1, spin: false });
 }
 
 function randomTokens(length: number): number[] {

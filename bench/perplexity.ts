@@ -46,7 +46,7 @@ if (windows.length === 0) command.error(`--text must hold at least ${WINDOW} tok
 const rows: string[][] = [];
 for (const precision of options.precision) {
   const model = await convertCheckpoint(checkpoint, { precision });
-  rows.push(["Stator", precision, (await perplexity(model)).toFixed(3)]);
+  rows.push(["Stator", precision, perplexity(model).toFixed(3)]);
 }
 for (const gguf of options.gguf ?? []) {
   const peer = { binFolder: options.llamaBin!, gguf, threads };
@@ -68,17 +68,17 @@ async function cutWindows(text: string): Promise<number[][]> {
   ]);
 }
 
-async function perplexity(model: ConvertedModel): Promise<number> {
-  const session = await DecoderSession.open(model, { threads, spin: false, warn: console.warn });
+function perplexity(model: ConvertedModel): number {
+  const session = new DecoderSession(model, { threads, spin: false });
   const arena = new KvArena(model.architecture, WINDOW);
   arena.arrange([{ sequence: 0, length: WINDOW }], []);
   const wanted = Array.from({ length: WINDOW / 2 - 1 }, (_, index) => WINDOW / 2 + index);
   let loss = 0;
   for (const tokens of windows) {
-    const logits = await session.forward({ kv: arena.rows([0]), positions: [0], tokens, wanted });
+    const logits = session.forward({ kv: arena.rows([0]), positions: [0], tokens, wanted });
     for (const [index, position] of wanted.entries()) loss += surprise(logits[index]!, tokens[position + 1]!);
   }
-  await session.close();
+  session.close();
   return Math.exp(loss / (windows.length * wanted.length));
 }
 

@@ -28,7 +28,6 @@ export async function engineSpeeds(setup: EngineSetup, { batch, context, decodeS
     spin: true,
     maxSequences: MAX_SEQUENCES,
     sampledVocabSize: vocabSize,
-    warn: console.warn,
   });
   const contextLength = Math.min(model.architecture.contextLength, cacheTokens);
   const scheduler = new Scheduler(runner, { contextLength, maxSequences: MAX_SEQUENCES, prefillChunkTokens });

@@ -20,6 +20,9 @@ export function nativeLibrary<Library>(name: string): () => Library {
   };
 }
 
+/** Calls C libraries. */
+export const koffi = nativeLibrary<typeof import("koffi")>("koffi");
+
 export function cannotLoad(name: string, cause: unknown): StatorError {
   const { platform, arch } = process;
   const reason = messageOf(cause).trim().split("\n", 1)[0];

@@ -14,7 +14,7 @@ export const Port = {
   mediaRows: "media_rows",
   /** Out: float [wanted, vocabulary]. */
   logits: "logits",
-  /** Out, and first among the outputs: a sequence that holds nothing of use. See `in-place.ts`. */
+  /** Out, and never fetched. It is part of version 3 of converted models, which the first release needs it in. */
   tripwire: "tripwire",
 } as const;
 

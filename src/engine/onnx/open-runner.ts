@@ -11,6 +11,7 @@ import { compareTraces, selfTestBlocks, traceRunner } from "./gpu/self-test.js";
 export interface RunnerOptions extends Omit<OnnxRunnerOptions, "provider"> {
   /** The CPU, unless given. */
   deviceSetup?: DeviceSetup;
+  warn: (message: string) => void;
 }
 
 /** Loads a model on its device. A GPU runner is returned only after its results have matched those of the CPU. */
@@ -32,7 +33,7 @@ export async function openRunner({ deviceSetup, ...options }: RunnerOptions): Pr
     if (cacheOnGpu) await testAttention(model.architecture, cache.blockSize);
     runner = cacheOnGpu
       ? await PagedRunner.create(options)
-      : await OnnxRunner.create({ ...options, provider: await hostCacheProvider(device, model.graphPath) });
+      : await OnnxRunner.create({ ...options, provider: await hostCacheProvider(model.graphPath) });
     compareTraces(await traceRunner(runner, options), expected);
     return runner;
   } catch (cause) {

@@ -10,24 +10,23 @@ export interface ThreadOptions {
   spin: boolean;
 }
 
-export type Provider = InferenceSession.ExecutionProviderConfig;
+/** The session's settings for a converted graph. */
+export function cpuConfig(spin: boolean): Record<string, string> {
+  // Without `x64quantprecision`, products of int8 weights overflow on x86 processors that lack VNNI.
+  return { "session.intra_op.allow_spinning": spin ? "1" : "0", "session.x64quantprecision": "1" };
+}
 
-/** Loads a converted graph. The CPU runs whatever `provider` does not. */
-export async function openSession(
-  graphPath: string,
-  { threads, spin }: ThreadOptions,
-  provider: Provider = "cpu",
-): Promise<InferenceSession> {
+/** Loads a converted graph on the CPU, through the Node binding. */
+export async function openSession(graphPath: string, { threads, spin }: ThreadOptions): Promise<InferenceSession> {
   const runtime = await loadRuntime();
   try {
     return await runtime.InferenceSession.create(graphPath, {
-      executionProviders: [provider],
+      executionProviders: ["cpu"],
       intraOpNumThreads: threads,
-      // The runtime would keep a memory plan for every shape it sees, and a decoder's change with each step.
+      // The runtime would keep a memory plan for every shape it sees.
       enableMemPattern: false,
       logSeverityLevel: LOG_ERRORS_ONLY,
-      // Without `x64quantprecision`, products of int8 weights overflow on x86 processors that lack VNNI.
-      extra: { session: { intra_op: { allow_spinning: spin ? "1" : "0" }, x64quantprecision: "1" } },
+      extra: cpuConfig(spin),
     });
   } catch (cause) {
     throw cannotRun(graphPath, cause);

@@ -11,7 +11,7 @@ import { AudioPort } from "../../../src/multimodal/audio/audio-ports.js";
 import { encodeWindow, openAudioRunner, startDecoding } from "../../../src/multimodal/audio/audio-runner.js";
 import type { PieceRunner } from "../../../src/multimodal/media.js";
 import { scratchFolder } from "../../common/support/scratch-folder.js";
-import { failOnWarning, useScratchCache } from "../../engine/onnx/support/tiny-model.js";
+import { useScratchCache } from "../../engine/onnx/support/tiny-model.js";
 import { lacks } from "../../support/programs.js";
 import { speak } from "../../support/speech.js";
 import { largestError, REFERENCE } from "./support/reference.js";
@@ -75,12 +75,12 @@ describe("a tiny Qwen2-Audio", () => {
     expect(largestError(result.embeddings, expected.embeddings)).toBeLessThan(TOLERANCE);
 
     const language = await convertCheckpoint(checkpoint, { precision: "f32" });
-    const session = await DecoderSession.open(language, { ...THREADS, warn: failOnWarning });
+    const session = new DecoderSession(language, THREADS);
     onTestFinished(() => session.close());
     const tokens = [...expected.before, ...Array<number>(expected.placeholders).fill(0), ...expected.after];
     const arena = new KvArena(language.architecture, 4 * tokens.length);
     arena.arrange([{ sequence: 0, length: tokens.length }], []);
-    const logits = await session.forward({
+    const logits = session.forward({
       kv: arena.rows([0]),
       positions: [0],
       tokens,

@@ -8,7 +8,6 @@ import { createVisionFrontEnd } from "../../../src/multimodal/vision/vision-fron
 import { prepareVisionModel } from "../../../src/multimodal/vision/vision-model.js";
 import { openVisionRunner } from "../../../src/multimodal/vision/vision-runner.js";
 import type { SamplingSettings } from "../../../src/request/sampling-rules.js";
-import { failOnWarning } from "../../engine/onnx/support/tiny-model.js";
 import { LIMITS, largestDifference, patternPng } from "./support/pictures.js";
 import { VISION_REFERENCE, type VisionCase, writeTinyVision } from "./support/tiny-vision.js";
 
@@ -69,17 +68,13 @@ async function logitsOf(
     cache,
     maxSequences: 2,
     sampledVocabSize: vocabSize,
-    warn: failOnWarning,
   });
   onTestFinished(() => runner.close());
 
   const logits: Float32Array[] = [];
   const { forward } = DecoderSession.prototype;
-  const spy = vi.spyOn(DecoderSession.prototype, "forward").mockImplementation(async function (
-    this: DecoderSession,
-    pass,
-  ) {
-    const rows = await forward.call(this, pass);
+  const spy = vi.spyOn(DecoderSession.prototype, "forward").mockImplementation(function (this: DecoderSession, pass) {
+    const rows = forward.call(this, pass);
     logits.push(...rows.map((row) => row.slice()));
     return rows;
   });

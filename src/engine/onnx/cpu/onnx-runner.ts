@@ -35,11 +35,11 @@ export class OnnxRunner implements ModelRunner {
   }
 
   static async create(options: OnnxRunnerOptions): Promise<OnnxRunner> {
-    const session = await DecoderSession.open(options.model, options);
+    const session = new DecoderSession(options.model, options);
     try {
       return new OnnxRunner(session, options);
     } catch (error) {
-      await session.close();
+      session.close();
       throw error;
     }
   }
@@ -63,7 +63,7 @@ export class OnnxRunner implements ModelRunner {
     const batches = chunks.filter(({ tokens }) => tokens.length > 1).map((chunk) => [chunk]);
     if (decoding.length > 0) batches.push(decoding.sort((a, b) => arena.rowOf(a.sequence) - arena.rowOf(b.sequence)));
     const picks: Picks = new Map();
-    for (const batch of batches) await this.#run(batch, picks);
+    for (const batch of batches) this.#run(batch, picks);
 
     for (const chunk of chunks) this.#saveFilledBlocks(chunk);
     return chunks.map(({ sequence }) => picks.get(sequence));
@@ -78,8 +78,8 @@ export class OnnxRunner implements ModelRunner {
     this.#arena.release(sequence);
   }
 
-  close(): Promise<void> {
-    return this.session.close();
+  async close(): Promise<void> {
+    this.session.close();
   }
 
   /** A gap would have attention read another sequence's leftovers, and give wrong text without an error. */
@@ -88,9 +88,9 @@ export class OnnxRunner implements ModelRunner {
     if (position !== expected) throw new RangeError(`sequence ${sequence} must go on at ${expected}, got ${position}`);
   }
 
-  async #run(batch: readonly Chunk[], picks: Picks): Promise<void> {
+  #run(batch: readonly Chunk[], picks: Picks): void {
     const wanted = wantedOf(batch);
-    const logits = await this.session.forward({
+    const logits = this.session.forward({
       kv: this.#arena.rows(batch.map(({ sequence }) => sequence)),
       positions: batch.map(({ position }) => position),
       tokens: batch.flatMap(({ tokens }) => tokens),

@@ -2,8 +2,9 @@ import { readFile } from "node:fs/promises";
 import { fromBinary } from "@bufbuild/protobuf";
 import { ModelProtoSchema } from "onnx-buf";
 import type { InferenceSession } from "onnxruntime-node";
+import type { Provider } from "../c-api/bound-session.js";
 import type { Device } from "../devices.js";
-import { LOG_ERRORS_ONLY, type Provider } from "../open-session.js";
+import { LOG_ERRORS_ONLY } from "../open-session.js";
 import { loadRuntime } from "../runtime.js";
 
 /** Loads a graph that was built in memory. Sessions on WebGPU share one device, and so each other's tensors. */
@@ -23,10 +24,8 @@ export async function openGraph(
 }
 
 /** Runs the CPU's graph on a GPU, all but attention, so that the cache never has to cross the bus. */
-export async function hostCacheProvider(device: Device, graphPath: string): Promise<Provider> {
-  // CUDA has no f32 kernel for attention, so the runtime runs it on the CPU without being told.
-  if (device !== "webgpu") return device;
+export async function hostCacheProvider(graphPath: string): Promise<Provider> {
   const { graph } = fromBinary(ModelProtoSchema, await readFile(graphPath));
   const attention = graph!.node.filter(({ opType }) => opType === "GroupQueryAttention");
-  return { name: device, forceCpuNodeNames: attention.map(({ name }) => name) };
+  return { name: "WebGPU", options: { forceCpuNodeNames: attention.map(({ name }) => name).join("\n") } };
 }

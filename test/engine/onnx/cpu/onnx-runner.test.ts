@@ -8,7 +8,7 @@ import { Scheduler } from "../../../../src/engine/scheduler/scheduler.js";
 import { DEFAULT_CACHE_KEY } from "../../../../src/kv/cache-key.js";
 import { openCheckpoint } from "../../../../src/model/checkpoint.js";
 import type { SamplingSettings } from "../../../../src/request/sampling-rules.js";
-import { convertTiny, failOnWarning, TINY_REFERENCE } from "../support/tiny-model.js";
+import { convertTiny, TINY_REFERENCE } from "../support/tiny-model.js";
 
 const GREEDY: SamplingSettings = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 const RANDOM: SamplingSettings = { ...GREEDY, temperature: 1, seed: 7n };
@@ -24,7 +24,6 @@ async function createRunner(model: ConvertedModel, options: Partial<OnnxRunnerOp
     spin: false,
     maxSequences: 32,
     sampledVocabSize: model.architecture.vocabSize,
-    warn: failOnWarning,
     ...options,
   });
   onTestFinished(() => runner.close());

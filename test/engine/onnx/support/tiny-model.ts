@@ -26,19 +26,14 @@ export async function convertTiny(
   return convertCheckpoint(await writeTinyCheckpoint(scratchFolder(), options), { precision });
 }
 
-/** The default `warn`: falling back to the copying path fails a test that does not expect it. */
 export function failOnWarning(message: string): never {
   throw new Error(`unexpected warning: ${message}`);
 }
 
 /** Feeds the reference tokens `chunkSize` at a time, and gives the logits at the reference positions. */
-export async function tinyLogits(
-  model: ConvertedModel,
-  chunkSize: number,
-  warn: (message: string) => void = failOnWarning,
-): Promise<number[][]> {
+export async function tinyLogits(model: ConvertedModel, chunkSize: number): Promise<number[][]> {
   const { tokens, positions } = TINY_REFERENCE;
-  const session = await DecoderSession.open(model, { threads: 1, spin: false, warn });
+  const session = new DecoderSession(model, { threads: 1, spin: false });
   onTestFinished(() => session.close());
   const arena = new KvArena(model.architecture, 4 * tokens.length);
   const logits: number[][] = [];
@@ -46,7 +41,7 @@ export async function tinyLogits(
     const chunk = tokens.slice(start, start + chunkSize);
     const wanted = positions.map((position) => position - start).filter((index) => index >= 0 && index < chunk.length);
     arena.arrange([{ sequence: 0, length: start + chunk.length }], []);
-    const rows = await session.forward({ kv: arena.rows([0]), positions: [start], tokens: chunk, wanted });
+    const rows = session.forward({ kv: arena.rows([0]), positions: [start], tokens: chunk, wanted });
     logits.push(...rows.map((row) => [...row]));
   }
   return logits;

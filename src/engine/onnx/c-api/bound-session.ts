@@ -1,0 +1,147 @@
+import { koffi } from "../../../common/native.js";
+import type { DataType } from "../convert/graph-builder.js";
+import { LOG_ERRORS_ONLY } from "../open-session.js";
+import { created, type Handle, type Kind, loadOrtApi, type OrtApi } from "./ort-api.js";
+
+const DEVICE_ALLOCATOR = 0;
+const DEFAULT_MEMORY = 0;
+
+/** Memory that the caller owns, seen as a tensor. */
+export interface TensorView {
+  type: DataType;
+  dims: readonly number[];
+  /** In host memory, or on the CUDA device. */
+  data: ArrayBufferView | { address: bigint; byteLength: number };
+}
+
+type Entries = Record<string, string>;
+
+export interface SessionSetup {
+  /** ONNX Runtime's library, if not the shipped one. */
+  library?: string;
+  threads: number;
+  /** By the keys of `onnxruntime_session_options_config_keys.h`. */
+  config?: Entries;
+  /** The CPU runs whatever this does not. */
+  provider?: Provider | undefined;
+}
+
+export type Provider = { name: "WebGPU"; options: Entries } | { name: "CUDA"; options: Entries; stream: bigint };
+
+/** A graph whose inputs and outputs are bound to the caller's memory. An output may share memory with an input. */
+export class BoundSession {
+  readonly #api: OrtApi;
+  /** In the order of their making. */
+  readonly #owned: [Kind, Handle][] = [];
+  readonly #session: Handle;
+  readonly #binding: Handle;
+  readonly #memories = new Map<string, Handle>();
+  readonly #runOptions = new Map<string, Handle>();
+  /** The runtime has only their addresses, so this keeps their buffers alive. */
+  readonly #bound = new Map<string, TensorView>();
+
+  /** `model` is a graph, or the path of one. */
+  constructor(model: string | Uint8Array, setup: SessionSetup) {
+    this.#api = loadOrtApi(setup.library);
+    const api = this.#api;
+    try {
+      const env = this.#own("Env", (out) => api.CreateEnv(LOG_ERRORS_ONLY, "stator", out));
+      const options = this.#sessionOptions(setup);
+      this.#session = this.#own("Session", (out) =>
+        typeof model === "string"
+          ? api.CreateSession(env, model, options, out)
+          : api.CreateSessionFromArray(env, model, model.length, options, out),
+      );
+      this.#binding = this.#own("IoBinding", (out) => api.CreateIoBinding(this.#session, out));
+    } catch (error) {
+      this.close();
+      throw error;
+    }
+  }
+
+  /** It stays bound for later runs. */
+  bindInput(name: string, tensor: TensorView): void {
+    this.#bind(this.#api.BindInput, name, tensor);
+  }
+
+  bindOutput(name: string, tensor: TensorView): void {
+    this.#bind(this.#api.BindOutput, name, tensor);
+  }
+
+  /** Blocks the thread. `config` is by the keys of `onnxruntime_run_options_config_keys.h`, and takes few values. */
+  run(config: Entries = {}): void {
+    const key = JSON.stringify(config);
+    let options = this.#runOptions.get(key);
+    if (options === undefined) {
+      options = this.#own("RunOptions", this.#api.CreateRunOptions);
+      for (const [name, value] of Object.entries(config)) this.#api.AddRunConfigEntry(options, name, value);
+      this.#runOptions.set(key, options);
+    }
+    this.#api.RunWithBinding(this.#session, options, this.#binding);
+  }
+
+  close(): void {
+    for (const [kind, handle] of this.#owned.splice(0).reverse()) this.#api.release[kind](handle);
+    this.#bound.clear();
+  }
+
+  #sessionOptions({ threads, config = {}, provider }: SessionSetup): Handle {
+    const api = this.#api;
+    const options = this.#own("SessionOptions", api.CreateSessionOptions);
+    api.SetIntraOpNumThreads(options, threads);
+    api.SetSessionLogSeverityLevel(options, LOG_ERRORS_ONLY);
+    // The runtime would keep a memory plan for every shape it sees, and a decoder's change with each step.
+    api.DisableMemPattern(options);
+    for (const [key, value] of Object.entries(config)) api.AddSessionConfigEntry(options, key, value);
+    if (!provider) return options;
+    const [keys, values] = [Object.keys(provider.options), Object.values(provider.options)];
+    if (provider.name === "CUDA") {
+      const cuda = this.#own("CUDAProviderOptions", api.CreateCUDAProviderOptions);
+      api.UpdateCUDAProviderOptions(cuda, keys, values, keys.length);
+      api.UpdateCUDAProviderOptionsWithValue(cuda, "user_compute_stream", provider.stream);
+      api.SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda);
+    } else {
+      api.SessionOptionsAppendExecutionProvider(options, provider.name, keys, values, keys.length);
+    }
+    return options;
+  }
+
+  #bind(bind: OrtApi["BindInput"], name: string, tensor: TensorView): void {
+    if (this.#owned.length === 0) throw new Error("the session is closed");
+    const before = this.#bound.get(name);
+    if (before && isSameView(before, tensor)) return;
+    const { type, dims, data } = tensor;
+    const memory = this.#memory("address" in data ? "Cuda" : "Cpu");
+    const address = "address" in data ? data.address : koffi().address(data.buffer) + BigInt(data.byteOffset);
+    const value = created((out) =>
+      this.#api.CreateTensorWithDataAsOrtValue(memory, address, data.byteLength, dims, dims.length, type, out),
+    );
+    try {
+      bind(this.#binding, name, value);
+      this.#bound.set(name, tensor);
+    } finally {
+      this.#api.release.Value(value);
+    }
+  }
+
+  #memory(name: string): Handle {
+    if (!this.#memories.has(name)) {
+      const create = (out: [Handle]): void =>
+        this.#api.CreateMemoryInfo(name, DEVICE_ALLOCATOR, 0, DEFAULT_MEMORY, out);
+      this.#memories.set(name, this.#own("MemoryInfo", create));
+    }
+    return this.#memories.get(name)!;
+  }
+
+  #own(kind: Kind, create: (out: [Handle]) => void): Handle {
+    const handle = created(create);
+    this.#owned.push([kind, handle]);
+    return handle;
+  }
+}
+
+function isSameView({ dims, data }: TensorView, { dims: otherDims, data: other }: TensorView): boolean {
+  if (dims.length !== otherDims.length || dims.some((size, axis) => size !== otherDims[axis])) return false;
+  if ("address" in data) return "address" in other && data.address === other.address;
+  return "buffer" in other && data.buffer === other.buffer && data.byteOffset === other.byteOffset;
+}
