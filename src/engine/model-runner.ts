@@ -3,6 +3,9 @@ import type { SamplingSettings } from "../request/sampling-rules.js";
 import type { BrokenLogits } from "./sampling/sampler.js";
 import type { Steering } from "./sampling/steering.js";
 
+/** Stands for the token that the previous step picks for the sequence, while that step still runs. */
+export const LAST_PICK = -1;
+
 /** One sequence's share of a step: a prefill chunk, or a single token to decode. */
 export interface Chunk {
   /** Names the sequence until `release`. */
@@ -15,12 +18,21 @@ export interface Chunk {
    * The runner writes a block to its slot in the step that fills it.
    */
   slots: readonly number[];
+  /** Puts part of a reused prefix into `slots`. The step makes its copies first, in order. Only in a pool of pages. */
+  copy?: BlockCopy | undefined;
   /** All of the sequence's spans, at their places in the sequence. Those that `tokens` overlaps replace its embeddings. */
   media?: readonly MediaSpan[] | undefined;
   /** Present when the step must pick the token that follows `tokens`. */
   sampling: SamplingSettings | undefined;
   /** Picks that token in place of the plain sampler, and may want the logits of the other tokens too. */
   steering?: Pick<Steering, "scoresPrompt" | "scorePrompt" | "pick"> | undefined;
+}
+
+/** Between runs of slots. */
+export interface BlockCopy {
+  from: number;
+  to: number;
+  count: number;
 }
 
 /** A chunk's next token, or why it has none. Undefined for a chunk that has no `sampling`. */
@@ -32,6 +44,8 @@ export interface CacheShape {
   blockSize: number;
   /** Slots in the pool. */
   blockCount: number;
+  /** For attention that needs more tokens side by side than a block has: the slots in such a page. It divides the pool. */
+  pageBlocks?: number | undefined;
 }
 
 /** Computes what the scheduler plans. It owns every tensor; the scheduler owns every decision. */
@@ -47,7 +61,13 @@ interface StepRunner {
   /** Runs one step, with at most one chunk per sequence. Never called while another step runs. */
   step(chunks: readonly Chunk[]): Promise<NextToken[]>;
 
-  /** Forgets a sequence, known or not. Its blocks stay in the pool. Never called during a step. */
+  /**
+   * For a device that computes by itself: starts a step, and gives the function that waits for its result. One more
+   * step may be launched before that is called, with `LAST_PICK` for its tokens.
+   */
+  launch?(chunks: readonly Chunk[]): () => NextToken[];
+
+  /** Forgets a sequence, known or not. Its blocks stay in the pool. Never called during `step`. */
   release(sequence: number): void;
 
   close(): Promise<void>;
@@ -66,11 +86,18 @@ export interface GpuRunner extends StepRunner {
 
 export type AnyRunner = ModelRunner | GpuRunner;
 
+export interface BlockWrite {
+  slot: number;
+  bytes: Uint8Array;
+  /** To be made after the writes before this one. */
+  copy?: BlockCopy | undefined;
+}
+
 /** Copies blocks out of a pool and into it, as the bytes that workers exchange. Never used during a step. */
 export interface BlockCopier {
   readonly blockBytes: number;
   read(slots: readonly number[]): Promise<Uint8Array<ArrayBuffer>[]>;
-  write(blocks: readonly { slot: number; bytes: Uint8Array }[]): Promise<void>;
+  write(blocks: readonly BlockWrite[]): Promise<void>;
 }
 
 export function blockCopierOf(runner: AnyRunner): BlockCopier {

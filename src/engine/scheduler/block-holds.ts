@@ -1,3 +1,4 @@
+import type { BlockCopy } from "../model-runner.js";
 import type { BlockPool } from "./block-pool.js";
 
 interface Hold {
@@ -37,15 +38,16 @@ export class BlockHolds {
     for (const id of this.#holds.keys()) this.grow(id);
   }
 
-  /** Caches block `index`, which `fill` writes to a slot. False if there is a gap before it, or only `spare` slots. */
-  insert(id: number, index: number, spare: number, fill: (slot: number) => void): boolean {
+  /** Caches block `index`, which `fill` writes to a slot. False if there is a gap before it, or only `spare` pages. */
+  insert(id: number, index: number, spare: number, fill: (slot: number, copy?: BlockCopy) => void): boolean {
     const held = this.grow(id).length;
     const hold = this.#holds.get(id);
     if (index < held) return true;
     if (!hold || index > held || index >= hold.hashes.length || this.pool.available <= spare) return false;
-    const slot = this.pool.allocate();
-    fill(slot);
-    hold.slots.push(this.pool.publish(slot, hold.hashes[index]!));
+    const copy = this.pool.makeExtensible(hold.slots);
+    this.pool.extend(hold.slots);
+    fill(hold.slots[index]!, copy);
+    this.pool.publish(hold.slots, index, hold.hashes[index]!);
     return true;
   }
 

@@ -1,10 +1,11 @@
 import { BlockHasher } from "../../kv/block-hash.js";
 import type { EngineLoad } from "../../kv/cache-change.js";
 import type { EngineOutput, EngineRequest } from "../engine.js";
-import type { Chunk, ModelRunner, NextToken } from "../model-runner.js";
+import { type BlockCopy, type Chunk, LAST_PICK, type ModelRunner, type NextToken } from "../model-runner.js";
 import type { Steering } from "../sampling/steering.js";
 import { BlockHolds } from "./block-holds.js";
 import { BlockPool } from "./block-pool.js";
+import { fullLength, newSequence, type Sequence } from "./sequence.js";
 
 export interface SchedulerLimits {
   /** The most tokens in a sequence, prompt and answer together. At most the size of the pool. */
@@ -27,20 +28,8 @@ export interface SequenceOutput extends EngineOutput {
   brokenLogits?: Error;
 }
 
-interface Sequence {
-  readonly id: number;
-  readonly request: EngineRequest;
-  readonly steering: Steering | undefined;
-  readonly hasher: BlockHasher;
-  readonly tokens: number[];
-  readonly hashes: bigint[];
-  slots: number[];
-  /** Leading tokens whose keys and values exist. */
-  computed: number;
-  /** Prompt tokens found in the cache: on arrival while it waits, and then when it first ran. */
-  cachedTokens: number;
-  preempted: boolean;
-}
+/** The sequences of a step, each with its count of new tokens. */
+type Plan = { sequence: Sequence; count: number }[];
 
 /** Continuous batching, first come first served: plans a step, then takes its result. It never touches a tensor. */
 export class Scheduler {
@@ -52,13 +41,14 @@ export class Scheduler {
   readonly #waiting: Sequence[] = [];
   /** Oldest first. */
   readonly #running: Sequence[] = [];
-  #planned: { sequence: Sequence; count: number }[] = [];
+  /** Those that are not yet committed, oldest first. */
+  #plans: Plan[] = [];
 
   constructor(
     private readonly runner: Pick<ModelRunner, "cache" | "fits" | "release">,
     private readonly limits: SchedulerLimits,
   ) {
-    this.pool = new BlockPool(runner.cache.blockCount);
+    this.pool = new BlockPool(runner.cache.blockCount, runner.cache.pageBlocks);
     this.holds = new BlockHolds(this.pool);
     this.#blockSize = runner.cache.blockSize;
   }
@@ -77,28 +67,14 @@ export class Scheduler {
       waiting: this.#waiting.length,
       prefillTokens,
       contextTokens,
-      usedBlocks: this.pool.size - this.pool.available,
+      usedBlocks: this.pool.size - this.pool.available * this.pool.pageBlocks,
       cachedBlocks: this.pool.cached,
       totalBlocks: this.pool.size,
     };
   }
 
   add(id: number, request: EngineRequest, steering?: Steering): void {
-    const hasher = new BlockHasher(this.#blockSize, request.cacheKey, request.media, request.answerStart);
-    const tokens = [...request.tokens];
-    const hashes = hasher.extend([], tokens);
-    const sequence = {
-      id,
-      request,
-      steering,
-      hasher,
-      tokens,
-      hashes,
-      slots: [],
-      computed: 0,
-      cachedTokens: 0,
-      preempted: false,
-    };
+    const sequence = newSequence(id, request, this.#blockSize, steering);
     sequence.cachedTokens = this.#reusableSlots(sequence).length * this.#blockSize;
     this.#waiting.push(sequence);
   }
@@ -116,7 +92,7 @@ export class Scheduler {
   }
 
   /** Caches a block of a hold, unless running sequences may need its room. Not between `plan` and `commit`. */
-  insertBlock(hold: number, index: number, fill: (slot: number) => void): boolean {
+  insertBlock(hold: number, index: number, fill: (slot: number, copy?: BlockCopy) => void): boolean {
     return this.holds.insert(hold, index, this.#running.length, fill);
   }
 
@@ -126,7 +102,8 @@ export class Scheduler {
     const { prefillChunkTokens, prefillChunkWhileDecoding = prefillChunkTokens } = this.limits;
     const isDecoding = this.#running.some(({ tokens, request }) => tokens.length > request.tokens.length);
     let budget = isDecoding ? prefillChunkWhileDecoding : prefillChunkTokens;
-    this.#planned = [];
+    const plan: Plan = [];
+    this.#plans = [plan];
     // Admit only while budget is left, so that requests with one prefix wait for the first to cache it.
     for (let index = 0; index < this.#running.length || (budget > 0 && this.#admit()); index++) {
       const sequence = this.#running[index]!;
@@ -134,23 +111,50 @@ export class Scheduler {
       const remaining = (answerStart ?? sequence.tokens.length) - sequence.computed;
       const count = remaining <= 1 ? 1 : chunkLength(remaining, budget, answerStart !== undefined);
       if (remaining > 1) budget -= count;
-      if (count > 0) this.#planned.push({ sequence, count });
+      if (count > 0) plan.push({ sequence, count });
     }
-    return this.#planned.map(({ sequence: { id, tokens, computed, slots, request, steering }, count }) => ({
+    return plan.map(({ sequence: { id, tokens, computed, slots, copy, request, steering }, count }) => ({
       sequence: id,
       position: computed,
       tokens: tokens.slice(computed, computed + count),
       slots,
+      copy,
       media: request.media,
       sampling: computed + count === tokens.length ? request.sampling : undefined,
       steering,
     }));
   }
 
-  /** Takes the runner's result for the last plan. */
+  /**
+   * The step after the one that is planned and not yet committed, if it can be known already: every sequence decodes
+   * its `LAST_PICK`. Undefined if a request could be admitted or must be preempted, or a token is picked on the host.
+   */
+  planAhead(): Chunk[] | undefined {
+    const current = this.#plans[0]!.filter(({ sequence }) => isRunning(sequence));
+    const isPicking = ({ sequence: { computed, tokens, steering }, count }: Plan[number]): boolean =>
+      computed + count === tokens.length && !steering;
+    if (current.length < this.#running.length || !current.every(isPicking)) return undefined;
+    const { contextLength, maxSequences } = this.limits;
+    const going = this.#running.filter((sequence) => sequence.tokens.length + 1 < fullLength(sequence, contextLength));
+    if (going.length === 0 || (this.#waiting.length > 0 && going.length < maxSequences)) return undefined;
+    if (this.#missingPages(going, 1) > this.pool.available) return undefined;
+    for (const sequence of going) this.#allocate(sequence, 1);
+    this.#plans.push(going.map((sequence) => ({ sequence, count: 1 })));
+    return going.map(({ id, tokens, slots, request: { sampling } }) => ({
+      sequence: id,
+      position: tokens.length,
+      tokens: [LAST_PICK],
+      slots,
+      sampling,
+    }));
+  }
+
+  /** Takes the runner's result for the oldest plan. */
   commit(sampled: readonly NextToken[]): SequenceOutput[] {
     const outputs: SequenceOutput[] = [];
-    for (const [index, { sequence, count }] of this.#planned.entries()) {
+    for (const [index, { sequence, count }] of this.#plans.shift()!.entries()) {
+      // It was planned ahead of its stop token.
+      if (!isRunning(sequence)) continue;
       this.#advance(sequence, count);
       const token = sampled[index];
       if (token instanceof Error) outputs.push(this.#discard(sequence, token));
@@ -168,7 +172,7 @@ export class Scheduler {
 
   /** Gives each running sequence room for its newest token, preempting the youngest sequences if it must. */
   #makeRoomToGrow(): void {
-    const missing = (): number => this.#running.reduce((sum, sequence) => sum + this.#missingSlots(sequence), 0);
+    const missing = (): number => this.#missingPages(this.#running);
     if (missing() > this.pool.available) this.holds.loosenAll();
     while (this.#running.length > 1 && (missing() > this.pool.available || !this.#runnerFits(this.#running))) {
       const youngest = this.#running.at(-1)!;
@@ -184,8 +188,8 @@ export class Scheduler {
     const sequence = this.#waiting[0];
     if (!sequence || this.#running.length >= this.limits.maxSequences) return false;
     const reused = this.#reusableSlots(sequence);
-    const needed = this.#missingSlots(sequence) - reused.length + this.pool.countEvictable(reused);
-    // Keep a spare block for each running sequence, or the new one would be preempted as soon as they grow.
+    const needed = this.pool.pagesNeeded(reused, Math.ceil(sequence.tokens.length / this.#blockSize));
+    // Keep a spare page for each running sequence, or the new one would be preempted as soon as they grow.
     if (needed + this.#running.length > this.pool.available) {
       if (this.#running.length > 0) return false;
       // With nothing running, only transfers can be holding the blocks.
@@ -197,6 +201,7 @@ export class Scheduler {
     sequence.slots = reused;
     sequence.computed = reused.length * this.#blockSize;
     if (!sequence.preempted) sequence.cachedTokens = sequence.computed;
+    sequence.copy = this.pool.makeExtensible(sequence.slots);
     this.#allocate(sequence);
     this.#running.push(this.#waiting.shift()!);
     return true;
@@ -216,12 +221,18 @@ export class Scheduler {
     return this.runner.fits(sequences.length, longest);
   }
 
-  #missingSlots({ tokens, slots }: Sequence): number {
-    return Math.ceil(tokens.length / this.#blockSize) - slots.length;
+  /** For their tokens, and `more` each. */
+  #missingPages(sequences: readonly Sequence[], more = 0): number {
+    const { pageBlocks } = this.pool;
+    let pages = 0;
+    for (const { tokens, slots } of sequences) {
+      pages += Math.ceil((tokens.length + more) / this.#blockSize / pageBlocks) - Math.ceil(slots.length / pageBlocks);
+    }
+    return pages;
   }
 
-  #allocate(sequence: Sequence): void {
-    while (this.#missingSlots(sequence) > 0) sequence.slots.push(this.pool.allocate());
+  #allocate({ tokens, slots }: Sequence, more = 0): void {
+    while (slots.length * this.#blockSize < tokens.length + more) this.pool.extend(slots);
   }
 
   #advance(sequence: Sequence, count: number): void {
@@ -229,9 +240,10 @@ export class Scheduler {
     const firstOpenBlock = Math.floor(sequence.computed / this.#blockSize);
     if (sequence.computed < sequence.request.tokens.length) this.computedPromptTokens += count;
     sequence.computed += count;
+    sequence.copy = undefined;
     hasher.extend(hashes, tokens);
     for (let block = firstOpenBlock; (block + 1) * this.#blockSize <= sequence.computed; block++) {
-      slots[block] = this.pool.publish(slots[block]!, hashes[block]!);
+      this.pool.publish(slots, block, hashes[block]!);
     }
   }
 
@@ -245,7 +257,7 @@ export class Scheduler {
     const output: SequenceOutput = { id, tokens: [token], ...steering?.takeScores() };
     if (generated === 1) output.cachedTokens = sequence.cachedTokens;
     if (request.stopTokenIds.includes(token)) output.finish = "stop";
-    else if (generated >= request.maxTokens || tokens.length >= this.limits.contextLength) output.finish = "length";
+    else if (tokens.length >= fullLength(sequence, this.limits.contextLength)) output.finish = "length";
     if (output.finish) {
       this.#shareAnswer(sequence);
       this.#end(sequence);
@@ -261,7 +273,7 @@ export class Scheduler {
     const hasher = new BlockHasher(this.#blockSize, request.cacheKey, request.media);
     const ordinary = hasher.extend(hashes.slice(0, first), tokens);
     this.pool.forget(slots.slice(first, end));
-    for (let block = first; block < end; block++) slots[block] = this.pool.publish(slots[block]!, ordinary[block]!);
+    for (let block = first; block < end; block++) this.pool.publish(slots, block, ordinary[block]!);
   }
 
   /** Any of the sequence's blocks may be what broke its logits, so none stays for a later request to find. */
@@ -282,6 +294,10 @@ export class Scheduler {
     this.runner.release(sequence.id);
     sequence.slots = [];
   }
+}
+
+function isRunning({ slots }: Sequence): boolean {
+  return slots.length > 0;
 }
 
 /** An exact request goes up to two tokens over the budget, so that neither this chunk nor its last has just one. */

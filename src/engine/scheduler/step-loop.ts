@@ -6,7 +6,14 @@ import type { CacheChange, EngineLoad } from "../../kv/cache-change.js";
 import type { EngineRequest, EngineWork } from "../engine.js";
 import type { CompiledGrammar } from "../grammar/grammar-compiler.js";
 import { GrammarMatchers } from "../grammar/grammar-matchers.js";
-import { type AnyRunner, type BlockCopier, blockCopierOf } from "../model-runner.js";
+import {
+  type AnyRunner,
+  type BlockCopier,
+  type BlockWrite,
+  blockCopierOf,
+  type Chunk,
+  type NextToken,
+} from "../model-runner.js";
 import { Steering } from "../sampling/steering.js";
 import { Scheduler, type SchedulerLimits, type SequenceOutput } from "./scheduler.js";
 
@@ -42,6 +49,12 @@ export type LoopReport =
   | { kind: "failed"; error: unknown }
   | { kind: "closed" };
 
+interface StartedStep {
+  prefillTokens: number;
+  startedAt: number;
+  finish(): NextToken[] | Promise<NextToken[]>;
+}
+
 /** Steps a runner for as long as there is work, and applies commands only between steps. */
 export class StepLoop {
   readonly #scheduler: Scheduler;
@@ -50,6 +63,8 @@ export class StepLoop {
   readonly #matchers = new GrammarMatchers();
   #inbox: LoopCommand[] = [];
   #running = false;
+  /** A step that was launched before the last one ended. */
+  #ahead: StartedStep | undefined;
 
   constructor(
     private readonly runner: AnyRunner,
@@ -74,7 +89,7 @@ export class StepLoop {
       // Lets commands arrive, above all cancels, even when the runner never yields.
       await nextTurn();
       const outputs: SequenceOutput[] = [];
-      for (const command of this.#inbox.splice(0)) {
+      for (const command of this.#ahead ? [] : this.#inbox.splice(0)) {
         if (command.kind === "close") return this.runner.close().then(() => this.report({ kind: "closed" }));
         if (command.kind === "read") this.report(await this.#read(command.id, command.from));
         else if (command.kind === "write") this.report(await this.#write(command.id, command.from, command.blocks));
@@ -82,21 +97,29 @@ export class StepLoop {
         else if (command.request.controls) outputs.push(...(await this.#addSteered(command)));
         else scheduler.add(command.id, command.request);
       }
-      if (!scheduler.idle) outputs.push(...(await this.#step()));
+      if (!scheduler.idle || this.#ahead) outputs.push(...(await this.#step()));
       const { load, computedPromptTokens, preemptions } = scheduler;
       const work = { computedPromptTokens, preemptions, prefillMsPerToken: this.#prefillMsPerToken.value ?? 0 };
       this.report({ kind: "step", outputs, changes: scheduler.pool.takeChanges(), load, work });
-    } while (!scheduler.idle || this.#inbox.length > 0);
+    } while (!scheduler.idle || this.#ahead || this.#inbox.length > 0);
     this.#running = false;
   }
 
   async #step(): Promise<SequenceOutput[]> {
-    const chunks = this.#scheduler.plan();
-    const startedAt = performance.now();
-    const sampled = await this.runner.step(chunks);
-    const prefillTokens = chunks.reduce((sum, { tokens }) => sum + (tokens.length > 1 ? tokens.length : 0), 0);
+    const scheduler = this.#scheduler;
+    const { prefillTokens, startedAt, finish } = this.#ahead ?? this.#start(scheduler.plan());
+    // With the next step queued, the device does not wait while this one's tokens are committed and sent.
+    const next = this.runner.launch && this.#inbox.length === 0 ? scheduler.planAhead() : undefined;
+    this.#ahead = next && this.#start(next);
+    const sampled = await finish();
     if (prefillTokens > 0) this.#prefillMsPerToken.add(performance.now() - startedAt, prefillTokens);
-    return this.#scheduler.commit(sampled);
+    return scheduler.commit(sampled);
+  }
+
+  #start(chunks: readonly Chunk[]): StartedStep {
+    const prefillTokens = chunks.reduce((sum, { tokens }) => sum + (tokens.length > 1 ? tokens.length : 0), 0);
+    const startedAt = performance.now();
+    return { prefillTokens, startedAt, finish: this.runner.launch?.(chunks) ?? (() => this.runner.step(chunks)) };
   }
 
   /** Gives the request's last output if it cannot begin. */
@@ -128,10 +151,10 @@ export class StepLoop {
   }
 
   async #write(id: number, from: number, blocks: readonly Uint8Array[]): Promise<BlockReply> {
-    const placed: { slot: number; bytes: Uint8Array }[] = [];
+    const placed: BlockWrite[] = [];
     for (const [offset, bytes] of blocks.entries()) {
       if (bytes.length !== this.#blocks.blockBytes) break;
-      if (!this.#scheduler.insertBlock(id, from + offset, (slot) => placed.push({ slot, bytes }))) break;
+      if (!this.#scheduler.insertBlock(id, from + offset, (slot, copy) => placed.push({ slot, bytes, copy }))) break;
     }
     // The slots are published already, but nothing reads them before this command ends.
     await this.#blocks.write(placed);

@@ -1,5 +1,5 @@
 import type { InferenceSession, Tensor } from "onnxruntime-node";
-import type { BlockCopier, CacheShape } from "../../model-runner.js";
+import type { BlockCopier, BlockWrite, CacheShape } from "../../model-runner.js";
 import { type KvShape, kvBytesPerToken } from "../kv-shape.js";
 import { loadRuntime } from "../runtime.js";
 import { planePort } from "./paged-ports.js";
@@ -58,7 +58,7 @@ export class GpuPool implements BlockCopier {
     return copies;
   }
 
-  async write(blocks: readonly { slot: number; bytes: Uint8Array }[]): Promise<void> {
+  async write(blocks: readonly BlockWrite[]): Promise<void> {
     const { Tensor } = await loadRuntime();
     for (const group of this.#groups(blocks)) {
       const all = new Uint8Array(group.length * this.blockBytes);
