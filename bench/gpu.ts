@@ -1,93 +1,116 @@
-// Prefill and greedy decoding through WebGPU, beside eager bf16 transformers on the same GPU.
-import { execFileSync } from "node:child_process";
+// `stator up --device cuda` beside a vLLM server on the same GPU, both through HTTP, in turns.
+import { openSync } from "node:fs";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { Command, Option } from "commander";
-import { convertCheckpoint, PRECISIONS, type Precision } from "../src/engine/onnx/convert/convert.js";
-import { probeDevice } from "../src/engine/onnx/gpu/probe-device.js";
-import { openRunner } from "../src/engine/onnx/open-runner.js";
-import { openCheckpoint } from "../src/model/checkpoint.js";
-import { GPU_PREFILL_CHUNK } from "../src/worker/engines/onnx.js";
+import { Command } from "commander";
+import { readDecoderSpec } from "../src/model/architecture.js";
+import { startVllm } from "./peers/vllm.js";
 import { median, parseCount, printTable } from "./support/command-line.js";
-import { printProfile } from "./support/gpu-profile.js";
-import { type Timing, timeRunner, type Workload } from "./support/gpu-timing.js";
+import { type Cell, GREEDY, QWEN3_SAMPLING, randomPrompts, timeDecoding, timePrefill } from "./support/http-speeds.js";
+import { Processes, type Server, scratchFolder, untilServed } from "./support/processes.js";
 
-const PEER = fileURLToPath(new URL("gpu_peer.py", import.meta.url));
+const STATOR = fileURLToPath(new URL("../dist/cli/main.js", import.meta.url));
+const [STATOR_PORT, VLLM_PORT] = [18_400, 18_401];
 
 const options = new Command()
-  .requiredOption("--model <folder>", "a checkpoint, such as the one that gpu_checkpoint.py writes")
-  .addOption(new Option("--precision <bits...>").choices(PRECISIONS).default(["q8"]))
-  .option("--python <path>", "a Python with torch and transformers; without it there is no peer")
-  .option("--steps <count>", "decoding steps", parseCount, 32)
+  .requiredOption("--model <folder>", "a checkpoint, such as gpu_checkpoint.py writes")
+  .option("--python <path>", "a Python with vLLM; without it there is no peer")
+  .option("--steps <count>", "tokens in each answer", parseCount, 256)
   .option("--rounds <count>", "timed rounds, after one to warm up", parseCount, 3)
-  .option("--block-size <tokens>", "as for a worker", parseCount, 16)
-  .option("--prefill-chunk <tokens>", "as for a worker", parseCount, GPU_PREFILL_CHUNK)
-  .option("--profile", "also print the GPU's time by shader")
+  .option("--no-restart", "do not start each server a second time, to time a warm start")
+  .option("--logs <folder>", "where the servers' logs stay")
   .parse()
-  .opts<{
-    model: string;
-    precision: Precision[];
-    python?: string;
-    steps: number;
-    rounds: number;
-    blockSize: number;
-    prefillChunk: number;
-    profile?: true;
-  }>();
+  .opts<{ model: string; python?: string; steps: number; rounds: number; restart: boolean; logs?: string }>();
 
-const { steps, rounds, blockSize } = options;
-const workloads: Workload[] = [128, 2048].flatMap((context) => [1, 16, 64].map((batch) => ({ batch, context, steps })));
-const checkpoint = await openCheckpoint(options.model, { weights: true });
-const peer = options.python ? timePeer(options.python) : undefined;
+const { model, python, steps, rounds } = options;
+const { vocabSize } = (await readDecoderSpec(model)).architecture;
+const cells: Cell[] = [128, 2048].flatMap((context) => [1, 16, 64].map((batch) => ({ context, batch })));
+const logTo = (name: string): number => openSync(join(options.logs ?? scratchFolder(), `${name}.log`), "a");
 
-for (const precision of options.precision) {
-  const model = await convertCheckpoint(checkpoint, { precision });
-  const { vocabSize } = model.architecture;
-  const cache = { blockSize, blockCount: 64 * (Math.ceil((2048 + steps) / blockSize) + 2) };
-  const setup = {
-    model,
-    cache,
-    threads: 4,
-    spin: false,
-    maxSequences: 64,
-    sampledVocabSize: vocabSize,
-    warn: console.warn,
+type Measure = "decode" | "prefill" | "sampled";
+
+await Processes.scope(async (processes) => {
+  // vLLM goes first, with half of the memory. Stator takes its default share of the rest.
+  const peer =
+    python &&
+    (await timeStart(processes, () => startVllm(processes, { python, model, port: VLLM_PORT, log: logTo("vllm") })));
+  const own = await timeStart(processes, () => startStator(processes));
+  const servers = peer ? [own, peer] : [own];
+  printTable(
+    ["Seconds to the first answer", "First start", "Again"],
+    servers.map(({ seconds }, index) => [index ? "vLLM" : "Stator", ...seconds.map((each) => each.toFixed(1))]),
+  );
+
+  const results: Record<Measure, number[]>[] = [];
+  for (const cell of cells) results.push(await measure(cell, servers));
+  const ratios = (of: Measure): number[] => results.map((result) => result[of][0]! / (result[of][1] ?? Number.NaN));
+  const kept = results.map(({ sampled, decode }) => sampled[0]! / decode[0]!);
+  const show = (result: (typeof results)[number], of: Measure): string[] => {
+    const [ours, theirs] = result[of] as [number, number?];
+    return [whole(ours), theirs ? whole(theirs) : "", theirs ? times(ours / theirs) : ""];
   };
-  const runner = await openRunner({ ...setup, deviceSetup: await probeDevice("webgpu") });
-  const rows: (string | number)[][] = [];
-  for (const [index, workload] of workloads.entries()) {
-    const timings: Timing[] = [];
-    for (let round = 0; round <= rounds; round++) {
-      timings.push(await timeRunner(runner, workload, { vocabSize, prefillChunkTokens: options.prefillChunk }));
+  const means = [geometricMean(ratios("decode")), geometricMean(ratios("prefill")), geometricMean(kept)].map(times);
+  printTable(
+    ["Context", "Batch", "Decode", "vLLM", "Ratio", "Prefill", "vLLM", "Ratio", "Sampling keeps"],
+    [
+      ...results.map((result, index) => {
+        const { context, batch } = cells[index]!;
+        return [whole(context), batch, ...show(result, "decode"), ...show(result, "prefill"), times(kept[index]!)];
+      }),
+      ["Geometric mean", "", "", "", means[0]!, "", "", means[1]!, means[2]!],
+    ],
+  );
+  await Promise.all(servers.map(({ pid }) => processes.stop(pid)));
+});
+
+/** The median tokens a second, for each server. Only Stator samples. */
+async function measure(cell: Cell, servers: readonly Server[]): Promise<Record<Measure, number[]>> {
+  const speeds = servers.map((): Record<Measure, number[]> => ({ decode: [], prefill: [], sampled: [] }));
+  for (let round = 0; round <= rounds; round++) {
+    const prompts = randomPrompts(cell, vocabSize);
+    for (const [index, { url }] of servers.entries()) {
+      speeds[index]!.prefill.push(await timePrefill(url, prompts));
+      speeds[index]!.decode.push(await timeDecoding(url, prompts, steps, GREEDY));
+      if (index === 0) speeds[index]!.sampled.push(await timeDecoding(url, prompts, steps, QWEN3_SAMPLING));
     }
-    const cells = (["decode", "prefill"] as const).flatMap((phase) => {
-      const own = speedOf(timings.slice(1), phase, workload);
-      const theirs = peer && Math.max(...peer.map((backend) => speedOf(backend[index]!, phase, workload)));
-      return [Math.round(own), ...(theirs ? [Math.round(theirs), `${(own / theirs).toFixed(2)}x`] : ["", ""])];
-    });
-    rows.push([workload.context, workload.batch, ...cells]);
   }
-  await runner.close();
-  console.log(`Tokens a second at --precision ${precision}\n`);
-  printTable(["Context", "Batch", "Decode", "Peer", "Ratio", "Prefill", "Peer", "Ratio"], rows);
-  if (!options.profile) continue;
-  await printProfile(setup, { rows: 1, tokens: 1, context: 128 });
-  await printProfile(setup, { rows: 16, tokens: 1, context: 128 });
-  await printProfile(setup, { rows: 64, tokens: 1, context: 2048 });
-  await printProfile(setup, { rows: 1, tokens: 2048, context: 2048 });
+  const medians = (of: Measure): number[] => speeds.map((each) => median(each[of].slice(1)));
+  return { decode: medians("decode"), prefill: medians("prefill"), sampled: medians("sampled") };
 }
 
-/** By back end, workload and round. */
-function timePeer(python: string): Timing[][][] {
-  const args = [PEER, checkpoint.directory, JSON.stringify(workloads), String(rounds)];
-  const { about, backends } = JSON.parse(execFileSync(python, args, { encoding: "utf8" }));
-  console.log(`${about}, Node ${process.version}\n`);
-  return backends;
+function startStator(processes: Processes): Server {
+  const args = [
+    STATOR,
+    "up",
+    "--device=cuda",
+    `--model=${model}`,
+    "--served-model-name=bench",
+    `--port=${STATOR_PORT}`,
+  ];
+  return { url: `http://127.0.0.1:${STATOR_PORT}`, pid: processes.start(process.execPath, args, {}, logTo("stator")) };
 }
 
-/** The median, once every round is seen to have done the workload's tokens. */
-function speedOf(timings: readonly Timing[], phase: "prefill" | "decode", { batch, context }: Workload): number {
-  const tokens = batch * (phase === "prefill" ? context : steps);
-  const odd = timings.find((timing) => timing[`${phase}Tokens`] !== tokens);
-  if (odd) throw new Error(`expected ${tokens} ${phase} tokens, got ${odd[`${phase}Tokens`]}`);
-  return tokens / median(timings.map((timing) => timing[`${phase}Seconds`]));
+/** The second start finds what the first has compiled and cached. */
+async function timeStart(processes: Processes, start: () => Server): Promise<Server & { seconds: number[] }> {
+  const seconds: number[] = [];
+  for (;;) {
+    const startedAt = performance.now();
+    const server = start();
+    await Promise.race([untilServed(server.url), processes.failureOf(server.pid)]);
+    seconds.push((performance.now() - startedAt) / 1000);
+    if (!options.restart || seconds.length === 2) return { ...server, seconds };
+    await processes.stop(server.pid);
+  }
+}
+
+function geometricMean(values: readonly number[]): number {
+  return Math.exp(values.reduce((sum, value) => sum + Math.log(value), 0) / values.length);
+}
+
+function whole(value: number): string {
+  return Math.round(value).toLocaleString("en");
+}
+
+function times(ratio: number): string {
+  return Number.isNaN(ratio) ? "" : `${ratio.toFixed(2)}x`;
 }

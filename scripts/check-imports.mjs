@@ -10,13 +10,14 @@ const SERVERS = ["gateway", "multimodal", "worker"];
 const EDGES = ["access", "api", "conformance", "dashboard", "load"];
 const PROCESS = ["cli/options", "supervisor"];
 const ALLOWED = {
-  cli: [...BASE, ...PARTS, ...SERVERS, ...EDGES, ...PROCESS, "roles", "up"],
+  cli: [...BASE, ...PARTS, ...SERVERS, ...EDGES, ...PROCESS, "install", "roles", "up"],
   "index.ts": [...BASE, ...PARTS],
 
   up: [...BASE, ...PARTS, ...PROCESS, "gateway", "roles", "worker"],
   roles: [...BASE, ...PARTS, ...SERVERS, ...PROCESS, "access", "api", "dashboard"],
   "cli/options": [...BASE, ...PARTS, ...SERVERS, "access"],
   supervisor: ["common", "telemetry"],
+  install: [...BASE, "engine"],
 
   api: BASE,
   access: [...BASE, "security"],

@@ -33,6 +33,23 @@ export class Processes {
     this.#children.push(child);
     return child.pid!;
   }
+
+  /** Lets a server end its own children and free what it holds. */
+  async stop(pid: number): Promise<void> {
+    const child = this.#children.find((each) => each.pid === pid)!;
+    if (child.kill("SIGTERM")) await once(child, "exit");
+  }
+
+  /** Rejects if the process ends without being told to. */
+  failureOf(pid: number): Promise<never> {
+    const child = this.#children.find((each) => each.pid === pid)!;
+    return new Promise((_, reject) => {
+      child.once(
+        "exit",
+        (code) => child.killed || reject(new Error(`${child.spawnargs.join(" ")} ended with ${code}`)),
+      );
+    });
+  }
 }
 
 /**
@@ -66,7 +83,7 @@ export async function until(what: string, holds: () => Promise<boolean>): Promis
   const deadline = performance.now() + START_TIMEOUT_MS;
   while (!(await holds().catch(() => false))) {
     if (performance.now() > deadline) throw new Error(`${what} did not happen within ${START_TIMEOUT_MS} ms`);
-    await sleep(200);
+    await sleep(50);
   }
 }
 

@@ -67,6 +67,10 @@ await define("drain <instance>", "stop an instance, by id or HOST:PORT, without 
   const { DRAIN_OPTIONS, runDrain } = await import("./commands/drain.js");
   return [DRAIN_OPTIONS, (values, [target]) => runDrain(values, target!)];
 });
+await define("install <what>", "fetch what a device needs: cuda", async () => {
+  const { INSTALL_OPTIONS, runInstall } = await import("./commands/install.js");
+  return [INSTALL_OPTIONS, (values, [what]) => runInstall(values, what!)];
+});
 await define("bench [reports...]", "load an endpoint and report its speed, or compare reports", async () => {
   const { BENCH_OPTIONS, runBench } = await import("./commands/bench.js");
   return [BENCH_OPTIONS, runBench];

@@ -28,7 +28,8 @@ export interface StoredTensor {
 /** A run of a tensor's values, as stored and as 32-bit floats. */
 export interface TensorSlice {
   bytes: Uint8Array;
-  values: Float32Array;
+  /** Converted each time that it is read. */
+  readonly values: Float32Array;
 }
 
 /** The paths of a checkpoint's weight files: the single file, or else the shards that its index names. */
@@ -71,7 +72,12 @@ export async function* readSlices(tensor: StoredTensor, sliceLength: number): As
     for (let done = 0; done < tensor.byteLength; done += sliceBytes) {
       const length = Math.min(sliceBytes, tensor.byteLength - done);
       const bytes = await readExactly(file, tensor.path, tensor.offset + done, length);
-      yield { bytes, values: toFloats(bytes.buffer, tensor.dtype) };
+      yield {
+        bytes,
+        get values() {
+          return toFloats(bytes.buffer, tensor.dtype);
+        },
+      };
     }
   } finally {
     await file.close();

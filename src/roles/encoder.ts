@@ -1,6 +1,7 @@
 import { ENCODER_MEDIA_OPTIONS } from "../cli/options/media-options.js";
 import type { Values } from "../cli/options/option-spec.js";
 import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../cli/options/options.js";
+import { storedPrecision } from "../engine/onnx/convert/convert.js";
 import type { EncoderOptions } from "../multimodal/encoder.js";
 import { createProgressDisplay } from "../telemetry/progress-display.js";
 import { runModelServer, shareOfCores } from "./model-server.js";
@@ -24,6 +25,7 @@ export function encoderOptionsOf(values: EncoderValues): EncoderOptions {
   return {
     ...values,
     ...shareOfCores(values),
+    precision: storedPrecision(values.precision),
     endpoint: endpointOf(values, "encoder"),
     limits: {
       maxPixels: values.mediaMaxPixels,

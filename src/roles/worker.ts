@@ -75,6 +75,7 @@ async function runDataParallel(
     consul: undefined,
     advertise: values.advertise && hostOf(values.advertise),
     workersOnHost: values.workersOnHost * layout.localRanks.length,
+    workersOnGpu: values.device === "cuda" ? (values.workersOnGpu ?? 1) * count : undefined,
   };
   return runRanks(mesh, supervisor, {
     ...layout,

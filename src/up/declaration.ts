@@ -25,7 +25,9 @@ export interface ServiceDeclaration {
 export function declareFromFlags(values: Values<typeof UP_OPTIONS>, given: Settings = {}): MeshDeclaration {
   const { prefillWorkers } = values;
   const urls = given.workers === undefined && given.engineUrl ? splitList(String(given.engineUrl)) : undefined;
-  const workers = urls ? Math.max(urls.length - prefillWorkers, 1) : values.workers;
+  // Two workers would take turns on the GPU, each with half the batch.
+  const byDevice = given.workers === undefined && given.device === "cuda" ? 1 : values.workers;
+  const workers = urls ? Math.max(urls.length - prefillWorkers, 1) : byDevice;
   const services = [
     plainService("gateway", 1),
     plainService(prefillWorkers > 0 ? "decode" : "worker", workers),

@@ -9,7 +9,7 @@ import { dealEngineAddresses } from "./engine-addresses.js";
 import { assignPorts, keepOwnMeshOnLoopback, withoutPorts } from "./ports.js";
 import { foreignSettings, mergeSettings } from "./precedence.js";
 import { type Replica, registers } from "./replica.js";
-import { assignGpus, shareCores } from "./resources.js";
+import { assignGpus, shareCores, shareGpus } from "./resources.js";
 import { isMediaStage, ROLES } from "./roles.js";
 
 export interface MeshPlan {
@@ -55,6 +55,7 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
   dealEngineAddresses(all);
   shareCores(all, cores);
   assignGpus(all, environment.CUDA_VISIBLE_DEVICES);
+  shareGpus(all, environment.CUDA_VISIBLE_DEVICES);
   return { front, children, all };
 }
 

@@ -41,6 +41,17 @@ export function assignGpus(replicas: readonly Replica[], visible: string | undef
   }
 }
 
+/** A CUDA worker uses the first GPU that it sees, and takes its share of that one's memory. */
+export function shareGpus(replicas: readonly Replica[], visible = "0"): void {
+  const gpuOf = ({ variables }: Replica): string | undefined => splitList(variables.CUDA_VISIBLE_DEVICES ?? visible)[0];
+  const onCuda = replicas.filter(({ service, values }) => computes(service.role) && values.device === "cuda");
+  for (const replica of onCuda) {
+    const engines = sum(onCuda.filter((other) => gpuOf(other) === gpuOf(replica)).map(enginesOf));
+    // A data-parallel worker multiplies this by its own ranks.
+    replica.values.workersOnGpu ??= Math.ceil(engines / Math.max(1, enginesOf(replica)));
+  }
+}
+
 function take(free: string[], count: number): string[] {
   if (count > free.length) throw invalid("gpu", `must fit the ${free.length} left in CUDA_VISIBLE_DEVICES`, count);
   return free.splice(0, count);

@@ -1,12 +1,13 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { events, postJson } from "../support/requests.js";
 import { killAll, meshOf, readyWorkers, spawnGateway, spawnWorker } from "../support/stator-process.js";
 
 const TEXT = readFileSync(new URL("../../LICENSE", import.meta.url), "utf8").replace(/\s+/g, " ");
 const MOST_LOGPROB_ERROR = 0.3;
 
-/** With real processes: a GPU prefills for two CPU workers, and then a GPU worker serves from a CPU's blocks. */
+/** With real processes: a GPU prefills for a CPU and a GPU worker, and another serves from a CPU's blocks and dies. */
 export async function checkMesh({ model, device, precision }) {
   try {
     const gateway = await spawnGateway();
@@ -15,7 +16,7 @@ export async function checkMesh({ model, device, precision }) {
     const [prefill, first, second, whole] = await Promise.all([
       start("--role=prefill", "--device", device),
       start("--role=decode"),
-      start("--role=decode"),
+      start("--role=decode", "--device", device),
       start("--device", device),
     ]);
     const until = async (count) => {
@@ -43,7 +44,7 @@ export async function checkMesh({ model, device, precision }) {
     };
 
     await until(4);
-    const prompts = [TEXT.slice(0, 400), TEXT.slice(400, 800)];
+    const prompts = [TEXT.slice(0, 400), TEXT.slice(400, 2000)];
     const remote = [await ask(first, prompts[0]), await ask(second, prompts[1])];
     const decoders = [await statsOf(first), await statsOf(second)];
     for (const { remotePrefills, pulledBlocks, computedPromptTokens } of decoders) {
@@ -54,7 +55,7 @@ export async function checkMesh({ model, device, precision }) {
     await until(3);
 
     const salted = { cache_salt: "computed on the CPU" };
-    const local = [await ask(first, prompts[0], salted), await ask(second, prompts[1], salted)];
+    const local = [await ask(first, prompts[0], salted), await ask(first, prompts[1], salted)];
     const sameTexts = remote.map((answer, index) => compare(answer, local[index]));
     sameTexts.push(compare(await ask(whole, prompts[0], salted), local[0]));
     const { pulledBlocks } = await statsOf(whole);
@@ -74,7 +75,35 @@ export async function checkMesh({ model, device, precision }) {
       },
     });
     assert.equal(typeof JSON.parse(message.content).yes, "boolean");
-    return { sentByGpu: sentBlocks, pulledByGpu: pulledBlocks, sameTexts, largestLogprobError: Math.max(...errors) };
+
+    // Without logprobs each step is launched before the last has ended.
+    const long = { max_tokens: 300, logprobs: undefined };
+    const undisturbed = await ask(whole, "Once", long);
+    assert.equal(undisturbed.text, (await ask(whole, "Once", { ...long, logprobs: 0 })).text);
+
+    const fields = {
+      ...greedy,
+      prompt: "Once",
+      max_tokens: 1000,
+      logprobs: undefined,
+      worker_id: whole.id,
+      stream: true,
+    };
+    const chunks = [];
+    for await (const chunk of events(
+      await postJson(`${gateway.url}/v1/completions`, { ...fields, stream_options: { include_usage: true } }),
+    )) {
+      if (chunks.push(chunk) === 10) whole.child.kill("SIGKILL");
+    }
+    const moved = chunks.at(-1);
+    const text = chunks.map(({ choices }) => choices[0]?.text ?? "").join("");
+    assert.ok(
+      moved.usage.completion_tokens === 1000 && chunks.some(({ stator }) => stator?.workers.length === 2),
+      JSON.stringify(chunks.slice(-2)),
+    );
+    const survived = { tokens: moved.usage.completion_tokens, sameStart: text.startsWith(undisturbed.text) };
+    const largestLogprobError = Math.max(...errors);
+    return { sentByGpu: sentBlocks, pulledByGpu: pulledBlocks, sameTexts, largestLogprobError, survived };
   } finally {
     await killAll();
   }

@@ -22,8 +22,8 @@ const OWN_OPTIONS = {
   ),
   ...UP_OPTIONS,
 };
-// These two differ from one process to the next, so a flag for all of them would mean nothing.
-const { kvTransferPort: _port, workersOnHost: _count, ...SERVICE_OPTIONS } = settable(ALL_OPTIONS);
+// These differ from one process to the next, so a flag for all of them would mean nothing.
+const { kvTransferPort: _port, workersOnHost: _host, workersOnGpu: _gpu, ...SERVICE_OPTIONS } = settable(ALL_OPTIONS);
 
 export const UP_COMMAND_OPTIONS: typeof OWN_OPTIONS = { ...OWN_OPTIONS, ...SERVICE_OPTIONS };
 

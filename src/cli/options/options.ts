@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { FORMAT_NAMES } from "../../answer/formats/table.js";
 import { MAX_NAME_LENGTH } from "../../discovery/check-instance.js";
-import { PRECISIONS } from "../../engine/onnx/convert/convert.js";
+import { WORKER_PRECISIONS } from "../../engine/onnx/convert/convert.js";
 import { DEVICES } from "../../engine/onnx/devices.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../../gateway/watchdog/watchdog.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../../mesh/failover.js";
@@ -161,13 +161,17 @@ export const WORKER_OPTIONS = {
     "what computes answers; sim makes noise, for load tests",
   ),
   ...OUTSIDE_ENGINE_OPTIONS,
-  precision: option(z.enum(PRECISIONS).default("q8"), "bits", "the precision of the weights"),
+  precision: option(
+    z.enum(WORKER_PRECISIONS).optional(),
+    "bits",
+    "the precision of the weights: by default q8, or f16 on cuda",
+  ),
   device: option(z.enum(DEVICES).default("cpu"), "name", "what the model runs on"),
   blockSize: option(count(1, 4096).default(16), "tokens", "the unit of the prefix cache"),
   kvCacheTokens: option(
     count(2, 2 ** 28).optional(),
     "tokens",
-    "the size of the KV cache (default: by memory, at most 65536)",
+    "the size of the KV cache (default: by memory, at most 65536; on cuda, what the GPU has free)",
   ),
   kvCacheMemory: option(count(1, 2 ** 50).optional(), "bytes", "the same, as the memory that it may take"),
   overcommit: option(z.boolean().default(false), "", "start even if the weights and a full KV cache cannot fit memory"),
@@ -176,7 +180,7 @@ export const WORKER_OPTIONS = {
     "tokens",
     "the most tokens in a request (default: the model's, or the cache's if less)",
   ),
-  maxBatchSize: option(count(1, 4096).default(64), "count", "requests that run at once"),
+  maxBatchSize: option(count(1, 4096).optional(), "count", "requests that run at once (default: 64, or 256 on cuda)"),
   maxQueue: option(
     count(1, 100_000).default(256),
     "count",
@@ -185,7 +189,7 @@ export const WORKER_OPTIONS = {
   prefillChunk: option(
     count(1, 2 ** 20).optional(),
     "tokens",
-    "prompt tokens computed per step (default: 128; 16 on a decode worker that is decoding; 8192 on webgpu, or 1024 while decoding; 2048 with sim)",
+    "prompt tokens computed per step (default: 128; 16 on a decode worker that is decoding; 8192 on a GPU, but while decoding 2048 on cuda and 1024 on webgpu; 2048 with sim)",
   ),
   exactTurns: option(
     z.boolean().default(false),
@@ -214,9 +218,16 @@ export const WORKER_PLACE_OPTIONS = {
   ),
   kvTransferPort: option(port.default(0), "port", "the port for KV transfers; 0 is any"),
   workersOnHost: option(count(1, 1024).default(1), "count", "how many workers share this machine's cores and memory"),
+  workersOnGpu: option(
+    count(1, 1024).optional(),
+    "count",
+    "how many workers share this one's GPU, on cuda (default: 1)",
+  ),
 };
 
 export const UP_OPTIONS = {
-  workers: option(count(1, 1024).default(2), "count", "worker processes", { alias: "num-workers" }),
+  workers: option(count(1, 1024).default(2), "count", "worker processes; on cuda, 1 unless this is given", {
+    alias: "num-workers",
+  }),
   prefillWorkers: option(count(0, 1024).default(0), "count", "more processes, which compute the others' prompts"),
 };

@@ -19,11 +19,11 @@ export class BrokenLogits extends Error {
  *
  * The draw is Gumbel-max, with noise that depends only on (seed, position, token id). Any worker can therefore
  * continue an answer, and rounding differences between batch shapes almost never change the choice, as they would
- * with a walk along the cumulative distribution.
+ * with a walk along the cumulative distribution. onnx/cuda/kernels.cu makes the same draw on a GPU.
  */
 export function sample(logits: Float32Array, settings: SamplingSettings, position: number): number {
   const { temperature, topK, topP, minP } = settings;
-  const greedy = temperature < GREEDY_TEMPERATURE || topK === 1;
+  const greedy = isGreedy(settings);
   const keepsAll = greedy || topK === 0 || topK >= logits.length;
   const { values, ids } = keepsAll ? { values: logits, ids: undefined } : topCandidates(logits, topK);
   const best = argmax(values);
@@ -33,12 +33,21 @@ export function sample(logits: Float32Array, settings: SamplingSettings, positio
 
   const candidates = { values, ids, best, peak, temperature };
   const key = noiseKey(settings.seed, position);
-  let winner = draw(candidates, peak + Math.max(Math.log(minP), NEGLIGIBLE_LOG_WEIGHT) * temperature, key);
+  let winner = draw(candidates, peak + leastLogWeight(minP) * temperature, key);
   // A token is in the nucleus if the likelier ones weigh less than top-p. Redrawing among those likelier than a token
   // outside it, with the same noise, ends at the nucleus's own winner and needs no sort.
   const inNucleus = nucleusTest(candidates, topP);
   while (!inNucleus(values[winner]!)) winner = draw(candidates, justAbove(values[winner]!), key);
   return ids ? ids[winner]! : winner;
+}
+
+export function isGreedy({ temperature, topK }: SamplingSettings): boolean {
+  return temperature < GREEDY_TEMPERATURE || topK === 1;
+}
+
+/** How far below the best a token may be and still be drawn, in nats. */
+export function leastLogWeight(minP: number): number {
+  return Math.max(Math.log(minP), NEGLIGIBLE_LOG_WEIGHT);
 }
 
 interface Candidates {
@@ -148,7 +157,7 @@ interface NoiseKey {
   high: number;
 }
 
-function noiseKey(seed: bigint, position: number): NoiseKey {
+export function noiseKey(seed: bigint, position: number): NoiseKey {
   const seedLow = Number(BigInt.asIntN(32, seed));
   const seedHigh = Number(BigInt.asIntN(32, seed >> 32n));
   const low = mix32(mix32(seedLow ^ 0x9e3779b9) + mix32(position ^ mix32(seedHigh + 1)));

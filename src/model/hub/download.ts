@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
-import { mkdir, open, rename, rm } from "node:fs/promises";
+import { mkdir, rename } from "node:fs/promises";
 import { dirname } from "node:path";
 import { withFileLock } from "../../common/file-lock.js";
 import type { ProgressListener } from "../../common/progress.js";
@@ -8,7 +8,7 @@ import { Code, StatorError } from "../../common/stator-error.js";
 import { fileSize } from "./checkpoint-files.js";
 import type { HubClient, RemoteFile } from "./hub-client.js";
 import type { RepoCache } from "./repo-cache.js";
-import { TransientError } from "./retry.js";
+import { fetchVerified, type Resumable } from "./resume.js";
 
 const REPORT_INTERVAL_MS = 100;
 
@@ -46,42 +46,19 @@ export class Download {
 
   async #fetchVerified(partial: string): Promise<void> {
     const { client, file } = this;
-    // A second round, because the bad bytes may be those that an earlier run left.
-    for (let round = 0; round < 2; round++) {
-      await this.#fetchRest(partial);
-      if (await isIntact(partial, file)) return;
-      await rm(partial);
-    }
+    const resumable: Resumable = {
+      ...file,
+      read: (offset) => client.read(file, offset),
+      retry: (attempt, progress) => client.retry(attempt, progress),
+      isIntact: (path) => isIntact(path, file),
+      onWritten: (bytes) => this.#update(bytes),
+    };
+    if (await fetchVerified(resumable, partial)) return;
     throw new StatorError(
       Code.DataLoss,
       `${file.name} of the model ${client.reference.id} twice failed its size and checksum test. ` +
         `Try again, and check whether a proxy or a mirror alters what ${client.settings.endpoint} sends.`,
     );
-  }
-
-  /** Appends to `partial` until it has the file's size or more. */
-  async #fetchRest(partial: string): Promise<void> {
-    const { client, file } = this;
-    let written = (await fileSize(partial)) ?? 0;
-    const attempt = async (): Promise<void> => {
-      const { start, chunks } = written < file.size ? await client.read(file, written) : { start: written, chunks: [] };
-      const output = await open(partial, start === 0 ? "w" : "a");
-      written = start;
-      try {
-        for await (const chunk of chunks) {
-          await output.appendFile(chunk);
-          written += chunk.length;
-          if (written > file.size) return;
-          this.#update(written);
-        }
-        if (written < file.size) throw new TransientError(`${file.name} ended after ${written} of ${file.size} bytes`);
-        // Otherwise a power cut could leave a blob that has its final name but not its content.
-        await output.sync();
-      } finally {
-        await output.close();
-      }
-    };
-    await client.retry(attempt, () => written);
   }
 
   /** Follows another process's download until the returned function is called. */
@@ -110,7 +87,6 @@ export class Download {
 }
 
 async function isIntact(path: string, { etag, size }: RemoteFile): Promise<boolean> {
-  if ((await fileSize(path)) !== size) return false;
   // Some mirrors make up etags of their own, which leaves only the size to check.
   if (!/^([0-9a-f]{40}|[0-9a-f]{64})$/.test(etag)) return true;
   const hash = etag.length === 64 ? createHash("sha256") : createHash("sha1").update(`blob ${size}\0`);

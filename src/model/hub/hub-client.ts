@@ -4,6 +4,7 @@ import { Code, quote, StatorError } from "../../common/stator-error.js";
 import { CONFIG_FILE, noConfig } from "./checkpoint-files.js";
 import { isCommit, type ModelReference } from "./model-reference.js";
 import { refusal } from "./refusal.js";
+import { type FileRest, readFrom } from "./resume.js";
 import { RateLimitError, requestedPauseMs, retry, TransientError } from "./retry.js";
 import type { HubSettings } from "./settings.js";
 import { discard, type HubRequest, HubTransport } from "./transport.js";
@@ -69,20 +70,11 @@ export class HubClient {
   }
 
   /** One try at a file's bytes from `offset`. They begin at `start`, which is 0 if the server cannot resume. */
-  async read(file: RemoteFile, offset: number): Promise<{ start: number; chunks: AsyncIterable<Uint8Array> }> {
-    const response = await this.send({
-      method: "GET",
-      path: this.path(file.commit, file.name),
-      headers: offset > 0 ? { range: `bytes=${offset}-` } : {},
-      timeoutMs: this.settings.stallTimeoutMs,
-    });
-    const resumed = response.status === 206 && response.headers.get("content-range")?.startsWith(`bytes ${offset}-`);
-    if (resumed || response.status === 200) {
-      return { start: resumed ? offset : 0, chunks: this.transport.readBody(response) };
-    }
-    await discard(response);
-    if (offset > 0 && (response.status === 206 || response.status === 416)) return this.read(file, 0);
-    throw refusal(response, this.reference, this.settings);
+  read(file: RemoteFile, offset: number): Promise<FileRest> {
+    const path = this.path(file.commit, file.name);
+    const get = (headers: Record<string, string>): Promise<Response> =>
+      this.send({ method: "GET", path, headers, timeoutMs: this.settings.stallTimeoutMs });
+    return readFrom(offset, get, this.transport, (response) => refusal(response, this.reference, this.settings));
   }
 
   /** Repeats a request that fails for now. `progress` is how many bytes it has brought so far. */

@@ -21,7 +21,7 @@ const MAX_REDIRECTS = 10;
 export class HubTransport {
   private agent: EnvHttpProxyAgent | undefined;
 
-  constructor(private readonly settings: HubSettings) {}
+  constructor(private readonly settings: Pick<HubSettings, "endpoint" | "token" | "proxy" | "stallTimeoutMs">) {}
 
   async send(request: HubRequest): Promise<Response> {
     const timeout = new AbortController();

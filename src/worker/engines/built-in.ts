@@ -11,18 +11,36 @@ import type { ModelOptions } from "./definition.js";
 
 const MAX_DEFAULT_CACHE_TOKENS = 65_536;
 const MIN_DEFAULT_CACHE_TOKENS = 1024;
+const DEFAULT_BATCH_SIZE = 64;
+
+/** What an engine's device makes of the options that are left open. */
+export interface BuiltInSizes {
+  /** The memory that one token takes in the KV cache. */
+  bytesPerToken: number;
+  defaultCacheTokens: number;
+  mostCacheTokens?: number;
+  /** See `CacheShape`. */
+  pageBlocks?: number;
+  defaultBatchSize?: number;
+  /** Used unless `--prefill-chunk` is given. */
+  prefill: Pick<SchedulerLimits, "prefillChunkTokens" | "prefillChunkWhileDecoding">;
+}
 
 /** A model on an engine that runs under Stator's own scheduler. */
-export interface BuiltInFacts extends Pick<ModelCard, "features" | "fingerprint"> {
+export interface BuiltInFacts extends BuiltInSizes, Pick<ModelCard, "features" | "fingerprint"> {
   checkpoint: Checkpoint;
   modelText: ModelText;
   contextLength: number | undefined;
-  /** The memory that one token takes in the KV cache. */
-  bytesPerToken: number;
-  /** The memory that the machine's workers share, unless an option sizes the cache. */
-  defaultCacheBytes: number;
-  /** Used unless `--prefill-chunk` is given. */
-  prefill: Pick<SchedulerLimits, "prefillChunkTokens" | "prefillChunkWhileDecoding">;
+}
+
+/** For a cache in memory that all of the host's workers share. */
+export function shareOfCache(
+  bytes: number,
+  bytesPerToken: number,
+  { workersOnHost }: ModelOptions,
+): Pick<BuiltInSizes, "bytesPerToken" | "defaultCacheTokens"> {
+  const affordable = Math.min(bytes / workersOnHost / bytesPerToken, MAX_DEFAULT_CACHE_TOKENS);
+  return { bytesPerToken, defaultCacheTokens: Math.max(MIN_DEFAULT_CACHE_TOKENS, affordable) };
 }
 
 /** Sizes the cache, sets the scheduler's limits, and writes the card. */
@@ -31,30 +49,29 @@ export async function planBuiltIn(
   options: ModelOptions,
   logger: Logger,
 ): Promise<{ card: ModelCard; cache: CacheShape; limits: SchedulerLimits }> {
-  const { checkpoint, features, fingerprint } = facts;
-  const { blockSize, prefillChunk, exactTurns } = options;
-  const blockCount = Math.floor(cacheTokens(facts, options) / blockSize);
+  const { checkpoint, features, fingerprint, pageBlocks = 1, defaultBatchSize = DEFAULT_BATCH_SIZE } = facts;
+  const { blockSize, prefillChunk, exactTurns, maxBatchSize: maxSequences = defaultBatchSize } = options;
+  const blockCount = Math.floor(cacheTokens(facts, options) / blockSize / pageBlocks) * pageBlocks;
   const contextLength = Math.min(options.contextLength ?? facts.contextLength ?? Infinity, blockCount * blockSize);
   const prefill = prefillChunk === undefined ? facts.prefill : { prefillChunkTokens: prefillChunk };
-  const limits = { contextLength, maxSequences: options.maxBatchSize, exactTurns, ...prefill };
+  const limits = { contextLength, maxSequences, exactTurns, ...prefill };
 
   const mediaKinds = await mediaKindsOf(checkpoint.directory);
   const own = { name: checkpoint.name, contextLength, blockSize, features, fingerprint };
   const card = cardOf(facts.modelText, own, options, logger);
   card.media = mediaKinds.map(mediaKindOf);
   card.mediaPlaceholder = mediaKinds.length === 0 ? "" : mediaKinds.includes("audio") ? "<|AUDIO|>" : "<image>";
-  return { card, cache: { blockSize, blockCount }, limits };
+  return { card, cache: { blockSize, blockCount, pageBlocks }, limits };
 }
 
-function cacheTokens({ bytesPerToken, defaultCacheBytes }: BuiltInFacts, options: ModelOptions): number {
-  const { kvCacheTokens, kvCacheMemory, blockSize, workersOnHost } = options;
-  const leastBytes = 2 * blockSize * bytesPerToken;
-  if (kvCacheTokens === undefined && kvCacheMemory !== undefined && kvCacheMemory < leastBytes) {
-    throw invalid("--kv-cache-memory", `must be at least two blocks, ${leastBytes} bytes`, kvCacheMemory);
+function cacheTokens(sizes: BuiltInSizes, { kvCacheTokens, kvCacheMemory, blockSize }: ModelOptions): number {
+  const { bytesPerToken, defaultCacheTokens, mostCacheTokens = Infinity, pageBlocks = 1 } = sizes;
+  const least = 2 * pageBlocks * blockSize;
+  const unit = pageBlocks > 1 ? "pages" : "blocks";
+  if (kvCacheTokens === undefined && kvCacheMemory !== undefined && kvCacheMemory < least * bytesPerToken) {
+    throw invalid("--kv-cache-memory", `must be at least two ${unit}, ${least * bytesPerToken} bytes`, kvCacheMemory);
   }
-  const affordable = defaultCacheBytes / workersOnHost / bytesPerToken;
-  const byDefault = Math.max(MIN_DEFAULT_CACHE_TOKENS, Math.min(affordable, MAX_DEFAULT_CACHE_TOKENS));
-  const tokens = kvCacheTokens ?? (kvCacheMemory === undefined ? byDefault : kvCacheMemory / bytesPerToken);
-  if (tokens >= 2 * blockSize) return tokens;
-  throw invalid("--kv-cache-tokens", `must be at least two blocks, ${2 * blockSize}`, tokens);
+  const tokens = kvCacheTokens ?? (kvCacheMemory === undefined ? defaultCacheTokens : kvCacheMemory / bytesPerToken);
+  if (tokens >= least) return Math.min(tokens, mostCacheTokens);
+  throw invalid("--kv-cache-tokens", `must be at least two ${unit}, ${least}`, Math.floor(tokens));
 }

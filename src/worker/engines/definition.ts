@@ -1,6 +1,6 @@
 import type { ProgressListener } from "../../common/progress.js";
 import type { Engine, EngineListener, EngineTraits } from "../../engine/engine.js";
-import type { Precision } from "../../engine/onnx/convert/convert.js";
+import type { WorkerPrecision } from "../../engine/onnx/convert/convert.js";
 import type { Device } from "../../engine/onnx/devices.js";
 import type { EngineAddress } from "../../engine/outside/outside-engine.js";
 import type { ModelCard } from "../../gen/stator/v1/model_card_pb.js";
@@ -35,7 +35,8 @@ export interface ModelOptions extends CardOptions {
   /** A hub id or a folder. */
   model: string;
   task?: (typeof TASKS)[number] | undefined;
-  precision: Precision;
+  /** The device has the default. */
+  precision?: WorkerPrecision | undefined;
   /** For an engine in another process. */
   outside?: EngineAddress | undefined;
   device?: Device | undefined;
@@ -46,7 +47,7 @@ export interface ModelOptions extends CardOptions {
   /** Whether to start although the weights and a full cache cannot fit memory. */
   overcommit?: boolean | undefined;
   contextLength?: number | undefined;
-  maxBatchSize: number;
+  maxBatchSize?: number | undefined;
   prefillChunk?: number | undefined;
   /** See `SchedulerLimits`. */
   exactTurns?: boolean | undefined;
@@ -55,6 +56,8 @@ export interface ModelOptions extends CardOptions {
   threads: number;
   /** How many workers share this machine's memory. */
   workersOnHost: number;
+  /** How many share its GPU's. */
+  workersOnGpu?: number | undefined;
   /** Whether idle threads may spin: faster on cores of their own, slower on shared ones. */
   spin: boolean;
   simSpeedup: number;

@@ -1,7 +1,9 @@
 // The built-in engine, for checkpoints that embed or rerank.
+
 import { create } from "@bufbuild/protobuf";
 import type { EmbeddingKind } from "../../embedding/embedder.js";
 import { embeddingKindOf, loadEmbedder, sizeEmbedder } from "../../embedding/load-embedder.js";
+import { storedPrecision } from "../../engine/onnx/convert/convert.js";
 import { ModelCardSchema, ModelInput, ModelKind } from "../../gen/stator/v1/model_card_pb.js";
 import { type Checkpoint, missingWeights, openCheckpoint } from "../../model/checkpoint.js";
 import type { EmbeddingModel } from "../embed/embed-worker.js";
@@ -20,7 +22,8 @@ async function kindOf(checkpoint: Checkpoint, { task = "auto" }: SizeOptions): P
 export async function embeddingFootprint(checkpoint: Checkpoint, options: SizeOptions): Promise<Footprint | undefined> {
   const kind = await kindOf(checkpoint, options);
   if (!kind) return undefined;
-  const { precision, threads = 1, overcommit } = options;
+  const precision = storedPrecision(options.precision);
+  const { threads = 1, overcommit } = options;
   const { memoryBytes, disk } = await sizeEmbedder(checkpoint, { precision, threads, kind });
   return {
     name: `${checkpoint.name} in ${precision}`,
@@ -35,7 +38,8 @@ export async function loadEmbedding(
   options: ModelOptions,
   { logger, onProgress }: LoadHooks,
 ): Promise<EmbeddingModel | undefined> {
-  const { model, precision, threads, spin, device = "cpu" } = options;
+  const precision = storedPrecision(options.precision);
+  const { model, threads, spin, device = "cpu" } = options;
   const configs = await openCheckpoint(model, { weights: false, onProgress });
   const footprint = await embeddingFootprint(configs, options);
   if (!footprint) return undefined;

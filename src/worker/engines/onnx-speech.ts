@@ -1,5 +1,7 @@
 // The built-in engine, for Whisper checkpoints.
+
 import { create } from "@bufbuild/protobuf";
+import { storedPrecision } from "../../engine/onnx/convert/convert.js";
 import { ModelCardSchema, ModelInput, ModelKind } from "../../gen/stator/v1/model_card_pb.js";
 import { type Checkpoint, missingWeights, openCheckpoint } from "../../model/checkpoint.js";
 import { readWhisperConfig, type StackShape } from "../../multimodal/audio/audio-config.js";
@@ -11,7 +13,8 @@ import { type Footprint, requireFit } from "./footprint.js";
 
 /** Undefined for a model that does not transcribe. */
 export async function speechFootprint(checkpoint: Checkpoint, options: SizeOptions): Promise<Footprint | undefined> {
-  const { task = "auto", precision, overcommit } = options;
+  const precision = storedPrecision(options.precision);
+  const { task = "auto", overcommit } = options;
   const config = task === "auto" ? await readWhisperConfig(checkpoint.directory) : undefined;
   if (!config) return undefined;
   const { encoder, decoder } = config;
@@ -33,7 +36,8 @@ export async function loadSpeech(
   options: ModelOptions,
   { logger, onProgress }: LoadHooks,
 ): Promise<SpeechModel | undefined> {
-  const { precision, threads, spin, device = "cpu" } = options;
+  const precision = storedPrecision(options.precision);
+  const { threads, spin, device = "cpu" } = options;
   const footprint = await speechFootprint(await openCheckpoint(options.model, { weights: false, onProgress }), options);
   if (!footprint) return undefined;
   await requireFit([{ footprint, count: 1 }]);

@@ -1,7 +1,7 @@
 import { access, constants, mkdir, open, readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
-import { homedir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join } from "node:path";
 import { z } from "zod";
+import { cacheFolder } from "../../../common/cache-folder.js";
 import { withFileLock } from "../../../common/file-lock.js";
 import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
 import { startXxh3 } from "../../../common/xxhash.js";
@@ -78,9 +78,7 @@ export async function isMadeFrom(name: string, source: string): Promise<boolean>
 }
 
 export function entriesFolder(): string {
-  const { STATOR_CACHE, XDG_CACHE_HOME } = process.env;
-  const root = resolve(STATOR_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "stator"));
-  return join(root, "models", `v${FORMAT_VERSION}`);
+  return join(cacheFolder(), "models", `v${FORMAT_VERSION}`);
 }
 
 const entryPath = (name: string): string => join(entriesFolder(), name);

@@ -66,6 +66,28 @@ export async function convertGraph(
   }
 }
 
+/** The fingerprint that a conversion would have, and the tensors that it would read. Only the fingerprint is cached. */
+export async function identifyGraph(
+  checkpoint: Checkpoint,
+  recipe: GraphRecipe,
+  options: ConvertOptions,
+): Promise<{ fingerprint: string; tensors: Tensors }> {
+  const files = await weightFiles(checkpoint.directory);
+  try {
+    const name = await entryName(checkpoint, recipe.part, options.precision);
+    const converter = new GraphConverter(files, recipe, options);
+    const plan = await converter.plan();
+    const { fingerprint } = await cachedConversion(name, await sourceOf(checkpoint, files, recipe), {
+      build: () => converter.convert(plan, undefined, "Reading the weights"),
+      matches: async () => false,
+      warn: (message) => converter.warn(message),
+    });
+    return { fingerprint, tensors: plan.tensors };
+  } catch (cause) {
+    throw cannotConvert(checkpoint, cause);
+  }
+}
+
 /** Whether the cache has what this recipe made of the checkpoint as it is now. */
 export async function isConverted(
   checkpoint: Checkpoint,
@@ -111,23 +133,23 @@ class GraphConverter implements Converter {
   ) {}
 
   async build(directory: string): Promise<string> {
-    const plan = await this.#plan();
+    const plan = await this.plan();
     await requireDisk([diskUse("for the converted weights", plan.layout.byteLength)]);
     const file = await open(join(directory, WEIGHTS_FILE), "w");
     const task = `Converting to ${this.options.precision}`;
-    const fingerprint = await this.#convert(plan, writingTo(file), task).finally(() => file.close());
+    const fingerprint = await this.convert(plan, writingTo(file), task).finally(() => file.close());
     await writeFile(join(directory, graphFile(fingerprint)), plan.graph);
     return fingerprint;
   }
 
   async matches({ directory, fingerprint }: CacheEntry): Promise<boolean> {
-    const plan = await this.#plan();
+    const plan = await this.plan();
     const file = await open(join(directory, WEIGHTS_FILE));
     let isSame = true;
     const sink = comparingWith(file, () => {
       isSame = false;
     });
-    const given = await this.#convert(plan, sink, "Checking converted weights").finally(() => file.close());
+    const given = await this.convert(plan, sink, "Checking converted weights").finally(() => file.close());
     if (given !== fingerprint) {
       // If the weights agree, it is the manifest's fingerprint that is wrong.
       if (isSame) return false;
@@ -140,7 +162,7 @@ class GraphConverter implements Converter {
     this.options.warn?.(message);
   }
 
-  async #plan(): Promise<Plan> {
+  async plan(): Promise<Plan> {
     const { recipe } = this;
     const stored = await recipe.rename(await listTensors(this.files));
     const builder = new WeightedGraph(this.options.precision);
@@ -149,7 +171,7 @@ class GraphConverter implements Converter {
   }
 
   /** Gives the fingerprint. */
-  async #convert({ layout, tensors }: Plan, sink: WeightSink, task: string): Promise<string> {
+  async convert({ layout, tensors }: Plan, sink: WeightSink | undefined, task: string): Promise<string> {
     const { precision, onProgress } = this.options;
     const total = [...tensors.values()].reduce((sum, tensor) => sum + tensor.byteLength, 0);
     let done = 0;

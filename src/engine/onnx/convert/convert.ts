@@ -11,16 +11,26 @@ import {
   cannotConvert,
   convertGraph,
   type GraphRecipe,
+  identifyGraph,
   isConverted,
   pendingConversion,
 } from "./convert-graph.js";
 import { CpuGraph } from "./decoder-graph.js";
+import type { Tensors } from "./tensor-shapes.js";
 import { bytesOf, type WeightLayout } from "./weight-layout.js";
 import { type Precision, WeightedGraph } from "./weighted-graph.js";
 
-export { PRECISIONS, type Precision } from "./weighted-graph.js";
+export {
+  PRECISIONS,
+  type Precision,
+  storedPrecision,
+  WORKER_PRECISIONS,
+  type WorkerPrecision,
+} from "./weighted-graph.js";
 
 const PART = "text";
+/** The second layer's keys and values come from every operator of the first. */
+const FIRST_LAYERS = { layers: 2, vocabSize: 1024 };
 /** Older checkpoints store these, and `transformers` too computes them again from the config. */
 const DERIVED_TENSOR = /\.rotary_emb\.inv_freq$/;
 
@@ -38,21 +48,60 @@ export interface ConvertedModel {
 
 /** Turns a checkpoint's language model into an ONNX graph, unless the cache has it already. */
 export async function convertCheckpoint(checkpoint: Checkpoint, options: ConvertOptions): Promise<ConvertedModel> {
-  const { precision } = options;
-  const spec = await storedSpec(checkpoint, precision);
+  const spec = await storedSpec(checkpoint, options.precision, PART);
+  return convertSpec(checkpoint, spec, recipeOf(spec, PART), options);
+}
+
+/** For a device that reads the checkpoint as it is. The fingerprint is that of a conversion to f32. */
+export async function identifyCheckpoint(
+  checkpoint: Checkpoint,
+  hooks: Omit<ConvertOptions, "precision">,
+): Promise<{ spec: DecoderSpec; fingerprint: string; tensors: Tensors }> {
+  const part = "fingerprint";
+  const spec = await storedSpec(checkpoint, "f32", part);
+  return { spec, ...(await identifyGraph(checkpoint, recipeOf(spec, part), { ...hooks, precision: "f32" })) };
+}
+
+/** Converts a small model that, on the first token ids, computes what the first layers of `whole` do. */
+export function convertFirstLayers(
+  checkpoint: Checkpoint,
+  whole: DecoderSpec,
+  options: ConvertOptions,
+): Promise<ConvertedModel> {
+  const layers = whole.layers.slice(0, FIRST_LAYERS.layers);
+  const vocabSize = Math.min(whole.architecture.vocabSize, FIRST_LAYERS.vocabSize);
+  const contextLength = Math.min(whole.architecture.contextLength, 8192);
+  const architecture = { ...whole.architecture, layers: layers.length, vocabSize, contextLength, tiedEmbeddings: true };
+  const { name, shape } = whole.embedding;
+  const spec = { ...whole, architecture, layers, embedding: { name, shape: [vocabSize, shape[1]!] } };
+  const rename = (stored: Tensors): Tensors => {
+    const tensors = decoderTensors(stored, whole);
+    const table = tensors.get(name)!;
+    const byteLength = (table.byteLength / shape[0]!) * vocabSize;
+    return tensors.set(name, { ...table, shape: spec.embedding.shape, byteLength });
+  };
+  return convertSpec(checkpoint, spec, { ...recipeOf(spec, "first-layers"), rename, mayIgnore: () => true }, options);
+}
+
+async function convertSpec(
+  checkpoint: Checkpoint,
+  spec: DecoderSpec,
+  recipe: GraphRecipe,
+  options: ConvertOptions,
+): Promise<ConvertedModel> {
   const { architecture } = spec;
-  const graph = await convertGraph(checkpoint, recipeOf(spec), options);
-  return { ...graph, precision, spec, architecture, kvBytesPerToken: kvBytesPerToken(architecture) };
+  const graph = await convertGraph(checkpoint, recipe, options);
+  return { ...graph, precision: options.precision, spec, architecture, kvBytesPerToken: kvBytesPerToken(architecture) };
 }
 
 /** A merged LoRA often says that its head is tied, yet stores one that was trained. `transformers` uses that one too. */
-async function storedSpec(checkpoint: Checkpoint, precision: Precision): Promise<DecoderSpec> {
+async function storedSpec(checkpoint: Checkpoint, precision: Precision, part: string): Promise<DecoderSpec> {
   const spec = await readDecoderSpec(checkpoint.directory);
   if (!spec.architecture.tiedEmbeddings) return spec;
   const files = await weightFiles(checkpoint.directory);
   try {
     // Some checkpoints store a copy, and to compare it at every start would read both tables whole.
-    if (await isConverted(checkpoint, files, recipeOf(spec), precision)) return spec;
+    if (await isConverted(checkpoint, files, recipeOf(spec, part), precision)) return spec;
     if (!(await hasOwnHead(await listTensors(files), spec))) return spec;
     return { ...spec, architecture: { ...spec.architecture, tiedEmbeddings: false } };
   } catch (cause) {
@@ -60,9 +109,9 @@ async function storedSpec(checkpoint: Checkpoint, precision: Precision): Promise
   }
 }
 
-function recipeOf(spec: DecoderSpec): GraphRecipe {
+function recipeOf(spec: DecoderSpec, part: string): GraphRecipe {
   return {
-    part: PART,
+    part,
     settings: [KV_LAYOUT, identityOf(spec)],
     build: (graph) => new CpuGraph(graph, spec).build(),
     rename: (stored) => decoderTensors(stored, spec),
@@ -73,6 +122,8 @@ function recipeOf(spec: DecoderSpec): GraphRecipe {
 export interface ConversionSize extends Pick<ConvertedModel, "kvBytesPerToken"> {
   /** The weights that each worker copies into memory of its own. */
   residentBytes: number;
+  /** All of the weights, with floats in 16 bits. */
+  gpuBytes: number;
   disk: DiskUse;
 }
 
@@ -91,6 +142,7 @@ export async function sizeConversion(checkpoint: Checkpoint, precision: Precisio
   const resident = graph.layout.entries.filter(({ tensors }) => !tensors.some(isLookedUp));
   return {
     residentBytes: resident.reduce((sum, { matrix }) => sum + bytesOf(matrix), 0),
+    gpuBytes: graph.layout.entries.reduce((sum, { matrix }) => sum + bytesOf(matrix, 2), 0),
     kvBytesPerToken: kvBytesPerToken(spec.architecture),
     disk: await pendingConversion(checkpoint, PART, graph),
   };

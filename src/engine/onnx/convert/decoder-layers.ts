@@ -55,12 +55,15 @@ export abstract class DecoderLayers<Graph extends DeviceGraph> {
     }
     const codes = graph.external(DataType.UINT8, [rows, (columns * table.bits) / 8], table.codes);
     const scales = graph.external(DataType.FLOAT, [rows, columns / table.blockSize], table.scales);
-    return graph.apply("com.microsoft:GatherBlockQuantized", [codes, tokens, scales], {
-      bits: BigInt(table.bits),
-      block_size: BigInt(table.blockSize),
-      gather_axis: 0n,
-      quantize_axis: 1n,
-    });
+    return graph.gatherQuantized(codes, tokens, scales, table);
+  }
+
+  protected gateAndUp(input: string, mlp: MlpSpec): [gate: string, up: string] {
+    const { graph } = this;
+    const both = graph.linear(input, [mlp.gate, mlp.up]);
+    const halves: [string, string] = [graph.uniqueName("gate"), graph.uniqueName("up")];
+    graph.node("Split", [both], halves, { axis: -1n, num_outputs: 2n });
+    return halves;
   }
 
   protected normalize(input: string, scale: TensorSpec): string {
@@ -81,9 +84,7 @@ export abstract class DecoderLayers<Graph extends DeviceGraph> {
 
   #mlp(input: string, mlp: MlpSpec): string {
     const { graph } = this;
-    const both = graph.linear(input, [mlp.gate, mlp.up]);
-    const [gate, up] = [graph.uniqueName("gate"), graph.uniqueName("up")];
-    graph.node("Split", [both], [gate, up], { axis: -1n, num_outputs: 2n });
+    const [gate, up] = this.gateAndUp(input, mlp);
     // QuickGelu is x * sigmoid(alpha * x), so this is SiLU.
     const activated = graph.apply("com.microsoft:QuickGelu", [gate], { alpha: 1 });
     return graph.linear(graph.apply("Mul", [activated, up]), [mlp.down]);

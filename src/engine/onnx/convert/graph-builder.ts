@@ -91,6 +91,16 @@ export class GraphBuilder {
     return this.apply("Slice", [input, ...[start, end, axis].map((value) => this.integers([value]))]);
   }
 
+  /** Rows of a table that is quantized in blocks. */
+  gatherQuantized(codes: string, rows: string, scales: string, scheme: { bits: number; blockSize: number }): string {
+    return this.apply("com.microsoft:GatherBlockQuantized", [codes, rows, scales], {
+      bits: BigInt(scheme.bits),
+      block_size: BigInt(scheme.blockSize),
+      gather_axis: 0n,
+      quantize_axis: 1n,
+    });
+  }
+
   /** A constant list of int64, as operators take their shapes, axes and bounds. */
   integers(values: readonly number[]): string {
     const name = this.uniqueName("integers");

@@ -84,8 +84,7 @@ function rowCount(tensors: readonly TensorSpec[]): number {
   return tensors.reduce((sum, { shape }) => sum + shape[0]!, 0);
 }
 
-export function bytesOf(matrix: Matrix): number {
-  return matrix.bits === 32
-    ? matrix.values.length
-    : matrix.codes.length + matrix.scales.length + matrix.zeroPoints.length;
+export function bytesOf(matrix: Matrix, floatBytes = 4): number {
+  if (matrix.bits === 32) return (matrix.values.length / 4) * floatBytes;
+  return matrix.codes.length + (matrix.scales.length / 4) * floatBytes + matrix.zeroPoints.length;
 }

@@ -31,10 +31,10 @@ export function comparingWith(file: FileHandle, onDifference: () => void): Weigh
 
 /**
  * Streams a checkpoint's tensors into the weights file, a slice at a time. Gives a hash of the tensors, which does not
- * depend on how they were split into files.
+ * depend on how they were split into files. Without a sink it only hashes them.
  */
 export async function writeWeights(
-  sink: WeightSink,
+  sink: WeightSink | undefined,
   layout: WeightLayout,
   stored: Tensors,
   onRead: (bytes: number) => void,
@@ -43,21 +43,24 @@ export async function writeWeights(
   for (const { matrix, tensors } of layout.entries) {
     const { rows, columns } = matrix;
     const sliceRows = Math.ceil(SLICE_LENGTH / columns);
-    const append = appenderOf(sink, matrix);
+    const append = sink && appenderOf(sink, matrix);
     for (const source of tensors) {
       if ("rows" in source) {
-        for (let row = 0; row < rows; row += sliceRows) await append(source.rows(row, Math.min(row + sliceRows, rows)));
+        for (let row = 0; append && row < rows; row += sliceRows)
+          await append(source.rows(row, Math.min(row + sliceRows, rows)));
         continue;
       }
       const tensor = stored.get(source.name)!;
       hash.update(tensor.dtype);
-      for await (const { bytes, values } of readSlices(tensor, sliceRows * columns)) {
+      for await (const slice of readSlices(tensor, sliceRows * columns)) {
+        hash.update(slice.bytes);
+        onRead(slice.bytes.length);
+        if (!append) continue;
+        const { values } = slice;
         // Quantizing would turn these into plausible numbers.
         if (!allFinite(values)) {
           throw new StatorError(Code.DataLoss, `${tensor.path}: tensor ${tensor.name} holds NaN or infinity`);
         }
-        hash.update(bytes);
-        onRead(bytes.length);
         await append(values);
       }
     }

@@ -24,7 +24,7 @@ export async function testAttention(shape: HeadShape, blockSize: number): Promis
   const keys = noise(1, blocks * blockSize * kvWidth);
   const values = noise(2, keys.length);
   const integers = (...list: number[]): InstanceType<typeof Tensor> => new Tensor(Int32Array.from(list));
-  const session = await openGraph(buildGraph(shape), "webgpu");
+  const session = await openGraph(buildGraph(shape));
   let largest = 0;
   try {
     for (const count of NEW_TOKENS) {

@@ -35,13 +35,13 @@ export class GpuPool implements BlockCopier {
     const { blockCount, blockSize } = this.cache;
     // The binding cannot allocate on a GPU, but it can leave an output there, which lives as long as its session.
     const graph = buildPlaneGraph([blockCount, blockSize, shape.kvHeads, shape.headSize]);
-    this.#maker = await openGraph(graph, "webgpu", { preferredOutputLocation: "gpu-buffer" });
+    this.#maker = await openGraph(graph, { preferredOutputLocation: "gpu-buffer" });
     for (let index = 0; index < 2 * shape.layers; index++) {
       const { plane } = await this.#maker.run({ zero: new Tensor("float16", new Uint16Array(1)) });
       this.planes[planePort(index)] = this.#written[writtenPort(index)] = plane!;
     }
-    this.#reader = await openGraph(buildReadGraph(shape, blockSize), "webgpu");
-    this.#writer = await openGraph(buildWriteGraph(shape, blockSize), "webgpu");
+    this.#reader = await openGraph(buildReadGraph(shape, blockSize));
+    this.#writer = await openGraph(buildWriteGraph(shape, blockSize));
   }
 
   async read(slots: readonly number[]): Promise<Uint8Array<ArrayBuffer>[]> {

@@ -1,43 +1,14 @@
-import { Code, StatorError } from "../../../common/stator-error.js";
-import type { AttentionSpec, DecoderSpec, Linear, TensorSpec } from "../../../model/decoder-spec.js";
-import { DecoderLayers } from "../convert/decoder-layers.js";
-import { type Attributes, DataType, type ExternalData, GraphBuilder, tensorType } from "../convert/graph-builder.js";
-import { rotaryTables } from "../convert/rotary.js";
+import type { DecoderSpec, Linear, TensorSpec } from "../../../model/decoder-spec.js";
+import { DataType, type ExternalData, GraphBuilder, tensorType } from "../convert/graph-builder.js";
 import type { FloatMatrix, WeightLayout } from "../convert/weight-layout.js";
 import { declareMatrix } from "../convert/weighted-graph.js";
 import { addPeaks } from "./greedy-picks.js";
-import { PagedPort, planePort } from "./paged-ports.js";
+import { checkPagedSupport, PagedLayers } from "./paged-layers.js";
+import { PagedPort } from "./paged-ports.js";
 import { addQuantizedProduct, type ProductKernel } from "./quantized-product.js";
 
-/** Every field of a spec that this graph honours. A model with any other is refused, until the field is added here. */
-const SUPPORTED_FIELDS = new Set(
-  Object.values({
-    decoder: ["architecture", "embedding", "layers", "finalNorm", "head"],
-    architecture: ["family", "multimodal", "contextLength", "normEpsilon", "rope", "tiedEmbeddings"],
-    sizes: ["vocabSize", "hiddenSize", "intermediateSize", "heads", "kvHeads", "headSize"],
-    rope: ["theta", "llama3", "factor", "lowFrequencyFactor", "highFrequencyFactor", "originalContextLength"],
-    layer: ["attention", "mlp", "norm", "qkv", "qkNorms", "output", "gate", "up", "down"],
-    weights: ["weight", "bias", "name", "shape"],
-  }).flat(),
-);
-
-/** Throws, naming the field, if the paged graph would leave out any part of `spec`. */
-export function checkPagedSupport(spec: DecoderSpec): void {
-  const check = (part: unknown, path: string[]): void => {
-    if (typeof part !== "object" || part === null) return;
-    for (const [field, value] of Object.entries(part)) {
-      if (value !== undefined && !Array.isArray(part) && !SUPPORTED_FIELDS.has(field)) {
-        const feature = `${[...path, field].join(".")} of this ${spec.architecture.family} model`;
-        throw new StatorError(Code.Unimplemented, `--device webgpu does not support ${feature}: use --device cpu`);
-      }
-      check(value, [...path, field]);
-    }
-  };
-  check(spec, []);
-}
-
 /**
- * Builds a decoder's graph for a GPU: f16 throughout, and attention that reads and extends the block pool in place.
+ * Builds a decoder's graph for WebGPU: f16 throughout, and attention that reads and extends the block pool in place.
  * `layout` is that of the converted weights file, so one conversion and one fingerprint serve every device.
  */
 export function buildPagedGraph(
@@ -46,7 +17,7 @@ export function buildPagedGraph(
   sampledVocabSize: number,
   kernel: ProductKernel,
 ): Uint8Array {
-  checkPagedSupport(spec);
+  checkPagedSupport(spec, "webgpu");
   return new PagedGraph(new F16Graph(layout, kernel), spec).build(sampledVocabSize);
 }
 
@@ -96,9 +67,7 @@ class F16Graph extends GraphBuilder {
   }
 }
 
-class PagedGraph extends DecoderLayers<F16Graph> {
-  readonly #rotary = rotaryTables(this.spec.architecture).map((table) => this.graph.tensor(table));
-
+class PagedGraph extends PagedLayers<F16Graph> {
   build(sampledVocabSize: number): Uint8Array {
     const { graph, spec } = this;
     this.#declarePorts(sampledVocabSize);
@@ -113,35 +82,13 @@ class PagedGraph extends DecoderLayers<F16Graph> {
     return graph.serialize(spec.architecture.family);
   }
 
-  protected attend(input: string, { heads, kvHeads, qkv, qkNorms }: AttentionSpec, index: number): string {
-    const { starts, positions, slots, bounds } = PagedPort;
-    const packed = [this.graph.linear(input, qkv), "", ""];
-    const cache = [planePort(2 * index), planePort(2 * index + 1), starts, positions, slots];
-    const norms = qkNorms?.map((norm) => this.graph.tensor(norm)) ?? ["", ""];
-    const attributes: Attributes = { num_heads: BigInt(heads), kv_num_heads: BigInt(kvHeads), do_rotary: 1n };
-    if (qkNorms) attributes.qk_norm_epsilon = this.spec.architecture.normEpsilon;
-    const inputs = [...packed, ...cache, ...this.#rotary, "", "", ...norms, "", "", bounds];
-    // With no outputs for the cache, the operator writes into its inputs.
-    return this.graph.apply("com.microsoft:PagedAttention", inputs, attributes);
-  }
-
   #declarePorts(sampledVocabSize: number): void {
-    const { layers, hiddenSize, kvHeads, headSize } = this.spec.architecture;
+    const { hiddenSize } = this.spec.architecture;
     const { graph } = this;
-    const integers = (name: string, ...shape: (string | number)[]): void =>
-      graph.input(name, tensorType(DataType.INT32, shape));
-    integers(PagedPort.tokens, "tokens");
-    integers(PagedPort.starts, "starts");
-    integers(PagedPort.positions, "rows");
-    integers(PagedPort.slots, "rows", "blocks");
-    integers(PagedPort.bounds, 2);
-    integers(PagedPort.sources, "tokens");
-    integers(PagedPort.wanted, "wanted");
-    integers(PagedPort.fetched, "fetched");
+    this.declarePages(DataType.FLOAT16, 2);
+    graph.input(PagedPort.sources, tensorType(DataType.INT32, ["tokens"]));
+    graph.input(PagedPort.fetched, tensorType(DataType.INT32, ["fetched"]));
     graph.input(PagedPort.mediaRows, tensorType(DataType.FLOAT, ["media", hiddenSize]));
-    for (let plane = 0; plane < 2 * layers; plane++) {
-      graph.input(planePort(plane), tensorType(DataType.FLOAT16, ["slots", "block_size", kvHeads, headSize]));
-    }
     graph.output(PagedPort.logits, tensorType(DataType.FLOAT, ["fetched", sampledVocabSize]));
     graph.output(PagedPort.peaks, tensorType(DataType.FLOAT, ["wanted", 2]));
   }

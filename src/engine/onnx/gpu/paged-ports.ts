@@ -6,16 +6,18 @@ export const PagedPort = {
   starts: "starts",
   /** In: int32 [rows], how many tokens each row holds already. */
   positions: "positions",
-  /** In: int32 [rows, blocks], each row's slots. */
+  /** In: int32 [rows, pages], each row's pages. On WebGPU a page is a block. */
   slots: "slots",
-  /** In: int32 [2], the most new tokens in a row and the longest row. It spares each layer a read from the GPU. */
+  /** In: int32, the most new tokens in a row, then bounds on the longest row. It spares each layer a read from the GPU. */
   bounds: "bounds",
+  /** In: int32 [wanted], the indices into `tokens` that get logits. Never empty. */
+  wanted: "wanted",
+
+  // The rest are WebGPU's.
   /** In: float [media, hidden size], never empty. */
   mediaRows: "media_rows",
   /** In: int32 [tokens]. Each token's own index, or for a replaced one the count of tokens plus its media row. */
   sources: "sources",
-  /** In: int32 [wanted], the indices into `tokens` that get logits. Never empty. */
-  wanted: "wanted",
   /** In: int32 [fetched], the indices into `wanted` whose logits are read back. Never empty. */
   fetched: "fetched",
   /** Out: float [fetched, sampled vocabulary]. */
@@ -24,5 +26,5 @@ export const PagedPort = {
   peaks: "peaks",
 } as const;
 
-/** A plane is one layer's keys (even) or values (odd): float16 [slots, block size, kv heads, head size]. */
+/** A plane is one layer's keys (even) or values (odd): 16-bit [pages, page size, kv heads, head size]. */
 export const planePort = (plane: number): string => `plane.${plane}`;

@@ -1,6 +1,7 @@
 import type { Tensor } from "onnxruntime-node";
 import { invalid } from "../../../common/stator-error.js";
 import type { CacheShape, Chunk, GpuRunner, NextToken } from "../../model-runner.js";
+import { isGreedy } from "../../sampling/sampler.js";
 import type { OnnxRunnerOptions } from "../cpu/onnx-runner.js";
 import { mediaRowsOf, packMediaRows } from "../media-rows.js";
 import { loadRuntime, type Runtime } from "../runtime.js";
@@ -66,7 +67,7 @@ export class PagedRunner implements GpuRunner {
   async #run(pass: readonly Chunk[], picks: Picks): Promise<void> {
     const size = this.options.sampledVocabSize;
     const wanted = wantedOf(pass);
-    const fetched = wanted.flatMap((token, row) => (isGreedy(token) ? [] : [row]));
+    const fetched = wanted.flatMap((token, row) => (isPickedOnGpu(token) ? [] : [row]));
     const inputs = {
       ...this.blocks.planes,
       ...this.#rowInputs(pass),
@@ -81,7 +82,7 @@ export class PagedRunner implements GpuRunner {
     const logits = outputs[PagedPort.logits]?.data as Float32Array;
     let start = 0;
     for (const [row, token] of wanted.entries()) {
-      if (isGreedy(token)) {
+      if (isPickedOnGpu(token)) {
         picks.set(
           token.chunk.sequence,
           tryPick(() => greedyPick(peaks, row, size)),
@@ -129,8 +130,8 @@ export class PagedRunner implements GpuRunner {
   }
 }
 
-function isGreedy({ chunk: { sampling, steering } }: WantedToken): boolean {
-  return !steering && (sampling!.temperature === 0 || sampling!.topK === 1);
+function isPickedOnGpu({ chunk: { sampling, steering } }: WantedToken): boolean {
+  return !steering && isGreedy(sampling!);
 }
 
 export function checkBlockSize(blockSize: number): void {

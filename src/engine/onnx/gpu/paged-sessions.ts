@@ -34,7 +34,7 @@ export class PagedSessions {
     const { size } = await stat(join(folder, WEIGHTS_FILE));
     if (model.precision !== "f32" && size <= MOST_COPIED_BYTES) kernels.push("rows");
     for (const kernel of kernels) {
-      const session = await openGraph(buildPagedGraph(model.spec, layout, sampledVocabSize, kernel), "webgpu", {
+      const session = await openGraph(buildPagedGraph(model.spec, layout, sampledVocabSize, kernel), {
         extra: { session: { model_external_initializers_file_folder_path: folder } },
         ...(profilePrefix && { enableProfiling: true, profileFilePrefix: `${profilePrefix}-${kernel}` }),
       });

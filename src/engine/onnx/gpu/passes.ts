@@ -3,23 +3,34 @@ import { endOf } from "../wanted-logits.js";
 
 /** These bound a pass's scratch memory on the GPU, whatever the scheduler's limits are. */
 export const PASS_LIMITS = {
-  /** New tokens, with every row padded to the one with the most, as attention pads them. */
+  /** New tokens, with any padding. */
   tokens: 16_384,
+  /** Whether attention pads every row to the one with the most new tokens, as WebGPU's does. */
+  pads: true,
   /** Rows of logits. */
   logits: 256,
   /** Tokens of context, padded likewise. One row may exceed it. */
   context: 2 ** 18,
 };
 
+type PassSize = Record<"rows" | "tokens" | "logits" | "widest" | "longest", number>;
+const NOTHING: PassSize = { rows: 0, tokens: 0, logits: 0, widest: 0, longest: 0 };
+
 /** Divides a step into runs of the graph, to be made in order. */
 export function planPasses(chunks: readonly Chunk[], limits = PASS_LIMITS): Chunk[][] {
   const passes: Chunk[][] = [];
+  let size = NOTHING;
   // Sorting by length keeps padding small, and puts the rows that decode one token in the same pass.
   for (const chunk of chunks.toSorted((a, b) => a.tokens.length - b.tokens.length)) {
     for (const piece of piecesOf(chunk, chunk.steering?.scoresPrompt ? limits.logits : limits.tokens)) {
       const last = passes.at(-1);
-      if (last && mayJoin(last, piece, limits)) last.push(piece);
-      else passes.push([piece]);
+      size = sizeWith(size, piece);
+      if (last && last.at(-1)!.sequence !== piece.sequence && fits(size, limits)) {
+        last.push(piece);
+      } else {
+        passes.push([piece]);
+        size = sizeWith(NOTHING, piece);
+      }
     }
   }
   return passes;
@@ -36,19 +47,18 @@ function piecesOf(chunk: Chunk, size: number): Chunk[] {
   }));
 }
 
-function mayJoin(pass: readonly Chunk[], piece: Chunk, limits: typeof PASS_LIMITS): boolean {
-  if (pass.at(-1)!.sequence === piece.sequence) return false;
-  const rows = [...pass, piece];
-  let [tokens, logits, widest, longest] = [0, 0, 0, 0];
-  for (const row of rows) {
-    tokens += row.tokens.length;
-    logits += row.steering?.scoresPrompt ? row.tokens.length : 1;
-    widest = Math.max(widest, row.tokens.length);
-    longest = Math.max(longest, endOf(row));
-  }
-  return (
-    rows.length * widest <= Math.min(2 * tokens, limits.tokens) &&
-    logits <= limits.logits &&
-    rows.length * longest <= limits.context
-  );
+function sizeWith({ rows, tokens, logits, widest, longest }: PassSize, row: Chunk): PassSize {
+  const { length } = row.tokens;
+  return {
+    rows: rows + 1,
+    tokens: tokens + length,
+    logits: logits + (row.steering?.scoresPrompt ? length : 1),
+    widest: Math.max(widest, length),
+    longest: Math.max(longest, endOf(row)),
+  };
+}
+
+function fits({ rows, tokens, logits, widest, longest }: PassSize, limits: typeof PASS_LIMITS): boolean {
+  const computed = limits.pads ? rows * widest : tokens;
+  return computed <= Math.min(2 * tokens, limits.tokens) && logits <= limits.logits && rows * longest <= limits.context;
 }

@@ -3,19 +3,17 @@ import { fromBinary } from "@bufbuild/protobuf";
 import { ModelProtoSchema } from "onnx-buf";
 import type { InferenceSession } from "onnxruntime-node";
 import type { Provider } from "../c-api/bound-session.js";
-import type { Device } from "../devices.js";
 import { LOG_ERRORS_ONLY } from "../open-session.js";
 import { loadRuntime } from "../runtime.js";
 
 /** Loads a graph that was built in memory. Sessions on WebGPU share one device, and so each other's tensors. */
 export async function openGraph(
   graph: Uint8Array,
-  device: Device,
   options: InferenceSession.SessionOptions = {},
 ): Promise<InferenceSession> {
   const runtime = await loadRuntime();
   return runtime.InferenceSession.create(graph, {
-    executionProviders: [device],
+    executionProviders: ["webgpu"],
     intraOpNumThreads: 1,
     enableMemPattern: false,
     logSeverityLevel: LOG_ERRORS_ONLY,

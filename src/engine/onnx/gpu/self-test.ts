@@ -9,18 +9,20 @@ const GROWTH = 8;
 const SEQUENCES = 3;
 /** f16 and the CPU's 8-bit products stay well below this, and attention that reads wrong tokens goes well above. */
 const TOLERANCE = 0.2;
-const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
+export const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 
 /** What a runner computed. Each key names its values in error messages, such as "logits after a prompt". */
 export type Trace = Map<string, Float32Array>;
 
+export class NotFinite extends Error {}
+
 /** How many blocks the self-test needs. Throws if the cache or the model has no room for it. */
-export function selfTestBlocks({ blockSize, blockCount }: CacheShape, contextLength: number): number {
+export function selfTestBlocks({ blockSize, blockCount, pageBlocks = 1 }: CacheShape, contextLength: number): number {
   const length = promptLength(blockSize) + GROWTH;
   if (length > contextLength) {
     throw invalid("--block-size", `must leave a GPU's self-test room in a context of ${contextLength}`, blockSize);
   }
-  const needed = SEQUENCES * Math.ceil(length / blockSize);
+  const needed = SEQUENCES * Math.ceil(length / blockSize / pageBlocks) * pageBlocks;
   if (blockCount < needed) {
     throw invalid("--kv-cache-tokens", `must be at least ${needed * blockSize} on a GPU`, blockCount * blockSize);
   }
@@ -35,12 +37,15 @@ export async function traceRunner(
   runner: AnyRunner,
   { sampledVocabSize }: { sampledVocabSize: number },
 ): Promise<Trace> {
-  const { blockSize, blockCount } = runner.cache;
+  const { blockSize, blockCount, pageBlocks = 1 } = runner.cache;
   const trace: Trace = new Map();
   const prompt = promptLength(blockSize);
   const width = Math.ceil((prompt + GROWTH) / blockSize);
   const slotsOf = (sequence: number): number[] =>
-    Array.from({ length: width }, (_, block) => blockCount - 1 - block * SEQUENCES - sequence);
+    Array.from({ length: width }, (_, block) => {
+      const pagesFromEnd = 1 + Math.floor(block / pageBlocks) * SEQUENCES + sequence;
+      return blockCount - pagesFromEnd * pageBlocks + (block % pageBlocks);
+    });
   const chunk = (sequence: number, position: number, length: number, name: string): Chunk => ({
     sequence,
     position,
@@ -72,6 +77,11 @@ export async function traceRunner(
   ]);
   await runner.step([chunk(0, prompt + 1, 1, "in a lone row")]);
   for (let sequence = 0; sequence < SEQUENCES; sequence++) runner.release(sequence);
+  await runner.step([
+    chunk(0, 0, prompt + 2, "after the lone row as a prompt"),
+    chunk(1, 0, prompt + 6, "after the long row as a prompt"),
+  ]);
+  for (const sequence of [0, 1]) runner.release(sequence);
 
   if (pick instanceof Error) throw pick;
   // The greedy row had the same tokens as the long one, whose logits are known.
@@ -85,15 +95,31 @@ export async function traceRunner(
 export function compareTraces(actual: Trace, expected: Trace): number {
   let largest = 0;
   for (const [name, values] of expected) {
-    const error = relativeError(actual.get(name)!, values);
-    if (Number.isNaN(error) || error === Infinity)
-      throw new Error(`its ${name} are not finite, as when a model overflows f16`);
-    if (error > TOLERANCE) {
-      throw new Error(`its ${name} differ from the CPU's by ${Math.round(100 * error)}%, over ${100 * TOLERANCE}%`);
-    }
-    largest = Math.max(largest, error);
+    largest = Math.max(largest, compare(name, actual.get(name)!, values, "the CPU's"));
   }
   return largest;
+}
+
+/**
+ * For a CPU that has computed only the model's first layers: their keys and values must agree. Past them, the runner
+ * must agree with itself, between a prompt and a decoded token, and between a prefix that it computed and its copy.
+ */
+export function compareFirstLayers(actual: Trace, expected: Trace): number {
+  const of = (name: string): Float32Array => actual.get(name)!;
+  const alike = (name: string, other: string): number =>
+    compare(`logits ${name}`, of(`logits ${name}`), of(`logits ${other}`), `those ${other}`);
+  return Math.max(
+    compare("keys and values", of("keys and values"), expected.get("keys and values")!, "the CPU's"),
+    alike("in a lone row", "after the lone row as a prompt"),
+    alike("in a batch's long row", "after the long row as a prompt"),
+  );
+}
+
+function compare(name: string, actual: Float32Array, expected: Float32Array, source: string): number {
+  const error = relativeError(actual, expected);
+  if (!Number.isFinite(error)) throw new NotFinite(`its ${name} are not finite, as when a model overflows f16`);
+  if (error <= TOLERANCE) return error;
+  throw new Error(`its ${name} differ from ${source} by ${Math.round(100 * error)}%, over ${100 * TOLERANCE}%`);
 }
 
 export function relativeError(actual: Float32Array, expected: Float32Array): number {

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { planPasses } from "../../../../src/engine/onnx/gpu/passes.js";
 import { range } from "../../../support/sim-scheduler.js";
 
-const LIMITS = { tokens: 24, logits: 6, context: 200 };
+const LIMITS = { tokens: 24, logits: 6, context: 200, pads: true };
 
 test("passes keep every sequence's tokens in order, pick once at its end, and stay within the limits", () => {
   const row = fc.record({ position: fc.nat(90), length: fc.integer({ min: 1, max: 60 }), scores: fc.boolean() });

@@ -23,7 +23,7 @@ afterAll(killAll);
 // Other systems reach their GPUs without Vulkan, so theirs cannot be hidden this way.
 test.runIf(process.platform === "linux").each([
   ["webgpu", /--device webgpu needs a GPU and its driver .*: Failed to get a WebGPU adapter/],
-  ["cuda", /--device cuda needs an NVIDIA GPU, .*docs\/gpu\.md/],
+  ["cuda", /--device cuda needs (NVIDIA's driver .*Install version 580|an NVIDIA GPU .*nvidia-smi|Linux on x64)/],
 ])("a worker without its %s device says so before it looks for the weights", async (device, message) => {
   const env = { VK_DRIVER_FILES: "/none", VK_ICD_FILENAMES: "/none", CUDA_VISIBLE_DEVICES: "-1" };
   const folder = scratchFolder();

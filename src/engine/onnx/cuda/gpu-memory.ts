@@ -1,0 +1,46 @@
+// How a worker divides its share of a GPU's memory. It touches no GPU.
+import { formatBytes } from "../../../common/capacity.js";
+import type { Architecture } from "../../../model/decoder-spec.js";
+import { MOST_ROWS, MOST_TOKENS } from "./batch.js";
+import { type GpuFacts, outOfMemory } from "./driver.js";
+import { HALF_BYTES } from "./kernels.js";
+
+/** The rest is left for other programs, and for what the reserve has missed. */
+const USED_SHARE = 0.92;
+/** For the code and the workspaces of cuBLAS, cuDNN and the captured graphs. */
+const LIBRARY_BYTES = 2 ** 30;
+/** Attention's kernels index a plane with 32 bits. */
+const MOST_PLANE_LENGTH = 2 ** 31 - 2 ** 22;
+
+export interface GpuNeeds {
+  architecture: Architecture;
+  weightBytes: number;
+  /** A cache of a size that was asked for. */
+  cacheBytes: number;
+  /** How many workers share the GPU. */
+  workers: number;
+}
+
+/** Gives what is left for the KV cache. Throws if the weights, a step and `cacheBytes` do not fit. */
+export function roomForCache(gpu: GpuFacts, { architecture, weightBytes, cacheBytes, workers }: GpuNeeds): number {
+  const reserved = reserveOf(architecture);
+  // Workers that start together each see what the others have yet to take as free.
+  const room = Math.min(gpu.freeBytes, gpu.totalBytes / workers) * USED_SHARE - weightBytes - reserved;
+  if (cacheBytes > 0 ? weightBytes + reserved + cacheBytes <= gpu.freeBytes : room > 0) return room;
+  const parts = [`${formatBytes(weightBytes)} for weights`, `${formatBytes(reserved)} to compute in`];
+  const cache = cacheBytes > 0 ? `${formatBytes(cacheBytes)} for the KV cache` : "room for a KV cache";
+  throw outOfMemory(
+    gpu,
+    `${workers > 1 ? `each of ${workers} workers` : "a worker"} needs ${parts.join(", ")} and ${cache}`,
+  );
+}
+
+export function mostCacheTokens({ kvHeads, headSize }: Architecture): number {
+  return Math.floor(MOST_PLANE_LENGTH / (kvHeads * headSize));
+}
+
+function reserveOf({ hiddenSize, intermediateSize, heads, kvHeads, headSize, vocabSize }: Architecture): number {
+  const valuesOfToken = 3 * intermediateSize + 2 * (heads + 2 * kvHeads) * headSize + 6 * hiddenSize;
+  // ONNX Runtime's arena doubles as it grows.
+  return LIBRARY_BYTES + HALF_BYTES * (2 * MOST_TOKENS * valuesOfToken + MOST_ROWS * vocabSize);
+}

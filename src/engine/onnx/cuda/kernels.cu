@@ -1,0 +1,205 @@
+// What a CUDA worker computes outside its ONNX graph. NVRTC compiles this at start, with BF16 defined or not.
+
+// The bits of an f16, or of a bf16.
+typedef unsigned short Half;
+typedef long long Index;
+
+#define INFINITE __int_as_float(0x7f800000)
+#define KERNEL extern "C" __global__ void
+#define FOR_EACH(index, count) \
+  for (Index index = (Index)blockIdx.x * blockDim.x + threadIdx.x; index < (count); index += (Index)gridDim.x * blockDim.x)
+
+__device__ float fromF16(Half bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+__device__ float fromBf16(Half bits) { return __uint_as_float((unsigned)bits << 16); }
+
+#ifdef BF16
+#define HALF_TYPE "bf16"
+#define LARGEST 3.38e38f
+#define widen fromBf16
+#else
+#define HALF_TYPE "f16"
+#define LARGEST 65504.0f
+#define widen fromF16
+#endif
+
+__device__ Half narrow(float value) {
+  Half bits;
+  asm("cvt.rn." HALF_TYPE ".f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+KERNEL narrowF32(const float* from, Half* to, Index count) { FOR_EACH(at, count) to[at] = narrow(from[at]); }
+KERNEL narrowF16(const Half* from, Half* to, Index count) { FOR_EACH(at, count) to[at] = narrow(fromF16(from[at])); }
+KERNEL narrowBF16(const Half* from, Half* to, Index count) { FOR_EACH(at, count) to[at] = narrow(fromBf16(from[at])); }
+KERNEL widenAll(const Half* from, float* to, Index count) { FOR_EACH(at, count) to[at] = widen(from[at]); }
+
+// The pool is [plane, token, kv head, head size], and a block that travels is [plane, kv head, token, head size].
+// This gives the place of such a block's value, counted from the block's first in the pool.
+__device__ Index placeInPool(Index at, Index planeLength, int tokens, int heads, int headSize) {
+  const int within = at % headSize, token = at / headSize % tokens, head = at / headSize / tokens % heads;
+  return at / headSize / tokens / heads * planeLength + (token * heads + head) * headSize + within;
+}
+
+KERNEL readBlock(const Half* pool, float* block, Index count, Index planeLength, int tokens, int heads, int headSize) {
+  FOR_EACH(at, count) block[at] = widen(pool[placeInPool(at, planeLength, tokens, heads, headSize)]);
+}
+
+KERNEL writeBlock(Half* pool, const float* block, Index count, Index planeLength, int tokens, int heads, int headSize) {
+  FOR_EACH(at, count) {
+    const float value = block[at];
+    const float kept = fabsf(value) > LARGEST ? copysignf(LARGEST, value) : value;
+    pool[placeInPool(at, planeLength, tokens, heads, headSize)] = narrow(kept);
+  }
+}
+
+// These two work on `length` values of every plane.
+KERNEL copyInPlanes(const Half* from, Half* to, Index count, Index planeLength, Index length) {
+  FOR_EACH(at, count) {
+    const Index place = at / length * planeLength + at % length;
+    to[place] = from[place];
+  }
+}
+
+KERNEL zeroNonFinite(Half* values, Index count, Index planeLength, Index length) {
+  FOR_EACH(at, count) {
+    const Index place = at / length * planeLength + at % length;
+    if (!isfinite(widen(values[place]))) values[place] = 0;
+  }
+}
+
+// A token of -1 - row stands for what that row of the previous pass picked.
+KERNEL feedPicks(int* tokens, const int* picks, Index count) {
+  FOR_EACH(at, count) if (tokens[at] < 0) tokens[at] = max(picks[-1 - tokens[at]], 0);
+}
+
+// The rest is `sample` of sampling/sampler.ts, with one block of threads for a row. It draws with the same noise.
+
+#define THREADS 1024
+#define NEGLIGIBLE_LOG_WEIGHT -23.0f
+#define FOR_EACH_LOGIT(id) _Pragma("unroll 8") for (int id = threadIdx.x; id < size; id += THREADS)
+
+// As batch.ts writes it. A temperature of 0 is greedy, and a topK of 0 keeps all.
+struct Sampling {
+  float temperature, topP, leastLogWeight;
+  int topK;
+  unsigned keyLow, keyHigh;
+};
+
+struct Scored {
+  float score;
+  int id;
+};
+
+struct Sum {
+  __device__ Scored operator()(Scored a, Scored b) const { return {a.score + b.score, 0}; }
+};
+
+struct Best {
+  __device__ Scored operator()(Scored a, Scored b) const {
+    return b.score > a.score || (b.score == a.score && b.id < a.id) ? b : a;
+  }
+};
+
+// Gives every thread the result. There are as many warps as a warp has threads.
+template <typename Combine>
+__device__ Scored reduce(Scored own, Combine combine) {
+  __shared__ Scored ofWarp[32];
+  for (int round = 0; round < 2; round++) {
+    for (int apart = 16; apart > 0; apart /= 2) {
+      own = combine(own, Scored{__shfl_xor_sync(~0u, own.score, apart), __shfl_xor_sync(~0u, own.id, apart)});
+    }
+    if (round == 0 && threadIdx.x % 32 == 0) ofWarp[threadIdx.x / 32] = own;
+    __syncthreads();
+    if (round == 0) own = ofWarp[threadIdx.x % 32];
+  }
+  return own;
+}
+
+__device__ unsigned mix32(unsigned bits) {
+  bits = (bits ^ (bits >> 16)) * 0x85ebca6bu;
+  bits = (bits ^ (bits >> 13)) * 0xc2b2ae35u;
+  return bits ^ (bits >> 16);
+}
+
+__device__ float gumbel(const Sampling& sampling, int id) {
+  const unsigned bits = mix32(mix32(id ^ sampling.keyLow) + sampling.keyHigh);
+  return -logf(-log1pf(-(bits + 0.5f) * 0x1p-32f));
+}
+
+// The 16-bit floats in their order, from the most negative.
+__device__ float ofRank(unsigned rank) { return widen(rank & 0x8000 ? rank ^ 0x8000 : ~rank); }
+
+// One row of logits. A thread whose own logits are all below a floor skips the scan, so few threads read twice.
+struct Row {
+  const Half* logits;
+  int size;
+  float ownPeak, peak, temperature;
+
+  __device__ float kthLargest(int k) const {
+    unsigned rank = 0;
+    for (unsigned bit = 0x8000; bit > 0; bit /= 2) {
+      const float floor = ofRank(rank | bit);
+      float count = __syncthreads_count(ownPeak >= floor);
+      if (count > 0 && count < k) {
+        count = 0;
+        if (ownPeak >= floor) FOR_EACH_LOGIT(id) count += widen(logits[id]) >= floor;
+        count = reduce({count, 0}, Sum()).score;
+      }
+      if (count >= k) rank |= bit;
+    }
+    return ofRank(rank);
+  }
+
+  __device__ float weightFrom(float floor) const {
+    float weight = 0;
+    if (ownPeak >= floor) FOR_EACH_LOGIT(id) {
+      const float logit = widen(logits[id]);
+      if (logit >= floor) weight += expf((logit - peak) / temperature);
+    }
+    return reduce({weight, 0}, Sum()).score;
+  }
+
+  __device__ int drawFrom(float floor, const Sampling& sampling) const {
+    Scored winner = {-INFINITE, size};
+    if (ownPeak >= floor) FOR_EACH_LOGIT(id) {
+      const float logit = widen(logits[id]);
+      if (logit >= floor) winner = Best()(winner, {(logit - peak) / temperature + gumbel(sampling, id), id});
+    }
+    return reduce(winner, Best()).id;
+  }
+};
+
+__device__ int pick(const Half* logits, int size, const Sampling& sampling) {
+  Scored own = {-INFINITE, size};
+  FOR_EACH_LOGIT(id) {
+    const float logit = widen(logits[id]);
+    own = Best()(own, {isnan(logit) ? INFINITE : logit, id});
+  }
+  const Scored best = reduce(own, Best());
+  if (!isfinite(best.score)) return -1;
+  if (sampling.temperature == 0) return best.id;
+
+  const Row row = {logits, size, own.score, best.score, sampling.temperature};
+  const float kth = sampling.topK > 0 ? row.kthLargest(sampling.topK) : -INFINITE;
+  int winner = row.drawFrom(fmaxf(kth, row.peak + sampling.leastLogWeight * row.temperature), sampling);
+  if (sampling.topP >= 1 || winner == best.id) return winner;
+  const float nucleus = sampling.topP * row.weightFrom(fmaxf(kth, row.peak + NEGLIGIBLE_LOG_WEIGHT * row.temperature));
+  while (widen(logits[winner]) < row.peak) {
+    const float above = nextafterf(widen(logits[winner]), INFINITE);
+    if (row.weightFrom(above) < nucleus) break;
+    winner = row.drawFrom(above, sampling);
+  }
+  return winner;
+}
+
+// Picks among the first `size` of each row's logits. A row that is not all numbers gets -1.
+KERNEL __launch_bounds__(THREADS) sample(const Half* logits, Index width, int size, const Sampling* rows, int* picks) {
+  const Sampling sampling = rows[blockIdx.x];
+  const int token = pick(logits + blockIdx.x * width, size, sampling);
+  if (threadIdx.x == 0) picks[blockIdx.x] = token;
+}

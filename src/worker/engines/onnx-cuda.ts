@@ -1,0 +1,42 @@
+import { invalid } from "../../common/stator-error.js";
+import { sizeConversion, storedPrecision } from "../../engine/onnx/convert/convert.js";
+import { MOST_ROWS, PREFILL_CHUNK, pageSizeFor } from "../../engine/onnx/cuda/batch.js";
+import { prepareCudaModel } from "../../engine/onnx/cuda/cuda-model.js";
+import { mostCacheTokens, roomForCache } from "../../engine/onnx/cuda/gpu-memory.js";
+import { probeCuda } from "../../engine/onnx/cuda/probe-cuda.js";
+import { checkPagedSupport } from "../../engine/onnx/gpu/paged-layers.js";
+import { readDecoderSpec } from "../../model/architecture.js";
+import { openCheckpoint } from "../../model/checkpoint.js";
+import type { ModelOptions } from "./definition.js";
+import type { DevicePlan } from "./onnx-device.js";
+
+/** About 10 ms of a small model's time, and 60 of an 8B model's. */
+const PREFILL_WHILE_DECODING = 2048;
+
+/** Throws if the GPU is missing, or cannot run or hold the model. */
+export async function planCuda(options: ModelOptions): Promise<DevicePlan> {
+  const { precision = "f16", blockSize, kvCacheTokens, kvCacheMemory = 0, workersOnGpu = 1 } = options;
+  if (!Number.isInteger(Math.log2(blockSize)))
+    throw invalid("--block-size", "must be a power of two on CUDA", blockSize);
+  const gpu = probeCuda();
+  const configs = await openCheckpoint(options.model, { weights: false });
+  const spec = await readDecoderSpec(configs.directory);
+  checkPagedSupport(spec, "cuda");
+  const { architecture } = spec;
+  const { gpuBytes: weightBytes, kvBytesPerToken } = await sizeConversion(configs, storedPrecision(precision));
+  const bytesPerToken = kvBytesPerToken / 2;
+  const cacheBytes = kvCacheTokens === undefined ? kvCacheMemory : kvCacheTokens * bytesPerToken;
+  const room = roomForCache(gpu, { architecture, weightBytes, cacheBytes, workers: workersOnGpu });
+  return {
+    deviceSetup: { device: "cuda", cacheOnGpu: true },
+    sizes: {
+      bytesPerToken,
+      defaultCacheTokens: room / bytesPerToken,
+      mostCacheTokens: mostCacheTokens(architecture),
+      pageBlocks: pageSizeFor(architecture.headSize, blockSize) / blockSize,
+      defaultBatchSize: MOST_ROWS,
+      prefill: { prefillChunkTokens: PREFILL_CHUNK, prefillChunkWhileDecoding: PREFILL_WHILE_DECODING },
+    },
+    prepare: (checkpoint, hooks) => prepareCudaModel(checkpoint, { ...hooks, precision }),
+  };
+}

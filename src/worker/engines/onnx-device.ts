@@ -1,0 +1,58 @@
+// What the built-in engine does differently on each device.
+import { totalmem } from "node:os";
+import { memoryLimit } from "../../common/capacity.js";
+import { convertCheckpoint, sizeConversion, storedPrecision } from "../../engine/onnx/convert/convert.js";
+import type { ConvertOptions } from "../../engine/onnx/convert/convert-graph.js";
+import type { DeviceSetup } from "../../engine/onnx/devices.js";
+import { probeWebGpu } from "../../engine/onnx/gpu/probe-webgpu.js";
+import type { RunnerOptions } from "../../engine/onnx/open-runner.js";
+import { type Checkpoint, openCheckpoint } from "../../model/checkpoint.js";
+import { type BuiltInSizes, shareOfCache } from "./built-in.js";
+import type { ModelOptions } from "./definition.js";
+
+/** Host memory keeps a token in the pool, and in the row that computes on it. */
+export const HOST_CACHE_COPIES = 2;
+/** The share of the machine's memory that its workers' KV caches may take by default. */
+const CACHE_MEMORY_SHARE = 1 / 3;
+/** WebGPU does not tell how much memory a GPU has. */
+const DEFAULT_WEBGPU_CACHE_BYTES = 2 ** 32;
+export const WEBGPU_PREFILL_CHUNK = 8192;
+
+/** What is settled before the weights are downloaded. */
+export interface DevicePlan {
+  deviceSetup: DeviceSetup;
+  sizes: BuiltInSizes;
+  /** Makes what the device loads. */
+  prepare(checkpoint: Checkpoint, hooks: Omit<ConvertOptions, "precision">): Promise<RunnerOptions["model"]>;
+}
+
+export function planCpu(options: ModelOptions): Promise<DevicePlan> {
+  return planConverted(options, { device: "cpu", cacheOnGpu: false });
+}
+
+export async function planWebGpu(options: ModelOptions): Promise<DevicePlan> {
+  return planConverted(options, await probeWebGpu());
+}
+
+async function planConverted(options: ModelOptions, deviceSetup: DeviceSetup): Promise<DevicePlan> {
+  const precision = storedPrecision(options.precision);
+  const configs = await openCheckpoint(options.model, { weights: false });
+  const { residentBytes, kvBytesPerToken } = await sizeConversion(configs, precision);
+  const weightBytes = options.overcommit || deviceSetup.device !== "cpu" ? 0 : residentBytes;
+  // A GPU keeps a token once, in f16.
+  const sizes: BuiltInSizes = deviceSetup.cacheOnGpu
+    ? {
+        ...shareOfCache(DEFAULT_WEBGPU_CACHE_BYTES, kvBytesPerToken / 2, options),
+        prefill: { prefillChunkTokens: WEBGPU_PREFILL_CHUNK, prefillChunkWhileDecoding: 1024 },
+      }
+    : {
+        ...shareOfCache(defaultHostCacheBytes(weightBytes), kvBytesPerToken * HOST_CACHE_COPIES, options),
+        prefill: { prefillChunkTokens: 128, prefillChunkWhileDecoding: options.favoursDecoding ? 16 : undefined },
+      };
+  return { deviceSetup, sizes, prepare: (checkpoint, hooks) => convertCheckpoint(checkpoint, { ...hooks, precision }) };
+}
+
+function defaultHostCacheBytes(weightBytes: number): number {
+  const share = Math.min(totalmem(), process.constrainedMemory() || Infinity) * CACHE_MEMORY_SHARE;
+  return Math.min(share, memoryLimit().bytes - weightBytes);
+}
