@@ -29,7 +29,13 @@ const logTo = (name: string): number => openSync(join(options.logs ?? scratchFol
 
 type Measure = "decode" | "prefill" | "sampled";
 
-await Processes.scope(async (processes) => {
+/** vLLM's engine is a child process, which would outlive a killed server and keep the GPU's memory. */
+const started: number[] = [];
+await Processes.scope((processes) =>
+  compare(processes).finally(() => Promise.all(started.map((pid) => processes.stop(pid)))),
+);
+
+async function compare(processes: Processes): Promise<void> {
   // vLLM goes first, with half of the memory. Stator takes its default share of the rest.
   const peer =
     python &&
@@ -60,8 +66,7 @@ await Processes.scope(async (processes) => {
       ["Geometric mean", "", "", "", means[0]!, "", "", means[1]!, means[2]!],
     ],
   );
-  await Promise.all(servers.map(({ pid }) => processes.stop(pid)));
-});
+}
 
 /** The median tokens a second, for each server. Only Stator samples. */
 async function measure(cell: Cell, servers: readonly Server[]): Promise<Record<Measure, number[]>> {
@@ -96,6 +101,7 @@ async function timeStart(processes: Processes, start: () => Server): Promise<Ser
   for (;;) {
     const startedAt = performance.now();
     const server = start();
+    started.push(server.pid);
     await Promise.race([untilServed(server.url), processes.failureOf(server.pid)]);
     seconds.push((performance.now() - startedAt) / 1000);
     if (!options.restart || seconds.length === 2) return { ...server, seconds };

@@ -81,27 +81,22 @@ export async function checkMesh({ model, device, precision }) {
     const undisturbed = await ask(whole, "Once", long);
     assert.equal(undisturbed.text, (await ask(whole, "Once", { ...long, logprobs: 0 })).text);
 
-    const fields = {
-      ...greedy,
-      prompt: "Once",
-      max_tokens: 1000,
-      logprobs: undefined,
-      worker_id: whole.id,
-      stream: true,
-    };
+    const byOthers = async () =>
+      (await statsOf(first)).computedPromptTokens + (await statsOf(second)).computedPromptTokens;
+    const before = await byOthers();
+    const stream = { stream: true, stream_options: { include_usage: true } };
+    const fields = { ...greedy, ...long, prompt: "Once", max_tokens: 600, worker_id: whole.id, ...stream };
     const chunks = [];
-    for await (const chunk of events(
-      await postJson(`${gateway.url}/v1/completions`, { ...fields, stream_options: { include_usage: true } }),
-    )) {
+    for await (const chunk of events(await postJson(`${gateway.url}/v1/completions`, fields))) {
       if (chunks.push(chunk) === 10) whole.child.kill("SIGKILL");
     }
-    const moved = chunks.at(-1);
+    assert.equal(chunks.at(-1).usage.completion_tokens, 600);
+    for (let tries = 0; (await byOthers()) === before; tries++) {
+      assert.ok(tries < 100, "the answer had ended before its worker was killed");
+      await sleep(50);
+    }
     const text = chunks.map(({ choices }) => choices[0]?.text ?? "").join("");
-    assert.ok(
-      moved.usage.completion_tokens === 1000 && chunks.some(({ stator }) => stator?.workers.length === 2),
-      JSON.stringify(chunks.slice(-2)),
-    );
-    const survived = { tokens: moved.usage.completion_tokens, sameStart: text.startsWith(undisturbed.text) };
+    const survived = { recomputedTokens: (await byOthers()) - before, sameStart: text.startsWith(undisturbed.text) };
     const largestLogprobError = Math.max(...errors);
     return { sentByGpu: sentBlocks, pulledByGpu: pulledBlocks, sameTexts, largestLogprobError, survived };
   } finally {
