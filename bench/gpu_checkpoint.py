@@ -35,11 +35,14 @@ SHAPES = {
 }
 
 
-def fill_vocabulary(path: Path) -> None:
+def fill_vocabulary(folder: Path) -> None:
     """Gives every row of the model's head a word, so that a server samples from all and has text to send for each."""
+    path = folder / "tokenizer.json"
     tokenizer = json.loads(path.read_text())
+    added = json.loads((folder / "tokenizer_config.json").read_text())["added_tokens_decoder"]
     vocabulary = tokenizer["model"]["vocab"]
     vocabulary.update({token["content"]: token["id"] for token in tokenizer["added_tokens"]})
+    vocabulary.update({token["content"]: int(index) for index, token in added.items()})
     vocabulary.update({f"Ġw{index}": index for index in range(max(vocabulary.values()) + 1, VOCAB_SIZE)})
     path.write_text(json.dumps(tokenizer))
 
@@ -51,7 +54,7 @@ def main(folder: str, size: str = "0.6B") -> None:
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder)
     shutil.copytree(TOKENIZER, folder, dirs_exist_ok=True)
-    fill_vocabulary(Path(folder) / "tokenizer.json")
+    fill_vocabulary(Path(folder))
 
 
 if __name__ == "__main__":
