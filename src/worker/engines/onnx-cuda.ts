@@ -2,6 +2,7 @@ import { invalid } from "../../common/stator-error.js";
 import { sizeConversion, storedPrecision } from "../../engine/onnx/convert/convert.js";
 import { MOST_ROWS, PREFILL_CHUNK, pageSizeFor } from "../../engine/onnx/cuda/batch.js";
 import { prepareCudaModel } from "../../engine/onnx/cuda/cuda-model.js";
+import { checkFusedSizes } from "../../engine/onnx/cuda/fused-ops.js";
 import { mostCacheTokens, roomForCache } from "../../engine/onnx/cuda/gpu-memory.js";
 import { probeCuda } from "../../engine/onnx/cuda/probe-cuda.js";
 import { checkPagedSupport } from "../../engine/onnx/gpu/paged-layers.js";
@@ -23,6 +24,7 @@ export async function planCuda(options: ModelOptions): Promise<DevicePlan> {
   const spec = await readDecoderSpec(configs.directory);
   checkPagedSupport(spec, "cuda");
   const { architecture } = spec;
+  checkFusedSizes(architecture);
   const { gpuBytes: weightBytes, kvBytesPerToken } = await sizeConversion(configs, storedPrecision(precision));
   const bytesPerToken = kvBytesPerToken / 2;
   const cacheBytes = kvCacheTokens === undefined ? kvCacheMemory : kvCacheTokens * bytesPerToken;

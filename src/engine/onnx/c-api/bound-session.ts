@@ -1,6 +1,7 @@
 import { koffi } from "../../../common/native.js";
 import type { DataType } from "../convert/graph-builder.js";
 import { LOG_ERRORS_ONLY } from "../open-session.js";
+import { CUSTOM_DOMAIN, type CustomOp, RegisteredOp } from "./custom-op.js";
 import { created, type Handle, type Kind, loadOrtApi, type OrtApi } from "./ort-api.js";
 
 const DEVICE_ALLOCATOR = 0;
@@ -24,6 +25,8 @@ export interface SessionSetup {
   config?: Entries;
   /** The CPU runs whatever this does not. */
   provider?: Provider | undefined;
+  /** They run on the provider. */
+  customOps?: readonly CustomOp[];
 }
 
 export type Provider = { name: "WebGPU"; options: Entries } | { name: "CUDA"; options: Entries; stream: bigint };
@@ -33,6 +36,7 @@ export class BoundSession {
   readonly #api: OrtApi;
   /** In the order of their making. */
   readonly #owned: [Kind, Handle][] = [];
+  readonly #customOps: RegisteredOp[] = [];
   readonly #session: Handle;
   readonly #binding: Handle;
   readonly #memories = new Map<string, Handle>();
@@ -47,6 +51,7 @@ export class BoundSession {
     try {
       const env = this.#own("Env", (out) => api.CreateEnv(LOG_ERRORS_ONLY, "stator", out));
       const options = this.#sessionOptions(setup);
+      if (setup.customOps) this.#addCustomOps(options, setup.customOps, setup.provider?.name ?? "CPU");
       this.#session = this.#own("Session", (out) =>
         typeof model === "string"
           ? api.CreateSession(env, model, options, out)
@@ -82,6 +87,7 @@ export class BoundSession {
 
   close(): void {
     for (const [kind, handle] of this.#owned.splice(0).reverse()) this.#api.release[kind](handle);
+    for (const op of this.#customOps) op.close();
     this.#bound.clear();
   }
 
@@ -104,6 +110,16 @@ export class BoundSession {
       api.SessionOptionsAppendExecutionProvider(options, provider.name, keys, values, keys.length);
     }
     return options;
+  }
+
+  #addCustomOps(options: Handle, ops: readonly CustomOp[], provider: string): void {
+    const api = this.#api;
+    const domain = this.#own("CustomOpDomain", (out) => api.CreateCustomOpDomain(CUSTOM_DOMAIN, out));
+    for (const op of ops) {
+      this.#customOps.push(new RegisteredOp(api, op, `${provider}ExecutionProvider`));
+      api.CustomOpDomain_Add(domain, this.#customOps.at(-1)!.struct);
+    }
+    api.AddCustomOpDomain(options, domain);
   }
 
   #bind(bind: OrtApi["BindInput"], name: string, tensor: TensorView): void {

@@ -25,6 +25,9 @@ interface Fallible {
   DisableMemPattern(options: Handle): void;
   SetSessionLogSeverityLevel(options: Handle, severity: number): void;
   SetIntraOpNumThreads(options: Handle, threads: number): void;
+  CreateCustomOpDomain(name: string, domain: Out): void;
+  CustomOpDomain_Add(domain: Handle, op: BigUint64Array): void;
+  AddCustomOpDomain(options: Handle, domain: Handle): void;
   CreateRunOptions(options: Out): void;
   CreateTensorWithDataAsOrtValue(
     memory: Handle,
@@ -35,7 +38,10 @@ interface Fallible {
     type: DataType,
     value: Out,
   ): void;
+  GetTensorMutableData(value: Handle, data: Out): void;
   CreateMemoryInfo(name: string, allocator: number, device: number, memoryType: number, memory: Out): void;
+  KernelContext_GetInput(context: Handle, index: number, value: Out): void;
+  KernelContext_GetOutput(context: Handle, index: number, dims: readonly number[], rank: number, value: Out): void;
   AddSessionConfigEntry(options: Handle, key: string, value: string): void;
   RunWithBinding(session: Handle, options: Handle, binding: Handle): void;
   CreateIoBinding(session: Handle, binding: Out): void;
@@ -53,6 +59,7 @@ interface Fallible {
     n: number,
   ): void;
   UpdateCUDAProviderOptionsWithValue(cuda: Handle, key: string, value: bigint): void;
+  GetTensorSizeInBytes(value: Handle, bytes: Out): void;
 }
 
 /** Each one's index in `struct OrtApi`, which only ever grows, and its parameters. */
@@ -64,9 +71,15 @@ const FALLIBLE: Record<keyof Fallible, [index: number, parameters: string]> = {
   DisableMemPattern: [17, "void *"],
   SetSessionLogSeverityLevel: [22, "void *, int"],
   SetIntraOpNumThreads: [24, "void *, int"],
+  CreateCustomOpDomain: [26, "str, _Out_ void **"],
+  CustomOpDomain_Add: [27, "void *, void *"],
+  AddCustomOpDomain: [28, "void *, void *"],
   CreateRunOptions: [39, "_Out_ void **"],
   CreateTensorWithDataAsOrtValue: [49, "void *, uintptr_t, size_t, int64_t *, size_t, int, _Out_ void **"],
+  GetTensorMutableData: [51, "void *, _Out_ void **"],
   CreateMemoryInfo: [68, "str, int, int, int, _Out_ void **"],
+  KernelContext_GetInput: [90, "void *, size_t, _Out_ void **"],
+  KernelContext_GetOutput: [91, "void *, size_t, int64_t *, size_t, _Out_ void **"],
   AddSessionConfigEntry: [130, "void *, str, str"],
   RunWithBinding: [133, "void *, void *, void *"],
   CreateIoBinding: [134, "void *, _Out_ void **"],
@@ -78,8 +91,11 @@ const FALLIBLE: Record<keyof Fallible, [index: number, parameters: string]> = {
   UpdateCUDAProviderOptions: [206, "void *, const char **, const char **, size_t"],
   SessionOptionsAppendExecutionProvider: [216, "void *, str, const char **, const char **, size_t"],
   UpdateCUDAProviderOptionsWithValue: [263, "void *, str, void *"],
+  GetTensorSizeInBytes: [318, "void *, _Out_ size_t *"],
 };
+const CREATE_STATUS = 0;
 const GET_ERROR_MESSAGE = 2;
+const FAILED = 1;
 /** The indices of `ReleaseEnv` and its like. */
 const RELEASE = {
   Env: 92,
@@ -89,6 +105,7 @@ const RELEASE = {
   Value: 96,
   RunOptions: 97,
   SessionOptions: 100,
+  CustomOpDomain: 101,
   IoBinding: 135,
   CUDAProviderOptions: 208,
 };
@@ -96,6 +113,8 @@ const RELEASE = {
 export type Kind = keyof typeof RELEASE;
 export interface OrtApi extends Fallible {
   release: Record<Kind, (handle: Handle) => void>;
+  /** A status, for a callback to fail with. */
+  failure(message: string): Handle;
 }
 
 /** The library that onnxruntime-node ships for this platform. */
@@ -137,7 +156,8 @@ export function loadOrtApi(path: string = shippedLibrary()): OrtApi {
     };
     return [name, checked];
   });
-  const api = { ...Object.fromEntries(functions), release } as OrtApi;
+  const failure = entry(table, CREATE_STATUS, "void *", "int, str").bind(null, FAILED);
+  const api = { ...Object.fromEntries(functions), release, failure } as OrtApi;
   loaded.set(path, { library, api });
   return api;
 }

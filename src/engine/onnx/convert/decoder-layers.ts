@@ -58,12 +58,13 @@ export abstract class DecoderLayers<Graph extends DeviceGraph> {
     return graph.gatherQuantized(codes, tokens, scales, table);
   }
 
-  protected gateAndUp(input: string, mlp: MlpSpec): [gate: string, up: string] {
+  /** From rows that hold the gate's projection and then the up projection, gives SiLU(gate) * up. */
+  protected swiglu(both: string): string {
     const { graph } = this;
-    const both = graph.linear(input, [mlp.gate, mlp.up]);
-    const halves: [string, string] = [graph.uniqueName("gate"), graph.uniqueName("up")];
-    graph.node("Split", [both], halves, { axis: -1n, num_outputs: 2n });
-    return halves;
+    const [gate, up] = [graph.uniqueName("gate"), graph.uniqueName("up")];
+    graph.node("Split", [both], [gate, up], { axis: -1n, num_outputs: 2n });
+    // QuickGelu is x * sigmoid(alpha * x), so this is SiLU.
+    return graph.apply("Mul", [graph.apply("com.microsoft:QuickGelu", [gate], { alpha: 1 }), up]);
   }
 
   protected normalize(input: string, scale: TensorSpec): string {
@@ -82,11 +83,7 @@ export abstract class DecoderLayers<Graph extends DeviceGraph> {
     return stream;
   }
 
-  #mlp(input: string, mlp: MlpSpec): string {
-    const { graph } = this;
-    const [gate, up] = this.gateAndUp(input, mlp);
-    // QuickGelu is x * sigmoid(alpha * x), so this is SiLU.
-    const activated = graph.apply("com.microsoft:QuickGelu", [gate], { alpha: 1 });
-    return graph.linear(graph.apply("Mul", [activated, up]), [mlp.down]);
+  #mlp(input: string, { gate, up, down }: MlpSpec): string {
+    return this.graph.linear(this.swiglu(this.graph.linear(input, [gate, up])), [down]);
   }
 }

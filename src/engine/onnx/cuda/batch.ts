@@ -22,6 +22,7 @@ export const SLAB = offsetsOf({
   wanted: MOST_ROWS,
   sampling: MOST_ROWS * SAMPLING_WORDS,
   tokens: MOST_TOKENS,
+  tokenPositions: MOST_TOKENS,
   isMedia: MOST_TOKENS,
   /** Last, since its length varies. An entry past a row's end is stale, but always names a page. */
   pages: 0,
@@ -83,7 +84,7 @@ export function packBatch(
     slab.set(tokens, SLAB.tokens + count);
     if (tokens[0] === LAST_PICK) slab[SLAB.tokens + count] = lastPick(sequence);
     feedsPicks ||= slab[SLAB.tokens + count]! < 0;
-    count += tokens.length;
+    for (let index = 0; index < tokens.length; index++) slab[SLAB.tokenPositions + count++] = position + index;
     const pages = Math.ceil((position + tokens.length) / shape.blockSize / pageBlocks);
     if (pages > width) throw new RangeError(`a sequence may hold ${width} pages here, got ${pages}`);
     for (let page = 0; page < pages; page++)

@@ -9,6 +9,7 @@ import type { CudaModel } from "./cuda-model.js";
 import { CudaPool } from "./cuda-pool.js";
 import type { PagedDevice } from "./cuda-runner.js";
 import { type Address, Gpu, type Marker, offset, outOfMemory } from "./driver.js";
+import { fusedOps } from "./fused-ops.js";
 import { HALF_BYTES, type HalfType, Kernels } from "./kernels.js";
 import { loadWheel, runtimeWithProvider } from "./libraries.js";
 import { rotaryWeights } from "./stored-weights.js";
@@ -139,7 +140,8 @@ export class CudaDevice implements PagedDevice {
     const { graph, inputs } = buildCudaGraph(model.spec, new Map([...model.weights, ...rotary]), half);
     const weights = await uploadWeights(gpu, this.#kernels, inputs);
     const provider = { name: "CUDA", options: { enable_cuda_graph: "1" }, stream: gpu.stream } as const;
-    const session = new BoundSession(graph, { library: runtimeWithProvider(), threads: 1, provider });
+    const customOps = fusedOps(this.#kernels, model.architecture, HALF_TYPES[half]);
+    const session = new BoundSession(graph, { library: runtimeWithProvider(), threads: 1, provider, customOps });
     this.#session = session;
     for (const [name, tensor] of weights) session.bindInput(name, tensor);
     for (let plane = 0; plane < 2 * model.architecture.layers; plane++) {
@@ -157,6 +159,7 @@ export class CudaDevice implements PagedDevice {
     session.bindInput(PagedPort.positions, this.#integers("positions", [rows]));
     session.bindInput(PagedPort.slots, this.#integers("pages", [rows, this.shape.width]));
     session.bindInput(PagedPort.wanted, this.#integers("wanted", [logitRows]));
+    session.bindInput(CudaPort.tokenPositions, this.#integers("tokenPositions", [tokens]));
     session.bindInput(CudaPort.isMedia, this.#integers("isMedia", [tokens, 1]));
     session.bindInput(CudaPort.mediaRows, this.#halves(this.#memory.media, [tokens, hiddenSize]));
     session.bindOutput(CudaPort.logits, this.#halves(this.#memory.logits, [logitRows, vocabSize]));

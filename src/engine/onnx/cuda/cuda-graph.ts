@@ -1,8 +1,9 @@
-import type { DecoderSpec, Linear, MlpSpec, TensorSpec } from "../../../model/decoder-spec.js";
+import type { AttentionSpec, DecoderSpec, Linear, TensorSpec } from "../../../model/decoder-spec.js";
 import { DataType, GraphBuilder, tensorType } from "../convert/graph-builder.js";
 import { productAttributes } from "../convert/weighted-graph.js";
 import { PagedLayers } from "../gpu/paged-layers.js";
 import { PagedPort } from "../gpu/paged-ports.js";
+import { FusedOp } from "./fused-ops.js";
 import type { HalfType } from "./kernels.js";
 import type { Piece, StoredWeights } from "./stored-weights.js";
 
@@ -10,6 +11,8 @@ export const HALF_TYPES = { f16: DataType.FLOAT16, bf16: DataType.BFLOAT16 };
 
 /** Besides those that it shares with WebGPU's graph. */
 export const CudaPort = {
+  /** In: int32 [tokens]. */
+  tokenPositions: "token_positions",
   /** In: int32 [tokens, 1], not 0 for a token whose embedding is replaced. */
   isMedia: "is_media",
   /** In: 16-bit [tokens, hidden size], what replaces it. */
@@ -107,6 +110,7 @@ class CudaGraph extends PagedLayers<InputsGraph> {
     const { graph, spec } = this;
     const { hiddenSize, vocabSize, tiedEmbeddings, family } = spec.architecture;
     this.declarePages(graph.half, 3);
+    graph.input(CudaPort.tokenPositions, tensorType(DataType.INT32, ["tokens"]));
     graph.input(CudaPort.isMedia, tensorType(DataType.INT32, ["tokens", 1]));
     graph.input(CudaPort.mediaRows, tensorType(graph.half, ["tokens", hiddenSize]));
     graph.output(CudaPort.logits, tensorType(graph.half, ["wanted", vocabSize]));
@@ -121,8 +125,16 @@ class CudaGraph extends PagedLayers<InputsGraph> {
     return graph.serialize(family);
   }
 
-  /** To split one product would copy all of it. */
-  protected override gateAndUp(input: string, { gate, up }: MlpSpec): [string, string] {
-    return [this.graph.linear(input, [gate]), this.graph.linear(input, [up])];
+  protected override attend(input: string, attention: AttentionSpec, index: number): string {
+    const { graph } = this;
+    const scales = attention.qkNorms?.map((norm) => graph.tensor(norm));
+    const inputs = [graph.linear(input, attention.qkv), CudaPort.tokenPositions, ...this.rotary, ...(scales ?? [])];
+    const projections = ["queries", "keys", "values"].map((name) => graph.uniqueName(name));
+    graph.node(scales ? FusedOp.normalizeAndRotate : FusedOp.rotate, inputs, projections);
+    return this.pagedAttention(projections, attention, index);
+  }
+
+  protected override swiglu(both: string): string {
+    return this.graph.apply(FusedOp.swiglu, [both]);
   }
 }

@@ -10,7 +10,7 @@ const OUT_OF_MEMORY = 2;
 const CAPABILITY_ATTRIBUTES = [75, 76];
 const NON_BLOCKING = 1;
 const WITHOUT_TIMING = 2;
-const MOST_KERNEL_ARGUMENTS = 8;
+const MOST_KERNEL_ARGUMENTS = 16;
 
 const PARAMETERS = {
   cuInit: "uint",

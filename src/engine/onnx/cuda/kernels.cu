@@ -1,4 +1,4 @@
-// What a CUDA worker computes outside its ONNX graph. NVRTC compiles this at start, with BF16 defined or not.
+// What a CUDA worker computes with code of its own. NVRTC compiles this at start, with BF16 defined or not.
 
 // The bits of an f16, or of a bf16.
 typedef unsigned short Half;
@@ -75,6 +75,62 @@ KERNEL zeroNonFinite(Half* values, Index count, Index planeLength, Index length)
 // A token of -1 - row stands for what that row of the previous pass picked.
 KERNEL feedPicks(int* tokens, const int* picks, Index count) {
   FOR_EACH(at, count) if (tokens[at] < 0) tokens[at] = max(picks[-1 - tokens[at]], 0);
+}
+
+// What one thread reads at once.
+struct __align__(16) Vector {
+  Half values[8];
+  __device__ float operator[](int index) const { return widen(values[index]); }
+};
+#define FOR_EACH_VALUE(index) _Pragma("unroll") for (int index = 0; index < 8; index++)
+
+// Splits packed projections, and gives each query and key its RMS norm, if there are scales, and its rotation.
+// `lanes` threads of one warp share a head. Each takes a vector of its first half, and that of the second half.
+KERNEL rotate(const Vector* packed, const int* positions, const Vector* cosines, const Vector* sines,
+              const Vector* queryScale, const Vector* keyScale, Vector* queries, Vector* keys, Vector* values,
+              Index count, int heads, int kvHeads, int headSize, int lanes, float epsilon) {
+  const int half = headSize / 16;
+  FOR_EACH(at, count) {
+    const int lane = (int)at % lanes, row = (int)at / lanes;
+    const int token = row / (heads + 2 * kvHeads), head = row % (heads + 2 * kvHeads);
+    const bool isQuery = head < heads, isValue = head >= heads + kvHeads;
+    Vector low = {}, high = {};
+    if (lane < half) low = packed[2 * half * row + lane], high = packed[2 * half * row + half + lane];
+
+    float squares = 0;
+    FOR_EACH_VALUE(index) squares += low[index] * low[index] + high[index] * high[index];
+    const unsigned sharers = ((1u << lanes) - 1) << (threadIdx.x % 32 - lane);
+    for (int apart = lanes / 2; apart > 0; apart /= 2) squares += __shfl_xor_sync(sharers, squares, apart);
+    if (lane >= half) continue;
+
+    if (!isValue) {
+      const Vector* scale = isQuery ? queryScale : keyScale;
+      const Vector cosine = cosines[positions[token] * half + lane], sine = sines[positions[token] * half + lane];
+      Vector lowScale = {}, highScale = {};
+      if (scale) lowScale = scale[lane], highScale = scale[half + lane];
+      const float inverse = rsqrtf(squares / headSize + epsilon);
+      FOR_EACH_VALUE(index) {
+        const float x = scale ? low[index] * inverse * lowScale[index] : low[index];
+        const float y = scale ? high[index] * inverse * highScale[index] : high[index];
+        low.values[index] = narrow(x * cosine[index] - y * sine[index]);
+        high.values[index] = narrow(y * cosine[index] + x * sine[index]);
+      }
+    }
+    Vector* to = isQuery ? queries + 2 * half * (token * heads + head)
+                         : (isValue ? values : keys) + 2 * half * (token * kvHeads + (head - heads) % kvHeads);
+    to[lane] = low;
+    to[half + lane] = high;
+  }
+}
+
+KERNEL swiglu(const Vector* both, Vector* to, Index count, int width) {
+  FOR_EACH(at, count) {
+    const Index first = at + (int)at / width * (Index)width;
+    const Vector gate = both[first], up = both[first + width];
+    Vector product;
+    FOR_EACH_VALUE(index) product.values[index] = narrow(__fdividef(gate[index], 1 + __expf(-gate[index])) * up[index]);
+    to[at] = product;
+  }
 }
 
 // The rest is `sample` of sampling/sampler.ts, with one block of threads for a row. It draws with the same noise.

@@ -25,6 +25,16 @@ interface Loops {
   copyInPlanes: [from: Address, to: Address, count: number, planeLength: number, length: number];
   zeroNonFinite: [values: Address, count: number, planeLength: number, length: number];
   feedPicks: [tokens: Address, picks: Address, count: number];
+  rotate: [
+    ...tensors: Address[],
+    count: number,
+    heads: number,
+    kvHeads: number,
+    headSize: number,
+    lanes: number,
+    epsilonBits: number,
+  ];
+  swiglu: [both: Address, to: Address, count: number, width: number];
 }
 
 /** The kernels of kernels.cu, compiled for a GPU. A call queues one. */

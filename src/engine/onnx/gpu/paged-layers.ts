@@ -35,18 +35,25 @@ export function checkPagedSupport(spec: DecoderSpec, device: Device): void {
 
 /** Layers whose attention reads and extends the block pool in place. */
 export abstract class PagedLayers<Graph extends DeviceGraph> extends DecoderLayers<Graph> {
-  readonly #rotary = rotaryTables(this.spec.architecture).map((table) => this.graph.tensor(table));
+  protected readonly rotary = rotaryTables(this.spec.architecture).map((table) => this.graph.tensor(table));
 
-  protected attend(input: string, { heads, kvHeads, qkv, qkNorms }: AttentionSpec, index: number): string {
+  /** `projections` is one packed value, which the operator normalizes and rotates, or three that are ready. */
+  protected pagedAttention(projections: string[], { heads, kvHeads, qkNorms }: AttentionSpec, index: number): string {
     const { starts, positions, slots, bounds } = PagedPort;
-    const packed = [this.graph.linear(input, qkv), "", ""];
+    const isPacked = projections.length === 1;
+    const qkv = isPacked ? [...projections, "", ""] : projections;
     const cache = [planePort(2 * index), planePort(2 * index + 1), starts, positions, slots];
-    const norms = qkNorms?.map((norm) => this.graph.tensor(norm)) ?? ["", ""];
-    const attributes: Attributes = { num_heads: BigInt(heads), kv_num_heads: BigInt(kvHeads), do_rotary: 1n };
-    if (qkNorms) attributes.qk_norm_epsilon = this.spec.architecture.normEpsilon;
-    const inputs = [...packed, ...cache, ...this.#rotary, "", "", ...norms, "", "", bounds];
+    const norms = isPacked && qkNorms ? qkNorms.map((norm) => this.graph.tensor(norm)) : ["", ""];
+    const attributes: Attributes = { num_heads: BigInt(heads), kv_num_heads: BigInt(kvHeads) };
+    if (isPacked) attributes.do_rotary = 1n;
+    if (isPacked && qkNorms) attributes.qk_norm_epsilon = this.spec.architecture.normEpsilon;
+    const inputs = [...qkv, ...cache, ...(isPacked ? this.rotary : ["", ""]), "", "", ...norms, "", "", bounds];
     // With no outputs for the cache, the operator writes into its inputs.
     return this.graph.apply("com.microsoft:PagedAttention", inputs, attributes);
+  }
+
+  protected attend(input: string, attention: AttentionSpec, index: number): string {
+    return this.pagedAttention([this.graph.linear(input, attention.qkv)], attention, index);
   }
 
   /** Declares the ports that every GPU's graph has. */
