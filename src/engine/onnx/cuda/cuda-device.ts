@@ -103,9 +103,8 @@ export class CudaDevice implements PagedDevice {
     gpu.upload(memory.slab, slab.subarray(0, slabLength(shape, batch.rows)));
     if (batch.feedsPicks) kernels.run("feedPicks", this.#inSlab("tokens"), memory.picks, batch.tokens);
     for (const { index, embeddings } of batch.media) {
-      const to = offset(memory.media, index * shape.hiddenSize, HALF_BYTES);
       gpu.upload(memory.floats, embeddings);
-      kernels.run("narrowF32", memory.floats, to, embeddings.length);
+      kernels.run("narrowF32", memory.floats, memory.media, embeddings.length, index * shape.hiddenSize, 1, 0);
     }
     this.#forward(batch);
     const { vocabSize } = this.options.model.architecture;

@@ -33,9 +33,15 @@ __device__ Half narrow(float value) {
   return bits;
 }
 
-KERNEL narrowF32(const float* from, Half* to, Index count) { FOR_EACH(at, count) to[at] = narrow(from[at]); }
-KERNEL narrowF16(const Half* from, Half* to, Index count) { FOR_EACH(at, count) to[at] = narrow(fromF16(from[at])); }
-KERNEL narrowBF16(const Half* from, Half* to, Index count) { FOR_EACH(at, count) to[at] = narrow(fromBf16(from[at])); }
+// `from` holds a matrix's values from the `first` on, and `to` gets the matrix transposed. With one column it is a copy.
+#define NARROW(name, Stored, read) \
+  KERNEL name(const Stored* from, Half* to, Index count, Index first, Index columns, Index rows) { \
+    FOR_EACH(at, count) to[(first + at) % columns * rows + (first + at) / columns] = narrow(read(from[at])); \
+  }
+NARROW(narrowF32, float, float)
+NARROW(narrowF16, Half, fromF16)
+NARROW(narrowBF16, Half, fromBf16)
+
 KERNEL widenAll(const Half* from, float* to, Index count) { FOR_EACH(at, count) to[at] = widen(from[at]); }
 
 // The pool is [plane, token, kv head, head size], and a block that travels is [plane, kv head, token, head size].

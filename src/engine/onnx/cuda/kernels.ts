@@ -16,10 +16,10 @@ type BlockArguments = [count: number, planeLength: number, tokens: number, heads
 
 /** Those of kernels.cu that do one thing to each of `count` values. */
 interface Loops {
-  narrowF32: [from: Address, to: Address, count: number];
+  narrowF32: [from: Address, to: Address, count: number, first: number, columns: number, rows: number];
   narrowF16: Loops["narrowF32"];
   narrowBF16: Loops["narrowF32"];
-  widenAll: Loops["narrowF32"];
+  widenAll: [from: Address, to: Address, count: number];
   readBlock: [pool: Address, block: Address, ...BlockArguments];
   writeBlock: Loops["readBlock"];
   copyInPlanes: [from: Address, to: Address, count: number, planeLength: number, length: number];

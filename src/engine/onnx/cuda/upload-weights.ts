@@ -11,44 +11,53 @@ const SLICE_BYTES = 16 * 1024 * 1024;
 const READERS = 4;
 const ALIGNMENT = 256;
 
+/** A part of a piece, in bytes as they are stored. */
 interface Slice {
   piece: Piece;
   start: number;
   length: number;
+  input: WeightInput;
+  /** Where the input is, and how many of its values come before this slice. */
   to: Address;
+  first: number;
 }
 
-/** Puts the weights in the GPU's memory, and gives each input's tensor. Inputs with the same pieces share it. */
+/** Puts the weights in the GPU's memory, and gives each input's tensor. */
 export async function uploadWeights(
   gpu: Gpu,
   kernels: Kernels,
   inputs: readonly WeightInput[],
 ): Promise<Map<string, TensorView>> {
-  const places = new Map<Piece, number>();
-  let total = 0;
-  for (const { pieces } of inputs) {
-    if (places.has(pieces[0]!)) continue;
-    total = Math.ceil(total / ALIGNMENT) * ALIGNMENT;
-    for (const piece of pieces) {
-      places.set(piece, total);
-      total += bytesOnGpu(piece, piece.byteLength);
-    }
-  }
-  const memory = gpu.allocate(total, "the model");
+  const roomOf = (input: WeightInput): number => Math.ceil(bytesOnGpu(input) / ALIGNMENT) * ALIGNMENT;
+  // A quantized table and the head that is tied to it have the same pieces, in two shapes.
+  const distinct = new Map(inputs.map((input) => [input.pieces[0]!, input]));
+  const total = [...distinct.values()].reduce((sum, input) => sum + roomOf(input), 0);
+  const addresses = new Map<Piece, Address>();
   const slices: Slice[] = [];
-  for (const [piece, place] of places) {
-    for (let start = 0; start < piece.byteLength; start += SLICE_BYTES) {
-      const length = Math.min(SLICE_BYTES, piece.byteLength - start);
-      slices.push({ piece, start, length, to: offset(memory, place + bytesOnGpu(piece, start), 1) });
-    }
+  let next = gpu.allocate(total, "the model");
+  for (const [piece, input] of distinct) {
+    addresses.set(piece, next);
+    slices.push(...slicesOf(input, next));
+    next = offset(next, roomOf(input), 1);
   }
   await uploadSlices(gpu, kernels, slices);
   return new Map(
-    inputs.map(({ name, type, dims, pieces }) => {
-      const byteLength = pieces.reduce((sum, piece) => sum + bytesOnGpu(piece, piece.byteLength), 0);
-      return [name, { type, dims, data: { address: offset(memory, places.get(pieces[0]!)!, 1), byteLength } }];
+    inputs.map((input) => {
+      const data = { address: addresses.get(input.pieces[0]!)!, byteLength: bytesOnGpu(input) };
+      return [input.name, { type: input.type, dims: input.dims, data }];
     }),
   );
+}
+
+function* slicesOf(input: WeightInput, to: Address): Generator<Slice> {
+  let first = 0;
+  for (const piece of input.pieces) {
+    for (let start = 0; start < piece.byteLength; start += SLICE_BYTES) {
+      const length = Math.min(SLICE_BYTES, piece.byteLength - start);
+      yield { piece, start, length, input, to, first };
+      first += length / ELEMENT_BYTES[piece.dtype];
+    }
+  }
 }
 
 async function uploadSlices(gpu: Gpu, kernels: Kernels, slices: Slice[]): Promise<void> {
@@ -56,10 +65,15 @@ async function uploadSlices(gpu: Gpu, kernels: Kernels, slices: Slice[]): Promis
   const reader = async (): Promise<void> => {
     const pinned = gpu.allocatePinned(SLICE_BYTES);
     for (let slice = slices.shift(); slice; slice = slices.shift()) {
-      const { piece, length, to } = slice;
+      const { piece, length, input, to, first } = slice;
       const bytes = await read(slice, new Uint8Array(pinned, 0, length));
-      gpu.upload(piece.dtype === "U8" ? to : staging, bytes);
-      if (piece.dtype !== "U8") kernels.run(`narrow${piece.dtype}`, staging, to, length / ELEMENT_BYTES[piece.dtype]);
+      if (piece.dtype === "U8") {
+        gpu.upload(offset(to, first, 1), bytes);
+      } else {
+        const [columns, rows] = input.isTransposed ? input.dims : [1, 0];
+        gpu.upload(staging, bytes);
+        kernels.run(`narrow${piece.dtype}`, staging, to, length / ELEMENT_BYTES[piece.dtype], first, columns!, rows!);
+      }
       gpu.synchronize();
     }
   };
@@ -83,6 +97,6 @@ async function read({ piece, start, length }: Slice, into: Uint8Array): Promise<
   }
 }
 
-function bytesOnGpu({ dtype }: Piece, storedBytes: number): number {
-  return dtype === "U8" ? storedBytes : (storedBytes / ELEMENT_BYTES[dtype]) * HALF_BYTES;
+function bytesOnGpu({ pieces, dims }: WeightInput): number {
+  return dims.reduce((bytes, size) => bytes * size, pieces[0]!.dtype === "U8" ? 1 : HALF_BYTES);
 }
