@@ -140,7 +140,10 @@ export class CudaDevice implements PagedDevice {
     const weights = await uploadWeights(gpu, this.#kernels, inputs);
     const provider = { name: "CUDA", options: { enable_cuda_graph: "1" }, stream: gpu.stream } as const;
     const customOps = fusedOps(this.#kernels, model.architecture, HALF_TYPES[half]);
-    const session = new BoundSession(graph, { library: runtimeWithProvider(), threads: 1, provider, customOps });
+    // At the first use of a count of rows up to 64, the runtime times its own kernels against cuBLAS's.
+    const config = { "ep.cuda.enable_gemm_auto_tune": "1" };
+    const library = runtimeWithProvider();
+    const session = new BoundSession(graph, { library, threads: 1, config, provider, customOps });
     this.#session = session;
     for (const [name, tensor] of weights) session.bindInput(name, tensor);
     for (let plane = 0; plane < 2 * model.architecture.layers; plane++) {
