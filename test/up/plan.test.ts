@@ -107,6 +107,16 @@ describe("GPUs", () => {
     expect(() => plan({ worker: asking(1, 3) }, { environment })).toThrow("left in CUDA_VISIBLE_DEVICES");
   });
 
+  test("have their memory divided among the CUDA workers that share one", () => {
+    const onCuda = (service) => ({ ...service, device: "cuda" });
+    const mesh = plan({
+      decode: onCuda(asking([1], 3)),
+      prefill: onCuda(asking([2], 1)),
+      worker: onCuda({ replicas: 2 }),
+    });
+    expect(column(mesh, "workersOnGpu")).toEqual([3, 3, 3, 1, 2, 2]);
+  });
+
   test("are said to go unused", () => {
     expect(describePlan(plan({ worker: asking(1) }))).toContain("worker asks for a GPU but will run on the CPU");
   });
