@@ -63,9 +63,9 @@ const options = new Command("bench/exact.ts")
 const checkpoint = await openCheckpoint(options.model, { weights: true });
 const model = await convertCheckpoint(checkpoint, { precision: "q8" });
 const { vocabSize } = model.architecture;
-const inexact: Side = { name: "Inexact", runner: await openRunner(), isExact: false };
+const inexact: Side = { name: "Inexact", runner: openRunner(), isExact: false };
 disableFlashAttention();
-const exact: Side = { name: "The default", runner: await openRunner(), isExact: true };
+const exact: Side = { name: "The default", runner: openRunner(), isExact: true };
 const exactTurns: Side = { ...exact, name: "`--exact-turns`", exactTurns: true };
 
 console.log(`${checkpoint.name} on ${cpus()[0]?.model}\n`);
@@ -73,9 +73,9 @@ await compareWork();
 await compareChats();
 await Promise.all([inexact.runner.close(), exact.runner.close()]);
 
-function openRunner(): Promise<OnnxRunner> {
+function openRunner(): OnnxRunner {
   const sizes = { cache: CACHE, maxSequences: LIMITS.maxSequences, sampledVocabSize: vocabSize };
-  return OnnxRunner.create({ model, ...sizes, threads: 1, spin: false });
+  return new OnnxRunner({ model, ...sizes, threads: 1, spin: false });
 }
 
 function randomTokens(length: number): number[] {

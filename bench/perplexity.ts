@@ -10,7 +10,7 @@ import {
   type Precision,
 } from "../src/engine/onnx/convert/convert.js";
 import { DecoderSession } from "../src/engine/onnx/cpu/decoder-session.js";
-import { KvArena } from "../src/engine/onnx/cpu/kv-arena.js";
+import { SequenceKv } from "../src/engine/onnx/cpu/sequence-kv.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { parseCount, printTable } from "./support/command-line.js";
 import { peerPerplexity } from "./support/llama-cpp.js";
@@ -70,12 +70,12 @@ async function cutWindows(text: string): Promise<number[][]> {
 
 function perplexity(model: ConvertedModel): number {
   const session = new DecoderSession(model, { threads, spin: false });
-  const arena = new KvArena(model.architecture, WINDOW);
-  arena.arrange([{ sequence: 0, length: WINDOW }], []);
+  const kv = new SequenceKv(model.architecture);
   const wanted = Array.from({ length: WINDOW / 2 - 1 }, (_, index) => WINDOW / 2 + index);
   let loss = 0;
   for (const tokens of windows) {
-    const logits = session.forward({ kv: arena.rows([0]), positions: [0], tokens, wanted });
+    kv.length = 0;
+    const logits = session.forward({ rows: [{ kv, tokens }], wanted });
     for (const [index, position] of wanted.entries()) loss += surprise(logits[index]!, tokens[position + 1]!);
   }
   session.close();

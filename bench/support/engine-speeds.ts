@@ -21,7 +21,7 @@ export interface EngineSetup {
 export async function engineSpeeds(setup: EngineSetup, { batch, context, decodeSteps }: Workload): Promise<Speeds> {
   const { model, threads, cacheTokens, prefillChunkTokens } = setup;
   const { vocabSize } = model.architecture;
-  const runner = await OnnxRunner.create({
+  const runner = new OnnxRunner({
     model,
     cache: { blockSize: BLOCK_SIZE, blockCount: Math.ceil(cacheTokens / BLOCK_SIZE) },
     threads,

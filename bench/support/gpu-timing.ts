@@ -1,5 +1,5 @@
 import { randomInt } from "node:crypto";
-import type { AnyRunner } from "../../src/engine/model-runner.js";
+import type { ModelRunner } from "../../src/engine/model-runner.js";
 import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 import { DEFAULT_CACHE_KEY } from "../../src/kv/cache-key.js";
 
@@ -21,7 +21,7 @@ export interface Timing {
 
 /** Times the scheduler and a runner together on new random prompts, greedily. */
 export async function timeRunner(
-  runner: AnyRunner,
+  runner: ModelRunner,
   { batch, context, steps }: Workload,
   { vocabSize, prefillChunkTokens }: { vocabSize: number; prefillChunkTokens: number },
 ): Promise<Timing> {

@@ -10,7 +10,7 @@ export interface EngineRequest {
   /**
    * Where the prompt ends in `tokens`, and the answer so far begins. Setting it asks for exactness, from a model whose
    * results depend only on whether each token is computed alone or in a chunk. The prompt is then always computed in
-   * chunks and the answer a token at a time, also after a move or a preemption.
+   * chunks and the answer as if a token at a time, also after a move or a preemption.
    */
   answerStart?: number | undefined;
   maxTokens: number;

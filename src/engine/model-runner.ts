@@ -13,6 +13,10 @@ export interface Chunk {
   /** How many tokens come before `tokens`. In a sequence's first chunk they are whole blocks, read from `slots`. */
   position: number;
   tokens: readonly number[];
+  /** How many of `tokens` are guesses: none, or all but the first. Those that prove wrong are not kept. */
+  drafted?: number | undefined;
+  /** Whether each token must be rounded as if it were decoded alone. */
+  isStepwise?: boolean | undefined;
   /**
    * The pool slot of each of the sequence's blocks, through the last of `tokens`.
    * The runner writes a block to its slot in the step that fills it.
@@ -38,6 +42,9 @@ export interface BlockCopy {
 /** A chunk's next token, or why it has none. Undefined for a chunk that has no `sampling`. */
 export type NextToken = number | BrokenLogits | undefined;
 
+/** For a chunk with a draft, the tokens picked: those that were guessed right, and one more. */
+export type StepResult = NextToken | NextToken[];
+
 /** The size of a runner's KV cache. */
 export interface CacheShape {
   /** Tokens in a block. */
@@ -49,17 +56,18 @@ export interface CacheShape {
 }
 
 /** Computes what the scheduler plans. It owns every tensor; the scheduler owns every decision. */
-interface StepRunner {
+export interface ModelRunner {
   readonly cache: CacheShape;
+  readonly blocks: BlockCopier;
 
   /**
-   * Whether this many unreleased sequences fit at once when the longest holds `longest` tokens.
+   * Whether this many unreleased sequences fit at once, with this many blocks in all. A shared block counts for each.
    * One sequence as long as the whole pool always fits. No side effects.
    */
-  fits(sequences: number, longest: number): boolean;
+  fits(sequences: number, blocks: number): boolean;
 
   /** Runs one step, with at most one chunk per sequence. Never called while another step runs. */
-  step(chunks: readonly Chunk[]): Promise<NextToken[]>;
+  step(chunks: readonly Chunk[]): Promise<StepResult[]>;
 
   /**
    * For a device that computes by itself: starts a step, and gives the function that waits for its result. One more
@@ -67,24 +75,17 @@ interface StepRunner {
    */
   launch?(chunks: readonly Chunk[]): () => NextToken[];
 
+  /**
+   * For a runner whose memory follows use, and in which each sequence has its own copy of a shared prefix: frees a slot
+   * whose block has left the cache. The scheduler keeps a slot empty for each such copy.
+   */
+  discard?(slot: number): void;
+
   /** Forgets a sequence, known or not. Its blocks stay in the pool. Never called during `step`. */
   release(sequence: number): void;
 
   close(): Promise<void>;
 }
-
-/** A runner whose pool is in this process's memory. */
-export interface ModelRunner extends StepRunner {
-  /** The memory of a slot, to read or to write. Never used during a step. */
-  block(slot: number): Uint8Array;
-}
-
-/** A runner whose pool is on a GPU. */
-export interface GpuRunner extends StepRunner {
-  readonly blocks: BlockCopier;
-}
-
-export type AnyRunner = ModelRunner | GpuRunner;
 
 export interface BlockWrite {
   slot: number;
@@ -98,17 +99,4 @@ export interface BlockCopier {
   readonly blockBytes: number;
   read(slots: readonly number[]): Promise<Uint8Array<ArrayBuffer>[]>;
   write(blocks: readonly BlockWrite[]): Promise<void>;
-}
-
-export function blockCopierOf(runner: AnyRunner): BlockCopier {
-  if ("blocks" in runner) return runner.blocks;
-  return {
-    get blockBytes() {
-      return runner.block(0).length;
-    },
-    read: async (slots) => slots.map((slot) => runner.block(slot).slice()),
-    write: async (blocks) => {
-      for (const { slot, bytes } of blocks) runner.block(slot).set(bytes);
-    },
-  };
 }

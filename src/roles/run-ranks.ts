@@ -10,6 +10,8 @@ export interface RankPlan extends RankLayout {
   size: number;
   worker: WorkerOptions;
   drainTimeoutMs: number;
+  /** On CUDA, the GPU of each of `localRanks`. */
+  gpus?: string[] | undefined;
   /** The command line of one rank's process. */
   argsOf(rank: number, handshakeAddress: string): string[];
 }
@@ -47,6 +49,8 @@ async function runHeadless(supervisor: Supervisor, plan: RankPlan): Promise<void
 }
 
 async function startRanks(supervisor: Supervisor, plan: RankPlan, handshakeAddress: string): Promise<void> {
-  await Promise.all(plan.localRanks.map((rank) => supervisor.start(plan.argsOf(rank, handshakeAddress))));
+  const start = (rank: number, index: number): Promise<void> =>
+    supervisor.start(plan.argsOf(rank, handshakeAddress), plan.gpus && { CUDA_VISIBLE_DEVICES: plan.gpus[index] });
+  await Promise.all(plan.localRanks.map(start));
   await supervised.tell({ kind: "started" });
 }

@@ -1,4 +1,10 @@
-import { DATA_PARALLEL_OPTIONS, RANK_OPTION, type RankLayout, rankLayoutOf } from "../cli/options/data-parallel.js";
+import {
+  DATA_PARALLEL_OPTIONS,
+  gpusOfRanks,
+  RANK_OPTION,
+  type RankLayout,
+  rankLayoutOf,
+} from "../cli/options/data-parallel.js";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggregation.js";
 import { engineAddressOf } from "../cli/options/engine-options.js";
 import { environmentWithout, toFlags, toSecretVariables, type Values } from "../cli/options/option-spec.js";
@@ -69,17 +75,19 @@ async function runDataParallel(
     ...(values.consul && { CONSUL_HTTP_ADDR: values.consul }),
   };
   const supervisor = new Supervisor(environment, mesh.logger);
+  const gpus = values.device === "cuda" ? gpusOfRanks(count, process.env.CUDA_VISIBLE_DEVICES) : undefined;
   const shared = {
     ...values,
     // A rank registers with its head, by --join, and not with Consul.
     consul: undefined,
     advertise: values.advertise && hostOf(values.advertise),
     workersOnHost: values.workersOnHost * layout.localRanks.length,
-    workersOnGpu: values.device === "cuda" ? (values.workersOnGpu ?? 1) * count : undefined,
+    workersOnGpu: gpus && (values.workersOnGpu ?? 1) * Math.ceil(count / new Set(gpus).size),
   };
   return runRanks(mesh, supervisor, {
     ...layout,
     worker,
+    gpus,
     size: values.dataParallelSize,
     drainTimeoutMs: values.drainTimeout * 1000,
     argsOf: (dataParallelRank, join) => {

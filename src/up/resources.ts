@@ -1,5 +1,8 @@
+import { gpusOfRanks } from "../cli/options/data-parallel.js";
 import { invalid } from "../common/stator-error.js";
 import { splitList } from "../discovery/open-registry.js";
+import { storedPrecision, type WorkerPrecision } from "../engine/onnx/convert/weighted-graph.js";
+import { defaultPrecision } from "../engine/onnx/devices.js";
 import { ENGINES } from "../worker/engines/table.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./replica.js";
@@ -41,15 +44,24 @@ export function assignGpus(replicas: readonly Replica[], visible: string | undef
   }
 }
 
-/** A CUDA worker uses the first GPU that it sees, and takes its share of that one's memory. */
-export function shareGpus(replicas: readonly Replica[], visible = "0"): void {
-  const gpuOf = ({ variables }: Replica): string | undefined => splitList(variables.CUDA_VISIBLE_DEVICES ?? visible)[0];
-  const onCuda = replicas.filter(({ service, values }) => computes(service.role) && values.device === "cuda");
+/** Tells each CUDA worker how many share its GPU's memory. */
+export function shareGpus(replicas: readonly Replica[], visible: string | undefined): void {
+  const gpusOf = (replica: Replica): string[] =>
+    gpusOfRanks(enginesOf(replica), replica.variables.CUDA_VISIBLE_DEVICES ?? visible);
+  const onCuda = replicas.filter((replica) => generates(replica) && replica.values.device === "cuda");
+  const used = onCuda.flatMap(gpusOf);
   for (const replica of onCuda) {
-    const engines = sum(onCuda.filter((other) => gpuOf(other) === gpuOf(replica)).map(enginesOf));
-    // A data-parallel worker multiplies this by its own ranks.
-    replica.values.workersOnGpu ??= Math.ceil(engines / Math.max(1, enginesOf(replica)));
+    const own = gpusOf(replica);
+    const mostOnOne = (gpus: string[]): number =>
+      Math.max(1, ...own.map((id) => gpus.filter((gpu) => gpu === id).length));
+    // A data-parallel worker multiplies this by its own ranks on a GPU.
+    replica.values.workersOnGpu ??= Math.ceil(mostOnOne(used) / mostOnOne(own));
   }
+}
+
+/** Whether it is a built-in engine that generates, as far as its options tell. */
+function generates({ values: { engine, task } }: Replica): boolean {
+  return engine === "onnx" && task !== "embed" && task !== "rerank";
 }
 
 function take(free: string[], count: number): string[] {
@@ -67,10 +79,19 @@ function partOf(ids: readonly string[], index: number, replicas: number): string
 
 /** Where a process will not get what its service asks for. */
 export function resourceWarnings(replicas: readonly Replica[]): string[] {
-  return replicas
-    .filter(
-      ({ index, variables, values }) =>
-        index === 0 && variables.CUDA_VISIBLE_DEVICES && (values.device ?? "cpu") === "cpu",
-    )
+  const firsts = replicas.filter(({ index }) => index === 0);
+  const unusedGpus = firsts
+    .filter(({ variables, values }) => variables.CUDA_VISIBLE_DEVICES && (values.device ?? "cpu") === "cpu")
     .map(({ service }) => `the service ${service.name} asks for a GPU but will run on the CPU: give it a device`);
+  const precisionOf = ({ values }: Replica): WorkerPrecision => values.precision ?? defaultPrecision(values.device);
+  const inRole = (role: string): Replica[] => firsts.filter((each) => generates(each) && each.service.role === role);
+  const unfed = inRole("decode").flatMap((decode) => {
+    const sources = inRole("prefill").filter(({ values }) => values.model === decode.values.model);
+    const agrees = (prefill: Replica): boolean =>
+      storedPrecision(precisionOf(prefill)) === storedPrecision(precisionOf(decode));
+    if (sources.length === 0 || sources.some(agrees)) return [];
+    const [from, to] = [sources[0]!, decode].map((replica) => `${replica.service.name} in ${precisionOf(replica)}`);
+    return [`the service ${from} cannot prefill for ${to}: give them one precision`];
+  });
+  return [...unusedGpus, ...unfed];
 }

@@ -86,6 +86,7 @@ test("engines that name no cpu divide the cores that are left", () => {
 });
 
 describe("GPUs", () => {
+  const CUDA = { common: { device: "cuda" } };
   const devicesOf = ({ children }) => children.map(({ variables }) => variables.CUDA_VISIBLE_DEVICES);
   const asking = (gpu, replicas = 2) => ({ replicas, resources: { gpu } });
 
@@ -115,6 +116,22 @@ describe("GPUs", () => {
       worker: onCuda({ replicas: 2 }),
     });
     expect(column(mesh, "workersOnGpu")).toEqual([3, 3, 3, 1, 2, 2]);
+  });
+
+  test("go to a worker's ranks in turn, and are not kept for an embedder", () => {
+    const ranks = (gpu) => plan({ worker: { ...asking(gpu, 1), dataParallelSize: 2 }, decode: asking([1], 1) }, CUDA);
+    expect([[2, 3], [0, 1], [1]].map((gpu) => column(ranks(gpu), "workersOnGpu"))).toEqual([
+      [1, 1],
+      [2, 2],
+      [2, 3],
+    ]);
+    expect(column(plan({ worker: {}, other: { role: "worker", task: "embed" } }, CUDA), "workersOnGpu")[0]).toBe(1);
+  });
+
+  test("are said not to prefill for a CPU in another precision", () => {
+    const told = (decode) => describePlan(plan({ prefill: { device: "cuda" }, decode }));
+    expect(told({})).toContain("prefill in f16 cannot prefill for decode in q8");
+    expect(told({ precision: "f32" })).not.toContain("cannot prefill");
   });
 
   test("are said to go unused", () => {

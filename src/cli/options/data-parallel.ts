@@ -68,3 +68,9 @@ function parseHandshakeAddress(text: string): Address {
   if (isWildcard(address.host)) throw invalid("--data-parallel-address", "must be one that ranks can dial", text);
   return address;
 }
+
+/** A CUDA engine uses one GPU. A worker's ranks take those in its CUDA_VISIBLE_DEVICES in turn. */
+export function gpusOfRanks(ranks: number, visible = "0"): string[] {
+  const ids = visible.split(",").map((id) => id.trim());
+  return Array.from({ length: ranks }, (_, index) => ids[index % ids.length]!);
+}

@@ -189,12 +189,22 @@ export const WORKER_OPTIONS = {
   prefillChunk: option(
     count(1, 2 ** 20).optional(),
     "tokens",
-    "prompt tokens computed per step (default: 128; 16 on a decode worker that is decoding; 8192 on a GPU, but while decoding 2048 on cuda and 1024 on webgpu; 2048 with sim)",
+    "prompt tokens computed per step (default: on the CPU, what takes 0.5 s, or 0.25 s while decoding, from 16 to 128; 16 on a decode worker that is decoding; 8192 on a GPU, but while decoding 2048 on cuda and 1024 on webgpu; 2048 with sim)",
   ),
   exactTurns: option(
     z.boolean().default(false),
     "",
     "in q8 on the CPU, make a chat's later turns exact too, by computing each earlier answer again",
+  ),
+  speculate: option(
+    z.enum(["ngram"]).optional(),
+    "how",
+    "on the CPU, decode faster by guessing that the text repeats itself",
+  ),
+  draftModel: option(
+    text.optional(),
+    "id or folder",
+    "on the CPU, decode faster by the guesses of this small model of the same family",
   ),
   threads: option(count(1, 1024).optional(), "count", "compute threads (default: this worker's share of the cores)"),
   prefixPull: option(

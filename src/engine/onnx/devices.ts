@@ -7,3 +7,7 @@ export interface DeviceSetup {
   /** Whether the KV cache and attention are on the GPU too, in f16. Otherwise they stay on the CPU, and all is f32. */
   cacheOnGpu: boolean;
 }
+
+export function defaultPrecision(device: Device = "cpu"): "f16" | "q8" {
+  return device === "cuda" ? "f16" : "q8";
+}

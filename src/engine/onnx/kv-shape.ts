@@ -11,10 +11,10 @@ export function kvBytesPerToken({ layers, kvHeads, headSize }: KvShape): number 
   return 2 * layers * kvHeads * headSize * Float32Array.BYTES_PER_ELEMENT;
 }
 
-/** Zeroed memory for the cache, which the system commits only as it is written. */
-export function allocateKv(floats: number): Float32Array {
+/** Memory for the cache, with anything in it. The system commits it only as it is written. */
+export function allocateKv(floats: number): Float32Array<ArrayBuffer> {
   try {
-    return new Float32Array(floats);
+    return new Float32Array(Buffer.allocUnsafeSlow(floats * Float32Array.BYTES_PER_ELEMENT).buffer);
   } catch (cause) {
     const message = `cannot allocate ${floats * Float32Array.BYTES_PER_ELEMENT} bytes of KV cache; make it smaller`;
     throw new StatorError(Code.ResourceExhausted, message, { cause });

@@ -29,10 +29,9 @@ export function mediaRowsOf(batch: readonly Chunk[], hiddenSize: number): MediaR
   return rows;
 }
 
-/** Lays the rows out as the graph takes them: their values end to end, and each one's (row, new token). */
+/** Lays the rows out as the graph takes them: their values end to end, and each one's place in the one row. */
 export function packMediaRows(
   media: readonly MediaRows[],
-  newTokens: number,
   hiddenSize: number,
 ): { count: number; places: BigInt64Array; values: Float32Array } {
   const count = media.reduce((sum, { embeddings }) => sum + embeddings.length / hiddenSize, 0);
@@ -42,8 +41,7 @@ export function packMediaRows(
   for (const { index, embeddings } of media) {
     values.set(embeddings, packed * hiddenSize);
     for (let token = index; token < index + embeddings.length / hiddenSize; token++, packed++) {
-      places[2 * packed] = BigInt(Math.floor(token / newTokens));
-      places[2 * packed + 1] = BigInt(token % newTokens);
+      places[2 * packed + 1] = BigInt(token);
     }
   }
   return { count, places, values };

@@ -3,6 +3,7 @@ import { parentPort } from "node:worker_threads";
 import { serveCalls } from "../../common/thread.js";
 import type { SchedulerLimits } from "../scheduler/scheduler.js";
 import { type LoopCommand, type LoopReport, StepLoop } from "../scheduler/step-loop.js";
+import { openDrafter } from "./cpu/open-cpu.js";
 import { openRunner, type RunnerOptions } from "./open-runner.js";
 
 export type OnnxEvent = LoopReport | { kind: "warning"; message: string };
@@ -17,7 +18,13 @@ function post(event: OnnxEvent): void {
 const methods = {
   async open({ runner, limits }: { runner: Omit<RunnerOptions, "warn">; limits: SchedulerLimits }): Promise<void> {
     const warn = (message: string): void => post({ kind: "warning", message });
-    loop = new StepLoop(await openRunner({ ...runner, warn }), limits, post);
+    const options = { ...runner, warn };
+    loop = new StepLoop(
+      await openRunner(options),
+      limits,
+      post,
+      runner.draft && (await openDrafter(runner.draft, options)),
+    );
   },
   command: (command: LoopCommand): void => loop.send(command),
 };

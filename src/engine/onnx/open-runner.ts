@@ -1,7 +1,8 @@
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
-import type { AnyRunner } from "../model-runner.js";
+import type { ModelRunner } from "../model-runner.js";
 import type { ConvertedModel } from "./convert/convert.js";
-import { OnnxRunner, type OnnxRunnerOptions } from "./cpu/onnx-runner.js";
+import type { OnnxRunnerOptions } from "./cpu/onnx-runner.js";
+import { type DraftSource, openCpuRunner } from "./cpu/open-cpu.js";
 import type { CudaModel } from "./cuda/cuda-model.js";
 import { openCudaRunner } from "./cuda/open-cuda.js";
 import type { DeviceSetup } from "./devices.js";
@@ -11,11 +12,13 @@ export interface RunnerOptions extends Omit<OnnxRunnerOptions, "model" | "provid
   model: ConvertedModel | CudaModel;
   /** The CPU, unless given. */
   deviceSetup?: DeviceSetup;
+  /** Only for the CPU. */
+  draft?: DraftSource | undefined;
   warn: (message: string) => void;
 }
 
 /** Loads a model on its device. A GPU runner is returned only after its results have matched those of the CPU. */
-export async function openRunner({ deviceSetup, model, ...options }: RunnerOptions): Promise<AnyRunner> {
+export async function openRunner({ deviceSetup, model, ...options }: RunnerOptions): Promise<ModelRunner> {
   const { device = "cpu", cacheOnGpu = false } = deviceSetup ?? {};
   try {
     if ("weights" in model) return await openCudaRunner({ ...options, model });
@@ -27,5 +30,5 @@ export async function openRunner({ deviceSetup, model, ...options }: RunnerOptio
     const message = `--device ${device} failed its self-test: ${messageOf(cause)}. ${advice}`;
     throw new StatorError(Code.FailedPrecondition, message, { cause });
   }
-  return OnnxRunner.create({ ...options, model });
+  return openCpuRunner({ ...options, model });
 }

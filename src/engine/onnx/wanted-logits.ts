@@ -18,7 +18,7 @@ export function wantedOf(batch: readonly Chunk[]): WantedToken[] {
   let first = 0;
   for (const chunk of batch) {
     const { length } = chunk.tokens;
-    const count = chunk.steering?.scoresPrompt ? length : chunk.sampling ? 1 : 0;
+    const count = chunk.steering?.scoresPrompt ? length : chunk.sampling ? 1 + (chunk.drafted ?? 0) : 0;
     for (let offset = length - count; offset < length; offset++) {
       wanted.push({ chunk, index: first + offset, position: chunk.position + offset + 1 });
     }
@@ -29,13 +29,20 @@ export function wantedOf(batch: readonly Chunk[]): WantedToken[] {
 
 /** Scores a token of a prompt, or puts the sequence's next token in `picks`. */
 export function useLogits({ chunk, position }: WantedToken, logits: Float32Array, picks: Picks): void {
-  const { sequence, sampling, steering } = chunk;
-  if (!sampling || position < endOf(chunk)) steering!.scorePrompt(logits, position);
-  else
-    picks.set(
-      sequence,
-      tryPick(() => (steering ? steering.pick(logits, position) : sample(logits, sampling, position))),
-    );
+  if (!chunk.sampling || position < endOf(chunk)) chunk.steering!.scorePrompt(logits, position);
+  else picks.set(chunk.sequence, pick(chunk, logits, position));
+}
+
+/** Picks as plain decoding would, from the logits of each token in turn, until a pick is not the draft's next token. */
+export function verifyDraft(chunk: Chunk, logits: readonly Float32Array[]): NextToken[] {
+  const picks: NextToken[] = [];
+  do picks.push(pick(chunk, logits[picks.length]!, chunk.position + picks.length + 1));
+  while (picks.at(-1) === chunk.tokens[picks.length]);
+  return picks;
+}
+
+function pick({ sampling, steering }: Chunk, logits: Float32Array, position: number): NextToken {
+  return tryPick(() => (steering ? steering.pick(logits, position) : sample(logits, sampling!, position)));
 }
 
 /** Keeps one row's broken logits from failing the whole step. */

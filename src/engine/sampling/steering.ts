@@ -18,7 +18,8 @@ export class Steering {
   #maskMs = 0;
   /** The constraint applies only after this token. Undefined once it has come. */
   #awaited: number | undefined;
-  #score: Score | undefined;
+  /** Of the picks whose scores have not been taken. A step with a draft makes several. */
+  readonly #scores: Score[] = [];
   #promptScores: Score[] | undefined;
 
   constructor(
@@ -60,16 +61,16 @@ export class Steering {
       if (this.failure) return 0;
     }
     const token = sample(logits, this.request.sampling, position);
-    if (original) this.#score = scoreToken(original, token, logprobs!);
+    if (original) this.#scores.push(scoreToken(original, token, logprobs!));
     if (!this.request.stopTokenIds.includes(token)) this.#record(token);
     return token;
   }
 
-  /** The scores that go with the token that was picked last. */
+  /** The scores that go with the next of the tokens that were picked. */
   takeScores(): Pick<EngineOutput, "scores" | "promptScores"> {
     const promptScores = this.#promptScores;
     this.#promptScores = undefined;
-    return this.#score ? { scores: [this.#score], promptScores } : {};
+    return this.#scores.length > 0 ? { scores: this.#scores.splice(0, 1), promptScores } : {};
   }
 
   close(): void {

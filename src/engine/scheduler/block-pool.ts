@@ -16,7 +16,7 @@ export class BlockPool {
   readonly #pageHolders: Uint32Array;
   readonly #hashOfSlot: (bigint | undefined)[];
   /** Texts that part ways inside a page each have a copy of the blocks before that. */
-  readonly #slotsOfHash = new Map<bigint, number[]>();
+  readonly #slotsOfHash = new Map<bigint, Set<number>>();
   readonly #freePages: number[];
   /** Pages that nothing holds, each under its own number. */
   readonly #evictable: LRUCache<number, number>;
@@ -25,6 +25,7 @@ export class BlockPool {
   constructor(
     readonly size: number,
     readonly pageBlocks: number = 1,
+    private readonly onEmptied?: (slot: number) => void,
   ) {
     const pages = size / pageBlocks;
     this.#holders = new Uint32Array(size);
@@ -53,9 +54,9 @@ export class BlockPool {
   match(hashes: readonly bigint[], limit = hashes.length): number[] {
     const slots: number[] = [];
     while (slots.length < limit) {
-      const copies = this.#slotsOfHash.get(hashes[slots.length]!);
-      if (!copies) break;
-      slots.push(copies[0]!);
+      const slot = this.#find(hashes[slots.length]!);
+      if (slot === undefined) break;
+      slots.push(slot);
     }
     // A page that has a block has those before it too.
     for (let index = slots.length - 1; index > 0; index--) {
@@ -108,7 +109,7 @@ export class BlockPool {
 
   /** Offers `slots[index]`, now filled, for reuse. If it ends a page that is cached already, the holds move there. */
   publish(slots: number[], index: number, hash: bigint): void {
-    const existing = this.#slotsOfHash.get(hash)?.[0];
+    const existing = this.#find(hash);
     if (existing === undefined || (index + 1) % this.pageBlocks > 0) {
       this.#cache(slots[index]!, hash);
       return;
@@ -133,9 +134,14 @@ export class BlockPool {
       if (--this.#pageHolders[page]! > 0) continue;
       const last = this.#slotsIn(page).findLast((slot) => this.#hashOfSlot[slot] !== undefined);
       // If its last block has a copy, another page has all that this one has.
-      if (last !== undefined && this.#copiesOf(last).length === 1) this.#evictable.set(page, page);
+      if (last !== undefined && this.#copiesOf(last).size === 1) this.#evictable.set(page, page);
       else this.#freePages.push(this.#empty(page));
     }
+  }
+
+  /** Evicts until this many pages are free, or none can be evicted. */
+  keepFree(pages: number): void {
+    while (this.#freePages.length < pages && this.#evictable.size > 0) this.#freePages.push(this.#evict());
   }
 
   /** What entered and left the cache since the last call. */
@@ -156,8 +162,12 @@ export class BlockPool {
     assert.deepStrictEqual(sorted([...this.#freePages, ...this.#evictable.keys()]), idle, "idle pages");
     const cached = [...holders.keys()].filter((slot) => this.#hashOfSlot[slot] !== undefined);
     assert.ok(!cached.some((slot) => this.#freePages.includes(this.#pageOf(slot))), "free pages");
-    assert.deepStrictEqual(sorted([...this.#slotsOfHash.values()].flat()), cached, "cached slots");
-    for (const slot of cached) assert.ok(this.#copiesOf(slot).includes(slot), "slot's hash");
+    assert.deepStrictEqual(
+      sorted([...this.#slotsOfHash.values()].flatMap((copies) => [...copies])),
+      cached,
+      "cached slots",
+    );
+    for (const slot of cached) assert.ok(this.#copiesOf(slot).has(slot), "slot's hash");
   }
 
   #pageOf(slot: number): number {
@@ -169,8 +179,12 @@ export class BlockPool {
   }
 
   /** The slots that have the block cached in this one, itself among them. */
-  #copiesOf(slot: number): readonly number[] {
-    return this.#slotsOfHash.get(this.#hashOfSlot[slot]!) ?? [];
+  #copiesOf(slot: number): ReadonlySet<number> {
+    return this.#slotsOfHash.get(this.#hashOfSlot[slot]!) ?? new Set();
+  }
+
+  #find(hash: bigint): number | undefined {
+    return this.#slotsOfHash.get(hash)?.values().next().value;
   }
 
   /** Whether the rest of the page is empty, and no other holder of `last` might fill it. */
@@ -188,13 +202,16 @@ export class BlockPool {
   }
 
   #empty(page: number): number {
-    for (const slot of this.#slotsIn(page).reverse()) this.#uncache(slot);
+    for (const slot of this.#slotsIn(page).reverse()) {
+      this.#uncache(slot);
+      this.onEmptied?.(slot);
+    }
     return page;
   }
 
   #cache(slot: number, hash: bigint): void {
     const others = this.#slotsOfHash.get(hash);
-    this.#slotsOfHash.set(hash, [...(others ?? []), slot]);
+    this.#slotsOfHash.set(hash, (others ?? new Set<number>()).add(slot));
     this.#hashOfSlot[slot] = hash;
     if (!others) appendChange(this.#changes, "stored", hash);
   }
@@ -202,13 +219,11 @@ export class BlockPool {
   #uncache(slot: number): void {
     const hash = this.#hashOfSlot[slot];
     if (hash === undefined) return;
-    const others = this.#copiesOf(slot).filter((copy) => copy !== slot);
+    const copies = this.#slotsOfHash.get(hash)!;
     this.#hashOfSlot[slot] = undefined;
-    if (others.length > 0) {
-      this.#slotsOfHash.set(hash, others);
-    } else {
-      this.#slotsOfHash.delete(hash);
-      appendChange(this.#changes, "removed", hash);
-    }
+    copies.delete(slot);
+    if (copies.size > 0) return;
+    this.#slotsOfHash.delete(hash);
+    appendChange(this.#changes, "removed", hash);
   }
 }

@@ -1,21 +1,28 @@
 import { BlockHasher } from "../../kv/block-hash.js";
 import type { EngineLoad } from "../../kv/cache-change.js";
 import type { EngineOutput, EngineRequest } from "../engine.js";
-import { type BlockCopy, type Chunk, LAST_PICK, type ModelRunner, type NextToken } from "../model-runner.js";
+import { type BlockCopy, type Chunk, LAST_PICK, type ModelRunner, type StepResult } from "../model-runner.js";
 import type { Steering } from "../sampling/steering.js";
+import type { Speculator } from "../speculation/speculator.js";
 import { BlockHolds } from "./block-holds.js";
 import { BlockPool } from "./block-pool.js";
-import { fullLength, newSequence, type Sequence } from "./sequence.js";
+import { PrefillBudget, type PrefillLimits, shareBudget } from "./prefill-budget.js";
+import {
+  chunkLength,
+  fullLength,
+  insertByArrival,
+  isRunning,
+  isStepwise,
+  newSequence,
+  remainingOf,
+  type Sequence,
+} from "./sequence.js";
 
-export interface SchedulerLimits {
+export interface SchedulerLimits extends PrefillLimits {
   /** The most tokens in a sequence, prompt and answer together. At most the size of the pool. */
   contextLength: number;
   /** The most sequences that run at once. */
   maxSequences: number;
-  /** Prompt tokens computed per step. It bounds how long a prefill holds up other requests' tokens. */
-  prefillChunkTokens: number;
-  /** Replaces `prefillChunkTokens` while any request is decoding. */
-  prefillChunkWhileDecoding?: number | undefined;
   /** Keeps prompts from reusing the blocks of exact answers, so that a later turn does not depend on what is cached. */
   exactTurns?: boolean | undefined;
 }
@@ -28,27 +35,30 @@ export interface SequenceOutput extends EngineOutput {
   brokenLogits?: Error;
 }
 
-/** The sequences of a step, each with its count of new tokens. */
-type Plan = { sequence: Sequence; count: number }[];
+/** The sequences of a step, each with its count of new tokens and the guesses that follow them. */
+type Plan = { sequence: Sequence; count: number; draft: number[] }[];
 
-/** Continuous batching, first come first served: plans a step, then takes its result. It never touches a tensor. */
+/** Continuous batching: plans a step, then takes its result. It never touches a tensor. */
 export class Scheduler {
   readonly pool: BlockPool;
   readonly holds: BlockHolds;
   computedPromptTokens = 0;
   preemptions = 0;
   readonly #blockSize: number;
+  readonly #budget: PrefillBudget;
+  /** Both are oldest first. */
   readonly #waiting: Sequence[] = [];
-  /** Oldest first. */
   readonly #running: Sequence[] = [];
   /** Those that are not yet committed, oldest first. */
   #plans: Plan[] = [];
 
   constructor(
-    private readonly runner: Pick<ModelRunner, "cache" | "fits" | "release">,
+    private readonly runner: Pick<ModelRunner, "cache" | "fits" | "discard" | "release">,
     private readonly limits: SchedulerLimits,
+    private readonly speculator?: Speculator,
   ) {
-    this.pool = new BlockPool(runner.cache.blockCount, runner.cache.pageBlocks);
+    this.pool = new BlockPool(runner.cache.blockCount, runner.cache.pageBlocks, (slot) => runner.discard?.(slot));
+    this.#budget = new PrefillBudget(limits);
     this.holds = new BlockHolds(this.pool);
     this.#blockSize = runner.cache.blockSize;
   }
@@ -96,33 +106,33 @@ export class Scheduler {
     return this.holds.insert(hold, index, this.#running.length, fill);
   }
 
-  /** The next step: a token for every decoding sequence, and one chunk's worth of prompts. */
+  /** The next step: a token, and any draft, for every decoding sequence, and one budget's worth of prompts. */
   plan(): Chunk[] {
     this.#makeRoomToGrow();
-    const { prefillChunkTokens, prefillChunkWhileDecoding = prefillChunkTokens } = this.limits;
-    const isDecoding = this.#running.some(({ tokens, request }) => tokens.length > request.tokens.length);
-    let budget = isDecoding ? prefillChunkWhileDecoding : prefillChunkTokens;
-    const plan: Plan = [];
+    const decoding = this.#running.filter((sequence) => remainingOf(sequence) === 1);
+    const prefills = this.#planPrefills();
+    const plan: Plan = decoding.map((sequence) => {
+      // A step with a prefill is bound by arithmetic, so a draft would save nothing.
+      return { sequence, count: 1, draft: prefills.size === 0 ? this.#draft(sequence) : [] };
+    });
+    for (const [sequence, count] of prefills) plan.push({ sequence, count, draft: [] });
     this.#plans = [plan];
-    // Admit only while budget is left, so that requests with one prefix wait for the first to cache it.
-    for (let index = 0; index < this.#running.length || (budget > 0 && this.#admit()); index++) {
-      const sequence = this.#running[index]!;
-      const { answerStart } = sequence.request;
-      const remaining = (answerStart ?? sequence.tokens.length) - sequence.computed;
-      const count = remaining <= 1 ? 1 : chunkLength(remaining, budget, answerStart !== undefined);
-      if (remaining > 1) budget -= count;
-      if (count > 0) plan.push({ sequence, count });
-    }
-    return plan.map(({ sequence: { id, tokens, computed, slots, copy, request, steering }, count }) => ({
-      sequence: id,
-      position: computed,
-      tokens: tokens.slice(computed, computed + count),
-      slots,
-      copy,
-      media: request.media,
-      sampling: computed + count === tokens.length ? request.sampling : undefined,
-      steering,
-    }));
+    if (this.runner.discard) this.#makeRoomForCopies();
+    return plan.map(({ sequence, count, draft }) => {
+      const { id, tokens, computed, slots, copy, request, steering } = sequence;
+      return {
+        sequence: id,
+        position: computed,
+        tokens: tokens.slice(computed, computed + count).concat(draft),
+        drafted: draft.length,
+        isStepwise: isStepwise(sequence),
+        slots,
+        copy,
+        media: request.media,
+        sampling: computed + count === tokens.length ? request.sampling : undefined,
+        steering,
+      };
+    });
   }
 
   /**
@@ -139,7 +149,7 @@ export class Scheduler {
     if (going.length === 0 || (this.#waiting.length > 0 && going.length < maxSequences)) return undefined;
     if (this.#missingPages(going, 1) > this.pool.available) return undefined;
     for (const sequence of going) this.#allocate(sequence, 1);
-    this.#plans.push(going.map((sequence) => ({ sequence, count: 1 })));
+    this.#plans.push(going.map((sequence) => ({ sequence, count: 1, draft: [] })));
     return going.map(({ id, tokens, slots, request: { sampling } }) => ({
       sequence: id,
       position: tokens.length,
@@ -149,19 +159,22 @@ export class Scheduler {
     }));
   }
 
-  /** Takes the runner's result for the oldest plan. */
-  commit(sampled: readonly NextToken[]): SequenceOutput[] {
+  /** Takes the runner's result for the oldest plan, and the time that it took. */
+  commit(results: readonly StepResult[], ms?: number): SequenceOutput[] {
+    const plan = this.#plans.shift()!;
     const outputs: SequenceOutput[] = [];
-    for (const [index, { sequence, count }] of this.#plans.shift()!.entries()) {
-      // It was planned ahead of its stop token.
-      if (!isRunning(sequence)) continue;
-      this.#advance(sequence, count);
-      const token = sampled[index];
-      if (token instanceof Error) outputs.push(this.#discard(sequence, token));
-      else if (token !== undefined) outputs.push(this.#append(sequence, token));
+    for (const [index, { sequence, count }] of plan.entries()) {
+      for (const token of [results[index]].flat()) {
+        // It has ended, or this step was planned ahead of its stop token.
+        if (!isRunning(sequence)) break;
+        this.#advance(sequence, count);
+        if (token instanceof Error) outputs.push(this.#discard(sequence, token));
+        else if (token !== undefined) outputs.push(this.#append(sequence, token));
+      }
     }
     // Transfers claim a finished prefill's blocks now, before the next plan can evict them.
     this.holds.growAll();
+    if (ms !== undefined) this.#observe(plan, outputs.length, ms);
     return outputs;
   }
 
@@ -178,24 +191,85 @@ export class Scheduler {
       const youngest = this.#running.at(-1)!;
       this.#stop(youngest);
       youngest.preempted = true;
-      this.#waiting.unshift(youngest);
+      insertByArrival(this.#waiting, youngest);
       this.preemptions++;
     }
     for (const sequence of this.#running) this.#allocate(sequence);
   }
 
-  #admit(): boolean {
-    const sequence = this.#waiting[0];
-    if (!sequence || this.#running.length >= this.limits.maxSequences) return false;
-    const reused = this.#reusableSlots(sequence);
+  #observe(plan: Plan, tokens: number, ms: number): void {
+    const computed = sum(plan, ({ count }) => count);
+    if (computed > plan.length) this.#budget.observe(computed, ms);
+    else if (tokens > 0)
+      this.speculator?.observe({ rows: computed, drafted: sum(plan, (row) => row.draft.length), tokens, ms });
+  }
+
+  /** Gives each prompt's count of tokens. A request is admitted only when it gets some. */
+  #planPrefills(): Map<Sequence, number> {
+    const isDecoding = this.#running.some(({ tokens, request }) => tokens.length > request.tokens.length);
+    const prompts = this.#running.filter((sequence) => remainingOf(sequence) > 1).concat(this.#waiting);
+    const counts = new Map<Sequence, number>();
+    const [first] = this.#waiting;
+    // Others pass the first in line only while something older still runs, so it cannot starve.
+    const mayPass = (): boolean => isRunning(first!) || (this.#running[0]?.arrival ?? Infinity) < first!.arrival;
+    let isFull = false;
+    const take = (sequence: Sequence, most: number): number => {
+      if (!isRunning(sequence)) {
+        if (isFull || (sequence !== first && !mayPass())) return 0;
+        const reused = this.#reusableSlots(sequence);
+        if (this.#awaitsBlock(sequence, reused.length, counts.keys())) return 0;
+        if (!this.#admit(sequence, reused)) {
+          // Those that come after it are longer.
+          isFull = sequence !== first;
+          return 0;
+        }
+      }
+      counts.set(sequence, chunkLength(sequence, most));
+      return counts.get(sequence)!;
+    };
+    prompts.sort((a, b) => a.arrival - b.arrival);
+    shareBudget(prompts, this.#budget.tokens(isDecoding), remainingOf, take);
+    return counts;
+  }
+
+  /** Requests with one prefix wait for the first to cache it. */
+  #awaitsBlock({ hashes, tokens }: Sequence, block: number, prefilling: Iterable<Sequence>): boolean {
+    const end = (block + 1) * this.#blockSize;
+    return (
+      end < tokens.length &&
+      [...prefilling].some((other) => other.computed < end && other.hashes[block] === hashes[block])
+    );
+  }
+
+  #draft(sequence: Sequence): number[] {
+    const { tokens, steering } = sequence;
+    if (!this.speculator || steering?.scoresPrompt) return [];
+    const most = fullLength(sequence, this.limits.contextLength) - tokens.length - 1;
+    const draft = this.speculator.draft(sequence, this.#running.length, most);
+    const missing = this.#missingPages([sequence], draft.length);
+    if (missing > this.pool.available || !this.#runnerFits(this.#running, missing)) return [];
+    this.#allocate(sequence, draft.length);
+    return draft;
+  }
+
+  #makeRoomForCopies(): void {
+    const slots = this.#running.flatMap((sequence) => sequence.slots);
+    this.pool.keepFree(slots.length - new Set(slots).size);
+  }
+
+  #admit(sequence: Sequence, reusable: number[]): boolean {
+    let reused = reusable;
+    if (this.#running.length >= this.limits.maxSequences) return false;
     const needed = this.pool.pagesNeeded(reused, Math.ceil(sequence.tokens.length / this.#blockSize));
     // Keep a spare page for each running sequence, or the new one would be preempted as soon as they grow.
     if (needed + this.#running.length > this.pool.available) {
       if (this.#running.length > 0) return false;
       // With nothing running, only transfers can be holding the blocks.
       this.holds.loosenAll();
+      // A page that only they held is freed if another has the same blocks.
+      reused = this.#reusableSlots(sequence);
     }
-    if (!this.#runnerFits([...this.#running, sequence])) return false;
+    if (!this.#runnerFits([...this.#running, sequence], this.#running.length)) return false;
 
     for (const slot of reused) this.pool.hold(slot);
     sequence.slots = reused;
@@ -203,7 +277,8 @@ export class Scheduler {
     if (!sequence.preempted) sequence.cachedTokens = sequence.computed;
     sequence.copy = this.pool.makeExtensible(sequence.slots);
     this.#allocate(sequence);
-    this.#running.push(this.#waiting.shift()!);
+    this.#waiting.splice(this.#waiting.indexOf(sequence), 1);
+    insertByArrival(this.#running, sequence);
     return true;
   }
 
@@ -216,9 +291,10 @@ export class Scheduler {
     return slots;
   }
 
-  #runnerFits(sequences: readonly Sequence[]): boolean {
-    const longest = sequences.reduce((most, { tokens }) => Math.max(most, tokens.length), 0);
-    return this.runner.fits(sequences.length, longest);
+  #runnerFits(sequences: readonly Sequence[], moreBlocks = 0): boolean {
+    const blocksOf = ({ tokens, slots }: Sequence): number =>
+      Math.max(slots.length, Math.ceil(tokens.length / this.#blockSize));
+    return this.runner.fits(sequences.length, sum(sequences, blocksOf) + moreBlocks);
   }
 
   /** For their tokens, and `more` each. */
@@ -226,7 +302,9 @@ export class Scheduler {
     const { pageBlocks } = this.pool;
     let pages = 0;
     for (const { tokens, slots } of sequences) {
-      pages += Math.ceil((tokens.length + more) / this.#blockSize / pageBlocks) - Math.ceil(slots.length / pageBlocks);
+      const needed = Math.ceil((tokens.length + more) / this.#blockSize / pageBlocks);
+      // A draft that was wrong may have left it more than it needs.
+      pages += Math.max(0, needed - Math.ceil(slots.length / pageBlocks));
     }
     return pages;
   }
@@ -292,18 +370,11 @@ export class Scheduler {
     this.#running.splice(this.#running.indexOf(sequence), 1);
     this.pool.release(sequence.slots);
     this.runner.release(sequence.id);
+    this.speculator?.release(sequence.id);
     sequence.slots = [];
   }
 }
 
-function isRunning({ slots }: Sequence): boolean {
-  return slots.length > 0;
-}
-
-/** An exact request goes up to two tokens over the budget, so that neither this chunk nor its last has just one. */
-function chunkLength(remaining: number, budget: number, isExact: boolean): number {
-  if (budget <= 0) return 0;
-  if (!isExact) return Math.min(remaining, budget);
-  const length = Math.max(budget, 2);
-  return remaining <= length + 1 ? remaining : length;
+function sum<Item>(items: readonly Item[], of: (item: Item) => number): number {
+  return items.reduce((total, item) => total + of(item), 0);
 }

@@ -6,15 +6,10 @@ import type { CacheChange, EngineLoad } from "../../kv/cache-change.js";
 import type { EngineRequest, EngineWork } from "../engine.js";
 import type { CompiledGrammar } from "../grammar/grammar-compiler.js";
 import { GrammarMatchers } from "../grammar/grammar-matchers.js";
-import {
-  type AnyRunner,
-  type BlockCopier,
-  type BlockWrite,
-  blockCopierOf,
-  type Chunk,
-  type NextToken,
-} from "../model-runner.js";
+import type { BlockCopier, BlockWrite, Chunk, ModelRunner, StepResult } from "../model-runner.js";
 import { Steering } from "../sampling/steering.js";
+import type { Drafter } from "../speculation/drafter.js";
+import { Speculator } from "../speculation/speculator.js";
 import { Scheduler, type SchedulerLimits, type SequenceOutput } from "./scheduler.js";
 
 /** A busy engine answers one read of blocks per step, so a read must cover more than a step computes. */
@@ -52,7 +47,7 @@ export type LoopReport =
 interface StartedStep {
   prefillTokens: number;
   startedAt: number;
-  finish(): NextToken[] | Promise<NextToken[]>;
+  finish(): StepResult[] | Promise<StepResult[]>;
 }
 
 /** Steps a runner for as long as there is work, and applies commands only between steps. */
@@ -67,12 +62,13 @@ export class StepLoop {
   #ahead: StartedStep | undefined;
 
   constructor(
-    private readonly runner: AnyRunner,
+    private readonly runner: ModelRunner,
     limits: SchedulerLimits,
     private readonly report: (report: LoopReport) => void,
+    private readonly drafter?: Drafter,
   ) {
-    this.#scheduler = new Scheduler(runner, limits);
-    this.#blocks = blockCopierOf(runner);
+    this.#scheduler = new Scheduler(runner, limits, drafter && new Speculator(drafter));
+    this.#blocks = runner.blocks;
   }
 
   send(command: LoopCommand): void {
@@ -90,7 +86,7 @@ export class StepLoop {
       await nextTurn();
       const outputs: SequenceOutput[] = [];
       for (const command of this.#ahead ? [] : this.#inbox.splice(0)) {
-        if (command.kind === "close") return this.runner.close().then(() => this.report({ kind: "closed" }));
+        if (command.kind === "close") return this.#close();
         if (command.kind === "read") this.report(await this.#read(command.id, command.from));
         else if (command.kind === "write") this.report(await this.#write(command.id, command.from, command.blocks));
         else if (command.kind !== "add") this.#apply(command);
@@ -105,6 +101,12 @@ export class StepLoop {
     this.#running = false;
   }
 
+  async #close(): Promise<void> {
+    this.drafter?.close?.();
+    await this.runner.close();
+    this.report({ kind: "closed" });
+  }
+
   async #step(): Promise<SequenceOutput[]> {
     const scheduler = this.#scheduler;
     const { prefillTokens, startedAt, finish } = this.#ahead ?? this.#start(scheduler.plan());
@@ -112,12 +114,16 @@ export class StepLoop {
     const next = this.runner.launch && this.#inbox.length === 0 ? scheduler.planAhead() : undefined;
     this.#ahead = next && this.#start(next);
     const sampled = await finish();
-    if (prefillTokens > 0) this.#prefillMsPerToken.add(performance.now() - startedAt, prefillTokens);
-    return scheduler.commit(sampled);
+    const ms = performance.now() - startedAt;
+    if (prefillTokens > 0) this.#prefillMsPerToken.add(ms, prefillTokens);
+    return scheduler.commit(sampled, ms);
   }
 
   #start(chunks: readonly Chunk[]): StartedStep {
-    const prefillTokens = chunks.reduce((sum, { tokens }) => sum + (tokens.length > 1 ? tokens.length : 0), 0);
+    const prefillTokens = chunks.reduce(
+      (sum, { tokens, drafted }) => sum + (tokens.length > 1 && !drafted ? tokens.length : 0),
+      0,
+    );
     const startedAt = performance.now();
     return { prefillTokens, startedAt, finish: this.runner.launch?.(chunks) ?? (() => this.runner.step(chunks)) };
   }

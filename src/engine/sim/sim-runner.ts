@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SamplingSettings } from "../../request/sampling-rules.js";
-import type { CacheShape, Chunk, ModelRunner } from "../model-runner.js";
+import type { BlockCopier, CacheShape, Chunk, ModelRunner } from "../model-runner.js";
 import { mix32 } from "../sampling/sampler.js";
 
 /** What a step costs, in milliseconds. */
@@ -35,6 +35,7 @@ export interface SimOptions {
  */
 export class SimRunner implements ModelRunner {
   readonly cache: CacheShape;
+  readonly blocks: BlockCopier;
   readonly #stateAfterBlock: Int32Array;
   readonly #stateOfSequence = new Map<number, number>();
   #busyUntil = 0;
@@ -42,6 +43,16 @@ export class SimRunner implements ModelRunner {
   constructor(private readonly options: SimOptions) {
     this.cache = options.cache;
     this.#stateAfterBlock = new Int32Array(options.cache.blockCount);
+    const blockBytes = Int32Array.BYTES_PER_ELEMENT;
+    const bytesOf = (slot: number): Uint8Array =>
+      new Uint8Array(this.#stateAfterBlock.buffer, slot * blockBytes, blockBytes);
+    this.blocks = {
+      blockBytes,
+      read: async (slots) => slots.map((slot) => bytesOf(slot).slice()),
+      write: async (blocks) => {
+        for (const { slot, bytes } of blocks) bytesOf(slot).set(bytes);
+      },
+    };
   }
 
   fits(): boolean {
@@ -68,11 +79,6 @@ export class SimRunner implements ModelRunner {
       this.#stateOfSequence.set(sequence, state);
       return sampling && this.#pick(state, sampling);
     });
-  }
-
-  block(slot: number): Uint8Array {
-    const { buffer, BYTES_PER_ELEMENT: size } = this.#stateAfterBlock;
-    return new Uint8Array(buffer, slot * size, size);
   }
 
   release(sequence: number): void {

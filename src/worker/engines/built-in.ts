@@ -1,5 +1,6 @@
 import { invalid } from "../../common/stator-error.js";
 import type { CacheShape } from "../../engine/model-runner.js";
+import type { PrefillLimits } from "../../engine/scheduler/prefill-budget.js";
 import type { SchedulerLimits } from "../../engine/scheduler/scheduler.js";
 import type { ModelCard } from "../../gen/stator/v1/model_card_pb.js";
 import { mediaKindsOf } from "../../model/architecture.js";
@@ -23,7 +24,7 @@ export interface BuiltInSizes {
   pageBlocks?: number;
   defaultBatchSize?: number;
   /** Used unless `--prefill-chunk` is given. */
-  prefill: Pick<SchedulerLimits, "prefillChunkTokens" | "prefillChunkWhileDecoding">;
+  prefill: PrefillLimits;
 }
 
 /** A model on an engine that runs under Stator's own scheduler. */

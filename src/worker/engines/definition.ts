@@ -28,7 +28,15 @@ export interface EngineDefinition extends EngineTraits {
 
 export type SizeOptions = Pick<
   ModelOptions,
-  "model" | "task" | "precision" | "device" | "kvCacheTokens" | "kvCacheMemory" | "overcommit"
+  | "model"
+  | "task"
+  | "precision"
+  | "device"
+  | "kvCacheTokens"
+  | "kvCacheMemory"
+  | "overcommit"
+  | "speculate"
+  | "draftModel"
 > & { threads?: number | undefined };
 
 export interface ModelOptions extends CardOptions {
@@ -51,6 +59,9 @@ export interface ModelOptions extends CardOptions {
   prefillChunk?: number | undefined;
   /** See `SchedulerLimits`. */
   exactTurns?: boolean | undefined;
+  speculate?: "ngram" | undefined;
+  /** A hub id or a folder. */
+  draftModel?: string | undefined;
   /** Whether a steady pace of tokens matters more than quick local prefill, as it does on a decode worker. */
   favoursDecoding: boolean;
   threads: number;

@@ -6,13 +6,15 @@ export interface Footprint {
   /** Such as "Qwen/Qwen3-0.6B in q8". */
   name: string;
   weightBytes: number;
+  /** Whether all workers of this name have one copy of the weights. */
+  sharesWeights?: boolean;
   /** Of a cache whose size was asked for, once it is full. A default one is made to fit. */
   cacheBytes: number;
   /** What is still to be downloaded and converted. */
   disk: DiskUse[];
 }
 
-/** Workers of one kind. Each has its own weights and cache in memory, and they share the files. */
+/** Workers of one kind. Each has its own cache in memory, and they share the files. */
 export interface Workers {
   footprint: Footprint;
   count: number;
@@ -20,10 +22,16 @@ export interface Workers {
 
 /** Refuses workers that this host cannot hold all at once. */
 export async function requireFit(workers: readonly Workers[], limit: MemoryLimit = memoryLimit()): Promise<void> {
-  const total = workers.reduce(
-    (sum, { footprint, count }) => sum + count * (footprint.weightBytes + footprint.cacheBytes),
-    0,
-  );
+  const shared = new Map<string, number>();
+  let total = 0;
+  for (const {
+    footprint: { name, weightBytes, sharesWeights, cacheBytes },
+    count,
+  } of workers) {
+    if (sharesWeights) shared.set(name, Math.max(weightBytes, shared.get(name) ?? 0));
+    total += count * (cacheBytes + (sharesWeights ? 0 : weightBytes));
+  }
+  for (const bytes of shared.values()) total += bytes;
   if (total > limit.bytes) throw tooLarge(workers, total, limit);
   const uses = workers.flatMap(({ footprint }) => footprint.disk);
   await requireDisk([...new Map(uses.map((use) => [`${use.purpose} ${use.folder}`, use])).values()]);
@@ -31,9 +39,9 @@ export async function requireFit(workers: readonly Workers[], limit: MemoryLimit
 
 function tooLarge(all: readonly Workers[], total: number, { bytes, isContainer }: MemoryLimit): StatorError {
   const workers = all.filter(({ footprint }) => footprint.weightBytes + footprint.cacheBytes > 0);
-  const parts = workers.map(({ footprint: { name, weightBytes, cacheBytes }, count }) => {
+  const parts = workers.map(({ footprint: { name, weightBytes, sharesWeights, cacheBytes }, count }) => {
     const sizes = [
-      weightBytes > 0 && `${formatBytes(weightBytes)} of weights`,
+      weightBytes > 0 && `${formatBytes(weightBytes)} of ${sharesWeights && count > 1 ? "shared " : ""}weights`,
       cacheBytes > 0 && `${formatBytes(cacheBytes)} of KV cache`,
     ];
     return `${sizes.filter(Boolean).join(" and ")} for ${count > 1 ? `each of ${count} workers of ` : ""}${name}`;

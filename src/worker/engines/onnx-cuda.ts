@@ -6,6 +6,7 @@ import { checkFusedSizes } from "../../engine/onnx/cuda/fused-ops.js";
 import { mostCacheTokens, roomForCache } from "../../engine/onnx/cuda/gpu-memory.js";
 import { probeCuda } from "../../engine/onnx/cuda/probe-cuda.js";
 import { checkPagedSupport } from "../../engine/onnx/gpu/paged-layers.js";
+import { selfTestBlocks } from "../../engine/onnx/gpu/self-test.js";
 import { readDecoderSpec } from "../../model/architecture.js";
 import { openCheckpoint } from "../../model/checkpoint.js";
 import type { ModelOptions } from "./definition.js";
@@ -28,14 +29,18 @@ export async function planCuda(options: ModelOptions): Promise<DevicePlan> {
   const { gpuBytes: weightBytes, kvBytesPerToken } = await sizeConversion(configs, storedPrecision(precision));
   const bytesPerToken = kvBytesPerToken / 2;
   const cacheBytes = kvCacheTokens === undefined ? kvCacheMemory : kvCacheTokens * bytesPerToken;
-  const room = roomForCache(gpu, { architecture, weightBytes, cacheBytes, workers: workersOnGpu });
+  const pageBlocks = pageSizeFor(architecture.headSize, blockSize) / blockSize;
+  const blockCount = cacheBytes > 0 ? Math.floor(cacheBytes / bytesPerToken / blockSize) : Infinity;
+  const leastBlocks = selfTestBlocks({ blockSize, blockCount, pageBlocks }, architecture.contextLength);
+  const leastCacheBytes = leastBlocks * blockSize * bytesPerToken;
+  const room = roomForCache(gpu, { architecture, weightBytes, cacheBytes, leastCacheBytes, workers: workersOnGpu });
   return {
     deviceSetup: { device: "cuda", cacheOnGpu: true },
     sizes: {
       bytesPerToken,
       defaultCacheTokens: room / bytesPerToken,
       mostCacheTokens: mostCacheTokens(architecture),
-      pageBlocks: pageSizeFor(architecture.headSize, blockSize) / blockSize,
+      pageBlocks,
       defaultBatchSize: MOST_ROWS,
       prefill: { prefillChunkTokens: PREFILL_CHUNK, prefillChunkWhileDecoding: PREFILL_WHILE_DECODING },
     },

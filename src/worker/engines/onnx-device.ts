@@ -9,13 +9,14 @@ import type { RunnerOptions } from "../../engine/onnx/open-runner.js";
 import { type Checkpoint, openCheckpoint } from "../../model/checkpoint.js";
 import { type BuiltInSizes, shareOfCache } from "./built-in.js";
 import type { ModelOptions } from "./definition.js";
+import { sizeDraft } from "./onnx-speculation.js";
 
-/** Host memory keeps a token in the pool, and in the row that computes on it. */
-export const HOST_CACHE_COPIES = 2;
 /** The share of the machine's memory that its workers' KV caches may take by default. */
 const CACHE_MEMORY_SHARE = 1 / 3;
 /** WebGPU does not tell how much memory a GPU has. */
 const DEFAULT_WEBGPU_CACHE_BYTES = 2 ** 32;
+/** Attention's work space grows with the chunk, and larger ones are no faster. */
+const CPU_PREFILL = { prefillChunkTokens: 128, prefillStepMs: 500 };
 export const WEBGPU_PREFILL_CHUNK = 8192;
 
 /** What is settled before the weights are downloaded. */
@@ -38,16 +39,18 @@ async function planConverted(options: ModelOptions, deviceSetup: DeviceSetup): P
   const precision = storedPrecision(options.precision);
   const configs = await openCheckpoint(options.model, { weights: false });
   const { residentBytes, kvBytesPerToken } = await sizeConversion(configs, precision);
-  const weightBytes = options.overcommit || deviceSetup.device !== "cpu" ? 0 : residentBytes;
-  // A GPU keeps a token once, in f16.
+  const draft = await sizeDraft(options);
+  const weightBytes =
+    options.overcommit || deviceSetup.device !== "cpu" ? 0 : residentBytes + (draft?.residentBytes ?? 0);
+  // A GPU keeps a token in f16.
   const sizes: BuiltInSizes = deviceSetup.cacheOnGpu
     ? {
         ...shareOfCache(DEFAULT_WEBGPU_CACHE_BYTES, kvBytesPerToken / 2, options),
         prefill: { prefillChunkTokens: WEBGPU_PREFILL_CHUNK, prefillChunkWhileDecoding: 1024 },
       }
     : {
-        ...shareOfCache(defaultHostCacheBytes(weightBytes), kvBytesPerToken * HOST_CACHE_COPIES, options),
-        prefill: { prefillChunkTokens: 128, prefillChunkWhileDecoding: options.favoursDecoding ? 16 : undefined },
+        ...shareOfCache(defaultHostCacheBytes(weightBytes), kvBytesPerToken + (draft?.kvBytesPerToken ?? 0), options),
+        prefill: { ...CPU_PREFILL, prefillChunkWhileDecoding: options.favoursDecoding ? 16 : undefined },
       };
   return { deviceSetup, sizes, prepare: (checkpoint, hooks) => convertCheckpoint(checkpoint, { ...hooks, precision }) };
 }

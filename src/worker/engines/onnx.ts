@@ -8,7 +8,7 @@ import {
   sizeConversion,
   storedPrecision,
 } from "../../engine/onnx/convert/convert.js";
-import type { Device } from "../../engine/onnx/devices.js";
+import { type Device, defaultPrecision } from "../../engine/onnx/devices.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../../engine/onnx/onnx-engine.js";
 import { disableFlashAttention, loadRuntime } from "../../engine/onnx/runtime.js";
 import { readDecoderSpec } from "../../model/architecture.js";
@@ -19,8 +19,9 @@ import { planBuiltIn } from "./built-in.js";
 import type { EngineDefinition, LoadedModel, LoadHooks, ModelOptions, SizeOptions } from "./definition.js";
 import { type Footprint, requireFit } from "./footprint.js";
 import { planCuda } from "./onnx-cuda.js";
-import { type DevicePlan, HOST_CACHE_COPIES, planCpu, planWebGpu } from "./onnx-device.js";
+import { type DevicePlan, planCpu, planWebGpu } from "./onnx-device.js";
 import { embeddingFootprint, loadEmbedding } from "./onnx-embedding.js";
+import { prepareDraft, sizeDraft } from "./onnx-speculation.js";
 import { loadSpeech, speechFootprint } from "./onnx-speech.js";
 
 const PLANS: Record<Device, (options: ModelOptions) => Promise<DevicePlan>> = {
@@ -52,19 +53,22 @@ async function fetchCheckpoint(model: string, onProgress?: ProgressListener): Pr
 
 async function footprint(options: SizeOptions, onProgress?: ProgressListener): Promise<Footprint> {
   const { device = "cpu", kvCacheTokens, kvCacheMemory = 0, overcommit } = options;
-  const { precision = device === "cuda" ? "f16" : "q8" } = options;
+  const { precision = defaultPrecision(device) } = options;
   const checkpoint = await openCheckpoint(options.model, { weights: false, onProgress });
   const ofOther = (await speechFootprint(checkpoint, options)) ?? (await embeddingFootprint(checkpoint, options));
   if (ofOther) return ofOther;
   const { residentBytes, kvBytesPerToken, disk } = await sizeConversion(checkpoint, storedPrecision(precision));
   const isConverted = device !== "cuda" || storedPrecision(precision) !== "f32";
-  const cacheBytes = kvCacheTokens === undefined ? kvCacheMemory : kvCacheTokens * kvBytesPerToken * HOST_CACHE_COPIES;
+  const draft = await sizeDraft(options);
+  const bytesPerToken = kvBytesPerToken + (draft?.kvBytesPerToken ?? 0);
+  const cacheBytes = kvCacheTokens === undefined ? kvCacheMemory : kvCacheTokens * bytesPerToken;
   return {
     name: `${checkpoint.name} in ${precision}`,
     // A GPU holds the weights, and as a rule the cache too.
-    weightBytes: overcommit || device !== "cpu" ? 0 : residentBytes,
+    weightBytes: overcommit || device !== "cpu" ? 0 : residentBytes + (draft?.residentBytes ?? 0),
+    sharesWeights: true,
     cacheBytes: overcommit || device !== "cpu" ? 0 : cacheBytes,
-    disk: [...(await missingWeights(checkpoint)), ...(isConverted ? [disk] : [])],
+    disk: [...(await missingWeights(checkpoint)), ...(isConverted ? [disk] : []), ...(draft ? [draft.disk] : [])],
   };
 }
 
@@ -76,6 +80,9 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
   const isExact = storedPrecision(options.precision) === "q8" && device === "cpu";
   if (isExact) disableFlashAttention();
   else if (options.exactTurns) logger.warn({}, "--exact-turns has no effect: only q8 on the CPU is exact");
+  if (device !== "cpu" && (options.speculate || options.draftModel)) {
+    logger.warn({}, "--speculate and --draft-model have no effect: only the CPU speculates");
+  }
   const needs = await footprint(options, onProgress);
   await requireFit([{ footprint: needs, count: 1 }]);
   // Where the runtime has no build, a download and a conversion would be in vain.
@@ -94,8 +101,10 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
 
   const { text, textFiles } = modelText;
   const vocabSize = Math.min(text.vocabSize, architecture.vocabSize);
+  const draft = device === "cpu" ? await prepareDraft(options, modelText, vocabSize, { onProgress, warn }) : undefined;
+  const { maxSequences } = limits;
   const engine = await startOnnxEngine(
-    { model, deviceSetup, cache, threads, spin, maxSequences: limits.maxSequences, sampledVocabSize: vocabSize, warn },
+    { model, draft, deviceSetup, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
     limits,
     listener,
     new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),

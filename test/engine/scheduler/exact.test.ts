@@ -14,8 +14,9 @@ class RoundingRunner extends SimRunner {
   }
 
   compute(chunks) {
-    const isAlone = ({ tokens, position }) => tokens.length === 1 && position > 0;
-    return super.compute(chunks.map((chunk) => (isAlone(chunk) ? { ...chunk, tokens: [~chunk.tokens[0]] } : chunk)));
+    const rounded = ({ tokens, position, isStepwise }) =>
+      tokens.map((token, index) => ((tokens.length === 1 || isStepwise) && position + index > 0 ? ~token : token));
+    return super.compute(chunks.map((chunk) => ({ ...chunk, tokens: rounded(chunk) })));
   }
 }
 
@@ -84,17 +85,18 @@ test.each([
       expect(sim.scheduler.load.usedBlocks).toBe(0);
       seen.preemptions += sim.scheduler.preemptions;
     }),
-    { numRuns: 200 },
+    { numRuns: 400 },
   );
   expect(Math.min(seen.preemptions, seen.cachedTokens)).toBeGreaterThan(20);
 });
 
-test("a resumed answer is computed a token at a time, and samples only at its end", () => {
+test("a resumed answer is computed stepwise, apart from its prompt, and samples only at its end", () => {
   const sim = worker();
   sim.add(exactRequest(range(17), 1, [1, 2, 1]));
-  const chunks = range(4).flatMap(() => sim.step());
-  expect(lengthsOf(chunks)).toEqual([17, 1, 1, 1]);
-  expect(chunks.map(({ sampling }) => sampling !== undefined)).toEqual([false, false, false, true]);
+  const chunks = range(2).flatMap(() => sim.step());
+  expect(lengthsOf(chunks)).toEqual([17, 3]);
+  expect(chunks.map(({ isStepwise }) => isStepwise)).toEqual([false, true]);
+  expect(chunks.map(({ sampling }) => sampling !== undefined)).toEqual([false, true]);
 });
 
 test("a request that does not ask for exactness resumes in chunks", () => {

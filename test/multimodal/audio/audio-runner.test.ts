@@ -2,7 +2,7 @@ import assert from "node:assert";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { convertCheckpoint } from "../../../src/engine/onnx/convert/convert.js";
 import { DecoderSession } from "../../../src/engine/onnx/cpu/decoder-session.js";
-import { KvArena } from "../../../src/engine/onnx/cpu/kv-arena.js";
+import { SequenceKv } from "../../../src/engine/onnx/cpu/sequence-kv.js";
 import { openSession } from "../../../src/engine/onnx/open-session.js";
 import { type Checkpoint, openCheckpoint } from "../../../src/model/checkpoint.js";
 import { createAudioFrontEnd } from "../../../src/multimodal/audio/audio-front-end.js";
@@ -78,12 +78,8 @@ describe("a tiny Qwen2-Audio", () => {
     const session = new DecoderSession(language, THREADS);
     onTestFinished(() => session.close());
     const tokens = [...expected.before, ...Array<number>(expected.placeholders).fill(0), ...expected.after];
-    const arena = new KvArena(language.architecture, 4 * tokens.length);
-    arena.arrange([{ sequence: 0, length: tokens.length }], []);
     const logits = session.forward({
-      kv: arena.rows([0]),
-      positions: [0],
-      tokens,
+      rows: [{ kv: new SequenceKv(language.architecture), tokens }],
       wanted: [...tokens.keys()],
       media: [{ index: expected.before.length, embeddings: result.embeddings }],
     });

@@ -62,7 +62,7 @@ async function logitsOf(
     return span;
   });
   const cache = { blockSize: 64, blockCount: 4 };
-  const runner = await OnnxRunner.create({
+  const runner = new OnnxRunner({
     ...THREADS,
     model,
     cache,

@@ -1,19 +1,8 @@
-import { koffi } from "../../../common/native.js";
-import type { DataType } from "../convert/graph-builder.js";
+import { basename } from "node:path";
 import { LOG_ERRORS_ONLY } from "../open-session.js";
 import { CUSTOM_DOMAIN, type CustomOp, RegisteredOp } from "./custom-op.js";
 import { created, type Handle, type Kind, loadOrtApi, type OrtApi } from "./ort-api.js";
-
-const DEVICE_ALLOCATOR = 0;
-const DEFAULT_MEMORY = 0;
-
-/** Memory that the caller owns, seen as a tensor. */
-export interface TensorView {
-  type: DataType;
-  dims: readonly number[];
-  /** In host memory, or on the CUDA device. */
-  data: ArrayBufferView | { address: bigint; byteLength: number };
-}
+import { TensorValues, type TensorView } from "./tensor-values.js";
 
 type Entries = Record<string, string>;
 
@@ -25,8 +14,12 @@ export interface SessionSetup {
   config?: Entries;
   /** The CPU runs whatever this does not. */
   provider?: Provider | undefined;
-  /** They run on the provider. */
+  /** They run on CUDA if that is the provider, and otherwise on the CPU. */
   customOps?: readonly CustomOp[];
+  /** Where to save the optimized graph. Its weights, also in their prepacked form, go in a file beside it. */
+  saveAs?: string | undefined;
+  /** The start of the path of a trace of every node, which is written on closing. */
+  profileTo?: string;
 }
 
 export type Provider = { name: "WebGPU"; options: Entries } | { name: "CUDA"; options: Entries; stream: bigint };
@@ -39,7 +32,7 @@ export class BoundSession {
   readonly #customOps: RegisteredOp[] = [];
   readonly #session: Handle;
   readonly #binding: Handle;
-  readonly #memories = new Map<string, Handle>();
+  readonly #values: Record<"host" | "cuda", TensorValues>;
   readonly #runOptions = new Map<string, Handle>();
   /** The runtime has only their addresses, so this keeps their buffers alive. */
   readonly #bound = new Map<string, TensorView>();
@@ -48,10 +41,12 @@ export class BoundSession {
   constructor(model: string | Uint8Array, setup: SessionSetup) {
     this.#api = loadOrtApi(setup.library);
     const api = this.#api;
+    this.#values = { host: new TensorValues(api, "Cpu"), cuda: new TensorValues(api, "Cuda") };
     try {
       const env = this.#own("Env", (out) => api.CreateEnv(LOG_ERRORS_ONLY, "stator", out));
       const options = this.#sessionOptions(setup);
-      if (setup.customOps) this.#addCustomOps(options, setup.customOps, setup.provider?.name ?? "CPU");
+      if (setup.customOps)
+        this.#addCustomOps(options, setup.customOps, setup.provider?.name === "CUDA" ? "CUDA" : "CPU");
       this.#session = this.#own("Session", (out) =>
         typeof model === "string"
           ? api.CreateSession(env, model, options, out)
@@ -64,7 +59,7 @@ export class BoundSession {
     }
   }
 
-  /** It stays bound for later runs. */
+  /** It stays bound for later runs. An address is one on the CUDA device. */
   bindInput(name: string, tensor: TensorView): void {
     this.#bind(this.#api.BindInput, name, tensor);
   }
@@ -88,17 +83,22 @@ export class BoundSession {
   close(): void {
     for (const [kind, handle] of this.#owned.splice(0).reverse()) this.#api.release[kind](handle);
     for (const op of this.#customOps) op.close();
+    for (const values of Object.values(this.#values)) values.close();
     this.#bound.clear();
   }
 
-  #sessionOptions({ threads, config = {}, provider }: SessionSetup): Handle {
+  #sessionOptions({ threads, config = {}, provider, saveAs, profileTo }: SessionSetup): Handle {
     const api = this.#api;
     const options = this.#own("SessionOptions", api.CreateSessionOptions);
     api.SetIntraOpNumThreads(options, threads);
     api.SetSessionLogSeverityLevel(options, LOG_ERRORS_ONLY);
     // The runtime would keep a memory plan for every shape it sees, and a decoder's change with each step.
     api.DisableMemPattern(options);
-    for (const [key, value] of Object.entries(config)) api.AddSessionConfigEntry(options, key, value);
+    if (profileTo) api.EnableProfiling(options, profileTo);
+    if (saveAs) api.SetOptimizedModelFilePath(options, saveAs);
+    for (const [key, value] of Object.entries({ ...config, ...(saveAs && savingConfig(saveAs)) })) {
+      api.AddSessionConfigEntry(options, key, value);
+    }
     if (!provider) return options;
     const [keys, values] = [Object.keys(provider.options), Object.values(provider.options)];
     if (provider.name === "CUDA") {
@@ -126,12 +126,7 @@ export class BoundSession {
     if (this.#owned.length === 0) throw new Error("the session is closed");
     const before = this.#bound.get(name);
     if (before && isSameView(before, tensor)) return;
-    const { type, dims, data } = tensor;
-    const memory = this.#memory("address" in data ? "Cuda" : "Cpu");
-    const address = "address" in data ? data.address : koffi().address(data.buffer) + BigInt(data.byteOffset);
-    const value = created((out) =>
-      this.#api.CreateTensorWithDataAsOrtValue(memory, address, data.byteLength, dims, dims.length, type, out),
-    );
+    const value = this.#values["address" in tensor.data ? "cuda" : "host"].create(tensor);
     try {
       bind(this.#binding, name, value);
       this.#bound.set(name, tensor);
@@ -140,20 +135,18 @@ export class BoundSession {
     }
   }
 
-  #memory(name: string): Handle {
-    if (!this.#memories.has(name)) {
-      const create = (out: [Handle]): void =>
-        this.#api.CreateMemoryInfo(name, DEVICE_ALLOCATOR, 0, DEFAULT_MEMORY, out);
-      this.#memories.set(name, this.#own("MemoryInfo", create));
-    }
-    return this.#memories.get(name)!;
-  }
-
   #own(kind: Kind, create: (out: [Handle]) => void): Handle {
     const handle = created(create);
     this.#owned.push([kind, handle]);
     return handle;
   }
+}
+
+function savingConfig(graphPath: string): Entries {
+  return {
+    "session.optimized_model_external_initializers_file_name": `${basename(graphPath)}.data`,
+    "session.save_external_prepacked_constant_initializers": "1",
+  };
 }
 
 function isSameView({ dims, data }: TensorView, { dims: otherDims, data: other }: TensorView): boolean {

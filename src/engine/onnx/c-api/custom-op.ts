@@ -2,7 +2,9 @@
 import { koffi } from "../../../common/native.js";
 import { messageOf } from "../../../common/stator-error.js";
 import type { DataType } from "../convert/graph-builder.js";
+import { BuiltInOp, type BuiltInOpSpec } from "./built-in-op.js";
 import { created, type Handle, type OrtApi } from "./ort-api.js";
+import type { TensorView } from "./tensor-values.js";
 
 /** A graph names such an operator `stator:NAME`. */
 export const CUSTOM_DOMAIN = "stator";
@@ -15,6 +17,8 @@ export interface CustomOp {
   name: string;
   inputs: readonly DataType[];
   outputs: readonly DataType[];
+  /** The operator that `NodeTensors.call` runs. */
+  calls?: BuiltInOpSpec;
   /** Queues its work on the provider's stream. A captured graph replays that work without calling this. */
   compute(node: NodeTensors): void;
 }
@@ -24,6 +28,7 @@ export interface NodeTensors {
   inputs: bigint[];
   bytesOfInput(index: number): number;
   allocateOutput(index: number, dims: readonly number[]): bigint;
+  call(inputs: readonly (TensorView | undefined)[], outputs: readonly TensorView[]): void;
 }
 
 /** The struct and its callbacks. It must outlive every session that has it. */
@@ -32,6 +37,9 @@ export class RegisteredOp {
   readonly #callbacks: bigint[] = [];
   /** The runtime reads these through their addresses. */
   readonly #strings: Uint8Array[] = [];
+  /** By the kernel that the runtime knows each node as. */
+  readonly #called = new Map<Handle, BuiltInOp>();
+  #kernels = 0n;
 
   constructor(api: OrtApi, op: CustomOp, provider: string) {
     const ofIndex = (get: (index: number) => number): bigint =>
@@ -39,7 +47,7 @@ export class RegisteredOp {
     const count = ({ length }: readonly unknown[]): bigint => this.#callback("size_t (void *)", () => length);
     const fields = {
       version: STRUCT_VERSION,
-      CreateKernel: this.#callback("void * (void *, void *, void *)", (self: Handle) => self),
+      CreateKernel: 0n,
       GetName: this.#string(op.name),
       GetExecutionProviderType: this.#string(provider),
       GetInputType: ofIndex((index) => op.inputs[index]!),
@@ -47,7 +55,7 @@ export class RegisteredOp {
       GetOutputType: ofIndex((index) => op.outputs[index]!),
       GetOutputTypeCount: count(op.outputs),
       KernelCompute: 0n,
-      KernelDestroy: this.#callback("void (void *)", () => {}),
+      KernelDestroy: this.#callback("void (void *)", (kernel: Handle) => this.#called.get(kernel)?.close()),
       GetInputCharacteristic: ofIndex(() => REQUIRED),
       GetOutputCharacteristic: ofIndex(() => REQUIRED),
       GetInputMemoryType: ofIndex(() => DEVICE_MEMORY),
@@ -55,15 +63,16 @@ export class RegisteredOp {
       GetVariadicInputHomogeneity: 0n,
       GetVariadicOutputMinArity: 0n,
       GetVariadicOutputHomogeneity: 0n,
-      CreateKernelV2: 0n,
-      KernelComputeV2: this.#callback("void * (void *, void *)", (_: Handle, context: Handle) => {
-        try {
-          op.compute(tensorsOf(api, op, context));
-          return null;
-        } catch (error) {
-          return api.failure(messageOf(error));
-        }
-      }),
+      CreateKernelV2: this.#callback("void * (void *, void *, void *, void *)", (...[, , info, out]: Handle[]) =>
+        statusOf(api, () => {
+          const kernel = ++this.#kernels;
+          if (op.calls) this.#called.set(kernel, new BuiltInOp(api, info!, op.calls));
+          koffi().encode(out, "uint64_t", kernel);
+        }),
+      ),
+      KernelComputeV2: this.#callback("void * (void *, void *)", (kernel: Handle, context: Handle) =>
+        statusOf(api, () => op.compute(tensorsOf(api, op, context, this.#called.get(kernel)))),
+      ),
     };
     this.struct = new BigUint64Array(new ArrayBuffer(8 * Object.keys(fields).length));
     this.struct.set(Object.values(fields));
@@ -86,7 +95,16 @@ export class RegisteredOp {
   }
 }
 
-function tensorsOf(api: OrtApi, op: CustomOp, context: Handle): NodeTensors {
+function statusOf(api: OrtApi, work: () => void): Handle | null {
+  try {
+    work();
+    return null;
+  } catch (error) {
+    return api.failure(messageOf(error));
+  }
+}
+
+function tensorsOf(api: OrtApi, op: CustomOp, context: Handle, called: BuiltInOp | undefined): NodeTensors {
   const addressOf = (value: Handle): bigint => created((out) => api.GetTensorMutableData(value, out));
   const inputs = op.inputs.map((_, index) => created((out) => api.KernelContext_GetInput(context, index, out)));
   return {
@@ -94,5 +112,6 @@ function tensorsOf(api: OrtApi, op: CustomOp, context: Handle): NodeTensors {
     bytesOfInput: (index) => Number(created((out) => api.GetTensorSizeInBytes(inputs[index]!, out))),
     allocateOutput: (index, dims) =>
       addressOf(created((out) => api.KernelContext_GetOutput(context, index, dims, dims.length, out))),
+    call: (given, outputs) => called!.invoke(context, given, outputs),
   };
 }

@@ -22,6 +22,8 @@ interface Fallible {
   CreateSession(env: Handle, path: string, options: Handle, session: Out): void;
   CreateSessionFromArray(env: Handle, model: Uint8Array, length: number, options: Handle, session: Out): void;
   CreateSessionOptions(options: Out): void;
+  SetOptimizedModelFilePath(options: Handle, path: string): void;
+  EnableProfiling(options: Handle, pathPrefix: string): void;
   DisableMemPattern(options: Handle): void;
   SetSessionLogSeverityLevel(options: Handle, severity: number): void;
   SetIntraOpNumThreads(options: Handle, threads: number): void;
@@ -51,6 +53,22 @@ interface Fallible {
   SessionOptionsAppendExecutionProvider_CUDA_V2(options: Handle, cuda: Handle): void;
   CreateCUDAProviderOptions(cuda: Out): void;
   UpdateCUDAProviderOptions(cuda: Handle, keys: string[], values: string[], count: number): void;
+  CreateOpAttr(name: string, data: ArrayBufferView, length: number, type: number, attribute: Out): void;
+  CreateOp(
+    info: Handle,
+    name: string,
+    domain: string,
+    version: number,
+    typeNames: string[],
+    types: Int32Array,
+    typeCount: number,
+    attributes: BigUint64Array,
+    attributeCount: number,
+    inputs: number,
+    outputs: number,
+    op: Out,
+  ): void;
+  InvokeOp(context: Handle, op: Handle, inputs: Handle[], n: number, outputs: Handle[], m: number): void;
   SessionOptionsAppendExecutionProvider(
     options: Handle,
     name: string,
@@ -68,6 +86,8 @@ const FALLIBLE: Record<keyof Fallible, [index: number, parameters: string]> = {
   CreateSession: [7, `void *, ${PATH}, void *, _Out_ void **`],
   CreateSessionFromArray: [8, "void *, void *, size_t, void *, _Out_ void **"],
   CreateSessionOptions: [10, "_Out_ void **"],
+  SetOptimizedModelFilePath: [11, `void *, ${PATH}`],
+  EnableProfiling: [14, `void *, ${PATH}`],
   DisableMemPattern: [17, "void *"],
   SetSessionLogSeverityLevel: [22, "void *, int"],
   SetIntraOpNumThreads: [24, "void *, int"],
@@ -89,6 +109,9 @@ const FALLIBLE: Record<keyof Fallible, [index: number, parameters: string]> = {
   SessionOptionsAppendExecutionProvider_CUDA_V2: [204, "void *, void *"],
   CreateCUDAProviderOptions: [205, "_Out_ void **"],
   UpdateCUDAProviderOptions: [206, "void *, const char **, const char **, size_t"],
+  CreateOpAttr: [211, "str, void *, int, int, _Out_ void **"],
+  CreateOp: [213, "void *, str, str, int, const char **, void *, int, void *, int, int, int, _Out_ void **"],
+  InvokeOp: [214, "void *, void *, const uint64_t *, int, const uint64_t *, int"],
   SessionOptionsAppendExecutionProvider: [216, "void *, str, const char **, const char **, size_t"],
   UpdateCUDAProviderOptionsWithValue: [263, "void *, str, void *"],
   GetTensorSizeInBytes: [318, "void *, _Out_ size_t *"],
@@ -108,6 +131,8 @@ const RELEASE = {
   CustomOpDomain: 101,
   IoBinding: 135,
   CUDAProviderOptions: 208,
+  OpAttr: 212,
+  Op: 215,
 };
 
 export type Kind = keyof typeof RELEASE;
@@ -122,6 +147,10 @@ export function shippedLibrary(): string {
   const folder = dirname(createRequire(import.meta.url).resolve("onnxruntime-node/package.json"));
   const { platform, arch } = process;
   return join(folder, "bin/napi-v6", platform, arch, LIBRARY_FILES[platform] ?? "libonnxruntime.so.1");
+}
+
+export function runtimeVersion(): string {
+  return createRequire(import.meta.url)("onnxruntime-node/package.json").version;
 }
 
 /** Holding a library keeps it mapped. */

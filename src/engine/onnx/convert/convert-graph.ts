@@ -109,7 +109,7 @@ export async function pendingConversion(checkpoint: Checkpoint, part: string, gr
   return diskUse(`to convert ${checkpoint.name} to ${graph.precision}`, isCached ? 0 : graph.layout.byteLength);
 }
 
-function diskUse(purpose: string, bytes: number): DiskUse {
+export function diskUse(purpose: string, bytes: number): DiskUse {
   return { folder: entriesFolder(), bytes, purpose, advice: "set STATOR_CACHE to a folder on another disk" };
 }
 

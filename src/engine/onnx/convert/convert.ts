@@ -42,7 +42,6 @@ export interface ConvertedModel {
   precision: Precision;
   spec: DecoderSpec;
   architecture: Architecture;
-  /** For one copy of a token. A runner holds two: one in the pool and one in its arena. */
   kvBytesPerToken: number;
 }
 
@@ -120,7 +119,7 @@ function recipeOf(spec: DecoderSpec, part: string): GraphRecipe {
 }
 
 export interface ConversionSize extends Pick<ConvertedModel, "kvBytesPerToken"> {
-  /** The weights that each worker copies into memory of its own. */
+  /** The weights that a step reads, and that must so stay in memory. */
   residentBytes: number;
   /** All of the weights, with floats in 16 bits. */
   gpuBytes: number;

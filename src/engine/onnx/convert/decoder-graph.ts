@@ -5,15 +5,18 @@ import { DataType, sequenceType, tensorType } from "./graph-builder.js";
 import { rotaryTables } from "./rotary.js";
 import { atLeastQ8, type WeightedGraph } from "./weighted-graph.js";
 
-/** A decoder's graph for the CPU, as the converter stores it. Building it decides the layout of the weights file. */
+/**
+ * A decoder's graph as version 3 of converted models stores it, which the first release runs. Building it decides the
+ * layout of the weights file.
+ */
 export class CpuGraph extends DecoderLayers<WeightedGraph> {
-  #rotary: string[] = [];
+  protected rotary: string[] = [];
 
   build(): Uint8Array {
     const { graph, spec } = this;
     // An error in the head lands directly on a logit, so the head and the embedding keep at least 8 bits.
     const precision = atLeastQ8(graph.precision);
-    this.#declarePorts();
+    this.declarePorts();
     this.addRotaryTables();
     const embedding = graph.matrix([spec.embedding], precision);
     const embedded = graph.apply("ScatterND", [this.lookUp(embedding, Port.tokens), Port.mediaPlaces, Port.mediaRows]);
@@ -24,7 +27,7 @@ export class CpuGraph extends DecoderLayers<WeightedGraph> {
   }
 
   protected addRotaryTables(): void {
-    this.#rotary = rotaryTables(this.spec.architecture).map((table) => this.graph.tensor(table));
+    this.rotary = rotaryTables(this.spec.architecture).map((table) => this.graph.tensor(table));
   }
 
   /** The earlier keys or values that attention reads. */
@@ -32,23 +35,28 @@ export class CpuGraph extends DecoderLayers<WeightedGraph> {
     return pastPort(plane);
   }
 
-  protected attend(input: string, { heads, kvHeads, qkv, qkNorms }: AttentionSpec, index: number): string {
-    const projected = qkNorms
-      ? [
-          this.#normalizeHeads(this.graph.linear(input, [qkv[0]]), heads, qkNorms[0]),
-          this.#normalizeHeads(this.graph.linear(input, [qkv[1]]), kvHeads, qkNorms[1]),
-          this.graph.linear(input, [qkv[2]]),
-        ]
-      : [this.graph.linear(input, qkv), "", ""];
+  protected attend(input: string, attention: AttentionSpec, index: number): string {
+    const { heads, kvHeads } = attention;
+    const projected = [...this.project(input, attention), "", ""].slice(0, 3);
     const planes = [2 * index, 2 * index + 1];
     const output = this.graph.uniqueName("attended");
     this.graph.node(
       "com.microsoft:GroupQueryAttention",
-      [...projected, ...planes.map((plane) => this.pastOf(plane)), Port.lastPositions, Port.longest, ...this.#rotary],
+      [...projected, ...planes.map((plane) => this.pastOf(plane)), Port.lastPositions, Port.longest, ...this.rotary],
       [output, ...planes.map(presentPort)],
       { num_heads: BigInt(heads), kv_num_heads: BigInt(kvHeads), do_rotary: 1n },
     );
     return output;
+  }
+
+  /** Gives queries, keys and values: packed in one value, or apart if they have norms. */
+  protected project(input: string, { heads, kvHeads, qkv, qkNorms }: AttentionSpec): string[] {
+    if (!qkNorms) return [this.graph.linear(input, qkv)];
+    return [
+      this.#normalizeHeads(this.graph.linear(input, [qkv[0]]), heads, qkNorms[0]),
+      this.#normalizeHeads(this.graph.linear(input, [qkv[1]]), kvHeads, qkNorms[1]),
+      this.graph.linear(input, [qkv[2]]),
+    ];
   }
 
   #normalizeHeads(input: string, heads: number, scale: TensorSpec): string {
@@ -57,7 +65,7 @@ export class CpuGraph extends DecoderLayers<WeightedGraph> {
     return this.graph.reshape(normalized, [0, 0, heads * headSize]);
   }
 
-  #declarePorts(): void {
+  protected declarePorts(): void {
     const { layers, hiddenSize, kvHeads, headSize, vocabSize } = this.spec.architecture;
     const { graph } = this;
     const scalar = tensorType(DataType.INT32, []);

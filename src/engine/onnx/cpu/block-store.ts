@@ -1,31 +1,106 @@
-import type { CacheShape } from "../../model-runner.js";
+import { discardBuffers } from "../../../common/discard-buffers.js";
+import type { BlockCopier, BlockWrite } from "../../model-runner.js";
 import { allocateKv, type KvShape, kvBytesPerToken } from "../kv-shape.js";
+import type { SequenceKv } from "./sequence-kv.js";
 
-/** A large pool is more than one typed array can hold. */
-const SLAB_FLOATS = 2 ** 26;
+/** A block is in the running sequences that have it, at this position. Only when there are none has it memory of its own. */
+type Home = Float32Array | { position: number; sequences: Set<SequenceKv> };
 
-/** The memory behind the block pool's slots. Each block is one contiguous run in `KV_LAYOUT`, ready to be sent. */
-export class BlockStore {
-  readonly #blockCount: number;
-  readonly #blockFloats: number;
-  readonly #blocksPerSlab: number;
-  readonly #slabs: Float32Array[] = [];
+/** Where the block of each of the pool's slots is. A slot that is empty takes no memory. */
+export class BlockStore implements BlockCopier {
+  readonly blockBytes: number;
+  readonly #homes = new Map<number, Home>();
+  readonly #slotsOf = new Map<SequenceKv, number[]>();
 
-  constructor(shape: KvShape, { blockSize, blockCount }: CacheShape) {
-    this.#blockCount = blockCount;
-    this.#blockFloats = (blockSize * kvBytesPerToken(shape)) / Float32Array.BYTES_PER_ELEMENT;
-    this.#blocksPerSlab = Math.ceil(SLAB_FLOATS / this.#blockFloats);
-    for (let slot = 0; slot < blockCount; slot += this.#blocksPerSlab) {
-      this.#slabs.push(allocateKv(Math.min(this.#blocksPerSlab, blockCount - slot) * this.#blockFloats));
+  constructor(
+    shape: KvShape,
+    private readonly blockSize: number,
+  ) {
+    this.blockBytes = blockSize * kvBytesPerToken(shape);
+  }
+
+  /** The blocks that have memory of their own. */
+  get storedBlocks(): number {
+    return [...this.#homes.values()].filter((home) => home instanceof Float32Array).length;
+  }
+
+  async read(slots: readonly number[]): Promise<Uint8Array<ArrayBuffer>[]> {
+    return slots.map((slot) => new Uint8Array(this.#copy(slot, this.#newBlock()).buffer));
+  }
+
+  async write(blocks: readonly BlockWrite[]): Promise<void> {
+    for (const { slot, bytes } of blocks) {
+      const block = this.#newBlock();
+      new Uint8Array(block.buffer).set(bytes);
+      this.discard(slot);
+      this.#homes.set(slot, block);
     }
   }
 
-  /** A view of the slot's memory, to read or to write. */
-  block(slot: number): Float32Array {
-    if (!(slot >= 0 && slot < this.#blockCount)) {
-      throw new RangeError(`a slot must be from 0 to ${this.#blockCount - 1}, got ${slot}`);
+  /** Makes these slots' blocks the start of an empty sequence, which has room for them. */
+  restore(kv: SequenceKv, slots: readonly number[]): void {
+    let scratch: Float32Array | undefined;
+    for (const slot of slots) {
+      const home = this.#homeOf(slot);
+      if (home instanceof Float32Array) {
+        kv.restore(kv.length, home);
+        this.add(slot, kv, kv.length);
+      } else {
+        scratch ??= this.#newBlock();
+        kv.restore(kv.length, this.#copy(slot, scratch));
+        this.#note(slot, kv);
+        home.sequences.add(kv);
+      }
+      kv.length += this.blockSize;
     }
-    const start = (slot % this.#blocksPerSlab) * this.#blockFloats;
-    return this.#slabs[Math.floor(slot / this.#blocksPerSlab)]!.subarray(start, start + this.#blockFloats);
+    if (scratch) discardBuffers([scratch]);
+  }
+
+  /** The slot's block is now the one at this position of a running sequence. */
+  add(slot: number, kv: SequenceKv, position: number): void {
+    this.discard(slot);
+    this.#homes.set(slot, { position, sequences: new Set([kv]) });
+    this.#note(slot, kv);
+  }
+
+  discard(slot: number): void {
+    const home = this.#homes.get(slot);
+    if (home instanceof Float32Array) discardBuffers([home]);
+    this.#homes.delete(slot);
+  }
+
+  /** Frees a sequence's memory, and keeps the blocks that only it has. */
+  retire(kv: SequenceKv): void {
+    const kept = new Map<number, Float32Array>();
+    for (const slot of this.#slotsOf.get(kv) ?? []) {
+      const home = this.#homes.get(slot);
+      if (!home || home instanceof Float32Array || !home.sequences.delete(kv) || home.sequences.size > 0) continue;
+      kept.set(home.position, this.#newBlock());
+      this.#homes.set(slot, kept.get(home.position)!);
+    }
+    this.#slotsOf.delete(kv);
+    kv.close(kept);
+  }
+
+  #note(slot: number, kv: SequenceKv): void {
+    if (!this.#slotsOf.has(kv)) this.#slotsOf.set(kv, []);
+    this.#slotsOf.get(kv)!.push(slot);
+  }
+
+  #copy<Block extends Float32Array>(slot: number, to: Block): Block {
+    const home = this.#homeOf(slot);
+    if (home instanceof Float32Array) to.set(home);
+    else home.sequences.values().next().value!.save(home.position, to);
+    return to;
+  }
+
+  #homeOf(slot: number): Home {
+    const home = this.#homes.get(slot);
+    if (!home) throw new RangeError(`slot ${slot} has no block`);
+    return home;
+  }
+
+  #newBlock(): Float32Array<ArrayBuffer> {
+    return allocateKv(this.blockBytes / Float32Array.BYTES_PER_ELEMENT);
   }
 }

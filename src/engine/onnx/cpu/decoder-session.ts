@@ -1,26 +1,35 @@
+import { dirname } from "node:path";
 import type { Architecture } from "../../../model/decoder-spec.js";
-import { BoundSession, type Provider, type TensorView } from "../c-api/bound-session.js";
+import { BoundSession, type Provider, type SessionSetup } from "../c-api/bound-session.js";
 import { loadOrtApi } from "../c-api/ort-api.js";
+import type { TensorView } from "../c-api/tensor-values.js";
 import type { ConvertedModel } from "../convert/convert.js";
 import { DataType } from "../convert/graph-builder.js";
-import { Port, pastPort, presentPort } from "../graph-ports.js";
+import { Port } from "../graph-ports.js";
 import { type MediaRows, packMediaRows } from "../media-rows.js";
 import { cannotRun, cpuConfig, type ThreadOptions } from "../open-session.js";
-import type { KvRows } from "./kv-arena.js";
+import { packedAttention, type Span } from "./packed-attention.js";
+import { buildPackedGraph } from "./packed-graph.js";
+import type { SequenceKv } from "./sequence-kv.js";
 
-export interface SessionOptions extends ThreadOptions {
+export interface SessionOptions extends ThreadOptions, Pick<SessionSetup, "saveAs" | "profileTo"> {
   provider?: Provider;
+  /** The graph as an earlier session saved it. */
+  savedGraph?: string | undefined;
 }
 
-/** One run of the graph: either one row with any number of new tokens, or several rows with one each. */
-export interface ForwardPass {
-  /** Holds each row's earlier tokens, and receives the new ones. */
-  kv: KvRows;
-  /** How many tokens each row holds already. */
-  positions: readonly number[];
-  /** Row by row. */
+/** Tokens that go on from the end of a sequence. */
+export interface Row {
+  kv: SequenceKv;
   tokens: readonly number[];
-  /** The indices into `tokens` whose logits are wanted. */
+  /** See `Chunk`. */
+  isStepwise?: boolean | undefined;
+}
+
+/** One run of the graph. */
+export interface ForwardPass {
+  rows: readonly Row[];
+  /** The tokens whose logits are wanted, counted across the rows. */
   wanted: readonly number[];
   media?: readonly MediaRows[];
 }
@@ -30,52 +39,56 @@ export class DecoderSession {
   readonly #session: BoundSession;
   readonly #architecture: Architecture;
   #logits = new Float32Array(0);
+  #spans: Span[] = [];
 
-  constructor({ graphPath, architecture }: ConvertedModel, { threads, spin, provider }: SessionOptions) {
-    this.#architecture = architecture;
+  constructor(model: ConvertedModel, { spin, savedGraph, ...setup }: SessionOptions) {
+    this.#architecture = model.architecture;
     // A platform that has no build is no fault of the model's.
     loadOrtApi();
+    const graphPath = savedGraph ?? model.graphPath;
+    const config = { ...cpuConfig(spin), "session.model_external_initializers_file_folder_path": dirname(graphPath) };
+    const customOps = [packedAttention(model.architecture, () => this.#spans)];
     try {
-      this.#session = new BoundSession(graphPath, { threads, config: cpuConfig(spin), provider });
+      this.#session = new BoundSession(savedGraph ?? buildPackedGraph(model), { ...setup, config, customOps });
     } catch (cause) {
       throw cannotRun(graphPath, cause);
     }
   }
 
-  /** Gives the logits of each wanted token. They are overwritten by the next pass. */
-  forward({ kv, positions, tokens, wanted, media = [] }: ForwardPass): Float32Array[] {
+  /** Extends each row's sequence, and gives the logits of each wanted token. They are overwritten by the next pass. */
+  forward({ rows, wanted, media = [] }: ForwardPass): Float32Array[] {
     const session = this.#session;
-    const { hiddenSize, kvHeads, headSize, vocabSize, contextLength } = this.#architecture;
-    const rows = positions.length;
-    const newTokens = tokens.length / rows;
-    const longest = Math.max(...positions) + newTokens;
-    const limit = Math.min(contextLength, kv.capacity);
-    if (longest > limit) throw new RangeError(`a sequence may hold ${limit} tokens here, got ${longest}`);
+    const { hiddenSize, vocabSize, contextLength } = this.#architecture;
+    for (const { kv, tokens } of rows) {
+      const end = kv.length + tokens.length;
+      if (end > contextLength) throw new RangeError(`a sequence may hold ${contextLength} tokens here, got ${end}`);
+      kv.reserve(end);
+    }
     if (this.#logits.length < wanted.length * vocabSize) this.#logits = new Float32Array(wanted.length * vocabSize);
     const logits = this.#logits.subarray(0, wanted.length * vocabSize);
 
-    const lastPositions = positions.map((position) => position + newTokens - 1);
-    const { count, places, values } = packMediaRows(media, newTokens, hiddenSize);
-    session.bindInput(Port.tokens, integers(tokens, [rows, newTokens]));
-    session.bindInput(Port.lastPositions, integers(lastPositions, [rows]));
-    session.bindInput(Port.longest, integers([longest], []));
+    const tokens = rows.flatMap((row) => row.tokens);
+    const { count, places, values } = packMediaRows(media, hiddenSize);
+    session.bindInput(Port.tokens, integers(tokens, [1, tokens.length]));
     session.bindInput(Port.wanted, integers(wanted, [wanted.length]));
     session.bindInput(Port.mediaPlaces, { type: DataType.INT64, dims: [count, 2], data: places });
     session.bindInput(Port.mediaRows, floats(values, [count, hiddenSize]));
     session.bindOutput(Port.logits, floats(logits, [wanted.length, vocabSize]));
-    for (const [index, plane] of kv.planes.entries()) {
-      // With past and present in one place, attention adds the new tokens and copies nothing.
-      const tensor = floats(plane, [rows, kvHeads, kv.capacity, headSize]);
-      session.bindInput(pastPort(index), tensor);
-      session.bindOutput(presentPort(index), tensor);
-    }
+    this.#spans = rows.flatMap(spansOf);
     session.run();
+    for (const row of rows) row.kv.length += row.tokens.length;
     return wanted.map((_, index) => logits.subarray(index * vocabSize, (index + 1) * vocabSize));
   }
 
   close(): void {
     this.#session.close();
   }
+}
+
+/** Attention is the one operator that rounds a token in a chunk differently from a token alone. */
+function spansOf({ kv, tokens, isStepwise }: Row): Span[] {
+  if (!isStepwise) return [{ kv, position: kv.length, length: tokens.length }];
+  return tokens.map((_, index) => ({ kv, position: kv.length + index, length: 1 }));
 }
 
 function integers(values: readonly number[], dims: number[]): TensorView {

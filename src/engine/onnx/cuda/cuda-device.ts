@@ -1,6 +1,7 @@
 import { messageOf } from "../../../common/stator-error.js";
 import type { CacheShape } from "../../model-runner.js";
-import { BoundSession, type TensorView } from "../c-api/bound-session.js";
+import { BoundSession } from "../c-api/bound-session.js";
+import type { TensorView } from "../c-api/tensor-values.js";
 import { DataType } from "../convert/graph-builder.js";
 import { PagedPort, planePort } from "../gpu/paged-ports.js";
 import { type Batch, type BatchShape, MOST_ROWS, MOST_TOKENS, SLAB, slabLength } from "./batch.js";

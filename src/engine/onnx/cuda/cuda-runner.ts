@@ -1,4 +1,4 @@
-import type { BlockCopier, BlockCopy, CacheShape, Chunk, GpuRunner, NextToken } from "../../model-runner.js";
+import type { BlockCopier, BlockCopy, CacheShape, Chunk, ModelRunner, NextToken } from "../../model-runner.js";
 import { BrokenLogits } from "../../sampling/sampler.js";
 import { planPasses } from "../gpu/passes.js";
 import { type Picks, useLogits } from "../wanted-logits.js";
@@ -26,7 +26,7 @@ export interface PagedPool extends BlockCopier {
 }
 
 /** Runs steps on a GPU whose attention works on the pool's own pages, and which picks the tokens itself. */
-export class CudaRunner implements GpuRunner {
+export class CudaRunner implements ModelRunner {
   readonly blocks: BlockCopier;
   /** By sequence, as `packBatch` takes them. */
   #lastPicks = new Map<number, number>();

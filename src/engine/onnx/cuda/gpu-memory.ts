@@ -17,16 +17,22 @@ export interface GpuNeeds {
   weightBytes: number;
   /** A cache of a size that was asked for. */
   cacheBytes: number;
+  /** The least that is of use, if none was. */
+  leastCacheBytes?: number;
   /** How many workers share the GPU. */
   workers: number;
 }
 
 /** Gives what is left for the KV cache. Throws if the weights, a step and `cacheBytes` do not fit. */
-export function roomForCache(gpu: GpuFacts, { architecture, weightBytes, cacheBytes, workers }: GpuNeeds): number {
+export function roomForCache(gpu: GpuFacts, needs: GpuNeeds): number {
+  const { architecture, weightBytes, cacheBytes, leastCacheBytes = 0, workers } = needs;
   const reserved = reserveOf(architecture);
-  // Workers that start together each see what the others have yet to take as free.
-  const room = Math.min(gpu.freeBytes, gpu.totalBytes / workers) * USED_SHARE - weightBytes - reserved;
-  if (cacheBytes > 0 ? weightBytes + reserved + cacheBytes <= gpu.freeBytes : room > 0) return room;
+  const roomIn = (bytes: number): number => bytes * USED_SHARE - weightBytes - reserved;
+  const most = Math.min(gpu.freeBytes, gpu.totalBytes / workers);
+  // Workers that start together each see what the others have yet to take as free. One that restarts does not.
+  const [evenRoom, mostRoom] = [roomIn(gpu.freeBytes / workers), roomIn(most)];
+  const room = evenRoom > mostRoom / 4 ? evenRoom : mostRoom;
+  if (cacheBytes > 0 ? weightBytes + reserved + cacheBytes <= most : room > leastCacheBytes) return room;
   const parts = [`${formatBytes(weightBytes)} for weights`, `${formatBytes(reserved)} to compute in`];
   const cache = cacheBytes > 0 ? `${formatBytes(cacheBytes)} for the KV cache` : "room for a KV cache";
   throw outOfMemory(

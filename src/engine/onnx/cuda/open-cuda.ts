@@ -1,4 +1,4 @@
-import type { AnyRunner, CacheShape, Chunk } from "../../model-runner.js";
+import type { CacheShape, Chunk, ModelRunner } from "../../model-runner.js";
 import { BrokenLogits } from "../../sampling/sampler.js";
 import { OnnxRunner, type OnnxRunnerOptions } from "../cpu/onnx-runner.js";
 import { compareFirstLayers, GREEDY, NotFinite, selfTestBlocks, type Trace, traceRunner } from "../gpu/self-test.js";
@@ -21,7 +21,7 @@ export async function openCudaRunner(options: CudaRunnerOptions): Promise<CudaRu
     return await openAs(model.half, expected, options);
   } catch (error) {
     if (model.half === "bf16" || !(error instanceof NotFinite || error instanceof BrokenLogits)) throw error;
-    warn("This model's values overflow f16, so it runs in bf16. --precision bf16 starts sooner.");
+    warn("This model's values overflow f16, so it runs in bf16.");
     return openAs("bf16", expected, options);
   }
 }
@@ -34,7 +34,7 @@ async function traceFirstLayers({ model, cache, ...options }: CudaRunnerOptions)
   const blockCount = selfTestBlocks({ blockSize, blockCount: Infinity }, contextLength);
   const sampledVocabSize = Math.min(vocabSize, options.sampledVocabSize);
   const setup = { ...options, model: model.firstLayers, cache: { blockSize, blockCount }, sampledVocabSize };
-  const reference = await OnnxRunner.create(setup);
+  const reference = new OnnxRunner(setup);
   return traceRunner(reference, setup).finally(() => reference.close());
 }
 
@@ -53,7 +53,7 @@ async function openAs(half: HalfType, expected: Trace, options: CudaRunnerOption
 }
 
 /** The first use of a shape loads or compiles its kernels, and the largest step takes the memory that all will use. */
-async function warmUp(runner: AnyRunner, longest: number, maxSequences: number): Promise<void> {
+async function warmUp(runner: ModelRunner, longest: number, maxSequences: number): Promise<void> {
   const { blockSize, blockCount }: CacheShape = runner.cache;
   const slots = Array.from({ length: Math.min(blockCount, Math.ceil(longest / blockSize)) }, (_, slot) => slot);
   const chunk = (sequence: number, length: number): Chunk => {

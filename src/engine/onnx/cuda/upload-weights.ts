@@ -1,6 +1,6 @@
 import { open } from "node:fs/promises";
 import { Code, StatorError } from "../../../common/stator-error.js";
-import type { TensorView } from "../c-api/bound-session.js";
+import type { TensorView } from "../c-api/tensor-values.js";
 import type { WeightInput } from "./cuda-graph.js";
 import { type Address, type Gpu, offset } from "./driver.js";
 import { HALF_BYTES, type Kernels } from "./kernels.js";

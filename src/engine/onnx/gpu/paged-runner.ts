@@ -1,6 +1,6 @@
 import type { Tensor } from "onnxruntime-node";
 import { invalid } from "../../../common/stator-error.js";
-import type { CacheShape, Chunk, GpuRunner, NextToken } from "../../model-runner.js";
+import type { CacheShape, Chunk, ModelRunner, NextToken } from "../../model-runner.js";
 import { isGreedy } from "../../sampling/sampler.js";
 import type { OnnxRunnerOptions } from "../cpu/onnx-runner.js";
 import { mediaRowsOf, packMediaRows } from "../media-rows.js";
@@ -20,7 +20,7 @@ export type PagedRunnerOptions = OnnxRunnerOptions & SessionSetup;
  * Runs a converted model through WebGPU. Attention works on the pool's own blocks, so a sequence needs no memory of
  * its own, and a reused prefix is never copied.
  */
-export class PagedRunner implements GpuRunner {
+export class PagedRunner implements ModelRunner {
   readonly cache: CacheShape;
 
   private constructor(
@@ -114,7 +114,7 @@ export class PagedRunner implements GpuRunner {
   #tokenInputs(pass: readonly Chunk[]): Record<string, Tensor> {
     const { hiddenSize } = this.options.model.architecture;
     const tokens = pass.flatMap((chunk) => chunk.tokens);
-    const { count, places, values } = packMediaRows(mediaRowsOf(pass, hiddenSize), tokens.length, hiddenSize);
+    const { count, places, values } = packMediaRows(mediaRowsOf(pass, hiddenSize), hiddenSize);
     const sources = tokens.map((_, index) => index);
     for (let row = 0; row < count; row++) sources[Number(places[2 * row + 1])] = tokens.length + row;
     const media = count > 0 ? values : new Float32Array(hiddenSize);

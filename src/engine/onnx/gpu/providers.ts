@@ -1,8 +1,4 @@
-import { readFile } from "node:fs/promises";
-import { fromBinary } from "@bufbuild/protobuf";
-import { ModelProtoSchema } from "onnx-buf";
 import type { InferenceSession } from "onnxruntime-node";
-import type { Provider } from "../c-api/bound-session.js";
 import { LOG_ERRORS_ONLY } from "../open-session.js";
 import { loadRuntime } from "../runtime.js";
 
@@ -19,11 +15,4 @@ export async function openGraph(
     logSeverityLevel: LOG_ERRORS_ONLY,
     ...options,
   });
-}
-
-/** Runs the CPU's graph on a GPU, all but attention, so that the cache never has to cross the bus. */
-export async function hostCacheProvider(graphPath: string): Promise<Provider> {
-  const { graph } = fromBinary(ModelProtoSchema, await readFile(graphPath));
-  const attention = graph!.node.filter(({ opType }) => opType === "GroupQueryAttention");
-  return { name: "WebGPU", options: { forceCpuNodeNames: attention.map(({ name }) => name).join("\n") } };
 }

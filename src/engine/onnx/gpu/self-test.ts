@@ -1,5 +1,5 @@
 import { invalid } from "../../../common/stator-error.js";
-import { type AnyRunner, blockCopierOf, type CacheShape, type Chunk } from "../../model-runner.js";
+import type { CacheShape, Chunk, ModelRunner } from "../../model-runner.js";
 import { mix32 } from "../../sampling/sampler.js";
 
 /** Long enough for the kernels that only prompts use. */
@@ -34,7 +34,7 @@ export function selfTestBlocks({ blockSize, blockCount, pageBlocks = 1 }: CacheS
  * different lengths decoded together, and a greedy pick. It uses the last slots, to notice a truncated pool.
  */
 export async function traceRunner(
-  runner: AnyRunner,
+  runner: ModelRunner,
   { sampledVocabSize }: { sampledVocabSize: number },
 ): Promise<Trace> {
   const { blockSize, blockCount, pageBlocks = 1 } = runner.cache;
@@ -63,7 +63,7 @@ export async function traceRunner(
   });
 
   await runner.step([chunk(0, 0, prompt, "after a prompt")]);
-  const copier = blockCopierOf(runner);
+  const copier = runner.blocks;
   const blocks = await copier.read(slotsOf(0).slice(0, prompt / blockSize));
   trace.set("keys and values", new Float32Array(blocks.at(-1)!.buffer));
   for (const sequence of [1, 2]) {
@@ -87,7 +87,7 @@ export async function traceRunner(
   // The greedy row had the same tokens as the long one, whose logits are known.
   const logits = trace.get("logits in a batch's long row")!;
   const peak = logits.reduce((most, logit) => Math.max(most, logit));
-  if (logits[pick!]! < 0.98 * peak) throw new Error(`its greedy pick, ${pick}, is not the likeliest token`);
+  if (logits[pick as number]! < 0.98 * peak) throw new Error(`its greedy pick, ${pick}, is not the likeliest token`);
   return trace;
 }
 

@@ -17,7 +17,7 @@ const GREEDY_REFERENCE: { model: string; cases: { prompt: number[]; expected: nu
 );
 
 async function createRunner(model: ConvertedModel, options: Partial<OnnxRunnerOptions> = {}): Promise<OnnxRunner> {
-  const runner = await OnnxRunner.create({
+  const runner = new OnnxRunner({
     model,
     cache: { blockSize: 4, blockCount: 16 },
     threads: 1,
@@ -82,8 +82,8 @@ describe("with a tiny model", () => {
 
   test("fits one sequence as long as the pool, and no more sequences than its limit", async () => {
     const runner = await createRunner(await convertTiny({}), { maxSequences: 4 });
-    expect([runner.fits(1, 64), runner.fits(4, 16)]).toEqual([true, true]);
-    expect([runner.fits(2, 33), runner.fits(5, 1)]).toEqual([false, false]);
+    expect([runner.fits(1, 16), runner.fits(4, 16)]).toEqual([true, true]);
+    expect([runner.fits(2, 17), runner.fits(5, 1)]).toEqual([false, false]);
   });
 
   test("refuses a chunk that does not continue its sequence", async () => {

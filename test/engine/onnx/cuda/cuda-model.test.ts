@@ -42,7 +42,7 @@ test("the self-test's first layers pass their own model, and fail another", asyn
   const write = (seed) => writeTinyCheckpoint(scratchFolder(), { seed, config: { num_hidden_layers: 4 } });
   const traceOf = async (model) => {
     const options = { cache: { blockSize: 16, blockCount: 20 }, threads: 1, maxSequences: 3, sampledVocabSize: 100 };
-    const runner = await OnnxRunner.create({ ...options, model });
+    const runner = new OnnxRunner({ ...options, model });
     onTestFinished(() => runner.close());
     return traceRunner(runner, options);
   };
@@ -80,6 +80,9 @@ test("the cache gets what the weights and a step leave of a worker's share", () 
     ) / 1e9;
   expect(room(80)).toBeCloseTo(54, 0);
   expect(room(80, { workers: 2 })).toBe(room(40));
+  expect(room(60, { workers: 2 })).toBe(room(30));
+  expect(room(41, { workers: 2 })).toBe(room(40));
+  expect(() => room(80, { workers: 2, cacheBytes: 30e9 })).toThrow("each of 2 workers needs");
   expect(() => room(20)).toThrow(/a worker needs 16.0 GB for weights, .* A GPU has 20.0 GB free of 80.0 GB/);
   expect(() => room(80, { workers: 4 })).toThrow("each of 4 workers needs");
   expect(() => room(80, { cacheBytes: 70e9 })).toThrow("70.0 GB for the KV cache");

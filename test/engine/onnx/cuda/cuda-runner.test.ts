@@ -64,6 +64,7 @@ const sizes = fc.record({
 
 test("answers do not depend on pages, reuse, pulls, preemption, broken neighbours or steps launched ahead", async () => {
   const seen = { copies: 0, preemptions: 0, ahead: 0, pulled: 0 };
+  const holds = [];
   const serve = async (engine, source, { shared, own, maxTokens, kind }) => {
     const tokens = [...range(shared), ...own, ...(kind === "poisoned" ? [POISON] : [])];
     const request = engineRequest(tokens, maxTokens, { stopTokenIds: [STOP] });
@@ -73,7 +74,7 @@ test("answers do not depend on pages, reuse, pulls, preemption, broken neighbour
       await answerOf(source, request);
       const [from, to] = [source.hold(hashesOf(tokens)), engine.hold(hashesOf(tokens))];
       if (await to.write(0, await from.read(0))) seen.pulled++;
-      for (const hold of [from, to]) hold.release();
+      holds.push(from, to);
     }
     const length = kind === "cancelled" ? 3 : Infinity;
     expect(await answerOf(engine, request, length)).toEqual(expectedOf(request).slice(0, length));
@@ -87,6 +88,7 @@ test("answers do not depend on pages, reuse, pulls, preemption, broken neighbour
         await serve(engine, source, request);
       });
       await Promise.all(served);
+      for (const hold of holds.splice(0)) hold.release();
       await expect.poll(() => engine.load, { interval: 1 }).toMatchObject({ running: 0, waiting: 0, usedBlocks: 0 });
       seen.copies += device.copies;
       seen.preemptions += engine.work.preemptions;
@@ -95,6 +97,20 @@ test("answers do not depend on pages, reuse, pulls, preemption, broken neighbour
     { numRuns: 150 },
   );
   expect(Math.min(...Object.values(seen)), JSON.stringify(seen)).toBeGreaterThan(20);
+});
+
+test("a prompt that needs the pages of open transfers gets each page once", async () => {
+  const { engine } = startEngine({ pages: 4, prefillChunkTokens: 64 });
+  const shared = range(4, 10);
+  for (const [held, own] of [
+    [shared, [1]],
+    [[...shared, ...range(4, 20)], range(4, 20)],
+  ]) {
+    engine.hold(hashesOf(held));
+    await answerOf(engine, engineRequest([...shared, ...own], 1));
+  }
+  const request = engineRequest([...shared, ...range(21, 25)], 4);
+  expect(await answerOf(engine, request)).toEqual(expectedOf(request));
 });
 
 test("a step with more rows or tokens than a pass takes is split", async () => {

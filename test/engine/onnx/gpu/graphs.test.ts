@@ -12,7 +12,7 @@ import { addQuantizedProduct } from "../../../../src/engine/onnx/gpu/quantized-p
 import { tinyWeights } from "../../../support/tiny-checkpoint.js";
 
 async function open(graph) {
-  const session = await openGraph(graph, "cpu");
+  const session = await openGraph(graph, { executionProviders: ["cpu"] });
   onTestFinished(() => session.release());
   return session;
 }

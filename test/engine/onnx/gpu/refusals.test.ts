@@ -47,7 +47,7 @@ describe("the self-test", () => {
   /** Compares a runner that `spoil` has changed with an f32 one. */
   async function selfTest(spoil, precision = "f32") {
     const trace = async (precision, change) => {
-      const runner = await OnnxRunner.create({ ...OPTIONS, model: await convertTiny({ model: "qwen3" }, precision) });
+      const runner = new OnnxRunner({ ...OPTIONS, model: await convertTiny({ model: "qwen3" }, precision) });
       onTestFinished(() => runner.close());
       change(runner, runner.step.bind(runner));
       return traceRunner(runner, OPTIONS);
@@ -61,8 +61,8 @@ describe("the self-test", () => {
 
   test("refuses a pool that loses what is written to it", async () => {
     const spoil = (runner) => {
-      const block = runner.block.bind(runner);
-      runner.block = (slot) => block(slot).slice();
+      const write = runner.blocks.write.bind(runner.blocks);
+      runner.blocks.write = (blocks) => write(blocks.map(({ slot, bytes }) => ({ slot, bytes: bytes.map(() => 0) })));
     };
     await expect(selfTest(spoil)).rejects.toThrow(/its logits after a copied prefix differ from the CPU's by \d+%/);
   });

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { onTestFinished, vi } from "vitest";
 import { type ConvertedModel, convertCheckpoint, type Precision } from "../../../../src/engine/onnx/convert/convert.js";
 import { DecoderSession } from "../../../../src/engine/onnx/cpu/decoder-session.js";
-import { KvArena } from "../../../../src/engine/onnx/cpu/kv-arena.js";
+import { SequenceKv } from "../../../../src/engine/onnx/cpu/sequence-kv.js";
 import { scratchFolder } from "../../../common/support/scratch-folder.js";
 import { type TinyCheckpointOptions, writeTinyCheckpoint } from "../../../support/tiny-checkpoint.js";
 
@@ -31,17 +31,16 @@ export function failOnWarning(message: string): never {
 }
 
 /** Feeds the reference tokens `chunkSize` at a time, and gives the logits at the reference positions. */
-export async function tinyLogits(model: ConvertedModel, chunkSize: number): Promise<number[][]> {
+export async function tinyLogits(model: ConvertedModel, chunkSize: number, savedGraph?: string): Promise<number[][]> {
   const { tokens, positions } = TINY_REFERENCE;
-  const session = new DecoderSession(model, { threads: 1, spin: false });
+  const session = new DecoderSession(model, { threads: 1, spin: false, savedGraph });
   onTestFinished(() => session.close());
-  const arena = new KvArena(model.architecture, 4 * tokens.length);
+  const kv = new SequenceKv(model.architecture);
   const logits: number[][] = [];
   for (let start = 0; start < tokens.length; start += chunkSize) {
     const chunk = tokens.slice(start, start + chunkSize);
     const wanted = positions.map((position) => position - start).filter((index) => index >= 0 && index < chunk.length);
-    arena.arrange([{ sequence: 0, length: start + chunk.length }], []);
-    const rows = session.forward({ kv: arena.rows([0]), positions: [start], tokens: chunk, wanted });
+    const rows = session.forward({ rows: [{ kv, tokens: chunk }], wanted });
     logits.push(...rows.map((row) => [...row]));
   }
   return logits;
