@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os";
 import {
   DATA_PARALLEL_OPTIONS,
   gpusOfRanks,
@@ -40,6 +41,7 @@ export function workerOptionsOf(values: WorkerValues): WorkerOptions {
     endpoint: endpointOf(values, role === "prefill" ? "prefill" : "backend"),
     outside: engineAddressOf(values),
     ...shareOfCores(values),
+    maxThreads: values.maxThreads ?? values.threads ?? availableParallelism(),
     favoursDecoding: role === "decode",
     listen: { ...listenOptions(values, 0), role: ROLES[role] },
     dataParallel: rank === undefined ? undefined : { size: values.dataParallelSize, rank },

@@ -17,9 +17,18 @@ export function shareCores(replicas: readonly Replica[], cores: number): void {
     ({ service, values }) => computes(service.role) && !(values.engine && ENGINES[values.engine].isOutside),
   );
   const claimed = sum(computing.map((replica) => (replica.values.threads ?? 0) * enginesOf(replica)));
-  const sharers = sum(computing.filter(({ values }) => values.threads === undefined).map(enginesOf));
+  const sharing = computing.filter(({ values }) => values.threads === undefined);
+  const sharers = sum(sharing.map(enginesOf));
   const share = Math.max(1, Math.floor((cores - claimed) / Math.max(1, sharers)));
   const engines = sum(computing.map(enginesOf));
+  // Only an engine that generates says when it is busy. One of the same model does, and so can lend its cores.
+  for (const { values } of sharing.filter(generates)) {
+    const lenders = sum(
+      sharing.filter((other) => generates(other) && other.values.model === values.model).map(enginesOf),
+    );
+    const most = cores - claimed - share * (sharers - lenders);
+    if (most > share) values.maxThreads ??= most;
+  }
   for (const replica of computing) {
     const { values } = replica;
     values.threads ??= share;

@@ -83,6 +83,12 @@ test("replicas count up from a fixed port, a flag's port is the front's, and a c
 test("engines that name no cpu divide the cores that are left", () => {
   const mesh = plan({ prefill: { resources: { cpu: 4 } }, decode: { replicas: 2 }, worker: { dataParallelSize: 2 } });
   expect(column(mesh, "threads")).toEqual([4, 3, 3, 3]);
+  expect(column(mesh, "maxThreads")).toEqual([undefined, 12, 12, 12]);
+});
+
+test("a worker borrows only the cores of its own model's workers", () => {
+  const mesh = plan({ worker: { replicas: 3, model: "a/b" }, other: { role: "worker", model: "a/c" } });
+  expect(column(mesh, "maxThreads")).toEqual([12, 12, 12, undefined]);
 });
 
 describe("GPUs", () => {

@@ -207,6 +207,11 @@ export const WORKER_OPTIONS = {
     "on the CPU, decode faster by the guesses of this small model of the same family",
   ),
   threads: option(count(1, 1024).optional(), "count", "compute threads (default: this worker's share of the cores)"),
+  maxThreads: option(
+    count(1, 1024).optional(),
+    "count",
+    "compute threads while no other worker on this machine computes (default: those workers' cores too, unless --threads is given)",
+  ),
   prefixPull: option(
     z.enum(PREFIX_PULL_MODES).default("auto"),
     "when",

@@ -1,20 +1,18 @@
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 import type { ModelRunner } from "../model-runner.js";
 import type { ConvertedModel } from "./convert/convert.js";
-import type { OnnxRunnerOptions } from "./cpu/onnx-runner.js";
-import { type DraftSource, openCpuRunner } from "./cpu/open-cpu.js";
+import { type CpuOptions, type DraftSource, openCpuRunner } from "./cpu/open-cpu.js";
 import type { CudaModel } from "./cuda/cuda-model.js";
 import { openCudaRunner } from "./cuda/open-cuda.js";
 import type { DeviceSetup } from "./devices.js";
 import { openWebGpuRunner } from "./gpu/open-webgpu.js";
 
-export interface RunnerOptions extends Omit<OnnxRunnerOptions, "model" | "provider"> {
+export interface RunnerOptions extends CpuOptions {
   model: ConvertedModel | CudaModel;
   /** The CPU, unless given. */
   deviceSetup?: DeviceSetup;
   /** Only for the CPU. */
   draft?: DraftSource | undefined;
-  warn: (message: string) => void;
 }
 
 /** Loads a model on its device. A GPU runner is returned only after its results have matched those of the CPU. */
@@ -30,5 +28,5 @@ export async function openRunner({ deviceSetup, model, ...options }: RunnerOptio
     const message = `--device ${device} failed its self-test: ${messageOf(cause)}. ${advice}`;
     throw new StatorError(Code.FailedPrecondition, message, { cause });
   }
-  return openCpuRunner({ ...options, model });
+  return openCpuRunner(model, options);
 }

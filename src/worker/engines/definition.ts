@@ -65,6 +65,8 @@ export interface ModelOptions extends CardOptions {
   /** Whether a steady pace of tokens matters more than quick local prefill, as it does on a decode worker. */
   favoursDecoding: boolean;
   threads: number;
+  /** The threads to use while no other worker on the host computes. */
+  maxThreads?: number | undefined;
   /** How many workers share this machine's memory. */
   workersOnHost: number;
   /** How many share its GPU's. */

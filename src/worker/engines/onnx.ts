@@ -73,7 +73,7 @@ async function footprint(options: SizeOptions, onProgress?: ProgressListener): P
 }
 
 async function load(options: ModelOptions, { listener, logger, onProgress }: LoadHooks): Promise<LoadedModel> {
-  const { threads, spin, device = "cpu" } = options;
+  const { threads, maxThreads, spin, device = "cpu" } = options;
   // A missing GPU is reported before gigabytes are downloaded for it.
   const { deviceSetup, sizes, prepare } = await PLANS[device](options);
   // The products of other precisions and devices round differently with the size of the batch.
@@ -104,7 +104,7 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
   const draft = device === "cpu" ? await prepareDraft(options, modelText, vocabSize, { onProgress, warn }) : undefined;
   const { maxSequences } = limits;
   const engine = await startOnnxEngine(
-    { model, draft, deviceSetup, cache, threads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
+    { model, draft, deviceSetup, cache, threads, maxThreads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
     limits,
     listener,
     new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { PrefillBudget } from "../../../src/engine/scheduler/prefill-budget.js";
 import { blockHashes } from "../../../src/kv/block-hash.js";
 import { engineRequest, range, SimScheduler } from "../../support/sim-scheduler.js";
 
@@ -90,6 +91,51 @@ test("a long prompt is computed a chunk at a time, while other requests get a to
     [1, 8],
     [1, 1],
   ]);
+});
+
+test("short prompts pass a long one, which goes on with a quarter of each step", () => {
+  const sim = new SimScheduler({ blockCount: 200 });
+  const long = sim.add(engineRequest(range(100), 1));
+  sim.step();
+  for (const first of [200, 300]) sim.add(engineRequest(range(10, first), 1));
+  const step = () => Object.fromEntries(sim.step().map(({ sequence, tokens }) => [sequence, tokens.length]));
+  expect([step(), step(), step()]).toEqual([{ 0: 4, 1: 10, 2: 2 }, { 0: 8, 2: 8 }, { 0: 16 }]);
+  for (const id of range(14)) {
+    sim.add(engineRequest(range(15, 400 + 20 * id), 1));
+    sim.step();
+  }
+  expect(sim.answers.get(long).finish).toBe("length");
+});
+
+test("short requests pass one that waits for memory, but not for ever", () => {
+  const sim = new SimScheduler({ blockCount: 30 });
+  sim.add(engineRequest(range(60), 20));
+  const second = sim.add(engineRequest(range(100, 100), 1));
+  const shorts = range(60).map((id) => {
+    sim.step();
+    return sim.add(engineRequest([300 + id], 8));
+  });
+  expect(sim.answers.get(second).finish).toBe("length");
+  const early = new SimScheduler({ blockCount: 30 });
+  const ids = [
+    [60, 20],
+    [100, 1],
+    [1, 2],
+  ].map(([length, most], id) => early.add(engineRequest(range(length, 100 * id), most)));
+  for (const _ of range(4)) early.step();
+  expect(ids.map((id) => early.answers.get(id).finish)).toEqual([undefined, undefined, "length"]);
+  sim.finish();
+  expect(shorts.map((id) => sim.answers.get(id).tokens.length)).toEqual(shorts.map(() => 8));
+});
+
+test.each([
+  [1, 128, 128],
+  [5, 96, 48],
+  [100, 16, 16],
+])("at %i ms a token, a step takes %i of a prompt, and %i beside decoding", (ms, alone, beside) => {
+  const budget = new PrefillBudget({ prefillChunkTokens: 128, prefillStepMs: 500 });
+  budget.observe(budget.tokens(false), budget.tokens(false) * ms);
+  expect([budget.tokens(false), budget.tokens(true)]).toEqual([alone, beside]);
 });
 
 test("an answer ends at a stop token, at max_tokens, or where the context does", () => {

@@ -34,8 +34,15 @@ export interface ForwardPass {
   media?: readonly MediaRows[];
 }
 
-/** A converted model, loaded into ONNX Runtime. It keeps nothing between passes. */
-export class DecoderSession {
+/** It keeps nothing between passes. */
+export interface Decoder {
+  /** Extends each row's sequence, and gives the logits of each wanted token. They are overwritten by the next pass. */
+  forward(pass: ForwardPass): Float32Array[];
+  close(): void;
+}
+
+/** A converted model, loaded into ONNX Runtime. */
+export class DecoderSession implements Decoder {
   readonly #session: BoundSession;
   readonly #architecture: Architecture;
   #logits = new Float32Array(0);
@@ -46,7 +53,12 @@ export class DecoderSession {
     // A platform that has no build is no fault of the model's.
     loadOrtApi();
     const graphPath = savedGraph ?? model.graphPath;
-    const config = { ...cpuConfig(spin), "session.model_external_initializers_file_folder_path": dirname(graphPath) };
+    const config = {
+      ...cpuConfig(spin),
+      // Between passes, the cores are for other sessions and for sending tokens.
+      "session.force_spinning_stop": "1",
+      "session.model_external_initializers_file_folder_path": dirname(graphPath),
+    };
     const customOps = [packedAttention(model.architecture, () => this.#spans)];
     try {
       this.#session = new BoundSession(savedGraph ?? buildPackedGraph(model), { ...setup, config, customOps });
@@ -55,7 +67,6 @@ export class DecoderSession {
     }
   }
 
-  /** Extends each row's sequence, and gives the logits of each wanted token. They are overwritten by the next pass. */
   forward({ rows, wanted, media = [] }: ForwardPass): Float32Array[] {
     const session = this.#session;
     const { hiddenSize, vocabSize, contextLength } = this.#architecture;

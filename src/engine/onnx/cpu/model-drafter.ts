@@ -5,7 +5,7 @@ import { sample } from "../../sampling/sampler.js";
 import { scoreToken } from "../../sampling/scores.js";
 import { CONFIDENCE_LEVELS, type Drafter, type Guess } from "../../speculation/drafter.js";
 import { tryPick } from "../wanted-logits.js";
-import type { DecoderSession } from "./decoder-session.js";
+import type { Decoder } from "./decoder-session.js";
 import { SequenceKv } from "./sequence-kv.js";
 
 /** It reads a long prompt this much at a step, so that the answer is not held up. */
@@ -17,7 +17,7 @@ export class ModelDrafter implements Drafter {
   readonly #guessMs = new MovingRatio();
 
   constructor(
-    private readonly session: DecoderSession,
+    private readonly decoder: Decoder,
     private readonly architecture: Architecture,
     private readonly sampledVocabSize: number,
   ) {}
@@ -34,7 +34,7 @@ export class ModelDrafter implements Drafter {
     kv.length = Math.min(firstOther < 0 ? read.length : firstOther, tokens.length - 1);
     const unread = tokens.slice(kv.length, kv.length + CATCH_UP_TOKENS);
     const isCaughtUp = kv.length + unread.length === tokens.length;
-    const [row] = this.session.forward({
+    const [row] = this.decoder.forward({
       rows: [{ kv, tokens: unread }],
       wanted: isCaughtUp ? [unread.length - 1] : [],
     });
@@ -53,6 +53,6 @@ export class ModelDrafter implements Drafter {
   }
 
   close(): void {
-    this.session.close();
+    this.decoder.close();
   }
 }

@@ -3,7 +3,7 @@ import type { ConvertedModel } from "../convert/convert.js";
 import { mediaRowsOf } from "../media-rows.js";
 import { endOf, type Picks, useLogits, verifyDraft, wantedOf } from "../wanted-logits.js";
 import { BlockStore } from "./block-store.js";
-import { DecoderSession, type SessionOptions } from "./decoder-session.js";
+import { type Decoder, DecoderSession, type SessionOptions } from "./decoder-session.js";
 import { SequenceKv } from "./sequence-kv.js";
 
 export interface OnnxRunnerOptions extends SessionOptions {
@@ -23,10 +23,10 @@ export class OnnxRunner implements ModelRunner {
   readonly blocks: BlockStore;
   readonly #sequences = new Map<number, SequenceKv>();
 
-  readonly #session: DecoderSession;
-
-  constructor(private readonly options: OnnxRunnerOptions) {
-    this.#session = new DecoderSession(options.model, options);
+  constructor(
+    private readonly options: OnnxRunnerOptions,
+    private readonly decoder: Decoder = new DecoderSession(options.model, options),
+  ) {
     this.cache = options.cache;
     this.blocks = new BlockStore(options.model.architecture, options.cache.blockSize);
   }
@@ -40,7 +40,7 @@ export class OnnxRunner implements ModelRunner {
     const rows = chunks.map((chunk) => ({ ...chunk, kv: this.#open(chunk) }));
     const wanted = wantedOf(chunks);
     const media = mediaRowsOf(chunks, model.architecture.hiddenSize);
-    const logits = this.#session
+    const logits = this.decoder
       .forward({ rows, wanted: wanted.map(({ index }) => index), media })
       .map((row) => row.subarray(0, sampledVocabSize));
     const picks: Picks = new Map();
@@ -64,7 +64,7 @@ export class OnnxRunner implements ModelRunner {
   }
 
   async close(): Promise<void> {
-    this.#session.close();
+    this.decoder.close();
   }
 
   #open({ sequence, position, slots }: Chunk): SequenceKv {

@@ -1,10 +1,10 @@
 // ONNX Runtime rearranges each matrix for the processor's kernels, into memory of the process's own. Saved in that form,
 // the matrices are mapped from their file, and all of a host's workers share them.
 import { open, readFile, writeFile } from "node:fs/promises";
-import { fromBinary, toBinary } from "@bufbuild/protobuf";
-import { ModelProtoSchema } from "onnx-buf";
 import { cpus } from "node:os";
 import { basename, dirname, join } from "node:path";
+import { fromBinary, toBinary } from "@bufbuild/protobuf";
+import { ModelProtoSchema } from "onnx-buf";
 import { requireDisk } from "../../../common/capacity.js";
 import { messageOf } from "../../../common/stator-error.js";
 import { runtimeVersion } from "../c-api/ort-api.js";

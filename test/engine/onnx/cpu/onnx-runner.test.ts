@@ -8,6 +8,7 @@ import { Scheduler } from "../../../../src/engine/scheduler/scheduler.js";
 import { DEFAULT_CACHE_KEY } from "../../../../src/kv/cache-key.js";
 import { openCheckpoint } from "../../../../src/model/checkpoint.js";
 import type { SamplingSettings } from "../../../../src/request/sampling-rules.js";
+import { engineRequest, range } from "../../../support/sim-scheduler.js";
 import { convertTiny, TINY_REFERENCE } from "../support/tiny-model.js";
 
 const GREEDY: SamplingSettings = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
@@ -92,6 +93,36 @@ describe("with a tiny model", () => {
     expect(await runner.step([chunk])).toEqual([undefined]);
     await expect(runner.step([{ ...chunk, position: 3 }])).rejects.toThrow("must go on at 2, got 3");
     await expect(runner.step([{ ...chunk, sequence: 1, position: 5 }])).rejects.toThrow("must go on at 4, got 5");
+  });
+
+  test("holds a token once, and no more tokens than its cache has, though sequences share a prefix", async () => {
+    const runner = await createRunner(await convertTiny({}), { cache: { blockSize: 4, blockCount: 40 } });
+    const scheduler = new Scheduler(runner, { contextLength: 160, maxSequences: 32, prefillChunkTokens: 200 });
+    let id = 0;
+    const add = (prompt, maxTokens) => scheduler.add(id++, engineRequest(prompt, maxTokens));
+    const lengths = new Map();
+    const step = async () => {
+      const chunks = scheduler.plan();
+      for (const { sequence, slots } of chunks) lengths.set(sequence, slots.length);
+      const results = await runner.step(chunks);
+      const stored = runner.blocks.storedBlocks;
+      expect(stored + [...lengths.values()].reduce((sum, blocks) => sum + blocks)).toBeLessThanOrEqual(40);
+      for (const output of scheduler.commit(results)) if (output.finish) lengths.delete(output.id);
+      return [chunks.length, stored];
+    };
+
+    add(range(97), 1);
+    expect(await step()).toEqual([1, 0]);
+    expect(runner.blocks.storedBlocks).toBe(24);
+    // A sequence of over half the cache takes its prefix's memory over, and short ones run beside it.
+    add(range(98), 3);
+    for (const token of range(5, 1)) add([token, token], 3);
+    expect(await step()).toEqual([6, 0]);
+    while (!scheduler.idle) await step();
+    for (const last of range(4)) add([...range(32), last], 3);
+    expect((await step())[0]).toBe(4);
+    while (!scheduler.idle) await step();
+    expect(runner.blocks.storedBlocks).toBe(scheduler.pool.cached);
   });
 
   test("any batching, chunking, prefix reuse and preemption give the answers of lone requests", async () => {
