@@ -7,6 +7,8 @@ import { median, parseCount, printTable } from "./support/command-line.js";
 import { isolate, Processes } from "./support/processes.js";
 import { withMesh } from "./support/with-mesh.js";
 
+const LOADS = [128, 1024].flatMap((context) => [1, 4, 16].map((batch) => `${batch}x${context}`));
+
 const options = new Command("bench/llama-server.ts")
   .description("Sends the same loads over HTTP to Stator and to llama-server, in turns, on the same cores.")
   .requiredOption("--llama-bin <folder>", "a llama.cpp that was built for this CPU")
@@ -14,7 +16,8 @@ const options = new Command("bench/llama-server.ts")
   .requiredOption("--q8-gguf <file>", "the model as Q8_0")
   .option("--model <id or folder>", "the checkpoint", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .addOption(new Option("--only <table>", "one of the two").choices(["worker", "chats"]))
-  .option("--threads <count>", "for both", parseCount, availableParallelism())
+  .option("--loads <load...>", "of the first table, each as BATCHxCONTEXT", LOADS)
+  .option("--threads <count>", "for the peer, and for Stator in the second table", parseCount, availableParallelism())
   .option("--output-length <tokens>", "each answer of the first table", parseCount, 64)
   .option("--rounds <count>", "the fewest behind a median", parseCount, 3)
   .option("--kv-memory <MiB>", "for each side of the second", parseCount, 1024)
@@ -25,6 +28,7 @@ const options = new Command("bench/llama-server.ts")
     q8Gguf: string;
     model: string;
     only?: string;
+    loads: string[];
     threads: number;
     outputLength: number;
     rounds: number;
@@ -66,7 +70,7 @@ function inTurns(
   };
   return Processes.scope(async (processes) => {
     const urls = [url, ...(await startLlamaServers(processes, peer, settings))];
-    const warmUp = { seed: ++lastSeed, requests: concurrency, prefixLength: 0, suffixLength: 64, outputLength: 16 };
+    const warmUp = { seed: ++lastSeed, requests: concurrency, prefixLength: 0, suffixLength: 8, outputLength: 4 };
     for (const each of urls) await run(sharedPrefixWorkload(warmUp), each);
     const reports = urls.map((): Report[] => []);
     for (let round = 0; round < rounds; round++) {
@@ -93,57 +97,42 @@ const both = (values: number[]): string => values.map((value) => value.toFixed(v
 const ratioOf = ([ours, theirs]: number[]): number => ours! / theirs!;
 const speeds = (reports: Report[][]): number[] => medians(reports, ({ throughput }) => throughput.outputTokens);
 
-async function compareWorker(precision: keyof typeof GGUFS): Promise<(string | number)[][]> {
+/** Stator runs with no flag but the precision. */
+async function compareLoads(url: string, precision: keyof typeof GGUFS): Promise<(string | number)[][]> {
   const rows = [];
   const ratios = [];
-  for (const context of [128, 1024]) {
-    for (const batch of [1, 8, 16]) {
-      const workloadOf = (seed: number): Workload =>
-        sharedPrefixWorkload({ seed, requests: batch, prefixLength: 0, suffixLength: context, outputLength });
-      // A cache of just the right size is each side's best.
-      const peer = {
-        ...llama,
-        gguf: GGUFS[precision],
-        slots: batch,
-        slotTokens: context + 2 * outputLength,
-        promptCacheMb: 0,
-      };
-      const rounds = Math.max(Math.min(Math.ceil(4096 / batch / context), 9), options.rounds);
-      const worker = [
-        `--threads=${threads}`,
-        `--precision=${precision}`,
-        `--kv-cache-tokens=${batch * peer.slotTokens}`,
-      ];
-      const { reports, setting } = await withMesh([...stator, "--workers=1", ...worker], (url) =>
-        inTurns(url, peer, SETTINGS, workloadOf, rounds),
-      );
-      checkTokenCounts(reports, 0);
-      ratios.push(ratioOf(speeds(reports)));
-      const firstToken = medians(reports, ({ timeToFirstToken }) => timeToFirstToken!.mean);
-      rows.push([
-        precision,
-        batch,
-        context,
-        rounds,
-        setting,
-        both(firstToken),
-        both(speeds(reports)),
-        ratios.at(-1)!.toFixed(2),
-      ]);
-      console.error(rows.at(-1)!.join(" "));
-    }
+  for (const [batch, context] of options.loads.map((load) => load.split("x").map(Number) as [number, number])) {
+    const workloadOf = (seed: number): Workload =>
+      sharedPrefixWorkload({ seed, requests: batch, prefixLength: 0, suffixLength: context, outputLength });
+    // A cache of just the right size is the peer's best.
+    const peer = {
+      ...llama,
+      gguf: GGUFS[precision],
+      slots: batch,
+      slotTokens: context + 2 * outputLength,
+      promptCacheMb: 0,
+    };
+    const rounds = options.rounds * (batch * context < 256 ? 3 : 1);
+    const { reports, setting } = await inTurns(url, peer, SETTINGS, workloadOf, rounds);
+    checkTokenCounts(reports, 0);
+    ratios.push(ratioOf(speeds(reports)));
+    const firstToken = medians(reports, ({ timeToFirstToken }) => timeToFirstToken!.mean);
+    const decoding = medians(reports, ({ interTokenLatency }) => 1000 / interTokenLatency!.mean);
+    const figures = [both(firstToken), both(decoding), ratioOf(decoding).toFixed(2), both(speeds(reports))];
+    rows.push([precision, batch, context, rounds, setting, ...figures, ratios.at(-1)!.toFixed(2)]);
+    console.error(rows.at(-1)!.join(" "));
   }
   const mean = ratios.reduce((product, ratio) => product * ratio) ** (1 / ratios.length);
-  return [...rows, [precision, "Geometric mean", "", "", "", "", "", mean.toFixed(2)]];
+  return [...rows, [precision, "Geometric mean", ...Array(7).fill(""), mean.toFixed(2)]];
 }
 
 if (options.only !== "chats") {
   const rows = [];
-  for (const precision of ["q4", "q8"] as const) rows.push(...(await compareWorker(precision)));
-  printTable(
-    ["Bits", "Batch", "Context", "Rounds", "Peer's best", "First token, ms", "Output tokens/s", "Ratio"],
-    rows,
-  );
+  for (const precision of ["q4", "q8"] as const) {
+    rows.push(...(await withMesh([...stator, `--precision=${precision}`], (url) => compareLoads(url, precision))));
+  }
+  const figures = ["First token, ms", "A user's decoding, tokens/s", "Ratio", "Output tokens/s", "Ratio"];
+  printTable(["Bits", "Batch", "Context", "Rounds", "Peer's best", ...figures], rows);
 }
 
 if (options.only !== "worker") {

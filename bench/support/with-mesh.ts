@@ -24,3 +24,11 @@ export async function withMesh<Result>(
     await exited;
   }
 }
+
+/** The same for several meshes at once. */
+export function withMeshes<Result>(
+  [first, ...others]: readonly (readonly string[])[],
+  work: (urls: string[]) => Promise<Result>,
+): Promise<Result> {
+  return first ? withMesh(first, (url) => withMeshes(others, (urls) => work([url, ...urls]))) : work([]);
+}
