@@ -2,7 +2,7 @@ import { basename } from "node:path";
 import { LOG_ERRORS_ONLY } from "../open-session.js";
 import { CUSTOM_DOMAIN, type CustomOp, RegisteredOp } from "./custom-op.js";
 import { created, type Handle, type Kind, loadOrtApi, type OrtApi } from "./ort-api.js";
-import { TensorValues, type TensorView } from "./tensor-values.js";
+import { isSameView, TensorValues, type TensorView } from "./tensor-values.js";
 
 type Entries = Record<string, string>;
 
@@ -147,10 +147,4 @@ function savingConfig(graphPath: string): Entries {
     "session.optimized_model_external_initializers_file_name": `${basename(graphPath)}.data`,
     "session.save_external_prepacked_constant_initializers": "1",
   };
-}
-
-function isSameView({ dims, data }: TensorView, { dims: otherDims, data: other }: TensorView): boolean {
-  if (dims.length !== otherDims.length || dims.some((size, axis) => size !== otherDims[axis])) return false;
-  if ("address" in data) return "address" in other && data.address === other.address;
-  return "buffer" in other && data.buffer === other.buffer && data.byteOffset === other.byteOffset;
 }

@@ -37,9 +37,8 @@ export class RegisteredOp {
   readonly #callbacks: bigint[] = [];
   /** The runtime reads these through their addresses. */
   readonly #strings: Uint8Array[] = [];
-  /** By the kernel that the runtime knows each node as. */
-  readonly #called = new Map<Handle, BuiltInOp>();
-  #kernels = 0n;
+  /** One serves all of the operator's nodes. */
+  #called: BuiltInOp | undefined;
 
   constructor(api: OrtApi, op: CustomOp, provider: string) {
     const ofIndex = (get: (index: number) => number): bigint =>
@@ -55,7 +54,10 @@ export class RegisteredOp {
       GetOutputType: ofIndex((index) => op.outputs[index]!),
       GetOutputTypeCount: count(op.outputs),
       KernelCompute: 0n,
-      KernelDestroy: this.#callback("void (void *)", (kernel: Handle) => this.#called.get(kernel)?.close()),
+      KernelDestroy: this.#callback("void (void *)", () => {
+        this.#called?.close();
+        this.#called = undefined;
+      }),
       GetInputCharacteristic: ofIndex(() => REQUIRED),
       GetOutputCharacteristic: ofIndex(() => REQUIRED),
       GetInputMemoryType: ofIndex(() => DEVICE_MEMORY),
@@ -63,15 +65,14 @@ export class RegisteredOp {
       GetVariadicInputHomogeneity: 0n,
       GetVariadicOutputMinArity: 0n,
       GetVariadicOutputHomogeneity: 0n,
-      CreateKernelV2: this.#callback("void * (void *, void *, void *, void *)", (...[, , info, out]: Handle[]) =>
+      CreateKernelV2: this.#callback("void * (void *, void *, void *, void *)", (...[self, , info, out]: Handle[]) =>
         statusOf(api, () => {
-          const kernel = ++this.#kernels;
-          if (op.calls) this.#called.set(kernel, new BuiltInOp(api, info!, op.calls));
-          koffi().encode(out, "uint64_t", kernel);
+          if (op.calls) this.#called ??= new BuiltInOp(api, info!, op.calls);
+          koffi().encode(out, "void *", self);
         }),
       ),
-      KernelComputeV2: this.#callback("void * (void *, void *)", (kernel: Handle, context: Handle) =>
-        statusOf(api, () => op.compute(tensorsOf(api, op, context, this.#called.get(kernel)))),
+      KernelComputeV2: this.#callback("void * (void *, void *)", (_: Handle, context: Handle) =>
+        statusOf(api, () => op.compute(tensorsOf(api, op, context, this.#called))),
       ),
     };
     this.struct = new BigUint64Array(new ArrayBuffer(8 * Object.keys(fields).length));

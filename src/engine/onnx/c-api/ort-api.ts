@@ -68,7 +68,7 @@ interface Fallible {
     outputs: number,
     op: Out,
   ): void;
-  InvokeOp(context: Handle, op: Handle, inputs: Handle[], n: number, outputs: Handle[], m: number): void;
+  InvokeOp(context: Handle, op: Handle, inputs: BigUint64Array, n: number, outputs: BigUint64Array, m: number): void;
   SessionOptionsAppendExecutionProvider(
     options: Handle,
     name: string,
@@ -111,7 +111,7 @@ const FALLIBLE: Record<keyof Fallible, [index: number, parameters: string]> = {
   UpdateCUDAProviderOptions: [206, "void *, const char **, const char **, size_t"],
   CreateOpAttr: [211, "str, void *, int, int, _Out_ void **"],
   CreateOp: [213, "void *, str, str, int, const char **, void *, int, void *, int, int, int, _Out_ void **"],
-  InvokeOp: [214, "void *, void *, const uint64_t *, int, const uint64_t *, int"],
+  InvokeOp: [214, "void *, void *, void *, int, void *, int"],
   SessionOptionsAppendExecutionProvider: [216, "void *, str, const char **, const char **, size_t"],
   UpdateCUDAProviderOptionsWithValue: [263, "void *, str, void *"],
   GetTensorSizeInBytes: [318, "void *, _Out_ size_t *"],

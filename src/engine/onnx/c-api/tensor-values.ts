@@ -36,3 +36,13 @@ export class TensorValues {
     this.#memory = undefined;
   }
 }
+
+export function isSameView({ dims, data }: TensorView, { dims: otherDims, data: other }: TensorView): boolean {
+  if (!isSameDims(dims, otherDims)) return false;
+  if ("address" in data) return "address" in other && data.address === other.address;
+  return "buffer" in other && data.buffer === other.buffer && data.byteOffset === other.byteOffset;
+}
+
+export function isSameDims(dims: readonly number[], other: readonly number[]): boolean {
+  return dims.length === other.length && dims.every((size, axis) => size === other[axis]);
+}
