@@ -31,11 +31,11 @@ const warm = async (url: string): Promise<number> => {
 const two = await withMesh([...stator, "--workers=2"], warm);
 const [one, ownToken] = await withMesh([...stator, "--workers=1"], async (url) => {
   const before = await warm(url);
-  // The first prompt also takes the work space that later ones use.
-  await ask(url, 3, length);
-  const withOne = bytesOf(/\0worker\0/);
-  await ask(url, 4, length);
-  return [before, (bytesOf(/\0worker\0/) - withOne) / length];
+  // The first prompts also leave work space that later ones use.
+  for (const id of [3, 4]) await ask(url, id, length);
+  const settled = bytesOf(/\0worker\0/);
+  for (const id of [5, 6, 7]) await ask(url, id, length);
+  return [before, (bytesOf(/\0worker\0/) - settled) / (3 * length)];
 });
 // llama-server takes its whole cache at the start.
 const peerWith = (slotTokens: number): Promise<number> =>
