@@ -212,15 +212,15 @@ export class Scheduler {
     const [first] = this.#waiting;
     // Others pass the first in line only while something older still runs, so it cannot starve.
     const mayPass = (): boolean => isRunning(first!) || (this.#running[0]?.arrival ?? Infinity) < first!.arrival;
-    let isFull = false;
+    let shortestRefused = Infinity;
     const take = (sequence: Sequence, most: number): number => {
       if (!isRunning(sequence)) {
-        if (isFull || (sequence !== first && !mayPass())) return 0;
+        if (this.#running.length >= this.limits.maxSequences) return 0;
+        if (sequence !== first && (sequence.tokens.length >= shortestRefused || !mayPass())) return 0;
         const reused = this.#reusableSlots(sequence);
         if (this.#awaitsBlock(sequence, reused.length, counts.keys())) return 0;
         if (!this.#admit(sequence, reused)) {
-          // Those that come after it are longer.
-          isFull = sequence !== first;
+          shortestRefused = Math.min(shortestRefused, sequence.tokens.length);
           return 0;
         }
       }
@@ -259,7 +259,6 @@ export class Scheduler {
 
   #admit(sequence: Sequence, reusable: number[]): boolean {
     let reused = reusable;
-    if (this.#running.length >= this.limits.maxSequences) return false;
     const needed = this.pool.pagesNeeded(reused, Math.ceil(sequence.tokens.length / this.#blockSize));
     // Keep a spare page for each running sequence, or the new one would be preempted as soon as they grow.
     if (needed + this.#running.length > this.pool.available) {

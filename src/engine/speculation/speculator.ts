@@ -30,12 +30,16 @@ export class Speculator {
   readonly #verifyMs = new MovingRatio();
   #plain = { rows: 0, ms: new MovingRatio(), stepsSince: 0 };
   #stepsSinceDraft = 0;
+  /** Only a step's first sequence probes, since a draft model must first read all that it has missed. */
+  #isFirstOfStep = true;
 
   constructor(private readonly drafter: Drafter) {}
 
   /** Guesses up to `most` tokens for one of a step's `rows` sequences. */
   draft({ id, tokens, request }: Sequence, rows: number, most: number): number[] {
     this.#learn(id, tokens);
+    const isProbe = this.#isFirstOfStep && this.#stepsSinceDraft >= PROBE_STEPS;
+    this.#isFirstOfStep = false;
     const plain = this.#plain;
     if (rows !== plain.rows || plain.stepsSince >= PROBE_STEPS) return [];
     const verifyMs = Math.max(this.#verifyMs.value ?? ASSUMED_COST * plain.ms.value!, LEAST_COST * plain.ms.value!);
@@ -43,14 +47,16 @@ export class Speculator {
     const [text, guesses]: [number[], Guess[]] = [[...tokens], []];
     let chance = 1;
     while (guesses.length < Math.min(most, LONGEST_DRAFT)) {
-      const isProbe = guesses.length === 0 && this.#stepsSinceDraft >= PROBE_STEPS;
-      if (!isProbe && this.#acceptance.mean((rate) => gain(chance * rate)) < this.drafter.guessMs) break;
+      // A probe's first guess includes that reading, so it is the second that shows what one costs.
+      const mustGuess = isProbe && guesses.length < 2;
+      if (!mustGuess && this.#acceptance.mean((rate) => gain(chance * rate)) <= this.drafter.guessMs) break;
       const guess = this.drafter.guess(id, text, request.sampling);
       if (!guess) break;
       guesses.push(guess);
       chance *= this.#acceptance.rate(guess.confidence);
+      if (gain(chance) === 0 && !(isProbe && guesses.length === 1)) break;
       // Nothing is picked after a stop token, so to guess one gains nothing.
-      if ((!isProbe && gain(chance) === 0) || request.stopTokenIds.includes(guess.token)) break;
+      if (request.stopTokenIds.includes(guess.token)) break;
       text.push(guess.token);
     }
     this.#guessed.set(id, { position: tokens.length, guesses });
@@ -58,6 +64,7 @@ export class Speculator {
   }
 
   observe({ rows, drafted, tokens, ms }: DecodingStep): void {
+    this.#isFirstOfStep = true;
     this.#msPerToken.add(ms + drafted * this.drafter.guessMs, tokens);
     if (drafted > 0) {
       this.#verifyMs.add(ms - this.#plain.ms.value!, drafted);

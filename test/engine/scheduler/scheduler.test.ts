@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { PrefillBudget } from "../../../src/engine/scheduler/prefill-budget.js";
+import { SimRunner } from "../../../src/engine/sim/sim-runner.js";
 import { blockHashes } from "../../../src/kv/block-hash.js";
 import { engineRequest, range, SimScheduler } from "../../support/sim-scheduler.js";
 
@@ -126,6 +127,20 @@ test("short requests pass one that waits for memory, but not for ever", () => {
   expect(ids.map((id) => early.answers.get(id).finish)).toEqual([undefined, undefined, "length"]);
   sim.finish();
   expect(shorts.map((id) => sim.answers.get(id).tokens.length)).toEqual(shorts.map(() => 8));
+});
+
+test("a turn of a long chat that does not fit holds up no short request", () => {
+  class Copying extends SimRunner {
+    fits = (_, blocks) => blocks <= 64;
+  }
+  const sim = new SimScheduler({}, Copying);
+  sim.run(engineRequest(range(110), 1));
+  sim.add(engineRequest(range(150, 1000), 1));
+  sim.step();
+  const short = sim.add(engineRequest(range(8, 2000), 1));
+  sim.add(engineRequest(range(111), 1));
+  sim.step();
+  expect(sim.answers.get(short).finish).toBe("length");
 });
 
 test.each([

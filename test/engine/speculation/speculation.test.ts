@@ -62,6 +62,19 @@ describe("on a made-up clock", () => {
   });
 });
 
+test("in a large batch only one sequence probes, with two guesses so that one is timed", () => {
+  const asked = [];
+  const speculator = new Speculator({ guessMs: 0, guess: (id) => ({ token: asked.push(id), confidence: 0 }) });
+  for (const step of range(50)) {
+    const drafts = range(32).map((id) =>
+      speculator.draft({ id, tokens: range(step + 1), request: engineRequest([], 0) }, 32, 9),
+    );
+    const drafted = drafts.flat().length;
+    speculator.observe({ rows: 32, drafted, tokens: 32, ms: 12 * (32 + drafted) });
+  }
+  expect(asked).toEqual([0, 0]);
+});
+
 describe("with a tiny model in q8", () => {
   const CONTROLS = { presencePenalty: 0.3, frequencyPenalty: 0, repetitionPenalty: 1, logitBias: {}, logprobs: 2 };
   const options = { cache: { blockSize: 4, blockCount: 24 }, threads: 1, maxSequences: 4, sampledVocabSize: 100 };

@@ -42,15 +42,9 @@ export class BlockStore implements BlockCopier {
     let scratch: Float32Array | undefined;
     for (const slot of slots) {
       const home = this.#homeOf(slot);
-      if (home instanceof Float32Array) {
-        kv.restore(kv.length, home);
-        this.add(slot, kv, kv.length);
-      } else {
-        scratch ??= this.#newBlock();
-        kv.restore(kv.length, this.#copy(slot, scratch));
-        this.#note(slot, kv);
-        home.sequences.add(kv);
-      }
+      if (!(home instanceof Float32Array)) scratch = this.#copy(slot, scratch ?? this.#newBlock());
+      kv.restore(kv.length, home instanceof Float32Array ? home : scratch!);
+      this.join(slot, kv, kv.length);
       kv.length += this.blockSize;
     }
     if (scratch) discardBuffers([scratch]);
@@ -61,6 +55,17 @@ export class BlockStore implements BlockCopier {
     this.discard(slot);
     this.#homes.set(slot, { position, sequences: new Set([kv]) });
     this.#note(slot, kv);
+  }
+
+  /** A running sequence has the slot's block too, at this position, so it needs no memory of its own. */
+  join(slot: number, kv: SequenceKv, position: number): void {
+    const home = this.#homeOf(slot);
+    if (home instanceof Float32Array) {
+      this.add(slot, kv, position);
+    } else if (!home.sequences.has(kv)) {
+      home.sequences.add(kv);
+      this.#note(slot, kv);
+    }
   }
 
   discard(slot: number): void {

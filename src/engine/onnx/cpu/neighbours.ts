@@ -26,11 +26,16 @@ export class Neighbours {
   /** Says that this worker will compute for about `ms`, and gives whether it is the only one. */
   claim(ms: number, now: number = Date.now()): boolean {
     const claim = this.#claim;
-    readSync(this.#file, claim.fill(0), 0, claim.byteLength, 0);
-    if (claim[0] !== this.#id && claim[1]! > this.#busyUntil) this.#busyUntil = claim[1]!;
+    try {
+      readSync(this.#file, claim.fill(0), 0, claim.byteLength, 0);
+      if (claim[0] !== this.#id && claim[1]! > this.#busyUntil) this.#busyUntil = claim[1]!;
+      claim.set([this.#id, now + Math.min(ms + GAP_MS, LONGEST_CLAIM_MS / 2)]);
+      writeSync(this.#file, claim, 0, claim.byteLength, 0);
+    } catch {
+      // As on a full disk. The others cannot see this worker then, so it keeps to its share.
+      return false;
+    }
     if (this.#busyUntil > now + LONGEST_CLAIM_MS) this.#busyUntil = 0;
-    claim.set([this.#id, now + Math.min(ms + GAP_MS, LONGEST_CLAIM_MS / 2)]);
-    writeSync(this.#file, claim, 0, claim.byteLength, 0);
     return now >= this.#busyUntil;
   }
 

@@ -21,7 +21,7 @@ export interface OnnxRunnerOptions extends SessionOptions {
 export class OnnxRunner implements ModelRunner {
   readonly cache: CacheShape;
   readonly blocks: BlockStore;
-  readonly #sequences = new Map<number, SequenceKv>();
+  readonly #sequences = new Map<number, { kv: SequenceKv; lastPosition: number }>();
 
   constructor(
     private readonly options: OnnxRunnerOptions,
@@ -58,7 +58,7 @@ export class OnnxRunner implements ModelRunner {
   }
 
   release(sequence: number): void {
-    const kv = this.#sequences.get(sequence);
+    const kv = this.#sequences.get(sequence)?.kv;
     if (kv) this.blocks.retire(kv);
     this.#sequences.delete(sequence);
   }
@@ -69,13 +69,19 @@ export class OnnxRunner implements ModelRunner {
 
   #open({ sequence, position, slots }: Chunk): SequenceKv {
     const { blockSize } = this.cache;
-    let kv = this.#sequences.get(sequence);
+    const open = this.#sequences.get(sequence);
     // A gap would have attention read what the memory held before, and give wrong text without an error.
-    const expected = kv?.length ?? position - (position % blockSize);
+    const expected = open?.kv.length ?? position - (position % blockSize);
     if (position !== expected) throw new RangeError(`sequence ${sequence} must go on at ${expected}, got ${position}`);
-    if (kv) return kv;
-    kv = new SequenceKv(this.options.model.architecture);
-    this.#sequences.set(sequence, kv);
+    const kv = open?.kv ?? new SequenceKv(this.options.model.architecture);
+    this.#sequences.set(sequence, { kv, lastPosition: position });
+    if (open) {
+      // If a block that the last chunk filled was cached already, the scheduler has put that slot in its place.
+      for (let block = Math.floor(open.lastPosition / blockSize); (block + 1) * blockSize <= position; block++) {
+        this.blocks.join(slots[block]!, kv, block * blockSize);
+      }
+      return kv;
+    }
     kv.reserve(slots.length * blockSize);
     this.blocks.restore(kv, slots.slice(0, position / blockSize));
     return kv;

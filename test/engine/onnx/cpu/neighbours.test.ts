@@ -18,6 +18,12 @@ test("a worker is alone but for as long as another has claimed, however often it
   expect(slow.claim(1000, 2000)).toBe(true);
 });
 
+test.runIf(process.platform === "linux")("on a full disk a worker keeps to its share", () => {
+  const worker = new Neighbours("/dev/full");
+  onTestFinished(() => worker.close());
+  expect(worker.claim(10)).toBe(false);
+});
+
 test("a claim from before the clock was set back is ignored", () => {
   const [first, second] = twoWorkers();
   first.claim(10, 3_600_000);

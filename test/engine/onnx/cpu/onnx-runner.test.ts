@@ -101,12 +101,12 @@ describe("with a tiny model", () => {
     let id = 0;
     const add = (prompt, maxTokens) => scheduler.add(id++, engineRequest(prompt, maxTokens));
     const lengths = new Map();
-    const step = async () => {
+    const step = async (slack = 0) => {
       const chunks = scheduler.plan();
       for (const { sequence, slots } of chunks) lengths.set(sequence, slots.length);
       const results = await runner.step(chunks);
       const stored = runner.blocks.storedBlocks;
-      expect(stored + [...lengths.values()].reduce((sum, blocks) => sum + blocks)).toBeLessThanOrEqual(40);
+      expect(stored + [...lengths.values()].reduce((sum, blocks) => sum + blocks)).toBeLessThanOrEqual(40 + slack);
       for (const output of scheduler.commit(results)) if (output.finish) lengths.delete(output.id);
       return [chunks.length, stored];
     };
@@ -122,6 +122,11 @@ describe("with a tiny model", () => {
     for (const last of range(4)) add([...range(32), last], 3);
     expect((await step())[0]).toBe(4);
     while (!scheduler.idle) await step();
+    // The second computes again what the first has left in the cache.
+    for (const _ of range(2)) {
+      add([7], 150);
+      while (!scheduler.idle) await step(1);
+    }
     expect(runner.blocks.storedBlocks).toBe(scheduler.pool.cached);
   });
 
