@@ -73,7 +73,7 @@ test("what is on a GPU, overcommitted or converted already is not counted", asyn
   };
   expect(await sizesOf({})).toEqual([true, 200e9]);
   expect(await sizesOf({ kvCacheTokens: 1000 })).toEqual([true, 1000 * 45 * 1024]);
-  expect(await sizesOf({ device: "cuda" })).toEqual([false, 200e9]);
+  expect(await sizesOf({ device: "cuda" })).toEqual([false, 0]);
   expect(await sizesOf({ device: "webgpu" })).toEqual([false, 0]);
   expect(await sizesOf({ overcommit: true })).toEqual([false, 0]);
 });
