@@ -128,7 +128,7 @@ test("a taken port is an error that says what to do", async () => {
 test.each([
   [["worker", "--endpoint", "dyn://a.b"], "must have the form dyn://namespace.component.endpoint"],
   [["up", "--num-workers", "0"], "--workers must be at least 1, got 0"],
-  [["up", "--precision", "q5"], '--precision must be one of f32, q8, q4, got "q5"'],
+  [["up", "--precision", "q5"], '--precision must be one of f32, f16, bf16, q8, q4, got "q5"'],
   [["gateway", "--port", "80a"], '--port must be a number, got "80a"'],
   [["worker", "--join", "nowhere"], 'join must be HOST:PORT, got "nowhere"'],
 ])("stator %j exits with a message", async (args, message) => {
