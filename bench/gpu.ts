@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { Command } from "commander";
 import { readDecoderSpec } from "../src/model/architecture.js";
 import { startVllm } from "./peers/vllm.js";
-import { median, parseCount, printTable } from "./support/command-line.js";
+import { geometricMean, median, parseCount, printTable } from "./support/command-line.js";
 import { type Cell, GREEDY, QWEN3_SAMPLING, randomPrompts, timeDecoding, timePrefill } from "./support/http-speeds.js";
 import { Processes, type Server, scratchFolder, untilServed } from "./support/processes.js";
 
@@ -107,10 +107,6 @@ async function timeStart(processes: Processes, start: () => Server): Promise<Ser
     if (!options.restart || seconds.length === 2) return { ...server, seconds };
     await processes.stop(server.pid);
   }
-}
-
-function geometricMean(values: readonly number[]): number {
-  return Math.exp(values.reduce((sum, value) => sum + Math.log(value), 0) / values.length);
 }
 
 function whole(value: number): string {

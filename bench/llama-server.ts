@@ -3,7 +3,7 @@ import { Command, Option } from "commander";
 import { multiTurnWorkload, type Report, runLoad, sharedPrefixWorkload, type Workload } from "../src/load/index.js";
 import { prepareOnnxModel } from "../src/worker/engines/onnx.js";
 import { type LlamaServer, startLlamaServers } from "./peers/llama-server.js";
-import { median, parseCount, printTable } from "./support/command-line.js";
+import { geometricMean, median, parseCount, printTable } from "./support/command-line.js";
 import { isolate, Processes } from "./support/processes.js";
 import { withMesh } from "./support/with-mesh.js";
 
@@ -46,6 +46,9 @@ let lastSeed = 0;
 
 /** Which is quicker depends on the CPU and the load, so each cell takes the peer's best. */
 const SETTINGS = ["on", "off"].map((choice) => ["--flash-attn", choice]);
+
+/** A load of more tokens takes many minutes, so it runs only the setting that was best in the load before it. */
+const MOST_TOKENS_TO_TRY_BOTH = 4096;
 
 interface Contest {
   /** Stator's, and then those of the peer's best setting. */
@@ -101,6 +104,7 @@ const speeds = (reports: Report[][]): number[] => medians(reports, ({ throughput
 async function compareLoads(url: string, precision: keyof typeof GGUFS): Promise<(string | number)[][]> {
   const rows = [];
   const ratios = [];
+  let lastBest: string | undefined;
   for (const [batch, context] of options.loads.map((load) => load.split("x").map(Number) as [number, number])) {
     const workloadOf = (seed: number): Workload =>
       sharedPrefixWorkload({ seed, requests: batch, prefixLength: 0, suffixLength: context, outputLength });
@@ -113,7 +117,9 @@ async function compareLoads(url: string, precision: keyof typeof GGUFS): Promise
       promptCacheMb: 0,
     };
     const rounds = options.rounds * (batch * context < 256 ? 3 : 1);
-    const { reports, setting } = await inTurns(url, peer, SETTINGS, workloadOf, rounds);
+    const settings = lastBest && batch * context > MOST_TOKENS_TO_TRY_BOTH ? [lastBest.split(" ")] : SETTINGS;
+    const { reports, setting } = await inTurns(url, peer, settings, workloadOf, rounds);
+    lastBest = setting;
     checkTokenCounts(reports, 0);
     ratios.push(ratioOf(speeds(reports)));
     const firstToken = medians(reports, ({ timeToFirstToken }) => timeToFirstToken!.mean);
@@ -122,8 +128,7 @@ async function compareLoads(url: string, precision: keyof typeof GGUFS): Promise
     rows.push([precision, batch, context, rounds, setting, ...figures, ratios.at(-1)!.toFixed(2)]);
     console.error(rows.at(-1)!.join(" "));
   }
-  const mean = ratios.reduce((product, ratio) => product * ratio) ** (1 / ratios.length);
-  return [...rows, [precision, "Geometric mean", ...Array(7).fill(""), mean.toFixed(2)]];
+  return [...rows, [precision, "Geometric mean", ...Array(7).fill(""), geometricMean(ratios).toFixed(2)]];
 }
 
 if (options.only !== "chats") {
