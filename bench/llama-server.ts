@@ -1,5 +1,6 @@
 import { availableParallelism } from "node:os";
 import { Command, Option } from "commander";
+import { kvBytesPerToken } from "../src/engine/onnx/kv-shape.js";
 import { multiTurnWorkload, type Report, runLoad, sharedPrefixWorkload, type Workload } from "../src/load/index.js";
 import { prepareOnnxModel } from "../src/worker/engines/onnx.js";
 import { type LlamaServer, startLlamaServers } from "./peers/llama-server.js";
@@ -66,7 +67,7 @@ function inTurns(
 ): Promise<Contest> {
   const concurrency = peer.slots;
   const run = async (workload: Workload, url: string): Promise<Report> => {
-    const report = await runLoad(workload, { urls: [url], model: "bench", concurrency });
+    const report = await runLoad(workload, { urls: [url], model: "bench", concurrency, timeoutMs: 3_600_000 });
     const { requests, errors } = report;
     if (requests.failed + requests.short > 0) throw new Error(`${url}: ${JSON.stringify([requests, errors])}`);
     return report;
@@ -143,7 +144,7 @@ if (options.only !== "chats") {
 if (options.only !== "worker") {
   const [slots, slotTokens] = [8, 1280];
   // The peer's keys and values take 16 bits, and Stator's 32.
-  const slotsMb = (slots * slotTokens * converted.kvBytesPerToken) / 2 / 2 ** 20;
+  const slotsMb = (slots * slotTokens * kvBytesPerToken(converted.architecture)) / 2 / 2 ** 20;
   const peer = { ...llama, gguf: GGUFS.q8, slots, slotTokens, promptCacheMb: Math.floor(options.kvMemory - slotsMb) };
   const shape = { conversations: 16, groups: 4, turns: 4, prefixLength: 512, suffixLength: 48, outputLength: 48 };
   const memory = `--kv-cache-memory=${Math.floor((options.kvMemory * 2 ** 20) / threads)}`;

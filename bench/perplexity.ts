@@ -11,6 +11,7 @@ import {
 } from "../src/engine/onnx/convert/convert.js";
 import { DecoderSession } from "../src/engine/onnx/cpu/decoder-session.js";
 import { SequenceKv } from "../src/engine/onnx/cpu/sequence-kv.js";
+import { sequenceShapeOf } from "../src/engine/onnx/kv-shape.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { parseCount, printTable } from "./support/command-line.js";
 import { peerPerplexity } from "./support/llama-cpp.js";
@@ -70,7 +71,7 @@ async function cutWindows(text: string): Promise<number[][]> {
 
 function perplexity(model: ConvertedModel): number {
   const session = new DecoderSession(model, { threads, spin: false });
-  const kv = new SequenceKv(model.architecture);
+  const kv = new SequenceKv(sequenceShapeOf(model.spec));
   const wanted = Array.from({ length: WINDOW / 2 - 1 }, (_, index) => WINDOW / 2 + index);
   let loss = 0;
   for (const tokens of windows) {

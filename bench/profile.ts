@@ -6,6 +6,7 @@ import { convertCheckpoint, PRECISIONS, type Precision, sizeConversion } from ".
 import { DecoderSession, type Row } from "../src/engine/onnx/cpu/decoder-session.js";
 import { prepack } from "../src/engine/onnx/cpu/prepacked.js";
 import { SequenceKv } from "../src/engine/onnx/cpu/sequence-kv.js";
+import { blockBytesOf, sequenceShapeOf } from "../src/engine/onnx/kv-shape.js";
 import { disableFlashAttention } from "../src/engine/onnx/runtime.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { median, parseCount, printTable } from "./support/command-line.js";
@@ -13,7 +14,7 @@ import { memoryBandwidth } from "./support/memory-bandwidth.js";
 import { scratchFolder } from "./support/processes.js";
 
 const SHAPES = ["1x1x128", "1x1x1024", "4x1x128", "16x1x128", "16x1x1024", "1x32x128", "1x32x1024"];
-const GROUPS = [/MatMul/, /Attention/];
+const GROUPS = [/MatMul|MoE/, /Attention/];
 
 const options = new Command("bench/profile.ts")
   .description("Times steps of the CPU engine, by kind of operator and beside the machine's memory bandwidth.")
@@ -33,8 +34,9 @@ if (precision === "q8") disableFlashAttention();
 const folder = scratchFolder();
 const savedGraph = await prepack(model, console.warn);
 const session = new DecoderSession(model, { threads, spin: true, savedGraph, profileTo: join(folder, "profile") });
-const shapes = options.shapes.map((shape) => shape.split("x").map(Number) as [number, number, number]);
-for (const shape of shapes) run(...shape);
+const shape = sequenceShapeOf(model.spec);
+const shapes = options.shapes.map((step) => step.split("x").map(Number) as [number, number, number]);
+for (const step of shapes) run(...step);
 session.close();
 
 const bandwidth = memoryBandwidth(threads);
@@ -46,7 +48,7 @@ printTable(
     const own = steps.slice(index * (rounds + 1) + 1, (index + 1) * (rounds + 1));
     const [total, matrices, attention] = [0, 1, 2].map((part) => median(own.map((step) => step[part]!)));
     const times = [total!, matrices!, attention!, total! - matrices! - attention!].map((ms) => ms.toFixed(1));
-    const bytesPerSecond = (1000 * (residentBytes + rows * context * model.kvBytesPerToken)) / total!;
+    const bytesPerSecond = (1000 * (residentBytes + rows * context * blockBytesOf(shape, 1))) / total!;
     return [rows, length, context, ...times, `${Math.round((100 * bytesPerSecond) / bandwidth)}%`];
   }),
 );
@@ -54,7 +56,7 @@ printTable(
 /** The context is made up, since its values do not change the time. */
 function run(count: number, length: number, context: number): void {
   const rows = Array.from({ length: count }, (_, row): Row => {
-    const kv = new SequenceKv(model.architecture);
+    const kv = new SequenceKv(shape);
     kv.reserve(context);
     for (const plane of kv.planes) plane.fill(0.1);
     return { kv, tokens: Array.from({ length }, (_, index) => row * length + index) };

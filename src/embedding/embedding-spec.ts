@@ -5,7 +5,6 @@ import { invalid } from "../common/stator-error.js";
 import { parseDecoder } from "../model/architecture.js";
 import { Config, parseConfigFile, unsupported } from "../model/config-fields.js";
 import { type DecoderSpec, linear } from "../model/decoder-spec.js";
-import { FAMILIES } from "../model/families/table.js";
 import { MODULES_FILE, PROMPTS_FILE, readModules } from "../model/sentence-modules.js";
 import { openEncoder } from "../tokenizer/load-tokenizer.js";
 import { readTextFiles } from "../tokenizer/text-files.js";
@@ -17,6 +16,9 @@ import { dimensionsOf, type HeadSpec, parseActivation, pooledBy, readHead } from
 import { parseOptionalFile, readTextSpec, type TextSpec } from "./text-spec.js";
 
 const TASKS: Record<EmbeddingKind, string> = { embeddings: "embed", rerank: "rerank" };
+
+/** The language models that are used to embed or rerank. */
+const DECODERS = ["llama", "qwen2", "qwen3"];
 
 export type BodySpec = { encoder: EncoderSpec; prefix: string } | { decoder: DecoderSpec };
 
@@ -85,9 +87,8 @@ function parseBody(config: Config): BodySpec {
       : (config.values.num_labels ?? 2);
     if (labels !== 1) throw unsupported("num_labels", labels, "a reranker must give one score");
   }
-  const family = ENCODERS.get(config.choice("model_type", [...ENCODERS.keys(), ...Object.keys(FAMILIES)]));
+  const family = ENCODERS.get(config.choice("model_type", [...ENCODERS.keys(), ...DECODERS]));
   if (family) return { encoder: family.describe(parseEncoderSizes(config), config), prefix: family.prefix };
-  config.requireNeutral({ use_bidirectional_attention: false });
   // The class says which head the model has. The layers follow from `model_type` alone.
   return { decoder: parseDecoder(new Config({ ...config.values, architectures: null })) };
 }

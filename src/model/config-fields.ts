@@ -39,7 +39,8 @@ export class Config {
   constructor(readonly values: ConfigValues) {}
 
   withDefaults(defaults: ConfigValues): Config {
-    return new Config({ ...defaults, ...this.values });
+    const given = Object.entries(this.values).filter(([, value]) => value !== undefined);
+    return new Config({ ...defaults, ...Object.fromEntries(given) });
   }
 
   /** Parses a nested object, empty if it is absent, so that a refusal gives its field's full name. */
@@ -55,12 +56,18 @@ export class Config {
   }
 
   /** Refuses each of these options unless it is null, absent, or has the one value that we implement. */
-  requireNeutral(neutralValues: ConfigValues): void {
+  requireNeutral(neutralValues: ConfigValues, except: readonly string[] = []): void {
     for (const [field, neutral] of Object.entries(neutralValues)) {
+      if (except.includes(field)) continue;
       const value = this.values[field] ?? neutral;
       if (value !== neutral)
         throw unsupported(field, value, `it must be ${neutral === null ? "absent" : quote(neutral)}`);
     }
+  }
+
+  /** Refuses any other field, unless it is null. */
+  requireOnly(fields: readonly string[]): void {
+    this.requireNeutral(Object.fromEntries(Object.keys(this.values).map((field) => [field, null])), fields);
   }
 
   /** The key in `table` of the model that this describes: by its class if it names one, else by its `model_type`. */
@@ -90,6 +97,19 @@ export class Config {
     const value = this.values[field] ?? fallback;
     if (typeof value === "number" && Number.isFinite(value) && value > 0) return value;
     throw invalid(field, "must be a positive number", value);
+  }
+
+  /** Undefined if the field is absent, null or 0, each of which switches an option off. */
+  optional(field: string): number | undefined {
+    return (this.values[field] ?? 0) === 0 ? undefined : this.positive(field);
+  }
+
+  /** A list of this length, whose items `read` checks under names such as `field[2]`. Undefined if it is absent. */
+  list<T>(field: string, length: number, read: (items: Config, item: string) => T): T[] | undefined {
+    const list = this.values[field];
+    if (list == null) return undefined;
+    if (!Array.isArray(list) || list.length !== length) throw invalid(field, `must be a list of ${length} items`, list);
+    return list.map((item, index) => read(new Config({ [`${field}[${index}]`]: item }), `${field}[${index}]`));
   }
 
   flag(field: string, fallback = false): boolean {

@@ -10,9 +10,11 @@ const INDEX_FILE = "model.safetensors.index.json";
 const LENGTH_BYTES = 8;
 /** The format's own limit. */
 const MAX_HEADER_BYTES = 100_000_000;
-const ELEMENT_BYTES = { F32: 4, F16: 2, BF16: 2, I64: 8 } as const;
+const ELEMENT_BYTES = { F32: 4, F16: 2, BF16: 2, I64: 8, U8: 1 } as const;
 /** Older encoders store the numbers 0, 1, 2 and so on under this name. No model reads them. */
 const POSITION_IDS = /\.position_ids$/;
+/** The two parts of a matrix in MXFP4. */
+const MXFP4_PART = /_(blocks|scales)$/;
 
 /** Where one tensor lies on disk. */
 export interface StoredTensor {
@@ -122,7 +124,8 @@ function parseEntry(name: string, entry: unknown, path: string, dataStart: numbe
   if (typeof dtype !== "string" || !isSizes(shape) || !isSizes(range) || range.length !== 2) {
     throw corrupt(path, `tensor ${quote(name)} needs a dtype, a shape and two data_offsets, got ${quote(entry)}`);
   }
-  if (dtype !== "F32" && dtype !== "F16" && dtype !== "BF16" && !(dtype === "I64" && POSITION_IDS.test(name))) {
+  const isFloat = dtype === "F32" || dtype === "F16" || dtype === "BF16";
+  if (!isFloat && !(dtype === "I64" && POSITION_IDS.test(name)) && !(dtype === "U8" && MXFP4_PART.test(name))) {
     const rule = `must be F32, F16 or BF16, got ${quote(dtype)}`;
     throw new StatorError(Code.Unimplemented, `${path}: tensor ${quote(name)} ${rule}`);
   }

@@ -43,6 +43,8 @@ export interface ChannelOptions {
   instanceId?: string | undefined;
   /** Where certificates name services, the server's must name one of these. */
   services?: readonly string[] | undefined;
+  /** For a peer whose messages may be larger than the usual limit. */
+  maxMessageBytes?: number | undefined;
 }
 
 /** What callers use of a connection, so that tests can supply one with no socket. */
@@ -68,7 +70,7 @@ export class GrpcChannel {
       "grpc.keepalive_timeout_ms": Math.round((peerTimeoutMs * 3) / 4),
       "grpc.initial_reconnect_backoff_ms": 100,
       "grpc.max_reconnect_backoff_ms": 1000,
-      "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+      "grpc.max_receive_message_length": options.maxMessageBytes ?? MAX_MESSAGE_BYTES,
       "grpc-node.flow_control_window": 8 * 1024 * 1024,
       // A new channel must mean a new connection, not a share of one that hangs.
       "grpc.use_local_subchannel_pool": 1,

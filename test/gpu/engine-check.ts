@@ -31,7 +31,10 @@ export async function checkEngine(setup, model) {
 
   const device = await openDevice(setup, CACHE_TOKENS * (stretch > 1 ? 2 * stretch : 1), 6);
   const { answers, logits, ...seen } = await serve(device, requests).finally(() => device.close());
-  assert.ok(seen.cachedTokens > 0 && (stretch > 1 ? seen.copies : seen.preemptions) > 0, "the load is too easy");
+  assert.ok(
+    seen.cachedTokens > 0 && (setup.pageBlocks > 1 ? seen.copies : seen.preemptions) > 0,
+    "the load is too easy",
+  );
 
   const cpu = await openDevice({ model }, CACHE_TOKENS * stretch, 1);
   const found = { tokens: 0, sameTokens: 0, largestShortfall: 0, logitRows: 0, largestError: 0 };

@@ -2,7 +2,7 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { mediaKindsOf, readDecoderSpec } from "../../src/model/architecture.js";
-import { identityOf } from "../../src/model/families/parts.js";
+import { identityOf } from "../../src/model/families/identity.js";
 import { scratchFolder } from "../common/support/scratch-folder.js";
 import { tinyConfig } from "../support/tiny-checkpoint.js";
 
@@ -69,16 +69,13 @@ test.each<[string, Config, string]>([
   ["llama-tied", { quantization_config: { bits: 4 } }, 'quantization_config {"bits":4} is not supported'],
   ["llama-tied", { partial_rotary_factor: 0.5 }, "partial_rotary_factor 0.5 is not supported"],
   ["llama-tied", { rope_interleaved: true }, "rope_interleaved true is not supported"],
-  ["llama-tied", { rope_scaling: { type: "linear", factor: 2 } }, 'rope_scaling.rope_type "linear"'],
+  ["llama-tied", { rope_scaling: { type: "dynamic", factor: 2 } }, 'rope_scaling.rope_type "dynamic"'],
   ["llama-tied", { rope_scaling: { factor: 2 } }, "rope_scaling.factor 2 is not supported"],
   ["llama-tied", { rope_scaling: { rope_type: "llama3" } }, "rope_scaling.low_freq_factor must be a positive"],
   ["llama-tied", { rope_scaling: "yarn" }, 'rope_scaling must be an object, got "yarn"'],
-  ["qwen3", { rope_scaling: { rope_type: "yarn", factor: 4 } }, 'rope_scaling.rope_type "yarn"'],
   ["qwen3", { rope_parameters: { partial_rotary_factor: 0.25 } }, "rope_parameters.partial_rotary_factor 0.25"],
   ["qwen3", { rope_parameters: { mrope_section: [1, 2] } }, "rope_parameters.mrope_section [1,2]"],
-  ["qwen3", { layer_types: ["full_attention", "sliding_attention"] }, 'layer_types "sliding_attention"'],
-  ["qwen2", { use_sliding_window: true }, "sliding_window 8 is not supported"],
-  ["qwen2", { use_sliding_window: true, sliding_window: undefined }, "use_sliding_window true is not supported"],
+  ["llama-tied", { layer_types: ["full_attention", "sliding_attention"] }, 'layer_types "sliding_attention"'],
   ["llama-tied", { sliding_window: 255 }, "sliding_window 255 is not supported"],
   ["llama-tied", { head_dim: 24 }, "head_dim 24 is not supported"],
   ["llama-tied", { num_key_value_heads: 3 }, "num_key_value_heads must divide the 4 attention heads, got 3"],
@@ -110,7 +107,7 @@ test("fills in what a multimodal checkpoint's text_config leaves out", async () 
 });
 
 test.each<[Config, string]>([
-  [{ text_config: { model_type: "mistral" } }, 'text_config.model_type "mistral" is not supported'],
+  [{ text_config: { model_type: "granite" } }, 'text_config.model_type "granite" is not supported'],
   [{ text_config: { hidden_act: "gelu" } }, 'text_config.hidden_act "gelu" is not supported'],
   [{ quantization_config: { bits: 4 } }, 'quantization_config {"bits":4} is not supported'],
 ])("refuses LLaVA with %j", async (config, message) => {

@@ -1,4 +1,4 @@
-export type Dtype = "F32" | "F16" | "BF16";
+export type Dtype = "F32" | "F16" | "BF16" | "U8";
 
 export interface TestTensor {
   dtype: Dtype;
@@ -29,6 +29,7 @@ export function frameSafetensors(header: unknown, data: Uint8Array): Buffer {
 }
 
 function encodeValues(values: Float32Array, dtype: Dtype): Uint8Array {
+  if (dtype === "U8") return Uint8Array.from(values);
   const words = new Uint32Array(values.slice().buffer);
   if (dtype === "F32") return new Uint8Array(words.buffer);
   return new Uint8Array(Uint16Array.from(words, dtype === "BF16" ? (word) => word >>> 16 : toF16).buffer);

@@ -14,6 +14,11 @@ export async function writeTinyChatModel(
 ): Promise<string> {
   const config = { vocab_size: 304, max_position_embeddings: contextLength, eos_token_id: 303 };
   await writeTinyCheckpoint(directory, { ...options, config: { ...config, ...options.config } });
+  return addTinyTokenizer(directory);
+}
+
+/** For a model with 304 tokens, of which the last ends an answer. */
+export async function addTinyTokenizer(directory: string): Promise<string> {
   for (const name of ["tokenizer.json", "tokenizer_config.json"])
     await copyFile(new URL(name, TOKENIZER), join(directory, name));
   await writeFile(join(directory, "chat_template.jinja"), TEMPLATE);

@@ -55,7 +55,7 @@ export async function writeTinyCheckpoint(directory: string, options: TinyCheckp
 /** `make_reference.py` has the same formula. Every value is exact in bf16 and f16, so the dtype changes no logit. */
 export function tinyWeights(name: string, count: number, seed: number): Float32Array {
   const key = Buffer.from(name).reduce((hash, byte) => (Math.imul(hash, 31) + byte) | 0, seed);
-  const isNorm = name.endsWith("norm.weight");
+  const isNorm = /(norm\.weight|layer_scalar)$/.test(name);
   return Float32Array.from({ length: count }, (_, index) => {
     let bits = Math.imul(index, 0x9e3779b1) + key;
     bits = Math.imul(bits ^ (bits >>> 15), 0x2c1b3c6d);

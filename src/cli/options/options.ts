@@ -167,7 +167,11 @@ export const WORKER_OPTIONS = {
     "the precision of the weights: by default q8, or f16 on cuda",
   ),
   device: option(z.enum(DEVICES).default("cpu"), "name", "what the model runs on"),
-  blockSize: option(count(1, 4096).default(16), "tokens", "the unit of the prefix cache"),
+  blockSize: option(
+    count(1, 4096).optional(),
+    "tokens",
+    "the unit of the prefix cache (default: 16, and 512 for a hybrid model)",
+  ),
   kvCacheTokens: option(
     count(2, 2 ** 28).optional(),
     "tokens",

@@ -1,5 +1,5 @@
-import { CpuGraph } from "../../engine/onnx/convert/decoder-graph.js";
 import { DataType } from "../../engine/onnx/convert/graph-builder.js";
+import { PaddedGraph } from "../../engine/onnx/convert/padded-graph.js";
 import type { Matrix } from "../../engine/onnx/convert/weight-layout.js";
 import { atLeastQ8 } from "../../engine/onnx/convert/weighted-graph.js";
 import { Port as DecoderPort } from "../../engine/onnx/graph-ports.js";
@@ -7,7 +7,7 @@ import type { HeadSpec } from "../head-spec.js";
 import { Port } from "./ports.js";
 
 /** A language model's layers, run once over whole inputs, with no cache. */
-export class DecoderStack extends CpuGraph {
+export class DecoderStack extends PaddedGraph {
   #embedding: Matrix | undefined;
 
   /** Gives the last states, as `[rows, tokens, width]`, of every token or of each row's last. */
@@ -21,7 +21,7 @@ export class DecoderStack extends CpuGraph {
     const places = graph.indices(Port.tokens, 1);
     const wanted = graph.apply("Add", [starts, lastOnly ? graph.apply("ReduceMax", [places]) : places]);
 
-    this.addRotaryTables();
+    this.addPositionTables();
     this.#embedding = graph.matrix([spec.embedding], atLeastQ8(graph.precision));
     return this.decode(this.lookUp(this.#embedding, Port.tokens), wanted);
   }

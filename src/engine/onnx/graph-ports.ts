@@ -2,6 +2,8 @@
 export const Port = {
   /** In: int32 [rows, new tokens]. */
   tokens: "tokens",
+  /** In: int32 like `tokens`, each token's position in its sequence. Only in the packed graph. */
+  positions: "positions",
   /** In: int32 [rows], the position of each row's last new token. */
   lastPositions: "last_positions",
   /** In: int32 scalar, the longest row's length with its new tokens. */

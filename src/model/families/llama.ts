@@ -1,8 +1,8 @@
-import { decoder, denseLayer, type Family } from "./parts.js";
+import { allBiases, decoder, denseLayer, type Family } from "./parts.js";
 
 export const llama: Family = {
   className: "LlamaForCausalLM",
-  defaults: { contextLength: 2048 },
+  defaults: { max_position_embeddings: 2048 },
   nestedDefaults: {
     vocab_size: 32_000,
     hidden_size: 4096,
@@ -10,9 +10,6 @@ export const llama: Family = {
     num_hidden_layers: 32,
     num_attention_heads: 32,
   },
-  describe(architecture, config) {
-    const bias = config.flag("attention_bias");
-    const options = { qkvBias: bias, attentionOutputBias: bias, mlpBias: config.flag("mlp_bias") };
-    return decoder(architecture, (index) => denseLayer(architecture, index, options));
-  },
+  describe: (architecture, config) =>
+    decoder(architecture, (index) => denseLayer(architecture, index, allBiases(config))),
 };

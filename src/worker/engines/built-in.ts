@@ -8,7 +8,7 @@ import type { Checkpoint } from "../../model/checkpoint.js";
 import { mediaKindOf } from "../../request/chat-media.js";
 import type { Logger } from "../../telemetry/logger.js";
 import { cardOf, type ModelText } from "../model-text.js";
-import type { ModelOptions } from "./definition.js";
+import { DEFAULT_BLOCK_SIZE, type ModelOptions } from "./definition.js";
 
 const MAX_DEFAULT_CACHE_TOKENS = 65_536;
 const MIN_DEFAULT_CACHE_TOKENS = 1024;
@@ -16,6 +16,8 @@ const DEFAULT_BATCH_SIZE = 64;
 
 /** What an engine's device makes of the options that are left open. */
 export interface BuiltInSizes {
+  /** Used unless `--block-size` is given. */
+  defaultBlockSize?: number;
   /** The memory that one token takes in the KV cache. */
   bytesPerToken: number;
   defaultCacheTokens: number;
@@ -51,8 +53,9 @@ export async function planBuiltIn(
   logger: Logger,
 ): Promise<{ card: ModelCard; cache: CacheShape; limits: SchedulerLimits }> {
   const { checkpoint, features, fingerprint, pageBlocks = 1, defaultBatchSize = DEFAULT_BATCH_SIZE } = facts;
-  const { blockSize, prefillChunk, exactTurns, maxBatchSize: maxSequences = defaultBatchSize } = options;
-  const blockCount = Math.floor(cacheTokens(facts, options) / blockSize / pageBlocks) * pageBlocks;
+  const blockSize = options.blockSize ?? facts.defaultBlockSize ?? DEFAULT_BLOCK_SIZE;
+  const { prefillChunk, exactTurns, maxBatchSize: maxSequences = defaultBatchSize } = options;
+  const blockCount = Math.floor(cacheTokens(facts, options, blockSize) / blockSize / pageBlocks) * pageBlocks;
   const contextLength = Math.min(options.contextLength ?? facts.contextLength ?? Infinity, blockCount * blockSize);
   const prefill = prefillChunk === undefined ? facts.prefill : { prefillChunkTokens: prefillChunk };
   const limits = { contextLength, maxSequences, exactTurns, ...prefill };
@@ -65,7 +68,7 @@ export async function planBuiltIn(
   return { card, cache: { blockSize, blockCount, pageBlocks }, limits };
 }
 
-function cacheTokens(sizes: BuiltInSizes, { kvCacheTokens, kvCacheMemory, blockSize }: ModelOptions): number {
+function cacheTokens(sizes: BuiltInSizes, { kvCacheTokens, kvCacheMemory }: ModelOptions, blockSize: number): number {
   const { bytesPerToken, defaultCacheTokens, mostCacheTokens = Infinity, pageBlocks = 1 } = sizes;
   const least = 2 * pageBlocks * blockSize;
   const unit = pageBlocks > 1 ? "pages" : "blocks";

@@ -11,6 +11,8 @@ import type { CardOptions } from "../model-text.js";
 import type { SpeechModel } from "../transcribe-worker.js";
 import type { Footprint } from "./footprint.js";
 
+export const DEFAULT_BLOCK_SIZE = 16;
+
 /** The values of `--task`. */
 export const TASKS = ["auto", "generate", "embed", "rerank"] as const;
 
@@ -32,6 +34,7 @@ export type SizeOptions = Pick<
   | "task"
   | "precision"
   | "device"
+  | "blockSize"
   | "kvCacheTokens"
   | "kvCacheMemory"
   | "overcommit"
@@ -48,7 +51,8 @@ export interface ModelOptions extends CardOptions {
   /** For an engine in another process. */
   outside?: EngineAddress | undefined;
   device?: Device | undefined;
-  blockSize: number;
+  /** The engine has the default. */
+  blockSize?: number | undefined;
   kvCacheTokens?: number | undefined;
   /** In bytes. `kvCacheTokens` wins over it. */
   kvCacheMemory?: number | undefined;
@@ -79,6 +83,8 @@ export interface ModelOptions extends CardOptions {
 export interface LoadedModel {
   engine: Engine;
   card: ModelCard;
+  /** Of a block as workers exchange it, if the engine knows. */
+  blockBytes?: number;
   vocabSize: number;
   /** The width of a row of embeddings. 0 on an engine that reads none. */
   embeddingSize: number;

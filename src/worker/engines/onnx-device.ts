@@ -1,15 +1,15 @@
 // What the built-in engine does differently on each device.
 import { totalmem } from "node:os";
 import { memoryLimit } from "../../common/capacity.js";
-import { convertCheckpoint, sizeConversion, storedPrecision } from "../../engine/onnx/convert/convert.js";
-import type { ConvertOptions } from "../../engine/onnx/convert/convert-graph.js";
+import { convertCheckpoint, type DecoderOptions, storedPrecision } from "../../engine/onnx/convert/convert.js";
 import type { DeviceSetup } from "../../engine/onnx/devices.js";
+import { checkDeviceSupport } from "../../engine/onnx/gpu/device-support.js";
 import { probeWebGpu } from "../../engine/onnx/gpu/probe-webgpu.js";
 import type { RunnerOptions } from "../../engine/onnx/open-runner.js";
 import { type Checkpoint, openCheckpoint } from "../../model/checkpoint.js";
 import { type BuiltInSizes, shareOfCache } from "./built-in.js";
 import type { ModelOptions } from "./definition.js";
-import { sizeDraft } from "./onnx-speculation.js";
+import { sizeModel } from "./onnx-size.js";
 
 /** The share of the machine's memory that its workers' KV caches may take by default. */
 const CACHE_MEMORY_SHARE = 1 / 3;
@@ -24,7 +24,7 @@ export interface DevicePlan {
   deviceSetup: DeviceSetup;
   sizes: BuiltInSizes;
   /** Makes what the device loads. */
-  prepare(checkpoint: Checkpoint, hooks: Omit<ConvertOptions, "precision">): Promise<RunnerOptions["model"]>;
+  prepare(checkpoint: Checkpoint, hooks: Omit<DecoderOptions, "precision">): Promise<RunnerOptions["model"]>;
 }
 
 export function planCpu(options: ModelOptions): Promise<DevicePlan> {
@@ -38,18 +38,17 @@ export async function planWebGpu(options: ModelOptions): Promise<DevicePlan> {
 async function planConverted(options: ModelOptions, deviceSetup: DeviceSetup): Promise<DevicePlan> {
   const precision = storedPrecision(options.precision);
   const configs = await openCheckpoint(options.model, { weights: false });
-  const { residentBytes, kvBytesPerToken } = await sizeConversion(configs, precision);
-  const draft = await sizeDraft(options);
-  const weightBytes =
-    options.overcommit || deviceSetup.device !== "cpu" ? 0 : residentBytes + (draft?.residentBytes ?? 0);
+  const { spec, hostWeightBytes, blockSize, bytesPerToken } = await sizeModel(configs, { ...options, ...deviceSetup });
+  if (deviceSetup.device === "webgpu") checkDeviceSupport(spec, "webgpu", precision);
   // A GPU keeps a token in f16.
   const sizes: BuiltInSizes = deviceSetup.cacheOnGpu
     ? {
-        ...shareOfCache(DEFAULT_WEBGPU_CACHE_BYTES, kvBytesPerToken / 2, options),
+        ...shareOfCache(DEFAULT_WEBGPU_CACHE_BYTES, bytesPerToken / 2, options),
         prefill: { prefillChunkTokens: WEBGPU_PREFILL_CHUNK, prefillChunkWhileDecoding: 1024 },
       }
     : {
-        ...shareOfCache(defaultHostCacheBytes(weightBytes), kvBytesPerToken + (draft?.kvBytesPerToken ?? 0), options),
+        ...shareOfCache(defaultHostCacheBytes(hostWeightBytes), bytesPerToken, options),
+        defaultBlockSize: blockSize,
         prefill: { ...CPU_PREFILL, prefillChunkWhileDecoding: options.favoursDecoding ? 16 : undefined },
       };
   return { deviceSetup, sizes, prepare: (checkpoint, hooks) => convertCheckpoint(checkpoint, { ...hooks, precision }) };

@@ -2,17 +2,14 @@ import type { ProgressListener } from "../../common/progress.js";
 import { invalid } from "../../common/stator-error.js";
 import { GrammarCompiler } from "../../engine/grammar/grammar-compiler.js";
 import { packVocabulary } from "../../engine/grammar/vocabulary.js";
-import {
-  type ConvertedModel,
-  convertCheckpoint,
-  sizeConversion,
-  storedPrecision,
-} from "../../engine/onnx/convert/convert.js";
+import { type ConvertedModel, convertCheckpoint, storedPrecision } from "../../engine/onnx/convert/convert.js";
 import { type Device, defaultPrecision } from "../../engine/onnx/devices.js";
+import { blockBytesOf, sequenceShapeOf } from "../../engine/onnx/kv-shape.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../../engine/onnx/onnx-engine.js";
 import { disableFlashAttention, loadRuntime } from "../../engine/onnx/runtime.js";
 import { readDecoderSpec } from "../../model/architecture.js";
 import { type Checkpoint, missingWeights, openCheckpoint } from "../../model/checkpoint.js";
+import { hasExperts } from "../../model/decoder-spec.js";
 import { readTextFiles } from "../../tokenizer/text-files.js";
 import { readModelText } from "../model-text.js";
 import { planBuiltIn } from "./built-in.js";
@@ -21,7 +18,8 @@ import { type Footprint, requireFit } from "./footprint.js";
 import { planCuda } from "./onnx-cuda.js";
 import { type DevicePlan, planCpu, planWebGpu } from "./onnx-device.js";
 import { embeddingFootprint, loadEmbedding } from "./onnx-embedding.js";
-import { prepareDraft, sizeDraft } from "./onnx-speculation.js";
+import { sizeModel } from "./onnx-size.js";
+import { prepareDraft, whyNotSpeculate } from "./onnx-speculation.js";
 import { loadSpeech, speechFootprint } from "./onnx-speech.js";
 
 const PLANS: Record<Device, (options: ModelOptions) => Promise<DevicePlan>> = {
@@ -57,18 +55,15 @@ async function footprint(options: SizeOptions, onProgress?: ProgressListener): P
   const checkpoint = await openCheckpoint(options.model, { weights: false, onProgress });
   const ofOther = (await speechFootprint(checkpoint, options)) ?? (await embeddingFootprint(checkpoint, options));
   if (ofOther) return ofOther;
-  const { residentBytes, kvBytesPerToken, disk } = await sizeConversion(checkpoint, storedPrecision(precision));
-  const isConverted = device !== "cuda" || storedPrecision(precision) !== "f32";
-  const draft = await sizeDraft(options);
-  const bytesPerToken = kvBytesPerToken + (draft?.kvBytesPerToken ?? 0);
+  const { hostWeightBytes, bytesPerToken, disk } = await sizeModel(checkpoint, options);
   const cacheBytes = kvCacheTokens === undefined ? kvCacheMemory : kvCacheTokens * bytesPerToken;
   return {
     name: `${checkpoint.name} in ${precision}`,
-    // A GPU holds the weights, and as a rule the cache too.
-    weightBytes: overcommit || device !== "cpu" ? 0 : residentBytes + (draft?.residentBytes ?? 0),
+    weightBytes: hostWeightBytes,
     sharesWeights: true,
+    // As a rule a GPU holds the cache too.
     cacheBytes: overcommit || device !== "cpu" ? 0 : cacheBytes,
-    disk: [...(await missingWeights(checkpoint)), ...(isConverted ? [disk] : []), ...(draft ? [draft.disk] : [])],
+    disk: [...(await missingWeights(checkpoint)), ...disk],
   };
 }
 
@@ -76,21 +71,21 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
   const { threads, maxThreads, spin, device = "cpu" } = options;
   // A missing GPU is reported before gigabytes are downloaded for it.
   const { deviceSetup, sizes, prepare } = await PLANS[device](options);
-  // The products of other precisions and devices round differently with the size of the batch.
-  const isExact = storedPrecision(options.precision) === "q8" && device === "cpu";
-  if (isExact) disableFlashAttention();
-  else if (options.exactTurns) logger.warn({}, "--exact-turns has no effect: only q8 on the CPU is exact");
-  if (device !== "cpu" && (options.speculate || options.draftModel)) {
-    logger.warn({}, "--speculate and --draft-model have no effect: only the CPU speculates");
-  }
   const needs = await footprint(options, onProgress);
   await requireFit([{ footprint: needs, count: 1 }]);
   // Where the runtime has no build, a download and a conversion would be in vain.
   if (needs.disk.some(({ bytes }) => bytes > 0)) await loadRuntime();
   const warn = (message: string): void => logger.warn({}, message);
   const checkpoint = await fetchCheckpoint(options.model, onProgress);
-  const model = await prepare(checkpoint, { onProgress, warn });
-  const { architecture, fingerprint } = model;
+  const model = await prepare(checkpoint, { onProgress, warn, contextLength: options.contextLength });
+  const { spec, architecture, fingerprint } = model;
+  // The products of other precisions and devices, and the sums over experts, round differently with the size of the batch.
+  const isExact = storedPrecision(options.precision) === "q8" && device === "cpu" && !hasExperts(spec);
+  if (isExact) disableFlashAttention();
+  else if (options.exactTurns) warn("--exact-turns has no effect: only q8 on the CPU, without experts, is exact");
+  const obstacle = whyNotSpeculate(device, spec);
+  if (obstacle && (options.speculate || options.draftModel))
+    warn(`--speculate and --draft-model have no effect: ${obstacle}`);
   const { contextLength, hiddenSize: embeddingSize } = architecture;
   if ((options.contextLength ?? 0) > contextLength) {
     throw invalid("--context-length", `must be at most the model's ${contextLength}`, options.contextLength);
@@ -101,7 +96,7 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
 
   const { text, textFiles } = modelText;
   const vocabSize = Math.min(text.vocabSize, architecture.vocabSize);
-  const draft = device === "cpu" ? await prepareDraft(options, modelText, vocabSize, { onProgress, warn }) : undefined;
+  const draft = obstacle ? undefined : await prepareDraft(options, modelText, vocabSize, { onProgress, warn });
   const { maxSequences } = limits;
   const engine = await startOnnxEngine(
     { model, draft, deviceSetup, cache, threads, maxThreads, spin, maxSequences, sampledVocabSize: vocabSize, warn },
@@ -109,5 +104,6 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
     listener,
     new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),
   );
-  return { engine, card, vocabSize, embeddingSize, textFiles, reportsCache: true, isExact };
+  const blockBytes = blockBytesOf(sequenceShapeOf(spec), cache.blockSize);
+  return { engine, card, blockBytes, vocabSize, embeddingSize, textFiles, reportsCache: true, isExact };
 }

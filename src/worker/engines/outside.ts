@@ -8,7 +8,13 @@ import { openCheckpoint } from "../../model/checkpoint.js";
 import type { TextModel } from "../../prompt/text-model.js";
 import { Reminder } from "../../telemetry/reminder.js";
 import { cardOf, type ModelText, readModelText } from "../model-text.js";
-import type { EngineDefinition, LoadedModel, LoadHooks, ModelOptions } from "./definition.js";
+import {
+  DEFAULT_BLOCK_SIZE,
+  type EngineDefinition,
+  type LoadedModel,
+  type LoadHooks,
+  type ModelOptions,
+} from "./definition.js";
 
 const RETRY_MS = 500;
 const AWAY = [Code.Unavailable, Code.Internal, Code.ResourceExhausted];
@@ -67,7 +73,7 @@ function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOpt
     name: facts.model,
     contextLength: Math.min(facts.contextLength, options.contextLength ?? Infinity),
     // Routers need a block size to guess at the cache of an engine that has no blocks.
-    blockSize: facts.blockSize ?? options.blockSize,
+    blockSize: facts.blockSize ?? options.blockSize ?? DEFAULT_BLOCK_SIZE,
     features: facts.features,
     limits: facts.limits,
     fingerprint: `${options.engine}-${identity.digest("hex").slice(0, 32)}`,

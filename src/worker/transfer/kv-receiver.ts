@@ -12,6 +12,7 @@ import { cacheKeyToWire } from "../../kv/cache-key.js";
 import { spansToWire } from "../../kv/media-span.js";
 import { withAnswerDeadline } from "../../rpc/answer-deadline.js";
 import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../../rpc/grpc-channel.js";
+import { MAX_MESSAGE_BYTES } from "../../rpc/grpc-codec.js";
 import { traceHeaders } from "../../rpc/trace-header.js";
 import type { Logger } from "../../telemetry/logger.js";
 import type { LoadedModel } from "../engines/definition.js";
@@ -20,8 +21,9 @@ import { PullEstimate } from "./pull-estimate.js";
 export const PREFIX_PULL_MODES = ["auto", "always", "never"] as const;
 export type PrefixPullMode = (typeof PREFIX_PULL_MODES)[number];
 
-/** Messages that may wait for the engine to finish its step and store them. */
+/** What may wait for the engine to finish its step and store it. */
 const MAX_UNSTORED_MESSAGES = 32;
+const MAX_UNSTORED_BYTES = 256 * 2 ** 20;
 /** For a whole transfer. A pull of cached blocks is also given up when it stalls, as it does if their engine hangs. */
 const PULL_TIMEOUT_MS = 60_000;
 export const PREFILL_TIMEOUT_MS = 600_000;
@@ -108,6 +110,8 @@ export class KvReceiver {
     signal: AbortSignal,
   ): Promise<number> {
     const { fingerprint, blockSize } = this.model.card;
+    const { blockBytes = 0 } = this.model;
+    const mostUnstored = Math.min(MAX_UNSTORED_MESSAGES, MAX_UNSTORED_BYTES / blockBytes);
     const firstBlock = transfer.held;
     const startedAt = performance.now();
     let firstBlockAt: number | undefined;
@@ -116,7 +120,7 @@ export class KvReceiver {
       const request = { fingerprint, blockSize, blockHashes: [...hashes], firstBlock, prefill };
       const timeoutMs = prefill ? PREFILL_TIMEOUT_MS : PULL_TIMEOUT_MS;
       const options = { signal: call.signal, timeoutMs, headers: traceHeaders(transfer.traceparent) };
-      const responses = dialSource(source, this.options.security, call.signal).pull(request, options);
+      const responses = dialSource(source, this.options.security, call.signal, blockBytes).pull(request, options);
       const stores: Promise<boolean>[] = [];
       let next = firstBlock;
       for await (const response of withAnswerDeadline(responses, call, DEFAULT_PEER_TIMEOUT_MS, { each: !prefill })) {
@@ -127,7 +131,7 @@ export class KvReceiver {
         stores.push(transfer.hold.write(next, blocks));
         next += blocks.length;
         // A cache with no room for these has none for the rest.
-        if (stores.length > MAX_UNSTORED_MESSAGES && !(await stores.shift())) return;
+        if (stores.length > mostUnstored && !(await stores.shift())) return;
       }
     };
     try {
@@ -158,9 +162,10 @@ export function dialSource(
   { address, instanceId }: KvSource,
   security: ClientSecurity,
   signal: AbortSignal,
+  blockBytes = 0,
 ): Client<typeof KvTransferService> {
   parseAddress(address, "the KV source's address");
-  const channel = new GrpcChannel(address, { instanceId, security });
+  const channel = new GrpcChannel(address, { instanceId, security, maxMessageBytes: MAX_MESSAGE_BYTES + blockBytes });
   onAbort(signal, () => channel.close());
   return channel.client(KvTransferService);
 }

@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vites
 import { convertCheckpoint } from "../../../src/engine/onnx/convert/convert.js";
 import { DecoderSession } from "../../../src/engine/onnx/cpu/decoder-session.js";
 import { SequenceKv } from "../../../src/engine/onnx/cpu/sequence-kv.js";
+import { sequenceShapeOf } from "../../../src/engine/onnx/kv-shape.js";
 import { openSession } from "../../../src/engine/onnx/open-session.js";
 import { type Checkpoint, openCheckpoint } from "../../../src/model/checkpoint.js";
 import { createAudioFrontEnd } from "../../../src/multimodal/audio/audio-front-end.js";
@@ -79,7 +80,7 @@ describe("a tiny Qwen2-Audio", () => {
     onTestFinished(() => session.close());
     const tokens = [...expected.before, ...Array<number>(expected.placeholders).fill(0), ...expected.after];
     const logits = session.forward({
-      rows: [{ kv: new SequenceKv(language.architecture), tokens }],
+      rows: [{ kv: new SequenceKv(sequenceShapeOf(language.spec)), tokens }],
       wanted: [...tokens.keys()],
       media: [{ index: expected.before.length, embeddings: result.embeddings }],
     });

@@ -177,7 +177,8 @@ class GraphConverter implements Converter {
     let done = 0;
     const digest = await writeWeights(sink, layout, tensors, (bytes) => {
       done += bytes;
-      onProgress?.({ task, done, total });
+      // The scales of a matrix in MXFP4 are read with it, and are not in the total.
+      onProgress?.({ task, done: Math.min(done, total), total });
     });
     return hash([FORMAT_VERSION, precision, this.recipe.settings, digest]);
   }

@@ -2,9 +2,9 @@ import type { DiskUse } from "../../../common/capacity.js";
 import { readDecoderSpec } from "../../../model/architecture.js";
 import type { Checkpoint } from "../../../model/checkpoint.js";
 import type { Architecture, DecoderSpec, TensorSpec } from "../../../model/decoder-spec.js";
-import { identityOf } from "../../../model/families/parts.js";
+import { denseStackOptions, identityOf } from "../../../model/families/identity.js";
 import { listTensors, weightFiles } from "../../../model/safetensors.js";
-import { KV_LAYOUT, kvBytesPerToken } from "../kv-shape.js";
+import { KV_LAYOUT } from "../kv-shape.js";
 import { decoderTensors, hasOwnHead } from "./checkpoint-tensors.js";
 import {
   type ConvertOptions,
@@ -15,7 +15,8 @@ import {
   isConverted,
   pendingConversion,
 } from "./convert-graph.js";
-import { CpuGraph } from "./decoder-graph.js";
+import { PackedGraph } from "./packed-graph.js";
+import { PaddedGraph } from "./padded-graph.js";
 import type { Tensors } from "./tensor-shapes.js";
 import { bytesOf, type WeightLayout } from "./weight-layout.js";
 import { type Precision, WeightedGraph } from "./weighted-graph.js";
@@ -30,7 +31,7 @@ export {
 
 const PART = "text";
 /** The second layer's keys and values come from every operator of the first. */
-const FIRST_LAYERS = { layers: 2, vocabSize: 1024 };
+const FIRST_LAYERS = { layers: 2, vocabSize: 1024, contextLength: 8192 };
 /** Older checkpoints store these, and `transformers` too computes them again from the config. */
 const DERIVED_TENSOR = /\.rotary_emb\.inv_freq$/;
 
@@ -42,22 +43,26 @@ export interface ConvertedModel {
   precision: Precision;
   spec: DecoderSpec;
   architecture: Architecture;
-  kvBytesPerToken: number;
+}
+
+export interface DecoderOptions extends ConvertOptions {
+  /** The longest sequence that will be served, if it is shorter than the model's context. */
+  contextLength?: number | undefined;
 }
 
 /** Turns a checkpoint's language model into an ONNX graph, unless the cache has it already. */
-export async function convertCheckpoint(checkpoint: Checkpoint, options: ConvertOptions): Promise<ConvertedModel> {
-  const spec = await storedSpec(checkpoint, options.precision, PART);
+export async function convertCheckpoint(checkpoint: Checkpoint, options: DecoderOptions): Promise<ConvertedModel> {
+  const spec = await storedSpec(checkpoint, options, PART);
   return convertSpec(checkpoint, spec, recipeOf(spec, PART), options);
 }
 
 /** For a device that reads the checkpoint as it is. The fingerprint is that of a conversion to f32. */
 export async function identifyCheckpoint(
   checkpoint: Checkpoint,
-  hooks: Omit<ConvertOptions, "precision">,
+  hooks: Omit<DecoderOptions, "precision">,
 ): Promise<{ spec: DecoderSpec; fingerprint: string; tensors: Tensors }> {
   const part = "fingerprint";
-  const spec = await storedSpec(checkpoint, "f32", part);
+  const spec = await storedSpec(checkpoint, { ...hooks, precision: "f32" }, part);
   return { spec, ...(await identifyGraph(checkpoint, recipeOf(spec, part), { ...hooks, precision: "f32" })) };
 }
 
@@ -69,7 +74,8 @@ export function convertFirstLayers(
 ): Promise<ConvertedModel> {
   const layers = whole.layers.slice(0, FIRST_LAYERS.layers);
   const vocabSize = Math.min(whole.architecture.vocabSize, FIRST_LAYERS.vocabSize);
-  const contextLength = Math.min(whole.architecture.contextLength, 8192);
+  const longRopeStart = whole.architecture.rope.longRope?.originalContextLength ?? 0;
+  const contextLength = Math.min(whole.architecture.contextLength, longRopeStart + FIRST_LAYERS.contextLength);
   const architecture = { ...whole.architecture, layers: layers.length, vocabSize, contextLength, tiedEmbeddings: true };
   const { name, shape } = whole.embedding;
   const spec = { ...whole, architecture, layers, embedding: { name, shape: [vocabSize, shape[1]!] } };
@@ -90,12 +96,16 @@ async function convertSpec(
 ): Promise<ConvertedModel> {
   const { architecture } = spec;
   const graph = await convertGraph(checkpoint, recipe, options);
-  return { ...graph, precision: options.precision, spec, architecture, kvBytesPerToken: kvBytesPerToken(architecture) };
+  return { ...graph, precision: options.precision, spec, architecture };
 }
 
 /** A merged LoRA often says that its head is tied, yet stores one that was trained. `transformers` uses that one too. */
-async function storedSpec(checkpoint: Checkpoint, precision: Precision, part: string): Promise<DecoderSpec> {
-  const spec = await readDecoderSpec(checkpoint.directory);
+async function storedSpec(
+  checkpoint: Checkpoint,
+  { precision, contextLength }: DecoderOptions,
+  part: string,
+): Promise<DecoderSpec> {
+  const spec = forContext(await readDecoderSpec(checkpoint.directory), contextLength);
   if (!spec.architecture.tiedEmbeddings) return spec;
   const files = await weightFiles(checkpoint.directory);
   try {
@@ -108,17 +118,29 @@ async function storedSpec(checkpoint: Checkpoint, precision: Precision, part: st
   }
 }
 
+/** LongRoPE has other factors for a model that keeps within its original context. */
+function forContext(spec: DecoderSpec, served = Infinity): DecoderSpec {
+  const { architecture } = spec;
+  const original = architecture.rope.longRope?.originalContextLength ?? 0;
+  if (served > original || architecture.contextLength <= original) return spec;
+  return { ...spec, architecture: { ...architecture, contextLength: original } };
+}
+
 function recipeOf(spec: DecoderSpec, part: string): GraphRecipe {
+  const { rope, contextLength } = spec.architecture;
+  // The first release runs the stored graph, of the models that it knows.
+  const Graph = denseStackOptions(spec) ? PaddedGraph : PackedGraph;
   return {
-    part,
+    part: contextLength === rope.longRope?.originalContextLength ? `${part}-short` : part,
     settings: [KV_LAYOUT, identityOf(spec)],
-    build: (graph) => new CpuGraph(graph, spec).build(),
+    build: (graph) => new Graph(graph, spec).build(),
     rename: (stored) => decoderTensors(stored, spec),
     mayIgnore: (name) => DERIVED_TENSOR.test(name),
   };
 }
 
-export interface ConversionSize extends Pick<ConvertedModel, "kvBytesPerToken"> {
+export interface ConversionSize {
+  spec: DecoderSpec;
   /** The weights that a step reads, and that must so stay in memory. */
   residentBytes: number;
   /** All of the weights, with floats in 16 bits. */
@@ -131,18 +153,20 @@ export async function sizeConversion(checkpoint: Checkpoint, precision: Precisio
   const spec = await readDecoderSpec(checkpoint.directory);
   const graph = new WeightedGraph(precision);
   try {
-    new CpuGraph(graph, spec).build();
+    new PackedGraph(graph, spec).build();
   } catch (cause) {
     throw cannotConvert(checkpoint, cause);
   }
   // A table that is only looked up stays in the mapped file.
   const isLookedUp = (tensor: TensorSpec): boolean =>
-    "rows" in tensor || (tensor.name === spec.embedding.name && !spec.architecture.tiedEmbeddings);
+    "rows" in tensor ||
+    tensor === spec.perLayerEmbedding?.table ||
+    (tensor.name === spec.embedding.name && !spec.architecture.tiedEmbeddings);
   const resident = graph.layout.entries.filter(({ tensors }) => !tensors.some(isLookedUp));
   return {
     residentBytes: resident.reduce((sum, { matrix }) => sum + bytesOf(matrix), 0),
     gpuBytes: graph.layout.entries.reduce((sum, { matrix }) => sum + bytesOf(matrix, 2), 0),
-    kvBytesPerToken: kvBytesPerToken(spec.architecture),
+    spec,
     disk: await pendingConversion(checkpoint, PART, graph),
   };
 }
@@ -150,6 +174,11 @@ export async function sizeConversion(checkpoint: Checkpoint, precision: Precisio
 /** Where each weight lies in a converted model's weights file. It follows from the spec, so nothing is read. */
 export function layoutOf({ spec, precision }: ConvertedModel): WeightLayout {
   const graph = new WeightedGraph(precision);
-  new CpuGraph(graph, spec).build();
+  new PackedGraph(graph, spec).build();
   return graph.layout;
+}
+
+/** The graph that a CPU runs, over the converted weights file. */
+export function buildPackedGraph({ spec, precision }: ConvertedModel): Uint8Array {
+  return new PackedGraph(new WeightedGraph(precision), spec).build();
 }

@@ -46,6 +46,8 @@ export function sequenceType(elemType: ValueType): ValueType {
 
 /** Collects an ONNX graph. Values are referred to by name, and "" skips an optional input or output. */
 export class GraphBuilder {
+  /** What the graph computes in. */
+  readonly floatType: DataType = DataType.FLOAT;
   readonly #nodes: MessageInitShape<typeof NodeProtoSchema>[] = [];
   readonly #initializers: MessageInitShape<typeof TensorProtoSchema>[] = [];
   readonly #inputs: MessageInitShape<typeof ValueInfoProtoSchema>[] = [];
@@ -89,6 +91,33 @@ export class GraphBuilder {
 
   slice(input: string, start: number, end: number, axis: number): string {
     return this.apply("Slice", [input, ...[start, end, axis].map((value) => this.integers([value]))]);
+  }
+
+  /** Parts of these sizes, along the last axis. */
+  split(input: string, sizes: readonly number[]): string[] {
+    const parts = sizes.map(() => this.uniqueName("part"));
+    this.node("Split", [input, this.integers(sizes)], parts, { axis: -1n });
+    return parts;
+  }
+
+  /** A factor of 1 adds no node. */
+  scaled(input: string, factor = 1): string {
+    return factor === 1 ? input : this.apply("Mul", [input, this.scalar(factor, this.floatType)]);
+  }
+
+  /** Over the last axis. */
+  rmsNorm(input: string, scale: string, epsilon: number): string {
+    return this.apply("SimplifiedLayerNormalization", [input, scale], { axis: -1n, epsilon });
+  }
+
+  silu(input: string): string {
+    // QuickGelu is x * sigmoid(alpha * x).
+    return this.apply("com.microsoft:QuickGelu", [input], { alpha: 1 });
+  }
+
+  /** The approximation by tanh. */
+  gelu(input: string): string {
+    return this.apply("com.microsoft:FastGelu", [input]);
   }
 
   /** Rows of a table that is quantized in blocks. */

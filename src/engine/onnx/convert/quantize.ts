@@ -27,8 +27,12 @@ export interface Quantized {
  * Decoding is bound by memory traffic, and the runtime keeps 8 bytes beside each block: half again on 32 weights of
  * 4 bits. Blocks of 64 halve that, and their zero points win back most of the accuracy.
  */
-export function chooseScheme(bits: Scheme["bits"], columns: number): Scheme {
-  return { bits, blockSize: bits === 4 && columns % 64 === 0 ? 64 : SMALLEST_BLOCK, columns };
+export function chooseScheme(bits: Scheme["bits"], columns: number, otherColumns = columns): Scheme {
+  return {
+    bits,
+    blockSize: bits === 4 && columns % 64 === 0 && otherColumns % 64 === 0 ? 64 : SMALLEST_BLOCK,
+    columns,
+  };
 }
 
 export function zeroPointBytesPerRow({ bits, blockSize, columns }: Scheme): number {

@@ -16,10 +16,17 @@ export interface ComputedTable extends TensorSpec {
   rows(start: number, end: number): Float32Array;
 }
 
+export interface LayoutEntry {
+  matrix: Matrix;
+  tensors: readonly (TensorSpec | ComputedTable)[];
+  /** Whether the tensors come in pairs, whose rows alternate in the matrix. */
+  alternates?: boolean;
+}
+
 /** Decides where each weight lies in the weights file, from shapes alone. It reads and writes nothing. */
 export class WeightLayout {
   /** Each matrix with the tensors that fill it, in the file's order. */
-  readonly entries: { matrix: Matrix; tensors: readonly (TensorSpec | ComputedTable)[] }[] = [];
+  readonly entries: LayoutEntry[] = [];
   readonly #matrices = new Map<string, Matrix>();
   #end = 0;
 
@@ -33,6 +40,15 @@ export class WeightLayout {
   add(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix;
   add(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix {
     return this.#record(tensors, this.#place(tensors, bits));
+  }
+
+  /** Places one projection of every expert, in blocks of a size that also suits the other one's rows. */
+  addExperts(
+    tensors: readonly TensorSpec[],
+    bits: Matrix["bits"],
+    { otherColumns, alternates }: { otherColumns: number; alternates: boolean },
+  ): Matrix {
+    return this.#record(tensors, this.#place(tensors, bits, otherColumns), alternates);
   }
 
   /** Places a matrix as int8, with one scale for each row. */
@@ -49,13 +65,13 @@ export class WeightLayout {
     throw new Error(`the weights file has no matrices of just ${tensors.map(({ name }) => name).join(", ")}`);
   }
 
-  #record<Placed extends Matrix>(tensors: readonly TensorSpec[], matrix: Placed): Placed {
+  #record<Placed extends Matrix>(tensors: readonly TensorSpec[], matrix: Placed, alternates = false): Placed {
     for (const { name } of tensors) this.#matrices.set(name, matrix);
-    this.entries.push({ matrix, tensors });
+    this.entries.push({ matrix, tensors, alternates });
     return matrix;
   }
 
-  #place(tensors: readonly TensorSpec[], bits: Matrix["bits"]): Matrix {
+  #place(tensors: readonly TensorSpec[], bits: Matrix["bits"], otherColumns?: number): Matrix {
     const rows = rowCount(tensors);
     const columns = tensors[0]!.shape.slice(1).reduce((product, size) => product * size, 1);
     if (bits === 32) return { rows, columns, bits, values: this.#reserve(rows * columns * 4) };
@@ -63,7 +79,7 @@ export class WeightLayout {
       const rule = `needs rows that are a multiple of ${SMALLEST_BLOCK} long, but ${tensors[0]!.name} has ${columns}`;
       throw new StatorError(Code.InvalidArgument, `a quantized precision ${rule}; use f32`, { field: "precision" });
     }
-    return this.#placeCodes(rows, chooseScheme(bits, columns));
+    return this.#placeCodes(rows, chooseScheme(bits, columns, otherColumns));
   }
 
   #placeCodes(rows: number, scheme: Scheme): QuantizedMatrix {

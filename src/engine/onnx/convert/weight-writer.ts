@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { Code, StatorError } from "../../../common/stator-error.js";
-import { readSlices } from "../../../model/safetensors.js";
+import type { TensorSpec } from "../../../model/decoder-spec.js";
+import { readDecoded } from "../../../model/tensor-encodings.js";
 import { hadamard } from "./hadamard.js";
 import { quantize } from "./quantize.js";
 import type { Tensors } from "./tensor-shapes.js";
@@ -40,28 +41,40 @@ export async function writeWeights(
   onRead: (bytes: number) => void,
 ): Promise<string> {
   const hash = createHash("sha256");
-  for (const { matrix, tensors } of layout.entries) {
+  /** Gives, for each slice, the function that decodes it. */
+  async function* slicesOf({ name }: TensorSpec, length: number): AsyncGenerator<() => Float32Array, void> {
+    const tensor = stored.get(name)!;
+    hash.update(tensor.dtype);
+    for await (const slice of readDecoded(tensor, length)) {
+      hash.update(slice.bytes);
+      onRead(slice.bytes.length);
+      yield () => {
+        const { values } = slice;
+        // Quantizing would turn these into plausible numbers.
+        if (allFinite(values)) return values;
+        throw new StatorError(Code.DataLoss, `${tensor.path}: tensor ${tensor.name} holds NaN or infinity`);
+      };
+    }
+  }
+  for (const { matrix, tensors, alternates } of layout.entries) {
     const { rows, columns } = matrix;
     const sliceRows = Math.ceil(SLICE_LENGTH / columns);
     const append = sink && appenderOf(sink, matrix);
-    for (const source of tensors) {
+    for (let index = 0; index < tensors.length; index++) {
+      const source = tensors[index]!;
       if ("rows" in source) {
         for (let row = 0; append && row < rows; row += sliceRows)
           await append(source.rows(row, Math.min(row + sliceRows, rows)));
         continue;
       }
-      const tensor = stored.get(source.name)!;
-      hash.update(tensor.dtype);
-      for await (const slice of readSlices(tensor, sliceRows * columns)) {
-        hash.update(slice.bytes);
-        onRead(slice.bytes.length);
-        if (!append) continue;
-        const { values } = slice;
-        // Quantizing would turn these into plausible numbers.
-        if (!allFinite(values)) {
-          throw new StatorError(Code.DataLoss, `${tensor.path}: tensor ${tensor.name} holds NaN or infinity`);
+      const partner = alternates ? slicesOf(tensors[++index]!, sliceRows * columns) : undefined;
+      try {
+        for await (const own of slicesOf(source, sliceRows * columns)) {
+          const other = (await partner?.next())?.value;
+          await append?.(other ? alternate(own(), other(), columns) : own());
         }
-        await append(values);
+      } finally {
+        await partner?.return();
       }
     }
   }
@@ -89,6 +102,16 @@ function writerFrom(sink: WeightSink, offset: number): (array: Float32Array | Ui
     await sink(new Uint8Array(array.buffer, array.byteOffset, array.byteLength), position);
     position += array.byteLength;
   };
+}
+
+/** A row of the first, then one of the second, and so on. */
+function alternate(first: Float32Array, second: Float32Array, columns: number): Float32Array {
+  const both = new Float32Array(2 * first.length);
+  for (let start = 0; start < first.length; start += columns) {
+    both.set(first.subarray(start, start + columns), 2 * start);
+    both.set(second.subarray(start, start + columns), 2 * start + columns);
+  }
+  return both;
 }
 
 function allFinite(values: Float32Array): boolean {

@@ -9,9 +9,9 @@ export type Precision = (typeof PRECISIONS)[number];
 export const WORKER_PRECISIONS = ["f32", "f16", "bf16", "q8", "q4"] as const;
 export type WorkerPrecision = (typeof WORKER_PRECISIONS)[number];
 
-const MATRIX_BITS = { f32: 32, q8: 8, q4: 4 } as const;
+export const MATRIX_BITS = { f32: 32, q8: 8, q4: 4 } as const;
 /** Has `MatMulNBits` multiply in 8-bit integers. It quantizes each token apart, so rows never affect each other. */
-const INT8_ACCURACY = 4n;
+export const INT8_ACCURACY = 4n;
 
 /** Weights that are not quantized are the checkpoint's own, whichever float a device computes with. */
 export function storedPrecision(precision: WorkerPrecision = "q8"): Precision {

@@ -1,6 +1,6 @@
 import { discardBuffers } from "../../../common/discard-buffers.js";
 import type { BlockCopier, BlockWrite } from "../../model-runner.js";
-import { allocateKv, type KvShape, kvBytesPerToken } from "../kv-shape.js";
+import { allocateKv, blockBytesOf, type SequenceShape } from "../kv-shape.js";
 import type { SequenceKv } from "./sequence-kv.js";
 
 /** A block is in the running sequences that have it, at this position. Only when there are none has it memory of its own. */
@@ -13,10 +13,10 @@ export class BlockStore implements BlockCopier {
   readonly #slotsOf = new Map<SequenceKv, number[]>();
 
   constructor(
-    shape: KvShape,
+    shape: SequenceShape,
     private readonly blockSize: number,
   ) {
-    this.blockBytes = blockSize * kvBytesPerToken(shape);
+    this.blockBytes = blockBytesOf(shape, blockSize);
   }
 
   /** The blocks that have memory of their own. */

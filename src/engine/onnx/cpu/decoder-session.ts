@@ -3,13 +3,14 @@ import type { Architecture } from "../../../model/decoder-spec.js";
 import { BoundSession, type Provider, type SessionSetup } from "../c-api/bound-session.js";
 import { loadOrtApi } from "../c-api/ort-api.js";
 import type { TensorView } from "../c-api/tensor-values.js";
-import type { ConvertedModel } from "../convert/convert.js";
+import { buildPackedGraph, type ConvertedModel } from "../convert/convert.js";
 import { DataType } from "../convert/graph-builder.js";
 import { Port } from "../graph-ports.js";
 import { type MediaRows, packMediaRows } from "../media-rows.js";
 import { cannotRun, cpuConfig, type ThreadOptions } from "../open-session.js";
-import { packedAttention, type Span } from "./packed-attention.js";
-import { buildPackedGraph } from "./packed-graph.js";
+import { attentionOps } from "./packed-attention.js";
+import type { Span } from "./packed-pass.js";
+import { recurrenceOps } from "./packed-recurrence.js";
 import type { SequenceKv } from "./sequence-kv.js";
 
 export interface SessionOptions extends ThreadOptions, Pick<SessionSetup, "saveAs" | "profileTo"> {
@@ -59,7 +60,7 @@ export class DecoderSession implements Decoder {
       "session.force_spinning_stop": "1",
       "session.model_external_initializers_file_folder_path": dirname(graphPath),
     };
-    const customOps = [packedAttention(model.architecture, () => this.#spans)];
+    const customOps = [attentionOps, recurrenceOps].flatMap((opsOf) => opsOf(model.spec, () => this.#spans));
     try {
       this.#session = new BoundSession(savedGraph ?? buildPackedGraph(model), { ...setup, config, customOps });
     } catch (cause) {
@@ -81,11 +82,13 @@ export class DecoderSession implements Decoder {
     const tokens = rows.flatMap((row) => row.tokens);
     const { count, places, values } = packMediaRows(media, hiddenSize);
     session.bindInput(Port.tokens, integers(tokens, [1, tokens.length]));
+    const positions = rows.flatMap((row) => row.tokens.map((_, index) => row.kv.length + index));
+    session.bindInput(Port.positions, integers(positions, [1, tokens.length]));
     session.bindInput(Port.wanted, integers(wanted, [wanted.length]));
     session.bindInput(Port.mediaPlaces, { type: DataType.INT64, dims: [count, 2], data: places });
     session.bindInput(Port.mediaRows, floats(values, [count, hiddenSize]));
     session.bindOutput(Port.logits, floats(logits, [wanted.length, vocabSize]));
-    this.#spans = rows.flatMap(spansOf);
+    this.#spans = spansOf(rows);
     session.run();
     for (const row of rows) row.kv.length += row.tokens.length;
     return wanted.map((_, index) => logits.subarray(index * vocabSize, (index + 1) * vocabSize));
@@ -97,9 +100,17 @@ export class DecoderSession implements Decoder {
 }
 
 /** Attention is the one operator that rounds a token in a chunk differently from a token alone. */
-function spansOf({ kv, tokens, isStepwise }: Row): Span[] {
-  if (!isStepwise) return [{ kv, position: kv.length, length: tokens.length }];
-  return tokens.map((_, index) => ({ kv, position: kv.length + index, length: 1 }));
+function spansOf(rows: readonly Row[]): Span[] {
+  const spans: Span[] = [];
+  let first = 0;
+  for (const { kv, tokens, isStepwise } of rows) {
+    const length = isStepwise ? 1 : tokens.length;
+    for (let done = 0; done < tokens.length; done += length) {
+      spans.push({ kv, first: first + done, position: kv.length + done, length });
+    }
+    first += tokens.length;
+  }
+  return spans;
 }
 
 function integers(values: readonly number[], dims: number[]): TensorView {

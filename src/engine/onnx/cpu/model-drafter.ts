@@ -1,9 +1,10 @@
 import { MovingRatio } from "../../../common/moving-ratio.js";
-import type { Architecture } from "../../../model/decoder-spec.js";
+import type { DecoderSpec } from "../../../model/decoder-spec.js";
 import type { SamplingSettings } from "../../../request/sampling-rules.js";
 import { sample } from "../../sampling/sampler.js";
 import { scoreToken } from "../../sampling/scores.js";
 import { CONFIDENCE_LEVELS, type Drafter, type Guess } from "../../speculation/drafter.js";
+import { sequenceShapeOf } from "../kv-shape.js";
 import { tryPick } from "../wanted-logits.js";
 import type { Decoder } from "./decoder-session.js";
 import { SequenceKv } from "./sequence-kv.js";
@@ -18,7 +19,7 @@ export class ModelDrafter implements Drafter {
 
   constructor(
     private readonly decoder: Decoder,
-    private readonly architecture: Architecture,
+    private readonly spec: DecoderSpec,
     private readonly sampledVocabSize: number,
   ) {}
 
@@ -27,9 +28,9 @@ export class ModelDrafter implements Drafter {
   }
 
   guess(sequence: number, tokens: readonly number[], sampling: SamplingSettings): Guess | undefined {
-    if (tokens.length > this.architecture.contextLength) return undefined;
+    if (tokens.length > this.spec.architecture.contextLength) return undefined;
     const startedAt = performance.now();
-    const { kv, read } = this.#sequences.get(sequence) ?? { kv: new SequenceKv(this.architecture), read: [] };
+    const { kv, read } = this.#sequences.get(sequence) ?? { kv: new SequenceKv(sequenceShapeOf(this.spec)), read: [] };
     const firstOther = read.findIndex((token, index) => token !== tokens[index]);
     kv.length = Math.min(firstOther < 0 ? read.length : firstOther, tokens.length - 1);
     const unread = tokens.slice(kv.length, kv.length + CATCH_UP_TOKENS);

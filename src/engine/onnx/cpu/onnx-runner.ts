@@ -1,5 +1,6 @@
 import type { CacheShape, Chunk, ModelRunner, StepResult } from "../../model-runner.js";
 import type { ConvertedModel } from "../convert/convert.js";
+import { type SequenceShape, sequenceShapeOf } from "../kv-shape.js";
 import { mediaRowsOf } from "../media-rows.js";
 import { endOf, type Picks, useLogits, verifyDraft, wantedOf } from "../wanted-logits.js";
 import { BlockStore } from "./block-store.js";
@@ -21,6 +22,7 @@ export interface OnnxRunnerOptions extends SessionOptions {
 export class OnnxRunner implements ModelRunner {
   readonly cache: CacheShape;
   readonly blocks: BlockStore;
+  readonly #shape: SequenceShape;
   readonly #sequences = new Map<number, { kv: SequenceKv; lastPosition: number }>();
 
   constructor(
@@ -28,7 +30,8 @@ export class OnnxRunner implements ModelRunner {
     private readonly decoder: Decoder = new DecoderSession(options.model, options),
   ) {
     this.cache = options.cache;
-    this.blocks = new BlockStore(options.model.architecture, options.cache.blockSize);
+    this.#shape = sequenceShapeOf(options.model.spec);
+    this.blocks = new BlockStore(this.#shape, options.cache.blockSize);
   }
 
   fits(sequences: number, blocks: number): boolean {
@@ -73,7 +76,7 @@ export class OnnxRunner implements ModelRunner {
     // A gap would have attention read what the memory held before, and give wrong text without an error.
     const expected = open?.kv.length ?? position - (position % blockSize);
     if (position !== expected) throw new RangeError(`sequence ${sequence} must go on at ${expected}, got ${position}`);
-    const kv = open?.kv ?? new SequenceKv(this.options.model.architecture);
+    const kv = open?.kv ?? new SequenceKv(this.#shape, blockSize);
     this.#sequences.set(sequence, { kv, lastPosition: position });
     if (open) {
       // If a block that the last chunk filled was cached already, the scheduler has put that slot in its place.

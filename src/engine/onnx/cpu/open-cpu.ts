@@ -27,7 +27,7 @@ export async function openCpuRunner(model: ConvertedModel, options: CpuOptions):
 
 export async function openDrafter(source: DraftSource, options: CpuOptions): Promise<Drafter> {
   if (source === "ngram") return NGRAM_DRAFTER;
-  return new ModelDrafter(await openDecoder(source, options), source.architecture, options.sampledVocabSize);
+  return new ModelDrafter(await openDecoder(source, options), source.spec, options.sampledVocabSize);
 }
 
 async function openDecoder(model: ConvertedModel, options: CpuOptions): Promise<Decoder> {

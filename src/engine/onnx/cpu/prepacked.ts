@@ -9,11 +9,10 @@ import { requireDisk } from "../../../common/capacity.js";
 import { messageOf } from "../../../common/stator-error.js";
 import { runtimeVersion } from "../c-api/ort-api.js";
 import { cachedConversion } from "../convert/conversion-cache.js";
-import { type ConvertedModel, layoutOf } from "../convert/convert.js";
+import { buildPackedGraph, type ConvertedModel, layoutOf } from "../convert/convert.js";
 import { diskUse, hash } from "../convert/convert-graph.js";
 import { writingTo } from "../convert/weight-writer.js";
 import { DecoderSession } from "./decoder-session.js";
-import { buildPackedGraph } from "./packed-graph.js";
 
 const GRAPH_FILE = "graph.onnx";
 /** The runtime saves each matrix in both forms. */

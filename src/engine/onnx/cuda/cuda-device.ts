@@ -11,9 +11,9 @@ import { CudaPool } from "./cuda-pool.js";
 import type { PagedDevice } from "./cuda-runner.js";
 import { type Address, Gpu, type Marker, offset, outOfMemory } from "./driver.js";
 import { fusedOps } from "./fused-ops.js";
-import { HALF_BYTES, type HalfType, Kernels } from "./kernels.js";
+import { AS_THEY_ARE, HALF_BYTES, type HalfType, Kernels } from "./kernels.js";
 import { loadWheel, runtimeWithProvider } from "./libraries.js";
-import { rotaryWeights } from "./stored-weights.js";
+import { positionWeights } from "./stored-weights.js";
 import { uploadWeights } from "./upload-weights.js";
 import { NVIDIA_WHEELS } from "./wheels.js";
 
@@ -105,7 +105,14 @@ export class CudaDevice implements PagedDevice {
     if (batch.feedsPicks) kernels.run("feedPicks", this.#inSlab("tokens"), memory.picks, batch.tokens);
     for (const { index, embeddings } of batch.media) {
       gpu.upload(memory.floats, embeddings);
-      kernels.run("narrowF32", memory.floats, memory.media, embeddings.length, index * shape.hiddenSize, 1, 0);
+      kernels.run(
+        "narrowF32",
+        memory.floats,
+        memory.media,
+        embeddings.length,
+        index * shape.hiddenSize,
+        ...AS_THEY_ARE,
+      );
     }
     this.#forward(batch);
     const { vocabSize } = this.options.model.architecture;
@@ -136,8 +143,8 @@ export class CudaDevice implements PagedDevice {
   async #load(): Promise<void> {
     const { gpu, pool, shape } = this;
     const { model, half } = this.options;
-    const rotary = rotaryWeights(model.architecture, shape.width * shape.pageBlocks * shape.blockSize);
-    const { graph, inputs } = buildCudaGraph(model.spec, new Map([...model.weights, ...rotary]), half);
+    const tables = positionWeights(model.spec, shape.width * shape.pageBlocks * shape.blockSize);
+    const { graph, inputs } = buildCudaGraph(model.spec, new Map([...model.weights, ...tables]), half);
     const weights = await uploadWeights(gpu, this.#kernels, inputs);
     const provider = { name: "CUDA", options: { enable_cuda_graph: "1" }, stream: gpu.stream } as const;
     const customOps = fusedOps(this.#kernels, model.architecture, HALF_TYPES[half]);

@@ -1,10 +1,19 @@
-import type { AttentionSpec, DecoderSpec, Linear, TensorSpec } from "../../../model/decoder-spec.js";
+import type {
+  AttentionSpec,
+  DecoderSpec,
+  ExpertsSpec,
+  Linear,
+  MlpSpec,
+  TensorSpec,
+} from "../../../model/decoder-spec.js";
+import { expertAttributes } from "../convert/expert-nodes.js";
+import { expertMatrices } from "../convert/expert-tensors.js";
 import { DataType, GraphBuilder, tensorType } from "../convert/graph-builder.js";
 import { productAttributes } from "../convert/weighted-graph.js";
 import { PagedLayers } from "../gpu/paged-layers.js";
 import { PagedPort } from "../gpu/paged-ports.js";
 import { FusedOp } from "./fused-ops.js";
-import type { HalfType } from "./kernels.js";
+import { AS_THEY_ARE, type HalfType, type Transposition } from "./kernels.js";
 import type { Piece, StoredWeights } from "./stored-weights.js";
 
 export const HALF_TYPES = { f16: DataType.FLOAT16, bf16: DataType.BFLOAT16 };
@@ -27,13 +36,13 @@ export interface WeightInput {
   type: DataType;
   dims: readonly number[];
   pieces: Piece[];
-  /** Whether the pieces are the columns of this matrix, not its rows. */
-  isTransposed: boolean;
+  /** How the pieces' values are rearranged on their way. */
+  transposition: Transposition;
 }
 
 /**
  * Builds a decoder's graph for CUDA. Its weights are inputs, so they go from their files to the GPU with no copy in
- * host memory. `weights` must have the rotary tables too.
+ * host memory. `weights` must have the position tables too.
  */
 export function buildCudaGraph(
   spec: DecoderSpec,
@@ -49,7 +58,7 @@ class InputsGraph extends GraphBuilder {
 
   constructor(
     private readonly weights: StoredWeights,
-    readonly half: DataType,
+    override readonly floatType: DataType,
   ) {
     super();
   }
@@ -85,6 +94,15 @@ class InputsGraph extends GraphBuilder {
     this.node("com.microsoft:MatMulNBits", [input, ...inputs], [output], productAttributes({ ...scheme, rows }));
   }
 
+  /** One projection of every expert, and its bias. The rows of an expert that has two matrices alternate. */
+  experts({ weight, bias }: Linear, matrices: readonly TensorSpec[]): string[] {
+    const [rows, columns] = matrices[0]!.shape as [number, number];
+    return [
+      this.#stack(matrices, 0, weight.shape, [weight.shape[1]! / rows, rows, columns]),
+      bias ? this.tensor(bias) : "",
+    ];
+  }
+
   lookUp(table: TensorSpec, tokens: string): string {
     const { scheme } = this.weights.get(table.name)!;
     if (!scheme) return this.apply("Gather", [this.tensor(table), tokens]);
@@ -99,16 +117,17 @@ class InputsGraph extends GraphBuilder {
 
   /** cuBLAS has better kernels for a few rows this way round: a small model decodes one row 15% faster. */
   #transposed(tensors: readonly TensorSpec[]): string {
-    return this.#stack(tensors, 0, [tensors[0]!.shape[1]!, this.#rowsOf(tensors)], true);
+    const [rows, columns] = [this.#rowsOf(tensors), tensors[0]!.shape[1]!];
+    return this.#stack(tensors, 0, [columns, rows], [rows, columns, 1]);
   }
 
   /** One part of each tensor, each below the last. */
-  #stack(tensors: readonly TensorSpec[], part: number, dims: readonly number[], isTransposed = false): string {
+  #stack(tensors: readonly TensorSpec[], part: number, dims: readonly number[], transposition = AS_THEY_ARE): string {
     const name = `${tensors[0]!.name}.${part}.${dims.length}d`;
     if (this.inputs.has(name)) return name;
     const pieces = tensors.map((tensor) => this.weights.get(tensor.name)!.parts[part]!);
-    const type = pieces[0]!.dtype === "U8" ? DataType.UINT8 : this.half;
-    this.inputs.set(name, { name, type, dims, pieces, isTransposed });
+    const type = pieces[0]!.dtype === "U8" ? DataType.UINT8 : this.floatType;
+    this.inputs.set(name, { name, type, dims, pieces, transposition });
     this.input(name, tensorType(type, dims));
     return name;
   }
@@ -118,11 +137,11 @@ class CudaGraph extends PagedLayers<InputsGraph> {
   build(): Uint8Array {
     const { graph, spec } = this;
     const { hiddenSize, vocabSize, tiedEmbeddings, family } = spec.architecture;
-    this.declarePages(graph.half, 3);
+    this.declarePages(graph.floatType, 3);
     graph.input(CudaPort.tokenPositions, tensorType(DataType.INT32, ["tokens"]));
     graph.input(CudaPort.isMedia, tensorType(DataType.INT32, ["tokens", 1]));
-    graph.input(CudaPort.mediaRows, tensorType(graph.half, ["tokens", hiddenSize]));
-    graph.output(CudaPort.logits, tensorType(graph.half, ["wanted", vocabSize]));
+    graph.input(CudaPort.mediaRows, tensorType(graph.floatType, ["tokens", hiddenSize]));
+    graph.output(CudaPort.logits, tensorType(graph.floatType, ["wanted", vocabSize]));
     const isMedia = graph.cast(CudaPort.isMedia, DataType.BOOL);
     const embedded = graph.apply("Where", [
       isMedia,
@@ -130,20 +149,32 @@ class CudaGraph extends PagedLayers<InputsGraph> {
       graph.lookUp(spec.embedding, PagedPort.tokens),
     ]);
     const states = this.decode(embedded, PagedPort.wanted);
-    graph.multiply(states, [tiedEmbeddings ? spec.embedding : spec.head], CudaPort.logits);
+    const head = tiedEmbeddings ? spec.embedding : spec.head;
+    this.addLogits(CudaPort.logits, (output) => graph.multiply(states, [head], output));
     return graph.serialize(family);
   }
 
   protected override attend(input: string, attention: AttentionSpec, index: number): string {
     const { graph } = this;
-    const scales = attention.qkNorms?.map((norm) => graph.tensor(norm));
-    const inputs = [graph.linear(input, attention.qkv), CudaPort.tokenPositions, ...this.rotary, ...(scales ?? [])];
+    const { rope, qkNorms } = attention;
+    const packed = this.projectPacked(input, attention, CudaPort.tokenPositions);
+    // The fused operator rotates whole heads.
+    if (!rope || rope.dimensions) return this.pagedAttention([packed], attention, index);
+    const scales = qkNorms?.map((norm) => this.normScale(norm));
+    const inputs = [packed, CudaPort.tokenPositions, ...this.rotaryOf(attention), ...(scales ?? [])];
     const projections = ["queries", "keys", "values"].map((name) => graph.uniqueName(name));
     graph.node(scales ? FusedOp.normalizeAndRotate : FusedOp.rotate, inputs, projections);
     return this.pagedAttention(projections, attention, index);
   }
 
-  protected override swiglu(both: string): string {
-    return this.graph.apply(FusedOp.swiglu, [both]);
+  protected override mixExperts(input: string, scores: string, experts: ExpertsSpec): string {
+    const { graph } = this;
+    const { gateUp, down } = expertMatrices(experts);
+    const weights = [...graph.experts(experts.gateUp, gateUp), ...graph.experts(experts.down, down)];
+    return graph.apply("com.microsoft:MoE", [input, scores, ...weights], expertAttributes(experts));
+  }
+
+  protected override gatedUnit(both: string, activation: MlpSpec["activation"]): string {
+    return activation ? super.gatedUnit(both, activation) : this.graph.apply(FusedOp.swiglu, [both]);
   }
 }

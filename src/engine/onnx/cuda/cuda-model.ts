@@ -4,17 +4,16 @@ import {
   type ConvertedModel,
   convertCheckpoint,
   convertFirstLayers,
+  type DecoderOptions,
   identifyCheckpoint,
   storedPrecision,
   type WorkerPrecision,
 } from "../convert/convert.js";
-import type { ConvertOptions } from "../convert/convert-graph.js";
-import { kvBytesPerToken } from "../kv-shape.js";
 import type { HalfType } from "./kernels.js";
 import { checkpointWeights, convertedWeights, type StoredWeights } from "./stored-weights.js";
 
 /** What a CUDA worker loads. Plain data, so that it can be posted to another thread. */
-export interface CudaModel extends Pick<ConvertedModel, "fingerprint" | "spec" | "architecture" | "kvBytesPerToken"> {
+export interface CudaModel extends Pick<ConvertedModel, "fingerprint" | "spec" | "architecture"> {
   weights: StoredWeights;
   /** The first to be tried. */
   half: HalfType;
@@ -25,7 +24,7 @@ export interface CudaModel extends Pick<ConvertedModel, "fingerprint" | "spec" |
 /** Quantized weights are those that a CPU worker converts. Others are read from the checkpoint as it is. */
 export async function prepareCudaModel(
   checkpoint: Checkpoint,
-  { precision, ...hooks }: Omit<ConvertOptions, "precision"> & { precision: WorkerPrecision },
+  { precision, ...hooks }: Omit<DecoderOptions, "precision"> & { precision: WorkerPrecision },
 ): Promise<CudaModel> {
   const stored = storedPrecision(precision);
   let source: { spec: DecoderSpec; fingerprint: string; weights: StoredWeights };
@@ -41,7 +40,6 @@ export async function prepareCudaModel(
   return {
     ...source,
     architecture,
-    kvBytesPerToken: kvBytesPerToken(architecture),
     half: precision === "bf16" ? "bf16" : "f16",
     firstLayers: await convertFirstLayers(checkpoint, source.spec, { ...hooks, precision: testPrecision }),
   };

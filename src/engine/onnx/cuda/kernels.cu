@@ -33,10 +33,14 @@ __device__ Half narrow(float value) {
   return bits;
 }
 
-// `from` holds a matrix's values from the `first` on, and `to` gets the matrix transposed. With one column it is a copy.
+// `from` holds, from the `first` on, the values of matrices whose cells are runs of `run` values. `to` gets each matrix
+// transposed. With one row it is a copy.
 #define NARROW(name, Stored, read) \
-  KERNEL name(const Stored* from, Half* to, Index count, Index first, Index columns, Index rows) { \
-    FOR_EACH(at, count) to[(first + at) % columns * rows + (first + at) / columns] = narrow(read(from[at])); \
+  KERNEL name(const Stored* from, Half* to, Index count, Index first, Index rows, Index columns, Index run) { \
+    FOR_EACH(at, count) { \
+      const Index cell = (first + at) / run, within = cell % (rows * columns); \
+      to[(cell - within + within % columns * rows + within / columns) * run + (first + at) % run] = narrow(read(from[at])); \
+    } \
   }
 NARROW(narrowF32, float, float)
 NARROW(narrowF16, Half, fromF16)

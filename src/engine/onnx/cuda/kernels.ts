@@ -12,11 +12,15 @@ const MOST_BLOCKS = 4096;
 /** `THREADS` in kernels.cu. */
 const SAMPLING_THREADS = 1024;
 
+/** Values are matrices of these sizes, whose cells are runs of values, and each is to be transposed. */
+export type Transposition = [rows: number, columns: number, run: number];
+export const AS_THEY_ARE: Transposition = [1, 1, 1];
+
 type BlockArguments = [count: number, planeLength: number, tokens: number, heads: number, headSize: number];
 
 /** Those of kernels.cu that do one thing to each of `count` values. */
 interface Loops {
-  narrowF32: [from: Address, to: Address, count: number, first: number, columns: number, rows: number];
+  narrowF32: [from: Address, to: Address, count: number, first: number, ...Transposition];
   narrowF16: Loops["narrowF32"];
   narrowBF16: Loops["narrowF32"];
   widenAll: [from: Address, to: Address, count: number];

@@ -1,7 +1,15 @@
 import type { CacheShape, Chunk, ModelRunner } from "../../model-runner.js";
 import { BrokenLogits } from "../../sampling/sampler.js";
 import { OnnxRunner, type OnnxRunnerOptions } from "../cpu/onnx-runner.js";
-import { compareFirstLayers, GREEDY, NotFinite, selfTestBlocks, type Trace, traceRunner } from "../gpu/self-test.js";
+import {
+  compareFirstLayers,
+  GREEDY,
+  NotFinite,
+  passSelfTest,
+  selfTestBlocks,
+  type Trace,
+  traceReference,
+} from "../gpu/self-test.js";
 import { PREFILL_CHUNK, ROW_BUCKETS } from "./batch.js";
 import { CudaDevice } from "./cuda-device.js";
 import type { CudaModel } from "./cuda-model.js";
@@ -27,24 +35,23 @@ export async function openCudaRunner(options: CudaRunnerOptions): Promise<CudaRu
 }
 
 /** A whole model may not fit host memory, and would take minutes to convert. */
-async function traceFirstLayers({ model, cache, ...options }: CudaRunnerOptions): Promise<Trace> {
+async function traceFirstLayers({ model, cache, ...options }: CudaRunnerOptions): Promise<Trace[]> {
   const { contextLength, vocabSize } = model.firstLayers.architecture;
   selfTestBlocks(cache, contextLength);
   const { blockSize } = cache;
   const blockCount = selfTestBlocks({ blockSize, blockCount: Infinity }, contextLength);
   const sampledVocabSize = Math.min(vocabSize, options.sampledVocabSize);
   const setup = { ...options, model: model.firstLayers, cache: { blockSize, blockCount }, sampledVocabSize };
-  const reference = new OnnxRunner(setup);
-  return traceRunner(reference, setup).finally(() => reference.close());
+  return traceReference(new OnnxRunner(setup), model.firstLayers.spec, sampledVocabSize);
 }
 
-async function openAs(half: HalfType, expected: Trace, options: CudaRunnerOptions): Promise<CudaRunner> {
+async function openAs(half: HalfType, expected: readonly Trace[], options: CudaRunnerOptions): Promise<CudaRunner> {
   const { model, cache, maxSequences } = options;
   const runner = new CudaRunner(await CudaDevice.open({ ...options, half }), cache, maxSequences);
   try {
     await warmUp(runner, Math.min(PREFILL_CHUNK, model.architecture.contextLength), maxSequences);
     const sampledVocabSize = Math.min(model.firstLayers.architecture.vocabSize, options.sampledVocabSize);
-    compareFirstLayers(await traceRunner(runner, { sampledVocabSize }), expected);
+    await passSelfTest(runner, expected, sampledVocabSize, compareFirstLayers);
     return runner;
   } catch (error) {
     await runner.close();

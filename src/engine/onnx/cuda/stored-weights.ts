@@ -1,18 +1,20 @@
 // Where each weight lies on disk: in the checkpoint itself, or in a converted model's file.
 import { dirname, join } from "node:path";
-import type { Architecture } from "../../../model/decoder-spec.js";
+import type { DecoderSpec } from "../../../model/decoder-spec.js";
+import type { SourceTensor } from "../../../model/tensor-encodings.js";
 import { type ConvertedModel, layoutOf } from "../convert/convert.js";
 import type { ExternalData } from "../convert/graph-builder.js";
 import type { Scheme } from "../convert/quantize.js";
-import { rotaryTables } from "../convert/rotary.js";
+import { positionTables } from "../convert/rotary.js";
 import type { Tensors } from "../convert/tensor-shapes.js";
 
 export const ELEMENT_BYTES = { F32: 4, F16: 2, BF16: 2, U8: 1 } as const;
 
-/** Values in a file, or in memory. The GPU keeps bytes as they are, and floats in 16 bits. */
+/** Values in a file, in memory, or still to be decoded. The GPU keeps bytes as they are, and floats in 16 bits. */
 export type Piece = { dtype: keyof typeof ELEMENT_BYTES; byteLength: number } & (
   | { path: string; offset: number }
   | { bytes: Uint8Array }
+  | { encoded: SourceTensor }
 );
 
 export interface StoredWeight {
@@ -27,8 +29,12 @@ export type StoredWeights = Map<string, StoredWeight>;
 
 export function checkpointWeights(tensors: Tensors): StoredWeights {
   const weights: StoredWeights = new Map();
-  for (const [name, { dtype, shape, path, offset, byteLength }] of tensors) {
-    weights.set(name, { rows: shape[0]!, parts: [{ dtype: dtype as Piece["dtype"], path, offset, byteLength }] });
+  for (const [name, tensor] of tensors) {
+    const { dtype, shape, path, offset, byteLength, encoding } = tensor;
+    const piece: Piece = encoding
+      ? { dtype: "F32", encoded: tensor, byteLength: shape[0]! * shape[1]! * ELEMENT_BYTES.F32 }
+      : { dtype: dtype as Piece["dtype"], path, offset, byteLength };
+    weights.set(name, { rows: shape[0]!, parts: [piece] });
   }
   return weights;
 }
@@ -62,9 +68,9 @@ export function convertedWeights(model: ConvertedModel): StoredWeights {
   return weights;
 }
 
-/** The rotary tables, for this many positions. */
-export function rotaryWeights(architecture: Architecture, rows: number): StoredWeights {
-  const entries = rotaryTables(architecture).map((table): [string, StoredWeight] => {
+/** The position tables, for this many positions. */
+export function positionWeights(spec: DecoderSpec, rows: number): StoredWeights {
+  const entries = positionTables(spec).map((table): [string, StoredWeight] => {
     const bytes = new Uint8Array(table.rows(0, rows).buffer);
     return [table.name, { rows, parts: [{ dtype: "F32", bytes, byteLength: bytes.length }] }];
   });

@@ -1,5 +1,6 @@
 import { open } from "node:fs/promises";
 import { Code, StatorError } from "../../../common/stator-error.js";
+import { readDecoded } from "../../../model/tensor-encodings.js";
 import type { TensorView } from "../c-api/tensor-values.js";
 import type { WeightInput } from "./cuda-graph.js";
 import { type Address, type Gpu, offset } from "./driver.js";
@@ -14,6 +15,8 @@ const ALIGNMENT = 256;
 /** A part of a piece, in bytes as they are stored. */
 interface Slice {
   piece: Piece;
+  /** Gives the whole of a piece that is not read from its file. */
+  load: (() => Promise<Uint8Array>) | undefined;
   start: number;
   length: number;
   input: WeightInput;
@@ -52,9 +55,10 @@ export async function uploadWeights(
 function* slicesOf(input: WeightInput, to: Address): Generator<Slice> {
   let first = 0;
   for (const piece of input.pieces) {
+    const load = loaderOf(piece);
     for (let start = 0; start < piece.byteLength; start += SLICE_BYTES) {
       const length = Math.min(SLICE_BYTES, piece.byteLength - start);
-      yield { piece, start, length, input, to, first };
+      yield { piece, load, start, length, input, to, first };
       first += length / ELEMENT_BYTES[piece.dtype];
     }
   }
@@ -70,9 +74,15 @@ async function uploadSlices(gpu: Gpu, kernels: Kernels, slices: Slice[]): Promis
       if (piece.dtype === "U8") {
         gpu.upload(offset(to, first, 1), bytes);
       } else {
-        const [columns, rows] = input.isTransposed ? input.dims : [1, 0];
         gpu.upload(staging, bytes);
-        kernels.run(`narrow${piece.dtype}`, staging, to, length / ELEMENT_BYTES[piece.dtype], first, columns!, rows!);
+        kernels.run(
+          `narrow${piece.dtype}`,
+          staging,
+          to,
+          length / ELEMENT_BYTES[piece.dtype],
+          first,
+          ...input.transposition,
+        );
       }
       gpu.synchronize();
     }
@@ -82,8 +92,21 @@ async function uploadSlices(gpu: Gpu, kernels: Kernels, slices: Slice[]): Promis
   for (const result of results) if (result.status === "rejected") throw result.reason;
 }
 
-async function read({ piece, start, length }: Slice, into: Uint8Array): Promise<Uint8Array> {
-  if ("bytes" in piece) return piece.bytes.subarray(start, start + length);
+/** An encoded piece is decoded once, and freed with the last of its slices. */
+function loaderOf(piece: Piece): Slice["load"] {
+  if ("path" in piece) return undefined;
+  if ("bytes" in piece) return async () => piece.bytes;
+  let decoded: Promise<Uint8Array> | undefined;
+  return () => {
+    decoded ??= readDecoded(piece.encoded, piece.byteLength)
+      .next()
+      .then(({ value }) => new Uint8Array(value.values.buffer));
+    return decoded;
+  };
+}
+
+async function read({ piece, load, start, length }: Slice, into: Uint8Array): Promise<Uint8Array> {
+  if (!("path" in piece)) return (await load!()).subarray(start, start + length);
   const file = await open(piece.path);
   try {
     for (let done = 0; done < length; ) {

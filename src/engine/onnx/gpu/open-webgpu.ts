@@ -1,9 +1,9 @@
 import type { ModelRunner } from "../../model-runner.js";
 import { OnnxRunner, type OnnxRunnerOptions } from "../cpu/onnx-runner.js";
 import { testAttention } from "./attention-test.js";
-import { checkPagedSupport } from "./paged-layers.js";
+import { checkDeviceSupport } from "./device-support.js";
 import { checkBlockSize, PagedRunner } from "./paged-runner.js";
-import { compareTraces, selfTestBlocks, traceRunner } from "./self-test.js";
+import { compareTraces, passSelfTest, selfTestBlocks, traceReference } from "./self-test.js";
 
 /** Loads a model on WebGPU, and compares it with the CPU. */
 export async function openWebGpuRunner(
@@ -11,13 +11,11 @@ export async function openWebGpuRunner(
   cacheOnGpu: boolean,
 ): Promise<ModelRunner> {
   const { model, cache } = options;
-  if (cacheOnGpu) {
-    checkPagedSupport(model.spec, "webgpu");
-    checkBlockSize(cache.blockSize);
-  }
+  checkDeviceSupport(model.spec, "webgpu", model.precision);
+  if (cacheOnGpu) checkBlockSize(cache.blockSize);
   const blockCount = selfTestBlocks(cache, model.architecture.contextLength);
   const reference = new OnnxRunner({ ...options, cache: { ...cache, blockCount } });
-  const expected = await traceRunner(reference, options).finally(() => reference.close());
+  const expected = await traceReference(reference, model.spec, options.sampledVocabSize);
 
   if (cacheOnGpu) await testAttention(model.architecture, cache.blockSize);
   else warn("This GPU has no f16, so the KV cache and attention stay on the CPU.");
@@ -25,7 +23,7 @@ export async function openWebGpuRunner(
     ? await PagedRunner.create(options)
     : new OnnxRunner({ ...options, provider: { name: "WebGPU", options: {} } });
   try {
-    compareTraces(await traceRunner(runner, options), expected);
+    await passSelfTest(runner, expected, options.sampledVocabSize, compareTraces);
     return runner;
   } catch (error) {
     await runner.close();

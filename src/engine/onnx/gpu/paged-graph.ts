@@ -1,9 +1,11 @@
-import type { DecoderSpec, Linear, TensorSpec } from "../../../model/decoder-spec.js";
+import type { DecoderSpec, ExpertsSpec, Linear, TensorSpec } from "../../../model/decoder-spec.js";
+import { addExperts } from "../convert/expert-nodes.js";
+import { expertMatrices } from "../convert/expert-tensors.js";
 import { DataType, type ExternalData, GraphBuilder, tensorType } from "../convert/graph-builder.js";
 import type { FloatMatrix, WeightLayout } from "../convert/weight-layout.js";
 import { declareMatrix } from "../convert/weighted-graph.js";
 import { addPeaks } from "./greedy-picks.js";
-import { checkPagedSupport, PagedLayers } from "./paged-layers.js";
+import { PagedLayers } from "./paged-layers.js";
 import { PagedPort } from "./paged-ports.js";
 import { addQuantizedProduct, type ProductKernel } from "./quantized-product.js";
 
@@ -17,12 +19,13 @@ export function buildPagedGraph(
   sampledVocabSize: number,
   kernel: ProductKernel,
 ): Uint8Array {
-  checkPagedSupport(spec, "webgpu");
   return new PagedGraph(new F16Graph(layout, kernel), spec).build(sampledVocabSize);
 }
 
 /** A graph that reads the weights where `layout` has put them, and computes with them in f16. */
 class F16Graph extends GraphBuilder {
+  override readonly floatType = DataType.FLOAT16;
+
   constructor(
     readonly layout: WeightLayout,
     private readonly kernel: ProductKernel,
@@ -74,12 +77,20 @@ class PagedGraph extends PagedLayers<F16Graph> {
     const embedded = this.lookUp(graph.layout.find([spec.embedding])[0]!, PagedPort.tokens);
     const withMedia = graph.stack([embedded, graph.cast(PagedPort.mediaRows, DataType.FLOAT16)]);
     const states = this.decode(graph.apply("Gather", [withMedia, PagedPort.sources]), PagedPort.wanted);
+    const head = spec.architecture.tiedEmbeddings ? spec.embedding : spec.head;
+    const product = graph.uniqueName("logits");
     // The head is large enough for the tiled kernel to keep a GPU busy, however few the tokens.
-    const product = graph.multiply(states, [spec.architecture.tiedEmbeddings ? spec.embedding : spec.head], "tiles");
+    this.addLogits(product, (output) => graph.node("Identity", [graph.multiply(states, [head], "tiles")], [output]));
     const logits = graph.cast(graph.slice(product, 0, sampledVocabSize, 1), DataType.FLOAT);
     graph.node("Gather", [logits, PagedPort.fetched], [PagedPort.logits]);
     addPeaks(graph, logits, sampledVocabSize, PagedPort.peaks);
     return graph.serialize(spec.architecture.family);
+  }
+
+  protected override mixExperts(input: string, scores: string, experts: ExpertsSpec): string {
+    const { graph } = this;
+    const { gateUp, down } = expertMatrices(experts);
+    return addExperts(graph, [input, scores], experts, graph.layout.find(gateUp)[0]!, graph.layout.find(down)[0]!);
   }
 
   #declarePorts(sampledVocabSize: number): void {

@@ -1,4 +1,5 @@
 import { invalid } from "../../../common/stator-error.js";
+import { type DecoderSpec, hasExperts } from "../../../model/decoder-spec.js";
 import type { CacheShape, Chunk, ModelRunner } from "../../model-runner.js";
 import { mix32 } from "../../sampling/sampler.js";
 
@@ -9,12 +10,15 @@ const GROWTH = 8;
 const SEQUENCES = 3;
 /** f16 and the CPU's 8-bit products stay well below this, and attention that reads wrong tokens goes well above. */
 const TOLERANCE = 0.2;
+/** Where two experts nearly tie, rounding chooses, and that token's values differ. A fault shows on every text. */
+const TEXTS_FOR_EXPERTS = 4;
 export const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 
 /** What a runner computed. Each key names its values in error messages, such as "logits after a prompt". */
 export type Trace = Map<string, Float32Array>;
 
 export class NotFinite extends Error {}
+class Differs extends Error {}
 
 /** How many blocks the self-test needs. Throws if the cache or the model has no room for it. */
 export function selfTestBlocks({ blockSize, blockCount, pageBlocks = 1 }: CacheShape, contextLength: number): number {
@@ -35,7 +39,7 @@ export function selfTestBlocks({ blockSize, blockCount, pageBlocks = 1 }: CacheS
  */
 export async function traceRunner(
   runner: ModelRunner,
-  { sampledVocabSize }: { sampledVocabSize: number },
+  { sampledVocabSize, text = 0 }: { sampledVocabSize: number; text?: number },
 ): Promise<Trace> {
   const { blockSize, blockCount, pageBlocks = 1 } = runner.cache;
   const trace: Trace = new Map();
@@ -49,7 +53,10 @@ export async function traceRunner(
   const chunk = (sequence: number, position: number, length: number, name: string): Chunk => ({
     sequence,
     position,
-    tokens: Array.from({ length }, (_, index) => (mix32(position + index + 1) >>> 0) % sampledVocabSize),
+    tokens: Array.from(
+      { length },
+      (_, index) => (mix32(text * 2 ** 16 + position + index + 1) >>> 0) % sampledVocabSize,
+    ),
     slots: slotsOf(sequence),
     sampling: GREEDY,
     steering: {
@@ -91,6 +98,39 @@ export async function traceRunner(
   return trace;
 }
 
+/** Traces each text that the model may be tested on, and closes the runner. */
+export async function traceReference(
+  runner: ModelRunner,
+  spec: DecoderSpec,
+  sampledVocabSize: number,
+): Promise<Trace[]> {
+  const traces: Trace[] = [];
+  try {
+    for (let text = 0; text < (hasExperts(spec) ? TEXTS_FOR_EXPERTS : 1); text++) {
+      traces.push(await traceRunner(runner, { sampledVocabSize, text }));
+    }
+    return traces;
+  } finally {
+    await runner.close();
+  }
+}
+
+/** Throws what `compare` does, unless the runner passes it on one of the reference's texts. */
+export async function passSelfTest(
+  runner: ModelRunner,
+  expected: readonly Trace[],
+  sampledVocabSize: number,
+  compare: (actual: Trace, expected: Trace) => void,
+): Promise<void> {
+  for (const [text, trace] of expected.entries()) {
+    try {
+      return void compare(await traceRunner(runner, { sampledVocabSize, text }), trace);
+    } catch (error) {
+      if (!(error instanceof Differs) || text === expected.length - 1) throw error;
+    }
+  }
+}
+
 /** Gives the largest error, relative to the size of the values. Throws if that is too large. */
 export function compareTraces(actual: Trace, expected: Trace): number {
   let largest = 0;
@@ -119,7 +159,7 @@ function compare(name: string, actual: Float32Array, expected: Float32Array, sou
   const error = relativeError(actual, expected);
   if (!Number.isFinite(error)) throw new NotFinite(`its ${name} are not finite, as when a model overflows f16`);
   if (error <= TOLERANCE) return error;
-  throw new Error(`its ${name} differ from ${source} by ${Math.round(100 * error)}%, over ${100 * TOLERANCE}%`);
+  throw new Differs(`its ${name} differ from ${source} by ${Math.round(100 * error)}%, over ${100 * TOLERANCE}%`);
 }
 
 export function relativeError(actual: Float32Array, expected: Float32Array): number {

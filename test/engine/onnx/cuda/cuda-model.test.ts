@@ -5,7 +5,7 @@ import { buildCudaGraph } from "../../../../src/engine/onnx/cuda/cuda-graph.js";
 import { prepareCudaModel } from "../../../../src/engine/onnx/cuda/cuda-model.js";
 import { checkFusedSizes } from "../../../../src/engine/onnx/cuda/fused-ops.js";
 import { roomForCache } from "../../../../src/engine/onnx/cuda/gpu-memory.js";
-import { ELEMENT_BYTES, rotaryWeights } from "../../../../src/engine/onnx/cuda/stored-weights.js";
+import { ELEMENT_BYTES, positionWeights } from "../../../../src/engine/onnx/cuda/stored-weights.js";
 import { compareFirstLayers, traceRunner } from "../../../../src/engine/onnx/gpu/self-test.js";
 import { scratchFolder } from "../../../common/support/scratch-folder.js";
 import { writeTinyCheckpoint } from "../../../support/tiny-checkpoint.js";
@@ -15,8 +15,8 @@ test.each(TINY_REFERENCE.cases.map(({ model }) => model))("the graph of %s takes
   useScratchCache();
   const checkpoint = await writeTinyCheckpoint(scratchFolder(), { model: name });
   for (const precision of ["f16", "q8", "q4"]) {
-    const { spec, weights, architecture } = await prepareCudaModel(checkpoint, { precision });
-    const all = new Map([...weights, ...rotaryWeights(architecture, 32)]);
+    const { spec, weights } = await prepareCudaModel(checkpoint, { precision });
+    const all = new Map([...weights, ...positionWeights(spec, 32)]);
     const { inputs } = buildCudaGraph(spec, all, "f16");
     expect(new Set(inputs.flatMap(({ pieces }) => pieces))).toEqual(new Set([...all.values()].flatMap((w) => w.parts)));
     for (const { dims, pieces } of inputs) {

@@ -5,7 +5,6 @@ import { ModelProtoSchema } from "onnx-buf";
 import { expect, test } from "vitest";
 import { layoutOf } from "../../../../src/engine/onnx/convert/convert.js";
 import { buildPagedGraph } from "../../../../src/engine/onnx/gpu/paged-graph.js";
-import { openRunner } from "../../../../src/engine/onnx/open-runner.js";
 import { convertTiny, TINY_REFERENCE } from "../support/tiny-model.js";
 
 /** Each distinct view of the weights file that a node reads. */
@@ -25,16 +24,4 @@ test.each(TINY_REFERENCE.cases.map(({ model }) => model))("%s reads the weights 
     expect(expected.size).toBeGreaterThan(10);
     expect(weightsOf(buildPagedGraph(model.spec, layoutOf(model), 100, "tiles"))).toEqual(expected);
   }
-});
-
-test.each([
-  ["layers.1.attention.window", (spec) => Object.assign(spec.layers[1].attention, { window: 8 })],
-  ["layers.0.experts", (spec) => Object.assign(spec.layers[0], { experts: [] })],
-  ["architecture.rope.yarn", (spec) => Object.assign(spec.architecture.rope, { yarn: { factor: 4 } })],
-])("a spec with %s is refused by name", async (field, extend) => {
-  const model = await convertTiny({});
-  extend(model.spec);
-  const message = `--device webgpu does not support ${field} of this llama model`;
-  expect(() => buildPagedGraph(model.spec, layoutOf(model), 100, "tiles")).toThrow(message);
-  await expect(openRunner({ model, deviceSetup: { device: "webgpu", cacheOnGpu: true } })).rejects.toThrow(message);
 });

@@ -3,6 +3,7 @@ import { onTestFinished, vi } from "vitest";
 import { type ConvertedModel, convertCheckpoint, type Precision } from "../../../../src/engine/onnx/convert/convert.js";
 import { DecoderSession } from "../../../../src/engine/onnx/cpu/decoder-session.js";
 import { SequenceKv } from "../../../../src/engine/onnx/cpu/sequence-kv.js";
+import { sequenceShapeOf } from "../../../../src/engine/onnx/kv-shape.js";
 import { scratchFolder } from "../../../common/support/scratch-folder.js";
 import { type TinyCheckpointOptions, writeTinyCheckpoint } from "../../../support/tiny-checkpoint.js";
 
@@ -35,7 +36,7 @@ export async function tinyLogits(model: ConvertedModel, chunkSize: number, saved
   const { tokens, positions } = TINY_REFERENCE;
   const session = new DecoderSession(model, { threads: 1, spin: false, savedGraph });
   onTestFinished(() => session.close());
-  const kv = new SequenceKv(model.architecture);
+  const kv = new SequenceKv(sequenceShapeOf(model.spec));
   const logits: number[][] = [];
   for (let start = 0; start < tokens.length; start += chunkSize) {
     const chunk = tokens.slice(start, start + chunkSize);

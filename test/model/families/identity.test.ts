@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { readDecoderSpec } from "../../../src/model/architecture.js";
-import { decoder, denseLayer, identityOf } from "../../../src/model/families/parts.js";
+import { identityOf } from "../../../src/model/families/identity.js";
+import { decoder, denseLayer } from "../../../src/model/families/parts.js";
 import { scratchFolder } from "../../common/support/scratch-folder.js";
 import { writeTinyCheckpoint } from "../../support/tiny-checkpoint.js";
 
