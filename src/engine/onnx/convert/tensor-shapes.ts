@@ -26,8 +26,8 @@ export function requireTensor(stored: Tensors, name: string, shape: readonly num
 /** Keys tensors by the names that a graph knows, leaving out those for which `rename` gives undefined. */
 export function renameTensors(stored: Tensors, rename: (name: string) => string | undefined): Tensors {
   const renamed: Tensors = new Map();
-  for (const tensor of stored.values()) {
-    const name = rename(tensor.name);
+  for (const [key, tensor] of stored) {
+    const name = rename(key);
     if (name === undefined) continue;
     const twin = renamed.get(name);
     if (twin) throw mismatch(`tensors ${quote(twin.name)} and ${quote(tensor.name)} have the same place in the model`);
