@@ -30,6 +30,7 @@ const mesh: ReplayMesh = { ...options, router: "kv", gateways: 1, strength: 1 };
 const setups: Record<string, ReplayMesh> = {
   "one pooled cache": { ...mesh, workers: 1, strength: mesh.workers, cacheTokens: mesh.cacheTokens * mesh.workers },
   kv: mesh,
+  "kv, no queue": { ...mesh, withoutQueue: true },
   "kv, weights 256 and 64": { ...mesh, prefillWeight: 256, queueWeight: 64 },
   "kv, weights 64 and 64": { ...mesh, prefillWeight: 64, queueWeight: 64 },
   "kv, two gateways": { ...mesh, gateways: 2 },
@@ -74,12 +75,22 @@ const rows = Object.entries(setups).map(([name, setup]) => {
     skew(({ promptTokens, outputTokens }) => promptTokens + outputTokens),
     skew(({ promptTokens, cachedTokens, outputTokens }) => promptTokens - cachedTokens + outputTokens),
     (sum(firstTokenMs) / firstTokenMs.length).toFixed(0),
+    firstTokenMs.sort((a, b) => a - b)[Math.floor(0.99 * firstTokenMs.length)]!.toFixed(0),
   ];
 });
 if (options.dynamoPython) rows.push(...replayOnDynamo(options.dynamoPython));
 console.log(`${trace.records.length} requests, ${mesh.workers} simulated workers of ${mesh.cacheTokens} tokens\n`);
 printTable(
-  ["Routing", "Hit rate", "Of pooled", "Max/mean requests", "Max/mean tokens", "Max/mean computed", "Mean TTFT, ms"],
+  [
+    "Routing",
+    "Hit rate",
+    "Of pooled",
+    "Max/mean requests",
+    "Max/mean tokens",
+    "Max/mean computed",
+    "Mean TTFT, ms",
+    "p99",
+  ],
   rows,
 );
 
@@ -112,6 +123,7 @@ function replayOnDynamo(python: string): string[][] {
       "",
       "",
       summary.mean_ttft_ms!.toFixed(0),
+      summary.p99_ttft_ms!.toFixed(0),
     ];
   });
 }

@@ -1,11 +1,16 @@
 import { Scheduler } from "../../src/engine/scheduler/scheduler.js";
 import { DEFAULT_SIM_TIMING, SimRunner, stepDuration } from "../../src/engine/sim/sim-runner.js";
+import { FairQueue, type Ticket } from "../../src/gateway/queue/fair-queue.js";
+import type { Capacity } from "../../src/gen/stator/v1/model_card_pb.js";
 import { DEFAULT_CACHE_KEY } from "../../src/kv/cache-key.js";
 import { KvEventLog } from "../../src/kv/event-log.js";
+import { DEFAULT_FLOW } from "../../src/request/flow.js";
 import { CacheReplica } from "../../src/router/cache-replica.js";
 import { promptOfTokens } from "../../src/router/prompt.js";
 import { type Booking, Router } from "../../src/router/router.js";
 import { createPolicy, type RoutingOptions } from "../../src/router/routing-policy.js";
+import type { Target } from "../../src/router/target.js";
+import { capacityOf } from "../../src/worker/engines/built-in.js";
 
 const GREEDY = { temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0n };
 /** Events reach the routers this often: a worker's gap between messages, and then some network. */
@@ -24,6 +29,8 @@ export interface ReplayMesh extends RoutingOptions {
   cacheTokens: number;
   /** How many workers' worth of speed and batch each one has. */
   strength: number;
+  /** Sends every request on at once, as to workers that state no capacity. */
+  withoutQueue?: boolean;
 }
 
 export interface WorkerTotals {
@@ -41,6 +48,7 @@ interface Running {
 /** The real scheduler and event log over the simulated runner, on a clock that the replay moves. */
 class ReplayWorker {
   readonly totals: WorkerTotals = { requests: 0, promptTokens: 0, cachedTokens: 0, outputTokens: 0 };
+  readonly capacity: Capacity | undefined;
   readonly log = new KvEventLog();
   stepEndsAt = Number.POSITIVE_INFINITY;
   readonly #runner: SimRunner;
@@ -54,21 +62,23 @@ class ReplayWorker {
     private readonly firstTokenMs: number[],
   ) {
     const { blockSize, cacheTokens, strength } = mesh;
+    const [maxSequences, prefillChunkTokens] = [64 * strength, 2048 * strength];
     this.#runner = new SimRunner({
       cache: { blockSize, blockCount: Math.floor(cacheTokens / blockSize) },
       tokenRange: { first: 0, end: 1000 },
     });
     this.#scheduler = new Scheduler(this.#runner, {
       contextLength: cacheTokens,
-      maxSequences: 64 * strength,
-      prefillChunkTokens: 2048 * strength,
+      maxSequences,
+      prefillChunkTokens,
     });
+    this.capacity = mesh.withoutQueue ? undefined : capacityOf({ maxSequences, prefillChunkTokens });
     this.log.load = this.#scheduler.load;
   }
 
-  accept(request: ReplayRequest, booking: Booking): void {
+  accept(request: ReplayRequest, booking: Booking, now: number): void {
     this.#arrivals.push({ ...request, booking });
-    if (this.stepEndsAt === Number.POSITIVE_INFINITY) this.#startStep(request.atMs);
+    if (this.stepEndsAt === Number.POSITIVE_INFINITY) this.#startStep(now);
   }
 
   endStep(): void {
@@ -121,38 +131,71 @@ export function replay(
   const gateways = Array.from({ length: mesh.gateways }, () => {
     const router = new Router(createPolicy(mesh), () => now);
     const targets = workers.map(() => router.view.addTarget(mesh.blockSize));
-    return { router, targets, replicas: targets.map((target) => new CacheReplica(router.view, target)) };
+    const queue = new FairQueue<Target>({ requests: Infinity, bytes: Infinity }, () => now);
+    return { router, queue, targets, replicas: targets.map((target) => new CacheReplica(router.view, target)) };
   });
 
   const deliverEvents = (): void => {
+    if (now < nextDeliveryAt) return;
+    nextDeliveryAt = now - (now % EVENT_INTERVAL_MS) + EVENT_INTERVAL_MS;
     for (const { replicas } of gateways) {
       for (const [index, replica] of replicas.entries()) replica.apply(workers[index]!.log.since(replica.cursor));
     }
+  };
+  /** Requests whose turn has come. A gateway routes them just after the event that let them go. */
+  const due: (() => void)[] = [];
+  const dispatchDue = (): void => {
+    while (due.length > 0) due.shift()!();
   };
   const stepUntil = (time: number): void => {
     for (;;) {
       const next = workers.reduce((first, worker) => (worker.stepEndsAt < first.stepEndsAt ? worker : first));
       if (next.stepEndsAt >= time) return;
       now = next.stepEndsAt;
+      deliverEvents();
       next.endStep();
+      dispatchDue();
     }
+  };
+
+  const send = (request: ReplayRequest, { router, queue, targets }: (typeof gateways)[number]): void => {
+    const prompt = promptOfTokens(request.tokens);
+    const dispatch = (): void => {
+      const decision = router.decide(targets, prompt);
+      const booking = router.book(decision, prompt);
+      const computed = prompt.tokenCount - decision.overlapTokens;
+      const prefilled = (): void => {
+        booking.prefilled();
+        ticket.started();
+      };
+      const release = (): void => {
+        booking.release();
+        ticket.end(computed + request.maxTokens);
+      };
+      workers[decision.target.column]!.accept(request, { prefilled, release }, now);
+      ticket.sent(decision.target, computed);
+    };
+    const ticket: Ticket<Target> = queue.enter({
+      flow: DEFAULT_FLOW,
+      lane: "",
+      tokens: prompt.tokenCount - router.longestCached(prompt),
+      bytes: 0,
+      outputTokens: 0,
+      isBegun: false,
+      candidates: () =>
+        targets.map((worker) => ({ worker, capacity: workers[worker.column]!.capacity, requests: worker.requests })),
+      onTurn: () => due.push(dispatch),
+      onRefusal: () => {},
+    });
   };
 
   let turn = 0;
   for (const request of requests) {
-    // Only the last delivery before a request bears on its routing.
-    if (nextDeliveryAt <= request.atMs) {
-      const deliveryAt = request.atMs - (request.atMs % EVENT_INTERVAL_MS);
-      stepUntil(deliveryAt);
-      deliverEvents();
-      nextDeliveryAt = deliveryAt + EVENT_INTERVAL_MS;
-    }
     stepUntil(request.atMs);
     now = request.atMs;
-    const { router, targets } = gateways[turn++ % gateways.length]!;
-    const prompt = promptOfTokens(request.tokens);
-    const decision = router.decide(targets, prompt);
-    workers[decision.target.column]!.accept(request, router.book(decision, prompt));
+    deliverEvents();
+    send(request, gateways[turn++ % gateways.length]!);
+    dispatchDue();
   }
   stepUntil(Number.POSITIVE_INFINITY);
   return { workers: workers.map(({ totals }) => totals), firstTokenMs };

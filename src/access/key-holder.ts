@@ -1,6 +1,8 @@
 import { createHash } from "node:crypto";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { Priority } from "../gen/stator/v1/generate_pb.js";
 import { RateLimited } from "../http/errors.js";
+import { type Flow, flowOf, PRIORITIES } from "../request/flow.js";
 import { checkCount, MAX_SALT_LENGTH } from "../request/request-limits.js";
 import type { Access, Caller } from "../rpc/admission.js";
 import { Dismissed } from "../telemetry/outcome.js";
@@ -14,12 +16,14 @@ const REVOKED = new Dismissed(Code.Unauthenticated, "the API key was revoked");
 export interface KeyDefaults {
   rateLimit?: number | undefined;
   maxOpenRequests?: number | undefined;
+  tokenLimit?: number | undefined;
   shareCache?: boolean | undefined;
 }
 
 /** One key's use of this server. It outlives reloads of the keys file. */
 export class KeyHolder implements Caller {
   readonly #bucket = new TokenBucket();
+  readonly #tokens = new TokenBucket();
   readonly #listeners = new Map<(reason: StatorError) => void, Access | undefined>();
   #open = 0;
 
@@ -31,6 +35,38 @@ export class KeyHolder implements Caller {
 
   get operator(): boolean {
     return this.entry.operator;
+  }
+
+  get name(): string {
+    return this.entry.name;
+  }
+
+  get models(): readonly string[] | undefined {
+    return this.entry.models;
+  }
+
+  get hasTokenLimit(): boolean {
+    return this.#tokenLimit > 0;
+  }
+
+  get #tokenLimit(): number {
+    return this.entry.tokenLimit ?? this.defaults.tokenLimit ?? 0;
+  }
+
+  flowOf({ priority: asked = Priority.UNSPECIFIED }): Flow {
+    const { name, priority = "default", weight = 1 } = this.entry;
+    return flowOf({ priority: Math.max(asked, PRIORITIES[priority]), tenant: { name, weight } });
+  }
+
+  takeTokens(count: number): void {
+    const limit = this.#tokenLimit;
+    const waitMs = limit ? this.#tokens.take(1, limit) : 0;
+    if (waitMs > 0) this.#refuse(1, limit, "tokens a minute", Math.ceil(waitMs / 1000));
+    this.settleTokens(count - 1);
+  }
+
+  settleTokens(count: number): void {
+    if (this.hasTokenLimit) this.#tokens.borrow(count, this.#tokenLimit);
   }
 
   hold(count: number): () => void {

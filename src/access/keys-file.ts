@@ -4,9 +4,11 @@ import { z } from "zod";
 import { listOf, parseWith } from "../common/parse-with.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import { expandVariables, maskReferences, unmaskReferences } from "../common/variables.js";
+import { PRIORITY_NAMES, type PriorityName, WEIGHTS } from "../request/flow.js";
 
 const FORMAT_VERSION = 1;
 const MAX_KEYS = 10_000;
+const MAX_MODELS = 256;
 /** A variable's value stays text in these, even if it is all digits. */
 const TEXT_FIELDS = ["name", "key", "sha256", "cache-group"];
 
@@ -22,6 +24,10 @@ export interface KeyEntry {
   sha256: string;
   rateLimit?: number | undefined;
   maxOpenRequests?: number | undefined;
+  tokenLimit?: number | undefined;
+  priority?: PriorityName | undefined;
+  weight?: number | undefined;
+  models?: string[] | undefined;
   cacheGroup?: string | undefined;
   operator: boolean;
 }
@@ -32,6 +38,9 @@ function onlyFields<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shap
 }
 
 const label = z.string().regex(/^[\w.@-]{1,64}$/, "must be 1 to 64 letters, digits or any of _.@-");
+// One name need not be written as a list, and YAML reads a name such as 7 as a number.
+const modelName = z.preprocess((name) => (typeof name === "number" ? String(name) : name), z.string().min(1).max(512));
+const modelNames = z.preprocess((names) => (names === null ? [] : [names].flat()), listOf(modelName, MAX_MODELS));
 const entry = onlyFields({
   name: label,
   key: z.string().regex(KEY_PATTERN, `must be ${KEY_RULE}`).optional(),
@@ -41,6 +50,10 @@ const entry = onlyFields({
     .optional(),
   "rate-limit": keyLimit.optional(),
   "max-open-requests": keyLimit.optional(),
+  "token-limit": keyLimit.optional(),
+  priority: z.enum(PRIORITY_NAMES).optional(),
+  weight: z.number().min(WEIGHTS.least).max(WEIGHTS.most).optional(),
+  models: modelNames.optional(),
   "cache-group": label.optional(),
   operator: z.boolean().default(false),
 }).refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), "must have either key or sha256");
@@ -69,6 +82,10 @@ export function parseKeysFile(text: string, path: string, environment = process.
       sha256: each.sha256?.toLowerCase() ?? sha256Of(each.key!),
       rateLimit: each["rate-limit"],
       maxOpenRequests: each["max-open-requests"],
+      tokenLimit: each["token-limit"],
+      priority: each.priority,
+      weight: each.weight,
+      models: each.models,
       cacheGroup: each["cache-group"],
       operator: each.operator,
     }));

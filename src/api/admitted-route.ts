@@ -1,6 +1,6 @@
 import { discardBuffers } from "../common/discard-buffers.js";
 import { pace } from "../common/pace.js";
-import type { Start } from "../gen/stator/v1/generate_pb.js";
+import { Priority, type Start } from "../gen/stator/v1/generate_pb.js";
 import { CLIENT_LEFT } from "../http/body-reader.js";
 import { connectionOf, onClose } from "../http/connections.js";
 import { type JsonBody, readJsonBody } from "../http/json.js";
@@ -9,11 +9,12 @@ import type { ActiveRequest, ActiveRequests } from "../rpc/active-requests.js";
 import { admit, type Caller, claimantOf } from "../rpc/admission.js";
 import { toTraceparent } from "../rpc/trace-header.js";
 import type { ParsedRequest } from "./dialect.js";
+import { priorityAskedBy } from "./service-tier.js";
 
 type Admissible = Pick<ParsedRequest, "starts" | "extraWeight">;
 
-/** What a request says in its headers. Its starts have been given the same. */
-type Envelope = Pick<Start, "requestId" | "traceparent" | "workerId">;
+/** What a request says in the same way in every dialect. Its starts have been given the same. */
+type Envelope = Pick<Start, "requestId" | "traceparent" | "workerId" | "priority">;
 
 export type Parse<Request> = (body: JsonBody, caller: Caller) => Request | Promise<Request>;
 type Respond<Request> = (
@@ -36,6 +37,7 @@ export interface ReadBody<Request> {
   request: Request;
   /** About how many bytes of memory the request keeps. */
   weight: number;
+  priority?: Priority;
   /** Large buffers that it alone holds. They are freed when it is refused or ends. */
   buffers?: Uint8Array[];
 }
@@ -53,25 +55,32 @@ export function admittedRouteOf<Request extends Admissible>(
       // It counts until its last byte has left, so that a drain cuts no response short.
       let answered = false;
       onClose(httpRequest, response, () => active.end(answered ? undefined : CLIENT_LEFT));
-      // It counts against its key while its body arrives, which bounds the uploads of one key.
-      let release = caller.hold(1);
+      let release: (() => void) | undefined;
+      let isAdmitted = false;
       const stopListening = caller.onAccessLost((reason) => active.end(reason));
       let body: ReadBody<Request> | undefined;
       try {
+        // It counts against its key while its body arrives, which bounds the uploads of one key.
+        release = caller.hold(1);
         body = await read(httpRequest, caller);
-        const { request, weight } = body;
+        const { request, weight, priority = Priority.UNSPECIFIED } = body;
         active.signal.throwIfAborted();
         const traceparent = toTraceparent(httpRequest.headers.traceparent);
-        const envelope = { requestId, traceparent, workerId: String(httpRequest.headers["x-stator-worker"] ?? "") };
+        const workerId = String(httpRequest.headers["x-stator-worker"] ?? "");
+        const envelope = { requestId, traceparent, workerId, priority };
         for (const start of request.starts)
           Object.assign(start, envelope, start.workerId && { workerId: start.workerId });
         release();
         release = admit(request.starts, caller, active, weight);
         // The gateway's own checks come next, and read the JSON within its strings.
         await pace(weight / 100);
+        isAdmitted = true;
         await answer(response, request, active, envelope);
+      } catch (error) {
+        if (!isAdmitted) requests.onRefused?.(caller, body?.request.starts ?? [], error);
+        throw error;
       } finally {
-        release();
+        release?.();
         stopListening();
         if (body?.buffers) discardBuffers(body.buffers);
       }
@@ -88,5 +97,5 @@ async function readRequest<Request extends Admissible>(
 ): Promise<ReadBody<Request>> {
   const body = await readJsonBody(httpRequest);
   const request = await parse(body, caller);
-  return { request, weight: body.weight + (request.extraWeight ?? 0) };
+  return { request, weight: body.weight + (request.extraWeight ?? 0), priority: priorityAskedBy(body.value) };
 }

@@ -1,7 +1,7 @@
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { sendJsonText } from "../http/json.js";
 import type { HttpRoute } from "../http/types.js";
-import type { ActiveRequests } from "../rpc/active-requests.js";
+import type { ActiveRequest, ActiveRequests } from "../rpc/active-requests.js";
 import type { Tokenized, TokenizeOptions } from "../rpc/models.js";
 import { admittedRoute, type Parse } from "./admitted-route.js";
 import type { Backend, ParsedRequest } from "./dialect.js";
@@ -21,8 +21,8 @@ export interface ParsedCount extends ParsedStart, TokenizeOptions {
 
 /** A route that tokenizes what `parse` makes of its body. */
 export function countRoute(backend: Backend, parse: Parse<ParsedCount>): HttpRoute {
-  return unaryRoute(backend.requests, parse, async (count, signal) =>
-    count.respond(await backend.tokenize(count.start, signal, { withStrings: count.withStrings })),
+  return unaryRoute(backend.requests, parse, async (count, { signal, caller }) =>
+    count.respond(await backend.tokenize(count.start, signal, { withStrings: count.withStrings, caller })),
   );
 }
 
@@ -30,7 +30,7 @@ export function countRoute(backend: Backend, parse: Parse<ParsedCount>): HttpRou
 export function unaryRoute<Parsed extends ParsedStart>(
   requests: ActiveRequests,
   parse: Parse<Parsed>,
-  answer: (parsed: Parsed, signal: AbortSignal) => Promise<object>,
+  answer: (parsed: Parsed, active: ActiveRequest) => Promise<object>,
 ): HttpRoute {
   return admittedRoute(
     requests,
@@ -38,8 +38,9 @@ export function unaryRoute<Parsed extends ParsedStart>(
       const parsed = await parse(body, caller);
       return { starts: [parsed.start], extraWeight: parsed.extraWeight ?? 0, parsed };
     },
-    async (response, { parsed }, { signal, take }) => {
-      const body = await answer(parsed, signal).catch((error) => {
+    async (response, { parsed }, active) => {
+      const { signal, take } = active;
+      const body = await answer(parsed, active).catch((error) => {
         throw signal.aborted ? signal.reason : renameField(error, parsed.fieldNames(0));
       });
       const json = JSON.stringify(body);

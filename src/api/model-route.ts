@@ -5,5 +5,5 @@ import { findModel, type ListedModel, type ModelBackend } from "../rpc/models.js
 
 /** Gives the model that the rest of its path names. Some clients escape the slash in a name, and some do not. */
 export function modelRoute(backend: ModelBackend, describe: (model: ListedModel) => object): HttpRoute {
-  return getJson((name) => describe(findModel(backend, decodePath(name))));
+  return getJson((name, caller) => describe(findModel(backend, decodePath(name), caller)));
 }

@@ -28,8 +28,8 @@ export function rowsRoute(backend: Backend, parse: (body: JsonBody) => ParsedRow
     (body) => ({ ...parse(body), starts: [] }),
     (response, { request, fieldNames, headers, respond }, active, { traceparent, ...names }) =>
       sendWhenDone(response, active, async () => {
-        const { signal, take } = active;
-        const context = { signal, traceparent, reserve: (bytes: number) => take(0, COPIES * bytes) };
+        const { signal, caller, take } = active;
+        const context = { signal, caller, traceparent, reserve: (bytes: number) => take(0, COPIES * bytes) };
         const rows = await backend.computeRows(Object.assign(request, names), context).catch((error) => {
           throw renameField(error, fieldNames);
         });

@@ -2,6 +2,7 @@ import { onAbort } from "../common/abort.js";
 import { Mailbox } from "../common/mailbox.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { Caller } from "../rpc/admission.js";
 import type { GenerateHandler, OutputInit } from "../rpc/generate/types.js";
 
 /** `choice` is the index of its start. It is absent if there is only one, which saves a copy of every output. */
@@ -24,18 +25,21 @@ export function runChoices(
   generate: GenerateHandler,
   starts: readonly Start[],
   signal: AbortSignal,
+  caller?: Caller,
 ): AsyncIterable<ChoiceOutput> {
-  return starts.length === 1 ? generate(starts[0]!, { signal }) : interleave(generate, starts, signal);
+  return starts.length === 1 ? generate(starts[0]!, { signal, caller }) : interleave(generate, starts, signal, caller);
 }
 
 async function* interleave(
   generate: GenerateHandler,
   starts: readonly Start[],
   signal: AbortSignal,
+  caller: Caller | undefined,
 ): AsyncGenerator<ChoiceOutput> {
-  const runs = starts.map((start) => {
+  const runs = starts.map((start, choice) => {
     const controller = new AbortController();
-    return { controller, outputs: generate(start, { signal: controller.signal })[Symbol.asyncIterator]() };
+    const context = { signal: controller.signal, caller, sharesPrompt: start.input === starts[choice - 1]?.input };
+    return { controller, outputs: generate(start, context)[Symbol.asyncIterator]() };
   });
   const abort = (reason: unknown): void => {
     for (const { controller } of runs) controller.abort(reason);

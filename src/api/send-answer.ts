@@ -24,7 +24,7 @@ export async function sendAnswer(
     "add" in encoder ? new WholeSender(outlet, encoder) : new StreamSender(outlet, encoder, starts);
   let isFirst = true;
   try {
-    for await (const output of runChoices(generate, starts, signal)) {
+    for await (const output of runChoices(generate, starts, signal, active.caller)) {
       if (isFirst) Object.assign(headers, routeHeaders(output.route), ownHeaders);
       isFirst = false;
       if (output.promptText) await pace(outputSize(output) / 10);

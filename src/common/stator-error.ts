@@ -5,6 +5,9 @@ export { Code };
 /** The reason of every error that says that a prompt does not fit the context. */
 export const CONTEXT_EXCEEDED = "context_length_exceeded";
 
+/** The reason of every error that says that an API key is at one of its own limits. */
+export const RATE_LIMITED = "rate_limit_exceeded";
+
 /** The sizes behind `CONTEXT_EXCEEDED`, in tokens, for a dialect to put in its own words. */
 export interface Overflow {
   promptTokens: number;
@@ -20,6 +23,8 @@ export interface StatorErrorOptions {
   reason?: string | undefined;
   /** With `CONTEXT_EXCEEDED`, unless the worker that refused the prompt gave no sizes. */
   overflow?: Overflow | undefined;
+  /** With RESOURCE_EXHAUSTED, if it is known when there will be room. */
+  retryAfterSeconds?: number | undefined;
   cause?: unknown;
 }
 
@@ -30,6 +35,7 @@ export class StatorError extends Error {
   readonly field: string | undefined;
   readonly reason: string | undefined;
   readonly overflow: Overflow | undefined;
+  readonly retryAfterSeconds: number | undefined;
 
   constructor(code: Code, message: string, options: StatorErrorOptions = {}) {
     super(message, options.cause === undefined ? undefined : { cause: options.cause });
@@ -37,6 +43,7 @@ export class StatorError extends Error {
     this.field = options.field;
     this.reason = options.reason;
     this.overflow = options.overflow;
+    this.retryAfterSeconds = options.retryAfterSeconds;
   }
 
   /** The steps of `field`: `tools[2].name` is `["tools", 2, "name"]`. */

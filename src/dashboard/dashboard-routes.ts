@@ -25,6 +25,7 @@ export function watchActivity(running: Pick<RunningGateway, "gateway" | "service
     lastMinute: history.lastMinute,
     history: history.samples,
     recent: gateway.monitor.recent.slice(-MAX_RECENT).reverse(),
+    queued: gateway.monitor.queued,
   });
 }
 

@@ -30,10 +30,13 @@ export interface RouteView {
 
 export interface RequestView {
   requestId: string;
+  /** Empty where there are no keys. */
+  keyName: string;
   model: string;
   endedAt: number;
   outcome: string;
   durationMs: number;
+  queueMs: number;
   firstTokenMs?: number | undefined;
   promptTokens: number;
   cachedTokens: number;
@@ -56,6 +59,26 @@ export interface DashboardState {
   history: Sample[];
   /** Newest first. */
   recent: RequestView[];
+  /** Requests in this gateway's queues. */
+  queued: number;
+}
+
+export interface UsageRowView {
+  key_name: string;
+  model: string;
+  requests: number;
+  refused: number;
+  cancelled: number;
+  prompt_tokens: number;
+  cached_tokens: number;
+  output_tokens: number;
+}
+
+/** The body of /v1/usage. */
+export interface UsageView {
+  data: UsageRowView[];
+  gateways: number;
+  missing_gateways: number;
 }
 
 export interface InstanceView {

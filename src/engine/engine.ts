@@ -2,6 +2,7 @@ import type { Constraint } from "../gen/stator/v1/generate_pb.js";
 import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
 import type { CacheKey } from "../kv/cache-key.js";
 import type { MediaSpan } from "../kv/media-span.js";
+import type { Flow } from "../request/flow.js";
 import type { LogitAdjustments, SamplingSettings } from "../request/sampling-rules.js";
 
 /** A validated request: its tokens are in the vocabulary, and leave room in the context for at least one more. */
@@ -23,6 +24,8 @@ export interface EngineRequest {
   media?: readonly MediaSpan[] | undefined;
   /** Absent from a plain request. It asks only for features that the engine has. */
   controls?: RequestControls | undefined;
+  /** Whose turn it takes, on an engine that shares itself fairly. */
+  flow?: Flow | undefined;
   /** From another engine's `Handoff.prefill` of these tokens. */
   kvTicket?: string | undefined;
 }
@@ -69,7 +72,10 @@ export interface EngineListener {
 /** What an engine has done since it started. */
 export interface EngineWork {
   computedPromptTokens: number;
+  /** For lack of room in the cache. */
   preemptions: number;
+  /** For a higher priority or a fair share. Absent on an engine that pauses nothing. */
+  pauses?: number;
   /** A moving average. 0 before the first prompt. */
   prefillMsPerToken: number;
 }

@@ -21,17 +21,24 @@ import { ConnectionLost } from "../rpc/generate/client.js";
 import type { OutputInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 import type { PoisonFilter, Suspect } from "./poison.js";
-import { CONNECT_WAIT_MS, checkModel, noReadyWorker, poolsToTry } from "./pool-choice.js";
+import { CONNECT_WAIT_MS, checkAllowed, checkModel, noReadyWorker, poolsToTry } from "./pool-choice.js";
+import type { ModelQueues } from "./queue/model-queues.js";
+import { QueuePlace, type QueueRequest } from "./queue/queue-place.js";
 import type { RequestRecord } from "./request-record.js";
 import { type Watchdog, WorkerHung } from "./watchdog/watchdog.js";
 import { ContextFull, isRefusal, Loosened, WorkerAttempt } from "./worker-attempt.js";
 
 /** For a worker that takes text, whose prompts the gateway does not count. */
 const CHARACTERS_PER_TOKEN = 3;
+/** What a queue charges for an answer until its length is known. */
+const ASSUMED_OUTPUT_TOKENS = 256;
+/** A waiting request holds its text and its ids. */
+const BYTES = { perCharacter: 2, perToken: 12 };
 
 export interface DispatchParts {
   catalog: ModelCatalog;
   placer: Placer;
+  queues: ModelQueues;
   watchdog: Watchdog;
   poison: PoisonFilter;
   /** For workers whose records state no policy of their own. */
@@ -52,6 +59,7 @@ export class Dispatch implements Job<OutputInit> {
   /** A worker that gave the answer up in good order, and so has all of its KV. */
   #handedOverBy: Peer | undefined;
   readonly #suspect: Suspect;
+  readonly #place: QueuePlace;
   #reviewedLosses = 0;
   #stalls = 0;
 
@@ -64,6 +72,7 @@ export class Dispatch implements Job<OutputInit> {
     private readonly signal: AbortSignal,
   ) {
     this.#suspect = { start, losses: [] };
+    this.#place = new QueuePlace(parts.queues, record, signal);
   }
 
   get requestId(): string {
@@ -80,7 +89,7 @@ export class Dispatch implements Job<OutputInit> {
   }
 
   get #isNew(): boolean {
-    return !this.#wasPlaced && !this.start.resume;
+    return !this.#wasPlaced && !this.start.resume && !this.record.hasQueued;
   }
 
   canUse(worker: Peer): boolean {
@@ -101,14 +110,20 @@ export class Dispatch implements Job<OutputInit> {
         refusals.push(answer);
         continue;
       }
+      const prompt = promptOfTokens(answer.tokens, cacheKeyFromWire(this.start), answer.media);
+      // An answer that must move has had its turn.
+      if (!this.#wasPlaced && !this.#place.worker) {
+        await this.#place.wait(this.#queueRequest(pool, answer, prompt));
+        if (this.#place.worker && !pool.ready.includes(this.#place.worker)) return this.place(excluded);
+      }
       const requirements = { ...this.#requirementsOf(answer), excluded };
       const avoided = this.parts.poison.avoided(this.#suspect, () => pool.candidates(requirements));
       if (avoided.length > 0) requirements.excluded = new Set([...excluded, ...avoided.map(({ id }) => id)]);
-      const prompt = promptOfTokens(answer.tokens, cacheKeyFromWire(this.start), answer.media);
       const placement = await this.#route(pool, prompt, requirements);
       if (placement) return this.#attempt(pool, answer, prompt, placement);
       refusals.push(whyNoneCanServe(pool.answering, requirements));
     }
+    if (!this.#wasPlaced) this.#place.end(0);
     // The mesh may have changed while the prompt was made.
     if (this.#isNew) checkModel(this.parts.catalog, this.requirements);
     // Once a worker has had the request, one like it may be about to restart.
@@ -124,6 +139,7 @@ export class Dispatch implements Job<OutputInit> {
   }
 
   end(): void {
+    this.#place.end(this.record.computedTokens);
     this.record.end();
   }
 
@@ -161,7 +177,27 @@ export class Dispatch implements Job<OutputInit> {
 
   #pools(): WorkerPool[] {
     const { pools } = this.parts.catalog;
-    return this.#home ? pools.filter(({ key }) => key === this.#home!.poolKey) : poolsToTry(pools, this.requirements);
+    if (this.#home) return pools.filter(({ key }) => key === this.#home!.poolKey);
+    const hasRoom = ({ ready }: WorkerPool): number => Number(ready.includes(this.#place.worker!));
+    return poolsToTry(pools, this.requirements).sort((a, b) => hasRoom(b) - hasRoom(a));
+  }
+
+  #queueRequest(pool: WorkerPool, answer: Answer, prompt: Prompt): QueueRequest {
+    const { start } = this;
+    return {
+      requirements: this.#requirementsOf(answer),
+      pools: () => this.#pools().map((other) => [other, this.#requirementsOf(this.#answers.get(other.key))]),
+      size: () => ({
+        tokens: this.#promptTokensOf(answer) - pool.router.longestCached(prompt),
+        bytes: BYTES.perCharacter * textLengthOf(start) + BYTES.perToken * answer.tokenCount,
+      }),
+      outputTokens: Math.min(start.maxTokens ?? Infinity, ASSUMED_OUTPUT_TOKENS),
+      isBegun: start.resume !== undefined,
+    };
+  }
+
+  #promptTokensOf(answer: Answer): number {
+    return answer.tokenCount || textLengthOf(this.start) / CHARACTERS_PER_TOKEN;
   }
 
   #requirementsOf(answer: Answer | undefined, tokenCount = answer?.tokenCount ?? 0): Requirements {
@@ -173,11 +209,13 @@ export class Dispatch implements Job<OutputInit> {
     if (answer) return answer;
     // Throws if the request names no model and there are several.
     if (!this.requirements.model) this.parts.catalog.find("");
+    checkAllowed(this.parts.catalog, pool.card.name, this.requirements.allowedModels);
     this.requirements.model = pool.card.name;
     this.record.foundModel(pool.card.name);
     const span = this.record.span?.child("tokenize");
     answer = await this.parts.prepare(this.start, pool, this.signal).finally(() => span?.end());
     this.record.prepared(answer.tokenCount);
+    this.record.admit(this.#promptTokensOf(answer));
     this.#answers.set(pool.key, answer);
     return answer;
   }
@@ -201,7 +239,10 @@ export class Dispatch implements Job<OutputInit> {
   #attempt(pool: WorkerPool, answer: Answer, prompt: Prompt, placement: Placement): Attempt<OutputInit> {
     const { peer } = placement;
     const { remotePrefill, watchdog, poison } = this.parts;
+    const promptTokens = this.#promptTokensOf(answer);
     this.#wasPlaced = true;
+    this.record.sent();
+    this.#place.sent(peer, promptTokens - placement.overlapTokens);
     return new WorkerAttempt({
       pool,
       answer,
@@ -209,9 +250,10 @@ export class Dispatch implements Job<OutputInit> {
       plan: planKv(pool, placement, prompt, { remotePrefill, handedOverBy: this.#handedOverBy }),
       watchdog,
       record: this.record,
+      place: this.#place,
       signal: this.signal,
       traceparent: this.start.traceparent,
-      promptTokens: answer.tokenCount || textLengthOf(this.start) / CHARACTERS_PER_TOKEN,
+      promptTokens,
       stalls: this.#stalls,
       holdsBack: this.#isForcedCall && !this.#couldGoOnIn(pool, answer),
       probation: () => poison.probation(this.#suspect, peer, this.signal),

@@ -13,29 +13,33 @@ import type { RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import type { Requirements } from "../router/requirements.js";
 import { LOCAL_PLACER, type Placer, type WorkerPool } from "../router/worker-pool.js";
+import type { Caller } from "../rpc/admission.js";
 import type { Rows } from "../rpc/embed/rows.js";
 import type { RowsContext } from "../rpc/embed/server.js";
 import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Tokenized, TokenizeOptions } from "../rpc/models.js";
 import type { Segment, TranscribeContext } from "../rpc/transcribe.js";
 import type { Logger } from "../telemetry/logger.js";
+import { outcomeOf } from "../telemetry/outcome.js";
 import type { Answer } from "./answer.js";
 import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
 import { EmbedDispatch } from "./embed/embed-dispatch.js";
 import { Monitor } from "./monitor.js";
 import { PoisonFilter } from "./poison.js";
 import { cardFor, requirementsOf } from "./pool-choice.js";
+import { ModelQueues, type QueueOptions } from "./queue/model-queues.js";
 import { RelayedAnswer } from "./relayed-answer.js";
-import { RequestRecord } from "./request-record.js";
+import { type RecordedStart, RequestRecord } from "./request-record.js";
 import { TextAnswer } from "./text-answer.js";
 import { TokenAnswer } from "./token-answer.js";
 import { Tokenizers } from "./tokenizers.js";
 import { Tokenizing } from "./tokenizing.js";
 import { TranscribeDispatch } from "./transcribe/transcribe-dispatch.js";
 import { withoutUnseenResults } from "./unseen-media.js";
+import { NO_TOKENS } from "./usage/usage-ledger.js";
 import { Watchdog } from "./watchdog/watchdog.js";
 
-export interface DispatchOptions extends FailoverLimits {
+export interface DispatchOptions extends FailoverLimits, QueueOptions {
   /** For workers whose records state no policy of their own. */
   remotePrefill?: RemotePrefillPolicy | undefined;
   /** How long a worker with requests may give no output, beyond the time that their prompts take. */
@@ -50,6 +54,7 @@ export interface GatewayParts {
   placer?: Placer | undefined;
   /** A processor is a gateway to its workers, with a way of its own to make a prompt. */
   encodeMediaPrompt?: PromptEncoder;
+  onRequest?: (caller: Caller) => void;
 }
 
 /** The path of a request: validate, find the model, tokenize, dispatch. It knows no protocol. */
@@ -72,6 +77,7 @@ export class Gateway {
     this.#dispatch = {
       catalog,
       placer,
+      queues: new ModelQueues(catalog, options),
       watchdog: this.watchdog,
       poison: new PoisonFilter(catalog, this.monitor, parts.id),
       remotePrefill: options.remotePrefill,
@@ -97,35 +103,55 @@ export class Gateway {
     );
   }
 
-  generate(asked: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
+  generate(asked: Start, context: RequestContext): AsyncGenerator<OutputInit> {
+    const { signal, caller } = context;
     const start = withoutUnseenResults(this.#withServedName(asked), this.parts.catalog);
-    const requirements = this.#requirementsOf(start);
-    const dispatch = new Dispatch(start, requirements, this.#dispatch, new RequestRecord(this.monitor, start), signal);
+    const requirements = this.#requirementsOf(start, caller);
+    const dispatch = new Dispatch(start, requirements, this.#dispatch, this.#recordOf(start, context), signal);
     return new Failover(dispatch, this.#failover).run(signal);
   }
 
   /** Embeds or reranks. */
   computeRows(request: RowsRequest, context: RowsContext): Promise<Rows> {
-    const parts = { catalog: this.parts.catalog, watchdog: this.watchdog, failover: this.#failover };
-    const record = new RequestRecord(this.monitor, { requestId: request.requestId, traceparent: context.traceparent });
-    return new EmbedDispatch(request, parts, record, context).run();
+    const { requestId, priority } = request;
+    const record = this.#recordOf({ requestId, priority, traceparent: context.traceparent }, context);
+    return new EmbedDispatch(request, { ...this.#dispatch, failover: this.#failover }, record, context).run();
   }
 
   transcribe(request: TranscribeRequest, context: TranscribeContext): AsyncGenerator<Segment> {
-    const parts = { catalog: this.parts.catalog, watchdog: this.watchdog, failover: this.#failover };
-    const record = new RequestRecord(this.monitor, { requestId: request.requestId, traceparent: context.traceparent });
-    return new TranscribeDispatch(request, parts, record, context).run();
+    const record = this.#recordOf({ requestId: request.requestId, traceparent: context.traceparent }, context);
+    return new TranscribeDispatch(request, { ...this.#dispatch, failover: this.#failover }, record, context).run();
   }
 
   /** The prompt that `generate` would make. It counts in no metric of requests. */
-  tokenize(asked: Start, signal: AbortSignal, { withStrings = false }: TokenizeOptions = {}): Promise<Tokenized> {
+  tokenize(
+    asked: Start,
+    signal: AbortSignal,
+    { withStrings = false, caller }: TokenizeOptions = {},
+  ): Promise<Tokenized> {
     const start = withoutUnseenResults(this.#withServedName(asked), this.parts.catalog);
-    return this.#tokenizing.tokenize({ start, requirements: this.#requirementsOf(start), signal }, withStrings);
+    return this.#tokenizing.tokenize({ start, requirements: this.#requirementsOf(start, caller), signal }, withStrings);
   }
 
-  detokenize(asked: Start, signal: AbortSignal): Promise<string> {
+  detokenize(asked: Start, signal: AbortSignal, caller?: Caller): Promise<string> {
     const start = this.#withServedName(asked);
-    return this.#tokenizing.detokenize({ start, requirements: { model: start.model }, signal });
+    const requirements = { model: start.model, allowedModels: caller?.models };
+    return this.#tokenizing.detokenize({ start, requirements, signal });
+  }
+
+  /** Counts a request that was turned away before any of the methods above had it. */
+  countRefusal(caller: Caller, starts: readonly Start[], error: unknown): void {
+    const { catalog } = this.parts;
+    const [start] = starts;
+    const asked = catalog.resolve(start?.model ?? "");
+    const model = this.monitor.byModel.has(asked) ? asked : "";
+    const keyName = caller.flowOf(start ?? {}).tenant;
+    this.monitor.usage.count(keyName, model, outcomeOf(error), NO_TOKENS, starts.length || 1);
+  }
+
+  #recordOf(start: RecordedStart, context: RequestContext): RequestRecord {
+    if (context.caller) this.parts.onRequest?.(context.caller);
+    return new RequestRecord(this.monitor, start, context);
   }
 
   /** An alias is looked up once, so a request keeps to one model whatever joins or leaves. */
@@ -134,8 +160,8 @@ export class Gateway {
     return model === start.model ? start : { ...start, model };
   }
 
-  #requirementsOf(start: Start): Requirements {
-    const requirements = requirementsOf(start);
+  #requirementsOf(start: Start, caller: Caller | undefined): Requirements {
+    const requirements = { ...requirementsOf(start), allowedModels: caller?.models };
     // A processor turns whatever it is sent into tokens.
     if (this.parts.encodeMediaPrompt) requirements.input = undefined;
     return requirements;

@@ -2,6 +2,7 @@ import type { Logger } from "../telemetry/logger.js";
 import type { Labels, Metric } from "../telemetry/metrics.js";
 import type { Outcome } from "../telemetry/outcome.js";
 import { RequestStats, requestMetrics } from "../telemetry/request-stats.js";
+import { UsageLedger } from "./usage/usage-ledger.js";
 
 const MAX_MODELS = 256;
 const MAX_RECENT_REQUESTS = 100;
@@ -9,6 +10,8 @@ const GATEWAY_COUNTS = [
   ["failovers_total", "Answers that moved to another worker.", "failovers"],
   ["losses_total", "Times that a worker died, hung or failed under a request.", "losses"],
   ["set_asides_total", "Times that a worker was set aside.", "setAsides"],
+  ["queue_depth", "Requests that are waiting for a worker to have room.", "queued"],
+  ["queue_wait_seconds", "The wait of those that have left the queue.", "queueWait"],
 ] as const;
 
 /** Where a request went, and why. See `Route` in generate.proto. */
@@ -23,12 +26,15 @@ export interface RouteSummary {
 /** A request that has ended. It holds none of the prompt or the answer. */
 export interface RequestSummary {
   requestId: string;
+  /** Empty where there are no keys. */
+  keyName: string;
   /** Empty if the request was refused before it found one. */
   model: string;
   /** In milliseconds since 1970. */
   endedAt: number;
   outcome: Outcome;
   durationMs: number;
+  queueMs: number;
   firstTokenMs: number | undefined;
   promptTokens: number;
   cachedTokens: number;
@@ -46,11 +52,16 @@ export class Monitor {
   readonly byModel = new Map<string, RequestStats>([["", new RequestStats()]]);
   /** Oldest first. */
   readonly recent: RequestSummary[] = [];
+  readonly usage = new UsageLedger();
 
   constructor(readonly logger: Logger) {}
 
   get failovers(): number {
     return [...this.byModel.values()].reduce((sum, { failovers }) => sum + failovers, 0);
+  }
+
+  get queued(): number {
+    return [...this.byModel.values()].reduce((sum, { queued }) => sum + queued, 0);
   }
 
   /** `model` must come from a worker's card, never from a request. Past the limit, new models count under "". */
@@ -72,6 +83,6 @@ export class Monitor {
         read: () => byModel().map(([labels, stats]) => [labels, stats[key]]),
       }),
     );
-    return [...requestMetrics(prefix, byModel), ...counts];
+    return [...requestMetrics(prefix, byModel), ...counts, ...this.usage.metrics(prefix)];
   }
 }

@@ -22,10 +22,13 @@ export function requirementsOf(start: Start): Requirements {
 }
 
 /** Refuses at once what the model does not do at all. Gives a pool that does it. */
-export function checkModel(catalog: ModelCatalog, { model = "", input, workerId }: Requirements): WorkerPool {
+export function checkModel(catalog: ModelCatalog, requirements: Requirements): WorkerPool {
+  const { model = "", input, workerId, allowedModels } = requirements;
+  if (model) checkAllowed(catalog, model, allowedModels);
   const pools = catalog.find(model, input?.kind);
   const cards = pools.map(({ card }) => card);
   const { name } = cards[0]!;
+  checkAllowed(catalog, name, allowedModels);
   // A multimodal checkpoint may keep its chat template with its processor.
   const fits = ({ card }: WorkerPool): boolean =>
     !input || takesKind(card, input.kind) || (isGenerating(input.kind) && card.media.length > 0);
@@ -42,6 +45,14 @@ export function checkModel(catalog: ModelCatalog, { model = "", input, workerId 
   }
   if (workerId && !pools.some((pool) => pool.named(workerId).length > 0)) throw noSuchWorker(workerId);
   return fitting;
+}
+
+/** To a key, a model that it may not use is one that does not exist. */
+export function checkAllowed(catalog: ModelCatalog, model: string, allowed: readonly string[] | undefined): void {
+  if (catalog.isAmong(model, allowed)) return;
+  const known = allowed!.map(quote).join(", ") || "none";
+  const message = `the model ${quote(model)} is not served to this API key; its models are ${known}`;
+  throw new StatorError(Code.NotFound, message, { field: "model" });
 }
 
 /** The pools with a ready worker for the request, in a random order that gives each its share by workers. */

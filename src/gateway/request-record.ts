@@ -1,20 +1,31 @@
 import { StatorError } from "../common/stator-error.js";
-import type { Start } from "../gen/stator/v1/generate_pb.js";
+import { Priority, type Route, type Start } from "../gen/stator/v1/generate_pb.js";
+import { type Flow, priorityName } from "../request/flow.js";
+import { MESH_PEER } from "../rpc/admission.js";
 import type { RouteInit } from "../rpc/embed/rows.js";
-import type { OutputInit } from "../rpc/generate/types.js";
+import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Segment } from "../rpc/transcribe.js";
 import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
 import { RequestTimer } from "../telemetry/request-stats.js";
 import { type Span, tracing } from "../telemetry/tracing.js";
 import { logUnexpected } from "../telemetry/unexpected.js";
 import type { Monitor, RouteSummary } from "./monitor.js";
+import { RequestUsage } from "./usage/request-usage.js";
+import { computedTokensOf } from "./usage/usage-ledger.js";
 
 const MAX_ROUTES = 8;
+
+export type RecordedStart = Pick<Start, "requestId" | "traceparent"> &
+  Partial<Pick<Start, "resume" | "priority" | "tenant">>;
 
 /** What becomes of one request, on whatever workers. At its end it is a line in the log, and counts in the metrics. */
 export class RequestRecord {
   readonly span: Span | undefined;
+  readonly flow: Flow;
   readonly #timer: RequestTimer;
+  readonly #usage: RequestUsage;
+  /** The longest of each, for a request that waits in several parts. */
+  readonly #queue = { queueMs: 0, queueDepth: 0 };
   readonly #routes: RouteSummary[] = [];
   #model = "";
   /** One that neither finishes nor fails was abandoned by its reader. */
@@ -23,10 +34,28 @@ export class RequestRecord {
 
   constructor(
     private readonly monitor: Monitor,
-    private readonly start: Pick<Start, "requestId" | "traceparent" | "resume">,
+    private readonly start: RecordedStart,
+    { caller, sharesPrompt = false }: Omit<RequestContext, "signal"> = {},
   ) {
+    this.flow = (caller ?? MESH_PEER).flowOf(start);
+    this.#usage = new RequestUsage(caller, sharesPrompt);
     this.#timer = new RequestTimer(monitor.statsOf(""));
     this.span = tracing.tracer?.start("request", start.traceparent, { "stator.request_id": start.requestId });
+  }
+
+  /** What each of its routes says of its priority and its wait. */
+  get standing(): Pick<Route, "priority" | "queueMs" | "queueDepth"> {
+    const { priority } = this.flow;
+    return { priority: priority === Priority.DEFAULT ? Priority.UNSPECIFIED : priority, ...this.#queue };
+  }
+
+  get hasQueued(): boolean {
+    return this.#queue.queueDepth > 0;
+  }
+
+  /** So far. */
+  get computedTokens(): number {
+    return this.#usage.wasSent ? computedTokensOf(this.#timer) : 0;
   }
 
   foundModel(name: string): void {
@@ -39,12 +68,37 @@ export class RequestRecord {
     this.#timer.promptTokens = Math.max(tokenCount - (this.start.resume?.tokenIds.length ?? 0), 0);
   }
 
+  /** Throws if its key is at its limit of tokens. `promptTokens` may be an estimate. */
+  admit(promptTokens: number): void {
+    this.#usage.begin(promptTokens);
+  }
+
+  /** It has joined a queue, as one of `depth`. Returns what to call when it leaves. */
+  queued(depth: number): () => void {
+    const [{ stats }, queue, joinedAt] = [this.#timer, this.#queue, performance.now()];
+    const span = this.span?.child("queue", { "stator.queue_depth": depth });
+    queue.queueDepth = Math.max(queue.queueDepth, depth);
+    stats.queued++;
+    return () => {
+      const ms = performance.now() - joinedAt;
+      queue.queueMs = Math.max(queue.queueMs, Math.round(ms));
+      stats.queued--;
+      stats.queueWait.observe(ms / 1000);
+      span?.end();
+    };
+  }
+
+  sent(): void {
+    this.#usage.wasSent = true;
+  }
+
   output({ tokenIds, text, cachedTokens, route, finish }: OutputInit): void {
     // An output of a worker that gives no token ids counts as one token.
     this.#timer.output(tokenIds?.length ?? (text ? 1 : 0), cachedTokens);
     if (route) this.#addRoute(route);
     if (!finish) return;
     this.#outcome = "ok";
+    this.#usage.reported = finish.usage;
     this.#timer.learnPromptTokens(finish.usage?.promptTokens ?? 0);
   }
 
@@ -53,6 +107,11 @@ export class RequestRecord {
     this.#outcome = "ok";
     this.#timer.computed(inputs, promptTokens);
     for (const route of routes) this.#addRoute(route);
+  }
+
+  /** One part of such a request, which counts even if the rest is given up. */
+  computedPart(promptTokens: number): void {
+    this.#timer.learnPromptTokens(this.#timer.promptTokens + promptTokens);
   }
 
   /** One segment of a recording. */
@@ -78,28 +137,40 @@ export class RequestRecord {
   end(): void {
     const [model, outcome, routes] = [this.#model, this.#outcome, this.#routes];
     const durationMs = Math.round(this.#timer.end(outcome));
-    const { promptTokens, cachedTokens, outputTokens, inputs, audioMs } = this.#timer;
+    const { inputs, audioMs } = this.#timer;
+    const { promptTokens, cachedTokens, outputTokens } = this.#usage.settle(outcome, this.#timer);
+    const [keyName, priority, { queueMs }] = [this.flow.tenant, priorityName(this.flow.priority), this.#queue];
+    this.monitor.usage.count(keyName, model, outcome, { promptTokens, cachedTokens, outputTokens });
     const firstTokenMs = this.#timer.firstTokenMs && Math.round(this.#timer.firstTokenMs);
     const { requestId } = this.start;
     const facts = {
       requestId,
+      keyName,
       model,
       promptTokens,
       cachedTokens,
       outputTokens,
       inputs,
       audioMs,
+      queueMs,
       firstTokenMs,
       durationMs,
     };
     this.monitor.remember({ ...facts, outcome, routes, endedAt: Date.now() });
-    const context = { worker: routes.at(-1)?.workerId, traceId: this.span?.traceparent.slice(3, 35), ...this.#cause() };
+    const context = {
+      priority,
+      worker: routes.at(-1)?.workerId,
+      traceId: this.span?.traceparent.slice(3, 35),
+      ...this.#cause(),
+    };
     this.monitor.logger[outcome === "error" ? "warn" : "info"]({ ...facts, ...context }, `request ${outcome}`);
     this.span?.set({
       "gen_ai.request.model": model,
       "gen_ai.usage.input_tokens": promptTokens,
       "gen_ai.usage.output_tokens": outputTokens,
       "stator.cached_tokens": cachedTokens,
+      "stator.key_name": keyName || undefined,
+      "stator.priority": priority,
       "stator.inputs": inputs,
       "stator.audio_ms": audioMs,
     });

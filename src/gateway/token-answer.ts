@@ -115,6 +115,8 @@ export class TokenAnswer implements Answer {
       echo: start.echo && start.logprobs !== undefined && !this.#started,
       stopTokenIds: start.stopTokenIds,
       ignoreEos: start.ignoreEos,
+      priority: start.priority,
+      tenant: start.tenant,
       ...cacheKeyToWire(cacheKeyFromWire(start)),
     };
   }

@@ -10,6 +10,7 @@ import type { OutputInit } from "../rpc/generate/types.js";
 import { failureOf, outcomeOf } from "../telemetry/outcome.js";
 import type { Span } from "../telemetry/tracing.js";
 import type { Answer } from "./answer.js";
+import type { QueuePlace } from "./queue/queue-place.js";
 import type { RequestRecord } from "./request-record.js";
 import type { Report } from "./watchdog/vitals.js";
 import type { Watchdog } from "./watchdog/watchdog.js";
@@ -26,6 +27,7 @@ export interface AttemptParts {
   placement: Placement;
   plan: KvPlan;
   record: RequestRecord;
+  place: QueuePlace;
   watchdog: Watchdog;
   signal: AbortSignal;
   traceparent: string;
@@ -153,6 +155,7 @@ export class WorkerAttempt implements Attempt<OutputInit> {
     // Some workers do not report their cache hits, which would then pass for a very quick prefill.
     this.#report!.first(Math.max(cachedTokens, placement.overlapTokens));
     placement.prefilled();
+    this.parts.place.started();
     plan.booking?.prefilled();
     plan.booking?.release();
     this.#prefillReport?.end("finished");
@@ -165,6 +168,7 @@ export class WorkerAttempt implements Attempt<OutputInit> {
     this.#prefillReport?.end("cancelled");
     this.parts.plan.booking?.release();
     this.parts.placement.release();
+    this.parts.place.started();
     this.#endProbation?.();
   }
 
@@ -177,11 +181,11 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   }
 
   #route(): OutputInit["route"] {
-    const { pool, placement, plan } = this.parts;
+    const { pool, placement, plan, record } = this.parts;
     const { policy, overlapTokens, cost } = placement;
     const { workerId, rank } = this.peer;
     const [fingerprint, model, prefillWorkerId] = [pool.fingerprint, pool.card.name, plan.booking?.peer.id];
-    return { workerId, rank, fingerprint, model, policy, overlapTokens, cost, prefillWorkerId };
+    return { workerId, rank, fingerprint, model, policy, overlapTokens, cost, prefillWorkerId, ...record.standing };
   }
 }
 

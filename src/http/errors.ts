@@ -1,4 +1,4 @@
-import { Code, StatorError } from "../common/stator-error.js";
+import { Code, RATE_LIMITED, StatorError } from "../common/stator-error.js";
 
 const STATUSES: Partial<Record<Code, number>> = {
   [Code.InvalidArgument]: 400,
@@ -36,11 +36,9 @@ export class UploadTimedOut extends StatorError {
 }
 
 export class RateLimited extends StatorError {
-  constructor(
-    limit: string,
-    readonly retryAfterSeconds: number,
-  ) {
-    super(Code.ResourceExhausted, `this API key is at its limit of ${limit}; try again in ${retryAfterSeconds} s`);
+  constructor(limit: string, retryAfterSeconds: number) {
+    const message = `this API key is at its limit of ${limit}; try again in ${retryAfterSeconds} s`;
+    super(Code.ResourceExhausted, message, { reason: RATE_LIMITED, retryAfterSeconds });
   }
 }
 
@@ -50,5 +48,5 @@ export function statusOf(error: StatorError): number {
 }
 
 export function headersOf(error: StatorError): Record<string, string> | undefined {
-  return error instanceof RateLimited ? { "retry-after": String(error.retryAfterSeconds) } : HEADERS[error.code];
+  return error.retryAfterSeconds ? { "retry-after": String(error.retryAfterSeconds) } : HEADERS[error.code];
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { quote, StatorError } from "../common/stator-error.js";
-import { ANYONE } from "../rpc/admission.js";
+import { ANYONE, type Caller } from "../rpc/admission.js";
 import type { Logger } from "../telemetry/logger.js";
 import { logUnexpected } from "../telemetry/unexpected.js";
 import { HttpError, headersOf, statusOf } from "./errors.js";
@@ -65,8 +65,11 @@ export function withDefaults(routes: HttpRoutes, defaults: Partial<HttpRoute>): 
   );
 }
 
-export function getJson(body: (rest: string) => unknown): HttpRoute {
-  return { method: "GET", serve: async (_, response, { rest }) => sendJson(response, 200, await body(rest)) };
+export function getJson(body: (rest: string, caller: Caller) => unknown): HttpRoute {
+  return {
+    method: "GET",
+    serve: async (_, response, { rest, caller }) => sendJson(response, 200, await body(rest, caller)),
+  };
 }
 
 /** Base URLs come with and without a trailing slash. */

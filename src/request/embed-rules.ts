@@ -1,6 +1,7 @@
 import { invalid, quote } from "../common/stator-error.js";
 import { type EmbedRequest, InputType, type RerankRequest, Truncation } from "../gen/stator/v1/embed_pb.js";
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { checkFlow } from "./flow.js";
 import { checkCount, MAX_CHARACTERS_PER_TOKEN } from "./request-limits.js";
 
 export const MAX_EMBED_INPUTS = 2048;
@@ -39,6 +40,7 @@ export function longestText(maxTokens: number): number {
 
 /** Checks what can be checked without knowing the model. */
 export function checkRowsRequest(request: RowsRequest): void {
+  checkFlow(request);
   const { field, count } = inputsOf(request);
   if (count === 0) throw invalid(field, "must have at least 1 item", 0);
   checkCount(field, count, MAX_EMBED_INPUTS);

@@ -2,6 +2,7 @@ import { contextExceeded, invalid, type Overflow, type StatorError } from "../co
 import { type Chat, type ChatMessage, type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { mediaKindsIn, mediaName, textOf } from "./chat-media.js";
+import { checkFlow } from "./flow.js";
 import {
   checkCount,
   MAX_CHARACTERS_PER_TOKEN,
@@ -35,6 +36,7 @@ export function checkStart(start: Start): void {
   checkSampling(start.sampling);
   checkOnce(start.sampling?.logitBias, () => checkLogitBias(start.sampling!));
   checkAnswerForm(start);
+  checkFlow(start);
   checkCount("cache_salt", start.cacheSalt.length, MAX_SALT_LENGTH, "characters");
   checkCount("stop", start.stop.length, MAX_STOP_STRINGS);
   checkCount("stop_token_ids", start.stopTokenIds.length, MAX_STOP_TOKENS);

@@ -6,6 +6,7 @@ import type { Values } from "../cli/options/option-spec.js";
 import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../cli/options/options.js";
 import { dashboardRoutes, watchActivity } from "../dashboard/dashboard-routes.js";
 import { type RunningGateway, startGateway } from "../gateway/start-gateway.js";
+import { usageBinding, usageRoutes } from "../gateway/usage/usage-edges.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { embedBinding } from "../rpc/embed/server.js";
 import { GenerateServer } from "../rpc/generate/server.js";
@@ -32,9 +33,10 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
     remotePrefill: remotePrefillOf(values),
     stallTimeoutMs: values.stallTimeout * 1000,
     failoverTimeoutMs: values.failoverTimeout * 1000,
+    queueTimeoutMs: values.queueTimeout * 1000,
     listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests: values.maxRequests },
   });
-  const { gateway, catalog, service } = running;
+  const { gateway, catalog, service, usage } = running;
   const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
   const backend: Backend = {
     generate,
@@ -42,21 +44,23 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
     transcribe: gateway.transcribe.bind(gateway),
     tokenize: gateway.tokenize.bind(gateway),
     detokenize: gateway.detokenize.bind(gateway),
-    models: (asked) => catalog.list(asked),
+    models: (asked, caller) => catalog.list(asked, caller?.models),
     requests: service.requests,
   };
   const routes = dialectRoutes(backend);
   const rpc = new GenerateServer(generate, service.requests, mesh.logger);
   void service.closed.then(() => rpc.endStreams());
   const activity = watchActivity(running);
+  const readUsage = usage.report.bind(usage);
   const edges = {
     bindings: [
       rpc.binding,
       modelBinding(backend),
+      usageBinding(readUsage),
       embedBinding(backend.computeRows, () => service.requests),
       transcribeBinding(backend.transcribe, () => service.requests),
     ],
-    routes: { ...routes, ...dashboardRoutes(activity) },
+    routes: { ...routes, ...usageRoutes(readUsage), ...dashboardRoutes(activity) },
     activity,
   };
   return { ...running, ...(await openPublicPort(running, values, edges, mesh.logger)) };

@@ -40,8 +40,8 @@ export function meshBinding({ catalog, describe, renderMetrics, activity }: Mesh
     },
     getActivity() {
       if (!activity) throw new StatorError(Code.Unimplemented, "a router answers no requests: call a gateway");
-      const { gatewayId, lastMinute, history, recent } = activity();
-      return { gatewayId, lastMinute: toSample(lastMinute), history: history.map(toSample), recent };
+      const { gatewayId, lastMinute, history, recent, queued } = activity();
+      return { gatewayId, lastMinute: toSample(lastMinute), history: history.map(toSample), recent, queued };
     },
     getMetrics: async () => ({ text: await renderMetrics() }),
   });

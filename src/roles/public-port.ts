@@ -127,18 +127,18 @@ function stateRoutes(
 }
 
 async function openAccess(
-  { tlsCert, tlsKey, apiKey, apiKeysFile: file, rateLimit, maxOpenRequests, shareCache }: AccessValues,
+  { tlsCert, tlsKey, apiKey, apiKeysFile: file, rateLimit, maxOpenRequests, tokenLimit, shareCache }: AccessValues,
   rejections: Record<string, number>,
   options: WatchOptions,
 ): Promise<{ guard: Guard | undefined; tls: TlsServer | undefined }> {
   if (!tlsCert !== !tlsKey) throw new StatorError(Code.InvalidArgument, "give both --tls-cert and --tls-key");
-  if ((rateLimit || maxOpenRequests) && !apiKey && !file) {
-    const flag = rateLimit ? "--rate-limit" : "--max-open-requests";
+  if ((rateLimit || maxOpenRequests || tokenLimit) && !apiKey && !file) {
+    const flag = rateLimit ? "--rate-limit" : tokenLimit ? "--token-limit" : "--max-open-requests";
     throw new StatorError(Code.InvalidArgument, `${flag} is for each API key: give --api-key or --api-keys-file`);
   }
   const keys = apiKey ? keysIn(apiKey) : [];
   return {
-    guard: await openGuard({ keys, file, rateLimit, maxOpenRequests, shareCache }, rejections, options),
+    guard: await openGuard({ keys, file, rateLimit, maxOpenRequests, tokenLimit, shareCache }, rejections, options),
     tls: tlsCert && tlsKey ? await openTls(tlsCert, tlsKey, options) : undefined,
   };
 }

@@ -73,8 +73,8 @@ export class ModelCatalog {
   }
 
   /** Those models, and then their exact aliases. `asked` is listed too if a pattern covers it. */
-  list(asked?: string): ListedModel[] {
-    const { models } = this;
+  list(asked?: string, allowedModels?: readonly string[]): ListedModel[] {
+    const models = this.models.filter((model) => this.isAmong(model, allowedModels));
     const exact = this.aliases.map(({ name }) => name).filter((name) => !isPattern(name));
     return [...new Set([...models, ...exact, ...(asked ? [asked] : [])])].flatMap((name) => {
       const model = this.resolve(name);
@@ -86,6 +86,11 @@ export class ModelCatalog {
       const vectors = embedder && { dimensions: embedder.dimensions, promptNames: embedder.promptNames };
       return [{ name, contextLength, kinds, ...vectors, ...(model !== name && { aliasOf: model }) }];
     });
+  }
+
+  /** Whether `name` stands for the same model as any of `names`. True if those are not given. */
+  isAmong(name: string, names: readonly string[] | undefined): boolean {
+    return names?.some((other) => this.resolve(other) === this.resolve(name)) ?? true;
   }
 
   /** The name that `name` stands for. A served name wins over an exact alias, and that over the first pattern. */

@@ -10,6 +10,8 @@ import { isWithinLimits, pastLimit } from "../request/worker-limits.js";
 /** All that decides which workers may take a request. A part that is absent or empty asks for nothing. */
 export interface Requirements {
   model?: string | undefined;
+  /** Served names or aliases. It limits which model may be asked for, and filters no worker. */
+  allowedModels?: readonly string[] | undefined;
   /** What the client sent. Absent where the caller has only tokens, which no processor takes. */
   input?: { kind: ModelKind; media: MediaKind | undefined } | undefined;
   /** As `fingerprintOf` gives it. */

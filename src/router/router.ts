@@ -51,6 +51,11 @@ export class Router {
     return { target, cost, overlapTokens, prefixHash, longestTokens, overlaps };
   }
 
+  /** The most tokens of the prompt that any target is thought to have. */
+  longestCached(prompt: Prompt): number {
+    return this.policy.informed ? this.view.overlaps(prompt).longestTokens : 0;
+  }
+
   book({ target, overlapTokens, prefixHash }: Decision, prompt: Prompt): Booking {
     const expectation =
       this.policy.informed && this.view.expect(target, prompt, overlapTokens / (target.blockSize || 1));
@@ -58,19 +63,24 @@ export class Router {
     const contextTokens = Math.max(prompt.tokenCount, 1);
     const prefillTokens = Math.max(prompt.tokenCount - overlapTokens, 0);
     target.requests++;
+    target.prompts++;
     target.contextTokens += contextTokens;
     target.prefillTokens += prefillTokens;
     this.#count(prefixHash, 1);
     let phase: "queued" | "prefilled" | "released" = "queued";
+    const endPrefill = (): void => {
+      target.prefillTokens -= prefillTokens;
+      target.prompts--;
+    };
     return {
       prefilled: () => {
         if (phase !== "queued") return;
         phase = "prefilled";
-        target.prefillTokens -= prefillTokens;
+        endPrefill();
       },
       release: () => {
         if (phase === "released") return;
-        if (phase === "queued") target.prefillTokens -= prefillTokens;
+        if (phase === "queued") endPrefill();
         if (expectation) this.view.stopExpecting(expectation, phase === "prefilled");
         phase = "released";
         target.requests--;

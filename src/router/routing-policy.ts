@@ -1,5 +1,6 @@
 import { cacheMiss } from "./scorers/cache-miss.js";
 import { DEFAULT_QUEUE_WEIGHT, load } from "./scorers/load.js";
+import { promptDelay } from "./scorers/prompt-delay.js";
 import type { ScoredRequest, Scorer } from "./scorers/scorer.js";
 import type { Target } from "./target.js";
 
@@ -11,7 +12,7 @@ const atRandom: Picker = (count) => Math.floor(Math.random() * count);
 
 /** The values of `--router`. The target whose scores add up to the least wins. */
 const POLICIES = {
-  kv: { scorers: [load, cacheMiss], picker: inTurn },
+  kv: { scorers: [load, cacheMiss, promptDelay], picker: inTurn },
   "round-robin": { scorers: [], picker: inTurn },
   random: { scorers: [], picker: atRandom },
   "least-loaded": { scorers: [load], picker: inTurn },

@@ -20,7 +20,8 @@ export function sharedCard(cards: readonly ModelCard[]): ModelCard {
 }
 
 function sortKeyOf(card: ModelCard): string {
-  // A context is sized by its host's memory, and must not decide whose defaults apply.
-  if (!sortKeys.has(card)) sortKeys.set(card, toJsonString(ModelCardSchema, { ...card, contextLength: 0 }));
+  // A context and a capacity are sized by their host, and must not decide whose defaults apply.
+  if (!sortKeys.has(card))
+    sortKeys.set(card, toJsonString(ModelCardSchema, { ...card, contextLength: 0, capacity: undefined }));
   return sortKeys.get(card)!;
 }

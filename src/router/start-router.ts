@@ -6,6 +6,7 @@ import type { PeerSet } from "../mesh/peer-set.js";
 import { type ListenOptions, newInstanceId, type Service } from "../mesh/service.js";
 import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
+import type { ServiceBinding } from "../rpc/service-binding.js";
 import { type TranscribeHandler, transcribeBinding } from "../rpc/transcribe.js";
 import { parseAliases } from "./model-aliases.js";
 import { ModelCatalog } from "./model-catalog.js";
@@ -35,6 +36,8 @@ export interface GatewayPart {
   generate: GenerateHandler;
   computeRows: RowsHandler;
   transcribe: TranscribeHandler;
+  /** More for its mesh port. */
+  services: ServiceBinding[];
   stats(): Record<string, number>;
 }
 
@@ -62,7 +65,11 @@ export async function startRouter(
   const indexedBlocks = (): number => total(({ router }) => router.view.index.size);
   const requests = (): Service["requests"] => service.requests;
   const jobs = gateway
-    ? [embedBinding(gateway.computeRows, requests), transcribeBinding(gateway.transcribe, requests)]
+    ? [
+        embedBinding(gateway.computeRows, requests),
+        transcribeBinding(gateway.transcribe, requests),
+        ...gateway.services,
+      ]
     : [];
   const service: Service = await mesh
     .serve(`${options.namespace}.${component}.generate`, gateway?.generate ?? refuseToGenerate, {

@@ -14,6 +14,8 @@ export class Target {
   prefillTokens = 0;
   /** Their lengths, added up. */
   contextTokens = 0;
+  /** How many of this router's bookings have no first token yet. */
+  prompts = 0;
   /** Tokens that have entered its cache lately. `CacheView` fades the count. */
   writtenTokens = 0;
   /** Events that have told of new blocks. While it rises, the worker is computing. */

@@ -78,6 +78,11 @@ export class WorkerPool {
     return fingerprintOf(this.card);
   }
 
+  /** How many times as fast prompts are computed as the answering workers could do it alone. */
+  get prefillTimes(): number {
+    return 1 + this.#prefillWorkers.length / Math.max(this.ready.length, 1);
+  }
+
   update(members: readonly Peer[]): void {
     const staying = new Set(members);
     for (const [peer, { target }] of this.#followed) {

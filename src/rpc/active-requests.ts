@@ -1,6 +1,8 @@
 import { getHeapStatistics } from "node:v8";
 import { Notifier } from "../common/notifier.js";
 import { Code, StatorError } from "../common/stator-error.js";
+import type { Start } from "../gen/stator/v1/generate_pb.js";
+import type { Caller } from "./admission.js";
 import { type Claimant, Shares } from "./shares.js";
 
 /** Longer delays overflow Node's timers. */
@@ -9,6 +11,7 @@ export const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 /** A request that a server has accepted. Its signal's reason is always a StatorError. */
 export interface ActiveRequest {
   readonly signal: AbortSignal;
+  readonly caller?: Caller | undefined;
   /** Takes places among the server's requests, and bytes of their memory, until it ends. Throws if there is no room. */
   take(places: number, bytes: number): void;
   /** Stops counting it. With a reason it is also aborted. Later calls do nothing. */
@@ -19,6 +22,8 @@ export interface ActiveRequest {
 export class ActiveRequests {
   /** How many requests were turned away before they began, by why. Whoever guards the server may add reasons. */
   readonly rejections: Record<string, number> = { full: 0, draining: 0 };
+  /** Hears of each request that was turned away before its handler had it, with what was read of it. */
+  onRefused: ((caller: Caller, starts: readonly Start[], error: unknown) => void) | undefined;
   readonly #requests = new Set<ActiveRequest>();
   readonly #changes = new Notifier();
   readonly #places: Shares;
@@ -58,7 +63,7 @@ export class ActiveRequests {
   }
 
   /** As `begin`, but it takes no place yet, so that stalled uploads keep nobody out. A drain does wait for it. */
-  open(claimant: Claimant, timeoutMs = 0): ActiveRequest {
+  open(claimant: Claimant & { caller?: Caller }, timeoutMs = 0): ActiveRequest {
     if (this.#draining) {
       this.rejections.draining!++;
       throw new StatorError(Code.Unavailable, `${this.serverName} is draining`);
@@ -67,6 +72,7 @@ export class ActiveRequests {
     const controller = new AbortController();
     const request: ActiveRequest = {
       signal: controller.signal,
+      caller: claimant.caller,
       take: (places, bytes) => {
         if (!this.#requests.has(request)) return;
         this.#checkRoom(places, bytes, held.bytes, claimant);

@@ -1,7 +1,8 @@
 import { createContextKey } from "@connectrpc/connect";
 import type { StatorError } from "../common/stator-error.js";
-import type { Start } from "../gen/stator/v1/generate_pb.js";
+import { Priority, type Start } from "../gen/stator/v1/generate_pb.js";
 import { weightOfChoices } from "../request/choice-cost.js";
+import { checkFlow, DEFAULT_FLOW, type Flow, flowOf, flowToWire } from "../request/flow.js";
 import type { ActiveRequest } from "./active-requests.js";
 import type { Claimant } from "./shares.js";
 
@@ -12,6 +13,17 @@ export type Access = "open" | "operator";
 export interface Caller {
   /** Whether it may see mesh state. */
   readonly operator: boolean;
+  /** Of its key. Empty without one. */
+  readonly name: string;
+  /** The names that it may use, if it may not use all. */
+  readonly models?: readonly string[] | undefined;
+  readonly hasTokenLimit: boolean;
+  /** Where a request of its stands in a full mesh, given what the request asks for. */
+  flowOf(asked: Partial<Pick<Start, "priority" | "tenant">>): Flow;
+  /** Takes tokens from its limit, which may put it in debt. Throws if it has none left. */
+  takeTokens(count: number): void;
+  /** Takes more tokens, or gives some back, and never throws. */
+  settleTokens(count: number): void;
   /** Counts requests against its limit of open ones, or throws. Returns their release, which is safe to repeat. */
   hold(count: number): () => void;
   /** Takes all of `count` requests from its rate limit, or throws and takes none. */
@@ -27,14 +39,22 @@ const nothing = (): void => {};
 /** Every caller of a port that has no keys. */
 export const ANYONE: Caller = {
   operator: true,
+  name: "",
+  hasTokenLimit: false,
+  flowOf: ({ priority }) => (priority === Priority.BATCH ? flowOf({ priority }) : DEFAULT_FLOW),
+  takeTokens: nothing,
+  settleTokens: nothing,
   hold: () => nothing,
   charge: nothing,
   cacheSalt: (own) => own,
   onAccessLost: () => nothing,
 };
 
-/** In an RPC handler's context: who called the public port. */
-export const PUBLIC_CALLER = createContextKey(ANYONE);
+/** Every caller of a mesh port. It is believed about whose request it brings. */
+export const MESH_PEER: Caller = { ...ANYONE, flowOf };
+
+/** In an RPC handler's context: who called the public port. Calls to a mesh port have the default. */
+export const PUBLIC_CALLER = createContextKey(MESH_PEER);
 
 /** An RPC on the public port, as its handler sees it. */
 export interface PublicCall {
@@ -54,16 +74,21 @@ export interface PublicCall {
 /** In an RPC handler's context. Calls to a mesh port have the default. */
 export const PUBLIC_CALL = createContextKey<PublicCall>({ weight: 0, isFiller: false, keepOpen: () => nothing });
 
-export function claimantOf(caller: Caller, connection: object | undefined): Claimant {
-  return { connection, key: caller === ANYONE ? undefined : caller };
+export function claimantOf(caller: Caller, connection: object | undefined): Claimant & { caller: Caller } {
+  return { connection, caller, key: caller === ANYONE || caller === MESH_PEER ? undefined : caller };
 }
 
 /**
- * Lets in all the starts of one request, or throws. It puts their cache salts in the caller's scope. `weight` is the
- * memory that its body takes. Returns the way to stop counting against the key; the rest ends with `request`.
+ * Lets in all the starts of one request, or throws. It puts their cache salts and flows in the caller's scope.
+ * `weight` is the memory that its body takes. Returns the way to stop counting against the key; the rest ends with
+ * `request`.
  */
 export function admit(starts: readonly Start[], caller: Caller, request: ActiveRequest, weight: number): () => void {
-  for (const start of starts) start.cacheSalt = caller.cacheSalt(start.cacheSalt);
+  for (const start of starts) {
+    start.cacheSalt = caller.cacheSalt(start.cacheSalt);
+    checkFlow(start);
+    if (caller !== MESH_PEER) Object.assign(start, flowToWire(caller.flowOf(start)));
+  }
   // A request that generates nothing has no starts, and counts as one.
   const count = Math.max(starts.length, 1);
   const release = caller.hold(count);

@@ -37,7 +37,8 @@ export const FIELD_TRAILER = "x-stator-error-field";
 export function errorTrailers(error: unknown): Headers {
   const trailers = new Headers();
   if (!(error instanceof StatorError)) return trailers;
-  const { reason = "", field = "" } = error;
+  const { reason = "", field = "", retryAfterSeconds } = error;
+  if (retryAfterSeconds) trailers.set("retry-after", String(retryAfterSeconds));
   if (/^\w{1,64}$/.test(reason)) trailers.set(REASON_TRAILER, reason);
   if (/^[\w.[\]]{1,256}$/.test(field)) trailers.set(FIELD_TRAILER, field);
   return trailers;

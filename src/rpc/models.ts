@@ -5,6 +5,7 @@ import { type Start, StartSchema } from "../gen/stator/v1/generate_pb.js";
 import type { ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { ModelService } from "../gen/stator/v1/model_pb.js";
 import type { ActiveRequests } from "./active-requests.js";
+import { type Caller, PUBLIC_CALLER } from "./admission.js";
 import { bind, type ServiceBinding } from "./service-binding.js";
 import { runAdmitted } from "./unary-call.js";
 
@@ -34,17 +35,18 @@ export interface Tokenized {
 export interface TokenizeOptions {
   /** Asks for `tokenStrings`. */
   withStrings?: boolean | undefined;
+  caller?: Caller | undefined;
 }
 
 /** What ModelService and the HTTP routes for models and tokens need of a gateway. */
 export interface ModelBackend {
   requests: ActiveRequests;
-  /** Served names, and then exact aliases. `asked` is listed too if an alias that is a pattern covers it. */
-  models(asked?: string): ListedModel[];
+  /** The served names that `caller` may use, and then exact aliases. `asked` is listed too if a pattern covers it. */
+  models(asked?: string, caller?: Caller): ListedModel[];
   /** The prompt that Generate would make, even if it is past the context. */
   tokenize(start: Start, signal: AbortSignal, options?: TokenizeOptions): Promise<Tokenized>;
   /** The text of a start that `startOfTokens` made. */
-  detokenize(start: Start, signal: AbortSignal): Promise<string>;
+  detokenize(start: Start, signal: AbortSignal, caller?: Caller): Promise<string>;
 }
 
 export function startOfTokens(model: string, ids: number[]): Start {
@@ -52,8 +54,8 @@ export function startOfTokens(model: string, ids: number[]): Start {
 }
 
 /** Throws NOT_FOUND unless `name` is a served name or an alias of one. */
-export function findModel(backend: Pick<ModelBackend, "models">, name: string): ListedModel {
-  const models = backend.models(name);
+export function findModel(backend: Pick<ModelBackend, "models">, name: string, caller?: Caller): ListedModel {
+  const models = backend.models(name, caller);
   const model = models.find((listed) => listed.name === name);
   if (model) return model;
   const known = models.map((listed) => quote(listed.name)).join(", ") || "none";
@@ -63,11 +65,14 @@ export function findModel(backend: Pick<ModelBackend, "models">, name: string): 
 
 export function modelBinding(backend: ModelBackend): ServiceBinding {
   return bind(ModelService, {
-    listModels: ({ model }) => ({ models: model ? [findModel(backend, model)] : backend.models() }),
+    listModels({ model }, call) {
+      const caller = call.values.get(PUBLIC_CALLER);
+      return { models: model ? [findModel(backend, model, caller)] : backend.models(undefined, caller) };
+    },
     tokenize({ start, withTokenStrings: withStrings }, call) {
       if (!start) throw invalid("start", "is required", undefined);
-      return runAdmitted(backend.requests, start, call, async ({ signal }) => {
-        const { tokens, tokenStrings = [], ...rest } = await backend.tokenize(start, signal, { withStrings });
+      return runAdmitted(backend.requests, start, call, async ({ signal, caller }) => {
+        const { tokens, tokenStrings = [], ...rest } = await backend.tokenize(start, signal, { withStrings, caller });
         // Serialising the response comes next.
         await pace((tokens.length + tokenStrings.length) / 5);
         return { ...rest, count: tokens.length, tokenIds: [...tokens], tokenStrings };
@@ -75,8 +80,8 @@ export function modelBinding(backend: ModelBackend): ServiceBinding {
     },
     detokenize({ model, tokenIds }, call) {
       const start = startOfTokens(model, tokenIds);
-      return runAdmitted(backend.requests, start, call, async ({ signal }) => ({
-        text: await backend.detokenize(start, signal),
+      return runAdmitted(backend.requests, start, call, async ({ signal, caller }) => ({
+        text: await backend.detokenize(start, signal, caller),
       }));
     },
   });

@@ -20,10 +20,14 @@ export async function runAdmitted<Result>(
   if (start) start.traceparent = toTraceparent(start.traceparent) || traceparentOf(call.requestHeader);
   const request = requests.open(claimantOf(caller, connection), start?.timeoutMs);
   const cleanUps = [onAbort(call.signal, () => request.end(CALL_ENDED)), caller.onAccessLost(request.end)];
+  const starts = start ? [start] : [];
+  let isAdmitted = false;
   try {
-    cleanUps.push(admit(start ? [start] : [], caller, request, weight));
+    cleanUps.push(admit(starts, caller, request, weight));
+    isAdmitted = true;
     return await work(request);
   } catch (error) {
+    if (!isAdmitted) requests.onRefused?.(caller, starts, error);
     throw request.signal.reason ?? error;
   } finally {
     for (const cleanUp of cleanUps) cleanUp();

@@ -1,6 +1,15 @@
-import { Code, StatorError } from "../common/stator-error.js";
+import { Code, RATE_LIMITED, StatorError } from "../common/stator-error.js";
 
-export const OUTCOMES = ["ok", "cancelled", "invalid", "overloaded", "unavailable", "timeout", "error"] as const;
+export const OUTCOMES = [
+  "ok",
+  "cancelled",
+  "invalid",
+  "limited",
+  "overloaded",
+  "unavailable",
+  "timeout",
+  "error",
+] as const;
 /** How a request ended, in a word that is safe as a label and holds none of the user's text. */
 export type Outcome = (typeof OUTCOMES)[number];
 
@@ -19,6 +28,7 @@ export class Dismissed extends StatorError {}
 
 export function outcomeOf(error: unknown): Outcome {
   if (error instanceof Dismissed) return "cancelled";
+  if (error instanceof StatorError && error.reason === RATE_LIMITED) return "limited";
   return BY_CODE[StatorError.from(error).code] ?? "error";
 }
 

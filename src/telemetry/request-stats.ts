@@ -16,6 +16,9 @@ export class RequestStats {
   failovers = 0;
   losses = 0;
   setAsides = 0;
+  /** In a gateway's queue now. */
+  queued = 0;
+  readonly queueWait = new Distribution();
 }
 
 /** Times one request into its model's stats. */

@@ -5,6 +5,7 @@ import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
 import { spansFromWire } from "../kv/media-span.js";
 import { needsOf, needsToContinue, refusalOf, unmetNeed } from "../request/features.js";
+import { flowOf } from "../request/flow.js";
 import { checkPromptLength, checkStart, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
 import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
 import { countsOf, isWithinLimits, pastLimit } from "../request/worker-limits.js";
@@ -35,6 +36,7 @@ export function toEngineRequest(start: Start, { card, vocabSize, embeddingSize, 
     sampling: resolveSampling(start, card),
     stopTokenIds: resolveStopTokens(start, card),
     cacheKey: cacheKeyFromWire(start),
+    flow: flowOf(start),
     controls: controlsOf(start, card, generatedCount),
   };
 }

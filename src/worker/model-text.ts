@@ -32,7 +32,7 @@ export async function readModelText(directory: string): Promise<ModelText> {
 /** The card of a model on an engine, which `own` describes. Warns of the model's defaults that will not be applied. */
 export function cardOf(
   { text, generation, tokenizerDigest }: ModelText,
-  own: Pick<ModelCard, "name" | "contextLength" | "blockSize" | "features" | "limits" | "fingerprint">,
+  own: Pick<ModelCard, "name" | "contextLength" | "blockSize" | "features" | "limits" | "capacity" | "fingerprint">,
   options: CardOptions,
   logger: Logger,
 ): ModelCard {

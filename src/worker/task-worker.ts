@@ -1,4 +1,5 @@
-import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { CapacitySchema, ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import type { RowsHandler } from "../rpc/embed/server.js";
 import type { TranscribeHandler } from "../rpc/transcribe.js";
 import type { RequestStats } from "../telemetry/request-stats.js";
@@ -10,6 +11,7 @@ import { TranscribeWorker } from "./transcribe-worker.js";
 export interface TaskWorker {
   readonly model: { card: ModelCard };
   readonly stats: Record<string, number>;
+  readonly capacity: MessageInitShape<typeof CapacitySchema>;
   computeRows?: RowsHandler;
   transcribe?: TranscribeHandler;
   close(): Promise<void>;

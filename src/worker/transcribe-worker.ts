@@ -21,6 +21,8 @@ export interface SpeechModel {
 
 /** Answers TranscribeService with a model. Recordings take turns by the window, so a long one holds up no short one. */
 export class TranscribeWorker {
+  /** A few recordings at once keep it busy, and let a short one pass a long one. */
+  readonly capacity = { maxRunning: 4, maxWaiting: MAX_OPEN_RECORDINGS };
   /** Windows wait here and not on the model's thread, so that a cancelled one is never run. */
   readonly #mutex = new Mutex();
   #open = 0;

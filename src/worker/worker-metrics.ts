@@ -16,6 +16,7 @@ export function workerMetrics(stats: () => Record<string, number>, requests: Req
       ["totalBlocks", "stator_worker_kv_capacity_blocks", "KV blocks that there is room for."],
       ["computedPromptTokens", "stator_worker_computed_prompt_tokens_total", "Prompt tokens computed here."],
       ["preemptions", "stator_worker_preemptions_total", "Requests put back in the queue for lack of KV blocks."],
+      ["pauses", "stator_worker_pauses_total", "Answers that were paused for a higher priority or a fair share."],
       ["pulledBlocks", "stator_worker_kv_pulled_blocks_total", "KV blocks received from other workers."],
       ["sentBlocks", "stator_worker_kv_sent_blocks_total", "KV blocks sent to other workers."],
       ["leases", "stator_worker_kv_open_transfers", "Transfers that this worker is sending."],

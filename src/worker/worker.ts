@@ -1,8 +1,9 @@
+import { create } from "@bufbuild/protobuf";
 import { advertisedAddress, parseAddress } from "../common/address.js";
 import type { ProgressListener } from "../common/progress.js";
 import { invalid } from "../common/stator-error.js";
 import type { EngineListener } from "../engine/engine.js";
-import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import { CapacitySchema, type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import { idleLoad } from "../kv/cache-change.js";
 import type { Mesh } from "../mesh/mesh.js";
@@ -128,7 +129,11 @@ export class Worker extends ModelHost<Serving> {
     this.#events.hasEvents = false;
     if (listen.role === Role.PREFILL)
       throw invalid("--role", `must be worker for ${card.name}, which does not generate`, "prefill");
-    this.announce(card, { engine, contextLength: card.contextLength }, { dataParallel });
+    this.announce(
+      this.#withQueue(card, task.capacity),
+      { engine, contextLength: card.contextLength },
+      { dataParallel },
+    );
   }
 
   async #serve(model: LoadedModel): Promise<void> {
@@ -150,7 +155,12 @@ export class Worker extends ModelHost<Serving> {
     const { host } = parseAddress(service.address, "address");
     const kvTransferAddress = port === undefined ? "" : advertisedAddress({ host, port }, undefined);
     const details = { kvTransferAddress, remotePrefill, dataParallel };
-    this.announce(card, { engine, contextLength: card.contextLength }, details);
+    this.announce(this.#withQueue(card, card.capacity), { engine, contextLength: card.contextLength }, details);
+  }
+
+  #withQueue(card: ModelCard, capacity: TaskWorker["capacity"] | undefined): ModelCard {
+    const maxWaiting = Math.min(this.options.maxQueue, capacity?.maxWaiting || Infinity);
+    return { ...card, capacity: { ...create(CapacitySchema, capacity), maxWaiting } };
   }
 
   /** Leaves the mesh if `outage` comes before a drain, and tells whether it did. */

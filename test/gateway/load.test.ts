@@ -37,7 +37,7 @@ test.each([
 
 test("overload through two gateways gets 429 with Retry-After, and the mesh recovers once the queued clients leave", async () => {
   for (const _ of [1, 2]) await local.worker({ maxBatchSize: 1, maxQueue: 2 });
-  const gateways = [await local.gateway(), await local.gateway()];
+  const gateways = [await local.gateway({ queueRequests: 0 }), await local.gateway({ queueRequests: 0 })];
   const leave = new AbortController();
   const send = (index, body) =>
     postJson(`${gateways[index % 2].url}/v1/completions`, { prompt: "Hi", ...body }, { signal: leave.signal });

@@ -43,7 +43,10 @@ async function checkGreedy(cases) {
     for (const { id, tokens } of scheduler.commit(await runner.step(scheduler.plan()))) answers[id].push(...tokens);
   }
   await runner.close();
-  assert.deepEqual(answers, cases.map(({ expected }) => expected));
+  assert.deepEqual(
+    answers,
+    cases.map(({ expected }) => expected),
+  );
   console.log(`All ${answers.flat().length} greedy tokens equal those of transformers.`);
 }
 
@@ -53,7 +56,13 @@ async function checkServed(url, cases) {
   }
   const client = new OpenAI({ baseURL: `${url}/v1`, apiKey: "unused" });
   const ask = async (messages, fields) => {
-    const { choices } = await client.chat.completions.create({ model, messages, temperature: 0, max_tokens: 1024, ...fields });
+    const { choices } = await client.chat.completions.create({
+      model,
+      messages,
+      temperature: 0,
+      max_tokens: 1024,
+      ...fields,
+    });
     console.log(JSON.stringify(choices[0].message));
     return choices[0].message;
   };

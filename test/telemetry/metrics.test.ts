@@ -63,7 +63,11 @@ test("a client cannot add a series, and failovers are counted", async () => {
   const before = await scrape(gateway.address);
   for (const model of ["x", "y", "custom"]) await postJson(`${gateway.url}/v1/completions`, { model, prompt: "Hi" });
   const after = await scrape(gateway.address);
-  expect(Object.keys(after)).toEqual(Object.keys(before));
+  // A key's usage of a served model, or of none, has series from its first request.
+  const added = Object.keys(after).filter((name) => !(name in before));
+  expect(new Set(added.map((name) => name.replace(/^stator_key_\w+/, "")))).toEqual(
+    new Set(['{key="",model=""}', '{key="",model="custom"}']),
+  );
   expect(after).toMatchObject({
     'stator_requests_total{model="",outcome="invalid"}': 2,
     'stator_failovers_total{model="custom"}': 1,

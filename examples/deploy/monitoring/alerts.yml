@@ -45,7 +45,7 @@ groups:
       - alert: StatorRequestsFailing
         expr: |
           sum by (mesh, model) (rate(stator_requests_total{outcome=~"error|unavailable|timeout"}[5m]))
-          / sum by (mesh, model) (rate(stator_requests_total{outcome!~"cancelled|invalid"}[5m])) > 0.05
+          / sum by (mesh, model) (rate(stator_requests_total{outcome!~"cancelled|invalid|limited"}[5m])) > 0.05
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -100,7 +100,7 @@ groups:
           summary: "One token in 20 from {{ $labels.model }} takes over 0.5 s."
 
       - alert: StatorLongQueue
-        expr: stator_worker_waiting_requests > 32
+        expr: stator_worker_waiting_requests > 32 or stator_queue_depth > 32
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -4,6 +4,7 @@ import { invalid } from "../../common/stator-error.js";
 import { sendJson } from "../../http/json.js";
 import type { HttpRoutes } from "../../http/types.js";
 import { generates } from "../../request/model-kinds.js";
+import type { Caller } from "../../rpc/admission.js";
 import type { ListedModel } from "../../rpc/models.js";
 import type { Backend } from "../dialect.js";
 import { modelRoute } from "../model-route.js";
@@ -26,9 +27,13 @@ export function modelRoutes(backend: Backend): HttpRoutes {
     max_tokens: contextLength || null,
     capabilities: null,
   });
-  const models = (): { id: string }[] => backend.models().filter(generates).map(describe);
+  const models = (caller: Caller): { id: string }[] =>
+    backend.models(undefined, caller).filter(generates).map(describe);
   return {
-    "/v1/models": { method: "GET", serve: ({ url = "" }, response) => sendJson(response, 200, pageOf(models(), url)) },
+    "/v1/models": {
+      method: "GET",
+      serve: ({ url = "" }, response, { caller }) => sendJson(response, 200, pageOf(models(caller), url)),
+    },
     "/v1/models/": modelRoute(backend, describe),
   };
 }

@@ -25,7 +25,7 @@ export const OPENAI: Dialect = {
     return {
       "/v1/chat/completions": generateRoute(backend, parseChatRequest),
       "/v1/completions": generateRoute(backend, parseCompletionRequest),
-      "/v1/models": getJson(() => ({ object: "list", data: backend.models().map(describe) })),
+      "/v1/models": getJson((_, caller) => ({ object: "list", data: backend.models(undefined, caller).map(describe) })),
       "/v1/models/": modelRoute(backend, describe),
     };
   },

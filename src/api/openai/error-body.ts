@@ -1,5 +1,5 @@
 import { CONTEXT_EXCEEDED, Code, type StatorError } from "../../common/stator-error.js";
-import { RateLimited, statusOf } from "../../http/errors.js";
+import { statusOf } from "../../http/errors.js";
 
 const CODES: Partial<Record<Code, string>> = {
   [Code.Unimplemented]: "unsupported_parameter",
@@ -15,7 +15,7 @@ const CODES: Partial<Record<Code, string>> = {
 export function errorBody(error: StatorError): object {
   const status = statusOf(error);
   const type = status >= 500 ? "server_error" : status === 429 ? "rate_limit_error" : "invalid_request_error";
-  const code = error instanceof RateLimited ? "rate_limit_exceeded" : (error.reason ?? CODES[error.code] ?? null);
+  const code = error.reason ?? CODES[error.code] ?? null;
   const message = error.reason === CONTEXT_EXCEEDED ? overflowMessage(error) : error.message;
   return { error: { message, type, param: error.field ?? null, code } };
 }

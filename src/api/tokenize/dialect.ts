@@ -31,7 +31,7 @@ export const TOKENIZE: Dialect = {
         const { model, tokens } = parseWith(detokenizeBody, value, "the body");
         return { start: startOfTokens(model ?? "", tokens), fieldNames: () => ({ token_ids: "tokens" }) };
       },
-      async ({ start }, signal) => ({ prompt: await backend.detokenize(start, signal) }),
+      async ({ start }, { signal, caller }) => ({ prompt: await backend.detokenize(start, signal, caller) }),
     ),
   }),
 };

@@ -42,8 +42,11 @@ async function readTranscription(
       encoder: isStreamed ? transcript.streamEncoder() : transcript.wholeEncoder(format),
       headers: { ...headers, ...(format === "text" && PLAIN_TEXT) },
       fieldNames: () => ({ audio: "file" }),
-      async *generate({ requestId, workerId, traceparent }, { signal }) {
-        for await (const segment of backend.transcribe({ ...request, requestId, workerId }, { signal, traceparent }))
+      async *generate({ requestId, workerId, traceparent }, context) {
+        for await (const segment of backend.transcribe(
+          { ...request, requestId, workerId },
+          { ...context, traceparent },
+        ))
           yield { text: transcript.add(segment), route: segment.route };
         yield { finish: { reason: FinishReason.STOP } };
       },

@@ -26,6 +26,11 @@ export const ACCESS_OPTIONS = {
 export const TENANT_OPTIONS = {
   rateLimit: option(keyLimit.optional(), "count", "requests a minute for each API key (default: no limit)"),
   maxOpenRequests: option(keyLimit.optional(), "count", "open requests for each API key (default: no limit)"),
+  tokenLimit: option(
+    keyLimit.optional(),
+    "count",
+    "tokens a minute for each API key, cached ones aside (default: no limit)",
+  ),
   shareCache: option(z.boolean().default(false), "", "let API keys that have no cache group share cached prefixes"),
 };
 

@@ -3,6 +3,7 @@ import { FORMAT_NAMES } from "../../answer/formats/table.js";
 import { MAX_NAME_LENGTH } from "../../discovery/check-instance.js";
 import { WORKER_PRECISIONS } from "../../engine/onnx/convert/convert.js";
 import { DEVICES } from "../../engine/onnx/devices.js";
+import { DEFAULT_QUEUE_TIMEOUT_MS } from "../../gateway/queue/model-queues.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../../gateway/watchdog/watchdog.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../../mesh/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../../mesh/service.js";
@@ -111,6 +112,17 @@ export const GATEWAY_OPTIONS = {
     "count",
     "open requests past which new ones get 429",
   ),
+  queueRequests: option(
+    count(0, 1_000_000).optional(),
+    "count",
+    "requests that may wait for each model while its workers are busy (default: the sum of their --max-queue)",
+  ),
+  queueMemory: option(
+    count(1, 2 ** 50).optional(),
+    "bytes",
+    "the memory that those may take (default: a sixth of Node's heap)",
+  ),
+  queueTimeout: option(seconds.default(DEFAULT_QUEUE_TIMEOUT_MS / 1000), "seconds", "how long each may wait there"),
   maxFailovers: option(
     count(0, 100).default(DEFAULT_FAILOVER_LIMITS.maxFailovers),
     "count",

@@ -1,4 +1,4 @@
-import type { DashboardState, MeshView } from "../dashboard-state.js";
+import type { DashboardState, MeshView, UsageView } from "../dashboard-state.js";
 import { hasKey, Refusal, reasonOf, setKey } from "./api.js";
 import { charts } from "./charts.js";
 import { Chat } from "./chat.js";
@@ -7,6 +7,7 @@ import { clock } from "./format.js";
 import { Poller } from "./poller.js";
 import { requestTable } from "./requests.js";
 import { meshSummary, topology } from "./topology.js";
+import { usageSummary, usageTable } from "./usage.js";
 
 const LINKS = { ready: "Live", unreachable: "Disconnected", connecting: "Locked" };
 
@@ -16,13 +17,15 @@ const keyInput = byId<HTMLInputElement>("key");
 const pause = byId("pause");
 let seenAt: number | undefined;
 
-function onState(state: DashboardState, mesh: MeshView): void {
+function onState(state: DashboardState, mesh: MeshView, usage: UsageView): void {
   seenAt = Date.now();
   showLink("ready");
   byId("summary").textContent = meshSummary(mesh);
   patch(byId("charts"), charts(state));
   patch(byId("topology"), topology(mesh, state.gatewayId));
   if (pause.ariaPressed !== "true") patch(byId("requests"), [requestTable(state.recent)]);
+  setText("usage-summary", usageSummary(usage, state.queued));
+  patch(byId("usage-rows"), [usageTable(usage)]);
   chat.update(state);
 }
 

@@ -1,4 +1,4 @@
-import type { DashboardState, MeshView } from "../dashboard-state.js";
+import type { DashboardState, MeshView, UsageView } from "../dashboard-state.js";
 import { call } from "./api.js";
 
 const INTERVAL_MS = 2000;
@@ -11,7 +11,7 @@ export class Poller {
   #round: AbortController | undefined;
 
   constructor(
-    private readonly onState: (state: DashboardState, mesh: MeshView) => void,
+    private readonly onState: (state: DashboardState, mesh: MeshView, usage: UsageView) => void,
     private readonly onError: (error: unknown) => void,
   ) {
     document.addEventListener("visibilitychange", () => void this.#poll());
@@ -37,7 +37,8 @@ export class Poller {
     try {
       const state: DashboardState = await (await call("v1/dashboard", signal)).json();
       const mesh: MeshView = await (await call("v1/mesh", signal)).json();
-      this.onState(state, mesh);
+      const usage: UsageView = await (await call("v1/usage", signal)).json();
+      this.onState(state, mesh, usage);
     } catch (error) {
       if (!round.signal.aborted) this.onError(error);
     }

@@ -1,8 +1,9 @@
 import type { RequestView, RouteView } from "../dashboard-state.js";
-import { count, number } from "./format.js";
+import { count, duration, number } from "./format.js";
 
 const UNROUTED: Record<string, string> = {
   invalid: "Refused as invalid.",
+  limited: "Refused: its key is at its limit of tokens.",
   overloaded: "Refused: there was no room for it.",
   unavailable: "No worker could take it.",
   cancelled: "The client left before a worker answered.",
@@ -10,13 +11,14 @@ const UNROUTED: Record<string, string> = {
 };
 
 /** Why a request went where it did, in sentences. */
-export function routeReason({ routes, outcome, inputs }: RequestView): string {
+export function routeReason({ routes, outcome, inputs, queueMs }: RequestView): string {
   const [first, ...moves] = routes;
   if (!first) return UNROUTED[outcome] ?? "It failed before a worker answered.";
   if (inputs && moves.length > 0) return `Spread over ${routes.map(({ workerId }) => workerId).join(", ")}.`;
   const prefill = first.prefillWorkerId && `Prefill booked on ${first.prefillWorkerId}.`;
   const failover = moves.length > 0 && `Failed over from ${routes.map(({ workerId }) => workerId).join(" to ")}.`;
-  return [choice(first), prefill, failover].filter(Boolean).join(" ");
+  const wait = queueMs > 0 && `Queued for ${duration(queueMs)}.`;
+  return [wait, choice(first), prefill, failover].filter(Boolean).join(" ");
 }
 
 function choice({ policy, overlapTokens, cost }: RouteView): string {

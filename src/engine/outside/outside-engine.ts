@@ -48,6 +48,10 @@ export interface EngineFacts {
   blockSize?: number | undefined;
   vocabSize?: number | undefined;
   features: Feature[];
+  /** How many requests it runs at once, or 0 if it does not say. */
+  slots: number;
+  /** How many prompt tokens must be waiting to keep it computing. */
+  backlogTokens: number;
   /** A request that has more is refused before the engine sees it. */
   limits?: RequestCounts | undefined;
 }

@@ -1,14 +1,17 @@
+import { groupBy } from "../../common/group-by.js";
 import { BlockHasher } from "../../kv/block-hash.js";
 import type { EngineLoad } from "../../kv/cache-change.js";
+import { FairShares } from "../../request/fair-shares.js";
 import type { EngineOutput, EngineRequest } from "../engine.js";
 import { type BlockCopy, type Chunk, LAST_PICK, type ModelRunner, type StepResult } from "../model-runner.js";
 import type { Steering } from "../sampling/steering.js";
 import type { Speculator } from "../speculation/speculator.js";
 import { BlockHolds } from "./block-holds.js";
 import { BlockPool } from "./block-pool.js";
-import { PrefillBudget, type PrefillLimits, shareBudget } from "./prefill-budget.js";
+import { leastUrgent, pausableFor } from "./preemption.js";
+import { PrefillBudget, type PrefillLimits } from "./prefill-budget.js";
+import { type Admitter, PrefillPlan } from "./prefill-plan.js";
 import {
-  chunkLength,
   fullLength,
   insertByArrival,
   isRunning,
@@ -44,8 +47,11 @@ export class Scheduler {
   readonly holds: BlockHolds;
   computedPromptTokens = 0;
   preemptions = 0;
+  pauses = 0;
   readonly #blockSize: number;
   readonly #budget: PrefillBudget;
+  readonly #shares = new FairShares();
+  readonly #admitter: Admitter;
   /** Both are oldest first. */
   readonly #waiting: Sequence[] = [];
   readonly #running: Sequence[] = [];
@@ -61,6 +67,16 @@ export class Scheduler {
     this.#budget = new PrefillBudget(limits);
     this.holds = new BlockHolds(this.pool);
     this.#blockSize = runner.cache.blockSize;
+    this.#admitter = {
+      waiting: this.#waiting,
+      running: this.#running,
+      maxSequences: limits.maxSequences,
+      blockSize: this.#blockSize,
+      reusableSlots: this.#reusableSlots.bind(this),
+      admit: this.#admit.bind(this),
+      wouldFitWithout: this.#wouldFitWithout.bind(this),
+      pause: (sequence) => this.#pause(sequence, "pauses"),
+    };
   }
 
   get idle(): boolean {
@@ -109,8 +125,8 @@ export class Scheduler {
   /** The next step: a token, and any draft, for every decoding sequence, and one budget's worth of prompts. */
   plan(): Chunk[] {
     this.#makeRoomToGrow();
-    const decoding = this.#running.filter((sequence) => remainingOf(sequence) === 1);
     const prefills = this.#planPrefills();
+    const decoding = this.#running.filter((sequence) => remainingOf(sequence) === 1 && !prefills.has(sequence));
     const plan: Plan = decoding.map((sequence) => {
       // A step with a prefill is bound by arithmetic, so a draft would save nothing.
       return { sequence, count: 1, draft: prefills.size === 0 ? this.#draft(sequence) : [] };
@@ -146,7 +162,10 @@ export class Scheduler {
     if (current.length < this.#running.length || !current.every(isPicking)) return undefined;
     const { contextLength, maxSequences } = this.limits;
     const going = this.#running.filter((sequence) => sequence.tokens.length + 1 < fullLength(sequence, contextLength));
-    if (going.length === 0 || (this.#waiting.length > 0 && going.length < maxSequences)) return undefined;
+    const mayAdmit = ([sequence]: Sequence[]): boolean =>
+      going.length < maxSequences || pausableFor(sequence!, going, this.#shares).length > 0;
+    if (going.length === 0 || [...groupBy(this.#waiting, ({ flow }) => flow.id).values()].some(mayAdmit))
+      return undefined;
     if (this.#missingPages(going, 1) > this.pool.available) return undefined;
     for (const sequence of going) this.#allocate(sequence, 1);
     this.#plans.push(going.map((sequence) => ({ sequence, count: 1, draft: [] })));
@@ -183,18 +202,21 @@ export class Scheduler {
     this.pool.checkIntegrity([...this.#running.flatMap((sequence) => sequence.slots), ...this.holds.slots]);
   }
 
-  /** Gives each running sequence room for its newest token, preempting the youngest sequences if it must. */
+  /** Gives each running sequence room for its newest token, pausing others if it must. */
   #makeRoomToGrow(): void {
     const missing = (): number => this.#missingPages(this.#running);
     if (missing() > this.pool.available) this.holds.loosenAll();
-    while (this.#running.length > 1 && (missing() > this.pool.available || !this.#runnerFits(this.#running))) {
-      const youngest = this.#running.at(-1)!;
-      this.#stop(youngest);
-      youngest.preempted = true;
-      insertByArrival(this.#waiting, youngest);
-      this.preemptions++;
-    }
+    while (this.#running.length > 1 && (missing() > this.pool.available || !this.#runnerFits(this.#running)))
+      this.#pause(leastUrgent(this.#running), "preemptions");
     for (const sequence of this.#running) this.#allocate(sequence);
+  }
+
+  /** Its full blocks stay cached until their room is needed, so it usually goes on at little cost. */
+  #pause(sequence: Sequence, count: "preemptions" | "pauses"): void {
+    this.#stop(sequence);
+    sequence.preempted = true;
+    insertByArrival(this.#waiting, sequence);
+    this[count]++;
   }
 
   #observe(plan: Plan, tokens: number, ms: number): void {
@@ -204,41 +226,9 @@ export class Scheduler {
       this.speculator?.observe({ rows: computed, drafted: sum(plan, (row) => row.draft.length), tokens, ms });
   }
 
-  /** Gives each prompt's count of tokens. A request is admitted only when it gets some. */
   #planPrefills(): Map<Sequence, number> {
     const isDecoding = this.#running.some(({ tokens, request }) => tokens.length > request.tokens.length);
-    const prompts = this.#running.filter((sequence) => remainingOf(sequence) > 1).concat(this.#waiting);
-    const counts = new Map<Sequence, number>();
-    const [first] = this.#waiting;
-    // Others pass the first in line only while something older still runs, so it cannot starve.
-    const mayPass = (): boolean => isRunning(first!) || (this.#running[0]?.arrival ?? Infinity) < first!.arrival;
-    let shortestRefused = Infinity;
-    const take = (sequence: Sequence, most: number): number => {
-      if (!isRunning(sequence)) {
-        if (this.#running.length >= this.limits.maxSequences) return 0;
-        if (sequence !== first && (sequence.tokens.length >= shortestRefused || !mayPass())) return 0;
-        const reused = this.#reusableSlots(sequence);
-        if (this.#awaitsBlock(sequence, reused.length, counts.keys())) return 0;
-        if (!this.#admit(sequence, reused)) {
-          shortestRefused = Math.min(shortestRefused, sequence.tokens.length);
-          return 0;
-        }
-      }
-      counts.set(sequence, chunkLength(sequence, most));
-      return counts.get(sequence)!;
-    };
-    prompts.sort((a, b) => a.arrival - b.arrival);
-    shareBudget(prompts, this.#budget.tokens(isDecoding), remainingOf, take);
-    return counts;
-  }
-
-  /** Requests with one prefix wait for the first to cache it. */
-  #awaitsBlock({ hashes, tokens }: Sequence, block: number, prefilling: Iterable<Sequence>): boolean {
-    const end = (block + 1) * this.#blockSize;
-    return (
-      end < tokens.length &&
-      [...prefilling].some((other) => other.computed < end && other.hashes[block] === hashes[block])
-    );
+    return new PrefillPlan(this.#admitter, this.#shares, this.#budget.tokens(isDecoding)).counts;
   }
 
   #draft(sequence: Sequence): number[] {
@@ -281,6 +271,15 @@ export class Scheduler {
     return true;
   }
 
+  #wouldFitWithout({ tokens }: Sequence, reused: number[], others: readonly Sequence[]): boolean {
+    const leaving = new Set(others);
+    const staying = this.#running.filter((sequence) => !leaving.has(sequence));
+    const kept = new Set([...reused, ...staying.flatMap(({ slots }) => slots)]);
+    const freed = new Set(others.flatMap(({ slots }) => slots.filter((slot) => !kept.has(slot))));
+    const needed = this.pool.pagesNeeded(reused, Math.ceil(tokens.length / this.#blockSize));
+    return staying.length === 0 || needed + staying.length <= this.pool.available + freed.size / this.pool.pageBlocks;
+  }
+
   /** The last token is always computed, since its logits give the next one. */
   #reusableSlots({ hashes, tokens, steering, request }: Sequence): number[] {
     if (steering?.scoresPrompt) return [];
@@ -317,6 +316,7 @@ export class Scheduler {
     const firstOpenBlock = Math.floor(sequence.computed / this.#blockSize);
     if (sequence.computed < sequence.request.tokens.length) this.computedPromptTokens += count;
     sequence.computed += count;
+    this.#shares.charge(sequence.flow, count);
     sequence.copy = undefined;
     hasher.extend(hashes, tokens);
     for (let block = firstOpenBlock; (block + 1) * this.#blockSize <= sequence.computed; block++) {

@@ -1,4 +1,5 @@
 import { BlockHasher } from "../../kv/block-hash.js";
+import { DEFAULT_FLOW, type Flow } from "../../request/flow.js";
 import type { EngineRequest } from "../engine.js";
 import type { BlockCopy } from "../model-runner.js";
 import type { Steering } from "../sampling/steering.js";
@@ -9,6 +10,7 @@ export interface Sequence {
   /** Counts up with each request. */
   readonly arrival: number;
   readonly request: EngineRequest;
+  readonly flow: Flow;
   readonly steering: Steering | undefined;
   readonly hasher: BlockHasher;
   readonly tokens: number[];
@@ -22,6 +24,8 @@ export interface Sequence {
   /** Prompt tokens found in the cache: on arrival while it waits, and then when it first ran. */
   cachedTokens: number;
   preempted: boolean;
+  /** Until it has this many tokens, it is not paused to let another in. */
+  unpausedUntil: number;
 }
 
 let arrivals = 0;
@@ -30,8 +34,9 @@ export function newSequence(id: number, request: EngineRequest, blockSize: numbe
   const hasher = new BlockHasher(blockSize, request.cacheKey, request.media, request.answerStart);
   const tokens = [...request.tokens];
   const hashes = hasher.extend([], tokens);
-  const progress = { slots: [], computed: 0, cachedTokens: 0, preempted: false };
-  return { id, arrival: arrivals++, request, steering, hasher, tokens, hashes, ...progress };
+  const progress = { slots: [], computed: 0, cachedTokens: 0, preempted: false, unpausedUntil: 0 };
+  const { flow = DEFAULT_FLOW } = request;
+  return { id, arrival: arrivals++, request, flow, steering, hasher, tokens, hashes, ...progress };
 }
 
 /** The length at which its answer ends, if no stop token comes first. */

@@ -94,8 +94,8 @@ export class StepLoop {
         else scheduler.add(command.id, command.request);
       }
       if (!scheduler.idle || this.#ahead) outputs.push(...(await this.#step()));
-      const { load, computedPromptTokens, preemptions } = scheduler;
-      const work = { computedPromptTokens, preemptions, prefillMsPerToken: this.#prefillMsPerToken.value ?? 0 };
+      const { load, computedPromptTokens, preemptions, pauses } = scheduler;
+      const work = { computedPromptTokens, preemptions, pauses, prefillMsPerToken: this.#prefillMsPerToken.value ?? 0 };
       this.report({ kind: "step", outputs, changes: scheduler.pool.takeChanges(), load, work });
     } while (!scheduler.idle || this.#ahead || this.#inbox.length > 0);
     this.#running = false;

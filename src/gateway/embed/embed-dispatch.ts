@@ -1,6 +1,7 @@
 import { withAbortScope } from "../../common/abort.js";
 import { runWindow } from "../../common/run-window.js";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
+import { Priority } from "../../gen/stator/v1/generate_pb.js";
 import { type Attempt, Failover, type FailoverOptions, GaveUp, type Job } from "../../mesh/failover.js";
 import type { Peer } from "../../mesh/peer.js";
 import { cutIntoParts, estimateTokens, isBulk, type Part } from "../../request/embed-parts.js";
@@ -20,6 +21,8 @@ import { emptyRows, type Rows, rowAt } from "../../rpc/embed/rows.js";
 import type { RowsContext } from "../../rpc/embed/server.js";
 import { outcomeOf } from "../../telemetry/outcome.js";
 import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry, routeOf } from "../pool-choice.js";
+import type { ModelQueues } from "../queue/model-queues.js";
+import { QueuePlace, type QueueRequest } from "../queue/queue-place.js";
 import type { RequestRecord } from "../request-record.js";
 import { type Watchdog, WorkerHung } from "../watchdog/watchdog.js";
 import { callForPart } from "./part-call.js";
@@ -28,9 +31,12 @@ import { callForPart } from "./part-call.js";
 const PART_LIMITS = { tokens: 4096, inputs: 128 };
 /** Of one request. While a worker computes one, the next are on their way or being tokenized. */
 const PARTS_PER_WORKER = 3;
+/** Of text, for the queue's bound on memory. */
+const BYTES_PER_TOKEN = 8;
 
 export interface EmbedParts {
   catalog: ModelCatalog;
+  queues: ModelQueues;
   watchdog: Watchdog;
   failover: FailoverOptions;
 }
@@ -53,7 +59,12 @@ export class EmbedDispatch {
     private readonly context: RowsContext,
   ) {
     const { model, workerId } = request;
-    this.#requirements = { model, workerId, input: { kind: kindOfRequest(request), media: undefined } };
+    this.#requirements = {
+      model,
+      workerId,
+      allowedModels: context.caller?.models,
+      input: { kind: kindOfRequest(request), media: undefined },
+    };
   }
 
   async run(): Promise<Rows> {
@@ -61,7 +72,7 @@ export class EmbedDispatch {
     try {
       const rows = await this.#runParts(this.#prepare());
       record.computed(inputsOf(this.request).count, rows.promptTokens, rows.routes);
-      return rows;
+      return { ...rows, routes: rows.routes.map((route) => ({ ...route, ...record.standing })) };
     } catch (error) {
       record.failed(context.signal.reason ?? error);
       throw error;
@@ -78,7 +89,10 @@ export class EmbedDispatch {
     checkAgainstCard(this.request, card);
     const estimates = estimateTokens(this.request, card.contextLength);
     this.context.reserve(estimates.length * widthOf(this.request, card) * Float32Array.BYTES_PER_ELEMENT);
-    this.request = { ...this.request, model: card.name, bulk: isBulk(this.request, estimates) };
+    this.record.admit(estimates.reduce((sum, tokens) => sum + tokens, 0));
+    const { priority } = this.record.standing;
+    const bulk = priority === Priority.BATCH || isBulk(this.request, estimates);
+    this.request = { ...this.request, model: card.name, priority, bulk };
     const parts = cutIntoParts(estimates, PART_LIMITS);
     this.#isCut = parts.length > 1;
     return parts;
@@ -111,17 +125,18 @@ export class EmbedDispatch {
   #jobOf(part: Part, signal: AbortSignal): Job<void> {
     const { catalog } = this.gateway;
     const requirements = this.#requirements;
-    const history = { stalls: 0 };
+    const history = { stalls: 0, wasSent: false, place: new QueuePlace(this.gateway.queues, this.record, signal) };
     const dispatch = this;
     const job: Job<void> = {
       requestId: this.request.requestId,
       // A part that finds the workers full waits for room, since giving up would waste the others.
       progress: { started: this.#isCut, resumable: true },
       get waitLimitMs() {
-        return dispatch.#wasPlaced ? undefined : CONNECT_WAIT_MS;
+        return dispatch.#wasPlaced || dispatch.record.hasQueued ? undefined : CONNECT_WAIT_MS;
       },
       canUse: (worker) => canServe(worker, requirements),
       place: async (excluded) => {
+        if (!history.wasSent) await history.place.wait(this.#queueRequest(part));
         const pool = this.#readyPool();
         if (!pool && poolsToTry(catalog.pools, requirements).length > 0)
           throw new PoolGone(Code.Unavailable, `the workers of ${quote(requirements.model)} keep changing`);
@@ -133,8 +148,20 @@ export class EmbedDispatch {
       },
       fail: async (error) =>
         error instanceof GaveUp && !this.#wasPlaced ? noReadyWorker(catalog, this.request, requirements) : error,
+      end: () => history.place.end(history.wasSent ? part.tokens : 0),
     };
     return job;
+  }
+
+  #queueRequest({ tokens }: Part): QueueRequest {
+    const requirements = this.#requirements;
+    return {
+      requirements,
+      pools: () => [this.#readyPool() ?? []].flat().map((pool) => [pool, requirements]),
+      size: () => ({ tokens, bytes: BYTES_PER_TOKEN * tokens }),
+      outputTokens: 0,
+      isBegun: this.#wasPlaced,
+    };
   }
 
   #settleIn({ key, card }: WorkerPool): void {
@@ -146,18 +173,21 @@ export class EmbedDispatch {
     part: Part,
     pool: WorkerPool,
     placement: Placement,
-    history: { stalls: number },
+    history: { stalls: number; wasSent: boolean; place: QueuePlace },
     signal: AbortSignal,
   ): Attempt<void> {
     const { peer } = placement;
     const { rows } = this.#home!;
-    this.#wasPlaced = true;
+    this.#wasPlaced = history.wasSent = true;
+    this.record.sent();
+    history.place.sent(peer, part.tokens);
     const compute = async (): Promise<void> => {
       const result = await this.#watchedCall(part, pool, peer, history.stalls, signal);
       if (result.width !== rows.width)
         throw new StatorError(Code.Internal, `${peer.name} has other dimensions than the workers of its fingerprint`);
       for (const [at, index] of part.indexes.entries()) rowAt(rows, index).set(rowAt(result, at));
       rows.promptTokens += result.promptTokens;
+      this.record.computedPart(result.promptTokens);
       if (rows.routes.some(({ workerId, rank }) => workerId === peer.workerId && rank === peer.rank)) return;
       rows.routes.push(routeOf(pool, placement));
     };
@@ -168,6 +198,7 @@ export class EmbedDispatch {
       },
       end: (failure) => {
         placement.release();
+        history.place.started();
         if (!failure || failure.verdict === "final" || failure.error.code === Code.ResourceExhausted) return;
         // If the worker named by `worker_id` is lost or leaves, any other may do the rest.
         this.#requirements.workerId = undefined;

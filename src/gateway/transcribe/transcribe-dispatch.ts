@@ -12,6 +12,7 @@ import type { Placement, WorkerPool } from "../../router/worker-pool.js";
 import type { Segment, TranscribeContext } from "../../rpc/transcribe.js";
 import type { EmbedParts } from "../embed/embed-dispatch.js";
 import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry, routeOf } from "../pool-choice.js";
+import { QueuePlace } from "../queue/queue-place.js";
 import type { RequestRecord } from "../request-record.js";
 import { WorkerHung } from "../watchdog/watchdog.js";
 import { callToTranscribe } from "./transcribe-call.js";
@@ -24,10 +25,10 @@ const WINDOW_BYTES = 480_000;
 /** One request of TranscribeService, as a job for `Failover`. Another worker goes on after the last segment that came. */
 export class TranscribeDispatch implements Job<Segment> {
   readonly progress = { started: false, resumable: true };
-  /** Until a worker has had it. */
-  waitLimitMs: number | undefined = CONNECT_WAIT_MS;
   readonly #requirements: Requirements;
+  readonly #place: QueuePlace;
   #stalls = 0;
+  #wasPlaced = false;
 
   constructor(
     private request: TranscribeRequest,
@@ -36,11 +37,25 @@ export class TranscribeDispatch implements Job<Segment> {
     private readonly context: TranscribeContext,
   ) {
     const { model, workerId } = request;
-    this.#requirements = { model, workerId, input: { kind: ModelKind.TRANSCRIPTION, media: undefined } };
+    this.#requirements = {
+      model,
+      workerId,
+      allowedModels: context.caller?.models,
+      input: { kind: ModelKind.TRANSCRIPTION, media: undefined },
+    };
+    this.#place = new QueuePlace(parts.queues, record, context.signal);
   }
 
   get requestId(): string {
     return this.request.requestId;
+  }
+
+  get waitLimitMs(): number | undefined {
+    return this.#wasPlaced || this.record.hasQueued ? undefined : CONNECT_WAIT_MS;
+  }
+
+  get #tokenCount(): number {
+    return WINDOW_TOKENS * Math.ceil(this.request.audio.length / WINDOW_BYTES);
   }
 
   async *run(): AsyncGenerator<Segment> {
@@ -56,6 +71,7 @@ export class TranscribeDispatch implements Job<Segment> {
       record.failed(context.signal.reason ?? error);
       throw error;
     } finally {
+      this.#place.end(this.#wasPlaced ? this.#tokenCount : 0);
       record.end();
     }
   }
@@ -66,9 +82,19 @@ export class TranscribeDispatch implements Job<Segment> {
 
   /** Segments are heard apart from each other, so any pool of the model may go on with a recording. */
   async place(excluded: ReadonlySet<string>): Promise<Attempt<Segment> | undefined> {
-    const tokenCount = WINDOW_TOKENS * Math.ceil(this.request.audio.length / WINDOW_BYTES);
+    const tokenCount = this.#tokenCount;
     const requirements = { ...this.#requirements, excluded };
-    for (const pool of poolsToTry(this.parts.catalog.pools, requirements)) {
+    const pools = (): WorkerPool[] => poolsToTry(this.parts.catalog.pools, requirements);
+    if (!this.#wasPlaced) {
+      await this.#place.wait({
+        requirements,
+        pools: () => pools().map((pool) => [pool, requirements]),
+        size: () => ({ tokens: tokenCount, bytes: this.request.audio.length }),
+        outputTokens: 0,
+        isBegun: false,
+      });
+    }
+    for (const pool of pools()) {
       const placement = pool.placeByLoad({ tokenCount, hashes: () => NO_HASHES }, requirements);
       if (placement) return this.#attempt(pool, placement);
     }
@@ -76,7 +102,7 @@ export class TranscribeDispatch implements Job<Segment> {
   }
 
   async fail(error: unknown): Promise<unknown> {
-    const foundNone = error instanceof GaveUp && this.waitLimitMs !== undefined;
+    const foundNone = error instanceof GaveUp && !this.#wasPlaced;
     return foundNone ? noReadyWorker(this.parts.catalog, this.request, this.#requirements) : error;
   }
 
@@ -85,6 +111,7 @@ export class TranscribeDispatch implements Job<Segment> {
     this.#requirements.model = card.name;
     this.record.foundModel(card.name);
     checkTranscribeRequest(this.request);
+    this.record.admit(0);
     this.request = { ...this.request, model: card.name, language: languageOf(this.request, card) };
   }
 
@@ -92,7 +119,8 @@ export class TranscribeDispatch implements Job<Segment> {
     const call = new AbortController();
     const { signal } = this.context;
     const stopListening = onAbort(signal, () => call.abort(signal.reason));
-    this.waitLimitMs = undefined;
+    this.#wasPlaced = true;
+    this.#place.sent(placement.peer, this.#tokenCount);
     return {
       peer: placement.peer,
       run: () => this.#segmentsFrom(pool, placement, call),
@@ -100,6 +128,7 @@ export class TranscribeDispatch implements Job<Segment> {
         stopListening();
         call.abort();
         placement.release();
+        this.#place.started();
         if (!failure || failure.verdict === "final" || failure.error.code === Code.ResourceExhausted) return;
         // If the worker named by `worker_id` is lost or leaves, any other may do the rest.
         this.#requirements.workerId = undefined;
@@ -112,7 +141,7 @@ export class TranscribeDispatch implements Job<Segment> {
 
   async *#segmentsFrom(pool: WorkerPool, placement: Placement, call: AbortController): AsyncGenerator<Segment> {
     const { peer } = placement;
-    let route: Segment["route"] = routeOf(pool, placement);
+    let route: Segment["route"] = { ...routeOf(pool, placement), ...this.record.standing };
     // Serialising the file comes next.
     await pace(this.request.audio.length / 1000);
     const traceparent = this.record.span?.traceparent ?? this.context.traceparent;

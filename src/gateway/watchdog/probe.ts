@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { awakeNow, setAwakeTimeout } from "../../common/awake-timer.js";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { EmbedRequestSchema, RerankRequestSchema, Truncation } from "../../gen/stator/v1/embed_pb.js";
+import { Priority } from "../../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelInput, ModelKind } from "../../gen/stator/v1/model_card_pb.js";
 import type { Peer } from "../../mesh/peer.js";
 import type { RowsRequest } from "../../request/embed-rules.js";
@@ -61,7 +62,8 @@ export async function probe(worker: Peer, vitals: Vitals, call = new AbortContro
 }
 
 function probeFor(card: ModelCard): StartInit {
-  const start = { requestId: "probe", model: card.name, maxTokens: PROBE_TOKENS };
+  // This gateway's answers may all be paused for those of another, and the probe must not be.
+  const start = { requestId: "probe", model: card.name, maxTokens: PROBE_TOKENS, priority: Priority.INTERACTIVE };
   if (card.input === ModelInput.TOKENS) {
     const input = { case: "tokens" as const, value: { ids: [1] } };
     return { ...start, input, ignoreEos: true, sampling: { ...GREEDY, ...NO_PENALTIES } };

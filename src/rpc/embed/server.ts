@@ -5,6 +5,7 @@ import { EmbedService } from "../../gen/stator/v1/embed_pb.js";
 import { isRerank, type RowsRequest } from "../../request/embed-rules.js";
 import { checkCount, MAX_REQUEST_ID_LENGTH } from "../../request/request-limits.js";
 import type { ActiveRequests } from "../active-requests.js";
+import type { Caller } from "../admission.js";
 import { routeHeaders } from "../generate/types.js";
 import { bind, type ServiceBinding } from "../service-binding.js";
 import { traceparentOf } from "../trace-header.js";
@@ -18,6 +19,7 @@ export interface RowsContext {
   /** Aborts when the client leaves, at its deadline, and at the drain deadline. */
   signal: AbortSignal;
   traceparent: string;
+  caller?: Caller | undefined;
   /** Counts the bytes of the result against the server's memory, before any work is done. Throws if there is no room. */
   reserve(bytes: number): void;
 }
@@ -35,9 +37,14 @@ export function embedBinding(computeRows: RowsHandler, requests: () => ActiveReq
     checkCount("request_id", request.requestId.length, MAX_REQUEST_ID_LENGTH, "characters");
     request.requestId ||= randomUUID();
     const copies = isRerank(request) || request.packed ? COPIES.packed : COPIES.unpacked;
-    return runAdmitted(requests(), undefined, call, async ({ signal, take }) => {
+    return runAdmitted(requests(), undefined, call, async ({ signal, caller, take }) => {
       const traceparent = traceparentOf(call.requestHeader);
-      const rows = await computeRows(request, { signal, traceparent, reserve: (bytes) => take(0, copies * bytes) });
+      const rows = await computeRows(request, {
+        signal,
+        caller,
+        traceparent,
+        reserve: (bytes) => take(0, copies * bytes),
+      });
       const headers = { "x-request-id": encodeURIComponent(request.requestId), ...routeHeaders(rows.routes[0]) };
       for (const [name, value] of Object.entries(headers)) call.responseHeader.set(name, value);
       return respond(rows);

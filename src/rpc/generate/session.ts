@@ -125,6 +125,7 @@ export class GenerateSession {
       void this.#answer(start, request, release);
     } catch (error) {
       request?.end();
+      this.requests.onRefused?.(this.#caller, [start], error);
       this.#refuse(id, error);
     }
   }
@@ -144,7 +145,7 @@ export class GenerateSession {
     // The client hears at once, even if the handler is slow to notice.
     onAbort(signal, () => conclude({ error: toRequestError(signal.reason) }));
     try {
-      for await (const output of this.handler(start, { signal })) {
+      for await (const output of this.handler(start, { signal, caller: this.#caller })) {
         if (signal.aborted) return;
         if (output.finish || output.error) return conclude(output);
         this.#send(requestId, output);

@@ -8,6 +8,8 @@ import {
   type Start,
   type StartSchema,
 } from "../../gen/stator/v1/generate_pb.js";
+import { priorityName } from "../../request/flow.js";
+import type { Caller } from "../admission.js";
 
 /** A Start in which any field may be left out. */
 export type StartInit = MessageInitShape<typeof StartSchema>;
@@ -17,18 +19,35 @@ export type OutputInit = MessageInitShape<typeof OutputSchema>;
 export interface RequestContext {
   /** Aborts when the client cancels or leaves, at the request's deadline, and at the drain deadline. */
   signal: AbortSignal;
+  /** On a public port: who sent it. */
+  caller?: Caller | undefined;
+  /** Whether it is a later choice of a request, for a prompt that an earlier one has too. */
+  sharesPrompt?: boolean | undefined;
 }
 
 /** Answers one request. Ending without a `finish` means STOP; throw a StatorError to choose the error's code. */
 export type GenerateHandler = (start: Start, context: RequestContext) => AsyncIterable<OutputInit>;
 
 export function toRequestError(error: unknown): MessageInitShape<typeof ErrorSchema> {
-  const { code, message, field = "", reason = "", overflow } = StatorError.from(error);
-  return { code: code in ErrorCode ? (code as number) : ErrorCode.INTERNAL, message, field, reason, overflow };
+  const { code, message, field = "", reason = "", overflow, retryAfterSeconds = 0 } = StatorError.from(error);
+  const details = { field, reason, overflow, retryAfterSeconds };
+  return { code: code in ErrorCode ? (code as number) : ErrorCode.INTERNAL, message, ...details };
 }
 
-export function fromRequestError({ code, message, field, reason, overflow }: RequestError): StatorError {
-  const options = { field: field || undefined, reason: reason || undefined, overflow };
+export function fromRequestError({
+  code,
+  message,
+  field,
+  reason,
+  overflow,
+  retryAfterSeconds: wait,
+}: RequestError): StatorError {
+  const options = {
+    field: field || undefined,
+    reason: reason || undefined,
+    overflow,
+    retryAfterSeconds: wait || undefined,
+  };
   return new StatorError(code in Code ? (code as number) : Code.Internal, message, options);
 }
 
@@ -62,8 +81,11 @@ function sizeOfScores(scores: OutputInit["logprobs"]): number {
 /** Where a request went and why, for protocols that have response headers. */
 export function routeHeaders(route: OutputInit["route"]): Record<string, string> {
   const { workerId = "", policy = "", overlapTokens = 0, cost = 0, prefillWorkerId, rank } = route ?? {};
+  const { priority, queueMs = 0, queueDepth } = route ?? {};
   const reasons = [`policy=${policy}`, `overlap=${overlapTokens}`, `cost=${Math.round(cost)}`];
   if (rank !== undefined) reasons.push(`rank=${rank}`);
   if (prefillWorkerId) reasons.push(`prefill=${prefillWorkerId}`);
+  if (priority) reasons.push(`priority=${priorityName(priority)}`);
+  if (queueDepth) reasons.push(`queue_ms=${queueMs}`, `queue_depth=${queueDepth}`);
   return { "x-stator-worker": workerId, "x-stator-route": reasons.join(", ") };
 }

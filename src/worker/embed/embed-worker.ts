@@ -25,6 +25,10 @@ const BATCH_TOKENS_PER_THREAD = 512;
 const MAX_SLICE_INPUTS = 128;
 /** Of one request. One is tokenized while the others are computed, and large requests take turns. */
 const SLICES_IN_FLIGHT = 3;
+/** What keeps it busy: so many short requests, or the tokens of so many batches, and at least a gateway's three parts. */
+const QUERIES_PER_THREAD = 32;
+const BACKLOG_BATCHES = 4;
+const LEAST_BACKLOG_TOKENS = 3 * 4096;
 /** An input's text, and its ids while they wait. */
 const BYTES_PER_TOKEN = 16;
 
@@ -64,6 +68,11 @@ export class EmbedWorker {
     this.#batchTokens = BATCH_TOKENS_PER_THREAD * options.threads;
     const lane = (): Lane => ({ batcher: new Batcher(model.embedder, this.#batchTokens), open: 0 });
     this.#lanes = { query: lane(), bulk: lane() };
+  }
+
+  get capacity(): { maxRunning: number; backlogTokens: number } {
+    const backlogTokens = Math.max(LEAST_BACKLOG_TOKENS, BACKLOG_BATCHES * this.#batchTokens);
+    return { maxRunning: QUERIES_PER_THREAD * this.options.threads, backlogTokens };
   }
 
   get stats(): Record<string, number> {

@@ -1,8 +1,9 @@
+import { create } from "@bufbuild/protobuf";
 import { invalid } from "../../common/stator-error.js";
 import type { CacheShape } from "../../engine/model-runner.js";
 import type { PrefillLimits } from "../../engine/scheduler/prefill-budget.js";
 import type { SchedulerLimits } from "../../engine/scheduler/scheduler.js";
-import type { ModelCard } from "../../gen/stator/v1/model_card_pb.js";
+import { type Capacity, CapacitySchema, type ModelCard } from "../../gen/stator/v1/model_card_pb.js";
 import { mediaKindsOf } from "../../model/architecture.js";
 import type { Checkpoint } from "../../model/checkpoint.js";
 import { mediaKindOf } from "../../request/chat-media.js";
@@ -63,9 +64,16 @@ export async function planBuiltIn(
   const mediaKinds = await mediaKindsOf(checkpoint.directory);
   const own = { name: checkpoint.name, contextLength, blockSize, features, fingerprint };
   const card = cardOf(facts.modelText, own, options, logger);
+  card.capacity = capacityOf(limits);
   card.media = mediaKinds.map(mediaKindOf);
   card.mediaPlaceholder = mediaKinds.length === 0 ? "" : mediaKinds.includes("audio") ? "<|AUDIO|>" : "<image>";
   return { card, cache: { blockSize, blockCount, pageBlocks }, limits };
+}
+
+export function capacityOf(limits: Pick<SchedulerLimits, "maxSequences" | "prefillChunkTokens">): Capacity {
+  // While one step's prompts are computed, those of the next are there already.
+  const backlogTokens = 2 * limits.prefillChunkTokens;
+  return create(CapacitySchema, { maxRunning: limits.maxSequences, backlogTokens, isFair: true });
 }
 
 function cacheTokens(sizes: BuiltInSizes, { kvCacheTokens, kvCacheMemory }: ModelOptions, blockSize: number): number {

@@ -1,8 +1,10 @@
 import { createHash } from "node:crypto";
+import { create } from "@bufbuild/protobuf";
 import { pause } from "../../common/abort.js";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
 import { EngineHttp } from "../../engine/outside/engine-http.js";
 import type { OutsideAdapter, OutsideEngine } from "../../engine/outside/outside-engine.js";
+import { CapacitySchema } from "../../gen/stator/v1/model_card_pb.js";
 import { DEFAULT_CACHE_KEY } from "../../kv/cache-key.js";
 import { openCheckpoint } from "../../model/checkpoint.js";
 import type { TextModel } from "../../prompt/text-model.js";
@@ -76,6 +78,7 @@ function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOpt
     blockSize: facts.blockSize ?? options.blockSize ?? DEFAULT_BLOCK_SIZE,
     features: facts.features,
     limits: facts.limits,
+    capacity: create(CapacitySchema, { maxRunning: facts.slots, backlogTokens: facts.backlogTokens }),
     fingerprint: `${options.engine}-${identity.digest("hex").slice(0, 32)}`,
   };
   return {

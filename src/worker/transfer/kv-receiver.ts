@@ -10,6 +10,7 @@ import { blockChecksum } from "../../kv/block-checksum.js";
 import { blockHashes } from "../../kv/block-hash.js";
 import { cacheKeyToWire } from "../../kv/cache-key.js";
 import { spansToWire } from "../../kv/media-span.js";
+import { flowToWire } from "../../request/flow.js";
 import { withAnswerDeadline } from "../../rpc/answer-deadline.js";
 import { type ClientSecurity, DEFAULT_PEER_TIMEOUT_MS, GrpcChannel } from "../../rpc/grpc-channel.js";
 import { MAX_MESSAGE_BYTES } from "../../rpc/grpc-codec.js";
@@ -56,7 +57,7 @@ export class KvReceiver {
   ) {}
 
   async fetch(
-    { tokens, answerStart, cacheKey, media = [] }: EngineRequest,
+    { tokens, answerStart, cacheKey, flow, media = [] }: EngineRequest,
     start: Start,
     signal: AbortSignal,
   ): Promise<FetchedPrefix> {
@@ -83,6 +84,7 @@ export class KvReceiver {
     const job = {
       tokenIds: tokens.slice(0, promptHashes.length * card.blockSize),
       ...cacheKeyToWire(cacheKey),
+      ...flowToWire(flow),
       prefixHolder,
       embeddings: spansToWire(media),
     };

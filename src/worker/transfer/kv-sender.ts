@@ -127,12 +127,14 @@ export class KvSender {
   }
 
   #startPrefill({ prefill: job }: PullRequest, traceparent: string, lease: AbortSignal): Prefill {
-    const { tokenIds: ids, prefixHolder, embeddings } = job!;
+    const { tokenIds: ids, prefixHolder, embeddings, priority, tenant } = job!;
     const start = create(StartSchema, {
       input: { case: "tokens", value: { ids, embeddings } },
       maxTokens: 1,
       ...cacheKeyToWire(cacheKeyFromWire(job!)),
       prefixHolder,
+      priority,
+      tenant,
       traceparent,
     });
     const request = this.worker.requests.begin();

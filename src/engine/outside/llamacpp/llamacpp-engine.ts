@@ -9,8 +9,14 @@ import { DroppedTokens } from "./dropped-tokens.js";
 
 /** No penalties, as llama-server counts the prompt in them. No logprobs, as it skips tokens that split a character. */
 const FEATURES = [Feature.LOGIT_BIAS, Feature.JSON_SCHEMA];
+/** Two batches of its default size. */
+const BACKLOG_TOKENS = 4096;
 
-const Props = z.object({ default_generation_settings: z.object({ n_ctx: z.int().min(2) }), model_path: z.string() });
+const Props = z.object({
+  default_generation_settings: z.object({ n_ctx: z.int().min(2) }),
+  model_path: z.string(),
+  total_slots: z.int().min(0).default(0),
+});
 const Meta = z.object({ n_vocab: z.int().min(1), n_params: z.number(), size: z.number() });
 const Models = z.object({ data: z.array(z.object({ id: z.string(), meta: Meta })).length(1) });
 const Tokens = z.object({ tokens: z.array(z.int().min(0)).min(1) });
@@ -130,5 +136,7 @@ async function readFacts(http: EngineHttp): Promise<EngineFacts> {
     contextLength: props.default_generation_settings.n_ctx,
     vocabSize: meta.n_vocab,
     features: FEATURES,
+    slots: props.total_slots,
+    backlogTokens: BACKLOG_TOKENS,
   };
 }

@@ -27,6 +27,9 @@ const Version = z.object({ version: z.string() });
 const Text = z.object({ prompt: z.string() });
 const Prefilled = z.object({ kv_transfer_params: z.looseObject({}).nullish() });
 
+/** vLLM does not tell its own. These are its usual batch, and the prompts of two of its largest usual steps. */
+const CAPACITY = { slots: 256, backlogTokens: 32_768 };
+
 export const VLLM: OutsideAdapter = {
   serverName: "vLLM",
   traits: { hasEventSockets: true, movesKv: true },
@@ -35,7 +38,7 @@ export const VLLM: OutsideAdapter = {
     const [major = 0, minor = 0] = (await context.http.json(Version, "/version")).version.split(".").map(Number);
     const isSince = (release: number): boolean => major > 0 || minor >= release;
     const features = isSince(12) ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES;
-    return new VllmEngine(context, { ...model, features, limits: LIMITS }, metrics, !isSince(36));
+    return new VllmEngine(context, { ...model, features, limits: LIMITS, ...CAPACITY }, metrics, !isSince(36));
   },
 };
 
@@ -185,7 +188,9 @@ class VllmEngine extends OutsideEngine {
   }
 }
 
-async function readState(http: EngineHttp): Promise<{ model: Omit<EngineFacts, "features">; metrics: VllmMetrics }> {
+async function readState(
+  http: EngineHttp,
+): Promise<{ model: Omit<EngineFacts, "features" | keyof typeof CAPACITY>; metrics: VllmMetrics }> {
   const [{ id, root, max_model_len: contextLength }] = (await http.json(Models, "/v1/models")).data;
   const metrics = parseMetrics(await http.text("/metrics"));
   const [cache] = metrics.caches;

@@ -4,7 +4,7 @@
 
 import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Route, Tokens } from "./generate_pb.js";
+import type { Priority, Route, Tokens } from "./generate_pb.js";
 import { file_stator_v1_generate } from "./generate_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/embed.proto.
  */
 export const file_stator_v1_embed: GenFile = /*@__PURE__*/
-  fileDesc("ChVzdGF0b3IvdjEvZW1iZWQucHJvdG8SCXN0YXRvci52MSLPAgoMRW1iZWRSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEg0KBXRleHRzGAIgAygJEiEKBnRva2VucxgDIAMoCzIRLnN0YXRvci52MS5Ub2tlbnMSKAoKaW5wdXRfdHlwZRgEIAEoDjIULnN0YXRvci52MS5JbnB1dFR5cGUSEwoLcHJvbXB0X25hbWUYBSABKAkSKQoKdHJ1bmNhdGlvbhgGIAEoDjIVLnN0YXRvci52MS5UcnVuY2F0aW9uEhIKCm1heF90b2tlbnMYByABKA0SEgoKZGltZW5zaW9ucxgIIAEoDRIRCglub3JtYWxpemUYCSABKAgSDgoGcGFja2VkGAogASgIEgwKBGJ1bGsYCyABKAgSEgoKcmVxdWVzdF9pZBgMIAEoCRIRCgl3b3JrZXJfaWQYDSABKAkSFAoMY2hlY2tfdG9rZW5zGA4gASgIIpYBCg1FbWJlZFJlc3BvbnNlEigKCmVtYmVkZGluZ3MYASADKAsyFC5zdGF0b3IudjEuRW1iZWRkaW5nEg4KBnBhY2tlZBgCIAEoDBISCgpkaW1lbnNpb25zGAMgASgNEhUKDXByb21wdF90b2tlbnMYBCABKA0SIAoGcm91dGVzGAUgAygLMhAuc3RhdG9yLnYxLlJvdXRlIhsKCUVtYmVkZGluZxIOCgZ2YWx1ZXMYASADKAIi3wEKDVJlcmFua1JlcXVlc3QSDQoFbW9kZWwYASABKAkSDQoFcXVlcnkYAiABKAkSEQoJZG9jdW1lbnRzGAMgAygJEg0KBXRvcF9uGAQgASgNEikKCnRydW5jYXRpb24YBSABKA4yFS5zdGF0b3IudjEuVHJ1bmNhdGlvbhISCgptYXhfdG9rZW5zGAYgASgNEhoKEm1heF90b2tlbnNfcGVyX2RvYxgHIAEoDRIMCgRidWxrGAggASgIEhIKCnJlcXVlc3RfaWQYCSABKAkSEQoJd29ya2VyX2lkGAogASgJInUKDlJlcmFua1Jlc3BvbnNlEioKB3Jlc3VsdHMYASADKAsyGS5zdGF0b3IudjEuUmFua2VkRG9jdW1lbnQSFQoNcHJvbXB0X3Rva2VucxgCIAEoDRIgCgZyb3V0ZXMYAyADKAsyEC5zdGF0b3IudjEuUm91dGUiLgoOUmFua2VkRG9jdW1lbnQSDQoFaW5kZXgYASABKA0SDQoFc2NvcmUYAiABKAIqVgoJSW5wdXRUeXBlEhoKFklOUFVUX1RZUEVfVU5TUEVDSUZJRUQQABIUChBJTlBVVF9UWVBFX1FVRVJZEAESFwoTSU5QVVRfVFlQRV9ET0NVTUVOVBACKlIKClRydW5jYXRpb24SGgoWVFJVTkNBVElPTl9VTlNQRUNJRklFRBAAEhIKDlRSVU5DQVRJT05fRU5EEAESFAoQVFJVTkNBVElPTl9TVEFSVBACMokBCgxFbWJlZFNlcnZpY2USOgoFRW1iZWQSFy5zdGF0b3IudjEuRW1iZWRSZXF1ZXN0Ghguc3RhdG9yLnYxLkVtYmVkUmVzcG9uc2USPQoGUmVyYW5rEhguc3RhdG9yLnYxLlJlcmFua1JlcXVlc3QaGS5zdGF0b3IudjEuUmVyYW5rUmVzcG9uc2ViBnByb3RvMw", [file_stator_v1_generate]);
+  fileDesc("ChVzdGF0b3IvdjEvZW1iZWQucHJvdG8SCXN0YXRvci52MSL2AgoMRW1iZWRSZXF1ZXN0Eg0KBW1vZGVsGAEgASgJEg0KBXRleHRzGAIgAygJEiEKBnRva2VucxgDIAMoCzIRLnN0YXRvci52MS5Ub2tlbnMSKAoKaW5wdXRfdHlwZRgEIAEoDjIULnN0YXRvci52MS5JbnB1dFR5cGUSEwoLcHJvbXB0X25hbWUYBSABKAkSKQoKdHJ1bmNhdGlvbhgGIAEoDjIVLnN0YXRvci52MS5UcnVuY2F0aW9uEhIKCm1heF90b2tlbnMYByABKA0SEgoKZGltZW5zaW9ucxgIIAEoDRIRCglub3JtYWxpemUYCSABKAgSDgoGcGFja2VkGAogASgIEgwKBGJ1bGsYCyABKAgSEgoKcmVxdWVzdF9pZBgMIAEoCRIRCgl3b3JrZXJfaWQYDSABKAkSFAoMY2hlY2tfdG9rZW5zGA4gASgIEiUKCHByaW9yaXR5GA8gASgOMhMuc3RhdG9yLnYxLlByaW9yaXR5IpYBCg1FbWJlZFJlc3BvbnNlEigKCmVtYmVkZGluZ3MYASADKAsyFC5zdGF0b3IudjEuRW1iZWRkaW5nEg4KBnBhY2tlZBgCIAEoDBISCgpkaW1lbnNpb25zGAMgASgNEhUKDXByb21wdF90b2tlbnMYBCABKA0SIAoGcm91dGVzGAUgAygLMhAuc3RhdG9yLnYxLlJvdXRlIhsKCUVtYmVkZGluZxIOCgZ2YWx1ZXMYASADKAIihgIKDVJlcmFua1JlcXVlc3QSDQoFbW9kZWwYASABKAkSDQoFcXVlcnkYAiABKAkSEQoJZG9jdW1lbnRzGAMgAygJEg0KBXRvcF9uGAQgASgNEikKCnRydW5jYXRpb24YBSABKA4yFS5zdGF0b3IudjEuVHJ1bmNhdGlvbhISCgptYXhfdG9rZW5zGAYgASgNEhoKEm1heF90b2tlbnNfcGVyX2RvYxgHIAEoDRIMCgRidWxrGAggASgIEhIKCnJlcXVlc3RfaWQYCSABKAkSEQoJd29ya2VyX2lkGAogASgJEiUKCHByaW9yaXR5GAsgASgOMhMuc3RhdG9yLnYxLlByaW9yaXR5InUKDlJlcmFua1Jlc3BvbnNlEioKB3Jlc3VsdHMYASADKAsyGS5zdGF0b3IudjEuUmFua2VkRG9jdW1lbnQSFQoNcHJvbXB0X3Rva2VucxgCIAEoDRIgCgZyb3V0ZXMYAyADKAsyEC5zdGF0b3IudjEuUm91dGUiLgoOUmFua2VkRG9jdW1lbnQSDQoFaW5kZXgYASABKA0SDQoFc2NvcmUYAiABKAIqVgoJSW5wdXRUeXBlEhoKFklOUFVUX1RZUEVfVU5TUEVDSUZJRUQQABIUChBJTlBVVF9UWVBFX1FVRVJZEAESFwoTSU5QVVRfVFlQRV9ET0NVTUVOVBACKlIKClRydW5jYXRpb24SGgoWVFJVTkNBVElPTl9VTlNQRUNJRklFRBAAEhIKDlRSVU5DQVRJT05fRU5EEAESFAoQVFJVTkNBVElPTl9TVEFSVBACMokBCgxFbWJlZFNlcnZpY2USOgoFRW1iZWQSFy5zdGF0b3IudjEuRW1iZWRSZXF1ZXN0Ghguc3RhdG9yLnYxLkVtYmVkUmVzcG9uc2USPQoGUmVyYW5rEhguc3RhdG9yLnYxLlJlcmFua1JlcXVlc3QaGS5zdGF0b3IudjEuUmVyYW5rUmVzcG9uc2ViBnByb3RvMw", [file_stator_v1_generate]);
 
 /**
  * From 1 to 2,048 inputs, as texts or as tokens.
@@ -119,6 +119,13 @@ export type EmbedRequest = Message<"stator.v1.EmbedRequest"> & {
    * @generated from field: bool check_tokens = 14;
    */
   checkTokens: boolean;
+
+  /**
+   * As in Start.
+   *
+   * @generated from field: stator.v1.Priority priority = 15;
+   */
+  priority: Priority;
 };
 
 /**
@@ -273,6 +280,13 @@ export type RerankRequest = Message<"stator.v1.RerankRequest"> & {
    * @generated from field: string worker_id = 10;
    */
   workerId: string;
+
+  /**
+   * As in Start.
+   *
+   * @generated from field: stator.v1.Priority priority = 11;
+   */
+  priority: Priority;
 };
 
 /**

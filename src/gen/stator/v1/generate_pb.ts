@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/generate.proto.
  */
 export const file_stator_v1_generate: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQijgUKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDRISCgptaW5fdG9rZW5zGBIgASgNEhUKCGxvZ3Byb2JzGBMgASgNSAKIAQESDAoEZWNobxgUIAEoCBIpCgpjb25zdHJhaW50GBUgASgLMhUuc3RhdG9yLnYxLkNvbnN0cmFpbnQSEwoLdHJhY2VwYXJlbnQYFiABKAkSGwoTb21pdF9zcGVjaWFsX3Rva2VucxgXIAEoCEIHCgVpbnB1dEINCgtfbWF4X3Rva2Vuc0ILCglfbG9ncHJvYnMirwEKCkNvbnN0cmFpbnQSFQoLanNvbl9zY2hlbWEYASABKAlIABIqCgZ0YWdnZWQYAiABKAsyGC5zdGF0b3IudjEuVGFnZ2VkU2NoZW1hc0gAEiYKCHRhZ19saXN0GAQgASgLMhIuc3RhdG9yLnYxLlRhZ0xpc3RIABIbCg5hZnRlcl90b2tlbl9pZBgDIAEoDUgBiAEBQgYKBGZvcm1CEQoPX2FmdGVyX3Rva2VuX2lkImAKDVRhZ2dlZFNjaGVtYXMSDwoHdHJpZ2dlchgBIAEoCRIcCgR0YWdzGAIgAygLMg4uc3RhdG9yLnYxLlRhZxIQCghyZXF1aXJlZBgDIAEoCBIOCgZzaW5nbGUYBCABKAgiTAoDVGFnEg0KBWJlZ2luGAEgASgJEhMKC2pzb25fc2NoZW1hGAIgASgJEgsKA2VuZBgDIAEoCRIUCgx0ZXh0X21lbWJlcnMYBCADKAkioQEKB1RhZ0xpc3QSDwoHdHJpZ2dlchgBIAEoCRINCgViZWdpbhgCIAEoCRIcCgR0YWdzGAMgAygLMg4uc3RhdG9yLnYxLlRhZxIRCglzZXBhcmF0b3IYBCABKAkSCwoDZW5kGAUgASgJEg4KBnNpbmdsZRgGIAEoCBIoCgdtZW1iZXJzGAcgASgLMhcuc3RhdG9yLnYxLk1lbWJlclN5bnRheCJlCgxNZW1iZXJTeW50YXgSDAoEb3BlbhgBIAEoCRINCgVjbG9zZRgCIAEoCRIRCglzZXBhcmF0b3IYAyABKAkSEQoJdGV4dF9vcGVuGAQgASgJEhIKCnRleHRfY2xvc2UYBSABKAkiRQoIS3ZTb3VyY2USEwoLaW5zdGFuY2VfaWQYASABKAkSDwoHYWRkcmVzcxgCIAEoCRITCgt0b2tlbl9jb3VudBgDIAEoDSLNAgoEQ2hhdBIoCghtZXNzYWdlcxgBIAMoCzIWLnN0YXRvci52MS5DaGF0TWVzc2FnZRIeCgV0b29scxgCIAMoCzIPLnN0YXRvci52MS5Ub29sEioKC3Rvb2xfY2hvaWNlGAMgASgOMhUuc3RhdG9yLnYxLlRvb2xDaG9pY2USFQoNYWxsb3dlZF90b29scxgEIAMoCRIYChBzaW5nbGVfdG9vbF9jYWxsGAUgASgIEhoKEnRlbXBsYXRlX3ZhcmlhYmxlcxgGIAEoCRIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGAcgASgIEiIKFWFkZF9nZW5lcmF0aW9uX3Byb21wdBgIIAEoCEgAiAEBEiQKHHRlbXBsYXRlX3ZhcmlhYmxlc19hcmVfaGludHMYCSABKAhCGAoWX2FkZF9nZW5lcmF0aW9uX3Byb21wdCJNCgRUb29sEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSEgoKcGFyYW1ldGVycxgDIAEoCRIOCgZzdHJpY3QYBCABKAgiRgoIVG9vbENhbGwSDQoFaW5kZXgYASABKA0SCgoCaWQYAiABKAkSDAoEbmFtZRgDIAEoCRIRCglhcmd1bWVudHMYBCABKAkizAEKC0NoYXRNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCRIlCgVwYXJ0cxgDIAMoCzIWLnN0YXRvci52MS5Db250ZW50UGFydBInCgp0b29sX2NhbGxzGAQgAygLMhMuc3RhdG9yLnYxLlRvb2xDYWxsEhQKDHRvb2xfY2FsbF9pZBgFIAEoCRIRCglyZWFzb25pbmcYBiABKAkSDAoEbmFtZRgHIAEoCRIXCg9jb250ZW50X2lzX251bGwYCCABKAgiSAoLQ29udGVudFBhcnQSDgoEdGV4dBgBIAEoCUgAEiEKBW1lZGlhGAIgASgLMhAuc3RhdG9yLnYxLk1lZGlhSABCBgoEcGFydCJUCgVNZWRpYRIiCgRraW5kGAEgASgOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBINCgN1cmwYAiABKAlIABIOCgRkYXRhGAMgASgMSABCCAoGc291cmNlIlkKBlRva2VucxILCgNpZHMYASADKA0SFwoPZ2VuZXJhdGVkX2NvdW50GAIgASgNEikKCmVtYmVkZGluZ3MYAyADKAsyFS5zdGF0b3IudjEuRW1iZWRkaW5ncyJNCgpFbWJlZGRpbmdzEg4KBm9mZnNldBgBIAEoDRITCgt0b2tlbl9jb3VudBgCIAEoDRIMCgRoYXNoGAMgASgGEgwKBGRhdGEYBCABKAwitgMKCFNhbXBsaW5nEhgKC3RlbXBlcmF0dXJlGAEgASgBSACIAQESEgoFdG9wX2sYAiABKA1IAYgBARISCgV0b3BfcBgDIAEoAUgCiAEBEhIKBW1pbl9wGAQgASgBSAOIAQESEQoEc2VlZBgFIAEoA0gEiAEBEh0KEHByZXNlbmNlX3BlbmFsdHkYBiABKAFIBYgBARIeChFmcmVxdWVuY3lfcGVuYWx0eRgHIAEoAUgGiAEBEh8KEnJlcGV0aXRpb25fcGVuYWx0eRgIIAEoAUgHiAEBEjYKCmxvZ2l0X2JpYXMYCSADKAsyIi5zdGF0b3IudjEuU2FtcGxpbmcuTG9naXRCaWFzRW50cnkaMAoOTG9naXRCaWFzRW50cnkSCwoDa2V5GAEgASgNEg0KBXZhbHVlGAIgASgBOgI4AUIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCBwoFX3NlZWRCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5QhUKE19yZXBldGl0aW9uX3BlbmFsdHkiRwoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIhwKBkNhbmNlbBISCgpyZXF1ZXN0X2lkGAEgASgJIvoCCgZPdXRwdXQSEgoKcmVxdWVzdF9pZBgBIAEoCRIRCgl0b2tlbl9pZHMYAiADKA0SDAoEdGV4dBgDIAEoCRIhCgZmaW5pc2gYBCABKAsyES5zdGF0b3IudjEuRmluaXNoEh8KBWVycm9yGAUgASgLMhAuc3RhdG9yLnYxLkVycm9yEhUKDWNhY2hlZF90b2tlbnMYBiABKA0SHwoFcm91dGUYByABKAsyEC5zdGF0b3IudjEuUm91dGUSEQoJcmVhc29uaW5nGAggASgJEicKCnRvb2xfY2FsbHMYCSADKAsyEy5zdGF0b3IudjEuVG9vbENhbGwSJwoIbG9ncHJvYnMYCiADKAsyFS5zdGF0b3IudjEuVG9rZW5TY29yZRIuCg9wcm9tcHRfbG9ncHJvYnMYCyADKAsyFS5zdGF0b3IudjEuVG9rZW5TY29yZRITCgtwcm9tcHRfdGV4dBgMIAEoCRIVCg1wcm9tcHRfdG9rZW5zGA0gASgNInMKClRva2VuU2NvcmUSEAoIdG9rZW5faWQYASABKA0SFAoHbG9ncHJvYhgCIAEoAkgAiAEBEiIKA3RvcBgDIAMoCzIVLnN0YXRvci52MS5Ub2tlblNjb3JlEg0KBXBpZWNlGAQgASgMQgoKCF9sb2dwcm9iImcKBkZpbmlzaBInCgZyZWFzb24YASABKA4yFy5zdGF0b3IudjEuRmluaXNoUmVhc29uEhMKC3N0b3Bfc3RyaW5nGAIgASgJEh8KBXVzYWdlGAMgASgLMhAuc3RhdG9yLnYxLlVzYWdlIlAKBVVzYWdlEhUKDXByb21wdF90b2tlbnMYASABKA0SGQoRY29tcGxldGlvbl90b2tlbnMYAiABKA0SFQoNY2FjaGVkX3Rva2VucxgDIAEoDSKrAQoFUm91dGUSEQoJd29ya2VyX2lkGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEg0KBW1vZGVsGAMgASgJEg4KBnBvbGljeRgEIAEoCRIWCg5vdmVybGFwX3Rva2VucxgFIAEoDRIMCgRjb3N0GAYgASgBEhkKEXByZWZpbGxfd29ya2VyX2lkGAcgASgJEhEKBHJhbmsYCCABKA1IAIgBAUIHCgVfcmFuayKCAQoFRXJyb3ISIgoEY29kZRgBIAEoDjIULnN0YXRvci52MS5FcnJvckNvZGUSDwoHbWVzc2FnZRgCIAEoCRINCgVmaWVsZBgDIAEoCRIOCgZyZWFzb24YBCABKAkSJQoIb3ZlcmZsb3cYBSABKAsyEy5zdGF0b3IudjEuT3ZlcmZsb3ciUQoIT3ZlcmZsb3cSFQoNcHJvbXB0X3Rva2VucxgBIAEoDRIWCg5jb250ZXh0X2xlbmd0aBgCIAEoDRIWCg5pc19sb3dlcl9ib3VuZBgDIAEoCCpvCgpUb29sQ2hvaWNlEhsKF1RPT0xfQ0hPSUNFX1VOU1BFQ0lGSUVEEAASFAoQVE9PTF9DSE9JQ0VfQVVUTxABEhQKEFRPT0xfQ0hPSUNFX05PTkUQAhIYChRUT09MX0NIT0lDRV9SRVFVSVJFRBADKmkKCU1lZGlhS2luZBIaChZNRURJQV9LSU5EX1VOU1BFQ0lGSUVEEAASFAoQTUVESUFfS0lORF9JTUFHRRABEhQKEE1FRElBX0tJTkRfVklERU8QAhIUChBNRURJQV9LSU5EX0FVRElPEAMqfQoMRmluaXNoUmVhc29uEh0KGUZJTklTSF9SRUFTT05fVU5TUEVDSUZJRUQQABIWChJGSU5JU0hfUkVBU09OX1NUT1AQARIYChRGSU5JU0hfUkVBU09OX0xFTkdUSBACEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxADKsUCCglFcnJvckNvZGUSGgoWRVJST1JfQ09ERV9VTlNQRUNJRklFRBAAEhcKE0VSUk9SX0NPREVfQ0FOQ0VMRUQQARIfChtFUlJPUl9DT0RFX0lOVkFMSURfQVJHVU1FTlQQAxIgChxFUlJPUl9DT0RFX0RFQURMSU5FX0VYQ0VFREVEEAQSGAoURVJST1JfQ09ERV9OT1RfRk9VTkQQBRIhCh1FUlJPUl9DT0RFX1JFU09VUkNFX0VYSEFVU1RFRBAIEhYKEkVSUk9SX0NPREVfQUJPUlRFRBAKEhwKGEVSUk9SX0NPREVfVU5JTVBMRU1FTlRFRBAMEhcKE0VSUk9SX0NPREVfSU5URVJOQUwQDRIaChZFUlJPUl9DT0RFX1VOQVZBSUxBQkxFEA4SGAoURVJST1JfQ09ERV9EQVRBX0xPU1MQDzKqAQoPR2VuZXJhdGVTZXJ2aWNlEkcKCEdlbmVyYXRlEhouc3RhdG9yLnYxLkdlbmVyYXRlUmVxdWVzdBobLnN0YXRvci52MS5HZW5lcmF0ZVJlc3BvbnNlKAEwARJOCgtHZW5lcmF0ZU9uZRIdLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlcXVlc3QaHi5zdGF0b3IudjEuR2VuZXJhdGVPbmVSZXNwb25zZTABYgZwcm90bzM");
+  fileDesc("ChhzdGF0b3IvdjEvZ2VuZXJhdGUucHJvdG8SCXN0YXRvci52MSJkCg9HZW5lcmF0ZVJlcXVlc3QSIQoFc3RhcnQYASABKAsyEC5zdGF0b3IudjEuU3RhcnRIABIjCgZjYW5jZWwYAiABKAsyES5zdGF0b3IudjEuQ2FuY2VsSABCCQoHY29tbWFuZCI2ChBHZW5lcmF0ZVJlc3BvbnNlEiIKB291dHB1dHMYASADKAsyES5zdGF0b3IudjEuT3V0cHV0IjUKEkdlbmVyYXRlT25lUmVxdWVzdBIfCgVzdGFydBgBIAEoCzIQLnN0YXRvci52MS5TdGFydCI4ChNHZW5lcmF0ZU9uZVJlc3BvbnNlEiEKBm91dHB1dBgBIAEoCzIRLnN0YXRvci52MS5PdXRwdXQi2AUKBVN0YXJ0EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSHwoEY2hhdBgDIAEoCzIPLnN0YXRvci52MS5DaGF0SAASDgoEdGV4dBgEIAEoCUgAEiMKBnRva2VucxgFIAEoCzIRLnN0YXRvci52MS5Ub2tlbnNIABIXCgptYXhfdG9rZW5zGAYgASgNSAGIAQESJQoIc2FtcGxpbmcYByABKAsyEy5zdGF0b3IudjEuU2FtcGxpbmcSDAoEc3RvcBgIIAMoCRIWCg5zdG9wX3Rva2VuX2lkcxgJIAMoDRISCgppZ25vcmVfZW9zGAogASgIEhIKCnRpbWVvdXRfbXMYCyABKA0SIQoGcmVzdW1lGAwgASgLMhEuc3RhdG9yLnYxLlJlc3VtZRISCgpjYWNoZV9zYWx0GA0gASgJEhEKCXdvcmtlcl9pZBgOIAEoCRIqCg1wcmVmaXhfaG9sZGVyGA8gASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEisKDnByZWZpbGxfd29ya2VyGBAgASgLMhMuc3RhdG9yLnYxLkt2U291cmNlEiAKGG1heF9sb2NhbF9wcmVmaWxsX2xlbmd0aBgRIAEoDRISCgptaW5fdG9rZW5zGBIgASgNEhUKCGxvZ3Byb2JzGBMgASgNSAKIAQESDAoEZWNobxgUIAEoCBIpCgpjb25zdHJhaW50GBUgASgLMhUuc3RhdG9yLnYxLkNvbnN0cmFpbnQSEwoLdHJhY2VwYXJlbnQYFiABKAkSGwoTb21pdF9zcGVjaWFsX3Rva2VucxgXIAEoCBIlCghwcmlvcml0eRgYIAEoDjITLnN0YXRvci52MS5Qcmlvcml0eRIhCgZ0ZW5hbnQYGSABKAsyES5zdGF0b3IudjEuVGVuYW50QgcKBWlucHV0Qg0KC19tYXhfdG9rZW5zQgsKCV9sb2dwcm9icyImCgZUZW5hbnQSDAoEbmFtZRgBIAEoCRIOCgZ3ZWlnaHQYAiABKAEirwEKCkNvbnN0cmFpbnQSFQoLanNvbl9zY2hlbWEYASABKAlIABIqCgZ0YWdnZWQYAiABKAsyGC5zdGF0b3IudjEuVGFnZ2VkU2NoZW1hc0gAEiYKCHRhZ19saXN0GAQgASgLMhIuc3RhdG9yLnYxLlRhZ0xpc3RIABIbCg5hZnRlcl90b2tlbl9pZBgDIAEoDUgBiAEBQgYKBGZvcm1CEQoPX2FmdGVyX3Rva2VuX2lkImAKDVRhZ2dlZFNjaGVtYXMSDwoHdHJpZ2dlchgBIAEoCRIcCgR0YWdzGAIgAygLMg4uc3RhdG9yLnYxLlRhZxIQCghyZXF1aXJlZBgDIAEoCBIOCgZzaW5nbGUYBCABKAgiTAoDVGFnEg0KBWJlZ2luGAEgASgJEhMKC2pzb25fc2NoZW1hGAIgASgJEgsKA2VuZBgDIAEoCRIUCgx0ZXh0X21lbWJlcnMYBCADKAkioQEKB1RhZ0xpc3QSDwoHdHJpZ2dlchgBIAEoCRINCgViZWdpbhgCIAEoCRIcCgR0YWdzGAMgAygLMg4uc3RhdG9yLnYxLlRhZxIRCglzZXBhcmF0b3IYBCABKAkSCwoDZW5kGAUgASgJEg4KBnNpbmdsZRgGIAEoCBIoCgdtZW1iZXJzGAcgASgLMhcuc3RhdG9yLnYxLk1lbWJlclN5bnRheCJlCgxNZW1iZXJTeW50YXgSDAoEb3BlbhgBIAEoCRINCgVjbG9zZRgCIAEoCRIRCglzZXBhcmF0b3IYAyABKAkSEQoJdGV4dF9vcGVuGAQgASgJEhIKCnRleHRfY2xvc2UYBSABKAkiRQoIS3ZTb3VyY2USEwoLaW5zdGFuY2VfaWQYASABKAkSDwoHYWRkcmVzcxgCIAEoCRITCgt0b2tlbl9jb3VudBgDIAEoDSLNAgoEQ2hhdBIoCghtZXNzYWdlcxgBIAMoCzIWLnN0YXRvci52MS5DaGF0TWVzc2FnZRIeCgV0b29scxgCIAMoCzIPLnN0YXRvci52MS5Ub29sEioKC3Rvb2xfY2hvaWNlGAMgASgOMhUuc3RhdG9yLnYxLlRvb2xDaG9pY2USFQoNYWxsb3dlZF90b29scxgEIAMoCRIYChBzaW5nbGVfdG9vbF9jYWxsGAUgASgIEhoKEnRlbXBsYXRlX3ZhcmlhYmxlcxgGIAEoCRIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGAcgASgIEiIKFWFkZF9nZW5lcmF0aW9uX3Byb21wdBgIIAEoCEgAiAEBEiQKHHRlbXBsYXRlX3ZhcmlhYmxlc19hcmVfaGludHMYCSABKAhCGAoWX2FkZF9nZW5lcmF0aW9uX3Byb21wdCJNCgRUb29sEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSEgoKcGFyYW1ldGVycxgDIAEoCRIOCgZzdHJpY3QYBCABKAgiRgoIVG9vbENhbGwSDQoFaW5kZXgYASABKA0SCgoCaWQYAiABKAkSDAoEbmFtZRgDIAEoCRIRCglhcmd1bWVudHMYBCABKAkizAEKC0NoYXRNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCRIlCgVwYXJ0cxgDIAMoCzIWLnN0YXRvci52MS5Db250ZW50UGFydBInCgp0b29sX2NhbGxzGAQgAygLMhMuc3RhdG9yLnYxLlRvb2xDYWxsEhQKDHRvb2xfY2FsbF9pZBgFIAEoCRIRCglyZWFzb25pbmcYBiABKAkSDAoEbmFtZRgHIAEoCRIXCg9jb250ZW50X2lzX251bGwYCCABKAgiSAoLQ29udGVudFBhcnQSDgoEdGV4dBgBIAEoCUgAEiEKBW1lZGlhGAIgASgLMhAuc3RhdG9yLnYxLk1lZGlhSABCBgoEcGFydCJUCgVNZWRpYRIiCgRraW5kGAEgASgOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBINCgN1cmwYAiABKAlIABIOCgRkYXRhGAMgASgMSABCCAoGc291cmNlIlkKBlRva2VucxILCgNpZHMYASADKA0SFwoPZ2VuZXJhdGVkX2NvdW50GAIgASgNEikKCmVtYmVkZGluZ3MYAyADKAsyFS5zdGF0b3IudjEuRW1iZWRkaW5ncyJNCgpFbWJlZGRpbmdzEg4KBm9mZnNldBgBIAEoDRITCgt0b2tlbl9jb3VudBgCIAEoDRIMCgRoYXNoGAMgASgGEgwKBGRhdGEYBCABKAwitgMKCFNhbXBsaW5nEhgKC3RlbXBlcmF0dXJlGAEgASgBSACIAQESEgoFdG9wX2sYAiABKA1IAYgBARISCgV0b3BfcBgDIAEoAUgCiAEBEhIKBW1pbl9wGAQgASgBSAOIAQESEQoEc2VlZBgFIAEoA0gEiAEBEh0KEHByZXNlbmNlX3BlbmFsdHkYBiABKAFIBYgBARIeChFmcmVxdWVuY3lfcGVuYWx0eRgHIAEoAUgGiAEBEh8KEnJlcGV0aXRpb25fcGVuYWx0eRgIIAEoAUgHiAEBEjYKCmxvZ2l0X2JpYXMYCSADKAsyIi5zdGF0b3IudjEuU2FtcGxpbmcuTG9naXRCaWFzRW50cnkaMAoOTG9naXRCaWFzRW50cnkSCwoDa2V5GAEgASgNEg0KBXZhbHVlGAIgASgBOgI4AUIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCBwoFX3NlZWRCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5QhUKE19yZXBldGl0aW9uX3BlbmFsdHkiRwoGUmVzdW1lEhEKCXRva2VuX2lkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAMgASgNIhwKBkNhbmNlbBISCgpyZXF1ZXN0X2lkGAEgASgJIvoCCgZPdXRwdXQSEgoKcmVxdWVzdF9pZBgBIAEoCRIRCgl0b2tlbl9pZHMYAiADKA0SDAoEdGV4dBgDIAEoCRIhCgZmaW5pc2gYBCABKAsyES5zdGF0b3IudjEuRmluaXNoEh8KBWVycm9yGAUgASgLMhAuc3RhdG9yLnYxLkVycm9yEhUKDWNhY2hlZF90b2tlbnMYBiABKA0SHwoFcm91dGUYByABKAsyEC5zdGF0b3IudjEuUm91dGUSEQoJcmVhc29uaW5nGAggASgJEicKCnRvb2xfY2FsbHMYCSADKAsyEy5zdGF0b3IudjEuVG9vbENhbGwSJwoIbG9ncHJvYnMYCiADKAsyFS5zdGF0b3IudjEuVG9rZW5TY29yZRIuCg9wcm9tcHRfbG9ncHJvYnMYCyADKAsyFS5zdGF0b3IudjEuVG9rZW5TY29yZRITCgtwcm9tcHRfdGV4dBgMIAEoCRIVCg1wcm9tcHRfdG9rZW5zGA0gASgNInMKClRva2VuU2NvcmUSEAoIdG9rZW5faWQYASABKA0SFAoHbG9ncHJvYhgCIAEoAkgAiAEBEiIKA3RvcBgDIAMoCzIVLnN0YXRvci52MS5Ub2tlblNjb3JlEg0KBXBpZWNlGAQgASgMQgoKCF9sb2dwcm9iImcKBkZpbmlzaBInCgZyZWFzb24YASABKA4yFy5zdGF0b3IudjEuRmluaXNoUmVhc29uEhMKC3N0b3Bfc3RyaW5nGAIgASgJEh8KBXVzYWdlGAMgASgLMhAuc3RhdG9yLnYxLlVzYWdlIlAKBVVzYWdlEhUKDXByb21wdF90b2tlbnMYASABKA0SGQoRY29tcGxldGlvbl90b2tlbnMYAiABKA0SFQoNY2FjaGVkX3Rva2VucxgDIAEoDSL5AQoFUm91dGUSEQoJd29ya2VyX2lkGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEg0KBW1vZGVsGAMgASgJEg4KBnBvbGljeRgEIAEoCRIWCg5vdmVybGFwX3Rva2VucxgFIAEoDRIMCgRjb3N0GAYgASgBEhkKEXByZWZpbGxfd29ya2VyX2lkGAcgASgJEhEKBHJhbmsYCCABKA1IAIgBARIQCghxdWV1ZV9tcxgJIAEoDRITCgtxdWV1ZV9kZXB0aBgKIAEoDRIlCghwcmlvcml0eRgLIAEoDjITLnN0YXRvci52MS5Qcmlvcml0eUIHCgVfcmFuayKfAQoFRXJyb3ISIgoEY29kZRgBIAEoDjIULnN0YXRvci52MS5FcnJvckNvZGUSDwoHbWVzc2FnZRgCIAEoCRINCgVmaWVsZBgDIAEoCRIOCgZyZWFzb24YBCABKAkSJQoIb3ZlcmZsb3cYBSABKAsyEy5zdGF0b3IudjEuT3ZlcmZsb3cSGwoTcmV0cnlfYWZ0ZXJfc2Vjb25kcxgGIAEoDSJRCghPdmVyZmxvdxIVCg1wcm9tcHRfdG9rZW5zGAEgASgNEhYKDmNvbnRleHRfbGVuZ3RoGAIgASgNEhYKDmlzX2xvd2VyX2JvdW5kGAMgASgIKmgKCFByaW9yaXR5EhgKFFBSSU9SSVRZX1VOU1BFQ0lGSUVEEAASGAoUUFJJT1JJVFlfSU5URVJBQ1RJVkUQARIUChBQUklPUklUWV9ERUZBVUxUEAISEgoOUFJJT1JJVFlfQkFUQ0gQAypvCgpUb29sQ2hvaWNlEhsKF1RPT0xfQ0hPSUNFX1VOU1BFQ0lGSUVEEAASFAoQVE9PTF9DSE9JQ0VfQVVUTxABEhQKEFRPT0xfQ0hPSUNFX05PTkUQAhIYChRUT09MX0NIT0lDRV9SRVFVSVJFRBADKmkKCU1lZGlhS2luZBIaChZNRURJQV9LSU5EX1VOU1BFQ0lGSUVEEAASFAoQTUVESUFfS0lORF9JTUFHRRABEhQKEE1FRElBX0tJTkRfVklERU8QAhIUChBNRURJQV9LSU5EX0FVRElPEAMqfQoMRmluaXNoUmVhc29uEh0KGUZJTklTSF9SRUFTT05fVU5TUEVDSUZJRUQQABIWChJGSU5JU0hfUkVBU09OX1NUT1AQARIYChRGSU5JU0hfUkVBU09OX0xFTkdUSBACEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxADKsUCCglFcnJvckNvZGUSGgoWRVJST1JfQ09ERV9VTlNQRUNJRklFRBAAEhcKE0VSUk9SX0NPREVfQ0FOQ0VMRUQQARIfChtFUlJPUl9DT0RFX0lOVkFMSURfQVJHVU1FTlQQAxIgChxFUlJPUl9DT0RFX0RFQURMSU5FX0VYQ0VFREVEEAQSGAoURVJST1JfQ09ERV9OT1RfRk9VTkQQBRIhCh1FUlJPUl9DT0RFX1JFU09VUkNFX0VYSEFVU1RFRBAIEhYKEkVSUk9SX0NPREVfQUJPUlRFRBAKEhwKGEVSUk9SX0NPREVfVU5JTVBMRU1FTlRFRBAMEhcKE0VSUk9SX0NPREVfSU5URVJOQUwQDRIaChZFUlJPUl9DT0RFX1VOQVZBSUxBQkxFEA4SGAoURVJST1JfQ09ERV9EQVRBX0xPU1MQDzKqAQoPR2VuZXJhdGVTZXJ2aWNlEkcKCEdlbmVyYXRlEhouc3RhdG9yLnYxLkdlbmVyYXRlUmVxdWVzdBobLnN0YXRvci52MS5HZW5lcmF0ZVJlc3BvbnNlKAEwARJOCgtHZW5lcmF0ZU9uZRIdLnN0YXRvci52MS5HZW5lcmF0ZU9uZVJlcXVlc3QaHi5zdGF0b3IudjEuR2VuZXJhdGVPbmVSZXNwb25zZTABYgZwcm90bzM");
 
 /**
  * One command on a Generate stream.
@@ -290,6 +290,20 @@ export type Start = Message<"stator.v1.Start"> & {
    * @generated from field: bool omit_special_tokens = 23;
    */
   omitSpecialTokens: boolean;
+
+  /**
+   * On a public port it can lower the priority of the caller's key, and never raises it. A gateway passes the result on.
+   *
+   * @generated from field: stator.v1.Priority priority = 24;
+   */
+  priority: Priority;
+
+  /**
+   * Whose request it is. A public port replaces it with the caller's key.
+   *
+   * @generated from field: stator.v1.Tenant tenant = 25;
+   */
+  tenant?: Tenant | undefined;
 };
 
 /**
@@ -298,6 +312,34 @@ export type Start = Message<"stator.v1.Start"> & {
  */
 export const StartSchema: GenMessage<Start> = /*@__PURE__*/
   messageDesc(file_stator_v1_generate, 4);
+
+/**
+ * One of those who share a mesh.
+ *
+ * @generated from message stator.v1.Tenant
+ */
+export type Tenant = Message<"stator.v1.Tenant"> & {
+  /**
+   * The name of an API key, never the key itself. Empty where there are no keys.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Its share of a full mesh, against others of the same priority. 0 is read as 1.
+   *
+   * @generated from field: double weight = 2;
+   */
+  weight: number;
+};
+
+/**
+ * Describes the message stator.v1.Tenant.
+ * Use `create(TenantSchema)` to create a new message.
+ */
+export const TenantSchema: GenMessage<Tenant> = /*@__PURE__*/
+  messageDesc(file_stator_v1_generate, 5);
 
 /**
  * Limits which tokens may be picked, so that the answer is valid unless it is cut short.
@@ -349,7 +391,7 @@ export type Constraint = Message<"stator.v1.Constraint"> & {
  * Use `create(ConstraintSchema)` to create a new message.
  */
 export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 5);
+  messageDesc(file_stator_v1_generate, 6);
 
 /**
  * Text in which each occurrence of a trigger begins one of some tags.
@@ -391,7 +433,7 @@ export type TaggedSchemas = Message<"stator.v1.TaggedSchemas"> & {
  * Use `create(TaggedSchemasSchema)` to create a new message.
  */
 export const TaggedSchemasSchema: GenMessage<TaggedSchemas> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 6);
+  messageDesc(file_stator_v1_generate, 7);
 
 /**
  * JSON between two fixed texts.
@@ -433,7 +475,7 @@ export type Tag = Message<"stator.v1.Tag"> & {
  * Use `create(TagSchema)` to create a new message.
  */
 export const TagSchema: GenMessage<Tag> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 7);
+  messageDesc(file_stator_v1_generate, 8);
 
 /**
  * One or more tags in a row.
@@ -497,7 +539,7 @@ export type TagList = Message<"stator.v1.TagList"> & {
  * Use `create(TagListSchema)` to create a new message.
  */
 export const TagListSchema: GenMessage<TagList> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 8);
+  messageDesc(file_stator_v1_generate, 9);
 
 /**
  * How to write the members of an object one by one. In open and text_open, "{key}" stands for a member's name.
@@ -546,7 +588,7 @@ export type MemberSyntax = Message<"stator.v1.MemberSyntax"> & {
  * Use `create(MemberSyntaxSchema)` to create a new message.
  */
 export const MemberSyntaxSchema: GenMessage<MemberSyntax> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 9);
+  messageDesc(file_stator_v1_generate, 10);
 
 /**
  * A worker from which KV blocks can be pulled, by KvTransferService.
@@ -581,7 +623,7 @@ export type KvSource = Message<"stator.v1.KvSource"> & {
  * Use `create(KvSourceSchema)` to create a new message.
  */
 export const KvSourceSchema: GenMessage<KvSource> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 10);
+  messageDesc(file_stator_v1_generate, 11);
 
 /**
  * A conversation.
@@ -660,7 +702,7 @@ export type Chat = Message<"stator.v1.Chat"> & {
  * Use `create(ChatSchema)` to create a new message.
  */
 export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 11);
+  messageDesc(file_stator_v1_generate, 12);
 
 /**
  * A function that the client offers.
@@ -702,7 +744,7 @@ export type Tool = Message<"stator.v1.Tool"> & {
  * Use `create(ToolSchema)` to create a new message.
  */
 export const ToolSchema: GenMessage<Tool> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 12);
+  messageDesc(file_stator_v1_generate, 13);
 
 /**
  * A call in an earlier turn, or a piece of one in an answer.
@@ -744,7 +786,7 @@ export type ToolCall = Message<"stator.v1.ToolCall"> & {
  * Use `create(ToolCallSchema)` to create a new message.
  */
 export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 13);
+  messageDesc(file_stator_v1_generate, 14);
 
 /**
  * One turn of a conversation.
@@ -814,7 +856,7 @@ export type ChatMessage = Message<"stator.v1.ChatMessage"> & {
  * Use `create(ChatMessageSchema)` to create a new message.
  */
 export const ChatMessageSchema: GenMessage<ChatMessage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 14);
+  messageDesc(file_stator_v1_generate, 15);
 
 /**
  * A piece of a message.
@@ -851,7 +893,7 @@ export type ContentPart = Message<"stator.v1.ContentPart"> & {
  * Use `create(ContentPartSchema)` to create a new message.
  */
 export const ContentPartSchema: GenMessage<ContentPart> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 15);
+  messageDesc(file_stator_v1_generate, 16);
 
 /**
  * A file in a message.
@@ -895,7 +937,7 @@ export type Media = Message<"stator.v1.Media"> & {
  * Use `create(MediaSchema)` to create a new message.
  */
 export const MediaSchema: GenMessage<Media> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 16);
+  messageDesc(file_stator_v1_generate, 17);
 
 /**
  * A prompt as token ids.
@@ -932,7 +974,7 @@ export type Tokens = Message<"stator.v1.Tokens"> & {
  * Use `create(TokensSchema)` to create a new message.
  */
 export const TokensSchema: GenMessage<Tokens> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 17);
+  messageDesc(file_stator_v1_generate, 18);
 
 /**
  * The embeddings of one run of placeholder tokens.
@@ -974,7 +1016,7 @@ export type Embeddings = Message<"stator.v1.Embeddings"> & {
  * Use `create(EmbeddingsSchema)` to create a new message.
  */
 export const EmbeddingsSchema: GenMessage<Embeddings> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 18);
+  messageDesc(file_stator_v1_generate, 19);
 
 /**
  * The order is: repetition penalty, the other penalties and the bias, the constraint, temperature, top-k, top-p, min-p.
@@ -1054,7 +1096,7 @@ export type Sampling = Message<"stator.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 19);
+  messageDesc(file_stator_v1_generate, 20);
 
 /**
  * The part of an answer that the client already has.
@@ -1089,7 +1131,7 @@ export type Resume = Message<"stator.v1.Resume"> & {
  * Use `create(ResumeSchema)` to create a new message.
  */
 export const ResumeSchema: GenMessage<Resume> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 20);
+  messageDesc(file_stator_v1_generate, 21);
 
 /**
  * Ends a request. It gets a last output with a CANCELED error, unless it has ended already.
@@ -1110,7 +1152,7 @@ export type Cancel = Message<"stator.v1.Cancel"> & {
  * Use `create(CancelSchema)` to create a new message.
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 21);
+  messageDesc(file_stator_v1_generate, 22);
 
 /**
  * A piece of an answer. A request's last output, and no other, has a finish or an error.
@@ -1217,7 +1259,7 @@ export type Output = Message<"stator.v1.Output"> & {
  * Use `create(OutputSchema)` to create a new message.
  */
 export const OutputSchema: GenMessage<Output> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 22);
+  messageDesc(file_stator_v1_generate, 23);
 
 /**
  * How likely a token was, by the model alone: before penalties, bias, constraints and temperature.
@@ -1259,7 +1301,7 @@ export type TokenScore = Message<"stator.v1.TokenScore"> & {
  * Use `create(TokenScoreSchema)` to create a new message.
  */
 export const TokenScoreSchema: GenMessage<TokenScore> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 23);
+  messageDesc(file_stator_v1_generate, 24);
 
 /**
  * How an answer ended.
@@ -1294,7 +1336,7 @@ export type Finish = Message<"stator.v1.Finish"> & {
  * Use `create(FinishSchema)` to create a new message.
  */
 export const FinishSchema: GenMessage<Finish> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 24);
+  messageDesc(file_stator_v1_generate, 25);
 
 /**
  * The size of a request, in tokens.
@@ -1329,7 +1371,7 @@ export type Usage = Message<"stator.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 25);
+  messageDesc(file_stator_v1_generate, 26);
 
 /**
  * Where a request was sent.
@@ -1392,6 +1434,27 @@ export type Route = Message<"stator.v1.Route"> & {
    * @generated from field: optional uint32 rank = 8;
    */
   rank?: number | undefined;
+
+  /**
+   * How long the request waited in the gateway's queue.
+   *
+   * @generated from field: uint32 queue_ms = 9;
+   */
+  queueMs: number;
+
+  /**
+   * How many requests were in that queue when it joined them, itself included. 0 if it did not wait.
+   *
+   * @generated from field: uint32 queue_depth = 10;
+   */
+  queueDepth: number;
+
+  /**
+   * The priority that it ran at, unless that was DEFAULT.
+   *
+   * @generated from field: stator.v1.Priority priority = 11;
+   */
+  priority: Priority;
 };
 
 /**
@@ -1399,7 +1462,7 @@ export type Route = Message<"stator.v1.Route"> & {
  * Use `create(RouteSchema)` to create a new message.
  */
 export const RouteSchema: GenMessage<Route> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 26);
+  messageDesc(file_stator_v1_generate, 27);
 
 /**
  * The failure of one request.
@@ -1429,8 +1492,9 @@ export type Error = Message<"stator.v1.Error"> & {
   field: string;
 
   /**
-   * Tells a program which failure of its kind this is, where that helps it to recover. The only one so far is
-   * "context_length_exceeded": a shorter prompt would do. GenerateOne sends it as the trailer x-stator-error-reason.
+   * Tells a program which failure of its kind this is, where that helps it to recover.
+   * "context_length_exceeded": a shorter prompt would do. "rate_limit_exceeded": the API key is at one of its limits.
+   * GenerateOne sends it as the trailer x-stator-error-reason.
    *
    * @generated from field: string reason = 4;
    */
@@ -1442,6 +1506,13 @@ export type Error = Message<"stator.v1.Error"> & {
    * @generated from field: stator.v1.Overflow overflow = 5;
    */
   overflow?: Overflow | undefined;
+
+  /**
+   * With RESOURCE_EXHAUSTED: when to try again, if that is known. A failed call has it in the trailer retry-after.
+   *
+   * @generated from field: uint32 retry_after_seconds = 6;
+   */
+  retryAfterSeconds: number;
 };
 
 /**
@@ -1449,7 +1520,7 @@ export type Error = Message<"stator.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 27);
+  messageDesc(file_stator_v1_generate, 28);
 
 /**
  * The sizes of a prompt and of the context that it does not fit.
@@ -1484,7 +1555,48 @@ export type Overflow = Message<"stator.v1.Overflow"> & {
  * Use `create(OverflowSchema)` to create a new message.
  */
 export const OverflowSchema: GenMessage<Overflow> = /*@__PURE__*/
-  messageDesc(file_stator_v1_generate, 28);
+  messageDesc(file_stator_v1_generate, 29);
+
+/**
+ * Which requests go first when there is not room for all.
+ *
+ * @generated from enum stator.v1.Priority
+ */
+export enum Priority {
+  /**
+   * That of the caller's key, or else DEFAULT.
+   *
+   * @generated from enum value: PRIORITY_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Someone is waiting. It may pause answers of the other two.
+   *
+   * @generated from enum value: PRIORITY_INTERACTIVE = 1;
+   */
+  INTERACTIVE = 1,
+
+  /**
+   * It may pause answers of BATCH.
+   *
+   * @generated from enum value: PRIORITY_DEFAULT = 2;
+   */
+  DEFAULT = 2,
+
+  /**
+   * It takes what the others leave, and a small share when they leave nothing.
+   *
+   * @generated from enum value: PRIORITY_BATCH = 3;
+   */
+  BATCH = 3,
+}
+
+/**
+ * Describes the enum stator.v1.Priority.
+ */
+export const PrioritySchema: GenEnum<Priority> = /*@__PURE__*/
+  enumDesc(file_stator_v1_generate, 0);
 
 /**
  * Whether the answer calls tools.
@@ -1525,7 +1637,7 @@ export enum ToolChoice {
  * Describes the enum stator.v1.ToolChoice.
  */
 export const ToolChoiceSchema: GenEnum<ToolChoice> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 0);
+  enumDesc(file_stator_v1_generate, 1);
 
 /**
  * A kind of file.
@@ -1566,7 +1678,7 @@ export enum MediaKind {
  * Describes the enum stator.v1.MediaKind.
  */
 export const MediaKindSchema: GenEnum<MediaKind> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 1);
+  enumDesc(file_stator_v1_generate, 2);
 
 /**
  * Why an answer ended.
@@ -1607,7 +1719,7 @@ export enum FinishReason {
  * Describes the enum stator.v1.FinishReason.
  */
 export const FinishReasonSchema: GenEnum<FinishReason> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 2);
+  enumDesc(file_stator_v1_generate, 3);
 
 /**
  * The gRPC status codes that a request can end with, under their usual numbers.
@@ -1697,7 +1809,7 @@ export enum ErrorCode {
  * Describes the enum stator.v1.ErrorCode.
  */
 export const ErrorCodeSchema: GenEnum<ErrorCode> = /*@__PURE__*/
-  enumDesc(file_stator_v1_generate, 3);
+  enumDesc(file_stator_v1_generate, 4);
 
 /**
  * Turns a prompt into a streamed answer. Gateways and workers serve the same service: a gateway takes chat, text or

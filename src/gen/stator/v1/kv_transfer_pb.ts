@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Embeddings, KvSource } from "./generate_pb.js";
+import type { Embeddings, KvSource, Priority, Tenant } from "./generate_pb.js";
 import { file_stator_v1_generate } from "./generate_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/kv_transfer.proto.
  */
 export const file_stator_v1_kv_transfer: GenFile = /*@__PURE__*/
-  fileDesc("ChtzdGF0b3IvdjEva3ZfdHJhbnNmZXIucHJvdG8SCXN0YXRvci52MSKJAQoLUHVsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEgoKYmxvY2tfc2l6ZRgCIAEoDRIUCgxibG9ja19oYXNoZXMYAyADKAYSEwoLZmlyc3RfYmxvY2sYBCABKA0SJgoHcHJlZmlsbBgFIAEoCzIVLnN0YXRvci52MS5QcmVmaWxsSm9iIooBCgpQcmVmaWxsSm9iEhEKCXRva2VuX2lkcxgBIAMoDRISCgpjYWNoZV9zYWx0GAIgASgJEioKDXByZWZpeF9ob2xkZXIYAyABKAsyEy5zdGF0b3IudjEuS3ZTb3VyY2USKQoKZW1iZWRkaW5ncxgEIAMoCzIVLnN0YXRvci52MS5FbWJlZGRpbmdzIkkKDFB1bGxSZXNwb25zZRIiCgZibG9ja3MYASADKAsyEi5zdGF0b3IudjEuS3ZCbG9jaxIVCg1jYWNoZWRfdG9rZW5zGAIgASgNIjcKB0t2QmxvY2sSDAoEaGFzaBgBIAEoBhIMCgRkYXRhGAIgASgMEhAKCGNoZWNrc3VtGAMgASgGIkwKDlByZWZpbGxSZXF1ZXN0EhMKC2ZpbmdlcnByaW50GAEgASgJEhEKCXRva2VuX2lkcxgCIAMoDRISCgpjYWNoZV9zYWx0GAMgASgJIjgKD1ByZWZpbGxSZXNwb25zZRIOCgZ0aWNrZXQYASABKAkSFQoNY2FjaGVkX3Rva2VucxgCIAEoDTKQAQoRS3ZUcmFuc2ZlclNlcnZpY2USOQoEUHVsbBIWLnN0YXRvci52MS5QdWxsUmVxdWVzdBoXLnN0YXRvci52MS5QdWxsUmVzcG9uc2UwARJACgdQcmVmaWxsEhkuc3RhdG9yLnYxLlByZWZpbGxSZXF1ZXN0Ghouc3RhdG9yLnYxLlByZWZpbGxSZXNwb25zZWIGcHJvdG8z", [file_stator_v1_generate]);
+  fileDesc("ChtzdGF0b3IvdjEva3ZfdHJhbnNmZXIucHJvdG8SCXN0YXRvci52MSKJAQoLUHVsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEgoKYmxvY2tfc2l6ZRgCIAEoDRIUCgxibG9ja19oYXNoZXMYAyADKAYSEwoLZmlyc3RfYmxvY2sYBCABKA0SJgoHcHJlZmlsbBgFIAEoCzIVLnN0YXRvci52MS5QcmVmaWxsSm9iItQBCgpQcmVmaWxsSm9iEhEKCXRva2VuX2lkcxgBIAMoDRISCgpjYWNoZV9zYWx0GAIgASgJEioKDXByZWZpeF9ob2xkZXIYAyABKAsyEy5zdGF0b3IudjEuS3ZTb3VyY2USKQoKZW1iZWRkaW5ncxgEIAMoCzIVLnN0YXRvci52MS5FbWJlZGRpbmdzEiUKCHByaW9yaXR5GAUgASgOMhMuc3RhdG9yLnYxLlByaW9yaXR5EiEKBnRlbmFudBgGIAEoCzIRLnN0YXRvci52MS5UZW5hbnQiSQoMUHVsbFJlc3BvbnNlEiIKBmJsb2NrcxgBIAMoCzISLnN0YXRvci52MS5LdkJsb2NrEhUKDWNhY2hlZF90b2tlbnMYAiABKA0iNwoHS3ZCbG9jaxIMCgRoYXNoGAEgASgGEgwKBGRhdGEYAiABKAwSEAoIY2hlY2tzdW0YAyABKAYiTAoOUHJlZmlsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEQoJdG9rZW5faWRzGAIgAygNEhIKCmNhY2hlX3NhbHQYAyABKAkiOAoPUHJlZmlsbFJlc3BvbnNlEg4KBnRpY2tldBgBIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAIgASgNMpABChFLdlRyYW5zZmVyU2VydmljZRI5CgRQdWxsEhYuc3RhdG9yLnYxLlB1bGxSZXF1ZXN0Ghcuc3RhdG9yLnYxLlB1bGxSZXNwb25zZTABEkAKB1ByZWZpbGwSGS5zdGF0b3IudjEuUHJlZmlsbFJlcXVlc3QaGi5zdGF0b3IudjEuUHJlZmlsbFJlc3BvbnNlYgZwcm90bzM", [file_stator_v1_generate]);
 
 /**
  * Which blocks the receiver lacks.
@@ -96,6 +96,20 @@ export type PrefillJob = Message<"stator.v1.PrefillJob"> & {
    * @generated from field: repeated stator.v1.Embeddings embeddings = 4;
    */
   embeddings: Embeddings[];
+
+  /**
+   * The request's.
+   *
+   * @generated from field: stator.v1.Priority priority = 5;
+   */
+  priority: Priority;
+
+  /**
+   * The request's.
+   *
+   * @generated from field: stator.v1.Tenant tenant = 6;
+   */
+  tenant?: Tenant | undefined;
 };
 
 /**

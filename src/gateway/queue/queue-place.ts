@@ -1,0 +1,137 @@
+import { onAbort } from "../../common/abort.js";
+import { Code, quote, StatorError } from "../../common/stator-error.js";
+import type { Peer } from "../../mesh/peer.js";
+import { canServe, type Requirements } from "../../router/requirements.js";
+import type { WorkerPool } from "../../router/worker-pool.js";
+import type { RequestRecord } from "../request-record.js";
+import type { Candidate } from "./backlogs.js";
+import type { FairQueue, Queued, Ticket } from "./fair-queue.js";
+import type { ModelQueues } from "./model-queues.js";
+
+/** SDKs take a longer Retry-After for a mistake, and retry at once. */
+const MAX_RETRY_SECONDS = 60;
+
+/** What a job tells the queue of itself. */
+export interface QueueRequest extends Pick<Queued<Peer>, "outputTokens" | "isBegun"> {
+  /** With the served name of its model. */
+  requirements: Requirements;
+  /** The pools that it may go to now, each with what a worker there must meet. */
+  pools(): Iterable<[WorkerPool, Requirements]>;
+  /** The prompt tokens to compute, and the memory that it holds. It is asked only if workers are busy. */
+  size(): { tokens: number; bytes: number };
+}
+
+/** One job's place in its model's queue. */
+export class QueuePlace {
+  /** Once its turn has come: a worker that has room. The router may still prefer another. */
+  worker: Peer | undefined;
+  #ticket: Ticket<Peer> | undefined;
+
+  constructor(
+    private readonly queues: ModelQueues,
+    private readonly record: RequestRecord,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  /** Resolves when a worker has room, or none could take the job at all. Throws if the job is refused or aborted. */
+  wait(request: QueueRequest): Promise<void> {
+    this.end(0);
+    const model = request.requirements.model!;
+    const queue = this.queues.of(model);
+    return new Promise((resolve, reject) => {
+      let isOver = false;
+      const cleanUps: (() => void)[] = [];
+      const finish = (error?: unknown): void => {
+        isOver = true;
+        for (const cleanUp of cleanUps.splice(0)) cleanUp();
+        if (error) reject(error);
+        else resolve();
+      };
+      const giveUp = (error: unknown): void => {
+        this.end(0);
+        finish(error);
+      };
+      this.#ticket = queue.enter(
+        this.#queued(request, {
+          onTurn: (worker) => {
+            this.worker = worker;
+            finish();
+          },
+          onRefusal: (limit) => finish(refusal(queue, `the queue for ${quote(model)} is at its limit of ${limit}`)),
+        }),
+      );
+      if (isOver) return;
+      const { timeoutMs } = this.queues;
+      const late = `no worker of ${quote(model)} had room within the queue's limit of ${timeoutMs / 1000} s`;
+      const timer = setTimeout(() => giveUp(refusal(queue, late)), timeoutMs);
+      cleanUps.push(() => clearTimeout(timer), this.record.queued(queue.depth));
+      cleanUps.push(onAbort(this.signal, () => giveUp(this.signal.reason)));
+    });
+  }
+
+  /** See `Ticket`, for this and the next two. */
+  sent(worker: Peer, tokens: number): void {
+    this.#ticket?.sent(worker, tokens);
+  }
+
+  started(): void {
+    this.#ticket?.started();
+  }
+
+  end(computedTokens: number): void {
+    const ticket = this.#ticket;
+    this.#ticket = this.worker = undefined;
+    ticket?.end(computedTokens);
+  }
+
+  #queued(request: QueueRequest, listeners: Pick<Queued<Peer>, "onTurn" | "onRefusal">): Queued<Peer> {
+    const { requirements, outputTokens, isBegun } = request;
+    const { workerId, fingerprint, input, needs = [] } = requirements;
+    let size: ReturnType<QueueRequest["size"]> | undefined;
+    const measure = (): NonNullable<typeof size> => {
+      size ??= request.size();
+      return size;
+    };
+    return {
+      flow: this.record.flow,
+      lane: [workerId, fingerprint, input?.kind, ...needs.map(({ feature }) => feature)].join(" "),
+      get tokens(): number {
+        return measure().tokens;
+      },
+      get bytes(): number {
+        return measure().bytes;
+      },
+      outputTokens,
+      isBegun,
+      candidates: () => candidatesIn(request.pools()),
+      ...listeners,
+    };
+  }
+}
+
+/** As `WorkerPool.candidates`, but one at a time, since the first usually has room. */
+function* candidatesIn(pools: Iterable<[WorkerPool, Requirements]>): Generator<Candidate<Peer>> {
+  for (const [pool, requirements] of pools) {
+    const candidateOf = (worker: Peer): Candidate<Peer> => {
+      const { capacity } = worker.instance.card!;
+      // Prompts that are at prefill workers count in the backlog of the worker that will answer them.
+      const backlogTokens = (capacity?.backlogTokens ?? 0) * pool.prefillTimes;
+      return { worker, capacity: capacity && { ...capacity, backlogTokens }, requests: pool.targetOf(worker).requests };
+    };
+    let hasQuickWorker = false;
+    for (const worker of pool.ready) {
+      if (worker.setAside || !canServe(worker, requirements)) continue;
+      hasQuickWorker = true;
+      yield candidateOf(worker);
+    }
+    if (!hasQuickWorker) yield* pool.candidates(requirements).map(candidateOf);
+  }
+}
+
+/** A client that comes back when half of the queue has gone finds room, and the workers have not run dry. */
+function refusal({ drainMs }: FairQueue<Peer>, cause: string): StatorError {
+  const retryAfterSeconds = Math.min(Math.max(Math.ceil(drainMs / 2000), 1), MAX_RETRY_SECONDS);
+  return new StatorError(Code.ResourceExhausted, `${cause}; try again in ${retryAfterSeconds} s`, {
+    retryAfterSeconds,
+  });
+}
