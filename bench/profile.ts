@@ -9,6 +9,7 @@ import { SequenceKv } from "../src/engine/onnx/cpu/sequence-kv.js";
 import { blockBytesOf, sequenceShapeOf } from "../src/engine/onnx/kv-shape.js";
 import { disableFlashAttention } from "../src/engine/onnx/runtime.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
+import { hasExperts } from "../src/model/decoder-spec.js";
 import { median, parseCount, printTable } from "./support/command-line.js";
 import { memoryBandwidth } from "./support/memory-bandwidth.js";
 import { scratchFolder } from "./support/processes.js";
@@ -49,7 +50,9 @@ printTable(
     const [total, matrices, attention] = [0, 1, 2].map((part) => median(own.map((step) => step[part]!)));
     const times = [total!, matrices!, attention!, total! - matrices! - attention!].map((ms) => ms.toFixed(1));
     const bytesPerSecond = (1000 * (residentBytes + rows * context * blockBytesOf(shape, 1))) / total!;
-    return [rows, length, context, ...times, `${Math.round((100 * bytesPerSecond) / bandwidth)}%`];
+    // A step reads only some of the experts.
+    const share = hasExperts(model.spec) ? "" : `${Math.round((100 * bytesPerSecond) / bandwidth)}%`;
+    return [rows, length, context, ...times, share];
   }),
 );
 

@@ -22,7 +22,7 @@ export async function readGenerationConfig(directory: string): Promise<Generatio
   const model = isJsonObject(config.text_config) ? config.text_config : config;
   const path = join(directory, "generation_config.json");
   const generation = existsSync(path) ? await readJsonObject(path) : {};
-  const endTokens = [generation.eos_token_id, model.eos_token_id].flat();
+  const endTokens = [generation.eos_token_id, model.eos_token_id, config.eos_token_id].flat();
   return {
     stopTokenIds: [...new Set(endTokens.filter(isCount))],
     sampling: {

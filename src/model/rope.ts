@@ -1,4 +1,5 @@
 // Reads how a config places tokens by rotation, and how it stretches that over a longer context.
+import { isJsonObject } from "../common/json.js";
 import { invalid } from "../common/stator-error.js";
 import { type Config, unsupported } from "./config-fields.js";
 import type { Rope } from "./decoder-spec.js";
@@ -46,6 +47,10 @@ const SCALINGS = {
 export function parseRope(config: Config, context: RopeContext): Rope {
   const field = config.values.rope_scaling == null ? "rope_parameters" : "rope_scaling";
   const outer = outerOf(config, "rope_theta", context);
+  const { rope_theta: theta, rope_parameters: parameters } = config.values;
+  // Users add `rope_scaling` to a newer config for a longer context. `transformers` then loses the theta, and so would this.
+  if (field === "rope_scaling" && theta == null && isJsonObject(parameters) && parameters.rope_theta != null)
+    throw unsupported(field, config.values[field], "put its keys in rope_parameters, which has the theta");
   return config.section(field, (section) => parseSection(section, outer));
 }
 

@@ -26,7 +26,7 @@ export const qwen3_5: Family = {
       );
       return { ...layer, attention: { ...attention, qkv: attention.qkv.with(0, query), gatesHeads: true } };
     });
-    return { ...spec, zeroCenteredNorms: true, unusedTensors: ["mtp."] };
+    return { ...spec, zeroCenteredNorms: true, unusedTensors: ["mtp.", "model.visual."] };
   },
 };
 

@@ -27,6 +27,8 @@ const MAX_UNSTORED_MESSAGES = 32;
 const MAX_UNSTORED_BYTES = 256 * 2 ** 20;
 /** For a whole transfer. A pull of cached blocks is also given up when it stalls, as it does if their engine hangs. */
 const PULL_TIMEOUT_MS = 60_000;
+/** 80 Mbit/s. */
+const SLOWEST_BYTES_PER_MS = 10_000;
 export const PREFILL_TIMEOUT_MS = 600_000;
 
 /** A prompt's blocks, as far as they could be had. */
@@ -125,7 +127,9 @@ export class KvReceiver {
       const responses = dialSource(source, this.options.security, call.signal, blockBytes).pull(request, options);
       const stores: Promise<boolean>[] = [];
       let next = firstBlock;
-      for await (const response of withAnswerDeadline(responses, call, DEFAULT_PEER_TIMEOUT_MS, { each: !prefill })) {
+      // A hybrid model's block is one message of tens of megabytes.
+      const silenceMs = Math.max(DEFAULT_PEER_TIMEOUT_MS, blockBytes / SLOWEST_BYTES_PER_MS);
+      for await (const response of withAnswerDeadline(responses, call, silenceMs, { each: !prefill })) {
         cachedTokens = response.cachedTokens;
         if (response.blocks.length === 0) continue;
         firstBlockAt ??= performance.now();

@@ -12,6 +12,9 @@ import {
 import type { HalfType } from "./kernels.js";
 import { checkpointWeights, convertedWeights, type StoredWeights } from "./stored-weights.js";
 
+/** Their published weights give values past 65,504 on real text, which a short test with random ids may not show. */
+const OVERFLOW_F16 = ["gemma2", "gemma3_text", "gpt_oss"];
+
 /** What a CUDA worker loads. Plain data, so that it can be posted to another thread. */
 export interface CudaModel extends Pick<ConvertedModel, "fingerprint" | "spec" | "architecture"> {
   weights: StoredWeights;
@@ -40,7 +43,7 @@ export async function prepareCudaModel(
   return {
     ...source,
     architecture,
-    half: precision === "bf16" ? "bf16" : "f16",
+    half: precision === "bf16" || OVERFLOW_F16.includes(architecture.family) ? "bf16" : "f16",
     firstLayers: await convertFirstLayers(checkpoint, source.spec, { ...hooks, precision: testPrecision }),
   };
 }
