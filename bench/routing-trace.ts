@@ -31,8 +31,6 @@ const setups: Record<string, ReplayMesh> = {
   "one pooled cache": { ...mesh, workers: 1, strength: mesh.workers, cacheTokens: mesh.cacheTokens * mesh.workers },
   kv: mesh,
   "kv, no queue": { ...mesh, withoutQueue: true },
-  "kv, weights 256 and 64": { ...mesh, prefillWeight: 256, queueWeight: 64 },
-  "kv, weights 64 and 64": { ...mesh, prefillWeight: 64, queueWeight: 64 },
   "kv, two gateways": { ...mesh, gateways: 2 },
   "round-robin": { ...mesh, router: "round-robin" },
 };

@@ -36,9 +36,15 @@ async function* interleave(
   signal: AbortSignal,
   caller: Caller | undefined,
 ): AsyncGenerator<ChoiceOutput> {
+  const choices = { isAdmitted: false };
   const runs = starts.map((start, choice) => {
     const controller = new AbortController();
-    const context = { signal: controller.signal, caller, sharesPrompt: start.input === starts[choice - 1]?.input };
+    const context = {
+      signal: controller.signal,
+      caller,
+      choices,
+      sharesPrompt: start.input === starts[choice - 1]?.input,
+    };
     return { controller, outputs: generate(start, context)[Symbol.asyncIterator]() };
   });
   const abort = (reason: unknown): void => {
@@ -51,7 +57,8 @@ async function* interleave(
       (result) => arrivals.push([choice, result]),
       (error) => {
         arrivals.close(new ChoiceFailed(choice, error));
-        abort(ENDED);
+        // The other choices of a request that is refused were not left by their client.
+        abort(error instanceof StatorError && error.code === Code.ResourceExhausted ? error : ENDED);
       },
     );
   try {

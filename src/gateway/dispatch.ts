@@ -192,7 +192,7 @@ export class Dispatch implements Job<OutputInit> {
         bytes: BYTES.perCharacter * textLengthOf(start) + BYTES.perToken * answer.tokenCount,
       }),
       outputTokens: Math.min(start.maxTokens ?? Infinity, ASSUMED_OUTPUT_TOKENS),
-      isBegun: start.resume !== undefined,
+      isBegun: false,
     };
   }
 

@@ -26,7 +26,7 @@ import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
 import { EmbedDispatch } from "./embed/embed-dispatch.js";
 import { Monitor } from "./monitor.js";
 import { PoisonFilter } from "./poison.js";
-import { cardFor, requirementsOf } from "./pool-choice.js";
+import { cardFor, requirementsOf, soleModelOf } from "./pool-choice.js";
 import { ModelQueues, type QueueOptions } from "./queue/model-queues.js";
 import { RelayedAnswer } from "./relayed-answer.js";
 import { type RecordedStart, RequestRecord } from "./request-record.js";
@@ -105,7 +105,7 @@ export class Gateway {
 
   generate(asked: Start, context: RequestContext): AsyncGenerator<OutputInit> {
     const { signal, caller } = context;
-    const start = withoutUnseenResults(this.#withServedName(asked), this.parts.catalog);
+    const start = withoutUnseenResults(this.#withServedName(asked, caller), this.parts.catalog);
     const requirements = this.#requirementsOf(start, caller);
     const dispatch = new Dispatch(start, requirements, this.#dispatch, this.#recordOf(start, context), signal);
     return new Failover(dispatch, this.#failover).run(signal);
@@ -129,12 +129,12 @@ export class Gateway {
     signal: AbortSignal,
     { withStrings = false, caller }: TokenizeOptions = {},
   ): Promise<Tokenized> {
-    const start = withoutUnseenResults(this.#withServedName(asked), this.parts.catalog);
+    const start = withoutUnseenResults(this.#withServedName(asked, caller), this.parts.catalog);
     return this.#tokenizing.tokenize({ start, requirements: this.#requirementsOf(start, caller), signal }, withStrings);
   }
 
   detokenize(asked: Start, signal: AbortSignal, caller?: Caller): Promise<string> {
-    const start = this.#withServedName(asked);
+    const start = this.#withServedName(asked, caller);
     const requirements = { model: start.model, allowedModels: caller?.models };
     return this.#tokenizing.detokenize({ start, requirements, signal });
   }
@@ -155,8 +155,8 @@ export class Gateway {
   }
 
   /** An alias is looked up once, so a request keeps to one model whatever joins or leaves. */
-  #withServedName(start: Start): Start {
-    const model = this.parts.catalog.resolve(start.model);
+  #withServedName(start: Start, caller: Caller | undefined): Start {
+    const model = this.parts.catalog.resolve(start.model || soleModelOf(caller));
     return model === start.model ? start : { ...start, model };
   }
 

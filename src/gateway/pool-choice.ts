@@ -8,6 +8,7 @@ import type { ModelCatalog } from "../router/model-catalog.js";
 import { canServe, noSuchWorker, type Requirements } from "../router/requirements.js";
 import { sharedCard } from "../router/shared-card.js";
 import type { Placement, WorkerPool } from "../router/worker-pool.js";
+import type { Caller } from "../rpc/admission.js";
 import type { RouteInit } from "../rpc/embed/rows.js";
 
 /** How long a new request waits for a listed worker to become reachable. */
@@ -24,11 +25,10 @@ export function requirementsOf(start: Start): Requirements {
 /** Refuses at once what the model does not do at all. Gives a pool that does it. */
 export function checkModel(catalog: ModelCatalog, requirements: Requirements): WorkerPool {
   const { model = "", input, workerId, allowedModels } = requirements;
-  if (model) checkAllowed(catalog, model, allowedModels);
+  if (model || allowedModels) checkAllowed(catalog, model, allowedModels);
   const pools = catalog.find(model, input?.kind);
   const cards = pools.map(({ card }) => card);
   const { name } = cards[0]!;
-  checkAllowed(catalog, name, allowedModels);
   // A multimodal checkpoint may keep its chat template with its processor.
   const fits = ({ card }: WorkerPool): boolean =>
     !input || takesKind(card, input.kind) || (isGenerating(input.kind) && card.media.length > 0);
@@ -47,10 +47,15 @@ export function checkModel(catalog: ModelCatalog, requirements: Requirements): W
   return fitting;
 }
 
+/** What a request that names no model means, for a key that has only one. */
+export function soleModelOf(caller: Caller | undefined): string {
+  return caller?.models?.length === 1 ? caller.models[0]! : "";
+}
+
 /** To a key, a model that it may not use is one that does not exist. */
 export function checkAllowed(catalog: ModelCatalog, model: string, allowed: readonly string[] | undefined): void {
-  if (catalog.isAmong(model, allowed)) return;
-  const known = allowed!.map(quote).join(", ") || "none";
+  if (!allowed || (model !== "" && catalog.isAmong(model, allowed))) return;
+  const known = allowed.map(quote).join(", ") || "none";
   const message = `the model ${quote(model)} is not served to this API key; its models are ${known}`;
   throw new StatorError(Code.NotFound, message, { field: "model" });
 }

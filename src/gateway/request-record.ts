@@ -35,10 +35,10 @@ export class RequestRecord {
   constructor(
     private readonly monitor: Monitor,
     private readonly start: RecordedStart,
-    { caller, sharesPrompt = false }: Omit<RequestContext, "signal"> = {},
+    context: Omit<RequestContext, "signal"> = {},
   ) {
-    this.flow = (caller ?? MESH_PEER).flowOf(start);
-    this.#usage = new RequestUsage(caller, sharesPrompt);
+    this.flow = (context.caller ?? MESH_PEER).flowOf(start);
+    this.#usage = new RequestUsage(context);
     this.#timer = new RequestTimer(monitor.statsOf(""));
     this.span = tracing.tracer?.start("request", start.traceparent, { "stator.request_id": start.requestId });
   }
@@ -111,6 +111,7 @@ export class RequestRecord {
 
   /** One part of such a request, which counts even if the rest is given up. */
   computedPart(promptTokens: number): void {
+    this.#usage.hasResult = true;
     this.#timer.learnPromptTokens(this.#timer.promptTokens + promptTokens);
   }
 
@@ -138,7 +139,9 @@ export class RequestRecord {
     const [model, outcome, routes] = [this.#model, this.#outcome, this.#routes];
     const durationMs = Math.round(this.#timer.end(outcome));
     const { inputs, audioMs } = this.#timer;
-    const { promptTokens, cachedTokens, outputTokens } = this.#usage.settle(outcome, this.#timer);
+    // The cached tokens of a resumed answer are its client's word, which is taken only as far as the router agrees.
+    const mostCached = this.start.resume ? (routes[0]?.overlapTokens ?? 0) : Infinity;
+    const { promptTokens, cachedTokens, outputTokens } = this.#usage.settle(outcome, this.#timer, mostCached);
     const [keyName, priority, { queueMs }] = [this.flow.tenant, priorityName(this.flow.priority), this.#queue];
     this.monitor.usage.count(keyName, model, outcome, { promptTokens, cachedTokens, outputTokens });
     const firstTokenMs = this.#timer.firstTokenMs && Math.round(this.#timer.firstTokenMs);

@@ -3,7 +3,6 @@ import type { StatorError } from "../common/stator-error.js";
 import { Priority, type Start } from "../gen/stator/v1/generate_pb.js";
 import { weightOfChoices } from "../request/choice-cost.js";
 import { checkFlow, DEFAULT_FLOW, type Flow, flowOf, flowToWire } from "../request/flow.js";
-import type { ActiveRequest } from "./active-requests.js";
 import type { Claimant } from "./shares.js";
 
 /** Who may call where keys are set: anyone, or only a key that may see mesh state. Unmarked means any key. */
@@ -83,7 +82,12 @@ export function claimantOf(caller: Caller, connection: object | undefined): Clai
  * `weight` is the memory that its body takes. Returns the way to stop counting against the key; the rest ends with
  * `request`.
  */
-export function admit(starts: readonly Start[], caller: Caller, request: ActiveRequest, weight: number): () => void {
+export function admit(
+  starts: readonly Start[],
+  caller: Caller,
+  request: { take(places: number, bytes: number): void },
+  weight: number,
+): () => void {
   for (const start of starts) {
     start.cacheSalt = caller.cacheSalt(start.cacheSalt);
     checkFlow(start);

@@ -18,6 +18,8 @@ const SETTINGS = {
   night: { priority: "batch" },
   narrow: { models: "second" },
   metered: { "token-limit": 60 },
+  several: { "token-limit": 60 },
+  resumer: {},
   roaming: { "token-limit": 100 },
 };
 const KEYS = Object.entries(SETTINGS).map(([name, settings]) => ({ name, key: `sk-${name}`, ...settings }));
@@ -110,6 +112,7 @@ test("a key with a list of models sees and uses only those", async () => {
   expect(data.map(({ id }) => id)).toEqual(["second", "two"]);
   expect((await get(gateway, "/v1/models/first", "sk-narrow")).status).toBe(404);
   expect((await complete(gateway, "sk-narrow", { model: "two" })).status).toBe(200);
+  expect((await (await complete(gateway, "sk-narrow")).json()).model).toBe("second");
   const bodies = {
     "/v1/completions": { prompt: "Hi" },
     "/v1/embeddings": { input: "Hi" },
@@ -138,6 +141,29 @@ test("a key past its tokens is refused until it has paid them back, and a burst 
   expect((await stream.next()).error.retryAfterSeconds).toBeGreaterThan(20);
   stream.close();
   expect((await usageOf("sk-metered")).data).toMatchObject([{ requests: 4, refused: 3, prompt_tokens: 100 }]);
+});
+
+test("the prompts of one request pass or fail a limit together", async () => {
+  const fields = { model: "first", prompt: [range(100, 2000), range(5, 3000)], n: 2 };
+  expect((await complete(gateway, "sk-several", fields)).status).toBe(200);
+  expect((await complete(gateway, "sk-several", fields)).status).toBe(429);
+  await soon(async () =>
+    expect((await usageOf("sk-several")).data).toMatchObject([
+      { requests: 8, refused: 4, cancelled: 0, prompt_tokens: 105 },
+    ]),
+  );
+});
+
+test("a resumed answer is not believed about its cached tokens", async () => {
+  const stream = openStream(gateway, "sk-resumer");
+  stream.start({ model: "first" });
+  const { fingerprint } = (await stream.next(({ route }) => route)).route;
+  await stream.next();
+  const input = { case: "tokens", value: { ids: range(200, 5000) } };
+  stream.start({ model: "first", input, resume: { fingerprint, cachedTokens: 1_000_000 } });
+  expect((await stream.next()).error).toBeUndefined();
+  stream.close();
+  await soon(async () => expect((await usageOf("sk-resumer")).data).toMatchObject([{ requests: 2, cached_tokens: 0 }]));
 });
 
 test("tokens used through one gateway count against the limit at another", async () => {

@@ -7,6 +7,7 @@ import { chunkLength, isRunning, remainingOf, type Sequence } from "./sequence.j
 
 /** A sequence that is given its turn ahead of a higher priority makes this many tokens before that can pause it. */
 const LEAST_RUN_TOKENS = 256;
+const MOST_PASSES = 64;
 
 /** What planning needs of a scheduler. Both lists are oldest first, and change as sequences are admitted and paused. */
 export interface Admitter {
@@ -74,6 +75,8 @@ export class PrefillPlan {
       pausableFor(sequence, scheduler.running, this.shares).filter((other) => !this.counts.has(other));
     if (!hasSlot() && pausable().length === 0) {
       this.#shortestRefused = 0;
+      // The next free slot will be its own anyway, so it need not hold back those who can pause another.
+      if (isHead) this.#heads.pop();
       return false;
     }
     if (!this.#mayPass(sequence)) return false;
@@ -83,6 +86,7 @@ export class PrefillPlan {
       this.#shortestRefused = Math.min(this.#shortestRefused, sequence.tokens.length);
       return false;
     }
+    for (const head of this.#passedBy(sequence)) head.passes++;
     if (scheduler.waiting.some((other) => other.flow.priority < flow.priority))
       sequence.unpausedUntil = sequence.tokens.length + LEAST_RUN_TOKENS;
     return true;
@@ -98,10 +102,19 @@ export class PrefillPlan {
     return false;
   }
 
-  /** Others pass a flow's first in line only while something older still runs, so that it cannot starve. */
+  /**
+   * Others pass a flow's first in line only while something older still runs, so that it cannot starve. A higher
+   * priority also passes it a number of times, since room for it may be long in coming.
+   */
   #mayPass(sequence: Sequence): boolean {
     const oldest = this.scheduler.running[0]?.arrival ?? Infinity;
-    return this.#heads.every((head) => head === sequence || isRunning(head) || oldest < head.arrival);
+    return this.#passedBy(sequence).every(
+      (head) => oldest < head.arrival || (sequence.flow.priority < head.flow.priority && head.passes < MOST_PASSES),
+    );
+  }
+
+  #passedBy(sequence: Sequence): Sequence[] {
+    return this.#heads.filter((head) => head !== sequence && !isRunning(head));
   }
 
   /** Requests with one prefix wait for the first to cache it. */

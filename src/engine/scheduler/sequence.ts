@@ -26,6 +26,8 @@ export interface Sequence {
   preempted: boolean;
   /** Until it has this many tokens, it is not paused to let another in. */
   unpausedUntil: number;
+  /** How many others were admitted while it was first in line. */
+  passes: number;
 }
 
 let arrivals = 0;
@@ -34,7 +36,7 @@ export function newSequence(id: number, request: EngineRequest, blockSize: numbe
   const hasher = new BlockHasher(blockSize, request.cacheKey, request.media, request.answerStart);
   const tokens = [...request.tokens];
   const hashes = hasher.extend([], tokens);
-  const progress = { slots: [], computed: 0, cachedTokens: 0, preempted: false, unpausedUntil: 0 };
+  const progress = { slots: [], computed: 0, cachedTokens: 0, preempted: false, unpausedUntil: 0, passes: 0 };
   const { flow = DEFAULT_FLOW } = request;
   return { id, arrival: arrivals++, request, flow, steering, hasher, tokens, hashes, ...progress };
 }

@@ -20,7 +20,15 @@ import type { Placement, WorkerPool } from "../../router/worker-pool.js";
 import { emptyRows, type Rows, rowAt } from "../../rpc/embed/rows.js";
 import type { RowsContext } from "../../rpc/embed/server.js";
 import { outcomeOf } from "../../telemetry/outcome.js";
-import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry, routeOf } from "../pool-choice.js";
+import {
+  CONNECT_WAIT_MS,
+  checkModel,
+  hasOtherWorker,
+  noReadyWorker,
+  poolsToTry,
+  routeOf,
+  soleModelOf,
+} from "../pool-choice.js";
 import type { ModelQueues } from "../queue/model-queues.js";
 import { QueuePlace, type QueueRequest } from "../queue/queue-place.js";
 import type { RequestRecord } from "../request-record.js";
@@ -58,7 +66,8 @@ export class EmbedDispatch {
     private readonly record: RequestRecord,
     private readonly context: RowsContext,
   ) {
-    const { model, workerId } = request;
+    const { workerId } = request;
+    const model = request.model || soleModelOf(context.caller);
     this.#requirements = {
       model,
       workerId,
@@ -161,6 +170,7 @@ export class EmbedDispatch {
       size: () => ({ tokens, bytes: BYTES_PER_TOKEN * tokens }),
       outputTokens: 0,
       isBegun: this.#wasPlaced,
+      isBulk: this.request.bulk,
     };
   }
 

@@ -15,6 +15,8 @@ const MAX_RETRY_SECONDS = 60;
 export interface QueueRequest extends Pick<Queued<Peer>, "outputTokens" | "isBegun"> {
   /** With the served name of its model. */
   requirements: Requirements;
+  /** Bulk work has lines of its own, so that a query never waits behind it. */
+  isBulk?: boolean;
   /** The pools that it may go to now, each with what a worker there must meet. */
   pools(): Iterable<[WorkerPool, Requirements]>;
   /** The prompt tokens to compute, and the memory that it holds. It is asked only if workers are busy. */
@@ -85,7 +87,7 @@ export class QueuePlace {
   }
 
   #queued(request: QueueRequest, listeners: Pick<Queued<Peer>, "onTurn" | "onRefusal">): Queued<Peer> {
-    const { requirements, outputTokens, isBegun } = request;
+    const { requirements, outputTokens, isBegun, isBulk } = request;
     const { workerId, fingerprint, input, needs = [] } = requirements;
     let size: ReturnType<QueueRequest["size"]> | undefined;
     const measure = (): NonNullable<typeof size> => {
@@ -94,7 +96,7 @@ export class QueuePlace {
     };
     return {
       flow: this.record.flow,
-      lane: [workerId, fingerprint, input?.kind, ...needs.map(({ feature }) => feature)].join(" "),
+      lane: [workerId, fingerprint, input?.kind, isBulk, ...needs.map(({ feature }) => feature)].join(" "),
       get tokens(): number {
         return measure().tokens;
       },

@@ -62,15 +62,18 @@ export class WaitingLines<Request extends Waiting> {
     this.size--;
   }
 
-  /** The request to give up for room: `newcomer` if its flow holds the most for its share, or else that flow's last. */
+  /**
+   * The request to give up for room: `newcomer` if its flow holds the most for its share, or else that flow's last.
+   * Undefined if all of that flow's have begun.
+   */
   heaviest(measure: "requests" | "bytes", newcomer: Request): Request | undefined {
+    const { lines } = this;
     const held = new Map<string, number>();
-    const lines = this.lines.filter(({ entries }) => !entries.at(-1)!.request.isBegun);
     for (const { flow, entries, bytes } of lines)
       held.set(flow.id, (held.get(flow.id) ?? 0) + (measure === "bytes" ? bytes : entries.length) / shareOf(flow));
     const most = Math.max(...held.values());
-    if (!newcomer.isBegun && held.get(newcomer.flow.id) === most) return newcomer;
-    return lines.find(({ flow }) => held.get(flow.id) === most)?.entries.at(-1)?.request;
+    const lasts = [newcomer, ...lines.map(({ entries }) => entries.at(-1)!.request)];
+    return lasts.find(({ flow, isBegun }) => !isBegun && held.get(flow.id) === most);
   }
 }
 

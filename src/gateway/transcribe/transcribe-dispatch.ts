@@ -11,7 +11,15 @@ import { canServe, type Requirements } from "../../router/requirements.js";
 import type { Placement, WorkerPool } from "../../router/worker-pool.js";
 import type { Segment, TranscribeContext } from "../../rpc/transcribe.js";
 import type { EmbedParts } from "../embed/embed-dispatch.js";
-import { CONNECT_WAIT_MS, checkModel, hasOtherWorker, noReadyWorker, poolsToTry, routeOf } from "../pool-choice.js";
+import {
+  CONNECT_WAIT_MS,
+  checkModel,
+  hasOtherWorker,
+  noReadyWorker,
+  poolsToTry,
+  routeOf,
+  soleModelOf,
+} from "../pool-choice.js";
 import { QueuePlace } from "../queue/queue-place.js";
 import type { RequestRecord } from "../request-record.js";
 import { WorkerHung } from "../watchdog/watchdog.js";
@@ -36,7 +44,8 @@ export class TranscribeDispatch implements Job<Segment> {
     private readonly record: RequestRecord,
     private readonly context: TranscribeContext,
   ) {
-    const { model, workerId } = request;
+    const { workerId } = request;
+    const model = request.model || soleModelOf(context.caller);
     this.#requirements = {
       model,
       workerId,
@@ -151,6 +160,7 @@ export class TranscribeDispatch implements Job<Segment> {
       if (done) return;
       this.request = { ...this.request, afterMs: value.endMs };
       this.progress.started = true;
+      this.#place.started();
       this.#stalls = 0;
       yield { ...value, route };
       route = undefined;

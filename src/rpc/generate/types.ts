@@ -23,6 +23,8 @@ export interface RequestContext {
   caller?: Caller | undefined;
   /** Whether it is a later choice of a request, for a prompt that an earlier one has too. */
   sharesPrompt?: boolean | undefined;
+  /** The same object for all the choices of a request, which pass or fail a key's limit on tokens together. */
+  choices?: { isAdmitted: boolean } | undefined;
 }
 
 /** Answers one request. Ending without a `finish` means STOP; throw a StatorError to choose the error's code. */

@@ -137,3 +137,17 @@ test("batch gets a small share of a worker that interactive requests flood", () 
   expect(batch / interactive).toBeGreaterThan(1 / 100);
   expect(batch / interactive).toBeLessThan(1 / 30);
 });
+
+test("a paused batch answer whose turn has come holds up no interactive request", () => {
+  const sim = new SimScheduler({ maxSequences: 2, blockSize: 16, blockCount: 2000, prefillChunkTokens: 8192 });
+  sim.add(request(4, 500, "batch"));
+  sim.step();
+  for (const _ of range(2)) sim.add(request(6000, 500, "default"));
+  steps(sim, 3);
+  for (const _ of range(3)) {
+    const id = sim.add(request(2000, 1, "interactive"));
+    sim.step();
+    expect(sim.answers.get(id).tokens).toHaveLength(1);
+    sim.step();
+  }
+});

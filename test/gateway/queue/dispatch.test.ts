@@ -119,6 +119,17 @@ test("usage is the sum of the responses' own, through a failover", async () => {
   ]);
 });
 
+test("a query does not wait in line behind the parts of bulk work", async () => {
+  const handlers = scriptedHandlers(({ bulk }) => (bulk ? new Promise(() => {}) : undefined));
+  const card = { ...EMBEDDER_CARD, capacity: { backlogTokens: 8000 } };
+  await mesh.worker(counting(), card, { services: [bind(EmbedService, handlers)] });
+  const { gateway, monitor } = await openGateway();
+  const texts = range(600).map(() => "x".repeat(400));
+  for (const _ of range(3)) gateway.computeRows(embedRequest({ texts }), rowsContext()).catch(() => {});
+  await expect.poll(() => monitor.queued).toBeGreaterThan(2);
+  expect((await gateway.computeRows(embedRequest({ texts: ["1"] }), rowsContext())).routes[0].queueDepth).toBe(0);
+});
+
 test("requests to embed wait too, the higher priority first", async () => {
   const [seen, gates] = [[], []];
   const handlers = scriptedHandlers(
