@@ -47,7 +47,8 @@ async function check(name: string): Promise<number> {
   );
   // Where two experts nearly tie, rounding chooses, so a quarter of such a model's rows may be further off.
   const judged = errors.toSorted((a, b) => b - a)[hasExperts(model.spec) ? Math.floor(errors.length / 4) : 0];
-  assert.ok(judged < MOST_ERROR[options.precision], `its errors are ${errors.map((error) => error.toFixed(3))}`);
+  const precision = model.half === "bf16" && options.precision === "f16" ? "bf16" : options.precision;
+  assert.ok(judged < MOST_ERROR[precision], `its errors are ${errors.map((error) => error.toFixed(3))}`);
   return judged;
 }
 

@@ -1,10 +1,10 @@
 import type { Scorer } from "./scorer.js";
 
 /**
- * A token that is computed again costs far more than one that only sits in a neighbour's context. At 16, a conversation
- * stays with its worker unless that is very busy, and a burst on one prefix spreads from about its fifth request.
+ * A token that is computed again costs far more than one that only sits in a neighbour's context. At 32, a conversation
+ * stays with its worker unless that is very busy, and a burst on one prefix spreads after its first few requests.
  */
-export const DEFAULT_PREFILL_WEIGHT = 16;
+export const DEFAULT_PREFILL_WEIGHT = 32;
 /**
  * New tokens cost this much more in a cache that has lately been rewritten whole, as they evict younger blocks. Without
  * it, the worker that first cached the chat template would draw every new conversation while other caches stood empty.
