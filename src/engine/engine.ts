@@ -114,6 +114,12 @@ export interface Handoff {
 export interface EngineTraits {
   /** It is a server at `--engine-url`, so it takes none of the worker's cores. */
   isOutside?: boolean;
+  /** It is sent text, and tokenizes for itself. */
+  takesText?: boolean;
+  /** It takes `--launch`. */
+  isLaunchable?: boolean;
+  /** Its server takes most of a GPU's memory, unless it is told otherwise. */
+  usesGpu?: boolean;
   /** It takes `--engine-events` and `--engine-replay`. */
   hasEventSockets?: boolean;
   /** It has `hold` or `handoff`, so it can be a prefill or decode worker. */

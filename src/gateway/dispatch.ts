@@ -1,5 +1,6 @@
 import { CONTEXT_EXCEEDED, Code, contextExceeded, StatorError } from "../common/stator-error.js";
 import { type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
+import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import { cacheKeyFromWire } from "../kv/cache-key.js";
 import {
   type Attempt,
@@ -16,6 +17,7 @@ import { planKv, type RemotePrefillPolicy } from "../router/kv-plan.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { type Prompt, promptOfTokens } from "../router/prompt.js";
 import { canServe, type Requirements, whyNoneCanServe } from "../router/requirements.js";
+import { standInTokens } from "../router/text-prompt.js";
 import { type Placement, type Placer, WorkerPool } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
 import type { OutputInit } from "../rpc/generate/types.js";
@@ -110,7 +112,7 @@ export class Dispatch implements Job<OutputInit> {
         refusals.push(answer);
         continue;
       }
-      const prompt = promptOfTokens(answer.tokens, cacheKeyFromWire(this.start), answer.media);
+      const prompt = this.#promptOf(pool, answer);
       // An answer that must move has had its turn.
       if (!this.#wasPlaced && !this.#place.worker) {
         await this.#place.wait(this.#queueRequest(pool, answer, prompt));
@@ -180,6 +182,12 @@ export class Dispatch implements Job<OutputInit> {
     if (this.#home) return pools.filter(({ key }) => key === this.#home!.poolKey);
     const hasRoom = ({ ready }: WorkerPool): number => Number(ready.includes(this.#place.worker!));
     return poolsToTry(pools, this.requirements).sort((a, b) => hasRoom(b) - hasRoom(a));
+  }
+
+  #promptOf({ card }: WorkerPool, answer: Answer): Prompt {
+    const isRoutedByText = card.input === ModelInput.TEXT && !card.resumable && card.blockSize > 0;
+    const tokens = isRoutedByText ? standInTokens(this.start) : answer.tokens;
+    return promptOfTokens(tokens, cacheKeyFromWire(this.start), answer.media);
   }
 
   #queueRequest(pool: WorkerPool, answer: Answer, prompt: Prompt): QueueRequest {

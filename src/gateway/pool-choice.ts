@@ -60,14 +60,14 @@ export function checkAllowed(catalog: ModelCatalog, model: string, allowed: read
   throw new StatorError(Code.NotFound, message, { field: "model" });
 }
 
-/** The pools with a ready worker for the request, in a random order that gives each its share by workers. */
+/** The pools with a ready worker for the request, in a random order that gives each its share by workers. Overflow is last. */
 export function poolsToTry(pools: readonly WorkerPool[], requirements: Requirements): WorkerPool[] {
   const able = pools.filter(({ ready }) => ready.some((worker) => canServe(worker, requirements)));
   // A processor may have a template of its own, so where there is one it gets every chat.
   const processors = able.filter(({ card }) => card.resumable);
   return (processors.length > 0 ? processors : able)
     .map((pool) => ({ pool, draw: Math.random() ** (1 / pool.ready.length) }))
-    .sort((a, b) => b.draw - a.draw)
+    .sort((a, b) => Number(a.pool.card.isOverflow) - Number(b.pool.card.isOverflow) || b.draw - a.draw)
     .map(({ pool }) => pool);
 }
 

@@ -7,7 +7,7 @@ import {
   rankLayoutOf,
 } from "../cli/options/data-parallel.js";
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggregation.js";
-import { engineAddressOf } from "../cli/options/engine-options.js";
+import { engineAddressOf, impliedByModel, launchOptionsOf } from "../cli/options/engine-options.js";
 import { environmentWithout, toFlags, toSecretVariables, type Values } from "../cli/options/option-spec.js";
 import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../cli/options/options.js";
 import { hostOf } from "../common/address.js";
@@ -34,12 +34,14 @@ type WorkerValues = Values<typeof WORKER_COMMAND_OPTIONS>;
 
 const ROLES = { worker: Role.WORKER, prefill: Role.PREFILL, decode: Role.DECODE };
 
-export function workerOptionsOf(values: WorkerValues): WorkerOptions {
+export function workerOptionsOf(given: WorkerValues): WorkerOptions {
+  const values = { ...given, ...impliedByModel(given) };
   const { role, dataParallelRank: rank } = values;
   return {
     ...values,
     endpoint: endpointOf(values, role === "prefill" ? "prefill" : "backend"),
     outside: engineAddressOf(values),
+    launch: launchOptionsOf(values),
     ...shareOfCores(values),
     maxThreads: values.maxThreads ?? values.threads ?? availableParallelism(),
     favoursDecoding: role === "decode",

@@ -69,7 +69,7 @@ export class WorkerPool {
   static keyOf(card: ModelCard): string {
     const { name, fingerprint, input, tokenizer, interchangeGroup } = card;
     const parts = interchangeGroup ? [name, input, interchangeGroup] : [name, input, fingerprint, tokenizer?.source];
-    if (!keys.has(card)) keys.set(card, JSON.stringify(parts));
+    if (!keys.has(card)) keys.set(card, JSON.stringify(card.isOverflow ? [...parts, "overflow"] : parts));
     return keys.get(card)!;
   }
 

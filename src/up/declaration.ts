@@ -1,3 +1,4 @@
+import { impliedByModel } from "../cli/options/engine-options.js";
 import { kebabCase, type Settings, type Values } from "../cli/options/option-spec.js";
 import type { UP_OPTIONS } from "../cli/options/options.js";
 import { Code, StatorError } from "../common/stator-error.js";
@@ -25,8 +26,9 @@ export interface ServiceDeclaration {
 export function declareFromFlags(values: Values<typeof UP_OPTIONS>, given: Settings = {}): MeshDeclaration {
   const { prefillWorkers } = values;
   const urls = given.workers === undefined && given.engineUrl ? splitList(String(given.engineUrl)) : undefined;
-  // Two workers would take turns on the GPU, each with half the batch.
-  const byDevice = given.workers === undefined && given.device === "cuda" ? 1 : values.workers;
+  // Two workers would take turns on the GPU, each with half the batch, and two servers would each load the weights.
+  const isAlone = given.device === "cuda" || given.launch || impliedByModel(given).launch;
+  const byDevice = given.workers === undefined && isAlone ? 1 : values.workers;
   const workers = urls ? Math.max(urls.length - prefillWorkers, 1) : byDevice;
   const services = [
     plainService("gateway", 1),

@@ -1,4 +1,5 @@
 import { DATA_PARALLEL_OPTIONS, rankLayoutOf } from "../cli/options/data-parallel.js";
+import { impliedByModel } from "../cli/options/engine-options.js";
 import { resolveOptions, type Settings } from "../cli/options/option-spec.js";
 import { hostOf } from "../common/address.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
@@ -6,6 +7,7 @@ import { checkNamespace, parseEndpoint } from "../discovery/endpoint.js";
 import { PROCESSOR_ROUTING_OPTIONS } from "../roles/processor.js";
 import { about, type MeshDeclaration, plainService, type ServiceDeclaration } from "./declaration.js";
 import { dealEngineAddresses } from "./engine-addresses.js";
+import { spreadOverGpus } from "./launch-gpus.js";
 import { assignPorts, keepOwnMeshOnLoopback, withoutPorts } from "./ports.js";
 import { foreignSettings, mergeSettings } from "./precedence.js";
 import { type Replica, registers } from "./replica.js";
@@ -55,6 +57,7 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
   dealEngineAddresses(all);
   shareCores(all, cores);
   assignGpus(all, environment.CUDA_VISIBLE_DEVICES);
+  spreadOverGpus(all, environment.CUDA_VISIBLE_DEVICES);
   shareGpus(all, environment.CUDA_VISIBLE_DEVICES);
   return { front, children, all };
 }
@@ -67,6 +70,7 @@ function replicate(service: ServiceDeclaration, sources: readonly Settings[]): R
   const { options } = ROLES[service.role];
   const settings = mergeSettings(options, [{ role: service.role }, ...sources]);
   const values = resolveOptions(options, settings, {}) as Replica["values"];
+  if (values.engine) Object.assign(values, impliedByModel(values));
   if (values.advertise && hostOf(values.advertise) !== values.advertise) {
     throw invalid("--advertise", "must be a host without a port, as each process has its own", values.advertise);
   }

@@ -5,6 +5,7 @@ import { storedPrecision, type WorkerPrecision } from "../engine/onnx/convert/we
 import { defaultPrecision } from "../engine/onnx/devices.js";
 import { ENGINES } from "../worker/engines/table.js";
 import { about } from "./declaration.js";
+import { launchesOnGpu } from "./launch-gpus.js";
 import type { Replica } from "./replica.js";
 import { computes } from "./roles.js";
 
@@ -16,6 +17,9 @@ export function shareCores(replicas: readonly Replica[], cores: number): void {
   const computing = replicas.filter(
     ({ service, values }) => computes(service.role) && !(values.engine && ENGINES[values.engine].isOutside),
   );
+  // A launched server that is alone picks its own threads.
+  const launched = replicas.filter((replica) => replica.values.launch && !launchesOnGpu(replica));
+  if (launched.length + computing.length > 1) computing.push(...launched);
   const claimed = sum(computing.map((replica) => (replica.values.threads ?? 0) * enginesOf(replica)));
   const sharing = computing.filter(({ values }) => values.threads === undefined);
   const sharers = sum(sharing.map(enginesOf));
@@ -57,7 +61,9 @@ export function assignGpus(replicas: readonly Replica[], visible: string | undef
 export function shareGpus(replicas: readonly Replica[], visible: string | undefined): void {
   const gpusOf = (replica: Replica): string[] =>
     gpusOfRanks(enginesOf(replica), replica.variables.CUDA_VISIBLE_DEVICES ?? visible);
-  const onCuda = replicas.filter((replica) => generates(replica) && replica.values.device === "cuda");
+  const onCuda = replicas.filter(
+    (replica) => (generates(replica) && replica.values.device === "cuda") || launchesOnGpu(replica),
+  );
   const used = onCuda.flatMap(gpusOf);
   for (const replica of onCuda) {
     const own = gpusOf(replica);
@@ -90,7 +96,9 @@ function partOf(ids: readonly string[], index: number, replicas: number): string
 export function resourceWarnings(replicas: readonly Replica[]): string[] {
   const firsts = replicas.filter(({ index }) => index === 0);
   const unusedGpus = firsts
-    .filter(({ variables, values }) => variables.CUDA_VISIBLE_DEVICES && (values.device ?? "cpu") === "cpu")
+    .filter(
+      ({ variables, values }) => variables.CUDA_VISIBLE_DEVICES && !values.launch && (values.device ?? "cpu") === "cpu",
+    )
     .map(({ service }) => `the service ${service.name} asks for a GPU but will run on the CPU: give it a device`);
   const precisionOf = ({ values }: Replica): WorkerPrecision => values.precision ?? defaultPrecision(values.device);
   const inRole = (role: string): Replica[] => firsts.filter((each) => generates(each) && each.service.role === role);

@@ -57,7 +57,8 @@ export class Worker extends ModelHost<Serving> {
   readonly #events = new KvEventServer();
   readonly #requestStats = new RequestStats();
   readonly #draining = new AbortController();
-  /** In place of `loaded`, for a model that does not generate. */
+  readonly #closers: (() => Promise<void>)[] = [];
+  /** In place of `loaded`, for a model that does not take tokens. */
   #task: TaskWorker | undefined;
 
   private constructor(
@@ -102,7 +103,8 @@ export class Worker extends ModelHost<Serving> {
     };
     try {
       const engine = ENGINES[this.options.engine];
-      const hooks = { listener, logger: this.mesh.logger, onProgress: this.options.onProgress, signal };
+      const atEnd = (close: () => Promise<void>): unknown => this.#closers.push(close);
+      const hooks = { listener, logger: this.mesh.logger, onProgress: this.options.onProgress, signal, atEnd };
       const task = await loadTaskWorker(engine, { ...this.options, id: this.service.id }, hooks, this.#requestStats);
       if (task) return this.#serveTask(task);
       let model = await engine.load(this.options, hooks);
@@ -120,6 +122,7 @@ export class Worker extends ModelHost<Serving> {
     if (this.loaded?.tokens.handedOver && !this.failure) await this.loaded.exchange?.awaitHandover?.();
     await this.#stopServing();
     await this.#task?.close();
+    for (const close of this.#closers) await close();
   }
 
   #serveTask(task: TaskWorker): void {
@@ -192,6 +195,7 @@ export class Worker extends ModelHost<Serving> {
   };
 
   readonly #generate: GenerateHandler = (start, context) => {
+    if (this.#task?.generate) return this.#task.generate(start, context);
     if (this.#task) throw wrongKind(this.#card, ModelKind.COMPLETIONS);
     return this.ready.tokens.generate(start, context);
   };

@@ -21,7 +21,7 @@ const TENSOR_NAMES = [
 /** The path of a SmolLM2 checkpoint as a GGUF in 32-bit floats. It is made once, in the converted-model cache. */
 export async function ggufOf(model: string) {
   const { directory, revision } = await openCheckpoint(model, { weights: true });
-  const entry = await cachedConversion(`${model.replace("/", "--")}-gguf`, `${revision}`, {
+  const entry = await cachedConversion(`${model.replace("/", "--")}-gguf`, `${revision} with a template`, {
     async build(folder) {
       await writeGguf(directory, join(folder, "model.gguf"));
       return "gguf";
@@ -35,7 +35,7 @@ export async function ggufOf(model: string) {
 async function writeGguf(directory: string, path: string) {
   const json = async (name) => JSON.parse(await readFile(join(directory, name), "utf8"));
   const config = await json("config.json");
-  const metadata = metadataOf(config, await json("tokenizer.json"));
+  const metadata = metadataOf(config, await json("tokenizer.json"), await json("tokenizer_config.json"));
   const tensors = [...(await listTensors(await weightFiles(directory))).values()];
   const header = [Buffer.from("GGUF"), encode("u32", 3), u64(tensors.length), u64(metadata.length)];
   for (const [key, type, value] of metadata) {
@@ -68,7 +68,7 @@ async function writeGguf(directory: string, path: string) {
   await file.close();
 }
 
-function metadataOf(config, { model, added_tokens }) {
+function metadataOf(config, { model, added_tokens }, { chat_template }) {
   const tokens = Object.keys(model.vocab).sort((a, b) => model.vocab[a] - model.vocab[b]);
   const special = new Set(added_tokens.map(({ id }) => id));
   return [
@@ -81,6 +81,7 @@ function metadataOf(config, { model, added_tokens }) {
     ["llama.attention.head_count_kv", "u32", config.num_key_value_heads],
     ["llama.attention.layer_norm_rms_epsilon", "f32", config.rms_norm_eps],
     ["llama.rope.freq_base", "f32", config.rope_theta],
+    ["tokenizer.chat_template", "string", chat_template],
     ["tokenizer.ggml.model", "string", "gpt2"],
     ["tokenizer.ggml.pre", "string", "smollm"],
     ["tokenizer.ggml.tokens", "string", tokens],

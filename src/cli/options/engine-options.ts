@@ -1,9 +1,12 @@
 import { readFileSync } from "node:fs";
+import { split } from "shlex";
 import { z } from "zod";
-import { Code, invalid, messageOf, StatorError } from "../../common/stator-error.js";
+import { Code, invalid, messageOf, orFail, StatorError } from "../../common/stator-error.js";
 import { splitList } from "../../discovery/open-registry.js";
 import type { EngineTraits } from "../../engine/engine.js";
 import type { EngineAddress } from "../../engine/outside/outside-engine.js";
+import { parseGgufReference } from "../../model/gguf-reference.js";
+import type { LaunchOptions } from "../../worker/engines/definition.js";
 import { ENGINE_NAMES, ENGINES, type EngineName } from "../../worker/engines/table.js";
 import { kebabCase, option, type Values } from "./option-spec.js";
 
@@ -17,32 +20,93 @@ const enginesThat = (trait: keyof EngineTraits): string =>
 /** Each names one engine's port. `up` deals a list of them to its workers. */
 const ADDRESS_OPTIONS = {
   engineUrl: option(text, "url", `where ${enginesThat("isOutside")} listens; with \`up\`, one for each worker`, list),
-  engineEvents: option(text, "tcp://host:port", "vLLM's KV events (default: where vLLM says that they are)", list),
-  engineReplay: option(text, "tcp://host:port", "with --engine-events, vLLM's replay socket", list),
+  engineEvents: option(text, "tcp://host:port", "the engine's KV events (default: where it says that they are)", list),
+  engineReplay: option(text, "tcp://host:port", "with --engine-events, the replay socket", list),
 };
 export const ADDRESS_NAMES = Object.keys(ADDRESS_OPTIONS) as (keyof typeof ADDRESS_OPTIONS)[];
 
 export const OUTSIDE_ENGINE_OPTIONS = {
   ...ADDRESS_OPTIONS,
+  launch: option(
+    z.boolean().default(false),
+    "",
+    `start the server of ${enginesThat("isLaunchable")} too, and keep it running`,
+  ),
+  engineArgs: option(text, "words", "with --launch, more arguments for the server, quoted as in a shell"),
+  engineCommand: option(text, "words", "with --launch, the program to run in place of the usual one"),
+  tokenizer: option(
+    text,
+    "id|folder",
+    "for an outside engine, where the tokenizer and template are (default: --model)",
+  ),
+  overflow: option(
+    z.boolean().default(false),
+    "",
+    `with ${enginesThat("takesText")}, take requests only while the model's other workers are busy or gone`,
+  ),
   engineApiKeyFile: option(text, "path", `a file that holds the engine's API key (default: ${KEY_VARIABLE})`),
 };
 
+const NEEDED_TRAITS = { launch: "isLaunchable", tokenizer: "isOutside", overflow: "takesText" } as const;
+
 type EngineValues = Partial<Values<typeof OUTSIDE_ENGINE_OPTIONS>> & {
   engine?: EngineName;
+  model?: string;
+  threads?: number | undefined;
   role?: string;
   task?: string;
   dataParallelSize?: number;
 };
 
-/** Undefined for an engine that runs inside the worker. */
+/** A GGUF model needs llama-server, which is launched unless it has a URL. */
+export function impliedByModel({ model = "", engine = "onnx", engineUrl }: EngineValues): {
+  engine?: EngineName;
+  launch?: boolean;
+} {
+  const isForLlamaServer = parseGgufReference(model) && (engine === "onnx" || engine === "llamacpp");
+  return isForLlamaServer ? { engine: "llamacpp", ...(!engineUrl && { launch: true }) } : {};
+}
+
+export function launchOptionsOf(values: EngineValues, environment = process.env): LaunchOptions | undefined {
+  const { launch, engineCommand, engineArgs = "", role = "worker", threads } = values;
+  if (!launch) return undefined;
+  const args = wordsOf("--engine-args", engineArgs);
+  const address = args.find((word) => /^--(host|port)(=|$)/.test(word));
+  if (address) throw invalid("--engine-args", "must leave the server's address to the worker", address);
+  return {
+    command: engineCommand ? wordsOf("--engine-command", engineCommand) : undefined,
+    args,
+    apiKey: apiKeyOf(values, environment),
+    movesKv: role !== "worker",
+    setsThreads: threads !== undefined,
+  };
+}
+
+/** Undefined for an engine that runs inside the worker, or that it launches. */
 export function engineAddressOf(values: EngineValues, environment = process.env): EngineAddress | undefined {
   checkEngineOptions(values);
-  const { engineUrl, engineEvents: events, engineReplay: replay, engineApiKeyFile: file } = values;
+  const { engineUrl, engineEvents: events, engineReplay: replay } = values;
   if (!engineUrl) return undefined;
+  // An OpenAI client's base URL ends in /v1, and is an easy thing to paste.
+  const url = engineUrl.replace(/(\/v1)?\/*$/, "");
+  const isBaseUrl = ENGINES[values.engine!].takesText && new URL(engineUrl).pathname !== "/";
+  return {
+    url,
+    ...(isBaseUrl && { baseUrl: engineUrl.replace(/\/+$/, "") }),
+    apiKey: apiKeyOf(values, environment),
+    events,
+    replay,
+  };
+}
+
+function apiKeyOf({ engineApiKeyFile: file }: EngineValues, environment: NodeJS.ProcessEnv): string | undefined {
   const apiKey = (file ? readKey(file) : environment[KEY_VARIABLE])?.trim() || undefined;
   if (apiKey && !/^[ -~]+$/.test(apiKey)) throw refusal("the engine's API key must be one line of ASCII");
-  // An OpenAI client's base URL ends in /v1, and is an easy thing to paste.
-  return { url: engineUrl.replace(/(\/v1)?\/*$/, ""), apiKey, events, replay };
+  return apiKey;
+}
+
+function wordsOf(flag: string, line: string): string[] {
+  return orFail(Code.InvalidArgument, `${flag} must be quoted as in a shell`, () => split(line));
 }
 
 /** Checks one worker's options against its engine's traits. */
@@ -58,10 +122,24 @@ export function checkEngineOptions(values: EngineValues): void {
     if (name !== "engineUrl" && !/^(tcp:\/\/[^\s*]+:\d+|ipc:\/\/.+)$/.test(value))
       throw invalid(flag, "must be tcp://HOST:PORT or ipc://PATH", value);
   }
-  if ((task === "embed" || task === "rerank") && engine && !ENGINES[engine].loadEmbedding)
-    throw invalid("--task", `must be auto or generate with --engine ${engine}`, task);
+  for (const [name, needed] of Object.entries(NEEDED_TRAITS)) {
+    if (values[name as keyof typeof NEEDED_TRAITS] && !traits[needed])
+      throw invalid("--engine", `must be ${enginesThat(needed)} with --${name}`, engine);
+  }
+  const lacksTask = task === "rerank" || (task === "embed" && !traits.isOutside);
+  if (lacksTask && engine && !ENGINES[engine].loadEmbedding)
+    throw invalid(
+      "--task",
+      `must be ${traits.isOutside ? "auto, generate or embed" : "auto or generate"} with --engine ${engine}`,
+      task,
+    );
+  if ((values.engineArgs || values.engineCommand) && !values.launch)
+    throw refusal("--engine-args and --engine-command need --launch");
   if (!traits.isOutside) return;
-  if (!engineUrl) throw refusal(`--engine ${engine} needs --engine-url`);
+  if (values.launch && engineUrl) throw refusal("give either --launch or --engine-url, not both");
+  if (!engineUrl && !values.launch)
+    throw refusal(`--engine ${engine} needs --engine-url${traits.isLaunchable ? ", or --launch" : ""}`);
+  launchOptionsOf({ ...values, engineApiKeyFile: undefined }, {});
   if (engineReplay && !engineEvents) throw refusal("--engine-replay needs --engine-events");
   if ((values.dataParallelSize ?? 1) > 1)
     throw invalid(

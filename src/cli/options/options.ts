@@ -141,7 +141,11 @@ export const GATEWAY_OPTIONS = {
 };
 
 export const WORKER_OPTIONS = {
-  model: option(text.default("Qwen/Qwen3-0.6B"), "id|folder", "a Hugging Face hub id, or a folder"),
+  model: option(
+    text.default("Qwen/Qwen3-0.6B"),
+    "id|folder",
+    "a Hugging Face hub id, a folder, FILE.gguf, or OWNER/REPOSITORY:QUANTIZATION",
+  ),
   servedModelName: option(
     text.optional(),
     "name",

@@ -86,7 +86,7 @@ function sharedRules(name: string, kind: RowKind, field: string): Rule[] {
     own("overflow", name, async (rows) => {
       const refuses = async (limit: number, changes?: RowChanges): Promise<void> => {
         const refusal = await refusalOf(
-          rows.ask(["Yes", wordsPast(limit)], changes),
+          rows.ask(["Yes", wordsPast(limit)], changes).catch(skipIfUnserved("max_tokens")),
           `an input of over ${limit} tokens`,
         );
         demandField(refusal, `${field}[1]`);
@@ -120,7 +120,9 @@ async function checkTruncation(rows: RowTrial, limit: number, changes: RowChange
     [Truncation.END, 0],
     [Truncation.START, 1],
   ] as const) {
-    const result = await rows.ask([head, tail, head + tail], { ...changes, truncation });
+    const result = await rows
+      .ask([head, tail, head + tail], { ...changes, truncation })
+      .catch(skipIfUnserved("truncation"));
     demand(result.promptTokens <= 3 * limit, `at most ${limit} tokens of each of 3 inputs`, `${result.promptTokens}`);
     const [toKept, toDropped] = [kept, 1 - kept].map((at) => distance(rowAt(result, 2), rowAt(result, at)));
     if (toKept === toDropped) throw new Skip("the model gives unlike texts the same result");

@@ -8,6 +8,7 @@ import { Code, contextExceeded, messageOf, type Overflow, quote, StatorError } f
 /** Large enough for a long prompt's logprobs, with the alternatives to each token. */
 const MAX_REPLY_LENGTH = 2 ** 27;
 const MAX_MESSAGE_LENGTH = 500;
+const MAX_RETRY_SECONDS = 3600;
 /** For calls that compute nothing. An engine that is silent for this long counts as dead. */
 export const PROBE_TIMEOUT_MS = 10_000;
 
@@ -20,12 +21,15 @@ const CODES: Record<number, Code> = {
   413: Code.InvalidArgument,
   422: Code.InvalidArgument,
   429: Code.ResourceExhausted,
+  501: Code.Unimplemented,
   502: Code.Unavailable,
   503: Code.Unavailable,
   504: Code.Unavailable,
+  529: Code.ResourceExhausted,
 };
-/** How vLLM and llama-server say that a prompt is too long. vLLM has no code for it. */
-const PAST_CONTEXT = /maximum (context|model) length|context length is only|exceeds the available context size/;
+/** How vLLM, llama-server and others say that a prompt is too long. vLLM has no code for it. */
+const PAST_CONTEXT =
+  /maximum (context|model) length|context length is only|exceeds the (available )?context|longer than the maximum/;
 /** Where those messages have the sizes. Nine digits fit the protocol's fields. */
 const CONTEXT_SIZE = /(?:context length is(?: only)?|model length of|context size) \(?(\d{1,9})\b/;
 const PROMPT_SIZE = /(?:prompt \(length |request \()(\d{1,9})\b|\b(\d{1,9}) (?:input tokens|in the messages)/;
@@ -96,16 +100,21 @@ export class EngineHttp {
     const options = { dispatcher: this.#agent, headers: this.#headers, signal };
     const post = body && { method: "POST", body: JSON.stringify(body) };
     const response = await request(this.url + path, { ...options, ...post });
-    if (response.statusCode !== 200) throw this.#refusal(response.statusCode, await readText(response.body));
+    if (response.statusCode !== 200)
+      throw this.#refusal(
+        response.statusCode,
+        await readText(response.body),
+        secondsIn(response.headers["retry-after"]),
+      );
     return response;
   }
 
-  #refusal(status: number, body: string): StatorError {
+  #refusal(status: number, body: string, retryAfterSeconds?: number): StatorError {
     // A proxy may quote the key that it refuses, and the message goes to logs and clients.
-    const message = messageIn(this.apiKey ? body.replaceAll(this.apiKey, "[key]") : body);
+    const message = messageIn(body, (text) => (this.apiKey ? text.replaceAll(this.apiKey, "[key]") : text));
     const told = `${this.name} answered ${status}: ${message}`;
     if (status === 400 && PAST_CONTEXT.test(message)) return contextExceeded("prompt", told, overflowIn(message));
-    return new StatorError(CODES[status] ?? Code.Internal, told);
+    return new StatorError(CODES[status] ?? Code.Internal, told, { retryAfterSeconds });
   }
 
   #failure(cause: unknown): StatorError {
@@ -128,6 +137,12 @@ async function readText(body: AsyncIterable<Buffer>): Promise<string> {
   return Buffer.concat(pieces).toString();
 }
 
+/** The header has seconds or a date. */
+function secondsIn(retryAfter: string | string[] | undefined): number | undefined {
+  const seconds = Number(retryAfter) || (Date.parse(String(retryAfter)) - Date.now()) / 1000;
+  return seconds > 0 ? Math.min(Math.ceil(seconds), MAX_RETRY_SECONDS) : undefined;
+}
+
 function overflowIn(message: string): Overflow | undefined {
   const contextLength = Number(CONTEXT_SIZE.exec(message)?.[1]);
   const promptTokens = Number(PROMPT_SIZE.exec(message)?.slice(1).join(""));
@@ -136,10 +151,12 @@ function overflowIn(message: string): Overflow | undefined {
   return { promptTokens, contextLength, isLowerBound: message.includes("at least") };
 }
 
-function messageIn(body: string): string {
+/** JSON may spell a key with escapes, so it is hidden both before and after parsing. */
+function messageIn(raw: string, hideKey: (text: string) => string): string {
+  const body = hideKey(raw);
   try {
     const { error, message } = JSON.parse(body);
-    return String(error?.message ?? message ?? error ?? quote(body)).slice(0, MAX_MESSAGE_LENGTH);
+    return hideKey(String(error?.message ?? message ?? error ?? quote(body))).slice(0, MAX_MESSAGE_LENGTH);
   } catch {
     return quote(body);
   }

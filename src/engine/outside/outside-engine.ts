@@ -7,6 +7,7 @@ import { type CacheChange, type EngineLoad, idleLoad } from "../../kv/cache-chan
 import type { Logger } from "../../telemetry/logger.js";
 import type { Engine, EngineListener, EngineOutput, EngineRequest, EngineTraits, EngineWork } from "../engine.js";
 import type { EngineHttp } from "./engine-http.js";
+import type { Launcher } from "./launch/launcher.js";
 import { StallWatch } from "./stall-watch.js";
 
 const POLL_MS = 500;
@@ -14,8 +15,10 @@ const POLL_MS = 500;
 /** Where an outside engine is. */
 export interface EngineAddress {
   url: string;
+  /** Where OpenAI's routes are, if not at /v1 below `url`. */
+  baseUrl?: string | undefined;
   apiKey: string | undefined;
-  /** vLLM's ZeroMQ addresses, in place of those that it tells. */
+  /** Its ZeroMQ addresses, in place of those that it tells. */
   events: string | undefined;
   replay: string | undefined;
 }
@@ -25,6 +28,7 @@ export interface OutsideAdapter {
   /** What messages call it. */
   serverName: string;
   traits: EngineTraits;
+  launcher?: Launcher;
   /** Called once the server's /health answers, and again after each outage. */
   connect(context: OutsideContext): Promise<OutsideEngine>;
 }
@@ -33,7 +37,7 @@ export interface OutsideContext {
   http: EngineHttp;
   sockets: Pick<EngineAddress, "events" | "replay">;
   /** That of `--model`. */
-  vocabulary: { vocabSize: number; tokenBytes(token: number): Uint8Array };
+  vocabulary: { vocabSize: number; eosTokenId?: number | undefined; tokenBytes(token: number): Uint8Array };
   listener: EngineListener;
   logger: Logger;
 }
@@ -191,7 +195,7 @@ interface Call {
 }
 
 /** A wrong key, a model that has gone or a strange reply is no fault of the request, and another worker may serve it. */
-function forClient(error: StatorError): StatorError {
+export function forClient(error: StatorError): StatorError {
   const isOurs = [Code.Unauthenticated, Code.NotFound, Code.FailedPrecondition].includes(error.code);
   return isOurs ? new StatorError(Code.Internal, error.message, { cause: error }) : error;
 }

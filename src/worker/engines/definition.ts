@@ -8,6 +8,7 @@ import type { Logger } from "../../telemetry/logger.js";
 import type { TextFiles } from "../../tokenizer/text-files.js";
 import type { EmbeddingModel } from "../embed/embed-worker.js";
 import type { CardOptions } from "../model-text.js";
+import type { RelayedModel } from "../relay-worker.js";
 import type { SpeechModel } from "../transcribe-worker.js";
 import type { Footprint } from "./footprint.js";
 
@@ -24,6 +25,8 @@ export interface EngineDefinition extends EngineTraits {
   loadSpeech?(options: ModelOptions, hooks: LoadHooks): Promise<SpeechModel | undefined>;
   /** For an engine that also embeds and reranks. It is asked first, and gives undefined for a model that generates. */
   loadEmbedding?(options: ModelOptions, hooks: LoadHooks): Promise<EmbeddingModel | undefined>;
+  /** For an engine that is sent text. It is asked first, and gives undefined for a model that is sent tokens. */
+  loadRelayed?(options: ModelOptions, hooks: LoadHooks): Promise<RelayedModel | undefined>;
   /** For an engine that keeps a model on this host. It downloads no weights. */
   footprint?(options: SizeOptions, onProgress?: ProgressListener): Promise<Footprint>;
 }
@@ -50,6 +53,12 @@ export interface ModelOptions extends CardOptions {
   precision?: WorkerPrecision | undefined;
   /** For an engine in another process. */
   outside?: EngineAddress | undefined;
+  /** In place of `outside`, for a worker that starts the engine's server itself. */
+  launch?: LaunchOptions | undefined;
+  /** For an outside engine: where the tokenizer and template are, if not in `model`. */
+  tokenizer?: string | undefined;
+  /** See `is_overflow` on the card. */
+  overflow?: boolean | undefined;
   device?: Device | undefined;
   /** The engine has the default. */
   blockSize?: number | undefined;
@@ -80,6 +89,17 @@ export interface ModelOptions extends CardOptions {
   simSpeedup: number;
 }
 
+export interface LaunchOptions {
+  /** In place of the engine's usual program. */
+  command: string[] | undefined;
+  args: string[];
+  apiKey: string | undefined;
+  /** Whether it is a prefill or a decode worker. */
+  movesKv: boolean;
+  /** Whether `threads` was asked for. */
+  setsThreads: boolean;
+}
+
 export interface LoadedModel {
   engine: Engine;
   card: ModelCard;
@@ -103,4 +123,6 @@ export interface LoadHooks {
   onProgress?: ProgressListener | undefined;
   /** Ends a wait for an outside engine. */
   signal?: AbortSignal;
+  /** Takes what to do once the worker has drained or failed. */
+  atEnd?(close: () => Promise<void>): void;
 }

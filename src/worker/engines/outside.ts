@@ -1,15 +1,12 @@
 import { createHash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
-import { pause } from "../../common/abort.js";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
 import { EngineHttp } from "../../engine/outside/engine-http.js";
 import type { OutsideAdapter, OutsideEngine } from "../../engine/outside/outside-engine.js";
 import { CapacitySchema } from "../../gen/stator/v1/model_card_pb.js";
 import { DEFAULT_CACHE_KEY } from "../../kv/cache-key.js";
-import { openCheckpoint } from "../../model/checkpoint.js";
 import type { TextModel } from "../../prompt/text-model.js";
-import { Reminder } from "../../telemetry/reminder.js";
-import { cardOf, type ModelText, readModelText } from "../model-text.js";
+import { cardOf, type ModelText } from "../model-text.js";
 import {
   DEFAULT_BLOCK_SIZE,
   type EngineDefinition,
@@ -17,21 +14,36 @@ import {
   type LoadHooks,
   type ModelOptions,
 } from "./definition.js";
+import { servedNameOf, withServer } from "./launch.js";
+import { connectRelayed } from "./openai.js";
+import { isGgufEmbedder, readDownloadedText, readOutsideText } from "./outside-text.js";
+import { untilAnswered } from "./until-answered.js";
 
-const RETRY_MS = 500;
-const AWAY = [Code.Unavailable, Code.Internal, Code.ResourceExhausted];
-/** After an outage the address is known to be right, so the last two mean a proxy whose server is down. */
-const AWAY_AFTER_OUTAGE = [...AWAY, Code.NotFound, Code.FailedPrecondition];
 /** If the engine decodes the ids of this text as we do, it almost surely has the same vocabulary. */
 const PROBE = "Quizzical herons weigh 1,024 naïve tokens: 東京, Привет";
 
 /** The table's row for an engine in another process. Only the model's tokenizer and settings are downloaded. */
 export function outsideEngine(adapter: OutsideAdapter): EngineDefinition {
   const load: EngineDefinition["load"] = async (options, hooks) => {
-    const { directory } = await openCheckpoint(options.model, { weights: false, onProgress: hooks.onProgress });
-    return connectOutsideModel(adapter, await readModelText(directory), options, hooks);
+    const known = await readOutsideText(options, hooks);
+    return withServer(adapter, "generate", options, hooks, async (located, own) =>
+      connectOutsideModel(adapter, known ?? (await readDownloadedText(located, own)), located, own),
+    );
   };
-  return { ...adapter.traits, isOutside: true, load };
+  // Each of these servers has OpenAI's route for embeddings.
+  const loadRelayed: EngineDefinition["loadRelayed"] = async (options, hooks) => {
+    const { task = "auto", model } = options;
+    if (task === "generate" || (task === "auto" && !(await isGgufEmbedder(model)))) return undefined;
+    return withServer(adapter, "embed", options, hooks, (located, own) =>
+      connectRelayed(
+        adapter.serverName,
+        options.launch ? servedNameOf(model) : model,
+        { ...located, task: "embed" },
+        own,
+      ),
+    );
+  };
+  return { ...adapter.traits, isOutside: true, isLaunchable: adapter.launcher !== undefined, load, loadRelayed };
 }
 
 /** Waits for as long as the engine is away. Throws if it is there but cannot be served, or when the signal aborts. */
@@ -45,27 +57,22 @@ export async function connectOutsideModel(
 ): Promise<LoadedModel> {
   const { url, apiKey, ...sockets } = options.outside!;
   const http = new EngineHttp(adapter.serverName, url, apiKey);
-  for (const reminder = new Reminder(); ; await pause(RETRY_MS, hooks.signal)) {
-    hooks.signal?.throwIfAborted();
-    let engine: OutsideEngine | undefined;
+  const wait = { isAfterOutage: last !== undefined, isQuiet: options.launch !== undefined };
+  return untilAnswered(http, hooks, wait, async () => {
+    await http.text("/health");
+    const engine = await adapter.connect({ ...hooks, http, sockets, vocabulary: modelText.text });
     try {
-      await http.text("/health");
-      engine = await adapter.connect({ ...hooks, http, sockets, vocabulary: modelText.text });
-      await checkTokenizer(engine, modelText.text, options.model, hooks);
+      await checkTokenizer(engine, modelText.text, options.tokenizer ?? options.model, hooks);
       if (last?.hasStalled) await awaitToken(engine, hooks.signal);
       await engine.start();
       const { ended, stalls } = engine;
       const reconnect = (): Promise<LoadedModel> => connectOutsideModel(adapter, modelText, options, hooks, stalls);
       return { ...describe(engine, modelText, options, hooks), outage: { begins: ended, reconnect } };
-    } catch (cause) {
-      await engine?.close();
-      hooks.signal?.throwIfAborted();
-      const error = StatorError.from(cause);
-      if (!(last ? AWAY_AFTER_OUTAGE : AWAY).includes(error.code)) throw withAdvice(error, url);
-      if (reminder.isDue(error.message))
-        hooks.logger.warn({ cause: error.message }, `waiting for ${http.name} at ${url}`);
+    } catch (error) {
+      await engine.close();
+      throw error;
     }
-  }
+  });
 }
 
 function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOptions, hooks: LoadHooks): LoadedModel {
@@ -116,12 +123,4 @@ async function checkTokenizer(engine: OutsideEngine, text: TextModel, model: str
   if (theirs.replace(/\s/g, "") === ours.replace(/\s/g, "")) return;
   const evidence = `what it writes as ${quote(ours)} the engine reads as ${quote(theirs)}`;
   throw new StatorError(Code.InvalidArgument, `--model ${model} does not have the engine's tokenizer: ${evidence}`);
-}
-
-function withAdvice(error: StatorError, url: string): StatorError {
-  const advice = {
-    [Code.Unauthenticated]: "give its key in STATOR_ENGINE_API_KEY or --engine-api-key-file",
-    [Code.NotFound]: `check --engine, and that ${url} is the server's root`,
-  }[error.code as Code.Unauthenticated | Code.NotFound];
-  return advice ? new StatorError(Code.FailedPrecondition, `${error.message}; ${advice}`, { cause: error }) : error;
 }

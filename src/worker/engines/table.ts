@@ -1,6 +1,8 @@
 import { LLAMACPP } from "../../engine/outside/llamacpp/llamacpp-engine.js";
+import { SGLANG } from "../../engine/outside/sglang/sglang-engine.js";
 import { VLLM } from "../../engine/outside/vllm/vllm-engine.js";
 import { ONNX } from "./onnx.js";
+import { OPENAI } from "./openai.js";
 import { outsideEngine } from "./outside.js";
 import { SIM } from "./sim.js";
 
@@ -10,6 +12,8 @@ export const ENGINES = {
   sim: SIM,
   vllm: outsideEngine(VLLM),
   llamacpp: outsideEngine(LLAMACPP),
+  sglang: outsideEngine(SGLANG),
+  openai: OPENAI,
 };
 
 export type EngineName = keyof typeof ENGINES;

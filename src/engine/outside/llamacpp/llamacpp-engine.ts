@@ -6,6 +6,7 @@ import type { EngineHttp } from "../engine-http.js";
 import { type EngineFacts, type OutsideAdapter, OutsideEngine } from "../outside-engine.js";
 import { completionBody } from "./completion-body.js";
 import { DroppedTokens } from "./dropped-tokens.js";
+import { LLAMACPP_LAUNCHER } from "./launch.js";
 
 /** No penalties, as llama-server counts the prompt in them. No logprobs, as it skips tokens that split a character. */
 const FEATURES = [Feature.LOGIT_BIAS, Feature.JSON_SCHEMA];
@@ -35,6 +36,7 @@ interface Chunk {
 export const LLAMACPP: OutsideAdapter = {
   serverName: "llama-server",
   traits: {},
+  launcher: LLAMACPP_LAUNCHER,
   connect: async (context) => new LlamacppEngine(context, await readFacts(context.http)),
 };
 

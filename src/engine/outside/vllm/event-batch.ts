@@ -36,6 +36,8 @@ const Stored = z.object({
   /** For each block, what its hash covers beside its tokens: a salt, a picture, an adapter. */
   extra_keys: z.array(z.array(z.unknown()).nullable()).nullish(),
   kv_cache_spec_kind: z.string().nullish(),
+  /** From SGLang, which has no extra keys. */
+  cache_salt: z.string().nullish(),
 });
 const Event = z.discriminatedUnion("type", [
   Stored,

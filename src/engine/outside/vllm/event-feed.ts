@@ -27,6 +27,7 @@ export class EventFeed {
     private readonly zeromq: typeof ZeroMq,
     private readonly source: EventSource,
     private readonly hooks: { onEvents(events: VllmEvent[]): void; warn(message: string, cause?: string): void },
+    private readonly serverName = "vLLM",
   ) {
     this.#socket = new zeromq.Subscriber(SOCKET_OPTIONS);
   }
@@ -36,12 +37,13 @@ export class EventFeed {
     const connected = new Promise((resolve) => this.#socket.events.on("handshake", resolve));
     this.#socket.subscribe();
     this.#socket.connect(this.source.events);
-    const warn = (): void => this.#warn(`cannot reach vLLM's KV events at ${this.source.events}; will keep trying`);
+    const warn = (): void =>
+      this.#warn(`cannot reach ${this.serverName}'s KV events at ${this.source.events}; will keep trying`);
     if (!(await settlesWithin(connected, SOCKET_TIMEOUT_MS))) warn();
     // ZeroMQ reconnects by itself, for ever and in silence.
     if (!this.#socket.closed) this.#socket.events.on("connect:retry", warn);
     await this.#replay();
-    this.#follow().catch((error) => this.#warn("vLLM's KV events have stopped", error));
+    this.#follow().catch((error) => this.#warn(`${this.serverName}'s KV events have stopped`, error));
   }
 
   close(): void {
@@ -79,7 +81,7 @@ export class EventFeed {
         this.#take(sequence, frames.at(-1)!);
       }
     } catch (error) {
-      this.#warn(`cannot replay vLLM's KV events from ${this.source.replay}`, error);
+      this.#warn(`cannot replay ${this.serverName}'s KV events from ${this.source.replay}`, error);
     } finally {
       socket.close();
     }
@@ -93,7 +95,7 @@ export class EventFeed {
     try {
       events = decodeBatch(payload);
     } catch (error) {
-      this.#warn("cannot read a KV event from vLLM", error);
+      this.#warn(`cannot read a KV event from ${this.serverName}`, error);
     }
     this.hooks.onEvents(events);
   }

@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
-import { Code, invalid, messageOf, StatorError } from "../../../common/stator-error.js";
+import { Code, StatorError } from "../../../common/stator-error.js";
 import { Feature, RequestCountsSchema } from "../../../gen/stator/v1/model_card_pb.js";
 import type { CacheChange, EngineLoad } from "../../../kv/cache-change.js";
 import type { EngineOutput, EngineRequest, Handoff, KvTicket } from "../../engine.js";
@@ -9,9 +9,11 @@ import { type EngineFacts, type OutsideAdapter, type OutsideContext, OutsideEngi
 import { BlockMap } from "./block-map.js";
 import { completionBody, prefillBody } from "./completion-body.js";
 import { type Chunk, outputOf } from "./completion-chunk.js";
-import { EventFeed } from "./event-feed.js";
+import type { EventFeed } from "./event-feed.js";
 import { findEventSource } from "./event-source.js";
+import { VLLM_LAUNCHER } from "./launch.js";
 import { parseMetrics, type VllmMetrics } from "./metrics.js";
+import { openEventFeed } from "./open-feed.js";
 
 /** Not DELAYED_CONSTRAINT, which vLLM lacks, nor REPLAY, as it counts all tokens that it is sent as prompt. */
 const FEATURES = [Feature.PENALTIES, Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Feature.LOGPROBS, Feature.PROMPT_LOGPROBS];
@@ -32,7 +34,8 @@ const CAPACITY = { slots: 256, backlogTokens: 32_768 };
 
 export const VLLM: OutsideAdapter = {
   serverName: "vLLM",
-  traits: { hasEventSockets: true, movesKv: true },
+  traits: { hasEventSockets: true, movesKv: true, usesGpu: true },
+  launcher: VLLM_LAUNCHER,
   async connect(context) {
     const { model, metrics } = await readState(context.http);
     const [major = 0, minor = 0] = (await context.http.json(Version, "/version")).version.split(".").map(Number);
@@ -144,24 +147,16 @@ class VllmEngine extends OutsideEngine {
 
   /** Subscribes to vLLM's KV events, or returns the reason why that is impossible. */
   async #followEvents(): Promise<string | undefined> {
-    const { http, sockets, logger } = this.context;
+    const { http, sockets } = this.context;
     const { blockSize } = this.facts;
     if (!blockSize || !this.#totalBlocks) return "vLLM's metrics do not describe its cache: drop --disable-log-stats";
     if (this.metrics.caches.length > 1) return "vLLM picks among its data-parallel ranks itself";
     const source = sockets.events ? { ...sockets, events: sockets.events } : await findEventSource(http);
     if (typeof source === "string") return source;
-    const zeromq = await import("zeromq").catch(messageOf);
-    if (typeof zeromq === "string") return `vLLM's KV events need the package zeromq: ${zeromq.split("\n")[0]}`;
-
     const blocks = new BlockMap(blockSize, 2 * this.#totalBlocks);
-    this.#blocks = blocks;
-    this.#feed = new EventFeed(zeromq, source, {
-      onEvents: (events) => this.report(blocks.apply(events)),
-      warn: (message, cause) => logger.warn({ cause }, message),
-    });
-    await this.#feed.start().catch((error) => {
-      throw invalid("--engine-events", `must be an address that ZeroMQ can dial (${messageOf(error)})`, source.events);
-    });
+    const feed = await openEventFeed(this.context, source, (events) => this.report(blocks.apply(events)));
+    if (typeof feed === "string") return feed;
+    [this.#blocks, this.#feed] = [blocks, feed];
     return undefined;
   }
 

@@ -1,0 +1,36 @@
+import type { EngineRequest } from "../../engine.js";
+import { parseSchema } from "../parse-schema.js";
+import { saltForVllm } from "../vllm/completion-body.js";
+
+const [ALL_TOKENS, MAX_TOP_K] = [-1, 2 ** 30];
+
+/** A body for /generate that leaves nothing to the server's own defaults. */
+export function generateBody(request: EngineRequest, eosTokenId: number | undefined): object {
+  const { tokens, sampling, controls, stopTokenIds, maxTokens } = request;
+  const form = controls?.constraint?.form;
+  // It refuses a top_p of 0, which keeps only the likeliest token.
+  const [topK, topP] = sampling.topP === 0 ? [1, 1] : [sampling.topK, sampling.topP];
+  return {
+    input_ids: tokens,
+    stream: true,
+    cache_salt: saltForVllm(request.cacheKey),
+    sampling_params: {
+      max_new_tokens: maxTokens,
+      min_new_tokens: Math.min(controls?.minTokens ?? 0, maxTokens),
+      temperature: sampling.temperature,
+      top_k: topK > 0 && topK < MAX_TOP_K ? topK : ALL_TOKENS,
+      top_p: topP,
+      min_p: sampling.minP,
+      presence_penalty: 0,
+      frequency_penalty: 0,
+      repetition_penalty: 1,
+      // The position is mixed in, or a resumed answer would repeat its first draws.
+      sampling_seed: Number(BigInt.asUintN(52, sampling.seed + (BigInt(tokens.length) << 32n))),
+      logit_bias: controls && Object.keys(controls.logitBias).length > 0 ? controls.logitBias : undefined,
+      stop_token_ids: stopTokenIds,
+      // This turns `stop_token_ids` off too, so the adapter applies them as well.
+      ignore_eos: !form && !stopTokenIds.includes(eosTokenId!),
+      json_schema: form?.case === "jsonSchema" ? JSON.stringify(parseSchema(form.value, "json_schema")) : undefined,
+    },
+  };
+}
