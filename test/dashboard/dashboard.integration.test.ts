@@ -61,11 +61,14 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
     expect(cached).toBeGreaterThanOrEqual(16 * Math.floor(promptTokens / 16));
     expect(await texts(".answer code")).toEqual([worker.id, worker.id]);
     await expect
-      .poll(() => texts(".why small"))
+      .poll(() => texts("#recent .why small"))
       .toEqual([
         expect.stringMatching(`^Cheapest by cache and load: ${cached} tokens believed cached, cost \\d`),
         expect.stringContaining("nothing believed cached"),
       ]);
+    await expect
+      .poll(() => texts("#usage td"))
+      .toEqual([expect.stringContaining(MODEL), "2", "0", "0", expect.any(String), String(cached), "8"]);
     expect(await page.innerText(node(worker.id))).toMatch(/ready\s+idle\s+cache \d+% full/);
     expect((await texts(".figures")).at(-1)).toMatch(/^[1-9]\d%/);
 

@@ -10,10 +10,16 @@ import { range } from "../../support/sim-scheduler.js";
 
 const capacity = { maxWaiting: 1 };
 let mesh: MemoryMesh;
+/** What still waits when a test ends would go on asking for a worker. */
+let ended: AbortController;
 beforeEach(() => {
   mesh = new MemoryMesh();
+  ended = new AbortController();
 });
-afterEach(() => mesh.close());
+afterEach(() => {
+  ended.abort();
+  mesh.close();
+});
 
 /** A worker that gives no first token until it is opened. */
 async function gatedWorker(card = {}) {
@@ -29,7 +35,7 @@ async function gatedWorker(card = {}) {
 
 async function openGateway(options = {}) {
   const { gateway, generate, bookings } = await mesh.gateway(options);
-  async function ask(fields = {}, signal?) {
+  async function ask(fields = {}, signal = ended.signal) {
     const routes = [];
     const outputs = generate({ input: textInput("Hi"), maxTokens: 3, ...fields }, signal);
     return { ...(await readAnswer(outputs, ({ route }) => routes.push(route))), route: routes[0] };
@@ -125,7 +131,7 @@ test("a query does not wait in line behind the parts of bulk work", async () => 
   await mesh.worker(counting(), card, { services: [bind(EmbedService, handlers)] });
   const { gateway, monitor } = await openGateway();
   const texts = range(600).map(() => "x".repeat(400));
-  for (const _ of range(3)) gateway.computeRows(embedRequest({ texts }), rowsContext()).catch(() => {});
+  for (const _ of range(3)) gateway.computeRows(embedRequest({ texts }), rowsContext(ended.signal)).catch(() => {});
   await expect.poll(() => monitor.queued).toBeGreaterThan(2);
   expect((await gateway.computeRows(embedRequest({ texts: ["1"] }), rowsContext())).routes[0].queueDepth).toBe(0);
 });
