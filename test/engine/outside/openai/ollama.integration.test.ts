@@ -32,7 +32,8 @@ describe.skipIf(lacks("ollama"))("a real Ollama", () => {
     const [port] = await freePorts(1);
     const options = {
       command: [findProgram("ollama")],
-      env: { HOME: home, OLLAMA_HOST: `127.0.0.1:${port}`, OLLAMA_NO_CLOUD: "1" },
+      // By default it answers one request at a time, which breaks the rule on multiplexing.
+      env: { HOME: home, OLLAMA_HOST: `127.0.0.1:${port}`, OLLAMA_NO_CLOUD: "1", OLLAMA_NUM_PARALLEL: "4" },
     };
     server = new StatorProcess(["serve"], options);
     await server.waitFor(/Listening on/);
