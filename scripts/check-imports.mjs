@@ -5,7 +5,7 @@ import { dirname, join, sep } from "node:path";
 
 const BASE = ["common", "gen", "http", "kv", "model", "request", "rpc", "telemetry"];
 const TEXT = ["answer", "jinja", "prompt", "tokenizer"];
-const PARTS = ["discovery", "embedding", "engine", "mesh", "router", "security", ...TEXT];
+const PARTS = ["discovery", "embedding", "engine", "mesh", "planner", "router", "security", ...TEXT];
 const SERVERS = ["gateway", "multimodal", "worker"];
 const EDGES = ["access", "api", "conformance", "dashboard", "load"];
 const PROCESS = ["cli/options", "supervisor"];
@@ -29,6 +29,7 @@ const ALLOWED = {
   multimodal: [...BASE, ...TEXT, "engine", "mesh"],
   worker: [...BASE, ...TEXT, "discovery", "embedding", "engine", "mesh", "multimodal"],
 
+  planner: [...BASE, "discovery", "mesh"],
   router: [...BASE, "discovery", "mesh"],
   mesh: [...BASE, "discovery", "security"],
   security: [...BASE, "discovery"],
