@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { count, option, text } from "./option-spec.js";
+import { count, option, sizeOption, text } from "./option-spec.js";
 
 const MEBIBYTE = 1024 * 1024;
 
@@ -18,7 +18,7 @@ export const PROCESSOR_MEDIA_OPTIONS = {
     "replaces the model's chat template; <prompt> stands for the user's text",
     { verbatim: true },
   ),
-  mediaMaxBytes: option(count(1, 60 * MEBIBYTE).default(20 * MEBIBYTE), "bytes", "the largest file"),
+  mediaMaxBytes: sizeOption(count(1, 60 * MEBIBYTE).default(20 * MEBIBYTE), "the largest file"),
   allowPrivateMedia: option(
     z.boolean().default(false),
     "",
@@ -42,6 +42,6 @@ export const ENCODER_MEDIA_OPTIONS = {
   videoFrames: option(count(1, 64).default(8), "count", "frames taken from a clip"),
   mediaMaxPixels: option(count(1, 2 ** 28).default(50_000_000), "count", "the largest picture or frame"),
   mediaMaxSeconds: option(z.number().positive().max(3600).default(300), "seconds", "the longest clip or recording"),
-  embeddingCacheBytes: option(count(1, 2 ** 40).default(256 * MEBIBYTE), "bytes", "the memory for encoded files"),
+  embeddingCacheBytes: sizeOption(count(1, 2 ** 40).default(256 * MEBIBYTE), "the memory for encoded files"),
   ...MEDIA_TIMEOUT,
 };

@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import { z } from "zod";
+import { BYTE_SIZE_RULE, parseByteSize } from "../../common/byte-size.js";
 import { parseWith } from "../../common/parse-with.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 
@@ -15,6 +16,8 @@ export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   list?: boolean;
   /** For a list of KEY=VALUE, which a mesh file may write as a mapping. */
   pairs?: boolean;
+  /** For a number of bytes, which may be written with a unit. */
+  size?: boolean;
   /** It is never shown, and reaches a child process as a variable, since `ps` shows flags to everyone. */
   secret?: boolean;
   /** It turns a guard on, so an empty variable, as an unfilled secret gives, is a mistake and does not mean "off". */
@@ -39,6 +42,11 @@ export function option<Schema extends z.ZodType>(
   return { schema, placeholder, help, ...extras };
 }
 
+/** A number of bytes, which may also be written as 512M or 2Gi. */
+export function sizeOption<Schema extends z.ZodType>(schema: Schema, help: string): OptionSpec<Schema> {
+  return option(schema, "size", help, { size: true });
+}
+
 // Schemas that many options share.
 export const text = z.string().min(1);
 export const port = z.int().min(0).max(65_535);
@@ -50,11 +58,13 @@ export const variableOf = (name: string): string => `STATOR_${kebabCase(name).re
 const flagOf = (name: string): string => `--${kebabCase(name)}`;
 
 export function addOptions(command: Command, specs: OptionSpecs): Command {
-  for (const [name, { schema, placeholder, help, alias, short, list }] of Object.entries(specs)) {
+  for (const [name, { schema, placeholder, help, alias, short, list, size }] of Object.entries(specs)) {
     const { type, enum: choices, default: fallback } = z.toJSONSchema(schema);
-    const notes = [choices?.join(", "), fallback !== undefined && type !== "boolean" && `default: ${fallback}`].filter(
-      Boolean,
-    );
+    const notes = [
+      choices?.join(", "),
+      size && "bytes, or as 512M or 2Gi",
+      fallback !== undefined && type !== "boolean" && `default: ${fallback}`,
+    ].filter(Boolean);
     const otherFlag = alias ? `--${alias}, ` : short ? `-${short}, ` : "";
     // Commander names an option after its last flag.
     const flags = `${otherFlag}${flagOf(name)}${type === "boolean" ? "" : ` <${placeholder}>`}`;
@@ -93,14 +103,19 @@ export function givenOptions(specs: OptionSpecs, flags: Settings, environment: N
 }
 
 /** `source` names the flag, variable or key in an error. */
-export function parseOption({ schema, secret, credentialsIn }: OptionSpec, value: unknown, source: string): unknown {
+export function parseOption(spec: OptionSpec, value: unknown, source: string): unknown {
+  const { schema, secret, size, credentialsIn } = spec;
   if (credentialsIn && String(value).includes("@")) {
     const message = `${source} must hold no user or password: give credentials in ${credentialsIn}`;
     throw new StatorError(Code.InvalidArgument, message, { field: source });
   }
   const problem = secret ? schema.safeParse(value).error?.issues[0] : undefined;
   if (problem) throw new StatorError(Code.InvalidArgument, `${source} ${problem.message}`, { field: source });
-  return parseWith(schema, fromText(schema, value), source);
+  const given = fromText(schema, value);
+  if (!size || typeof given !== "string") return parseWith(schema, given, source);
+  const bytes = parseByteSize(given);
+  if (bytes === undefined) throw invalid(source, BYTE_SIZE_RULE, given);
+  return parseWith(schema, bytes, source);
 }
 
 /** The flags that give a child process these values. */

@@ -17,7 +17,7 @@ import { TASKS } from "../../worker/engines/definition.js";
 import { ENGINE_NAMES } from "../../worker/engines/table.js";
 import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
-import { count, option, port, seconds, text } from "./option-spec.js";
+import { count, option, port, seconds, sizeOption, text } from "./option-spec.js";
 import { SERVER_SECURITY_OPTIONS } from "./security-options.js";
 import { TELEMETRY_OPTIONS } from "./telemetry-options.js";
 
@@ -117,9 +117,8 @@ export const GATEWAY_OPTIONS = {
     "count",
     "requests that may wait for each model while its workers are busy (default: the sum of their --max-queue)",
   ),
-  queueMemory: option(
+  queueMemory: sizeOption(
     count(1, 2 ** 50).optional(),
-    "bytes",
     "the memory that those may take (default: a sixth of Node's heap)",
   ),
   queueTimeout: option(seconds.default(DEFAULT_QUEUE_TIMEOUT_MS / 1000), "seconds", "how long each may wait there"),
@@ -193,7 +192,7 @@ export const WORKER_OPTIONS = {
     "tokens",
     "the size of the KV cache (default: by memory, at most 65536; on cuda, what the GPU has free)",
   ),
-  kvCacheMemory: option(count(1, 2 ** 50).optional(), "bytes", "the same, as the memory that it may take"),
+  kvCacheMemory: sizeOption(count(1, 2 ** 50).optional(), "the same, as the memory that it may take"),
   overcommit: option(z.boolean().default(false), "", "start even if the weights and a full KV cache cannot fit memory"),
   contextLength: option(
     count(2, 2 ** 24).optional(),

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { kebabCase, type OptionSpec, type OptionSpecs } from "../../cli/options/option-spec.js";
+import { BYTE_SIZE } from "../../common/byte-size.js";
 import { ROLE_NAMES, type RoleName } from "../roles.js";
 import {
   COMMON_OPTIONS,
@@ -12,7 +13,7 @@ import {
   SERVICE_KEYS,
   SERVICE_NAME,
 } from "./format.js";
-import { CPU, GPU_COUNT, GPU_ID, MEMORY } from "./quantities.js";
+import { CPU, GPU_COUNT, GPU_ID } from "./quantities.js";
 
 type Schema = Record<string, unknown>;
 
@@ -23,7 +24,7 @@ const closed = (properties: Schema): Schema => ({ type: "object", properties, ad
 
 const RESOURCE_FORMS: Record<string, Schema[]> = {
   cpu: [{ type: "number", exclusiveMinimum: 0 }, text(CPU), ref("variable")],
-  memory: [{ type: "integer", minimum: 1 }, text(MEMORY), ref("variable")],
+  memory: [{ type: "integer", minimum: 1 }, text(BYTE_SIZE), ref("variable")],
   gpu: [
     describe(GPU_COUNT),
     { type: "array", items: { anyOf: [{ type: "integer", minimum: 0 }, text(GPU_ID), ref("variable")] } },
@@ -84,10 +85,10 @@ function propertiesOf(specs: OptionSpecs): Schema {
   return { resources: { description: RESOURCES_KEY.resources.help, ...resources }, ...Object.fromEntries(options) };
 }
 
-function describe({ schema, help, list, pairs }: OptionSpec): Schema {
+function describe({ schema, help, list, pairs, size }: OptionSpec): Schema {
   const { $schema: _draft, default: fallback, ...plain } = z.toJSONSchema(schema, { target: "draft-7" });
   const takesAnyText = plain.type === "string" && !plain.enum && !plain.pattern;
-  const value = takesAnyText ? plain : orVariable(plain);
+  const value = takesAnyText ? plain : size ? { anyOf: [plain, text(BYTE_SIZE), ref("variable")] } : orVariable(plain);
   const mapping = pairs ? [{ type: "object", additionalProperties: value }] : [];
   return {
     description: help,

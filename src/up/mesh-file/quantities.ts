@@ -1,11 +1,11 @@
 import { z } from "zod";
 import { option } from "../../cli/options/option-spec.js";
+import { BYTE_SIZE, BYTE_SIZE_RULE, parseByteSize } from "../../common/byte-size.js";
 import { invalid } from "../../common/stator-error.js";
 import { readValue } from "./sections.js";
 import { type Entry, expanded, faultAt, shown } from "./yaml-tree.js";
 
 export const CPU = /^(\d*\.?\d+)(m?)$/;
-export const MEMORY = /^(\d*\.?\d+) ?(?:([KMGTkmgt])([Ii]?))?[Bb]?$/;
 export const GPU_COUNT = option(z.int().min(0).max(64), "count", "devices for each replica");
 /** An index, or a UUID such as GPU-8932f937. */
 export const GPU_ID = /^[\w/-]+$/;
@@ -15,11 +15,8 @@ export function readThreads(entry: Entry): number {
   return Math.ceil(Number(amount) / (thousandths ? 1000 : 1));
 }
 
-/** As in Kubernetes, M is 1000² and Mi is 1024². */
 export function readBytes(entry: Entry): number {
-  const [, amount, prefix, binary] = match(entry, MEMORY, "must be a size, such as 2Gi or 512M");
-  const power = prefix ? "KMGT".indexOf(prefix.toUpperCase()) + 1 : 0;
-  return Math.round(Number(amount) * (binary ? 1024 : 1000) ** power);
+  return parseByteSize(match(entry, BYTE_SIZE, BYTE_SIZE_RULE)[0])!;
 }
 
 export function readGpu(entry: Entry): number | string[] {
