@@ -1,3 +1,4 @@
+import { gather } from "../common/gather.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Output } from "../gen/stator/v1/generate_pb.js";
 import type { Attempt, Failure } from "../mesh/failover.js";
@@ -192,11 +193,4 @@ export class WorkerAttempt implements Attempt<OutputInit> {
 /** Whether an error says that the request, as it stands, cannot be served. */
 export function isRefusal(error: unknown): error is StatorError {
   return error instanceof StatorError && (error.code === Code.InvalidArgument || error.code === Code.Unimplemented);
-}
-
-/** `max_tokens` bounds them. */
-async function gather(outputs: AsyncIterable<Output>): Promise<Output[]> {
-  const all: Output[] = [];
-  for await (const output of outputs) all.push(output);
-  return all;
 }

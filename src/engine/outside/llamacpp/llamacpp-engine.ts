@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Code, StatorError } from "../../../common/stator-error.js";
 import { Feature } from "../../../gen/stator/v1/model_card_pb.js";
 import type { EngineOutput, EngineRequest } from "../../engine.js";
+import { cutAtStop } from "../cut-at-stop.js";
 import type { EngineHttp } from "../engine-http.js";
 import { type EngineFacts, type OutsideAdapter, OutsideEngine } from "../outside-engine.js";
 import { completionBody } from "./completion-body.js";
@@ -70,12 +71,10 @@ class LlamacppEngine extends OutsideEngine {
     for (;;) {
       // The server knows nothing of the request's stop tokens, so they are applied here.
       for await (const { tokens, cachedTokens, finish } of this.#run(request, sequence, maxLength, signal)) {
-        const stopAt = tokens.findIndex((token) => stopTokenIds.includes(token));
-        const output: EngineOutput = { tokens: stopAt < 0 ? tokens : tokens.slice(0, stopAt + 1), finish };
+        const output = cutAtStop({ tokens, finish }, stopTokenIds);
         if (sequence.length === request.tokens.length) output.cachedTokens = cachedTokens ?? 0;
         sequence.push(...output.tokens);
-        if (stopAt >= 0) output.finish = "stop";
-        else if (sequence.length >= maxLength) output.finish = "length";
+        if (output.finish !== "stop" && sequence.length >= maxLength) output.finish = "length";
         yield output;
       }
     }

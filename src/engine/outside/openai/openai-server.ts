@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { gather } from "../../../common/gather.js";
 import { Code, invalid, quote, StatorError } from "../../../common/stator-error.js";
 import { FinishReason, type Start, ToolChoice } from "../../../gen/stator/v1/generate_pb.js";
 import type { OutputInit } from "../../../rpc/generate/types.js";
@@ -120,13 +121,6 @@ export class OpenAiServer {
 function unlessVerdict(error: unknown): undefined {
   if (NO_VERDICT.includes(StatorError.from(error).code)) throw error;
   return undefined;
-}
-
-/** The server's limit on tokens bounds them. */
-async function gather(outputs: AsyncIterable<OutputInit>): Promise<OutputInit[]> {
-  const all: OutputInit[] = [];
-  for await (const output of outputs) all.push(output);
-  return all;
 }
 
 function asCall(outputs: readonly OutputInit[]): OutputInit {

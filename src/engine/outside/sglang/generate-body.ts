@@ -1,6 +1,6 @@
 import type { EngineRequest } from "../../engine.js";
+import { cutoffsOf, hashedSalt, logitBiasOf, seedOf } from "../body-fields.js";
 import { parseSchema } from "../parse-schema.js";
-import { saltForVllm } from "../vllm/completion-body.js";
 
 const [ALL_TOKENS, MAX_TOP_K] = [-1, 2 ** 30];
 
@@ -8,12 +8,11 @@ const [ALL_TOKENS, MAX_TOP_K] = [-1, 2 ** 30];
 export function generateBody(request: EngineRequest, eosTokenId: number | undefined): object {
   const { tokens, sampling, controls, stopTokenIds, maxTokens } = request;
   const form = controls?.constraint?.form;
-  // It refuses a top_p of 0, which keeps only the likeliest token.
-  const [topK, topP] = sampling.topP === 0 ? [1, 1] : [sampling.topK, sampling.topP];
+  const { topK, topP } = cutoffsOf(request);
   return {
     input_ids: tokens,
     stream: true,
-    cache_salt: saltForVllm(request.cacheKey),
+    cache_salt: hashedSalt(request.cacheKey),
     sampling_params: {
       max_new_tokens: maxTokens,
       min_new_tokens: Math.min(controls?.minTokens ?? 0, maxTokens),
@@ -24,9 +23,8 @@ export function generateBody(request: EngineRequest, eosTokenId: number | undefi
       presence_penalty: 0,
       frequency_penalty: 0,
       repetition_penalty: 1,
-      // The position is mixed in, or a resumed answer would repeat its first draws.
-      sampling_seed: Number(BigInt.asUintN(52, sampling.seed + (BigInt(tokens.length) << 32n))),
-      logit_bias: controls && Object.keys(controls.logitBias).length > 0 ? controls.logitBias : undefined,
+      sampling_seed: seedOf(request),
+      logit_bias: logitBiasOf(request),
       stop_token_ids: stopTokenIds,
       // This turns `stop_token_ids` off too, so the adapter applies them as well.
       ignore_eos: !form && !stopTokenIds.includes(eosTokenId!),

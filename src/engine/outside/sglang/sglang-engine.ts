@@ -3,17 +3,16 @@ import { Code, StatorError } from "../../../common/stator-error.js";
 import { Feature } from "../../../gen/stator/v1/model_card_pb.js";
 import type { EngineLoad } from "../../../kv/cache-change.js";
 import type { EngineOutput, EngineRequest } from "../../engine.js";
-import { type OutsideAdapter, type OutsideContext, OutsideEngine } from "../outside-engine.js";
-import { BlockMap } from "../vllm/block-map.js";
-import type { VllmEvent } from "../vllm/event-batch.js";
-import type { EventFeed, EventSource } from "../vllm/event-feed.js";
-import { openEventFeed } from "../vllm/open-feed.js";
+import { cutAtStop } from "../cut-at-stop.js";
+import type { VllmEvent } from "../events/event-batch.js";
+import type { EventSource } from "../events/event-feed.js";
+import { CAPACITY, PublishingEngine } from "../events/publishing-engine.js";
+import type { OutsideAdapter, OutsideContext } from "../outside-engine.js";
 import { generateBody } from "./generate-body.js";
 import { SGLANG_LAUNCHER } from "./launch.js";
 
 /** No penalties, as its repetition penalty leaves the prompt out and ends at 2. */
 const FEATURES = [Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Feature.JSON_SCHEMA];
-const CAPACITY = { slots: 256, backlogTokens: 32_768 };
 
 const ModelInfo = z.object({ model_path: z.string(), served_model_name: z.string().nullish() });
 const ServerInfo = z.object({
@@ -44,44 +43,28 @@ export const SGLANG: OutsideAdapter = {
 };
 
 /** An SGLang server, by its native port and its KV events. */
-class SglangEngine extends OutsideEngine {
-  readonly #totalBlocks: number;
-  #blocks: BlockMap | undefined;
-  #feed: EventFeed | undefined;
-
+class SglangEngine extends PublishingEngine {
   constructor(
     context: OutsideContext,
     model: z.infer<typeof ModelInfo>,
     private readonly server: z.infer<typeof ServerInfo>,
   ) {
     const blockSize = server.kv_events?.block_size ?? server.page_size ?? 1;
-    super(context, {
+    const facts = {
       model: model.served_model_name ?? model.model_path,
       identity: [model.model_path, server.kv_cache_dtype],
       contextLength: server.max_req_input_len,
       blockSize,
       features: FEATURES,
       ...CAPACITY,
-    });
-    this.#totalBlocks = Math.floor(server.max_total_num_tokens / blockSize);
+    };
+    super(context, facts, Math.floor(server.max_total_num_tokens / blockSize));
   }
 
   override get load(): EngineLoad {
-    const totalBlocks = this.#totalBlocks;
+    const { totalBlocks } = this;
     const usedBlocks = Math.min(Math.ceil(this.own.contextTokens / this.facts.blockSize!), totalBlocks);
-    return { ...this.own, usedBlocks, cachedBlocks: this.#blocks?.size ?? 0, totalBlocks };
-  }
-
-  override async start(): Promise<void> {
-    const obstacle = await this.#followEvents();
-    if (obstacle) this.context.logger.warn({}, `${obstacle}. Routing to this worker is approximate`);
-    this.reportsCache = !obstacle;
-    await super.start();
-  }
-
-  override async close(): Promise<void> {
-    this.#feed?.close();
-    await super.close();
+    return { ...this.own, usedBlocks, cachedBlocks: this.blocks?.size ?? 0, totalBlocks };
   }
 
   async detokenize(tokens: number[]): Promise<string> {
@@ -97,7 +80,7 @@ class SglangEngine extends OutsideEngine {
 
   protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
     const { http, vocabulary } = this.context;
-    this.#blocks?.expect(request);
+    this.blocks?.expect(request);
     let received = 0;
     const chunks = http.events<Chunk>("/generate", generateBody(request, vocabulary.eosTokenId), signal);
     for await (const { output_ids: ids, meta_info: info } of chunks) {
@@ -109,40 +92,25 @@ class SglangEngine extends OutsideEngine {
       // By default each chunk repeats the whole answer.
       const tokens = this.server.incremental_streaming_output ? ids : ids.slice(received);
       if (tokens.length === 0 && !reason) continue;
-      const stopAt = tokens.findIndex((token) => request.stopTokenIds.includes(token));
-      yield {
-        ...(received === 0 && { cachedTokens: info.cached_tokens ?? 0 }),
-        tokens: stopAt < 0 ? tokens : tokens.slice(0, stopAt + 1),
-        finish: stopAt < 0 ? (reason?.type as EngineOutput["finish"]) : "stop",
-      };
+      const first = received === 0 && { cachedTokens: info.cached_tokens ?? 0 };
+      yield cutAtStop({ ...first, tokens, finish: reason?.type as EngineOutput["finish"] }, request.stopTokenIds);
       received += tokens.length;
     }
   }
 
-  /** Subscribes to its KV events, or returns the reason why that is impossible. */
-  async #followEvents(): Promise<string | undefined> {
-    if ((this.server.dp_size ?? 1) > 1) return "SGLang picks among its data-parallel ranks itself";
-    const source = this.#eventSource();
-    if (!source) return "SGLang publishes no KV events: start it with --kv-events-config";
-    const blocks = new BlockMap(this.facts.blockSize!, 2 * this.#totalBlocks);
-    const feed = await openEventFeed(this.context, source, (events) => this.report(blocks.apply(events.map(asVllm))));
-    if (typeof feed === "string") return feed;
-    [this.#blocks, this.#feed] = [blocks, feed];
-    return undefined;
-  }
-
-  #eventSource(): EventSource | undefined {
-    const { sockets, http } = this.context;
-    if (sockets.events) return { events: sockets.events, replay: sockets.replay };
-    const { kv_events: events, kv_events_config: config } = this.server;
-    const at = (port: string | number): string => `tcp://${new URL(http.url).hostname}:${port}`;
+  protected async findEvents(given: EventSource | undefined): Promise<EventSource | string> {
+    const { dp_size: ranks, kv_events: events, kv_events_config: config } = this.server;
+    if ((ranks ?? 1) > 1) return "SGLang picks among its data-parallel ranks itself";
+    if (given) return given;
+    if (!events) return "SGLang publishes no KV events: start it with --kv-events-config";
+    const at = (port: string | number): string => `tcp://${new URL(this.context.http.url).hostname}:${port}`;
     const replayPort = /"replay_endpoint"\s*:\s*"tcp:[^"]*:(\d+)"/.exec(config ?? "")?.[1];
-    return events ? { events: at(events.endpoint_port_base), replay: replayPort && at(replayPort) } : undefined;
+    return { events: at(events.endpoint_port_base), replay: replayPort && at(replayPort) };
   }
-}
 
-/** vLLM has a prompt's salt among the extra keys of its first block. */
-function asVllm(event: VllmEvent): VllmEvent {
-  if (event.type !== "BlockStored" || event.parent_block_hash != null) return event;
-  return { ...event, extra_keys: [event.cache_salt ? [event.cache_salt] : null] };
+  /** vLLM has a prompt's salt among the extra keys of its first block. */
+  protected override translate(event: VllmEvent): VllmEvent {
+    if (event.type !== "BlockStored" || event.parent_block_hash != null) return event;
+    return { ...event, extra_keys: [event.cache_salt ? [event.cache_salt] : null] };
+  }
 }

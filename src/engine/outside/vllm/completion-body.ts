@@ -1,16 +1,10 @@
-import { createHash } from "node:crypto";
 import type { Constraint } from "../../../gen/stator/v1/generate_pb.js";
-import type { CacheKey } from "../../../kv/cache-key.js";
 import type { EngineRequest } from "../../engine.js";
+import { cutoffsOf, hashedSalt, logitBiasOf, seedOf } from "../body-fields.js";
 import { parseSchema } from "../parse-schema.js";
 import { structuralTagOf, structuralTagOfList } from "./structural-tag.js";
 
 const MAX_INT = 2 ** 31 - 1;
-
-/** vLLM allows fewer characters in a salt than Stator does, and publishes it in its events. */
-export function saltForVllm({ salt }: CacheKey): string | undefined {
-  return salt === "" ? undefined : createHash("sha256").update(salt).digest("hex");
-}
 
 /** What a body depends on, beside its request. */
 export interface ServerFacts {
@@ -23,8 +17,7 @@ export interface ServerFacts {
 /** A body for /v1/completions that leaves nothing to the server's own defaults. */
 export function completionBody(server: ServerFacts, request: EngineRequest): object {
   const { tokens, sampling, controls, kvTicket } = request;
-  // It refuses a top_p of 0, which keeps only the likeliest token.
-  const [topK, topP] = sampling.topP === 0 ? [1, 1] : [sampling.topK, sampling.topP];
+  const { topK, topP } = cutoffsOf(request);
   return {
     model: server.model,
     prompt: tokens,
@@ -36,12 +29,11 @@ export function completionBody(server: ServerFacts, request: EngineRequest): obj
     top_k: topK > MAX_INT ? 0 : topK,
     top_p: topP,
     min_p: sampling.minP,
-    // The position is mixed in, or a resumed answer would repeat its first draws.
-    seed: Number(BigInt.asUintN(52, sampling.seed + (BigInt(tokens.length) << 32n))),
+    seed: seedOf(request),
     presence_penalty: controls?.presencePenalty ?? 0,
     frequency_penalty: controls?.frequencyPenalty ?? 0,
     repetition_penalty: controls?.repetitionPenalty ?? 1,
-    logit_bias: controls && Object.keys(controls.logitBias).length > 0 ? controls.logitBias : undefined,
+    logit_bias: logitBiasOf(request),
     min_tokens: Math.min(controls?.minTokens ?? 0, request.maxTokens),
     // With min_tokens it uses them as indexes into the logits, and earlier versions do not check them.
     stop_token_ids: request.stopTokenIds.filter((token) => token < server.vocabSize),
@@ -51,7 +43,7 @@ export function completionBody(server: ServerFacts, request: EngineRequest): obj
     logprobs: controls?.logprobs,
     return_tokens_as_token_ids: true,
     echo: controls?.scoresPrompt ?? false,
-    cache_salt: saltForVllm(request.cacheKey),
+    cache_salt: hashedSalt(request.cacheKey),
     kv_transfer_params: kvTicket === undefined ? undefined : JSON.parse(kvTicket),
   };
 }
@@ -65,7 +57,7 @@ export function prefillBody(model: string, { tokens, cacheKey }: EngineRequest):
     temperature: 0,
     // A connector keeps the blocks of a request that ends by its length.
     ignore_eos: true,
-    cache_salt: saltForVllm(cacheKey),
+    cache_salt: hashedSalt(cacheKey),
     kv_transfer_params: { do_remote_decode: true, do_remote_prefill: false },
   };
 }

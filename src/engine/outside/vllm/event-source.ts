@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { Code, StatorError } from "../../../common/stator-error.js";
 import type { EngineHttp } from "../engine-http.js";
-import type { EventSource } from "./event-feed.js";
+import type { EventSource } from "../events/event-feed.js";
 
 const Source = z.object({ publisher: z.string(), endpoint: z.string(), replay_endpoint: z.string().nullish() });
 

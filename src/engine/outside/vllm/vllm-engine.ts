@@ -5,15 +5,14 @@ import { Feature, RequestCountsSchema } from "../../../gen/stator/v1/model_card_
 import type { CacheChange, EngineLoad } from "../../../kv/cache-change.js";
 import type { EngineOutput, EngineRequest, Handoff, KvTicket } from "../../engine.js";
 import type { EngineHttp } from "../engine-http.js";
-import { type EngineFacts, type OutsideAdapter, type OutsideContext, OutsideEngine } from "../outside-engine.js";
-import { BlockMap } from "./block-map.js";
+import type { EventSource } from "../events/event-feed.js";
+import { CAPACITY, PublishingEngine } from "../events/publishing-engine.js";
+import type { EngineFacts, OutsideAdapter, OutsideContext } from "../outside-engine.js";
 import { completionBody, prefillBody } from "./completion-body.js";
 import { type Chunk, outputOf } from "./completion-chunk.js";
-import type { EventFeed } from "./event-feed.js";
 import { findEventSource } from "./event-source.js";
 import { VLLM_LAUNCHER } from "./launch.js";
 import { parseMetrics, type VllmMetrics } from "./metrics.js";
-import { openEventFeed } from "./open-feed.js";
 
 /** Not DELAYED_CONSTRAINT, which vLLM lacks, nor REPLAY, as it counts all tokens that it is sent as prompt. */
 const FEATURES = [Feature.PENALTIES, Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Feature.LOGPROBS, Feature.PROMPT_LOGPROBS];
@@ -29,9 +28,6 @@ const Version = z.object({ version: z.string() });
 const Text = z.object({ prompt: z.string() });
 const Prefilled = z.object({ kv_transfer_params: z.looseObject({}).nullish() });
 
-/** vLLM does not tell its own. These are its usual batch, and the prompts of two of its largest usual steps. */
-const CAPACITY = { slots: 256, backlogTokens: 32_768 };
-
 export const VLLM: OutsideAdapter = {
   serverName: "vLLM",
   traits: { hasEventSockets: true, movesKv: true, usesGpu: true },
@@ -46,14 +42,11 @@ export const VLLM: OutsideAdapter = {
 };
 
 /** A vLLM server, by its OpenAI port and its KV events. */
-class VllmEngine extends OutsideEngine {
+class VllmEngine extends PublishingEngine {
   readonly handoff: Handoff = {
-    cachedTokens: (request) => this.#blocks?.cachedTokens(request) ?? 0,
+    cachedTokens: (request) => this.blocks?.cachedTokens(request) ?? 0,
     prefill: (request, signal) => this.#prefill(request, signal),
   };
-  readonly #totalBlocks: number;
-  #blocks: BlockMap | undefined;
-  #feed: EventFeed | undefined;
   /** This worker's peak of open requests since the last poll. Any more in vLLM's metrics are other clients'. */
   #ownPeak = 0;
   /** What vLLM does for other clients. */
@@ -65,9 +58,9 @@ class VllmEngine extends OutsideEngine {
     private metrics: VllmMetrics,
     private readonly scoresPromptBesideIds: boolean,
   ) {
-    super(context, facts);
+    const totalBlocks = metrics.caches.reduce((sum, cache) => sum + (Number(cache.num_gpu_blocks) || 0), 0);
+    super(context, facts, totalBlocks);
     this.seesOthers = metrics.caches.length > 0;
-    this.#totalBlocks = metrics.caches.reduce((sum, cache) => sum + (Number(cache.num_gpu_blocks) || 0), 0);
   }
 
   override get load(): EngineLoad {
@@ -76,22 +69,10 @@ class VllmEngine extends OutsideEngine {
       ...own,
       running: own.running + this.#others.requests,
       contextTokens: own.contextTokens + this.#others.contextTokens,
-      usedBlocks: Math.round(this.metrics.cacheUsage * this.#totalBlocks),
-      cachedBlocks: this.#blocks?.size ?? 0,
-      totalBlocks: this.#totalBlocks,
+      usedBlocks: Math.round(this.metrics.cacheUsage * this.totalBlocks),
+      cachedBlocks: this.blocks?.size ?? 0,
+      totalBlocks: this.totalBlocks,
     };
-  }
-
-  override async start(): Promise<void> {
-    const obstacle = await this.#followEvents();
-    if (obstacle) this.context.logger.warn({}, `${obstacle}. Routing to this worker is approximate`);
-    this.reportsCache = !obstacle;
-    await super.start();
-  }
-
-  override async close(): Promise<void> {
-    this.#feed?.close();
-    await super.close();
   }
 
   async detokenize(tokens: number[]): Promise<string> {
@@ -103,7 +84,7 @@ class VllmEngine extends OutsideEngine {
     let first: object | undefined = {
       cachedTokens: request.controls?.scoresPrompt ? 0 : this.handoff.cachedTokens(request),
     };
-    this.#blocks?.expect(request);
+    this.blocks?.expect(request);
     const { vocabSize } = this.context.vocabulary;
     const server = { model: this.facts.model, vocabSize, scoresPromptBesideIds: this.scoresPromptBesideIds };
     const body = completionBody(server, request);
@@ -145,26 +126,18 @@ class VllmEngine extends OutsideEngine {
     this.report();
   }
 
-  /** Subscribes to vLLM's KV events, or returns the reason why that is impossible. */
-  async #followEvents(): Promise<string | undefined> {
-    const { http, sockets } = this.context;
-    const { blockSize } = this.facts;
-    if (!blockSize || !this.#totalBlocks) return "vLLM's metrics do not describe its cache: drop --disable-log-stats";
+  protected async findEvents(given: EventSource | undefined): Promise<EventSource | string> {
+    if (!this.facts.blockSize || !this.totalBlocks)
+      return "vLLM's metrics do not describe its cache: drop --disable-log-stats";
     if (this.metrics.caches.length > 1) return "vLLM picks among its data-parallel ranks itself";
-    const source = sockets.events ? { ...sockets, events: sockets.events } : await findEventSource(http);
-    if (typeof source === "string") return source;
-    const blocks = new BlockMap(blockSize, 2 * this.#totalBlocks);
-    const feed = await openEventFeed(this.context, source, (events) => this.report(blocks.apply(events)));
-    if (typeof feed === "string") return feed;
-    [this.#blocks, this.#feed] = [blocks, feed];
-    return undefined;
+    return given ?? findEventSource(this.context.http);
   }
 
   async #prefill(request: EngineRequest, signal: AbortSignal): Promise<KvTicket> {
     const call = this.begin(request, signal);
     try {
       const cachedTokens = this.handoff.cachedTokens(request);
-      this.#blocks?.expect(request);
+      this.blocks?.expect(request);
       const body = prefillBody(this.facts.model, request);
       const { kv_transfer_params: params } = await this.context.http.json(
         Prefilled,

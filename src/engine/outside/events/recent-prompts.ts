@@ -1,7 +1,7 @@
 import { blockHashes } from "../../../kv/block-hash.js";
 import type { CacheKey } from "../../../kv/cache-key.js";
 import type { EngineRequest } from "../../engine.js";
-import { saltForVllm } from "./completion-body.js";
+import { hashedSalt } from "../body-fields.js";
 
 const MAX_PROMPTS = 512;
 const MAX_TOKENS = 2 ** 22;
@@ -32,7 +32,7 @@ export class RecentPrompts {
 
   /** The key whose salt vLLM knows as `salt`. */
   keyOf(salt: unknown): CacheKey | undefined {
-    return this.#prompts.findLast(({ cacheKey }) => cacheKey.salt !== "" && saltForVllm(cacheKey) === salt)?.cacheKey;
+    return this.#prompts.findLast(({ cacheKey }) => cacheKey.salt !== "" && hashedSalt(cacheKey) === salt)?.cacheKey;
   }
 
   /** The keys of the prompts that begin as `run` does. */

@@ -1,0 +1,24 @@
+// What vLLM and SGLang take in the same form.
+
+import { createHash } from "node:crypto";
+import type { CacheKey } from "../../kv/cache-key.js";
+import type { EngineRequest } from "../engine.js";
+
+/** They allow fewer characters in a salt than Stator does, and publish it in their events. */
+export function hashedSalt({ salt }: CacheKey): string | undefined {
+  return salt === "" ? undefined : createHash("sha256").update(salt).digest("hex");
+}
+
+/** The position is mixed in, or a resumed answer would repeat its first draws. */
+export function seedOf({ sampling, tokens }: EngineRequest): number {
+  return Number(BigInt.asUintN(52, sampling.seed + (BigInt(tokens.length) << 32n)));
+}
+
+/** They refuse a top_p of 0, which keeps only the likeliest token. */
+export function cutoffsOf({ sampling }: EngineRequest): { topK: number; topP: number } {
+  return sampling.topP === 0 ? { topK: 1, topP: 1 } : sampling;
+}
+
+export function logitBiasOf({ controls }: EngineRequest): object | undefined {
+  return controls && Object.keys(controls.logitBias).length > 0 ? controls.logitBias : undefined;
+}
