@@ -38,6 +38,19 @@ function checkAddress(address: string, field: string): void {
   if (isWildcard(parseAddress(address, field).host)) throw invalid(field, "must be one that peers can dial", address);
 }
 
+function checkAdapters({ adapters, input, name: model }: ModelCard): void {
+  if (adapters.length > 0 && input !== ModelInput.TOKENS)
+    throw invalid("card.adapters", "must be empty for a worker that takes text", adapters[0]!.name);
+  const names = new Set(["", model]);
+  for (const { name, digest } of adapters) {
+    if (names.has(name) || name.length > MAX_NAME_LENGTH)
+      throw invalid("card.adapters.name", `must have 1 to ${MAX_NAME_LENGTH} characters, and be unique`, name);
+    if (!/^[a-z\d]{1,64}$/i.test(digest))
+      throw invalid("card.adapters.digest", "must be 1 to 64 letters and digits", digest);
+    names.add(name);
+  }
+}
+
 function checkCard(card: ModelCard, serves: boolean): void {
   if (card.name === "" || card.name.length > MAX_NAME_LENGTH) {
     throw invalid("card.name", `must have 1 to ${MAX_NAME_LENGTH} characters`, card.name);
@@ -46,6 +59,7 @@ function checkCard(card: ModelCard, serves: boolean): void {
   if (card.blockSize > MAX_BLOCK_SIZE)
     throw invalid("card.block_size", `must be at most ${MAX_BLOCK_SIZE}`, card.blockSize);
   checkSampling(card.samplingDefaults);
+  checkAdapters(card);
   if (
     serves &&
     card.kinds.includes(ModelKind.EMBEDDINGS) &&

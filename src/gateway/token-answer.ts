@@ -11,7 +11,6 @@ import {
   type TokenScore,
 } from "../gen/stator/v1/generate_pb.js";
 import type { RequestCounts } from "../gen/stator/v1/model_card_pb.js";
-import { cacheKeyFromWire, cacheKeyToWire } from "../kv/cache-key.js";
 import { type MediaSpan, spansToWire } from "../kv/media-span.js";
 import type { EncodedPrompt } from "../prompt/prompt-encoder.js";
 import type { TextModel, TokenModel } from "../prompt/text-model.js";
@@ -117,7 +116,7 @@ export class TokenAnswer implements Answer {
       ignoreEos: start.ignoreEos,
       priority: start.priority,
       tenant: start.tenant,
-      ...cacheKeyToWire(cacheKeyFromWire(start)),
+      cacheSalt: start.cacheSalt,
     };
   }
 

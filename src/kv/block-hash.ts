@@ -17,12 +17,14 @@ export class BlockHasher {
 
   constructor(
     readonly blockSize: number,
-    { salt }: CacheKey,
+    { salt, adapter }: CacheKey,
     private readonly media: readonly HashedSpan[] = [],
     /** Blocks with a token from here on get answer hashes, which only a request with the same prompt can match. */
     private readonly answerStart = Number.POSITIVE_INFINITY,
   ) {
-    this.#seed = salt === "" ? BASE_SEED : xxh3(salt, BASE_SEED);
+    const salted = salt === "" ? BASE_SEED : xxh3(salt, BASE_SEED);
+    // Without the flipped bit, a client could give an adapter's digest as its salt and share that adapter's blocks.
+    this.#seed = adapter ? xxh3(adapter, salted ^ 1n) : salted;
     this.#block = Buffer.alloc(blockSize * 4);
     this.#blockView = new DataView(this.#block.buffer);
   }

@@ -22,6 +22,8 @@ export interface KvPlanOptions {
   remotePrefill: RemotePrefillPolicy | undefined;
   /** A draining worker that was serving this request, and so has all of its KV. */
   handedOverBy: Peer | undefined;
+  /** The digest of the request's adapter, which a prefill worker must have. */
+  adapter?: string | undefined;
 }
 
 export function planKv(pool: WorkerPool, placement: Placement, prompt: Prompt, options: KvPlanOptions): KvPlan {
@@ -36,7 +38,7 @@ export function planKv(pool: WorkerPool, placement: Placement, prompt: Prompt, o
     peer.instance.remotePrefill ?? options.remotePrefill ?? (peer.instance.role === Role.DECODE ? ALWAYS : undefined);
   const maxLocalPrefillLength = policy?.conditional ? policy.maxLocalPrefillLength : 0;
   const mayGoRemote = policy !== undefined && tokenCount > Math.max(maxLocalPrefillLength, target.blockSize);
-  const prefill = mayGoRemote ? pool.pickPrefill(prompt, peer) : undefined;
+  const prefill = mayGoRemote ? pool.pickPrefill(prompt, peer, options.adapter) : undefined;
   if (!prefill || (policy?.conditional && prefill.target.requests >= policy.maxPrefillQueueSize))
     return { hints: { prefixHolder } };
 

@@ -64,13 +64,16 @@ export class RemoteRouter implements Placer {
   }
 
   async #ask(
-    { card, fingerprint, answering }: WorkerPool,
+    pool: WorkerPool,
     prompt: Prompt,
-    { tokenCount, needs = [], counts, excluded = new Set() }: Requirements,
+    requirements: Requirements,
     traceparent: string,
   ): Promise<FindBestWorkerResponse | undefined> {
     if (!this.#link.ready) return undefined;
-    const { name: model, blockSize } = card;
+    const { card, answering } = pool;
+    const { blockSize } = card;
+    const { tokenCount, needs = [], counts, excluded = new Set() } = requirements;
+    const [model, fingerprint] = [requirements.model || card.name, requirements.fingerprint || pool.fingerprint];
     const blockHashes = [...prompt.hashes(blockSize)];
     const request = {
       model,

@@ -1,6 +1,7 @@
 import { invalid, type StatorError } from "../common/stator-error.js";
 import type { MediaKind } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelInput, ModelKind, type RequestCounts } from "../gen/stator/v1/model_card_pb.js";
+import { adaptedFingerprint } from "../kv/cache-key.js";
 import type { Peer } from "../mesh/peer.js";
 import { type Need, refusalOf, unmetNeed } from "../request/features.js";
 import { takesKind } from "../request/model-kinds.js";
@@ -9,6 +10,7 @@ import { isWithinLimits, pastLimit } from "../request/worker-limits.js";
 
 /** All that decides which workers may take a request. A part that is absent or empty asks for nothing. */
 export interface Requirements {
+  /** The name on a worker's card, or that of one of its adapters. */
   model?: string | undefined;
   /** Served names or aliases. It limits which model may be asked for, and filters no worker. */
   allowedModels?: readonly string[] | undefined;
@@ -34,9 +36,12 @@ interface Filter {
 
 /** A processor (a `resumable` card) checks the fingerprint and the pin itself, against the workers behind it. */
 const FILTERS: readonly Filter[] = [
-  { passes: ({ name }, { model }) => !model || name === model },
+  { passes: (card, { model }) => !model || servesName(card, model) },
   { passes: takesInput },
-  { passes: (card, { fingerprint }) => !fingerprint || card.resumable || fingerprintOf(card) === fingerprint },
+  {
+    passes: (card, { fingerprint, model }) =>
+      !fingerprint || card.resumable || fingerprintOf(card, model) === fingerprint,
+  },
   {
     passes: (card, { workerId }, worker) => !workerId || card.resumable || (worker.ready && worker.isNamed(workerId)),
     refusal: (_, { workerId }) => noSuchWorker(workerId!),
@@ -77,9 +82,20 @@ export function whyNoneCanServe(workers: readonly Peer[], requirements: Requirem
   return undefined;
 }
 
-/** What a client quotes to continue an answer on workers like this one. */
-export function fingerprintOf({ interchangeGroup, fingerprint }: ModelCard): string {
-  return interchangeGroup ? `group:${interchangeGroup}` : fingerprint;
+/** What a client quotes to continue an answer of `model` on workers like this one. */
+export function fingerprintOf(card: ModelCard, model?: string): string {
+  const { interchangeGroup, fingerprint } = card;
+  return adaptedFingerprint(interchangeGroup ? `group:${interchangeGroup}` : fingerprint, digestOf(card, model));
+}
+
+/** Whether `name` is the card's own, or that of one of its adapters. */
+export function servesName(card: ModelCard, name: string): boolean {
+  return card.name === name || digestOf(card, name) !== undefined;
+}
+
+/** Undefined unless `name` is one of the card's adapters. */
+export function digestOf({ adapters }: ModelCard, name: string | undefined): string | undefined {
+  return adapters.length === 0 ? undefined : adapters.find((adapter) => adapter.name === name)?.digest;
 }
 
 export function noSuchWorker(workerId: string): StatorError {

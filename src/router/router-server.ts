@@ -15,7 +15,7 @@ import { outcomeOf } from "../telemetry/outcome.js";
 import { tracing } from "../telemetry/tracing.js";
 import type { ModelCatalog } from "./model-catalog.js";
 import { NO_HASHES, type Prompt } from "./prompt.js";
-import type { Requirements } from "./requirements.js";
+import { fingerprintOf, type Requirements } from "./requirements.js";
 import type { Booking } from "./router.js";
 
 /** By then the worker's own reports count the request, so expiry loses nothing. */
@@ -53,8 +53,9 @@ export class RouterServer {
     const pools = this.catalog.find(request.model);
     const generating = pools.filter(({ card }) => generates(card));
     if (generating.length === 0) throw wrongKind(pools[0]!.card, ModelKind.COMPLETIONS);
+    const model = request.model && this.catalog.resolve(request.model);
     const picks = generating.flatMap((pool) => {
-      const pick = pool.pick(prompt, requirementsOf(request));
+      const pick = pool.pick(prompt, { ...requirementsOf(request), model });
       return pick ? [{ pool, ...pick }] : [];
     });
     const best = picks.sort((a, b) => a.cost - b.cost)[0];
@@ -69,7 +70,7 @@ export class RouterServer {
       rank: peer.rank,
       rankId: peer.headId && peer.id,
       address: peer.instance.address,
-      fingerprint: pool.fingerprint,
+      fingerprint: fingerprintOf(peer.instance.card!, model),
       overlapTokens,
       cost,
       bookingId,

@@ -5,12 +5,14 @@ const sortKeys = new WeakMap<ModelCard, string>();
 
 /**
  * One card that stands for interchangeable workers, whatever order they joined in. Where their defaults or tool
- * formats differ it has those of the card that sorts first. It has the longest context, and every end token.
+ * formats differ it has those of the card that sorts first. It has the longest context, every end token,
+ * and an adapter of every name.
  */
 export function sharedCard(cards: readonly ModelCard[]): ModelCard {
   const card = { ...cards.reduce((first, other) => (sortKeyOf(other) < sortKeyOf(first) ? other : first)) };
   card.contextLength = Math.max(...cards.map(({ contextLength }) => contextLength));
   card.stopTokenIds = [...new Set(cards.flatMap(({ stopTokenIds }) => stopTokenIds))];
+  card.adapters = [...new Map(cards.flatMap(({ adapters }) => adapters.map((one) => [one.name, one]))).values()];
   // A default that some members cannot apply would keep every request from them, so it is left out.
   if (card.samplingDefaults && !cards.every(({ features }) => features.includes(Feature.PENALTIES))) {
     const { presencePenalty, frequencyPenalty, repetitionPenalty, ...others } = card.samplingDefaults;
@@ -20,8 +22,8 @@ export function sharedCard(cards: readonly ModelCard[]): ModelCard {
 }
 
 function sortKeyOf(card: ModelCard): string {
-  // A context and a capacity are sized by their host, and must not decide whose defaults apply.
+  // A context and a capacity are sized by their host, and adapters come and go. None may decide whose defaults apply.
   if (!sortKeys.has(card))
-    sortKeys.set(card, toJsonString(ModelCardSchema, { ...card, contextLength: 0, capacity: undefined }));
+    sortKeys.set(card, toJsonString(ModelCardSchema, { ...card, contextLength: 0, capacity: undefined, adapters: [] }));
   return sortKeys.get(card)!;
 }

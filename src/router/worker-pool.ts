@@ -119,9 +119,13 @@ export class WorkerPool {
   }
 
   /** The best of the ready prefill workers that can compute the prompt for `receiver`. It books nothing. */
-  pickPrefill(prompt: Prompt, receiver: Peer): (Decision & { peer: Peer }) | undefined {
+  pickPrefill(prompt: Prompt, receiver: Peer, adapter?: string): (Decision & { peer: Peer }) | undefined {
     const { tokenCount } = prompt;
-    const peers = this.#prefillWorkers.filter((peer) => canSendTo(peer, receiver) && canServe(peer, { tokenCount }));
+    const hasAdapter = ({ instance }: Peer): boolean =>
+      !adapter || instance.card!.adapters.some(({ digest }) => digest === adapter);
+    const peers = this.#prefillWorkers.filter(
+      (peer) => canSendTo(peer, receiver) && canServe(peer, { tokenCount }) && hasAdapter(peer),
+    );
     return this.#decide(preferQuick(peers), prompt, this.#prefillPolicy);
   }
 

@@ -16,6 +16,8 @@ export interface ListedModel {
   contextLength: number;
   /** For an alias: the served name that it stands for. */
   aliasOf?: string;
+  /** For an adapter: the served name of its base model. */
+  parent?: string;
   kinds: ModelKind[];
   /** For a model that embeds: the length of its vectors, and the names of its prompts. */
   dimensions?: number;

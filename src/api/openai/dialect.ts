@@ -11,13 +11,14 @@ export const OPENAI: Dialect = {
   errorBody,
   routes(backend) {
     const created = Math.floor(Date.now() / 1000);
-    const describe = ({ name, contextLength, aliasOf, kinds, dimensions, promptNames }: ListedModel): object => ({
+    const describe = ({ name, contextLength, kinds, dimensions, promptNames, ...others }: ListedModel): object => ({
       id: name,
       object: "model",
       created,
       owned_by: "stator",
       max_model_len: contextLength || null,
-      alias_of: aliasOf,
+      alias_of: others.aliasOf,
+      parent: others.parent,
       kinds: kinds.map(kindName),
       dimensions,
       prompt_names: promptNames,

@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { quote } from "../../common/stator-error.js";
 import { blockHashes } from "../../kv/block-hash.js";
-import { cacheKeyFromWire } from "../../kv/cache-key.js";
 import { EventFeed } from "../event-feed.js";
 import { BASICS, type Rule, rule } from "../rule.js";
 import { freshTokens, skipIfUnserved, type Trial, tokensInput } from "../trial.js";
@@ -36,7 +35,7 @@ export const CACHE_RULES: Rule[] = [
     for (const cacheSalt of ["", `café-${randomUUID()}`]) {
       const prompt = freshBlocks(trial);
       await trial.ask({ input: tokensInput(prompt), cacheSalt });
-      const choices = sizes.map((size) => blockHashes(prompt.slice(0, -1), size, cacheKeyFromWire({ cacheSalt })));
+      const choices = sizes.map((size) => blockHashes(prompt.slice(0, -1), size, { salt: cacheSalt }));
       const isStored = (): boolean => choices.some((hashes) => hashes.every((hash) => feed.stored.has(hash)));
       const which = sizes.length === 1 ? choices[0]!.join(", ") : `for a block size of up to ${sizes.length}`;
       const expected = `the hashes of a prompt ${cacheSalt ? "with" : "without"} a salt to be stored (${which})`;

@@ -15,6 +15,8 @@ const MAX_RETRY_SECONDS = 60;
 export interface QueueRequest extends Pick<Queued<Peer>, "outputTokens" | "isBegun"> {
   /** With the served name of its model. */
   requirements: Requirements;
+  /** If that names an adapter: its base, whose workers and queue it shares. */
+  baseModel?: string | undefined;
   /** Bulk work has lines of its own, so that a query never waits behind it. */
   isBulk?: boolean;
   /** The pools that it may go to now, each with what a worker there must meet. */
@@ -38,7 +40,7 @@ export class QueuePlace {
   /** Resolves when a worker has room, or none could take the job at all. Throws if the job is refused or aborted. */
   wait(request: QueueRequest): Promise<void> {
     this.end(0);
-    const model = request.requirements.model!;
+    const model = request.baseModel ?? request.requirements.model!;
     const queue = this.queues.of(model);
     return new Promise((resolve, reject) => {
       let isOver = false;
@@ -88,7 +90,7 @@ export class QueuePlace {
 
   #queued(request: QueueRequest, listeners: Pick<Queued<Peer>, "onTurn" | "onRefusal">): Queued<Peer> {
     const { requirements, outputTokens, isBegun, isBulk } = request;
-    const { workerId, fingerprint, input, needs = [] } = requirements;
+    const { model, workerId, fingerprint, input, needs = [] } = requirements;
     let size: ReturnType<QueueRequest["size"]> | undefined;
     const measure = (): NonNullable<typeof size> => {
       size ??= request.size();
@@ -96,7 +98,7 @@ export class QueuePlace {
     };
     return {
       flow: this.record.flow,
-      lane: [workerId, fingerprint, input?.kind, isBulk, ...needs.map(({ feature }) => feature)].join(" "),
+      lane: [model, workerId, fingerprint, input?.kind, isBulk, ...needs.map(({ feature }) => feature)].join(" "),
       get tokens(): number {
         return measure().tokens;
       },

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/kv_transfer.proto.
  */
 export const file_stator_v1_kv_transfer: GenFile = /*@__PURE__*/
-  fileDesc("ChtzdGF0b3IvdjEva3ZfdHJhbnNmZXIucHJvdG8SCXN0YXRvci52MSKJAQoLUHVsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEgoKYmxvY2tfc2l6ZRgCIAEoDRIUCgxibG9ja19oYXNoZXMYAyADKAYSEwoLZmlyc3RfYmxvY2sYBCABKA0SJgoHcHJlZmlsbBgFIAEoCzIVLnN0YXRvci52MS5QcmVmaWxsSm9iItQBCgpQcmVmaWxsSm9iEhEKCXRva2VuX2lkcxgBIAMoDRISCgpjYWNoZV9zYWx0GAIgASgJEioKDXByZWZpeF9ob2xkZXIYAyABKAsyEy5zdGF0b3IudjEuS3ZTb3VyY2USKQoKZW1iZWRkaW5ncxgEIAMoCzIVLnN0YXRvci52MS5FbWJlZGRpbmdzEiUKCHByaW9yaXR5GAUgASgOMhMuc3RhdG9yLnYxLlByaW9yaXR5EiEKBnRlbmFudBgGIAEoCzIRLnN0YXRvci52MS5UZW5hbnQiSQoMUHVsbFJlc3BvbnNlEiIKBmJsb2NrcxgBIAMoCzISLnN0YXRvci52MS5LdkJsb2NrEhUKDWNhY2hlZF90b2tlbnMYAiABKA0iNwoHS3ZCbG9jaxIMCgRoYXNoGAEgASgGEgwKBGRhdGEYAiABKAwSEAoIY2hlY2tzdW0YAyABKAYiTAoOUHJlZmlsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEQoJdG9rZW5faWRzGAIgAygNEhIKCmNhY2hlX3NhbHQYAyABKAkiOAoPUHJlZmlsbFJlc3BvbnNlEg4KBnRpY2tldBgBIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAIgASgNMpABChFLdlRyYW5zZmVyU2VydmljZRI5CgRQdWxsEhYuc3RhdG9yLnYxLlB1bGxSZXF1ZXN0Ghcuc3RhdG9yLnYxLlB1bGxSZXNwb25zZTABEkAKB1ByZWZpbGwSGS5zdGF0b3IudjEuUHJlZmlsbFJlcXVlc3QaGi5zdGF0b3IudjEuUHJlZmlsbFJlc3BvbnNlYgZwcm90bzM", [file_stator_v1_generate]);
+  fileDesc("ChtzdGF0b3IvdjEva3ZfdHJhbnNmZXIucHJvdG8SCXN0YXRvci52MSKJAQoLUHVsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEgoKYmxvY2tfc2l6ZRgCIAEoDRIUCgxibG9ja19oYXNoZXMYAyADKAYSEwoLZmlyc3RfYmxvY2sYBCABKA0SJgoHcHJlZmlsbBgFIAEoCzIVLnN0YXRvci52MS5QcmVmaWxsSm9iIuwBCgpQcmVmaWxsSm9iEhEKCXRva2VuX2lkcxgBIAMoDRISCgpjYWNoZV9zYWx0GAIgASgJEioKDXByZWZpeF9ob2xkZXIYAyABKAsyEy5zdGF0b3IudjEuS3ZTb3VyY2USKQoKZW1iZWRkaW5ncxgEIAMoCzIVLnN0YXRvci52MS5FbWJlZGRpbmdzEiUKCHByaW9yaXR5GAUgASgOMhMuc3RhdG9yLnYxLlByaW9yaXR5EiEKBnRlbmFudBgGIAEoCzIRLnN0YXRvci52MS5UZW5hbnQSFgoOYWRhcHRlcl9kaWdlc3QYByABKAkiSQoMUHVsbFJlc3BvbnNlEiIKBmJsb2NrcxgBIAMoCzISLnN0YXRvci52MS5LdkJsb2NrEhUKDWNhY2hlZF90b2tlbnMYAiABKA0iNwoHS3ZCbG9jaxIMCgRoYXNoGAEgASgGEgwKBGRhdGEYAiABKAwSEAoIY2hlY2tzdW0YAyABKAYiZAoOUHJlZmlsbFJlcXVlc3QSEwoLZmluZ2VycHJpbnQYASABKAkSEQoJdG9rZW5faWRzGAIgAygNEhIKCmNhY2hlX3NhbHQYAyABKAkSFgoOYWRhcHRlcl9kaWdlc3QYBCABKAkiOAoPUHJlZmlsbFJlc3BvbnNlEg4KBnRpY2tldBgBIAEoCRIVCg1jYWNoZWRfdG9rZW5zGAIgASgNMpABChFLdlRyYW5zZmVyU2VydmljZRI5CgRQdWxsEhYuc3RhdG9yLnYxLlB1bGxSZXF1ZXN0Ghcuc3RhdG9yLnYxLlB1bGxSZXNwb25zZTABEkAKB1ByZWZpbGwSGS5zdGF0b3IudjEuUHJlZmlsbFJlcXVlc3QaGi5zdGF0b3IudjEuUHJlZmlsbFJlc3BvbnNlYgZwcm90bzM", [file_stator_v1_generate]);
 
 /**
  * Which blocks the receiver lacks.
@@ -110,6 +110,13 @@ export type PrefillJob = Message<"stator.v1.PrefillJob"> & {
    * @generated from field: stator.v1.Tenant tenant = 6;
    */
   tenant?: Tenant | undefined;
+
+  /**
+   * The request's.
+   *
+   * @generated from field: string adapter_digest = 7;
+   */
+  adapterDigest: string;
 };
 
 /**
@@ -189,7 +196,7 @@ export const KvBlockSchema: GenMessage<KvBlock> = /*@__PURE__*/
  */
 export type PrefillRequest = Message<"stator.v1.PrefillRequest"> & {
   /**
-   * The caller's. Any other gets FAILED_PRECONDITION.
+   * The caller's, and for an adapter "+" and its digest. Any other gets FAILED_PRECONDITION.
    *
    * @generated from field: string fingerprint = 1;
    */
@@ -208,6 +215,13 @@ export type PrefillRequest = Message<"stator.v1.PrefillRequest"> & {
    * @generated from field: string cache_salt = 3;
    */
   cacheSalt: string;
+
+  /**
+   * The request's.
+   *
+   * @generated from field: string adapter_digest = 4;
+   */
+  adapterDigest: string;
 };
 
 /**

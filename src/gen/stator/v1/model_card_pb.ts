@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/model_card.proto.
  */
 export const file_stator_v1_model_card: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGF0b3IvdjEvbW9kZWxfY2FyZC5wcm90bxIJc3RhdG9yLnYxIqkFCglNb2RlbENhcmQSDAoEbmFtZRgBIAEoCRIkCgVpbnB1dBgCIAEoDjIVLnN0YXRvci52MS5Nb2RlbElucHV0EiMKBWtpbmRzGAMgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBIWCg5jb250ZXh0X2xlbmd0aBgEIAEoDRISCgpibG9ja19zaXplGAUgASgNEhYKDnN0b3BfdG9rZW5faWRzGAYgAygNEi4KEXNhbXBsaW5nX2RlZmF1bHRzGAcgASgLMhMuc3RhdG9yLnYxLlNhbXBsaW5nEi0KCXRva2VuaXplchgIIAEoCzIaLnN0YXRvci52MS5Ub2tlbml6ZXJTb3VyY2USEwoLZmluZ2VycHJpbnQYCSABKAkSDgoGZW5naW5lGAogASgJEiMKBW1lZGlhGAsgAygOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBIZChFtZWRpYV9wbGFjZWhvbGRlchgMIAEoCRIRCglyZXN1bWFibGUYDSABKAgSJAoIZmVhdHVyZXMYDiADKA4yEi5zdGF0b3IudjEuRmVhdHVyZRIqCgt0b29sX2Zvcm1hdBgPIAEoDjIVLnN0YXRvci52MS5Ub29sRm9ybWF0EhkKEWludGVyY2hhbmdlX2dyb3VwGBAgASgJEhgKEHRvb2xfZm9ybWF0X25hbWUYESABKAkSKAoGbGltaXRzGBIgASgLMhguc3RhdG9yLnYxLlJlcXVlc3RDb3VudHMSEgoKZGltZW5zaW9ucxgTIAEoDRIUCgxwcm9tcHRfbmFtZXMYFCADKAkSEQoJbGFuZ3VhZ2VzGBUgAygJEiUKCGNhcGFjaXR5GBYgASgLMhMuc3RhdG9yLnYxLkNhcGFjaXR5EhMKC2lzX292ZXJmbG93GBcgASgIIl0KCENhcGFjaXR5EhMKC21heF9ydW5uaW5nGAEgASgNEhMKC21heF93YWl0aW5nGAIgASgNEhYKDmJhY2tsb2dfdG9rZW5zGAMgASgNEg8KB2lzX2ZhaXIYBCABKAgiSwoNUmVxdWVzdENvdW50cxIVCg1iaWFzZWRfdG9rZW5zGAEgASgNEiMKG3N0b3BfdG9rZW5zX3dpdGhfbWluX3Rva2VucxgCIAEoDSJGCg9Ub2tlbml6ZXJTb3VyY2USFwoNd29ya2VyX2RpZ2VzdBgBIAEoCUgAEhAKBmh1Yl9pZBgCIAEoCUgAQggKBnNvdXJjZSrzAgoHRmVhdHVyZRIXChNGRUFUVVJFX1VOU1BFQ0lGSUVEEAASFQoRRkVBVFVSRV9QRU5BTFRJRVMQARIWChJGRUFUVVJFX0xPR0lUX0JJQVMQAhIWChJGRUFUVVJFX01JTl9UT0tFTlMQAxIUChBGRUFUVVJFX0xPR1BST0JTEAQSGwoXRkVBVFVSRV9QUk9NUFRfTE9HUFJPQlMQBRIXChNGRUFUVVJFX0pTT05fU0NIRU1BEAYSGgoWRkVBVFVSRV9UQUdHRURfU0NIRU1BUxAHEh4KGkZFQVRVUkVfREVMQVlFRF9DT05TVFJBSU5UEAgSEgoORkVBVFVSRV9SRVBMQVkQCRIRCg1GRUFUVVJFX1RPT0xTEAoSHgoaRkVBVFVSRV9URU1QTEFURV9WQVJJQUJMRVMQCxIiCh5GRUFUVVJFX0NPTlRJTlVFX0ZJTkFMX01FU1NBR0UQDBIVChFGRUFUVVJFX1RBR19MSVNUUxANKlkKClRvb2xGb3JtYXQSGwoXVE9PTF9GT1JNQVRfVU5TUEVDSUZJRUQQABIWChJUT09MX0ZPUk1BVF9IRVJNRVMQARIWChJUT09MX0ZPUk1BVF9MTEFNQTMQAipXCgpNb2RlbElucHV0EhsKF01PREVMX0lOUFVUX1VOU1BFQ0lGSUVEEAASFgoSTU9ERUxfSU5QVVRfVE9LRU5TEAESFAoQTU9ERUxfSU5QVVRfVEVYVBACKqgBCglNb2RlbEtpbmQSGgoWTU9ERUxfS0lORF9VTlNQRUNJRklFRBAAEhMKD01PREVMX0tJTkRfQ0hBVBABEhoKFk1PREVMX0tJTkRfQ09NUExFVElPTlMQAhIZChVNT0RFTF9LSU5EX0VNQkVERElOR1MQAxIVChFNT0RFTF9LSU5EX1JFUkFOSxAEEhwKGE1PREVMX0tJTkRfVFJBTlNDUklQVElPThAFYgZwcm90bzM", [file_stator_v1_generate]);
+  fileDesc("ChpzdGF0b3IvdjEvbW9kZWxfY2FyZC5wcm90bxIJc3RhdG9yLnYxIs8FCglNb2RlbENhcmQSDAoEbmFtZRgBIAEoCRIkCgVpbnB1dBgCIAEoDjIVLnN0YXRvci52MS5Nb2RlbElucHV0EiMKBWtpbmRzGAMgAygOMhQuc3RhdG9yLnYxLk1vZGVsS2luZBIWCg5jb250ZXh0X2xlbmd0aBgEIAEoDRISCgpibG9ja19zaXplGAUgASgNEhYKDnN0b3BfdG9rZW5faWRzGAYgAygNEi4KEXNhbXBsaW5nX2RlZmF1bHRzGAcgASgLMhMuc3RhdG9yLnYxLlNhbXBsaW5nEi0KCXRva2VuaXplchgIIAEoCzIaLnN0YXRvci52MS5Ub2tlbml6ZXJTb3VyY2USEwoLZmluZ2VycHJpbnQYCSABKAkSDgoGZW5naW5lGAogASgJEiMKBW1lZGlhGAsgAygOMhQuc3RhdG9yLnYxLk1lZGlhS2luZBIZChFtZWRpYV9wbGFjZWhvbGRlchgMIAEoCRIRCglyZXN1bWFibGUYDSABKAgSJAoIZmVhdHVyZXMYDiADKA4yEi5zdGF0b3IudjEuRmVhdHVyZRIqCgt0b29sX2Zvcm1hdBgPIAEoDjIVLnN0YXRvci52MS5Ub29sRm9ybWF0EhkKEWludGVyY2hhbmdlX2dyb3VwGBAgASgJEhgKEHRvb2xfZm9ybWF0X25hbWUYESABKAkSKAoGbGltaXRzGBIgASgLMhguc3RhdG9yLnYxLlJlcXVlc3RDb3VudHMSEgoKZGltZW5zaW9ucxgTIAEoDRIUCgxwcm9tcHRfbmFtZXMYFCADKAkSEQoJbGFuZ3VhZ2VzGBUgAygJEiUKCGNhcGFjaXR5GBYgASgLMhMuc3RhdG9yLnYxLkNhcGFjaXR5EhMKC2lzX292ZXJmbG93GBcgASgIEiQKCGFkYXB0ZXJzGBggAygLMhIuc3RhdG9yLnYxLkFkYXB0ZXIiJwoHQWRhcHRlchIMCgRuYW1lGAEgASgJEg4KBmRpZ2VzdBgCIAEoCSJdCghDYXBhY2l0eRITCgttYXhfcnVubmluZxgBIAEoDRITCgttYXhfd2FpdGluZxgCIAEoDRIWCg5iYWNrbG9nX3Rva2VucxgDIAEoDRIPCgdpc19mYWlyGAQgASgIIksKDVJlcXVlc3RDb3VudHMSFQoNYmlhc2VkX3Rva2VucxgBIAEoDRIjChtzdG9wX3Rva2Vuc193aXRoX21pbl90b2tlbnMYAiABKA0iRgoPVG9rZW5pemVyU291cmNlEhcKDXdvcmtlcl9kaWdlc3QYASABKAlIABIQCgZodWJfaWQYAiABKAlIAEIICgZzb3VyY2Uq8wIKB0ZlYXR1cmUSFwoTRkVBVFVSRV9VTlNQRUNJRklFRBAAEhUKEUZFQVRVUkVfUEVOQUxUSUVTEAESFgoSRkVBVFVSRV9MT0dJVF9CSUFTEAISFgoSRkVBVFVSRV9NSU5fVE9LRU5TEAMSFAoQRkVBVFVSRV9MT0dQUk9CUxAEEhsKF0ZFQVRVUkVfUFJPTVBUX0xPR1BST0JTEAUSFwoTRkVBVFVSRV9KU09OX1NDSEVNQRAGEhoKFkZFQVRVUkVfVEFHR0VEX1NDSEVNQVMQBxIeChpGRUFUVVJFX0RFTEFZRURfQ09OU1RSQUlOVBAIEhIKDkZFQVRVUkVfUkVQTEFZEAkSEQoNRkVBVFVSRV9UT09MUxAKEh4KGkZFQVRVUkVfVEVNUExBVEVfVkFSSUFCTEVTEAsSIgoeRkVBVFVSRV9DT05USU5VRV9GSU5BTF9NRVNTQUdFEAwSFQoRRkVBVFVSRV9UQUdfTElTVFMQDSpZCgpUb29sRm9ybWF0EhsKF1RPT0xfRk9STUFUX1VOU1BFQ0lGSUVEEAASFgoSVE9PTF9GT1JNQVRfSEVSTUVTEAESFgoSVE9PTF9GT1JNQVRfTExBTUEzEAIqVwoKTW9kZWxJbnB1dBIbChdNT0RFTF9JTlBVVF9VTlNQRUNJRklFRBAAEhYKEk1PREVMX0lOUFVUX1RPS0VOUxABEhQKEE1PREVMX0lOUFVUX1RFWFQQAiqoAQoJTW9kZWxLaW5kEhoKFk1PREVMX0tJTkRfVU5TUEVDSUZJRUQQABITCg9NT0RFTF9LSU5EX0NIQVQQARIaChZNT0RFTF9LSU5EX0NPTVBMRVRJT05TEAISGQoVTU9ERUxfS0lORF9FTUJFRERJTkdTEAMSFQoRTU9ERUxfS0lORF9SRVJBTksQBBIcChhNT0RFTF9LSU5EX1RSQU5TQ1JJUFRJT04QBWIGcHJvdG8z", [file_stator_v1_generate]);
 
 /**
  * Everything that a gateway needs in order to serve a worker's model.
@@ -185,6 +185,13 @@ export type ModelCard = Message<"stator.v1.ModelCard"> & {
    * @generated from field: bool is_overflow = 23;
    */
   isOverflow: boolean;
+
+  /**
+   * For a worker that takes tokens: the adapters that it serves, each under a model name of its own.
+   *
+   * @generated from field: repeated stator.v1.Adapter adapters = 24;
+   */
+  adapters: Adapter[];
 };
 
 /**
@@ -193,6 +200,35 @@ export type ModelCard = Message<"stator.v1.ModelCard"> & {
  */
 export const ModelCardSchema: GenMessage<ModelCard> = /*@__PURE__*/
   messageDesc(file_stator_v1_model_card, 0);
+
+/**
+ * A LoRA adapter of a worker's model.
+ *
+ * @generated from message stator.v1.Adapter
+ */
+export type Adapter = Message<"stator.v1.Adapter"> & {
+  /**
+   * What clients put in a request's model field.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * 1 to 64 letters and digits that change whenever its weights or their scales do.
+   * Blocks and half-made answers are shared only between requests whose digests are equal.
+   *
+   * @generated from field: string digest = 2;
+   */
+  digest: string;
+};
+
+/**
+ * Describes the message stator.v1.Adapter.
+ * Use `create(AdapterSchema)` to create a new message.
+ */
+export const AdapterSchema: GenMessage<Adapter> = /*@__PURE__*/
+  messageDesc(file_stator_v1_model_card, 1);
 
 /**
  * When a worker is busy. While all that could take a request are, it waits in the gateway's queue.
@@ -234,7 +270,7 @@ export type Capacity = Message<"stator.v1.Capacity"> & {
  * Use `create(CapacitySchema)` to create a new message.
  */
 export const CapacitySchema: GenMessage<Capacity> = /*@__PURE__*/
-  messageDesc(file_stator_v1_model_card, 1);
+  messageDesc(file_stator_v1_model_card, 2);
 
 /**
  * How much one request has of the things for which an engine may have only so much room.
@@ -262,7 +298,7 @@ export type RequestCounts = Message<"stator.v1.RequestCounts"> & {
  * Use `create(RequestCountsSchema)` to create a new message.
  */
 export const RequestCountsSchema: GenMessage<RequestCounts> = /*@__PURE__*/
-  messageDesc(file_stator_v1_model_card, 2);
+  messageDesc(file_stator_v1_model_card, 3);
 
 /**
  * Where a gateway gets tokenizer.json, tokenizer_config.json and the chat template.
@@ -299,7 +335,7 @@ export type TokenizerSource = Message<"stator.v1.TokenizerSource"> & {
  * Use `create(TokenizerSourceSchema)` to create a new message.
  */
 export const TokenizerSourceSchema: GenMessage<TokenizerSource> = /*@__PURE__*/
-  messageDesc(file_stator_v1_model_card, 3);
+  messageDesc(file_stator_v1_model_card, 4);
 
 /**
  * An optional part of Start.
