@@ -68,7 +68,7 @@ export class Dispatch implements Job<OutputInit> {
   constructor(
     private start: Start,
     /** Those that are known before the prompt is made. */
-    private readonly requirements: Requirements,
+    readonly requirements: Requirements,
     private readonly parts: DispatchParts,
     private readonly record: RequestRecord,
     private readonly signal: AbortSignal,

@@ -3,7 +3,7 @@ import { messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import type { TranscribeRequest } from "../gen/stator/v1/transcribe_pb.js";
-import { Failover, type FailoverLimits, type FailoverOptions } from "../mesh/failover.js";
+import { Failover, type FailoverLimits, type FailoverOptions, type Wake } from "../mesh/failover.js";
 import { WaitQueue } from "../mesh/wait-queue.js";
 import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
 import { workOfChoice } from "../request/choice-cost.js";
@@ -52,6 +52,7 @@ export interface GatewayParts {
   catalog: ModelCatalog;
   logger: Logger;
   placer?: Placer | undefined;
+  wake?: Wake;
   /** A processor is a gateway to its workers, with a way of its own to make a prompt. */
   encodeMediaPrompt?: PromptEncoder;
   onRequest?: (caller: Caller) => void;
@@ -84,7 +85,7 @@ export class Gateway {
       prepare: this.#prepare.bind(this),
     };
     const queue = new WaitQueue(catalog.changes, () => catalog.pools.flatMap(({ ready }) => ready));
-    this.#failover = { ...options, noun: "worker", queue, logger, judge: judgeWorker };
+    this.#failover = { ...options, noun: "worker", queue, logger, judge: judgeWorker, wake: parts.wake };
     const encode = parts.encodeMediaPrompt ?? encodeTextPrompt;
     this.#encodePrompt = encode;
     this.#tokenizing = new Tokenizing({ catalog, tokenizers: this.#tokenizers, encode, failover: this.#failover });

@@ -7,6 +7,7 @@ import type { Caller } from "../rpc/admission.js";
 import { type DispatchOptions, Gateway } from "./gateway.js";
 import { MeshUsage } from "./usage/mesh-usage.js";
 import { usageBinding } from "./usage/usage-edges.js";
+import { Waker } from "./waker.js";
 
 export interface GatewayOptions extends RouterOptions, DispatchOptions {
   /** The HOST:PORT of a standalone router to ask first. */
@@ -27,7 +28,8 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
   const catalog = createCatalog(mesh, remote ? { ...options, router: "least-loaded" } : options);
   const id = newInstanceId("gateway");
   const onRequest = (caller: Caller): void => usage.follow(caller);
-  const gateway = new Gateway({ id, catalog, logger, placer: remote, onRequest }, options);
+  const waker = new Waker(catalog);
+  const gateway = new Gateway({ id, catalog, logger, placer: remote, onRequest, wake: waker.wake }, options);
   const { monitor } = gateway;
   const usage: MeshUsage = new MeshUsage(monitor.usage, id, mesh.peers(options.namespace));
   const running = await startRouter(mesh, options, catalog, {
@@ -36,7 +38,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
     computeRows: (request, context) => gateway.computeRows(request, context),
     transcribe: (request, context) => gateway.transcribe(request, context),
     services: [usageBinding(() => usage.local)],
-    stats: () => ({ failovers: monitor.failovers, queued: monitor.queued }),
+    stats: () => ({ failovers: monitor.failovers, queued: monitor.queued, waking: waker.waiting }),
   }).catch((error) => {
     remote?.close();
     throw error;

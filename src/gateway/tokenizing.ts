@@ -87,6 +87,7 @@ export class Tokenizing {
     const { catalog, failover } = this.parts;
     const job: Job<Result> = {
       requestId: start.requestId,
+      requirements,
       progress: { started: false, resumable: true },
       waitLimitMs: CONNECT_WAIT_MS,
       canUse: (peer) => canServe(peer, requirements),

@@ -14,8 +14,9 @@ export function withoutUnseenResults(start: Start, catalog: ModelCatalog): Start
   const { input, model } = start;
   if (input.case !== "chat" || !input.value.messages.some(isResultWithMedia)) return start;
   const cards = catalog.pools.map(({ card }) => card).filter(({ name }) => model === "" || name === model);
-  if (cards.length === 0) return start;
-  const encoders = cards.flatMap(({ name }) => catalog.encoderCards(name));
+  const names = [...cards.map(({ name }) => name), catalog.asleep(model) ?? []].flat();
+  if (names.length === 0) return start;
+  const encoders = names.flatMap((name) => catalog.encoderCards(name));
   const taken = new Set([...cards, ...encoders].flatMap(({ media }) => media));
   if (!notedInputs.has(input)) {
     const messages = input.value.messages.map((turn) => (isResultWithMedia(turn) ? noted(turn, taken) : turn));

@@ -35,7 +35,36 @@ export interface FailoverOptions extends FailoverLimits {
   queue: WaitQueue;
   logger: Logger;
   judge?: (error: StatorError) => Verdict;
+  wake?: Wake | undefined;
 }
+
+export interface WantedModel {
+  model?: string | undefined;
+  allowedModels?: readonly string[] | undefined;
+}
+
+/** If the model is one that requests load, and has no worker: resolves when it has one, or rejects with the cause. */
+export type Wake = (wanted: WantedModel, signal: AbortSignal | undefined) => Promise<void> | undefined;
+
+/** Runs `step`, and again once the model has loaded if that is what it lacked. */
+export async function whenAwake<Result>(
+  wake: Wake | undefined,
+  wanted: WantedModel,
+  signal: AbortSignal,
+  step: () => Result,
+): Promise<Result> {
+  for (;;) {
+    try {
+      return step();
+    } catch (error) {
+      const waking = isUnavailable(error) && wake?.(wanted, signal);
+      if (!waking) throw error;
+      await waking;
+    }
+  }
+}
+
+const isUnavailable = (error: unknown): boolean => error instanceof StatorError && error.code === Code.Unavailable;
 
 export interface JobProgress {
   /** Whether the caller has part of the result. */
@@ -48,6 +77,8 @@ export interface JobProgress {
 export interface Job<Output> {
   readonly requestId?: string;
   readonly progress: JobProgress;
+  /** For a job that may have its model loaded. */
+  readonly requirements?: WantedModel;
   /** On `performance.now`'s clock. A wait ends then, for `place` to throw. */
   readonly deadline?: number;
   /** Replaces `failoverTimeoutMs` while it is set. */
@@ -143,8 +174,21 @@ export class Failover<Output> {
     const [job, excluded, cause] = [this.job, this.#excluded, this.#lastError];
     for (;;) {
       signal?.throwIfAborted();
-      const attempt = await job.place(excluded);
-      if (attempt) return attempt;
+      let waking: Promise<void> | undefined;
+      try {
+        const attempt = await job.place(excluded);
+        if (attempt) return attempt;
+        waking = this.#wake(signal);
+      } catch (error) {
+        waking = isUnavailable(error) ? this.#wake(signal) : undefined;
+        if (!waking) throw error;
+      }
+      if (waking) {
+        await waking;
+        this.#waitingSince = undefined;
+        excluded.clear();
+        continue;
+      }
       // A client with nothing yet is better off told now; one with half an answer is better off waiting.
       if (cause && cause.code !== Code.Unavailable && !job.progress.started) throw cause;
       this.#waitingSince ??= awakeNow();
@@ -159,6 +203,10 @@ export class Failover<Output> {
       await queue.wait(waiter, signal, Math.min(this.#backoff.nextDelayMs(), leftMs, untilDeadlineMs));
       excluded.clear();
     }
+  }
+
+  #wake(signal: AbortSignal | undefined): Promise<void> | undefined {
+    return this.job.requirements && this.options.wake?.(this.job.requirements, signal);
   }
 
   #judge(error: StatorError): Verdict {

@@ -1,7 +1,9 @@
 import { ControlService } from "../gen/stator/v1/control_pb.js";
+import type { ServiceStatus } from "../gen/stator/v1/planner_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer, SetAside } from "./peer.js";
 import type { PeerSet } from "./peer-set.js";
+import type { PlannerLinks } from "./planner-links.js";
 
 const STATUS_TIMEOUT_MS = 500;
 
@@ -32,20 +34,39 @@ export interface InstanceStatus {
 
 export interface MeshStatus {
   instances: InstanceStatus[];
-  /** With the standalone routers. */
+  /** With the standalone routers and planners. */
   gateways: InstanceStatus[];
+  /** Absent if nothing declares any. */
+  services?: DeclaredService[];
 }
 
+export interface DeclaredService
+  extends Pick<ServiceStatus, "name" | "model" | "replicas" | "minReplicas" | "maxReplicas" | "reason" | "failure"> {
+  role: string;
+}
+
+export function describeService(service: ServiceStatus): DeclaredService {
+  const { name, role, model, replicas, minReplicas, maxReplicas, reason, failure } = service;
+  return { name, role: roleName(role), model, replicas, minReplicas, maxReplicas, reason, failure };
+}
+
+const roleName = (role: Role): string => (Role[role] ?? "unknown").toLowerCase();
+
 /** Asks every instance what it is doing. */
-export async function describeMesh(peers: PeerSet): Promise<MeshStatus> {
+export async function describeMesh(peers: PeerSet, planners?: PlannerLinks): Promise<MeshStatus> {
   const listed = [...peers].filter((peer) => peer.present || peer.instance.failure !== "");
   const all = [
     ...(await Promise.all(listed.map(describePeer))),
     ...peers.retiring.map((peer): InstanceStatus => ({ ...describeRecord(peer), state: "draining" })),
   ].sort((a, b) => a.id.localeCompare(b.id));
   const statuses = nestRanks(all);
-  const routes = ({ role }: InstanceStatus): boolean => role === "gateway" || role === "router";
-  return { instances: statuses.filter((status) => !routes(status)), gateways: statuses.filter(routes) };
+  const routes = ({ role }: InstanceStatus): boolean => ["gateway", "router", "planner"].includes(role);
+  const services = planners?.declared.map(({ service }) => describeService(service)) ?? [];
+  return {
+    instances: statuses.filter((status) => !routes(status)),
+    gateways: statuses.filter(routes),
+    ...(services.length > 0 && { services }),
+  };
 }
 
 /** A rank whose head is gone stands on its own. */
@@ -77,7 +98,7 @@ function describeRecord({ instance, state, openRequests, isHead, headId, rank, s
   const { id, role, card, address, pid, endpoint, failure } = instance;
   return {
     id,
-    role: (Role[role] ?? "unknown").toLowerCase(),
+    role: roleName(role),
     model: card?.name ?? null,
     address,
     pid,

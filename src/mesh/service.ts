@@ -34,7 +34,7 @@ export type ModelCardInit = MessageInitShape<typeof ModelCardSchema>;
 /** The parts of an instance's record that only some roles have. */
 export type InstanceDetails = Pick<
   MessageInitShape<typeof InstanceSchema>,
-  "kvTransferAddress" | "remotePrefill" | "dataParallel"
+  "kvTransferAddress" | "remotePrefill" | "dataParallel" | "isPlanner"
 >;
 
 export interface ListenOptions {
@@ -198,6 +198,7 @@ export class Service {
       getStatus: () => ({
         activeRequests: this.requests.size,
         draining: this.requests.draining,
+        idleMs: this.requests.idleMs,
         stats: this.options.stats?.() ?? {},
       }),
       drain: ({ timeoutMs }) => {

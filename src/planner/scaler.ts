@@ -1,9 +1,11 @@
 import type { Role } from "../gen/stator/v1/register_pb.js";
 
-/** A service of workers whose count may change. Its workers are those of the mesh that have its model and its role. */
+export const MAX_REPLICAS = 1024;
+
+/** A service whose count may change. Its workers are those of the mesh that have its model and its role. */
 export interface ScaledService {
   name: string;
-  /** The served name. */
+  /** The served name. Empty for a role that has no model. */
   model: string;
   role: Role;
   minReplicas: number;
@@ -22,4 +24,8 @@ export interface Scaler {
   scale(service: string, count: number, reason: string): Promise<void>;
   /** Why the replicas that were last asked for cannot start, if that is known. */
   failureOf(service: string): Promise<string | undefined>;
+  /** For a scaler with one host: what it would lack if the services had these counts. Undefined if they would fit. */
+  shortage?(counts: ReadonlyMap<string, number>): Promise<string | undefined>;
+  /** Whether a replica has to stop before its successor can start, so that requests should wait for that. */
+  isReplacing?(service: string): boolean;
 }

@@ -12,6 +12,7 @@ import { embedBinding } from "../rpc/embed/server.js";
 import { GenerateServer } from "../rpc/generate/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { modelBinding } from "../rpc/models.js";
+import type { ServiceBinding } from "../rpc/service-binding.js";
 import { transcribeBinding } from "../rpc/transcribe.js";
 import { openPublicPort, type PublicPort } from "./public-port.js";
 import { listenOptions, namespaceOf, runUntilDrained, withMesh } from "./server-setup.js";
@@ -25,8 +26,12 @@ export const GATEWAY_COMMAND_OPTIONS = {
 };
 type GatewayValues = Values<typeof GATEWAY_COMMAND_OPTIONS>;
 
-/** Starts the gateway role, and puts its edges, the HTTP dialects and their gRPC services, on its public port. */
-export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<RunningGateway & PublicPort> {
+/** Starts the gateway role, and puts its edges, the HTTP dialects and their gRPC services, on its public port. `services` join its mesh port. */
+export async function openGateway(
+  mesh: Mesh,
+  values: GatewayValues,
+  services: ServiceBinding[] = [],
+): Promise<RunningGateway & PublicPort> {
   const running = await startGateway(mesh, {
     ...values,
     namespace: namespaceOf(values),
@@ -34,7 +39,7 @@ export async function openGateway(mesh: Mesh, values: GatewayValues): Promise<Ru
     stallTimeoutMs: values.stallTimeout * 1000,
     failoverTimeoutMs: values.failoverTimeout * 1000,
     queueTimeoutMs: values.queueTimeout * 1000,
-    listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests: values.maxRequests },
+    listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests: values.maxRequests, services },
   });
   const { gateway, catalog, service, usage } = running;
   const generate: GenerateHandler = (start, context) => gateway.generate(start, context);

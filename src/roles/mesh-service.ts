@@ -11,6 +11,7 @@ import { Role } from "../gen/stator/v1/register_pb.js";
 import type { InstanceStatus, MeshStatus } from "../mesh/mesh-status.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
+import { scaleService } from "./scale-edges.js";
 
 /** What the HTTP routes for mesh state read too. */
 export interface MeshSources {
@@ -36,8 +37,10 @@ export function meshBinding({ catalog, describe, renderMetrics, activity }: Mesh
     async getMesh() {
       const { instances, gateways } = await describe();
       const { models, failures } = catalog;
-      return { instances: instances.map(toMessage), gateways: gateways.map(toMessage), models, failures };
+      const services = catalog.planners.declared.map(({ service }) => service);
+      return { instances: instances.map(toMessage), gateways: gateways.map(toMessage), models, failures, services };
     },
+    scaleService: async (request, { signal }) => ({ service: await scaleService(catalog.planners, request, signal) }),
     getActivity() {
       if (!activity) throw new StatorError(Code.Unimplemented, "a router answers no requests: call a gateway");
       const { gatewayId, lastMinute, history, recent, queued } = activity();

@@ -22,6 +22,7 @@ import type { ServiceBinding } from "../rpc/service-binding.js";
 import type { WatchOptions } from "../security/watched-files.js";
 import type { Logger } from "../telemetry/logger.js";
 import { type MeshSources, meshBinding } from "./mesh-service.js";
+import { scaleRoute } from "./scale-edges.js";
 
 /** How long a starting server keeps its public port shut while it learns the mesh. */
 const FIRST_VIEW_TIMEOUT_MS = 2000;
@@ -56,16 +57,17 @@ export async function openPublicPort(
   void service.closed.then(() => watching.abort());
   const { guard, tls } = await openAccess(values, service.requests.rejections, { logger, signal: watching.signal });
   await role.peers.settled(FIRST_VIEW_TIMEOUT_MS);
+  await catalog.planners.settled(FIRST_VIEW_TIMEOUT_MS);
   const health = new HealthState();
   const updateHealth = (): void => {
-    health.serving = !service.requests.draining && catalog.models.length > 0;
+    health.serving = !service.requests.draining && catalog.offered.length > 0;
   };
   catalog.changes.listen(updateHealth);
   void service.draining.then(updateHealth);
   updateHealth();
 
   const { access, activity } = edges;
-  const describe = meshDescriber(role.peers);
+  const describe = meshDescriber(role);
   const bindings = [
     ...edges.bindings,
     meshBinding({ catalog, describe, renderMetrics: service.renderMetrics, activity }),
@@ -95,10 +97,10 @@ export async function openPublicPort(
 }
 
 /** Callers who ask at the same time share one round of questions to the instances. */
-function meshDescriber(peers: PeerSet): () => Promise<MeshStatus> {
+function meshDescriber({ peers, catalog }: RoutingRole): () => Promise<MeshStatus> {
   let describing: Promise<MeshStatus> | undefined;
   return () => {
-    describing ??= describeMesh(peers).finally(() => {
+    describing ??= describeMesh(peers, catalog.planners).finally(() => {
       describing = undefined;
     });
     return describing;
@@ -117,10 +119,12 @@ function stateRoutes(
       access: "open",
       serve(_, response, { caller }) {
         const status = health.serving ? "ready" : service.requests.draining ? "draining" : "no model is ready";
-        const details = caller.operator && { models: catalog.models, failures: catalog.failures };
+        const { models, failures, loading } = catalog;
+        const details = caller.operator && { models, failures, ...(loading.length > 0 && { loading }) };
         sendJson(response, health.serving ? 200 : 503, { status, ...details });
       },
     },
+    "/v1/mesh/scale": scaleRoute(catalog.planners),
     "/v1/mesh": { ...getJson(describe), access: "operator" },
     "/metrics": metricsRoute(service.renderMetrics),
   };

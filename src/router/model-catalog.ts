@@ -2,9 +2,11 @@ import { LRUCache } from "lru-cache";
 import { Notifier } from "../common/notifier.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
+import type { ServiceStatus } from "../gen/stator/v1/planner_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
+import { PlannerLinks } from "../mesh/planner-links.js";
 import { generates, isGenerating, kindsOf, takesKind } from "../request/model-kinds.js";
 import type { ListedModel } from "../rpc/models.js";
 import { isPattern, type ModelAlias, matches } from "./model-aliases.js";
@@ -22,10 +24,11 @@ export interface ModelFailure {
   cause: string;
 }
 
-/** The models of a namespace, learnt from the cards of its workers. */
+/** The models of a namespace, learnt from the cards of its workers and from what its planners declare. */
 export class ModelCatalog {
   /** Fires after the pools have caught up with a change in the mesh. */
   readonly changes = new Notifier();
+  readonly planners: PlannerLinks;
   readonly #pools = new Map<string, WorkerPool>();
   /** By model name, oldest first. A worker that fails also exits, so its record does not stay to be read. */
   readonly #failures = new Map<string, ModelFailure & { at: number }>();
@@ -39,8 +42,10 @@ export class ModelCatalog {
     private readonly peers: PeerSet,
     private readonly createPool: (card: ModelCard) => WorkerPool,
     private readonly isWanted: (card: ModelCard) => boolean = () => true,
-    readonly aliases: readonly ModelAlias[] = [],
+    public aliases: readonly ModelAlias[] = [],
   ) {
+    this.planners = new PlannerLinks(peers);
+    this.planners.changes.listen(() => this.changes.notify());
     this.#stopListening = peers.changes.listen(() => this.#update());
     this.#update();
   }
@@ -66,25 +71,58 @@ export class ModelCatalog {
     return namesOf(this.pools.filter(({ ready }) => ready.some(isWorker)));
   }
 
+  /** Those, and the ones that a request would load. */
+  get offered(): string[] {
+    return [...new Set([...this.models, ...this.#onDemand.map(({ model }) => model)])].sort();
+  }
+
+  /** Declared models whose first worker is on its way. */
+  get loading(): string[] {
+    const starting = this.planners.declared.filter(({ service }) => service.replicas > 0 && !service.failure);
+    const { models } = this;
+    return [...new Set(starting.map(({ service }) => service.model))].filter((name) => name && !models.includes(name));
+  }
+
+  /** The served name of a model that a request would have to load first. Undefined for any other. */
+  asleep(asked: string): string | undefined {
+    const { offered } = this;
+    const name = asked === "" && offered.length === 1 ? offered[0]! : this.resolve(asked);
+    if (!this.#onDemand.some(({ model }) => model === name)) return undefined;
+    const isUp = (peer: Peer): boolean =>
+      peer.state === "ready" && isWorker(peer) && peer.instance.role !== Role.PREFILL;
+    return this.pools.some(({ card, members }) => card.name === name && members.some(isUp)) ? undefined : name;
+  }
+
+  get #onDemand(): ServiceStatus[] {
+    return this.planners.declared.map(({ service }) => service).filter(({ wakes }) => wakes);
+  }
+
+  #declared(name: string): ServiceStatus | undefined {
+    return this.planners.declared.find(({ service }) => name !== "" && service.model === name)?.service;
+  }
+
   /** Recent failures of models that have no ready worker. */
   get failures(): ModelFailure[] {
     const recent = [...this.#failures.values()].filter(({ at }) => performance.now() - at < FAILURE_MEMORY_MS);
     return recent.map(({ model, instance, cause }) => ({ model, instance, cause }));
   }
 
-  /** Those models, and then their exact aliases. `asked` is listed too if a pattern covers it. */
+  /** The models on offer, and then their exact aliases. `asked` is listed too if a pattern covers it. */
   list(asked?: string, allowedModels?: readonly string[]): ListedModel[] {
-    const models = this.models.filter((model) => this.isAmong(model, allowedModels));
+    const models = this.offered.filter((model) => this.isAmong(model, allowedModels));
     const exact = this.aliases.map(({ name }) => name).filter((name) => !isPattern(name));
     return [...new Set([...models, ...exact, ...(asked ? [asked] : [])])].flatMap((name) => {
       const model = this.resolve(name);
       if (!models.includes(model)) return [];
+      const alias = model !== name && { aliasOf: model };
+      const unloaded = this.asleep(model) && this.#declared(model);
+      if (unloaded) return [{ name, contextLength: unloaded.contextLength, kinds: unloaded.kinds, ...alias }];
       const cards = this.find(model).map(({ card }) => card);
       const contextLength = Math.max(...cards.map((card) => card.contextLength));
       const kinds = [...new Set(cards.flatMap(kindsOf))].sort();
       const embedder = cards.find((card) => takesKind(card, ModelKind.EMBEDDINGS));
       const vectors = embedder && { dimensions: embedder.dimensions, promptNames: embedder.promptNames };
-      return [{ name, contextLength, kinds, ...vectors, ...(model !== name && { aliasOf: model }) }];
+      return [{ name, contextLength, kinds, ...vectors, ...alias }];
     });
   }
 
@@ -98,6 +136,7 @@ export class ModelCatalog {
     const { aliases } = this;
     if (aliases.length === 0 || aliases.some(({ model }) => model === name)) return name;
     if (this.pools.some(({ card, members }) => card.name === name && members.some(isWorker))) return name;
+    if (this.#declared(name)) return name;
     const exact = aliases.find((alias) => alias.name === name);
     if (exact) return exact.model;
     if (this.#onceServed.has(name)) return name;
@@ -112,18 +151,28 @@ export class ModelCatalog {
       name = [...this.#departed.values()].find((card) => doesWork(card, kind))?.name ?? "";
     if (name === "") present = preferKind(present, kind);
     const known = namesOf(present.filter(({ members }) => members.some(isWorker)));
-    if (name === "" && known.length > 1) throw invalid("model", `must be one of ${known.map(quote).join(", ")}`, name);
+    if (name === "") this.#checkUnambiguous(known);
     const pools = present.filter(({ card }) => known.includes(card.name) && (name === "" || card.name === name));
     if (pools.length > 0) return pools;
+    const declared = this.#declared(name);
+    if (declared) throw new StatorError(Code.Unavailable, `the model ${quote(name)} ${standingOf(declared)}`);
     const failure = this.failures.find(({ model }) => name === "" || model === name);
     if (failure) throw new StatorError(Code.Unavailable, `the model ${quote(failure.model)} failed: ${failure.cause}`);
-    if (known.length === 0) throw new StatorError(Code.Unavailable, "no model is ready yet: no worker has joined");
+    const served = [...new Set([...known, ...this.offered])];
+    if (served.length === 0 || name === "")
+      throw new StatorError(Code.Unavailable, "no model is ready yet: no worker has joined");
     if (this.#departed.has(name))
       throw new StatorError(Code.Unavailable, `the model ${quote(name)} has no ready worker`);
     const aliases = this.aliases.filter(({ model }) => model === name).map((alias) => quote(alias.name));
     const note = aliases.length > 0 ? `, which --model-alias gives for ${aliases.join(", ")},` : "";
-    const message = `the model ${quote(name)}${note} is not served; the models are ${known.map(quote).join(", ")}`;
+    const message = `the model ${quote(name)}${note} is not served; the models are ${served.map(quote).join(", ")}`;
     throw new StatorError(Code.NotFound, message, { field: "model" });
+  }
+
+  /** Which models are loaded must not decide what a request that names none means. */
+  #checkUnambiguous(known: readonly string[]): void {
+    const names = this.#onDemand.some(({ minReplicas }) => minReplicas === 0) ? this.offered : known;
+    if (names.length > 1) throw invalid("model", `must be one of ${names.map(quote).join(", ")}`, "");
   }
 
   encoderCards(name: string): ModelCard[] {
@@ -133,6 +182,7 @@ export class ModelCatalog {
 
   close(): void {
     this.#stopListening();
+    this.planners.close();
     for (const pool of this.pools) pool.update([]);
   }
 
@@ -170,6 +220,13 @@ function preferKind(pools: WorkerPool[], kind: ModelKind): WorkerPool[] {
   if (fitting.length > 0) return fitting;
   const [first] = namesOf(pools);
   return pools.filter(({ card }) => card.name === first);
+}
+
+function standingOf({ failure, replicas, name }: ServiceStatus): string {
+  if (failure) return `failed: ${failure}`;
+  return replicas > 0
+    ? "is loading, and has no ready worker yet"
+    : `has no ready worker: the service ${name} has 0 replicas`;
 }
 
 function doesWork(card: ModelCard, kind: ModelKind): boolean {

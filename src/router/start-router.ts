@@ -76,7 +76,7 @@ export async function startRouter(
       ...options.listen,
       id,
       role: gateway ? Role.GATEWAY : Role.ROUTER,
-      services: [registerServer.binding, routerServer.binding, ...jobs],
+      services: [registerServer.binding, routerServer.binding, ...jobs, ...(options.listen.services ?? [])],
       stats: () => ({ bookings: bookings(), indexedBlocks: indexedBlocks(), ...gateway?.stats() }),
     })
     .catch((error) => {

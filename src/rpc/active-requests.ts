@@ -30,6 +30,7 @@ export class ActiveRequests {
   readonly #memory: Shares;
   #placeless = 0;
   #draining = false;
+  #lastEndedAt = performance.now();
 
   /** Node sizes its heap by the container's memory, so `memoryBytes` follows that too. */
   constructor(
@@ -44,6 +45,11 @@ export class ActiveRequests {
   /** Each choice counts, and so does a request whose body is still arriving. */
   get size(): number {
     return this.#places.used + this.#placeless;
+  }
+
+  /** How long it has had no request. */
+  get idleMs(): number {
+    return this.size > 0 ? 0 : performance.now() - this.#lastEndedAt;
   }
 
   get draining(): boolean {
@@ -87,6 +93,7 @@ export class ActiveRequests {
         if (held.places === 0) this.#placeless--;
         this.#places.add(-held.places, claimant);
         this.#memory.add(-held.bytes, claimant);
+        this.#lastEndedAt = performance.now();
         clearTimeout(timer);
         if (reason) controller.abort(reason);
         this.#changes.notify();

@@ -2,7 +2,7 @@ import { withAbortScope } from "../../common/abort.js";
 import { runWindow } from "../../common/run-window.js";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
 import { Priority } from "../../gen/stator/v1/generate_pb.js";
-import { type Attempt, Failover, type FailoverOptions, GaveUp, type Job } from "../../mesh/failover.js";
+import { type Attempt, Failover, type FailoverOptions, GaveUp, type Job, whenAwake } from "../../mesh/failover.js";
 import type { Peer } from "../../mesh/peer.js";
 import { cutIntoParts, estimateTokens, isBulk, type Part } from "../../request/embed-parts.js";
 import {
@@ -79,7 +79,10 @@ export class EmbedDispatch {
   async run(): Promise<Rows> {
     const { record, context } = this;
     try {
-      const rows = await this.#runParts(this.#prepare());
+      const { wake } = this.gateway.failover;
+      const rows = await this.#runParts(
+        await whenAwake(wake, this.#requirements, context.signal, () => this.#prepare()),
+      );
       record.computed(inputsOf(this.request).count, rows.promptTokens, rows.routes);
       return { ...rows, routes: rows.routes.map((route) => ({ ...route, ...record.standing })) };
     } catch (error) {
@@ -138,6 +141,7 @@ export class EmbedDispatch {
     const dispatch = this;
     const job: Job<void> = {
       requestId: this.request.requestId,
+      requirements,
       // A part that finds the workers full waits for room, since giving up would waste the others.
       progress: { started: this.#isCut, resumable: true },
       get waitLimitMs() {

@@ -3,7 +3,7 @@ import { pace } from "../../common/pace.js";
 import { Code, StatorError } from "../../common/stator-error.js";
 import { ModelKind } from "../../gen/stator/v1/model_card_pb.js";
 import type { TranscribeRequest } from "../../gen/stator/v1/transcribe_pb.js";
-import { type Attempt, Failover, GaveUp, type Job } from "../../mesh/failover.js";
+import { type Attempt, Failover, GaveUp, type Job, whenAwake } from "../../mesh/failover.js";
 import type { Peer } from "../../mesh/peer.js";
 import { checkTranscribeRequest, languageOf } from "../../request/transcribe-rules.js";
 import { NO_HASHES } from "../../router/prompt.js";
@@ -33,7 +33,7 @@ const WINDOW_BYTES = 480_000;
 /** One request of TranscribeService, as a job for `Failover`. Another worker goes on after the last segment that came. */
 export class TranscribeDispatch implements Job<Segment> {
   readonly progress = { started: false, resumable: true };
-  readonly #requirements: Requirements;
+  readonly requirements: Requirements;
   readonly #place: QueuePlace;
   #stalls = 0;
   #wasPlaced = false;
@@ -46,7 +46,7 @@ export class TranscribeDispatch implements Job<Segment> {
   ) {
     const { workerId } = request;
     const model = request.model || soleModelOf(context.caller);
-    this.#requirements = {
+    this.requirements = {
       model,
       workerId,
       allowedModels: context.caller?.models,
@@ -70,7 +70,7 @@ export class TranscribeDispatch implements Job<Segment> {
   async *run(): AsyncGenerator<Segment> {
     const { record, context } = this;
     try {
-      this.#prepare();
+      await whenAwake(this.parts.failover.wake, this.requirements, context.signal, () => this.#prepare());
       for await (const segment of new Failover(this, this.parts.failover).run(context.signal)) {
         record.heard(segment);
         yield segment;
@@ -86,13 +86,13 @@ export class TranscribeDispatch implements Job<Segment> {
   }
 
   canUse(worker: Peer): boolean {
-    return canServe(worker, this.#requirements);
+    return canServe(worker, this.requirements);
   }
 
   /** Segments are heard apart from each other, so any pool of the model may go on with a recording. */
   async place(excluded: ReadonlySet<string>): Promise<Attempt<Segment> | undefined> {
     const tokenCount = this.#tokenCount;
-    const requirements = { ...this.#requirements, excluded };
+    const requirements = { ...this.requirements, excluded };
     const pools = (): WorkerPool[] => poolsToTry(this.parts.catalog.pools, requirements);
     if (!this.#wasPlaced) {
       await this.#place.wait({
@@ -112,12 +112,12 @@ export class TranscribeDispatch implements Job<Segment> {
 
   async fail(error: unknown): Promise<unknown> {
     const foundNone = error instanceof GaveUp && !this.#wasPlaced;
-    return foundNone ? noReadyWorker(this.parts.catalog, this.request, this.#requirements) : error;
+    return foundNone ? noReadyWorker(this.parts.catalog, this.request, this.requirements) : error;
   }
 
   #prepare(): void {
-    const { card } = checkModel(this.parts.catalog, this.#requirements);
-    this.#requirements.model = card.name;
+    const { card } = checkModel(this.parts.catalog, this.requirements);
+    this.requirements.model = card.name;
     this.record.foundModel(card.name);
     checkTranscribeRequest(this.request);
     this.record.admit(0);
@@ -140,7 +140,7 @@ export class TranscribeDispatch implements Job<Segment> {
         this.#place.started();
         if (!failure || failure.verdict === "final" || failure.error.code === Code.ResourceExhausted) return;
         // If the worker named by `worker_id` is lost or leaves, any other may do the rest.
-        this.#requirements.workerId = undefined;
+        this.requirements.workerId = undefined;
         if (failure.error instanceof WorkerHung) this.#stalls++;
         if (failure.verdict === "loss") this.record.lostWorker();
         if (failure.verdict === "loss" || this.progress.started) this.record.moved();
@@ -179,7 +179,7 @@ export class TranscribeDispatch implements Job<Segment> {
       promptTokens: WINDOW_TOKENS,
       stalls: this.#stalls,
       received: () => 0,
-      canMove: () => hasOtherWorker(catalog, this.#requirements, worker),
+      canMove: () => hasOtherWorker(catalog, this.requirements, worker),
       cancel: (reason) => call.abort(reason),
     });
     try {

@@ -6,6 +6,8 @@ import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobu
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Route } from "./generate_pb.js";
 import { file_stator_v1_generate } from "./generate_pb.js";
+import type { ServiceStatus } from "./planner_pb.js";
+import { file_stator_v1_planner } from "./planner_pb.js";
 import type { Role } from "./register_pb.js";
 import { file_stator_v1_register } from "./register_pb.js";
 import type { Message } from "@bufbuild/protobuf";
@@ -14,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/mesh.proto.
  */
 export const file_stator_v1_mesh: GenFile = /*@__PURE__*/
-  fileDesc("ChRzdGF0b3IvdjEvbWVzaC5wcm90bxIJc3RhdG9yLnYxIhAKDkdldE1lc2hSZXF1ZXN0IqcBCg9HZXRNZXNoUmVzcG9uc2USLAoJaW5zdGFuY2VzGAEgAygLMhkuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzEisKCGdhdGV3YXlzGAIgAygLMhkuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzEg4KBm1vZGVscxgDIAMoCRIpCghmYWlsdXJlcxgEIAMoCzIXLnN0YXRvci52MS5Nb2RlbEZhaWx1cmUi8AMKDkluc3RhbmNlU3RhdHVzEgoKAmlkGAEgASgJEh0KBHJvbGUYAiABKA4yDy5zdGF0b3IudjEuUm9sZRINCgVtb2RlbBgDIAEoCRIPCgdhZGRyZXNzGAQgASgJEgsKA3BpZBgFIAEoDRIXCg9hY3RpdmVfcmVxdWVzdHMYBiABKA0SJwoFc3RhdGUYByABKA4yGC5zdGF0b3IudjEuSW5zdGFuY2VTdGF0ZRIQCghlbmRwb2ludBgIIAEoCRIOCgZlbmdpbmUYCSABKAkSEwoLZmluZ2VycHJpbnQYCiABKAkSDwoHZmFpbHVyZRgLIAEoCRImCglzZXRfYXNpZGUYDCABKAsyEy5zdGF0b3IudjEuU2V0QXNpZGUSMwoFc3RhdHMYDSADKAsyJC5zdGF0b3IudjEuSW5zdGFuY2VTdGF0dXMuU3RhdHNFbnRyeRIoCgVyYW5rcxgOIAMoCzIZLnN0YXRvci52MS5JbnN0YW5jZVN0YXR1cxIaChJkYXRhX3BhcmFsbGVsX3NpemUYDyABKA0SEQoEcmFuaxgQIAEoDUgAiAEBEg8KB2hlYWRfaWQYESABKAkaLAoKU3RhdHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQgcKBV9yYW5rIikKCFNldEFzaWRlEg4KBnJlYXNvbhgBIAEoCRINCgVjYXVzZRgCIAEoCSI+CgxNb2RlbEZhaWx1cmUSDQoFbW9kZWwYASABKAkSEAoIaW5zdGFuY2UYAiABKAkSDQoFY2F1c2UYAyABKAkiFAoSR2V0QWN0aXZpdHlSZXF1ZXN0IsABChNHZXRBY3Rpdml0eVJlc3BvbnNlEhIKCmdhdGV3YXlfaWQYASABKAkSLgoLbGFzdF9taW51dGUYAiABKAsyGS5zdGF0b3IudjEuQWN0aXZpdHlTYW1wbGUSKgoHaGlzdG9yeRgDIAMoCzIZLnN0YXRvci52MS5BY3Rpdml0eVNhbXBsZRIpCgZyZWNlbnQYBCADKAsyGS5zdGF0b3IudjEuUmVxdWVzdFN1bW1hcnkSDgoGcXVldWVkGAUgASgNIu0BCg5BY3Rpdml0eVNhbXBsZRIKCgJhdBgBIAEoARIrCgtmaXJzdF90b2tlbhgCIAEoCzIWLnN0YXRvci52MS5QZXJjZW50aWxlcxIrCgtpbnRlcl90b2tlbhgDIAEoCzIWLnN0YXRvci52MS5QZXJjZW50aWxlcxIZChF0b2tlbnNfcGVyX3NlY29uZBgEIAEoARIbChNyZXF1ZXN0c19wZXJfc2Vjb25kGAUgASgBEhUKCGhpdF9yYXRlGAYgASgBSACIAQESGQoRaW5wdXRzX3Blcl9zZWNvbmQYByABKAFCCwoJX2hpdF9yYXRlIicKC1BlcmNlbnRpbGVzEgsKA3A1MBgBIAEoARILCgNwOTUYAiABKAEi6gIKDlJlcXVlc3RTdW1tYXJ5EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSEAoIZW5kZWRfYXQYAyABKAESDwoHb3V0Y29tZRgEIAEoCRITCgtkdXJhdGlvbl9tcxgFIAEoARIbCg5maXJzdF90b2tlbl9tcxgGIAEoAUgAiAEBEhUKDXByb21wdF90b2tlbnMYByABKA0SFQoNY2FjaGVkX3Rva2VucxgIIAEoDRIVCg1vdXRwdXRfdG9rZW5zGAkgASgNEiAKBnJvdXRlcxgKIAMoCzIQLnN0YXRvci52MS5Sb3V0ZRITCgZpbnB1dHMYCyABKA1IAYgBARIVCghhdWRpb19tcxgMIAEoDUgCiAEBEhAKCGtleV9uYW1lGA0gASgJEhAKCHF1ZXVlX21zGA4gASgNQhEKD19maXJzdF90b2tlbl9tc0IJCgdfaW5wdXRzQgsKCV9hdWRpb19tcyITChFHZXRNZXRyaWNzUmVxdWVzdCIiChJHZXRNZXRyaWNzUmVzcG9uc2USDAoEdGV4dBgBIAEoCSreAQoNSW5zdGFuY2VTdGF0ZRIeChpJTlNUQU5DRV9TVEFURV9VTlNQRUNJRklFRBAAEhgKFElOU1RBTkNFX1NUQVRFX1JFQURZEAESHQoZSU5TVEFOQ0VfU1RBVEVfQ09OTkVDVElORxACEhsKF0lOU1RBTkNFX1NUQVRFX0RSQUlOSU5HEAMSHAoYSU5TVEFOQ0VfU1RBVEVfU0VUX0FTSURFEAQSHgoaSU5TVEFOQ0VfU1RBVEVfVU5SRUFDSEFCTEUQBRIZChVJTlNUQU5DRV9TVEFURV9GQUlMRUQQBjLoAQoLTWVzaFNlcnZpY2USQAoHR2V0TWVzaBIZLnN0YXRvci52MS5HZXRNZXNoUmVxdWVzdBoaLnN0YXRvci52MS5HZXRNZXNoUmVzcG9uc2USTAoLR2V0QWN0aXZpdHkSHS5zdGF0b3IudjEuR2V0QWN0aXZpdHlSZXF1ZXN0Gh4uc3RhdG9yLnYxLkdldEFjdGl2aXR5UmVzcG9uc2USSQoKR2V0TWV0cmljcxIcLnN0YXRvci52MS5HZXRNZXRyaWNzUmVxdWVzdBodLnN0YXRvci52MS5HZXRNZXRyaWNzUmVzcG9uc2ViBnByb3RvMw", [file_stator_v1_generate, file_stator_v1_register]);
+  fileDesc("ChRzdGF0b3IvdjEvbWVzaC5wcm90bxIJc3RhdG9yLnYxIhAKDkdldE1lc2hSZXF1ZXN0ItMBCg9HZXRNZXNoUmVzcG9uc2USLAoJaW5zdGFuY2VzGAEgAygLMhkuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzEisKCGdhdGV3YXlzGAIgAygLMhkuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzEg4KBm1vZGVscxgDIAMoCRIpCghmYWlsdXJlcxgEIAMoCzIXLnN0YXRvci52MS5Nb2RlbEZhaWx1cmUSKgoIc2VydmljZXMYBSADKAsyGC5zdGF0b3IudjEuU2VydmljZVN0YXR1cyJKChNTY2FsZVNlcnZpY2VSZXF1ZXN0Eg8KB3NlcnZpY2UYASABKAkSFQoIcmVwbGljYXMYAiABKA1IAIgBAUILCglfcmVwbGljYXMiQQoUU2NhbGVTZXJ2aWNlUmVzcG9uc2USKQoHc2VydmljZRgBIAEoCzIYLnN0YXRvci52MS5TZXJ2aWNlU3RhdHVzIvADCg5JbnN0YW5jZVN0YXR1cxIKCgJpZBgBIAEoCRIdCgRyb2xlGAIgASgOMg8uc3RhdG9yLnYxLlJvbGUSDQoFbW9kZWwYAyABKAkSDwoHYWRkcmVzcxgEIAEoCRILCgNwaWQYBSABKA0SFwoPYWN0aXZlX3JlcXVlc3RzGAYgASgNEicKBXN0YXRlGAcgASgOMhguc3RhdG9yLnYxLkluc3RhbmNlU3RhdGUSEAoIZW5kcG9pbnQYCCABKAkSDgoGZW5naW5lGAkgASgJEhMKC2ZpbmdlcnByaW50GAogASgJEg8KB2ZhaWx1cmUYCyABKAkSJgoJc2V0X2FzaWRlGAwgASgLMhMuc3RhdG9yLnYxLlNldEFzaWRlEjMKBXN0YXRzGA0gAygLMiQuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzLlN0YXRzRW50cnkSKAoFcmFua3MYDiADKAsyGS5zdGF0b3IudjEuSW5zdGFuY2VTdGF0dXMSGgoSZGF0YV9wYXJhbGxlbF9zaXplGA8gASgNEhEKBHJhbmsYECABKA1IAIgBARIPCgdoZWFkX2lkGBEgASgJGiwKClN0YXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4AUIHCgVfcmFuayIpCghTZXRBc2lkZRIOCgZyZWFzb24YASABKAkSDQoFY2F1c2UYAiABKAkiPgoMTW9kZWxGYWlsdXJlEg0KBW1vZGVsGAEgASgJEhAKCGluc3RhbmNlGAIgASgJEg0KBWNhdXNlGAMgASgJIhQKEkdldEFjdGl2aXR5UmVxdWVzdCLAAQoTR2V0QWN0aXZpdHlSZXNwb25zZRISCgpnYXRld2F5X2lkGAEgASgJEi4KC2xhc3RfbWludXRlGAIgASgLMhkuc3RhdG9yLnYxLkFjdGl2aXR5U2FtcGxlEioKB2hpc3RvcnkYAyADKAsyGS5zdGF0b3IudjEuQWN0aXZpdHlTYW1wbGUSKQoGcmVjZW50GAQgAygLMhkuc3RhdG9yLnYxLlJlcXVlc3RTdW1tYXJ5Eg4KBnF1ZXVlZBgFIAEoDSLtAQoOQWN0aXZpdHlTYW1wbGUSCgoCYXQYASABKAESKwoLZmlyc3RfdG9rZW4YAiABKAsyFi5zdGF0b3IudjEuUGVyY2VudGlsZXMSKwoLaW50ZXJfdG9rZW4YAyABKAsyFi5zdGF0b3IudjEuUGVyY2VudGlsZXMSGQoRdG9rZW5zX3Blcl9zZWNvbmQYBCABKAESGwoTcmVxdWVzdHNfcGVyX3NlY29uZBgFIAEoARIVCghoaXRfcmF0ZRgGIAEoAUgAiAEBEhkKEWlucHV0c19wZXJfc2Vjb25kGAcgASgBQgsKCV9oaXRfcmF0ZSInCgtQZXJjZW50aWxlcxILCgNwNTAYASABKAESCwoDcDk1GAIgASgBIuoCCg5SZXF1ZXN0U3VtbWFyeRISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEhAKCGVuZGVkX2F0GAMgASgBEg8KB291dGNvbWUYBCABKAkSEwoLZHVyYXRpb25fbXMYBSABKAESGwoOZmlyc3RfdG9rZW5fbXMYBiABKAFIAIgBARIVCg1wcm9tcHRfdG9rZW5zGAcgASgNEhUKDWNhY2hlZF90b2tlbnMYCCABKA0SFQoNb3V0cHV0X3Rva2VucxgJIAEoDRIgCgZyb3V0ZXMYCiADKAsyEC5zdGF0b3IudjEuUm91dGUSEwoGaW5wdXRzGAsgASgNSAGIAQESFQoIYXVkaW9fbXMYDCABKA1IAogBARIQCghrZXlfbmFtZRgNIAEoCRIQCghxdWV1ZV9tcxgOIAEoDUIRCg9fZmlyc3RfdG9rZW5fbXNCCQoHX2lucHV0c0ILCglfYXVkaW9fbXMiEwoRR2V0TWV0cmljc1JlcXVlc3QiIgoSR2V0TWV0cmljc1Jlc3BvbnNlEgwKBHRleHQYASABKAkq3gEKDUluc3RhbmNlU3RhdGUSHgoaSU5TVEFOQ0VfU1RBVEVfVU5TUEVDSUZJRUQQABIYChRJTlNUQU5DRV9TVEFURV9SRUFEWRABEh0KGUlOU1RBTkNFX1NUQVRFX0NPTk5FQ1RJTkcQAhIbChdJTlNUQU5DRV9TVEFURV9EUkFJTklORxADEhwKGElOU1RBTkNFX1NUQVRFX1NFVF9BU0lERRAEEh4KGklOU1RBTkNFX1NUQVRFX1VOUkVBQ0hBQkxFEAUSGQoVSU5TVEFOQ0VfU1RBVEVfRkFJTEVEEAYyuQIKC01lc2hTZXJ2aWNlEkAKB0dldE1lc2gSGS5zdGF0b3IudjEuR2V0TWVzaFJlcXVlc3QaGi5zdGF0b3IudjEuR2V0TWVzaFJlc3BvbnNlEkwKC0dldEFjdGl2aXR5Eh0uc3RhdG9yLnYxLkdldEFjdGl2aXR5UmVxdWVzdBoeLnN0YXRvci52MS5HZXRBY3Rpdml0eVJlc3BvbnNlEkkKCkdldE1ldHJpY3MSHC5zdGF0b3IudjEuR2V0TWV0cmljc1JlcXVlc3QaHS5zdGF0b3IudjEuR2V0TWV0cmljc1Jlc3BvbnNlEk8KDFNjYWxlU2VydmljZRIeLnN0YXRvci52MS5TY2FsZVNlcnZpY2VSZXF1ZXN0Gh8uc3RhdG9yLnYxLlNjYWxlU2VydmljZVJlc3BvbnNlYgZwcm90bzM", [file_stator_v1_generate, file_stator_v1_planner, file_stator_v1_register]);
 
 /**
  * A server sees one namespace, so there is nothing to choose.
@@ -45,7 +47,7 @@ export type GetMeshResponse = Message<"stator.v1.GetMeshResponse"> & {
   instances: InstanceStatus[];
 
   /**
-   * Gateways and standalone routers, in the same order.
+   * Gateways, standalone routers and planners, in the same order.
    *
    * @generated from field: repeated stator.v1.InstanceStatus gateways = 2;
    */
@@ -64,6 +66,13 @@ export type GetMeshResponse = Message<"stator.v1.GetMeshResponse"> & {
    * @generated from field: repeated stator.v1.ModelFailure failures = 4;
    */
   failures: ModelFailure[];
+
+  /**
+   * What `stator up` and planners have declared.
+   *
+   * @generated from field: repeated stator.v1.ServiceStatus services = 5;
+   */
+  services: ServiceStatus[];
 };
 
 /**
@@ -72,6 +81,55 @@ export type GetMeshResponse = Message<"stator.v1.GetMeshResponse"> & {
  */
 export const GetMeshResponseSchema: GenMessage<GetMeshResponse> = /*@__PURE__*/
   messageDesc(file_stator_v1_mesh, 1);
+
+/**
+ * A new count for a service.
+ *
+ * @generated from message stator.v1.ScaleServiceRequest
+ */
+export type ScaleServiceRequest = Message<"stator.v1.ScaleServiceRequest"> & {
+  /**
+   * Its name.
+   *
+   * @generated from field: string service = 1;
+   */
+  service: string;
+
+  /**
+   * It is required. If the service has a range, it must be within that.
+   *
+   * @generated from field: optional uint32 replicas = 2;
+   */
+  replicas?: number | undefined;
+};
+
+/**
+ * Describes the message stator.v1.ScaleServiceRequest.
+ * Use `create(ScaleServiceRequestSchema)` to create a new message.
+ */
+export const ScaleServiceRequestSchema: GenMessage<ScaleServiceRequest> = /*@__PURE__*/
+  messageDesc(file_stator_v1_mesh, 2);
+
+/**
+ * Says that the count was accepted.
+ *
+ * @generated from message stator.v1.ScaleServiceResponse
+ */
+export type ScaleServiceResponse = Message<"stator.v1.ScaleServiceResponse"> & {
+  /**
+   * The service as it now is.
+   *
+   * @generated from field: stator.v1.ServiceStatus service = 1;
+   */
+  service?: ServiceStatus | undefined;
+};
+
+/**
+ * Describes the message stator.v1.ScaleServiceResponse.
+ * Use `create(ScaleServiceResponseSchema)` to create a new message.
+ */
+export const ScaleServiceResponseSchema: GenMessage<ScaleServiceResponse> = /*@__PURE__*/
+  messageDesc(file_stator_v1_mesh, 3);
 
 /**
  * What one instance is doing.
@@ -204,7 +262,7 @@ export type InstanceStatus = Message<"stator.v1.InstanceStatus"> & {
  * Use `create(InstanceStatusSchema)` to create a new message.
  */
 export const InstanceStatusSchema: GenMessage<InstanceStatus> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 2);
+  messageDesc(file_stator_v1_mesh, 4);
 
 /**
  * Why a gateway avoids a worker.
@@ -232,7 +290,7 @@ export type SetAside = Message<"stator.v1.SetAside"> & {
  * Use `create(SetAsideSchema)` to create a new message.
  */
 export const SetAsideSchema: GenMessage<SetAside> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 3);
+  messageDesc(file_stator_v1_mesh, 5);
 
 /**
  * A model whose worker could not serve it.
@@ -267,7 +325,7 @@ export type ModelFailure = Message<"stator.v1.ModelFailure"> & {
  * Use `create(ModelFailureSchema)` to create a new message.
  */
 export const ModelFailureSchema: GenMessage<ModelFailure> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 4);
+  messageDesc(file_stator_v1_mesh, 6);
 
 /**
  * A gateway has one history, so there is nothing to choose.
@@ -282,7 +340,7 @@ export type GetActivityRequest = Message<"stator.v1.GetActivityRequest"> & {
  * Use `create(GetActivityRequestSchema)` to create a new message.
  */
 export const GetActivityRequestSchema: GenMessage<GetActivityRequest> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 5);
+  messageDesc(file_stator_v1_mesh, 7);
 
 /**
  * What a gateway has done lately.
@@ -331,7 +389,7 @@ export type GetActivityResponse = Message<"stator.v1.GetActivityResponse"> & {
  * Use `create(GetActivityResponseSchema)` to create a new message.
  */
 export const GetActivityResponseSchema: GenMessage<GetActivityResponse> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 6);
+  messageDesc(file_stator_v1_mesh, 8);
 
 /**
  * A gateway's work over a stretch of time. What nothing was measured for is absent.
@@ -394,7 +452,7 @@ export type ActivitySample = Message<"stator.v1.ActivitySample"> & {
  * Use `create(ActivitySampleSchema)` to create a new message.
  */
 export const ActivitySampleSchema: GenMessage<ActivitySample> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 7);
+  messageDesc(file_stator_v1_mesh, 9);
 
 /**
  * Times, in milliseconds.
@@ -422,7 +480,7 @@ export type Percentiles = Message<"stator.v1.Percentiles"> & {
  * Use `create(PercentilesSchema)` to create a new message.
  */
 export const PercentilesSchema: GenMessage<Percentiles> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 8);
+  messageDesc(file_stator_v1_mesh, 10);
 
 /**
  * What became of one request. It holds none of the request's text.
@@ -534,7 +592,7 @@ export type RequestSummary = Message<"stator.v1.RequestSummary"> & {
  * Use `create(RequestSummarySchema)` to create a new message.
  */
 export const RequestSummarySchema: GenMessage<RequestSummary> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 9);
+  messageDesc(file_stator_v1_mesh, 11);
 
 /**
  * An instance has one set of metrics, so there is nothing to choose.
@@ -549,7 +607,7 @@ export type GetMetricsRequest = Message<"stator.v1.GetMetricsRequest"> & {
  * Use `create(GetMetricsRequestSchema)` to create a new message.
  */
 export const GetMetricsRequestSchema: GenMessage<GetMetricsRequest> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 10);
+  messageDesc(file_stator_v1_mesh, 12);
 
 /**
  * The metrics of the server that was asked.
@@ -570,7 +628,7 @@ export type GetMetricsResponse = Message<"stator.v1.GetMetricsResponse"> & {
  * Use `create(GetMetricsResponseSchema)` to create a new message.
  */
 export const GetMetricsResponseSchema: GenMessage<GetMetricsResponse> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 11);
+  messageDesc(file_stator_v1_mesh, 13);
 
 /**
  * Whether an instance takes requests.
@@ -669,6 +727,16 @@ export const MeshService: GenService<{
     methodKind: "unary";
     input: typeof GetMetricsRequestSchema;
     output: typeof GetMetricsResponseSchema;
+  },
+  /**
+   * Sets how many replicas a declared service has. It answers before they are ready.
+   *
+   * @generated from rpc stator.v1.MeshService.ScaleService
+   */
+  scaleService: {
+    methodKind: "unary";
+    input: typeof ScaleServiceRequestSchema;
+    output: typeof ScaleServiceResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_stator_v1_mesh, 0);

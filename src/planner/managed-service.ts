@@ -1,0 +1,131 @@
+import { Backoff } from "../common/backoff.js";
+import type { Notifier } from "../common/notifier.js";
+import { ControlService } from "../gen/stator/v1/control_pb.js";
+import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import type { Peer } from "../mesh/peer.js";
+import type { PeerSet } from "../mesh/peer-set.js";
+import type { Logger } from "../telemetry/logger.js";
+import type { ScaledService, Scaler } from "./scaler.js";
+
+const STATUS_TIMEOUT_MS = 500;
+
+export interface ServiceParts {
+  peers: PeerSet;
+  scaler: Scaler;
+  logger: Logger;
+  changes: Notifier;
+}
+
+/** What a controller knows of one service. Times are on `performance.now`'s clock. */
+export class ManagedService {
+  count = 0;
+  reason = "";
+  failure = "";
+  /** That of its last ready worker. */
+  card: ModelCard | undefined;
+  /** Calls that wait for it to have a ready worker. */
+  waiters = 0;
+  /** When it last came to have one, if it has one now. */
+  readySince: number | undefined;
+  /** How long that took. */
+  startMs = 0;
+  /** After a failure, requests do not start it again before this. */
+  retryAt = 0;
+  readonly #retries = new Backoff(5000, 300_000);
+  #askedAt = performance.now();
+  /** Counts the changes, so that a reading that was taken before one is not believed after it. */
+  #revision = 0;
+
+  constructor(
+    public declared: ScaledService,
+    private readonly parts: ServiceParts,
+  ) {}
+
+  get hasRange(): boolean {
+    return this.declared.minReplicas < this.declared.maxReplicas;
+  }
+
+  get isOnDemand(): boolean {
+    return this.hasRange && this.declared.minReplicas === 0;
+  }
+
+  /** Those that are ready. */
+  get workers(): Peer[] {
+    return this.#peersOfModel().filter(({ instance }) => instance.role === this.declared.role);
+  }
+
+  redeclare(declared: ScaledService): this {
+    this.declared = declared;
+    this.retryAt = 0;
+    return this;
+  }
+
+  async set(count: number, reason: string): Promise<void> {
+    const { scaler, logger, changes } = this.parts;
+    const { name } = this.declared;
+    this.#revision++;
+    await scaler.scale(name, count, reason);
+    this.#revision++;
+    logger.info({ reason }, `scaling the service ${name} from ${this.count} to ${count}`);
+    if (this.count === 0) this.#askedAt = performance.now();
+    if (count === 0) this.readySince = undefined;
+    else this.failure = "";
+    this.count = count;
+    this.reason = reason;
+    changes.notify();
+  }
+
+  /** Catches up with the scaler and the mesh. */
+  async refresh(): Promise<void> {
+    const { scaler, changes } = this.parts;
+    const revision = this.#revision;
+    const [count, failure] = await Promise.all([
+      scaler.count(this.declared.name),
+      scaler.failureOf(this.declared.name),
+    ]);
+    if (revision !== this.#revision) return;
+    const before = [this.count, this.failure, this.card?.fingerprint].join();
+    const [worker] = count > 0 ? this.workers : [];
+    this.count = count;
+    // With no replica left, the cause stays for clients to see.
+    if (count > 0) this.failure = failure ?? "";
+    if (worker && this.readySince === undefined) {
+      this.startMs = performance.now() - this.#askedAt;
+      this.#retries.reset();
+    }
+    this.readySince = worker && (this.readySince ?? performance.now());
+    this.card = worker?.instance.card ?? this.card;
+    if (before !== [this.count, this.failure, this.card?.fingerprint].join()) changes.notify();
+  }
+
+  /** Keeps requests from starting it for a while, since each try may unload other models. */
+  holdOff(failure: string): void {
+    this.failure = failure;
+    if (performance.now() >= this.retryAt) this.retryAt = performance.now() + this.#retries.nextDelayMs();
+    this.parts.changes.notify();
+  }
+
+  /** How long its model has had no request, on any service's workers. One that does not say counts as busy. */
+  async idleMs(): Promise<number> {
+    const answers = await Promise.all(this.#peersOfModel().map(idleMsOf));
+    if (this.readySince === undefined || this.waiters > 0) return 0;
+    return Math.min(performance.now() - this.readySince, ...answers);
+  }
+
+  #peersOfModel(): Peer[] {
+    return [...this.parts.peers].filter(
+      ({ state, isHead, instance: { card, failure } }) =>
+        state === "ready" && !isHead && !failure && card?.name === this.declared.model && !card.isOverflow,
+    );
+  }
+}
+
+function idleMsOf({ channel }: Peer): Promise<number> {
+  return channel
+    .client(ControlService)
+    .getStatus({}, { timeoutMs: STATUS_TIMEOUT_MS })
+    .then(
+      ({ idleMs }) => idleMs,
+      () => 0,
+    );
+}
