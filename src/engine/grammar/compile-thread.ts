@@ -1,6 +1,7 @@
 // The entry point of a thread that compiles grammars. It is terminated if one takes too long.
 import { serveCalls } from "../../common/thread.js";
 import { type Form, toGrammar } from "./constraint-grammar.js";
+import { toGbnf } from "./gbnf.js";
 import { captureGrammar, captureVocabulary, type GrammarImage, restore, type VocabularyImage } from "./memory-image.js";
 import { tooComplex } from "./schema-errors.js";
 import type { Vocabulary } from "./vocabulary.js";
@@ -30,6 +31,6 @@ function compile({ form, base, maxBytes }: { form: Form; base: VocabularyImage; 
   }
 }
 
-const methods = { compile, prepare: (vocabulary: Vocabulary) => captureVocabulary(instantiate, vocabulary) };
+const methods = { compile, toGbnf, prepare: (vocabulary: Vocabulary) => captureVocabulary(instantiate, vocabulary) };
 
 await serveCalls(methods);

@@ -19,9 +19,18 @@ export interface GrammarSource {
 /** Gives the rule for what a tag holds. */
 type Content = (tag: Pick<Tag, "jsonSchema" | "textMembers">) => string;
 
+/** Writes free text in which each `trigger` is followed by the rule `rest`. If `single`, nothing follows that. */
+export type InText = (trigger: string, rest: string, single: boolean) => string;
+
 export function toGrammar(form: Form): GrammarSource {
   const rules = new RuleSet();
   const strings = new StringRules(rules);
+  const root = rootOf(form, rules, strings, tagDispatch);
+  return { ebnf: `root ::= ${root}\n${rules.toEbnf()}\n`, budgets: strings.budgets };
+}
+
+/** Adds the constraint's rules, and gives the one that they start at, or what `inText` made. */
+export function rootOf(form: Form, rules: RuleSet, strings: StringRules, inText: InText): string {
   const schemas = new SchemaRules(rules, strings);
   const syntax = form.case === "tagList" ? form.value.members : undefined;
   const members = syntax && new MemberRules(syntax, rules, strings, schemas);
@@ -31,13 +40,12 @@ export function toGrammar(form: Form): GrammarSource {
     if (rules.finishable().has(rule)) return rule;
     throw invalid("json_schema", "must allow some value that can be written", jsonSchema);
   };
-  let root: string;
-  if (form.case === "jsonSchema") root = content({ jsonSchema: form.value, textMembers: [] });
-  else root = form.case === "tagged" ? taggedRoot(form.value, rules, content) : listRoot(form.value, rules, content);
-  return { ebnf: `root ::= ${root}\n${rules.toEbnf()}\n`, budgets: strings.budgets };
+  if (form.case === "jsonSchema") return content({ jsonSchema: form.value, textMembers: [] });
+  if (form.case === "tagged") return taggedRoot(form.value, rules, content, inText);
+  return listRoot(form.value, rules, content, inText);
 }
 
-function taggedRoot(tagged: TaggedSchemas, rules: RuleSet, content: Content): string {
+function taggedRoot(tagged: TaggedSchemas, rules: RuleSet, content: Content, inText: InText): string {
   const { trigger, tags, required, single } = tagged;
   if (tags.length === 0) throw invalid("tagged.tags", "must not be empty", tags);
   if (!required && trigger === "") throw invalid("tagged.trigger", "must not be empty unless a tag is required", "");
@@ -49,11 +57,17 @@ function taggedRoot(tagged: TaggedSchemas, rules: RuleSet, content: Content): st
   });
   const rest = rules.oneOf(...rests);
   if (!required) return inText(trigger, rest, single);
-  const tag = `${literal(trigger)} ${rest}`;
-  return single ? tag : `${tag} (${literal("\n")} ${tag})*`;
+  const tag = [literal(trigger), rest];
+  const more: string = rules.define("more tags", () => [[], [literal("\n"), ...tag, more]]);
+  return rules.oneOf(single ? tag : [...tag, more]);
 }
 
-function listRoot({ trigger, begin, tags, separator, end, single }: TagList, rules: RuleSet, content: Content): string {
+function listRoot(
+  { trigger, begin, tags, separator, end, single }: TagList,
+  rules: RuleSet,
+  content: Content,
+  inText: InText,
+): string {
   const tag = rules.oneOf(...tags.map((choice) => tagAfter(begin === "" ? trigger : "", choice, content)));
   const repeats = !single && (trigger === "" || begin !== "");
   const more: string = rules.define("more tags", () => [
@@ -76,6 +90,6 @@ function tagAfter(trigger: string, tag: Tag, content: Content): Sequence {
 }
 
 /** This is what XGrammar makes of a structural tag. Written out, it lets all the tags share their rules. */
-function inText(trigger: string, rest: string, single: boolean): string {
+function tagDispatch(trigger: string, rest: string, single: boolean): string {
   return `TagDispatch((${literal(trigger)}, ${rest}), stop_eos=true, stop_str=(), loop_after_dispatch=${!single})`;
 }

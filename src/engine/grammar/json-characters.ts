@@ -1,5 +1,5 @@
 import { covers } from "./automaton.js";
-import { byteClass, literal, type Range, type Sequence } from "./rule-set.js";
+import { byteClass, codePointClass, literal, type Range, type Sequence } from "./rule-set.js";
 
 const UNESCAPED_ASCII: Range[] = [
   [0x20, 0x21],
@@ -25,11 +25,14 @@ const ESCAPES_BEYOND_ASCII: Sequence[] = [
   ["[dD]", "[89abAB]", HEX, HEX, BACKSLASH, '"u"', "[dD]", "[c-fC-F]", HEX, HEX],
 ].map((digits) => [BACKSLASH, '"u"', ...digits]);
 
-/** The ways to write one of some characters in a JSON string, a terminal to a byte. */
-export function spellings(characters: readonly Range[]): Sequence[] {
+/** What one terminal of a grammar matches. */
+export type Unit = "byte" | "character";
+
+/** The ways to write one of some characters in a JSON string. */
+export function spellings(characters: readonly Range[], unit: Unit): Sequence[] {
   const ascii = within(characters, UNESCAPED_ASCII);
   const sequences = ascii.length > 0 ? [[byteClass(ascii)]] : [];
-  for (const range of within(characters, BEYOND_ASCII)) sequences.push(...utf8Sequences(range));
+  sequences.push(...beyondAscii(characters, unit));
   for (const code of MUST_ESCAPE) {
     if (!covers(characters, [code, code])) continue;
     sequences.push(Array.from(JSON.stringify(String.fromCharCode(code)).slice(1, -1), literal));
@@ -40,13 +43,15 @@ export function spellings(characters: readonly Range[]): Sequence[] {
   return sequences;
 }
 
-/** The bytes of one of some characters, in text that has no escapes. */
-export function plainSpellings(characters: readonly Range[]): Sequence[] {
+/** The same in text that has no escapes. */
+export function plainSpellings(characters: readonly Range[], unit: Unit): Sequence[] {
   const ascii = within(characters, [[1, 0x7f]]);
-  return [
-    ...(ascii.length > 0 ? [[byteClass(ascii)]] : []),
-    ...within(characters, BEYOND_ASCII).flatMap(utf8Sequences),
-  ];
+  return [...(ascii.length > 0 ? [[byteClass(ascii)]] : []), ...beyondAscii(characters, unit)];
+}
+
+function beyondAscii(characters: readonly Range[], unit: Unit): Sequence[] {
+  const ranges = within(characters, BEYOND_ASCII);
+  return unit === "byte" || ranges.length === 0 ? ranges.flatMap(utf8Sequences) : [[codePointClass(ranges)]];
 }
 
 function within(ranges: readonly Range[], limits: readonly Range[]): Range[] {

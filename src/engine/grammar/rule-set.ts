@@ -19,6 +19,12 @@ export function byteClass(ranges: readonly Range[]): string {
   return `[${ranges.length === 1 && ranges[0]![0] > 0x7f ? members + members : members}]`;
 }
 
+/** For a grammar whose terminals are whole characters. */
+export function codePointClass(ranges: readonly Range[]): string {
+  const hex = (code: number): string => `\\U${code.toString(16).padStart(8, "0")}`;
+  return `[${ranges.map(([first, last]) => `${hex(first)}-${hex(last)}`).join("")}]`;
+}
+
 /** A grammar under construction. */
 export class RuleSet {
   readonly #names = new Map<string, string>();
@@ -68,11 +74,17 @@ export class RuleSet {
     return finishable;
   }
 
-  toEbnf(): string {
+  /** The finishable rules, each with its finishable alternatives. */
+  finished(): Map<string, Sequence[]> {
     const finishable = this.finishable();
     const usable = (symbol: string): boolean => finishable.has(symbol) || !this.#rules.has(symbol);
-    const lines = Array.from(finishable, (name) => {
-      const alternatives = this.#rules.get(name)!.filter((sequence) => sequence.every(usable));
+    return new Map(
+      Array.from(finishable, (name) => [name, this.#rules.get(name)!.filter((sequence) => sequence.every(usable))]),
+    );
+  }
+
+  toEbnf(): string {
+    const lines = Array.from(this.finished(), ([name, alternatives]) => {
       const follower = this.#followers.has(name) ? ` (= ${this.#followers.get(name)})` : "";
       return `${name} ::= (${alternatives.map((sequence) => sequence.join(" ") || '""').join(" | ")})${follower}`;
     });

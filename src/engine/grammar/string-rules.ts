@@ -1,16 +1,18 @@
 import { type Automaton, accepts, covers, distances, intersect } from "./automaton.js";
-import { plainSpellings, spellings } from "./json-characters.js";
+import { plainSpellings, spellings, type Unit } from "./json-characters.js";
 import { type Divisor, divisorAutomaton } from "./multiples.js";
 import { type NumberLimits, numberPatterns } from "./number-patterns.js";
 import { automatonOf } from "./regex-automaton.js";
 import { parseRegex } from "./regex-parser.js";
-import { byteClass, literal, type RuleSet, type Sequence } from "./rule-set.js";
+import { byteClass, literal, type Range, type RuleSet, type Sequence } from "./rule-set.js";
 import { tooComplex } from "./schema-errors.js";
 import { LEAST_BUDGET, MARKER_BYTE, MAX_BUDGETS } from "./string-budget.js";
 
 const QUOTE = literal('"');
 /** A state that takes this letter, from the middle of Unicode, most likely takes nearly any. */
 const RARE_LETTER = 0x4e00;
+/** Where terminals are characters, a long string is counted in runs whose lengths are powers of this. */
+const RUN_BASE = 100;
 
 export interface StringLimits {
   patterns: string[];
@@ -24,7 +26,10 @@ export class StringRules {
   readonly budgets: number[] = [];
   readonly #automata = new Map<string, { id: number; automaton: Automaton }>();
 
-  constructor(private readonly rules: RuleSet) {}
+  constructor(
+    private readonly rules: RuleSet,
+    private readonly unit: Unit = "byte",
+  ) {}
 
   allows(text: string, { patterns, minLength, maxLength }: StringLimits): boolean {
     const { length } = Array.from(text);
@@ -70,13 +75,20 @@ export class StringRules {
 
     /** The rest of the string, in at most `left` characters. */
     const counted = (index: number, left: number): string =>
-      this.rules.define(`counted ${id} ${index} ${left}`, () =>
-        this.#steps(automaton, index, [QUOTE], (next) =>
+      this.rules.define(`counted ${id} ${index} ${left}`, () => {
+        const state = automaton[index];
+        const loop = state?.edges.size === 1 ? state.edges.get(index) : undefined;
+        if (this.unit === "character" && loop && left >= RUN_BASE && left < Infinity) {
+          const { rule, length } = this.#longestRun(loop, left);
+          return [[counted(index, length - 1)], [rule, counted(index, left - length)]];
+        }
+        return this.#steps(automaton, index, [QUOTE], (next) =>
           distance[next]! < left ? counted(next, left - 1) : undefined,
-        ),
-      );
+        );
+      });
     if (budget === Infinity) return counted(0, Infinity);
-    if (budget < LEAST_BUDGET) return counted(0, maxLength);
+    // A marker is a byte, for a matcher in this process.
+    if (budget < LEAST_BUDGET || this.unit !== "byte") return counted(0, maxLength);
 
     const marker = this.#marker(budget);
     const open = (index: number): string =>
@@ -88,6 +100,12 @@ export class StringRules {
         return [...steps, closes ? [...marker, counted(index, distance[index]!)] : marker];
       });
     return open(0);
+  }
+
+  #longestRun(characters: Range[], most: number): { rule: string; length: number } {
+    let [rule, length] = [this.rules.oneOf(...spellings(characters, this.unit)), 1];
+    for (; length * RUN_BASE <= most; length *= RUN_BASE) rule = this.rules.oneOf(Array(RUN_BASE).fill(rule));
+    return { rule, length };
   }
 
   #steps(
@@ -102,7 +120,11 @@ export class StringRules {
     if (!state) return [];
     const sequences = [...state.edges].flatMap(([next, characters]) => {
       const rule = ruleOf(next);
-      return rule ? spell(characters).map((bytes) => [...bytes, rule]) : [];
+      if (!rule) return [];
+      const ways = spell(characters, this.unit);
+      // With a rule for the character, a counted string takes only one more for each count.
+      if (this.unit === "character") return [[this.rules.oneOf(...ways), rule]];
+      return ways.map((bytes) => [...bytes, rule]);
     });
     return [...(state.accepts ? [ending] : []), ...this.#byFirstByte(sequences, midCharacter)];
   }
