@@ -8,15 +8,19 @@ export interface Need {
   field: string;
 }
 
+/** Each is a part of PENALTIES. */
+const SINGLE_PENALTIES = [Feature.REPETITION_PENALTY, Feature.FREQUENCY_PENALTY];
+
 /** What a worker that takes tokens must have. `constraint` is the request's own, or the one that its chat led to. */
 export function needsOf(start: Start, constraint: Constraint | undefined): Need[] {
   const { sampling, input } = start;
   const wantsScores = start.logprobs !== undefined;
   const constraintField = start.constraint || input.case !== "chat" ? "constraint" : constrainingField(input.value);
+  const hasRepetition = (sampling?.repetitionPenalty ?? 1) !== 1;
   return neededAmong([
     [Feature.PENALTIES, "presence_penalty", !!sampling?.presencePenalty],
-    [Feature.PENALTIES, "frequency_penalty", !!sampling?.frequencyPenalty],
-    [Feature.PENALTIES, "repetition_penalty", (sampling?.repetitionPenalty ?? 1) !== 1],
+    [hasRepetition ? Feature.PENALTIES : Feature.FREQUENCY_PENALTY, "frequency_penalty", !!sampling?.frequencyPenalty],
+    [Feature.REPETITION_PENALTY, "repetition_penalty", hasRepetition],
     [Feature.LOGIT_BIAS, "logit_bias", Object.keys(sampling?.logitBias ?? {}).length > 0],
     [Feature.MIN_TOKENS, "min_tokens", start.minTokens > 0],
     [Feature.LOGPROBS, "logprobs", wantsScores],
@@ -73,8 +77,12 @@ function neededAmong(rows: [Feature, string, boolean][]): Need[] {
 }
 
 /** The first of the needs that this worker cannot meet. */
-export function unmetNeed({ features }: ModelCard, needs: readonly Need[]): Need | undefined {
-  return needs.find(({ feature }) => !features.includes(feature));
+export function unmetNeed(card: ModelCard, needs: readonly Need[]): Need | undefined {
+  return needs.find(({ feature }) => !hasFeature(card, feature));
+}
+
+export function hasFeature({ features }: Pick<ModelCard, "features">, feature: Feature): boolean {
+  return features.includes(feature) || (SINGLE_PENALTIES.includes(feature) && features.includes(Feature.PENALTIES));
 }
 
 export function refusalOf({ feature, field }: Need, { name }: ModelCard): StatorError {

@@ -1,5 +1,6 @@
 import { toJsonString } from "@bufbuild/protobuf";
 import { Feature, type ModelCard, ModelCardSchema } from "../gen/stator/v1/model_card_pb.js";
+import { hasFeature } from "../request/features.js";
 
 const sortKeys = new WeakMap<ModelCard, string>();
 
@@ -16,7 +17,8 @@ export function sharedCard(cards: readonly ModelCard[]): ModelCard {
   // A default that some members cannot apply would keep every request from them, so it is left out.
   if (card.samplingDefaults && !cards.every(({ features }) => features.includes(Feature.PENALTIES))) {
     const { presencePenalty, frequencyPenalty, repetitionPenalty, ...others } = card.samplingDefaults;
-    card.samplingDefaults = others;
+    const keepsRepetition = cards.every((each) => hasFeature(each, Feature.REPETITION_PENALTY));
+    card.samplingDefaults = keepsRepetition ? { ...others, repetitionPenalty } : others;
   }
   return card;
 }

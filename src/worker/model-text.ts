@@ -3,6 +3,7 @@ import { formatFieldsOf } from "../answer/formats/table.js";
 import { Feature, type ModelCard, ModelCardSchema, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { type GenerationConfig, readGenerationConfig } from "../model/generation-config.js";
 import { TextModel } from "../prompt/text-model.js";
+import { hasFeature } from "../request/features.js";
 import type { Logger } from "../telemetry/logger.js";
 import { digestOf, readTextFiles, type TextFiles } from "../tokenizer/text-files.js";
 
@@ -38,7 +39,7 @@ export function cardOf(
 ): ModelCard {
   const { sampling } = generation;
   // A gateway would ask for it in every request, and each would be refused.
-  const dropsPenalty = !own.features.includes(Feature.PENALTIES) && (sampling.repetitionPenalty ?? 1) !== 1;
+  const dropsPenalty = !hasFeature(own, Feature.REPETITION_PENALTY) && (sampling.repetitionPenalty ?? 1) !== 1;
   for (const name of [...generation.ignored, ...(dropsPenalty ? ["repetition_penalty"] : [])])
     logger.warn({}, `the model's default ${name} is not applied`);
   return create(ModelCardSchema, {

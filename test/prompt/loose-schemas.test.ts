@@ -1,8 +1,7 @@
 import { afterAll, expect, test } from "vitest";
-import { completionBody } from "../../src/engine/outside/llamacpp/completion-body.js";
 import { ToolChoice } from "../../src/gen/stator/v1/generate_pb.js";
 import { argumentsSchema, looserChat } from "../../src/prompt/call-schemas.js";
-import { BYTES, never, schemaForm, Walker } from "../engine/grammar/walks.js";
+import { BYTES, never, Walker } from "../engine/grammar/walks.js";
 import { llama3, promptOf } from "../support/chats.js";
 import { record } from "../support/schemas.js";
 
@@ -95,15 +94,4 @@ test("references to schemas inside one another do not multiply a schema", () => 
   const anyOf = Array.from({ length: 50 }, (_, depth) => ({ $ref: `#/properties/a${"/items".repeat(depth)}` }));
   const tool = toolOf(record({ a: nested, b: { anyOf } }));
   expect(JSON.stringify(argumentsSchema(tool)).length).toBeLessThan(2 * tool.parameters.length);
-});
-
-test("llama-server is not sent what would make it drop the whole schema", () => {
-  const schema = record({
-    a: { pattern: "^\\d+$", maxLength: 100_000 },
-    b: { pattern: "^[0-9]+(\\.[0-9])?$", maxLength: 9 },
-  });
-  const controls = { constraint: { form: schemaForm(argumentsSchema(toolOf(schema))) } };
-  const { a, b } = completionBody({ sampling: { seed: 0n }, controls }, [1], 1).json_schema.properties;
-  expect([a.pattern, a.maxLength]).toEqual([undefined, undefined]);
-  expect(b).toMatchObject(schema.properties.b);
 });

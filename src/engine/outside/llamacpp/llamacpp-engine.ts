@@ -5,12 +5,25 @@ import type { EngineOutput, EngineRequest } from "../../engine.js";
 import { cutAtStop } from "../cut-at-stop.js";
 import type { EngineHttp } from "../engine-http.js";
 import { type EngineFacts, type OutsideAdapter, OutsideEngine } from "../outside-engine.js";
-import { completionBody } from "./completion-body.js";
+import { completionBody, tokensOwed } from "./completion-body.js";
 import { DroppedTokens } from "./dropped-tokens.js";
+import { GbnfCompiler } from "./gbnf-compiler.js";
 import { LLAMACPP_LAUNCHER } from "./launch.js";
 
-/** No penalties, as llama-server counts the prompt in them. No logprobs, as it skips tokens that split a character. */
-const FEATURES = [Feature.LOGIT_BIAS, Feature.JSON_SCHEMA];
+/**
+ * No presence penalty, as llama-server's counts the prompt, and no bias can undo that. No logprobs, as it skips tokens
+ * that split a character.
+ */
+const FEATURES = [
+  Feature.REPETITION_PENALTY,
+  Feature.FREQUENCY_PENALTY,
+  Feature.MIN_TOKENS,
+  Feature.LOGIT_BIAS,
+  Feature.JSON_SCHEMA,
+  Feature.TAGGED_SCHEMAS,
+  Feature.TAG_LISTS,
+  Feature.DELAYED_CONSTRAINT,
+];
 /** Two batches of its default size. */
 const BACKLOG_TOKENS = 4096;
 
@@ -44,6 +57,7 @@ export const LLAMACPP: OutsideAdapter = {
 /** llama.cpp's llama-server. It publishes no cache events. */
 class LlamacppEngine extends OutsideEngine {
   readonly #dropped = new DroppedTokens(this.context.vocabulary);
+  readonly #grammars = new GbnfCompiler();
   /** False from the first salted prompt on. Deciding prompt by prompt would leak, by timing, what others have sent. */
   #reusesCache = true;
 
@@ -52,12 +66,21 @@ class LlamacppEngine extends OutsideEngine {
     return (await this.context.http.json(Text, "/detokenize", { tokens: known })).content;
   }
 
+  override async close(): Promise<void> {
+    await super.close();
+    await this.#grammars.close();
+  }
+
   protected override async poll(): Promise<void> {
     await super.poll();
     this.checkUnchanged(await readFacts(this.context.http));
   }
 
   protected async *stream(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
+    if (request.controls?.constraint && request.controls.minTokens > 0) {
+      const message = "min_tokens is not supported here: llama-server cannot apply it to a schema or a tool's call";
+      throw new StatorError(Code.Unimplemented, message, { field: "min_tokens" });
+    }
     if (request.cacheKey.salt !== "" && this.#reusesCache) {
       this.#reusesCache = false;
       this.context.logger.warn(
@@ -87,15 +110,19 @@ class LlamacppEngine extends OutsideEngine {
     maxLength: number,
     signal: AbortSignal,
   ): AsyncGenerator<EngineOutput> {
+    const constraint = request.controls?.constraint;
+    // Stop tokens are forbidden for a whole call, so one ends where they may come again.
+    const count = Math.min(maxLength - sequence.length, tokensOwed(request, sequence.length) || Infinity);
     const body = {
-      ...completionBody(request, [...sequence], maxLength - sequence.length),
+      ...completionBody(request, [...sequence], count),
+      grammar: constraint && (await this.#grammars.grammarOf(constraint, signal)),
       cache_prompt: this.#reusesCache,
       stream: true,
       timings_per_token: true,
       response_fields: ["stop", "stop_type", "tokens_predicted", "timings"],
     };
     // A grammar would begin afresh in another call.
-    const isOnlyCall = request.controls?.constraint !== undefined;
+    const isOnlyCall = constraint !== undefined;
     let received = 0;
     let last: Chunk | undefined;
     for await (const chunk of this.context.http.events<Chunk>("/completion", body, signal)) {
@@ -121,7 +148,7 @@ class LlamacppEngine extends OutsideEngine {
       };
       const { tokens } = await this.context.http.json(Tokens, "/completion", again, signal);
       yield { tokens, cachedTokens };
-    } else if (isOnlyCall || !isEndToken) {
+    } else if (isOnlyCall || (!isEndToken && received < count)) {
       yield { tokens: [], cachedTokens, finish: isEndToken ? "stop" : "length" };
     }
   }

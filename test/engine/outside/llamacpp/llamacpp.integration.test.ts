@@ -12,9 +12,10 @@ import { startLlamaServer } from "../../../support/llama-server.js";
 import { LocalMesh } from "../../../support/local-mesh.js";
 import { lacks } from "../../../support/programs.js";
 import { chatInput, collect, postJson, readAnswer, tokenInput } from "../../../support/requests.js";
-import { faultIn, record } from "../../../support/schemas.js";
+import { faultIn, record, SCHEMAS } from "../../../support/schemas.js";
 import { range } from "../../../support/sim-scheduler.js";
 import { killAll, MODEL, readyWorkers, runStator, spawnUp } from "../../../support/stator-process.js";
+import { schemaForm, taggedForm } from "../../grammar/walks.js";
 
 const KEY = "a-key-for-llama-server";
 const sampling = { temperature: 0 };
@@ -120,19 +121,33 @@ describe.skipIf(lacks("llama-server"))("a worker on a real llama-server", () => 
   });
 
   test.each([
-    [{ type: "string", pattern: "^*a{$" }, ".pattern must be a regular expression"],
-    [{ type: "string", pattern: "^a]$" }, ".pattern must escape a literal ] or }"],
-    [{ type: "integer", exclusiveMinimum: 9, maximum: 2 }, " must have a maximum of at least 10, got 2"],
-    [{ type: "string", minLength: 9, maxLength: 2 }, ".maxLength must be at least 9, got 2"],
-    [{ anyOf: [{ type: "array", items: {}, maxItems: -1 }] }, ".anyOf[0].maxItems must be at least 0, got -1"],
-    [{ enum: [] }, ".enum must have at least 1 item"],
-  ])("is spared the schema %j, which would end it, hang it or be ignored", async (property, message) => {
-    const form = { case: "jsonSchema", value: JSON.stringify({ properties: { pattern: property } }) };
-    await expect(collect(generate({ input: chatInput("Hi"), constraint: { form } }))).rejects.toMatchObject({
+    [{ type: "string", pattern: "^*a{$" }, "pattern"],
+    [{ type: "string", minLength: 9, maxLength: 2 }, "must allow some value"],
+    [{ enum: [] }, "json_schema"],
+    [{ anyOf: [{ $ref: "#" }, { type: "null" }] }, "json_schema"],
+  ])("is spared the schema %j, which would end it, hang it or be ignored", async (schema, message) => {
+    const outputs = generate({ input: chatInput("Hi"), constraint: { form: schemaForm(schema) } });
+    await expect(collect(outputs)).rejects.toMatchObject({
       code: Code.InvalidArgument,
-      message: expect.stringContaining(`json_schema.properties.pattern${message}`),
+      message: expect.stringContaining(message),
     });
     expect(await askServer("/health")).toEqual({ status: "ok" });
+  });
+
+  test.each(["pattern", "pattern with escapes", "awkward names", "tagged union"])(
+    "gives a valid answer for the schema: %s",
+    async (name) => {
+      const constraint = { form: schemaForm(SCHEMAS[name]) };
+      const { text } = await readAnswer(generate({ input: tokenInput([504]), constraint }));
+      expect(faultIn(text, SCHEMAS[name])).toBeUndefined();
+    },
+  );
+
+  test("holds free text to a tag from its trigger on, and begins a constraint after a token", async () => {
+    const ask = async (constraint) => (await readAnswer(generate({ input: tokenInput(question), constraint }))).text;
+    const tags = [{ begin: "France=", jsonSchema: '{"const": 7}', end: "\b\f" }];
+    expect(await ask({ form: taggedForm({ trigger: "Fr", tags, single: true }) })).toBe("The capital of France=7\b\f");
+    expect(await ask({ form: schemaForm({ const: 7 }), afterTokenId: expected[1] })).toBe("The capital7");
   });
 
   test("takes bounds that meet, and brackets that are escaped or in a class", async () => {
@@ -156,9 +171,33 @@ describe.skipIf(lacks("llama-server"))("a worker on a real llama-server", () => 
     expect(await draw(2n)).not.toEqual(first);
   });
 
+  test.each(["repetitionPenalty", "minTokens"])("applies %s as transformers does", async (name) => {
+    const alone = ({ start: { sampling, ...others } }) => Object.keys({ ...sampling, ...others }).join() === name;
+    const { prompt, start, tokens } = controls.cases.find(alone);
+    const asked = { ...start, sampling: { ...sampling, ...start.sampling }, maxTokens: tokens.length };
+    expect((await readAnswer(generate({ input: tokenInput(prompt), ...asked }))).tokens).toEqual(tokens);
+  });
+
+  test("counts only the answer in the frequency penalty", async () => {
+    const prompt = Array(6).fill(expected.slice(0, 3)).flat();
+    const ask = async (ids, maxTokens, changes) =>
+      (await readAnswer(generate({ input: tokenInput(ids), maxTokens, sampling: { ...sampling, ...changes } }))).tokens;
+    // OpenAI's definition, a token at a time.
+    const [byHand, logitBias] = [[], {}];
+    while (byHand.length < 12) {
+      const [token] = await ask([...prompt, ...byHand], 1, { logitBias });
+      byHand.push(token);
+      logitBias[token] = (logitBias[token] ?? 0) - 2;
+    }
+    expect(await ask(prompt, 12, { frequencyPenalty: 2 })).toEqual(byHand);
+    expect(byHand.slice(0, 3)).toEqual(prompt.slice(0, 3));
+    expect(byHand).not.toEqual(prompt.slice(0, 12));
+  });
+
   test.each([
     ["presence_penalty", { sampling: { presencePenalty: 1 } }],
-    ["min_tokens", { minTokens: 1 }],
+    ["frequency_penalty", { sampling: { frequencyPenalty: 1, repetitionPenalty: 2 } }],
+    ["min_tokens", { minTokens: 1, constraint: { form: schemaForm({}) } }],
     ["logprobs", { logprobs: 1 }],
   ])("refuses %s by name", async (field, start) => {
     const outputs = collect(generate({ input: tokenInput(question), ...start }));
