@@ -20,6 +20,8 @@ export interface EngineRequest {
   stopTokenIds: readonly number[];
   /** Requests share cached blocks only if their keys are equal. */
   cacheKey: CacheKey;
+  /** Those of the key's adapter, for a built-in engine. The request keeps them, whatever is unloaded meanwhile. */
+  adapter?: AdapterWeights | undefined;
   /** In order. A remote prefill sends only whole blocks of tokens, so a span may reach past the last token. */
   media?: readonly MediaSpan[] | undefined;
   /** Absent from a plain request. It asks only for features that the engine has. */
@@ -28,6 +30,16 @@ export interface EngineRequest {
   flow?: Flow | undefined;
   /** From another engine's `Handoff.prefill` of these tokens. */
   kvTicket?: string | undefined;
+}
+
+/** A LoRA adapter, laid out for a graph's products. */
+export interface AdapterWeights {
+  digest: string;
+  /** In shared memory, so that posting them to another thread copies nothing. */
+  values: Float32Array;
+  /** For each product: its rank, or 0 if the adapter leaves it alone, and where its matrices start in `values`. */
+  ranks: Uint32Array;
+  offsets: Float64Array;
 }
 
 /** What a request asks for beyond sampling. */

@@ -1,5 +1,6 @@
 import type { MediaSpan } from "../kv/media-span.js";
 import type { SamplingSettings } from "../request/sampling-rules.js";
+import type { AdapterWeights } from "./engine.js";
 import type { BrokenLogits } from "./sampling/sampler.js";
 import type { Steering } from "./sampling/steering.js";
 
@@ -26,6 +27,8 @@ export interface Chunk {
   copy?: BlockCopy | undefined;
   /** All of the sequence's spans, at their places in the sequence. Those that `tokens` overlaps replace its embeddings. */
   media?: readonly MediaSpan[] | undefined;
+  /** Only for a runner that was opened for adapters. */
+  adapter?: AdapterWeights | undefined;
   /** Present when the step must pick the token that follows `tokens`. */
   sampling: SamplingSettings | undefined;
   /** Picks that token in place of the plain sampler, and may want the logits of the other tokens too. */

@@ -28,20 +28,26 @@ export async function writeFamilyCheckpoint(
 ): Promise<Checkpoint> {
   const { config, tensors: listing } = familyCase(name);
   Object.assign(config.text_config ?? config, changes);
-  const tensors = new Map<string, TestTensor>();
-  for (const [key, numbers] of Object.entries<string>(listing)) {
-    const [pattern, shape] = key.split(" ");
-    for (const own of numbers.split(" ").map((each) => each.split("."))) {
-      const tensor = pattern.replaceAll("#", () => own.shift());
-      tensors.set(tensor, familyTensor(tensor, shape.split("x").filter(Boolean).map(Number)));
-    }
-  }
+  const tensors = listedTensors(listing);
   edit(tensors);
   await mkdir(directory, { recursive: true });
   await writeFile(join(directory, "config.json"), JSON.stringify(config));
   await writeFile(join(directory, "model.safetensors"), encodeSafetensors(tensors));
   await addTinyTokenizer(directory);
   return { name, directory, revision: undefined };
+}
+
+/** Makes the tensors that the script's `listing` describes. `seed` goes before each name in the formula. */
+export function listedTensors(listing: Record<string, string>, seed = ""): Map<string, TestTensor> {
+  const tensors = new Map<string, TestTensor>();
+  for (const [key, numbers] of Object.entries(listing)) {
+    const [pattern, shape] = key.split(" ");
+    for (const own of numbers.split(" ").map((each) => each.split("."))) {
+      const tensor = pattern.replaceAll("#", () => own.shift());
+      tensors.set(tensor, familyTensor(seed + tensor, shape.split("x").filter(Boolean).map(Number)));
+    }
+  }
+  return tensors;
 }
 
 export function familyTensor(name: string, shape: number[]): TestTensor {
@@ -57,7 +63,11 @@ export function familyTensor(name: string, shape: number[]): TestTensor {
 
 /** The logits of `transformers` at each of the positions. Only the first of each row are kept. */
 export function referenceLogits(name: string, field = "logits"): Float32Array[] {
-  const all = new Float32Array(Uint8Array.from(Buffer.from(familyCase(name)[field], "base64")).buffer);
+  return decodeLogits(familyCase(name)[field]);
+}
+
+export function decodeLogits(base64: string): Float32Array[] {
+  const all = new Float32Array(Uint8Array.from(Buffer.from(base64, "base64")).buffer);
   return Array.from({ length: all.length / KEPT_LOGITS }, (_, row) =>
     all.subarray(row * KEPT_LOGITS, (row + 1) * KEPT_LOGITS),
   );

@@ -145,6 +145,7 @@ export class Scheduler {
         slots,
         copy,
         media: request.media,
+        adapter: request.adapter,
         sampling: computed + count === tokens.length ? request.sampling : undefined,
         steering,
       };

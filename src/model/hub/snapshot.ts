@@ -1,7 +1,7 @@
 import type { DiskUse } from "../../common/capacity.js";
 import type { ProgressListener } from "../../common/progress.js";
 import { Code, StatorError } from "../../common/stator-error.js";
-import { folderSource, requireFiles, TOKENIZER_FILE } from "./checkpoint-files.js";
+import { type FileSource, folderSource, requireFiles, TOKENIZER_FILE } from "./checkpoint-files.js";
 import { HubClient, type Patience } from "./hub-client.js";
 import { hubSource } from "./hub-source.js";
 import { isCommit, type ModelReference } from "./model-reference.js";
@@ -20,6 +20,8 @@ export interface SnapshotOptions {
   /** How long to try the hub when no cached copy can stand in. The default is "full". */
   patience?: Patience | undefined;
   onProgress?: ProgressListener | undefined;
+  /** For a repository that is not a checkpoint: gets its files, or throws. */
+  require?: ((source: FileSource) => Promise<void>) | undefined;
 }
 
 /** The answers that mean "the hub will not help now", as opposed to "this revision is unusable". */
@@ -75,7 +77,7 @@ async function refresh(
   const { id, revision } = reference;
   const { patience = "full" } = options;
   const cached = isCommit(revision) ? revision : await cache.readRef(revision);
-  const fallback = cached !== undefined && (await isComplete(cache, cached, options.weights)) ? cached : undefined;
+  const fallback = cached !== undefined && (await isComplete(cache, cached, options)) ? cached : undefined;
   if (settings.offline) {
     if (fallback === undefined) throw notCached(reference, settings);
     return fallback;
@@ -85,9 +87,12 @@ async function refresh(
     const known = isCommit(revision) ? revision : recent;
     const commit = known ?? (await client.resolveCommit(revision, fallback ? "brief" : patience));
     const source = hubSource(client, cache, commit, commit === fallback ? "brief" : patience, options.onProgress);
-    await requireFiles(id, source, options.weights);
+    await (options.require?.(source) ?? requireFiles(id, source, options.weights));
     // An offline start follows the ref, so do not move it from a commit with cached weights to one without.
-    if (commit !== cached && (options.weights || cached === undefined || !(await isComplete(cache, cached, true)))) {
+    if (
+      commit !== cached &&
+      (options.weights || cached === undefined || !(await isComplete(cache, cached, { weights: true })))
+    ) {
       await cache.writeRef(revision, commit);
     }
     return commit;
@@ -102,9 +107,10 @@ async function refresh(
  * Python's `snapshot_download` does not record which files a commit lacks, so an optional file that is not there counts
  * as absent. The tokenizer is the exception: a snapshot without it is more likely one of which only the config was read.
  */
-async function isComplete(cache: RepoCache, commit: string, weights: boolean): Promise<boolean> {
-  if ((await cache.state(commit, TOKENIZER_FILE)) === "unknown") return false;
-  return requireFiles(commit, folderSource(cache.snapshotPath(commit)), weights).then(
+async function isComplete(cache: RepoCache, commit: string, { weights, require }: SnapshotOptions): Promise<boolean> {
+  if (!require && (await cache.state(commit, TOKENIZER_FILE)) === "unknown") return false;
+  const source = folderSource(cache.snapshotPath(commit));
+  return (require?.(source) ?? requireFiles(commit, source, weights)).then(
     () => true,
     () => false,
   );

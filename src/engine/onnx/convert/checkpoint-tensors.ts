@@ -33,7 +33,7 @@ function languageTensors(stored: Tensors, spec: DecoderSpec): Tensors {
 }
 
 /** What a tensor is called in a text model. Undefined for those of a media encoder, and others that are not read. */
-function nameInLanguageModel(
+export function nameInLanguageModel(
   name: string,
   { architecture, head, unusedTensors = [] }: DecoderSpec,
 ): string | undefined {

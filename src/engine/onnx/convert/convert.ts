@@ -5,6 +5,7 @@ import type { Architecture, DecoderSpec, TensorSpec } from "../../../model/decod
 import { denseStackOptions, identityOf } from "../../../model/families/identity.js";
 import { listTensors, weightFiles } from "../../../model/safetensors.js";
 import { KV_LAYOUT } from "../kv-shape.js";
+import { AdaptedGraph } from "./adapted-graph.js";
 import { decoderTensors, hasOwnHead } from "./checkpoint-tensors.js";
 import {
   type ConvertOptions,
@@ -43,6 +44,8 @@ export interface ConvertedModel {
   precision: Precision;
   spec: DecoderSpec;
   architecture: Architecture;
+  /** Has the CPU run a graph in which each token may have an adapter. It changes no result of the base. */
+  takesAdapters?: boolean | undefined;
 }
 
 export interface DecoderOptions extends ConvertOptions {
@@ -179,6 +182,6 @@ export function layoutOf({ spec, precision }: ConvertedModel): WeightLayout {
 }
 
 /** The graph that a CPU runs, over the converted weights file. */
-export function buildPackedGraph({ spec, precision }: ConvertedModel): Uint8Array {
-  return new PackedGraph(new WeightedGraph(precision), spec).build();
+export function buildPackedGraph({ spec, precision, takesAdapters }: ConvertedModel): Uint8Array {
+  return new PackedGraph(new (takesAdapters ? AdaptedGraph : WeightedGraph)(precision), spec).build();
 }

@@ -10,6 +10,8 @@ export const CONVOLUTION_OP = "PackedConvolution";
 export const DELTA_RULE_OP = "PackedDeltaRule";
 /** ONNX Runtime's own rounds a value differently with its place in a batch. */
 export const SOFTPLUS_OP = "Softplus";
+/** From the input of a product and that product's index, gives what each token's adapter adds to its result. */
+export const LORA_OP = "PackedLora";
 
 /**
  * From packed projections, and then any rotary tables and any sinks, gives the attended values. Layers that attend

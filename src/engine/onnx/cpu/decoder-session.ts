@@ -1,5 +1,6 @@
 import { dirname } from "node:path";
 import type { Architecture } from "../../../model/decoder-spec.js";
+import type { AdapterWeights } from "../../engine.js";
 import { BoundSession, type Provider, type SessionSetup } from "../c-api/bound-session.js";
 import { loadOrtApi } from "../c-api/ort-api.js";
 import type { TensorView } from "../c-api/tensor-values.js";
@@ -9,6 +10,7 @@ import { Port } from "../graph-ports.js";
 import { type MediaRows, packMediaRows } from "../media-rows.js";
 import { cannotRun, cpuConfig, type ThreadOptions } from "../open-session.js";
 import { attentionOps } from "./packed-attention.js";
+import { PackedLora } from "./packed-lora.js";
 import type { Span } from "./packed-pass.js";
 import { recurrenceOps } from "./packed-recurrence.js";
 import type { SequenceKv } from "./sequence-kv.js";
@@ -25,6 +27,7 @@ export interface Row {
   tokens: readonly number[];
   /** See `Chunk`. */
   isStepwise?: boolean | undefined;
+  adapter?: AdapterWeights | undefined;
 }
 
 /** One run of the graph. */
@@ -46,6 +49,7 @@ export interface Decoder {
 export class DecoderSession implements Decoder {
   readonly #session: BoundSession;
   readonly #architecture: Architecture;
+  readonly #lora: PackedLora | undefined;
   #logits = new Float32Array(0);
   #spans: Span[] = [];
 
@@ -61,6 +65,8 @@ export class DecoderSession implements Decoder {
       "session.model_external_initializers_file_folder_path": dirname(graphPath),
     };
     const customOps = [attentionOps, recurrenceOps].flatMap((opsOf) => opsOf(model.spec, () => this.#spans));
+    this.#lora = model.takesAdapters ? new PackedLora(model.spec) : undefined;
+    if (this.#lora) customOps.push(this.#lora.op);
     try {
       this.#session = new BoundSession(savedGraph ?? buildPackedGraph(model), { ...setup, config, customOps });
     } catch (cause) {
@@ -71,7 +77,8 @@ export class DecoderSession implements Decoder {
   forward({ rows, wanted, media = [] }: ForwardPass): Float32Array[] {
     const session = this.#session;
     const { hiddenSize, vocabSize, contextLength } = this.#architecture;
-    for (const { kv, tokens } of rows) {
+    for (const { kv, tokens, adapter } of rows) {
+      if (adapter && !this.#lora) throw new Error("this graph was not built for adapters");
       const end = kv.length + tokens.length;
       if (end > contextLength) throw new RangeError(`a sequence may hold ${contextLength} tokens here, got ${end}`);
       kv.reserve(end);
@@ -89,6 +96,10 @@ export class DecoderSession implements Decoder {
     session.bindInput(Port.mediaRows, floats(values, [count, hiddenSize]));
     session.bindOutput(Port.logits, floats(logits, [wanted.length, vocabSize]));
     this.#spans = spansOf(rows);
+    this.#lora?.beginPass(
+      rows.flatMap(({ tokens, adapter }) => tokens.map(() => adapter)),
+      wanted,
+    );
     session.run();
     for (const row of rows) row.kv.length += row.tokens.length;
     return wanted.map((_, index) => logits.subarray(index * vocabSize, (index + 1) * vocabSize));

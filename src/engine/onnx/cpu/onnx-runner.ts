@@ -40,18 +40,20 @@ export class OnnxRunner implements ModelRunner {
 
   async step(chunks: readonly Chunk[]): Promise<StepResult[]> {
     const { model, sampledVocabSize } = this.options;
-    const rows = chunks.map((chunk) => ({ ...chunk, kv: this.#open(chunk) }));
-    const wanted = wantedOf(chunks);
-    const media = mediaRowsOf(chunks, model.architecture.hiddenSize);
+    const kvOf = new Map(chunks.map((chunk) => [chunk, this.#open(chunk)]));
+    const batch = chunks.toSorted(byAdapter);
+    const rows = batch.map((chunk) => ({ ...chunk, kv: kvOf.get(chunk)! }));
+    const wanted = wantedOf(batch);
+    const media = mediaRowsOf(batch, model.architecture.hiddenSize);
     const logits = this.decoder
       .forward({ rows, wanted: wanted.map(({ index }) => index), media })
       .map((row) => row.subarray(0, sampledVocabSize));
     const picks: Picks = new Map();
     for (const [row, token] of wanted.entries()) if (!token.chunk.drafted) useLogits(token, logits[row]!, picks);
-    return chunks.map((chunk, index) => {
+    return chunks.map((chunk) => {
       const own = (_: unknown, row: number): boolean => wanted[row]!.chunk === chunk;
       const verified = chunk.drafted ? verifyDraft(chunk, logits.filter(own)) : undefined;
-      this.#keep(chunk, rows[index]!.kv, verified ? chunk.position + verified.length : endOf(chunk));
+      this.#keep(chunk, kvOf.get(chunk)!, verified ? chunk.position + verified.length : endOf(chunk));
       return verified ?? picks.get(chunk.sequence);
     });
   }
@@ -98,4 +100,9 @@ export class OnnxRunner implements ModelRunner {
       this.blocks.add(slots[block]!, kv, block * blockSize);
     }
   }
+}
+
+/** Neighbours with one adapter share its calls. */
+function byAdapter({ adapter: first }: Chunk, { adapter: second }: Chunk): number {
+  return (first?.digest ?? "").localeCompare(second?.digest ?? "");
 }

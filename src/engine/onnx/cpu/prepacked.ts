@@ -22,8 +22,9 @@ const ALIGNMENT = 64;
 /** Gives the saved graph's path, or warns and gives none: the cache may be read-only, or its disk full. */
 export async function prepack(model: ConvertedModel, warn: (message: string) => void): Promise<string | undefined> {
   const { graphPath, fingerprint } = model;
-  // A cache on a network may serve hosts of several kinds.
-  const name = `${basename(dirname(graphPath))}-for-${hash([process.arch, cpus()[0]?.model]).slice(0, 8)}`;
+  // A cache on a network may serve hosts of several kinds, and workers with and without adapters.
+  const kind = [process.arch, cpus()[0]?.model, ...(model.takesAdapters ? ["adapters"] : [])];
+  const name = `${basename(dirname(graphPath))}-for-${hash(kind).slice(0, 8)}`;
   const source = hash([fingerprint, runtimeVersion(), Buffer.from(buildPackedGraph(model)).toString("base64")]);
   const build = async (directory: string): Promise<string> => {
     await requireDisk([diskUse("for the prepacked weights", SIZE_RATIO * layoutOf(model).byteLength)]);

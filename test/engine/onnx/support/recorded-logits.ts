@@ -18,16 +18,17 @@ export class RecordedRuns {
 
   /** Gives for each job its logits, by the position of the token that they follow. */
   async run(
-    jobs: { text: number[]; promptLength: number; answerStart?: number }[],
+    jobs: { text: number[]; promptLength: number; answerStart?: number; adapter? }[],
   ): Promise<Map<number, Float32Array>[]> {
     const { scheduler } = this;
-    const found = jobs.map(({ text, promptLength, answerStart }) => {
+    const found = jobs.map(({ text, promptLength, answerStart, adapter }) => {
       const logits = new Map<number, Float32Array>();
       const pick = (row, position) => {
         logits.set(position - 1, row.slice());
         return text[position] ?? 0;
       };
       const request = { ...engineRequest(text.slice(0, promptLength), text.length - promptLength + 1), answerStart };
+      if (adapter) Object.assign(request, { adapter, cacheKey: { salt: "", adapter: adapter.digest } });
       scheduler.add(this.#nextId++, request, { pick, takeScores() {}, close() {} });
       return logits;
     });
