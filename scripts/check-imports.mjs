@@ -10,7 +10,7 @@ const SERVERS = ["gateway", "multimodal", "worker"];
 const EDGES = ["access", "api", "conformance", "dashboard", "load"];
 const PROCESS = ["cli/options", "supervisor"];
 const ALLOWED = {
-  cli: [...BASE, ...PARTS, ...SERVERS, ...EDGES, ...PROCESS, "install", "roles", "up"],
+  cli: [...BASE, ...PARTS, ...SERVERS, ...EDGES, ...PROCESS, "install", "model-cache", "roles", "up"],
   "index.ts": [...BASE, ...PARTS],
 
   up: [...BASE, ...PARTS, ...PROCESS, "gateway", "roles", "worker"],
@@ -18,6 +18,7 @@ const ALLOWED = {
   "cli/options": [...BASE, ...PARTS, ...SERVERS, "access"],
   supervisor: ["common", "telemetry"],
   install: [...BASE, "engine"],
+  "model-cache": [...BASE, ...PARTS, "multimodal", "worker"],
 
   api: BASE,
   access: [...BASE, "security"],

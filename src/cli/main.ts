@@ -24,9 +24,11 @@ async function define<Specs extends OptionSpecs>(
   usage: string,
   summary: string,
   load: () => Promise<[Specs, Run<Specs>]>,
+  parent = program,
 ): Promise<void> {
-  const command = program.command(usage).description(summary);
-  if (!process.argv.slice(2, 4).includes(command.name())) return;
+  const command = parent.command(usage).description(summary);
+  const start = parent === program ? 2 : 3;
+  if (!process.argv.slice(start, start + 2).includes(command.name())) return;
   const [specs, run] = await load();
   addOptions(command, specs).action(() => run(resolveOptions(specs, command.opts()), command.args, command.opts()));
 }
@@ -67,6 +69,34 @@ await define("drain <instance>", "stop an instance, by id or HOST:PORT, without 
   const { DRAIN_OPTIONS, runDrain } = await import("./commands/drain.js");
   return [DRAIN_OPTIONS, (values, [target]) => runDrain(values, target!)];
 });
+const models = program.command("models").description("show, fill and free the caches of models");
+await define(
+  "list",
+  "show each model's size on disk, and whether it is in use",
+  async () => {
+    const { LIST_OPTIONS, runList } = await import("./commands/models.js");
+    return [LIST_OPTIONS, runList];
+  },
+  models,
+);
+await define(
+  "pull <models...>",
+  "download and convert what a worker would need",
+  async () => {
+    const { PULL_OPTIONS, runPull } = await import("./commands/models-pull.js");
+    return [PULL_OPTIONS, runPull];
+  },
+  models,
+);
+await define(
+  "rm <models...>",
+  "remove models that are not in use",
+  async () => {
+    const { REMOVE_OPTIONS, runRemove } = await import("./commands/models.js");
+    return [REMOVE_OPTIONS, runRemove];
+  },
+  models,
+);
 await define("install <what>", "fetch what a device needs: cuda", async () => {
   const { INSTALL_OPTIONS, runInstall } = await import("./commands/install.js");
   return [INSTALL_OPTIONS, (values, [what]) => runInstall(values, what!)];

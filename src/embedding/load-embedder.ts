@@ -42,6 +42,15 @@ export async function sizeEmbedder(checkpoint: Checkpoint, options: EmbedderOpti
   };
 }
 
+/** Makes the graph that `loadEmbedder` opens, unless the cache has it already. */
+export async function convertEmbedder(
+  checkpoint: Checkpoint,
+  options: Omit<EmbedderOptions, "threads">,
+): Promise<void> {
+  const spec = await readEmbeddingSpec(checkpoint.directory, options.kind);
+  await convertGraph(checkpoint, recipeOf(checkpoint.directory, spec), options);
+}
+
 export async function loadEmbedder(checkpoint: Checkpoint, options: EmbedderOptions): Promise<Embedder> {
   const files = await readTextFiles(checkpoint.directory);
   const spec = await readEmbeddingSpec(checkpoint.directory, options.kind);

@@ -1,9 +1,11 @@
-import { stat } from "node:fs/promises";
+import { realpath, stat } from "node:fs/promises";
 import { basename, resolve } from "node:path";
 import type { DiskUse } from "../common/capacity.js";
 import { Code, messageOf, quote, StatorError } from "../common/stator-error.js";
+import { markForLife, markWhile } from "../common/use-mark.js";
 import { folderSource, requireFiles, UnusableModel } from "./hub/checkpoint-files.js";
 import { parseModelReference } from "./hub/model-reference.js";
+import { RepoCache } from "./hub/repo-cache.js";
 import { expandHome, readHubSettings } from "./hub/settings.js";
 import { openSnapshot, type SnapshotOptions, surveyWeights } from "./hub/snapshot.js";
 
@@ -27,11 +29,14 @@ export async function openCheckpoint(model: string, options: OpenCheckpointOptio
   try {
     const directory = resolve(expandHome(model));
     if (!options.hubOnly && model !== "" && (await isFolder(directory))) {
-      await requireFiles(model, folderSource(directory), options.weights);
+      const check = (): Promise<void> => requireFiles(model, folderSource(directory), options.weights);
+      await using(RepoCache.around(await realpath(directory)), options, check);
       return { name: basename(directory), directory, revision: undefined };
     }
     const reference = parseModelReference(model);
-    const snapshot = await openSnapshot(reference, readHubSettings(), options);
+    const settings = readHubSettings();
+    const cache = new RepoCache(settings.cacheDirectory, reference.id);
+    const snapshot = await using(cache, options, () => openSnapshot(reference, settings, options));
     return { name: reference.id, directory: snapshot.directory, revision: snapshot.commit };
   } catch (error) {
     if (error instanceof StatorError) throw error;
@@ -42,6 +47,16 @@ export async function openCheckpoint(model: string, options: OpenCheckpointOptio
       { cause: error },
     );
   }
+}
+
+/** Keeps `stator models rm` away from a download. */
+async function using<T>(
+  cache: RepoCache | undefined,
+  { weights }: SnapshotOptions,
+  work: () => Promise<T>,
+): Promise<T> {
+  if (!cache) return work();
+  return weights ? markForLife(cache.useMarkPath).then(work) : markWhile(cache.useMarkPath, work);
 }
 
 /** The room that opening it with its weights would take. */

@@ -1,4 +1,5 @@
 import { availableParallelism } from "node:os";
+import { keepMarksForLife } from "../common/use-mark.js";
 import type { Service } from "../mesh/service.js";
 import { exitNow } from "../supervisor/stop-signals.js";
 import { onDrainRequest, supervised } from "../supervisor/supervisor.js";
@@ -13,6 +14,7 @@ export interface ModelServer {
 /** Runs it until a signal, its supervisor or `stator drain` has drained it. */
 export function runModelServer(server: ModelServer): Promise<void> {
   const { service } = server;
+  keepMarksForLife();
   onDrainRequest((timeoutMs) => service.drain(timeoutMs));
   // A download or a conversion can be dropped at any point, and nothing else is running yet.
   void service.draining.then(() => server.loading && exitNow());

@@ -22,10 +22,17 @@ export function createProgressDisplay({ format, least }: ProgressUnit = BYTES): 
     const step = `${task} ${Math.floor(share * (output.isTTY ? 100 : 4))}`;
     if (step === shown) return;
     shown = step;
-    const bar = output.isTTY ? ` ${"█".repeat(Math.round(share * BAR_WIDTH)).padEnd(BAR_WIDTH, "░")}` : "";
-    const line = `${printable(task)}${bar} ${Math.floor(share * 100)}% of ${format(total)}`;
-    output.write(
-      output.isTTY ? `\r\x1b[2K${line.slice(0, (output.columns || 80) - 1)}${share === 1 ? "\n" : ""}` : `${line}\n`,
-    );
+    const amount = ` ${Math.floor(share * 100)}% of ${format(total)}`;
+    if (output.isTTY) {
+      const line = withBar(printable(task), share, (output.columns || 80) - 1 - ` 100% of ${format(total)}`.length);
+      output.write(`\r\x1b[2K${line}${amount}${share === 1 ? "\n" : ""}`);
+    } else output.write(`${printable(task)}${amount}\n`);
   };
+}
+
+/** A long task takes its room from the bar, and is then cut. */
+function withBar(task: string, share: number, room: number): string {
+  const width = Math.min(BAR_WIDTH, room - task.length - 1);
+  if (width <= 0) return task.slice(0, Math.max(room, 0));
+  return `${task} ${"█".repeat(Math.round(share * width)).padEnd(width, "░")}`;
 }

@@ -90,12 +90,16 @@ describe.each(RELEASES)("today's build opens, from $name,", (release) => {
     };
     const released = await use(release);
     expect(Object.keys(released.files)).toContainEqual(expect.stringContaining(released.fingerprint));
-    // Today's build adds a checksum to the manifest, once, and the prepacked weights beside its entry. It writes nothing else.
+    // Today's build adds a checksum to the manifest, once, the prepacked weights beside its entry, and the mark
+    // that it is in use. It writes nothing else.
     const today = await use(TODAY);
     const manifest = Object.keys(released.files).find((file) => file.endsWith("manifest.json"));
     const rewritten = { [manifest]: expect.any(Number), [dirname(manifest)]: expect.any(Number) };
     const prepacked = Object.keys(today.files).filter((file) => file.includes(`-${precision}-for-`));
-    const added = Object.fromEntries([...prepacked, "models/v3"].map((file) => [file, expect.any(Number)]));
+    const marks = Object.keys(today.files).filter((file) => file.startsWith("models/in-use"));
+    const added = Object.fromEntries(
+      [...prepacked, ...marks, "models", "models/v3"].map((file) => [file, expect.any(Number)]),
+    );
     expect(today).toEqual({ ...released, files: { ...released.files, ...rewritten, ...added } });
     expect(JSON.parse(readFileSync(join(cache, manifest), "utf8"))).toHaveProperty("checksum");
     expect(await use(release)).toEqual(today);

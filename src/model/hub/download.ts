@@ -82,7 +82,8 @@ export class Download {
 
   #report(done: number): void {
     this.#lastReportAt = performance.now();
-    this.onProgress?.({ task: `Downloading ${this.file.name}`, done, total: this.file.size });
+    const { name, size: total } = this.file;
+    this.onProgress?.({ task: `Downloading ${this.client.reference.id}: ${name}`, done, total });
   }
 }
 

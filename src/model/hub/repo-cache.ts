@@ -1,8 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { copyFile, link, mkdir, readFile, rename, rm, symlink, writeFile } from "node:fs/promises";
-import { dirname, join, relative } from "node:path";
+import { copyFile, link, lstat, mkdir, readFile, rename, rm, symlink, writeFile } from "node:fs/promises";
+import { basename, dirname, join, relative } from "node:path";
 import { fileSize } from "./checkpoint-files.js";
 import { isCommit } from "./model-reference.js";
+
+const FOLDER_PREFIX = "models--";
 
 /**
  * One model's part of the cache, in the layout of Python's `huggingface_hub`. Every entry appears whole or not at all.
@@ -13,17 +15,37 @@ import { isCommit } from "./model-reference.js";
  *     refs/<branch or tag>         the commit that it last pointed to
  */
 export class RepoCache {
-  private readonly root: string;
+  readonly root: string;
   private readonly locks: string;
 
   constructor(cacheDirectory: string, id: string) {
-    const folder = `models--${id.replace("/", "--")}`;
+    const folder = FOLDER_PREFIX + id.replace("/", "--");
     this.root = join(cacheDirectory, folder);
     this.locks = join(cacheDirectory, ".locks", folder);
   }
 
+  /** The id of the model that has a folder of this name in the cache. Undefined for any other name. */
+  static idOf(folder: string): string | undefined {
+    return (folder.startsWith(FOLDER_PREFIX) && folder.slice(FOLDER_PREFIX.length).replace("--", "/")) || undefined;
+  }
+
+  /** The model whose snapshot `directory` is, if it is one. */
+  static around(directory: string): RepoCache | undefined {
+    const root = dirname(dirname(directory));
+    const id = basename(dirname(directory)) === "snapshots" && RepoCache.idOf(basename(root));
+    return id ? new RepoCache(dirname(root), id) : undefined;
+  }
+
+  get useMarkPath(): string {
+    return join(this.locks, "in-use.stator.lock");
+  }
+
+  get snapshotsPath(): string {
+    return join(this.root, "snapshots");
+  }
+
   snapshotPath(commit: string): string {
-    return join(this.root, "snapshots", commit);
+    return join(this.snapshotsPath, commit);
   }
 
   blobPath(etag: string): string {
@@ -66,6 +88,17 @@ export class RepoCache {
         .catch(() => link(blob, draft))
         .catch(() => copyFile(blob, draft)),
     );
+  }
+
+  /** Removes every revision. Of a folder that is a link to another place, only the link goes. */
+  async remove(): Promise<void> {
+    if ((await lstat(this.root)).isDirectory()) {
+      // In one step, since a snapshot that had lost only its chat template would pass for complete.
+      await rename(this.snapshotsPath, join(this.root, `${randomUUID()}.tmp`)).catch((error) => {
+        if (error.code !== "ENOENT") throw error;
+      });
+    }
+    await rm(this.root, { recursive: true, force: true });
   }
 
   private absenceMarkPath(commit: string, name: string): string {

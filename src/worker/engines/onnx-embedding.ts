@@ -14,7 +14,10 @@ const FORCED_KINDS = { generate: undefined, embed: "embeddings", rerank: "rerank
 const CARD_KINDS = { embeddings: ModelKind.EMBEDDINGS, rerank: ModelKind.RERANK };
 
 /** Undefined for a model that is to generate. */
-async function kindOf(checkpoint: Checkpoint, { task = "auto" }: SizeOptions): Promise<EmbeddingKind | undefined> {
+export async function kindOf(
+  checkpoint: Checkpoint,
+  { task = "auto" }: SizeOptions,
+): Promise<EmbeddingKind | undefined> {
   return task === "auto" ? embeddingKindOf(checkpoint) : FORCED_KINDS[task];
 }
 

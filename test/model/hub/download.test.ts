@@ -31,7 +31,9 @@ test("progress starts at zero and ends once, at the total; a cached model report
   const hub = await MockHub.start();
   const reports: Progress[] = [];
   await hub.open({ onProgress: (progress) => reports.push(progress) });
-  const done = reports.filter(({ task }) => task === "Downloading model.safetensors").map((report) => report.done);
+  const done = reports
+    .filter(({ task }) => task === "Downloading acme/tiny: model.safetensors")
+    .map((report) => report.done);
   expect(done[0]).toBe(0);
   expect(done.indexOf(WEIGHTS.length)).toBe(done.length - 1);
 

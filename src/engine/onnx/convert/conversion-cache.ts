@@ -4,7 +4,9 @@ import { z } from "zod";
 import { cacheFolder } from "../../../common/cache-folder.js";
 import { withFileLock } from "../../../common/file-lock.js";
 import { Code, messageOf, StatorError } from "../../../common/stator-error.js";
+import { markForLife } from "../../../common/use-mark.js";
 import { startXxh3 } from "../../../common/xxhash.js";
+import { parseEntryName } from "./entry-name.js";
 
 /** Raise it with any change to the graph, the quantizer or the files, so that older conversions are not reused. */
 export const FORMAT_VERSION = 3;
@@ -13,6 +15,8 @@ const READ_BYTES = 2 ** 20;
 
 const Manifest = z.object({
   source: z.string(),
+  /** A hub id or a folder, for `stator models`. The first release wrote none, and ignores it. */
+  model: z.string().optional(),
   fingerprint: z.string(),
   /** The size of each file, by name. */
   files: z.record(z.string(), z.number()),
@@ -27,6 +31,8 @@ export interface CacheEntry {
 }
 
 export interface Converter {
+  /** The hub id or the folder that it converts. */
+  readonly model?: string;
   /** Fills an empty folder, and gives its fingerprint. */
   build(directory: string): Promise<string>;
   /** For an entry without a checksum: whether it holds what `build` would write. Throws if it cannot tell. */
@@ -43,6 +49,7 @@ type Finding =
  */
 export async function cachedConversion(name: string, source: string, converter: Converter): Promise<CacheEntry> {
   const directory = entryPath(name);
+  await markForLife(useMarkPath(parseEntryName(name).origin));
   // Looking before locking lets a read-only cache serve, and lets workers read side by side.
   const found = await inspect(directory, source);
   if (found.state === "intact") return { directory, fingerprint: found.manifest.fingerprint };
@@ -77,8 +84,23 @@ export async function isMadeFrom(name: string, source: string): Promise<boolean>
   return manifest?.source === source;
 }
 
+/** The hub id or the folder that an entry was made from, if it says. */
+export async function modelOfEntry(directory: string): Promise<string | undefined> {
+  return (await readManifest(directory).catch(() => undefined))?.model;
+}
+
+/** It holds a folder of entries for each format version. */
+export function conversionsFolder(): string {
+  return join(cacheFolder(), "models");
+}
+
 export function entriesFolder(): string {
-  return join(cacheFolder(), "models", `v${FORMAT_VERSION}`);
+  return join(conversionsFolder(), `v${FORMAT_VERSION}`);
+}
+
+/** One mark stands for all that is made from a checkpoint's folder. */
+export function useMarkPath(origin: string): string {
+  return join(conversionsFolder(), "in-use", `${origin}.lock`);
 }
 
 const entryPath = (name: string): string => join(entriesFolder(), name);
@@ -122,7 +144,12 @@ async function writeEntry(directory: string, source: string, converter: Converte
   await remove(partial);
   await mkdir(partial);
   try {
-    const manifest: Manifest = { source, fingerprint: await converter.build(partial), files: {} };
+    const manifest: Manifest = {
+      source,
+      model: converter.model,
+      fingerprint: await converter.build(partial),
+      files: {},
+    };
     for (const file of await readdir(partial)) manifest.files[file] = await flush(join(partial, file));
     await writeManifest(partial, manifest);
     await remove(directory);

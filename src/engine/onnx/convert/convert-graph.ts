@@ -15,6 +15,7 @@ import {
   hasEntry,
   isMadeFrom,
 } from "./conversion-cache.js";
+import { originName } from "./entry-name.js";
 import { selectTensors, type Tensors } from "./tensor-shapes.js";
 import { WEIGHTS_FILE, type WeightLayout } from "./weight-layout.js";
 import { comparingWith, type WeightSink, writeWeights, writingTo } from "./weight-writer.js";
@@ -59,7 +60,8 @@ export async function convertGraph(
   try {
     const name = await entryName(checkpoint, recipe.part, options.precision);
     const source = await sourceOf(checkpoint, files, recipe);
-    const { directory, fingerprint } = await cachedConversion(name, source, new GraphConverter(files, recipe, options));
+    const converter = new GraphConverter(checkpoint, files, recipe, options);
+    const { directory, fingerprint } = await cachedConversion(name, source, converter);
     return { graphPath: join(directory, graphFile(fingerprint)), fingerprint };
   } catch (cause) {
     throw cannotConvert(checkpoint, cause);
@@ -75,10 +77,11 @@ export async function identifyGraph(
   const files = await weightFiles(checkpoint.directory);
   try {
     const name = await entryName(checkpoint, recipe.part, options.precision);
-    const converter = new GraphConverter(files, recipe, options);
+    const converter = new GraphConverter(checkpoint, files, recipe, options);
     const plan = await converter.plan();
     const { fingerprint } = await cachedConversion(name, await sourceOf(checkpoint, files, recipe), {
-      build: () => converter.convert(plan, undefined, "Reading the weights"),
+      model: converter.model,
+      build: () => converter.convert(plan, undefined, `Reading the weights of ${checkpoint.name}`),
       matches: async () => false,
       warn: (message) => converter.warn(message),
     });
@@ -127,16 +130,22 @@ interface Plan {
 
 class GraphConverter implements Converter {
   constructor(
+    private readonly checkpoint: Checkpoint,
     private readonly files: readonly string[],
     private readonly recipe: GraphRecipe,
     private readonly options: ConvertOptions,
   ) {}
 
+  get model(): string {
+    const { name, directory, revision } = this.checkpoint;
+    return revision === undefined ? directory : name;
+  }
+
   async build(directory: string): Promise<string> {
     const plan = await this.plan();
     await requireDisk([diskUse("for the converted weights", plan.layout.byteLength)]);
     const file = await open(join(directory, WEIGHTS_FILE), "w");
-    const task = `Converting to ${this.options.precision}`;
+    const task = `Converting ${this.checkpoint.name} to ${this.options.precision}`;
     const fingerprint = await this.convert(plan, writingTo(file), task).finally(() => file.close());
     await writeFile(join(directory, graphFile(fingerprint)), plan.graph);
     return fingerprint;
@@ -149,7 +158,8 @@ class GraphConverter implements Converter {
     const sink = comparingWith(file, () => {
       isSame = false;
     });
-    const given = await this.convert(plan, sink, "Checking converted weights").finally(() => file.close());
+    const task = `Checking the converted weights of ${this.checkpoint.name}`;
+    const given = await this.convert(plan, sink, task).finally(() => file.close());
     if (given !== fingerprint) {
       // If the weights agree, it is the manifest's fingerprint that is wrong.
       if (isSame) return false;
@@ -192,8 +202,7 @@ function graphFile(fingerprint: string): string {
 /** One entry per folder, part and precision: converting an edited folder replaces the entry, and the cache does not grow. */
 async function entryName(checkpoint: Checkpoint, part: string, precision: Precision): Promise<string> {
   const directory = await realpath(checkpoint.directory);
-  const label = basename(checkpoint.revision === undefined ? directory : checkpoint.name);
-  return `${label.replace(/[^\w.-]/g, "_").slice(0, 64)}-${hash(directory).slice(0, 12)}-${part}-${precision}`;
+  return `${originName(directory, checkpoint.revision === undefined ? directory : checkpoint.name)}-${part}-${precision}`;
 }
 
 /** Changes whenever the file does. */
