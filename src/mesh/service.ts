@@ -89,6 +89,7 @@ export class Service {
   readonly #changes = new Notifier();
   #lease: Lease | undefined;
   #phase: "open" | "draining" | "closing" | "closed" = "open";
+  #hasFailed = false;
 
   /** Use `Mesh.serve` or `Mesh.listen`. */
   constructor(
@@ -151,6 +152,7 @@ export class Service {
     const listed = this.#register(card, cause.slice(0, MAX_FAILURE_LENGTH) || "unknown", details);
     void this.requests.drain(0);
     if (await settlesWithin(listed, FAILURE_NOTICE_MS)) await pause(FAILURE_NOTICE_MS);
+    this.#hasFailed = true;
     await this.drain(0);
   }
 
@@ -161,7 +163,8 @@ export class Service {
    */
   async drain(timeoutMs: number = this.options.drainTimeoutMs ?? DEFAULT_DRAIN_TIMEOUT_MS): Promise<void> {
     if (this.#phase === "open") {
-      this.mesh.logger.info({ requests: this.requests.size }, `${this.id} is draining`);
+      // After a failure it would read as if someone had asked for the stop.
+      if (!this.#hasFailed) this.mesh.logger.info({ requests: this.requests.size }, `${this.id} is draining`);
       this.health.serving = false;
       this.#enter("draining");
     }

@@ -25,4 +25,5 @@ test.each(["worker", "encoder"])("the %s names the library and the platform, wit
   expect(code).toBe(1);
   expect(output).toMatch(new RegExp(`error: .*cannot load \\S+ on ${process.platform} ${process.arch} .* need `));
   expect(output).not.toContain("    at ");
+  expect(output).not.toContain("is draining");
 });
