@@ -65,7 +65,11 @@ await define("status", "list the mesh's instances", async () => {
   const { STATUS_OPTIONS, runStatus } = await import("./commands/status.js");
   return [STATUS_OPTIONS, runStatus];
 });
-await define("drain <instance>", "stop an instance, by id or HOST:PORT, without losing an answer", async () => {
+await define("scale <service> <count>", "set how many replicas a service of a running mesh has", async () => {
+  const { SCALE_OPTIONS, runScale } = await import("./commands/scale.js");
+  return [SCALE_OPTIONS, (values, [service, count]) => runScale(values, service!, count!)];
+});
+await define("drain <instance>", "stop an instance or a model's workers, and lose no answer", async () => {
   const { DRAIN_OPTIONS, runDrain } = await import("./commands/drain.js");
   return [DRAIN_OPTIONS, (values, [target]) => runDrain(values, target!)];
 });

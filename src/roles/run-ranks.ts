@@ -50,7 +50,8 @@ async function runHeadless(supervisor: Supervisor, plan: RankPlan): Promise<void
 
 async function startRanks(supervisor: Supervisor, plan: RankPlan, handshakeAddress: string): Promise<void> {
   const start = (rank: number, index: number): Promise<void> =>
-    supervisor.start(plan.argsOf(rank, handshakeAddress), plan.gpus && { CUDA_VISIBLE_DEVICES: plan.gpus[index] });
+    supervisor.run(plan.argsOf(rank, handshakeAddress), plan.gpus && { CUDA_VISIBLE_DEVICES: plan.gpus[index] })
+      .started;
   await Promise.all(plan.localRanks.map(start));
   await supervised.tell({ kind: "started" });
 }

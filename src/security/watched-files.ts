@@ -21,20 +21,12 @@ export async function watchFiles(
   apply: (texts: string[]) => void,
   { logger, signal }: WatchOptions,
 ): Promise<void> {
-  const read = (): Promise<string[]> => Promise.all(paths.map(readSmallFile));
-  const first = await read();
+  const first = await Promise.all(paths.map(readSmallFile));
   apply(first);
-  void follow(first);
+  void follow();
 
-  async function follow(handled: Reading): Promise<void> {
-    let previous = handled;
-    for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) {
-      const reading = await read().catch((error: Error) => error);
-      // Half a file can be valid, and a certificate can come before its key, so a change must be seen twice.
-      const isSettled = isSame(reading, previous);
-      previous = reading;
-      if (!isSettled || isSame(reading, handled)) continue;
-      handled = reading;
+  async function follow(): Promise<void> {
+    for await (const reading of changesOf(paths, signal, first)) {
       try {
         if (reading instanceof Error) throw reading;
         apply(reading);
@@ -47,6 +39,24 @@ export async function watchFiles(
 }
 
 type Reading = string[] | Error;
+
+/** Gives the files' texts each time that they have settled on other than `handled`. */
+export async function* changesOf(
+  paths: readonly string[],
+  signal: AbortSignal,
+  handled: Reading = [""],
+): AsyncGenerator<Reading> {
+  let previous = handled;
+  for (await pause(POLL_MS, signal); !signal.aborted; await pause(POLL_MS, signal)) {
+    const reading = await Promise.all(paths.map(readSmallFile)).catch((error: Error) => error);
+    // Half a file can be valid, and a certificate can come before its key, so a change must be seen twice.
+    const isSettled = isSame(reading, previous);
+    previous = reading;
+    if (!isSettled || isSame(reading, handled)) continue;
+    handled = reading;
+    yield reading;
+  }
+}
 
 function isSame(a: Reading, b: Reading): boolean {
   if (a instanceof Error || b instanceof Error) return a instanceof Error && b instanceof Error;

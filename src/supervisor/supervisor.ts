@@ -1,7 +1,8 @@
 import { type ChildProcess, fork } from "node:child_process";
+import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { pause, settlesWithin } from "../common/abort.js";
+import { onAbort, pause, settlesWithin } from "../common/abort.js";
 import { Backoff } from "../common/backoff.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
@@ -23,22 +24,53 @@ interface Failure {
   signal?: NodeJS.Signals | null;
 }
 
+/** One command, through all of its restarts. */
+export interface Child {
+  /** Resolves when it has first started. If it fails before that, a restart would not help, so both of these reject. */
+  started: Promise<void>;
+  ended: Promise<void>;
+  /** Of its present process. */
+  pid: number | undefined;
+  /** Why its last restart failed, until one succeeds. */
+  failure: string | undefined;
+  /** Drains it for good, and kills it if it overstays. */
+  stop(drainTimeoutMs: number): Promise<void>;
+}
+
 /** Runs `stator` commands as child processes, and restarts those that crash or freeze. */
 export class Supervisor {
   readonly #children = new Set<ChildProcess>();
   readonly #stopping = new AbortController();
-  readonly #runs: Promise<void>[] = [];
+  readonly #runs = new Set<Child>();
 
   constructor(
     private readonly environment: NodeJS.ProcessEnv,
     private readonly logger: Logger,
-  ) {}
+  ) {
+    setMaxListeners(0, this.#stopping.signal);
+  }
 
-  /** Resolves when the child has first started. If it fails before that, a restart would not help, so it rejects. */
-  start(args: readonly string[], variables: NodeJS.ProcessEnv = {}): Promise<void> {
-    return new Promise((resolve, reject) => {
-      this.#runs.push(this.#keepRunning(args, variables, resolve).catch(reject));
+  run(args: readonly string[], variables: NodeJS.ProcessEnv = {}): Child {
+    const stopping = new AbortController();
+    const stopListening = onAbort(this.#stopping.signal, () => stopping.abort());
+    const stop = async (drainTimeoutMs: number): Promise<void> => {
+      stopping.abort();
+      const current = (): ChildProcess | undefined => [...this.#children].find(({ pid }) => pid === child.pid);
+      // Not a signal: a Ctrl-C reaches the children too, and a second signal would end them without a drain.
+      current()?.send({ drainTimeoutMs }, () => {});
+      if (!(await settlesWithin(child.ended, drainTimeoutMs + EXIT_TIMEOUT_MS))) current()?.kill("SIGKILL");
+      await child.ended.catch(() => undefined);
+    };
+    const child = { pid: undefined, failure: undefined, stop } as Child;
+    child.started = new Promise((resolve, reject) => {
+      child.ended = this.#keepRunning(child, args, variables, stopping.signal, resolve).finally(() => {
+        stopListening();
+        this.#runs.delete(child);
+      });
+      child.ended.catch(reject);
     });
+    this.#runs.add(child);
+    return child;
   }
 
   hasChild(pid: number): boolean {
@@ -56,7 +88,7 @@ export class Supervisor {
 
   /** Resolves when every child that was started has ended for good. */
   async ended(): Promise<void> {
-    await Promise.all(this.#runs);
+    await Promise.allSettled([...this.#runs].map(({ ended }) => ended));
   }
 
   /** Restarts nothing from now on. */
@@ -67,28 +99,32 @@ export class Supervisor {
   /** Drains the children, and kills those that overstay. */
   async stop(drainTimeoutMs: number): Promise<void> {
     this.stopRestarting();
-    // Not a signal: a Ctrl-C reaches the children too, and a second signal would end them without a drain.
-    for (const child of this.#children) child.send({ drainTimeoutMs }, () => {});
-    if (await settlesWithin(this.ended(), drainTimeoutMs + EXIT_TIMEOUT_MS)) return;
-    for (const child of this.#children) child.kill("SIGKILL");
-    await this.ended();
+    await Promise.all([...this.#runs].map((child) => child.stop(drainTimeoutMs)));
   }
 
-  async #keepRunning(args: readonly string[], variables: NodeJS.ProcessEnv, onStarted: () => void): Promise<void> {
-    const { signal } = this.#stopping;
+  async #keepRunning(
+    child: Child,
+    args: readonly string[],
+    variables: NodeJS.ProcessEnv,
+    signal: AbortSignal,
+    onStarted: () => void,
+  ): Promise<void> {
     const backoff = new Backoff(250, 30_000);
     let hasStarted = false;
     while (!signal.aborted) {
       const forkedAt = performance.now();
-      const failure = await this.#runOnce(args, variables, () => {
+      let isUp = false;
+      const failure = await this.#runOnce(child, args, variables, () => {
         if (hasStarted) this.logger.info({}, `a ${args[0]} has restarted`);
-        hasStarted = true;
+        hasStarted = isUp = true;
+        child.failure = undefined;
         onStarted();
       });
       // A clean exit is a drain, which an operator asked for.
       if (failure === undefined || signal.aborted) return;
       // A hang-up ends a child only in the moment before Node has run its first lines.
       if (!hasStarted && failure.signal !== "SIGHUP") throw new StatorError(Code.FailedPrecondition, failure.cause);
+      if (!isUp && hasStarted) child.failure = failure.cause;
       if (performance.now() - forkedAt > STABLE_MS) backoff.reset();
       const delayMs = Math.round(backoff.nextDelayMs());
       this.logger.warn({ cause: failure.cause }, `restarting a ${args[0]} in ${delayMs} ms`);
@@ -97,10 +133,16 @@ export class Supervisor {
   }
 
   /** Resolves to why the child failed, if it did. */
-  #runOnce(args: readonly string[], variables: NodeJS.ProcessEnv, onStarted: () => void): Promise<Failure | undefined> {
+  #runOnce(
+    run: Child,
+    args: readonly string[],
+    variables: NodeJS.ProcessEnv,
+    onStarted: () => void,
+  ): Promise<Failure | undefined> {
     const env = { ...this.environment, ...variables, [CHILD_VARIABLE]: "1" };
     const child = fork(ENTRY, args, { env, stdio: ["ignore", "inherit", "inherit", "ipc"] });
     this.#children.add(child);
+    run.pid = child.pid;
     let reported: string | undefined;
     const heartbeat = new Heartbeat((silenceMs) => {
       reported ??= `the ${args[0]} is frozen: it has been silent for ${Math.round(silenceMs / 1000)} s`;

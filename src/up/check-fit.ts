@@ -9,6 +9,7 @@ import { requireFit, type Workers } from "../worker/engines/footprint.js";
 import { ENGINES } from "../worker/engines/table.js";
 import { inService, type ServiceDeclaration } from "./declaration.js";
 import type { MeshPlan } from "./plan.js";
+import { firstCountOf } from "./ranges.js";
 import { enginesOf } from "./resources.js";
 
 interface WorkerService {
@@ -20,7 +21,7 @@ interface WorkerService {
 /** Refuses a mesh whose workers cannot all be on this host. Each of them checks only itself. */
 export async function checkFit(plan: MeshPlan): Promise<void> {
   const workers: Workers[] = [];
-  for (const { service, values, count } of servicesWithWeights(plan)) {
+  for (const { service, values, count } of servicesWithWeights(plan).filter((each) => each.count > 0)) {
     const footprint = await ENGINES[values.engine].footprint!(values, createProgressDisplay()).catch((error) => {
       throw inService(service, error);
     });
@@ -30,7 +31,7 @@ export async function checkFit(plan: MeshPlan): Promise<void> {
 }
 
 /** Refuses a model that Stator cannot run. The plan may be for another host, so one that the hub does not give passes. */
-export async function checkModels(plan: MeshPlan, warn: (message: string) => void): Promise<void> {
+export async function checkModels(plan: Pick<MeshPlan, "children">, warn: (message: string) => void): Promise<void> {
   const services = servicesWithWeights(plan);
   const onProgress = createProgressDisplay();
   // All at once, so that a hub that does not answer is waited for only once.
@@ -56,13 +57,13 @@ async function checkModel(values: WorkerService["values"], onProgress: ProgressL
   return undefined;
 }
 
-function servicesWithWeights({ children }: MeshPlan): WorkerService[] {
+function servicesWithWeights({ children }: Pick<MeshPlan, "children">): WorkerService[] {
   return children
-    .filter(({ index, values }) => index === 0 && values.engine)
+    .filter((replica) => replica.index === 0 && replica.values.engine && enginesOf(replica) > 0)
     .map((replica) => ({
       service: replica.service,
       values: resolveOptions(WORKER_OPTIONS, replica.values, {}),
-      count: replica.service.replicas * enginesOf(replica),
+      count: firstCountOf(replica.service) * enginesOf(replica),
     }))
-    .filter(({ values, count }) => count > 0 && ENGINES[values.engine].footprint);
+    .filter(({ values }) => ENGINES[values.engine].footprint);
 }

@@ -15,6 +15,8 @@ export interface ServiceDeclaration {
   name: string;
   role: RoleName;
   replicas: number;
+  /** Set by the plan, for a service whose count may go down from `replicas` to `least`. It starts with `first`. */
+  range?: { least: number; first: number };
   settings: Settings;
   /** How many devices each replica gets, or the ids that the replicas divide. */
   gpu?: number | string[] | undefined;

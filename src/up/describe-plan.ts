@@ -1,7 +1,9 @@
 import { toFlags } from "../cli/options/option-spec.js";
+import { SCALING_OPTIONS } from "../cli/options/scaling-options.js";
 import { textTable } from "../common/text-table.js";
 import { printable } from "../telemetry/logger.js";
 import type { MeshPlan } from "./plan.js";
+import { firstCountOf } from "./ranges.js";
 import type { Replica } from "./replica.js";
 import { resourceWarnings } from "./resources.js";
 import { ROLES } from "./roles.js";
@@ -16,13 +18,14 @@ export function describePlan({ all }: MeshPlan): string {
 }
 
 function nameOf({ service, index }: Replica): string {
-  return service.replicas > 1 ? `${service.name}[${index}]` : service.name;
+  const name = service.replicas > 1 ? `${service.name}[${index}]` : service.name;
+  return index < firstCountOf(service) ? name : `${name} (when needed)`;
 }
 
 function commandOf({ service, values, variables }: Replica): string {
   const { command, options } = ROLES[service.role];
   const changed = Object.entries(options).filter(
-    ([name, { schema }]) => values[name] !== schema.safeParse(undefined).data,
+    ([name, { schema }]) => !(name in SCALING_OPTIONS) && values[name] !== schema.safeParse(undefined).data,
   );
   const assignments = Object.entries(variables).map(([name, value]) => `${name}=${value}`);
   return [...assignments, "stator", command, ...toFlags(Object.fromEntries(changed), values)].join(" ");

@@ -10,6 +10,7 @@ import { dealEngineAddresses } from "./engine-addresses.js";
 import { spreadOverGpus } from "./launch-gpus.js";
 import { assignPorts, keepOwnMeshOnLoopback, withoutPorts } from "./ports.js";
 import { foreignSettings, mergeSettings } from "./precedence.js";
+import { checkRanges, withRange } from "./ranges.js";
 import { type Replica, registers } from "./replica.js";
 import { assignGpus, shareCores, shareGpus } from "./resources.js";
 import { isMediaStage, ROLES } from "./roles.js";
@@ -59,16 +60,22 @@ export function planMesh({ common, services }: MeshDeclaration, { given, environ
   assignGpus(all, environment.CUDA_VISIBLE_DEVICES);
   spreadOverGpus(all, environment.CUDA_VISIBLE_DEVICES);
   shareGpus(all, environment.CUDA_VISIBLE_DEVICES);
+  checkRanges(all);
   return { front, children, all };
+}
+
+export function hasRanges({ children }: MeshPlan): boolean {
+  return children.some(({ service }) => service.range);
 }
 
 function routingSettings(settings: Settings): Settings {
   return Object.fromEntries(Object.entries(settings).filter(([name]) => name in PROCESSOR_ROUTING_OPTIONS));
 }
 
-function replicate(service: ServiceDeclaration, sources: readonly Settings[]): Replica[] {
-  const { options } = ROLES[service.role];
-  const settings = mergeSettings(options, [{ role: service.role }, ...sources]);
+function replicate(declared: ServiceDeclaration, sources: readonly Settings[]): Replica[] {
+  const { options } = ROLES[declared.role];
+  const settings = mergeSettings(options, [{ role: declared.role }, ...sources]);
+  const service = withRange(declared, settings);
   const values = resolveOptions(options, settings, {}) as Replica["values"];
   if (values.engine) Object.assign(values, impliedByModel(values));
   if (values.advertise && hostOf(values.advertise) !== values.advertise) {

@@ -37,6 +37,10 @@ export function assignPorts(replicas: readonly Replica[]): void {
   }
 }
 
+export function sharePort({ values: a }: Replica, { values: b }: Replica): boolean {
+  return PORT_OPTIONS.some((name) => a[name] && PORT_OPTIONS.some((other) => b[other] === a[name]));
+}
+
 /** With any of these, processes on other hosts take part, or the user has set up the mesh ports. */
 const OUTWARD_OPTIONS = [
   ...["consul", "join", "remoteRouter", "advertise", "dataParallelAddress", "meshHost", "meshPort", "kvTransferPort"],

@@ -1,28 +1,28 @@
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
-import type { Supervisor } from "../supervisor/supervisor.js";
 import type { ServedModel } from "./ready-banner.js";
 import type { Replica } from "./replica.js";
 
-/** How long the banner waits for the mesh to show every process that has started. */
+/** How long to wait for the mesh to show a process that has started. */
 const DISCOVERY_TIMEOUT_MS = 30_000;
 
-/** Waits until the supervisor's children are ready, with their ranks on this host. Gives those that are ready. */
+/** Waits until some children are ready, with their ranks on this host. Gives those that are ready. */
 export async function untilDiscovered(
   peers: PeerSet,
-  supervisor: Supervisor,
+  isOwn: (pid: number) => boolean,
   expected: readonly Replica[],
+  timeoutMs = DISCOVERY_TIMEOUT_MS,
 ): Promise<Peer[]> {
   const ready = (): Peer[] => [...peers].filter((peer) => peer.ready);
-  const own = (): Peer[] => ready().filter(({ instance }) => supervisor.hasChild(instance.pid));
+  const own = (): Peer[] => ready().filter(({ instance }) => isOwn(instance.pid));
   // Counted from the plan, since a data-parallel head's record may not list every rank yet.
   const rankCount = expected.flatMap(({ ranks }) => ranks?.localRanks ?? []).length;
   const isWhole = (): boolean => {
     const ids = new Set(own().map(({ id }) => id));
     return ids.size >= expected.length && ready().filter(({ headId }) => headId && ids.has(headId)).length >= rankCount;
   };
-  await peers.changes.until(isWhole, { timeoutMs: DISCOVERY_TIMEOUT_MS });
+  await peers.changes.until(isWhole, { timeoutMs });
   return own();
 }
 

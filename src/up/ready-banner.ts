@@ -22,12 +22,20 @@ interface Sample {
 type FrontPort = Omit<PublicPort, "closed"> & { generates: boolean };
 
 /** What `up` prints once it serves. Without a `front`, its workers serve a mesh that is elsewhere. */
-export function readyBanner(models: readonly ServedModel[], front?: FrontPort): string {
-  const summary = new Intl.ListFormat("en-GB").format(models.map(describeModel)) || "no model of its own";
+export function readyBanner(
+  models: readonly ServedModel[],
+  front?: FrontPort,
+  onDemand: readonly string[] = [],
+): string {
+  const parts = [...models.map(describeModel), ...onDemand.map((name) => `${name} on demand`)];
+  const summary = new Intl.ListFormat("en-GB").format(parts) || "no model of its own";
   const sample = models.find(({ card }) => generates(card)) ?? models[0];
   const lines = [
     `Stator is ready: ${summary}${front ? ` at ${front.publicUrl}` : ""}`,
     ...(front?.generates && sample ? sampleCommands(sample.card, front) : []),
+    ...(front?.generates && !sample && onDemand.length > 0
+      ? [`  curl ${front.publicUrl}/v1/models${keyHeader(front)}`]
+      : []),
     "Ctrl-C stops it.",
   ];
   return lines.map((line) => `\n${printable(line)}\n`).join("");
@@ -37,10 +45,14 @@ function describeModel({ card, workers }: ServedModel): string {
   return `${card.name} on ${workers} ${card.engine === "sim" ? "simulated " : ""}worker${workers === 1 ? "" : "s"}`;
 }
 
+function keyHeader({ needsKey }: FrontPort): string {
+  return needsKey ? ' -H "Authorization: Bearer $STATOR_API_KEY"' : "";
+}
+
 /** A curl and a grpcurl command that work as pasted. */
 function sampleCommands(card: ModelCard, front: FrontPort): string[] {
   const url = front.publicUrl;
-  const key = front.needsKey ? ' -H "Authorization: Bearer $STATOR_API_KEY"' : "";
+  const key = keyHeader(front);
   if (takesKind(card, ModelKind.TRANSCRIPTION))
     return [`  curl ${url}/v1/audio/transcriptions${key} -F file=@speech.wav`];
   const { path, httpBody, method, message } = generates(card) ? sampleAnswer(card) : sampleRows(card);

@@ -22,7 +22,10 @@ export function shareCores(replicas: readonly Replica[], cores: number): void {
   if (launched.length + computing.length > 1) computing.push(...launched);
   const claimed = sum(computing.map((replica) => (replica.values.threads ?? 0) * enginesOf(replica)));
   const sharing = computing.filter(({ values }) => values.threads === undefined);
-  const sharers = sum(sharing.map(enginesOf));
+  // Models that load on demand are seldom all busy, so together they get the share of the largest.
+  const isOnDemand = ({ service }: Replica): boolean => service.range?.least === 0;
+  const onDemand = sharing.filter(isOnDemand).map((replica) => replica.service.replicas * enginesOf(replica));
+  const sharers = sum(sharing.filter((replica) => !isOnDemand(replica)).map(enginesOf)) + Math.max(0, ...onDemand);
   const share = Math.max(1, Math.floor((cores - claimed) / Math.max(1, sharers)));
   const engines = sum(computing.map(enginesOf));
   // Only an engine that generates says when it is busy. One of the same model does, and so can lend its cores.
@@ -67,6 +70,7 @@ export function shareGpus(replicas: readonly Replica[], visible: string | undefi
   const used = onCuda.flatMap(gpusOf);
   for (const replica of onCuda) {
     const own = gpusOf(replica);
+    replica.gpus = own;
     const mostOnOne = (gpus: string[]): number =>
       Math.max(1, ...own.map((id) => gpus.filter((gpu) => gpu === id).length));
     // A data-parallel worker multiplies this by its own ranks on a GPU.
@@ -110,5 +114,13 @@ export function resourceWarnings(replicas: readonly Replica[]): string[] {
     const [from, to] = [sources[0]!, decode].map((replica) => `${replica.service.name} in ${precisionOf(replica)}`);
     return [`the service ${from} cannot prefill for ${to}: give them one precision`];
   });
-  return [...unusedGpus, ...unfed];
+  const unsized = firsts
+    .filter(
+      (each) => generates(each) && each.values.maxMemory && !(each.values.kvCacheMemory ?? each.values.kvCacheTokens),
+    )
+    .filter(({ values }) => values.device === "cpu")
+    .map(
+      ({ service }) => `max-memory does not count the KV cache of the service ${service.name}: give it kv-cache-memory`,
+    );
+  return [...unusedGpus, ...unfed, ...unsized];
 }

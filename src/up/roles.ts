@@ -1,4 +1,5 @@
 import type { OptionSpecs } from "../cli/options/option-spec.js";
+import { SCALING_OPTIONS } from "../cli/options/scaling-options.js";
 import { ENCODER_COMMAND_OPTIONS } from "../roles/encoder.js";
 import { GATEWAY_COMMAND_OPTIONS } from "../roles/gateway.js";
 import { PROCESSOR_COMMAND_OPTIONS } from "../roles/processor.js";
@@ -11,13 +12,15 @@ export interface RoleSpec {
   options: OptionSpecs;
 }
 
+const WORKER = { command: "worker", options: { ...WORKER_COMMAND_OPTIONS, ...SCALING_OPTIONS } };
+
 /** What `up` can run. Its flags, the mesh file's keys and the JSON Schema all follow from this table. */
 export const ROLES = {
   gateway: { command: "gateway", options: GATEWAY_COMMAND_OPTIONS },
   router: { command: "router", options: ROUTER_COMMAND_OPTIONS },
-  worker: { command: "worker", options: WORKER_COMMAND_OPTIONS },
-  prefill: { command: "worker", options: WORKER_COMMAND_OPTIONS },
-  decode: { command: "worker", options: WORKER_COMMAND_OPTIONS },
+  worker: WORKER,
+  prefill: WORKER,
+  decode: WORKER,
   processor: { command: "processor", options: PROCESSOR_COMMAND_OPTIONS },
   encoder: { command: "encoder", options: ENCODER_COMMAND_OPTIONS },
 } satisfies Record<string, RoleSpec>;

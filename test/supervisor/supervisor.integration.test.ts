@@ -45,7 +45,7 @@ test("replace restarts a child once, and touches no other process", async () => 
   const forked = [];
   const onFork = (event) => forked.push(event.process);
   subscribe("child_process", onFork);
-  await supervisor.start(["gateway", "--port=0", "--mesh-port=0", "--log-level=silent"]);
+  await supervisor.run(["gateway", "--port=0", "--mesh-port=0", "--log-level=silent"]).started;
   unsubscribe("child_process", onFork);
   const [{ pid }] = forked;
   expect([process.pid, pid, pid].map((each) => supervisor.replace(each, "it hangs"))).toEqual([false, true, false]);

@@ -1,16 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { UP_COMMAND_OPTIONS } from "../../src/cli/commands/up.js";
-import { givenOptions } from "../../src/cli/options/option-spec.js";
-import { resized } from "../../src/up/declaration.js";
 import { describePlan } from "../../src/up/describe-plan.js";
-import { parseMeshFile } from "../../src/up/mesh-file/parse-mesh-file.js";
-import { planMesh } from "../../src/up/plan.js";
+import { plan } from "./support.js";
 
-function plan(services: object, { common = {}, flags = {}, environment = {} } = {}) {
-  const given = givenOptions(UP_COMMAND_OPTIONS, flags, environment);
-  const declaration = parseMeshFile(JSON.stringify({ common, services }), "m.yaml");
-  return planMesh(resized(declaration, given), { given, environment, cores: 16 });
-}
 const column = ({ children }, name: string) => children.map(({ values }) => values[name]);
 
 describe("precedence", () => {

@@ -2,12 +2,12 @@ import { availableParallelism } from "node:os";
 import { z } from "zod";
 import { withMesh } from "../../roles/server-setup.js";
 import { checkFit, checkModels } from "../../up/check-fit.js";
-import { declareFromFlags, resized } from "../../up/declaration.js";
+import { declareFromFlags, type MeshDeclaration, resized } from "../../up/declaration.js";
 import { describePlan } from "../../up/describe-plan.js";
 import { withMediaStages } from "../../up/media-stages.js";
 import { parseMeshFile } from "../../up/mesh-file/parse-mesh-file.js";
 import { readText } from "../../up/mesh-file/read-text.js";
-import { planMesh } from "../../up/plan.js";
+import { hasRanges, planMesh } from "../../up/plan.js";
 import { ALL_OPTIONS, settable } from "../../up/roles.js";
 import { runPlan } from "../../up/run-plan.js";
 import { givenOptions, kebabCase, option, type Settings, type Values } from "../options/option-spec.js";
@@ -31,10 +31,13 @@ export const UP_COMMAND_OPTIONS: typeof OWN_OPTIONS = { ...OWN_OPTIONS, ...SERVI
 export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Settings): Promise<void> {
   const given = givenOptions(UP_COMMAND_OPTIONS, flags, process.env);
   const { file } = values;
-  const declared = file ? resized(parseMeshFile(await readText(file), file), given) : declareFromFlags(values, given);
-  const patience = values.dryRun ? "brief" : "full";
-  const declaration = await withMediaStages(declared, given, { isFile: file !== undefined, patience });
-  const plan = planMesh(declaration, { given, environment: process.env, cores: availableParallelism() });
+  const read = async (): Promise<MeshDeclaration> => {
+    const declared = file ? resized(parseMeshFile(await readText(file), file), given) : declareFromFlags(values, given);
+    return withMediaStages(declared, given, { isFile: file !== undefined, patience: values.dryRun ? "brief" : "full" });
+  };
+  const declaration = await read();
+  const inputs = { given, environment: process.env, cores: availableParallelism() };
+  const plan = planMesh(declaration, inputs);
   const isTaken = (name: string): boolean => name in OWN_OPTIONS || plan.all.some((each) => name in each.values);
   for (const name of Object.keys(given).filter((each) => !isTaken(each))) {
     process.stderr.write(`warning: --${kebabCase(name)} does nothing, as no service of this mesh takes it\n`);
@@ -45,5 +48,8 @@ export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Se
     return;
   }
   await checkFit(plan);
-  await withMesh(plan.front?.service.role ?? "up", plan.all[0]!.values, (mesh) => runPlan(mesh, plan));
+  const role = plan.front?.service.role ?? (hasRanges(plan) ? "planner" : "up");
+  const own = role === "planner" ? { ...plan.all[0]!.values, endpoint: undefined } : plan.all[0]!.values;
+  const source = { declaration, inputs, file: file === undefined ? undefined : { path: file, read } };
+  await withMesh(role, own, (mesh) => runPlan(mesh, plan, source));
 }

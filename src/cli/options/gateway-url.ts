@@ -1,11 +1,15 @@
 import { X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { Agent, fetch } from "undici";
+import { z } from "zod";
 import { Code, invalid, messageOf, StatorError } from "../../common/stator-error.js";
 import { bearerHeaders, type GatewayAccess } from "../../mesh/gateway-client.js";
 import { option, text, type Values } from "./option-spec.js";
 
 const TIMEOUT_MS = 5000;
+/** A change may first have to ask the hub for a model's size. */
+const CHANGE_TIMEOUT_MS = 60_000;
+const ErrorReply = z.object({ error: z.object({ message: z.string() }) });
 
 export const CLIENT_ACCESS_OPTIONS = {
   apiKey: option(text.optional(), "key", "sent as a bearer token", { secret: true }),
@@ -45,22 +49,31 @@ export function readCa(path: string | undefined): string | undefined {
   }
 }
 
-/** A refused key is UNAUTHENTICATED or PERMISSION_DENIED, and any other failure to read is UNAVAILABLE. */
-export async function fetchGatewayJson(values: GatewayUrlValues, path: string): Promise<unknown> {
+/** A refused key is UNAUTHENTICATED or PERMISSION_DENIED, and any other failure to read is UNAVAILABLE. A `body` is posted. */
+export async function fetchGatewayJson(values: GatewayUrlValues, path: string, body?: object): Promise<unknown> {
   const { origin, apiKey, tls } = gatewayOf(values);
   const headers = bearerHeaders(apiKey);
   const dispatcher = new Agent({ connect: typeof tls === "object" ? tls : {} });
+  const post = body && {
+    method: "POST",
+    body: JSON.stringify(body),
+    headers: { ...headers, "content-type": "application/json" },
+  };
+  const signal = AbortSignal.timeout(body ? CHANGE_TIMEOUT_MS : TIMEOUT_MS);
+  let refusal: string;
   try {
-    const response = await fetch(origin + path, { headers, dispatcher, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const response = await fetch(origin + path, { headers, dispatcher, signal, ...post });
     if (response.ok) return await response.json();
     if (response.status === 403) throw new StatorError(Code.PermissionDenied, "this API key may not see mesh state");
-    if (response.status !== 401) throw new Error(`it answered ${response.status}`);
     const reason = apiKey ? "the API key is not valid" : "it needs an API key; give --api-key or set STATOR_API_KEY";
-    throw new StatorError(Code.Unauthenticated, reason);
+    if (response.status === 401) throw new StatorError(Code.Unauthenticated, reason);
+    if (!body) throw new Error(`it answered ${response.status}`);
+    refusal = ErrorReply.parse(await response.json()).error.message;
   } catch (cause) {
     const message = `cannot read ${origin}${path}: ${messageOf((cause as Error).cause ?? cause)}`;
     throw new StatorError(StatorError.from(cause, Code.Unavailable).code, message, { cause });
   } finally {
     await dispatcher.destroy();
   }
+  throw new StatorError(Code.FailedPrecondition, refusal);
 }

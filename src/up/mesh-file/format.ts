@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { type OptionSpecs, option } from "../../cli/options/option-spec.js";
+import { MAX_REPLICAS } from "../../planner/scaler.js";
 import { ALL_OPTIONS, ROLE_NAMES, ROLES, type RoleName, settable } from "../roles.js";
 
 // The keys that the file has beside the commands' options. The parser and the JSON Schema both read them here.
@@ -16,7 +17,7 @@ export const FILE_KEYS = {
 
 export const SERVICE_KEYS = {
   role: option(z.enum(ROLE_NAMES), "role", "what the service is (default: its name)"),
-  replicas: option(z.int().min(0).max(1024).default(1), "count", "how many processes run it"),
+  replicas: option(z.int().min(0).max(MAX_REPLICAS).default(1), "count", "how many processes run it"),
 };
 
 export const RESOURCES_KEY = { resources: { help: "what each replica may use" } };

@@ -20,8 +20,8 @@ export interface Workers {
   count: number;
 }
 
-/** Refuses workers that this host cannot hold all at once. */
-export async function requireFit(workers: readonly Workers[], limit: MemoryLimit = memoryLimit()): Promise<void> {
+/** In bytes, of weights and caches. */
+export function memoryOf(workers: readonly Workers[]): number {
   const shared = new Map<string, number>();
   let total = 0;
   for (const {
@@ -32,6 +32,12 @@ export async function requireFit(workers: readonly Workers[], limit: MemoryLimit
     total += count * (cacheBytes + (sharesWeights ? 0 : weightBytes));
   }
   for (const bytes of shared.values()) total += bytes;
+  return total;
+}
+
+/** Refuses workers that this host cannot hold all at once. */
+export async function requireFit(workers: readonly Workers[], limit: MemoryLimit = memoryLimit()): Promise<void> {
+  const total = memoryOf(workers);
   if (total > limit.bytes) throw tooLarge(workers, total, limit);
   const uses = workers.flatMap(({ footprint }) => footprint.disk);
   await requireDisk([...new Map(uses.map((use) => [`${use.purpose} ${use.folder}`, use])).values()]);
