@@ -5,6 +5,7 @@ import { RemoteRouter } from "../router/remote-router.js";
 import { createCatalog, type RouterOptions, type RunningRouter, startRouter } from "../router/start-router.js";
 import type { Caller } from "../rpc/admission.js";
 import { type DispatchOptions, Gateway } from "./gateway.js";
+import { loadBinding } from "./load-binding.js";
 import { MeshUsage } from "./usage/mesh-usage.js";
 import { usageBinding } from "./usage/usage-edges.js";
 import { Waker } from "./waker.js";
@@ -37,7 +38,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
     generate: (start, context) => gateway.generate(start, context),
     computeRows: (request, context) => gateway.computeRows(request, context),
     transcribe: (request, context) => gateway.transcribe(request, context),
-    services: [usageBinding(() => usage.local)],
+    services: [usageBinding(() => usage.local), loadBinding(monitor)],
     stats: () => ({ failovers: monitor.failovers, queued: monitor.queued, waking: waker.waiting }),
   }).catch((error) => {
     remote?.close();

@@ -106,6 +106,8 @@ export class Controller {
     const bounded = Math.min(Math.max(service.count, minReplicas), maxReplicas);
     if (bounded !== service.count) return service.set(bounded, `its range is ${minReplicas} to ${maxReplicas}`);
     if (service.isOnDemand) await this.#onDemand.unloadIfUnused(service);
+    const decision = await service.plan();
+    if (decision) await this.#onDemand.resizeIfRoom(service, decision.count, decision.reason);
   }
 }
 

@@ -1,13 +1,18 @@
+import { isDeepStrictEqual } from "node:util";
 import { Backoff } from "../common/backoff.js";
 import type { Notifier } from "../common/notifier.js";
 import { ControlService } from "../gen/stator/v1/control_pb.js";
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import type { Logger } from "../telemetry/logger.js";
 import type { ScaledService, Scaler } from "./scaler.js";
+import { Planner } from "./sizing/planner.js";
+import type { Decision } from "./sizing/sizer.js";
 
 const STATUS_TIMEOUT_MS = 500;
+const PLAN_EVERY_MS = 2000;
 
 export interface ServiceParts {
   peers: PeerSet;
@@ -35,6 +40,8 @@ export class ManagedService {
   #askedAt = performance.now();
   /** Counts the changes, so that a reading that was taken before one is not believed after it. */
   #revision = 0;
+  #planner: Planner | undefined;
+  #plannedAt = -Infinity;
 
   constructor(
     public declared: ScaledService,
@@ -55,6 +62,7 @@ export class ManagedService {
   }
 
   redeclare(declared: ScaledService): this {
+    if (!isDeepStrictEqual(declared, this.declared)) this.#planner = undefined;
     this.declared = declared;
     this.retryAt = 0;
     return this;
@@ -96,6 +104,18 @@ export class ManagedService {
     this.readySince = worker && (this.readySince ?? performance.now());
     this.card = worker?.instance.card ?? this.card;
     if (before !== [this.count, this.failure, this.card?.fingerprint].join()) changes.notify();
+  }
+
+  /** The count that its targets call for, if it has any and that differs. Requests decide between zero and one. */
+  async plan(): Promise<Decision | undefined> {
+    const { declared, workers, count } = this;
+    if (!(declared.firstTokenMs ?? declared.interTokenMs) || performance.now() - this.#plannedAt < PLAN_EVERY_MS)
+      return undefined;
+    this.#plannedAt = performance.now();
+    this.#planner ??= new Planner(declared);
+    const gateways = [...this.parts.peers].filter(({ ready, instance }) => ready && instance.role === Role.GATEWAY);
+    const decision = await this.#planner.plan({ workers, gateways, count });
+    return count > 0 && count === this.count ? decision : undefined;
   }
 
   /** Keeps requests from starting it for a while, since each try may unload other models. */

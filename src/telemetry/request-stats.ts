@@ -1,6 +1,8 @@
+import { BusyClock } from "./busy-clock.js";
 import { Distribution } from "./distribution.js";
 import { type Labels, labelled, type Metric } from "./metrics.js";
 import { OUTCOMES, type Outcome } from "./outcome.js";
+import { TailCounts } from "./tail-counts.js";
 
 /** What one server has done for one model since it started. */
 export class RequestStats {
@@ -19,12 +21,29 @@ export class RequestStats {
   /** In a gateway's queue now. */
   queued = 0;
   readonly queueWait = new Distribution();
+  /** For a planner: each request's first token, and its mean time between tokens. */
+  readonly firstTokenTail = new TailCounts();
+  readonly paceTail = new TailCounts();
+  /** Runs while a worker has a prompt to compute. */
+  readonly promptBusy = new BusyClock();
+
+  /** What a planner reads of a worker. */
+  get totals(): Record<string, number> {
+    return {
+      prompts: this.firstTokenTail.total,
+      promptBusyMs: this.promptBusy.ms,
+      interTokens: this.interToken.counts.reduce((sum, count) => sum + count),
+      interTokenMs: this.interToken.sum * 1000,
+    };
+  }
 }
 
 /** Times one request into its model's stats. */
 export class RequestTimer {
   readonly #startedAt = performance.now();
   #lastOutputAt = 0;
+  #firstOutputTokens = 0;
+  #hasPrompt = false;
   firstTokenMs: number | undefined;
   promptTokens = 0;
   cachedTokens = 0;
@@ -37,6 +56,12 @@ export class RequestTimer {
   /** `stats` may be replaced until the first output, once the model is known. */
   constructor(public stats: RequestStats) {}
 
+  /** On a worker that computes the request's prompt itself. */
+  beginPrompt(): void {
+    this.#hasPrompt = true;
+    this.stats.promptBusy.begin();
+  }
+
   /** Tokens that come together share the wait for them. */
   output(tokenCount: number, cachedTokens = 0): void {
     const { stats } = this;
@@ -45,6 +70,9 @@ export class RequestTimer {
       this.firstTokenMs = now - this.#startedAt;
       this.cachedTokens = cachedTokens;
       stats.firstToken.observe(this.firstTokenMs / 1000);
+      stats.firstTokenTail.observe(this.firstTokenMs);
+      this.#firstOutputTokens = tokenCount;
+      this.#endPrompt();
       stats.promptTokens += this.promptTokens;
       stats.cachedTokens += cachedTokens;
     } else if (tokenCount > 0) {
@@ -78,11 +106,24 @@ export class RequestTimer {
     const durationMs = performance.now() - this.#startedAt;
     this.stats.outcomes[outcome]++;
     if (outcome === "ok") this.stats.duration.observe(durationMs / 1000);
+    this.#endPrompt();
+    const laterTokens = this.outputTokens - this.#firstOutputTokens;
+    if (laterTokens > 0)
+      this.stats.paceTail.observe((this.#lastOutputAt - this.#startedAt - this.firstTokenMs!) / laterTokens);
     return durationMs;
+  }
+
+  #endPrompt(): void {
+    if (this.#hasPrompt) this.stats.promptBusy.end();
+    this.#hasPrompt = false;
   }
 }
 
-const SERIES: [name: string, help: string, key: Exclude<keyof RequestStats, "outcomes">][] = [
+type SeriesKey = {
+  [Key in keyof RequestStats]: RequestStats[Key] extends number | Distribution ? Key : never;
+}[keyof RequestStats];
+
+const SERIES: [name: string, help: string, key: SeriesKey][] = [
   ["time_to_first_token_seconds", "From a request's arrival to its first token.", "firstToken"],
   ["inter_token_latency_seconds", "The wait for each token after the first.", "interToken"],
   ["request_duration_seconds", "The whole time of requests that ended well.", "duration"],

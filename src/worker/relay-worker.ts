@@ -115,6 +115,7 @@ export class RelayWorker {
       enter(undefined);
     };
     enter("waiting");
+    timer.beginPrompt();
     const fail = (thrown: unknown): unknown => {
       const error = signal.aborted ? signal.reason : thrown instanceof StatorError ? forClient(thrown) : thrown;
       end(outcomeOf(error));

@@ -41,6 +41,7 @@ export class TokenWorker {
       const request = toEngineRequest(start, this.model);
       this.#checkRoom(start);
       timer.promptTokens = request.tokens.length;
+      if (!start.prefillWorker) timer.beginPrompt();
       // A prompt that is to be scored must be computed here, whole.
       if ((start.prefixHolder || start.prefillWorker) && !request.controls?.scoresPrompt) {
         phase = span?.child("transfer", { "stator.source": (start.prefillWorker ?? start.prefixHolder)?.instanceId });

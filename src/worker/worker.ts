@@ -89,9 +89,9 @@ export class Worker extends ModelHost<Serving> {
   }
 
   get stats(): Record<string, number> {
-    if (!this.loaded) return this.#task?.stats ?? {};
+    if (!this.loaded) return { ...this.#task?.stats, ...(this.#task?.generate && this.#requestStats.totals) };
     const { model, exchange } = this.loaded;
-    return { ...model.engine.load, ...model.engine.work, ...exchange?.stats() };
+    return { ...model.engine.load, ...model.engine.work, ...exchange?.stats(), ...this.#requestStats.totals };
   }
 
   /** An outside engine is loaded again after each outage, so for one this lasts until the drain. */
