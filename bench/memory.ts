@@ -1,10 +1,9 @@
-import { readdirSync, readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { Command } from "commander";
 import { prepareOnnxModel } from "../src/worker/engines/onnx.js";
 import { startLlamaServers } from "./peers/llama-server.js";
 import { parseCount, printTable } from "./support/command-line.js";
-import { isolate, Processes } from "./support/processes.js";
+import { bytesOf, isolate, Processes } from "./support/processes.js";
 import { timeAnswer } from "./support/timed-answer.js";
 import { withMesh } from "./support/with-mesh.js";
 
@@ -58,10 +57,3 @@ printTable(
     ["A cached token against llama-server's, KiB", ...compared(ownToken, peerToken, 2 ** 10)],
   ],
 );
-
-/** Of the processes whose command line matches. A page that several map counts once. */
-function bytesOf(command: RegExp): number {
-  const read = (pid: string, file: string): string => readFileSync(`/proc/${pid}/${file}`, "utf8");
-  const pids = readdirSync("/proc").filter((name) => /^\d+$/.test(name) && command.test(read(name, "cmdline")));
-  return pids.reduce((sum, pid) => sum + 1024 * Number(/^Pss:\s+(\d+)/m.exec(read(pid, "smaps_rollup"))![1]), 0);
-}

@@ -90,7 +90,7 @@ test("three real models, of which two fit, serve a mixed load and are unloaded w
     scores: { role: "worker", model: RERANKER },
     missing: { role: "worker", model: "./nope" },
   };
-  const common = { minReplicas: 0, maxMemory: "700M" };
+  const common = { minReplicas: 0, maxMemory: "700M", threads: 1 };
   write(common, services);
   const stator = await up();
   const requests = [
