@@ -12,6 +12,11 @@ const MAX_RETRY_SECONDS = 3600;
 /** For calls that compute nothing. An engine that is silent for this long counts as dead. */
 export const PROBE_TIMEOUT_MS = 10_000;
 
+/** Servers close idle connections without notice, most of them after 5 s. */
+const IDLE_MS = 2000;
+/** A request may queue for long. */
+const NO_TIMEOUTS = { headersTimeout: 0, bodyTimeout: 0 };
+
 /** Any other status is the engine's failure. */
 const CODES: Record<number, Code> = {
   400: Code.InvalidArgument,
@@ -38,8 +43,9 @@ const CONNECT_FAULTS = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNRE
 
 /** An outside engine's HTTP port. Every failure is a StatorError that names the engine. */
 export class EngineHttp {
-  // No keep-alive, as servers close idle connections without notice. No timeouts, as a request may queue for long.
-  readonly #agent = new Agent({ pipelining: 0, headersTimeout: 0, bodyTimeout: 0 });
+  readonly #once = new Agent({ ...NO_TIMEOUTS, pipelining: 0 });
+  /** For answers, since a busy server is slow to accept a connection. */
+  readonly #reusing = new Agent({ ...NO_TIMEOUTS, keepAliveTimeout: IDLE_MS, keepAliveMaxTimeout: IDLE_MS });
   readonly #headers: Record<string, string>;
 
   constructor(
@@ -53,7 +59,8 @@ export class EngineHttp {
 
   /** A GET, or a POST if there is a `body`. Without a `signal`, it is a probe that must be answered soon. */
   async text(path: string, body?: object, signal?: AbortSignal): Promise<string> {
-    const read = async (stop: AbortSignal): Promise<string> => readText((await this.#open(path, body, stop)).body);
+    const read = async (stop: AbortSignal): Promise<string> =>
+      readText((await this.#open(this.#once, path, body, stop)).body);
     try {
       return await (signal ? read(signal) : withAwakeTimeout(PROBE_TIMEOUT_MS, undefined, read));
     } catch (error) {
@@ -71,7 +78,7 @@ export class EngineHttp {
     }
   }
 
-  /** The server-sent events of a POST, parsed. The connection ends with the iteration, and that stops the engine. */
+  /** The server-sent events of a POST, parsed. Leaving the loop early ends the connection, and that stops the engine. */
   async *events<Chunk>(path: string, body: object, signal: AbortSignal): AsyncGenerator<Chunk> {
     const events: string[] = [];
     const parser = createParser({
@@ -83,7 +90,7 @@ export class EngineHttp {
     });
     const decoder = new TextDecoder();
     try {
-      for await (const bytes of (await this.#open(path, body, signal)).body) {
+      for await (const bytes of (await this.#open(this.#reusing, path, body, signal)).body) {
         parser.feed(decoder.decode(bytes, { stream: true }));
         for (const data of events.splice(0).filter((each) => each !== "[DONE]")) {
           const chunk = JSON.parse(data);
@@ -96,8 +103,13 @@ export class EngineHttp {
     }
   }
 
-  async #open(path: string, body: object | undefined, signal: AbortSignal): Promise<Dispatcher.ResponseData> {
-    const options = { dispatcher: this.#agent, headers: this.#headers, signal };
+  async #open(
+    dispatcher: Agent,
+    path: string,
+    body: object | undefined,
+    signal: AbortSignal,
+  ): Promise<Dispatcher.ResponseData> {
+    const options = { dispatcher, headers: this.#headers, signal };
     const post = body && { method: "POST", body: JSON.stringify(body) };
     const response = await request(this.url + path, { ...options, ...post });
     if (response.statusCode !== 200)

@@ -11,6 +11,8 @@ import type { Launcher } from "./launch/launcher.js";
 import { StallWatch } from "./stall-watch.js";
 
 const POLL_MS = 500;
+/** Shared, since the default reason costs a stack trace each time. */
+const ENDED = new StatorError(Code.Canceled, "the request has ended");
 
 /** Where an outside engine is. */
 export interface EngineAddress {
@@ -102,19 +104,26 @@ export abstract class OutsideEngine implements Engine {
 
   async *generate(request: EngineRequest, signal: AbortSignal): AsyncGenerator<EngineOutput> {
     const call = this.begin(request, signal);
+    const wait = this.stalls.follow();
     try {
       call.signal.throwIfAborted();
-      for await (const output of this.stalls.follow(this.stream(request, call.signal), this.seesOthers)) {
+      // Before the first output, silence counts only if the engine's work for others can be seen.
+      if (this.seesOthers) wait.begin();
+      for await (const output of this.stream(request, call.signal)) {
+        wait.end();
+        this.stalls.noteProgress();
         call.advance(output);
         // End it before yielding, so that the caller's next request does not see this one in the load.
         if (output.finish) call.end();
         yield output;
         if (output.finish) return;
+        wait.begin();
       }
       throw new StatorError(Code.Internal, `${this.context.http.name} ended an answer without finishing it`);
     } catch (error) {
       throw call.explain(error);
     } finally {
+      wait.end();
       call.end();
     }
   }
@@ -161,12 +170,14 @@ export abstract class OutsideEngine implements Engine {
       advance: ({ tokens: added, cachedTokens = 0 }) => {
         controller.signal.throwIfAborted();
         if (share.waiting && !kvTicket) this.work.computedPromptTokens += tokens.length - cachedTokens;
-        setShare(0, 1, share.contextTokens + added.length);
+        if (share.waiting) setShare(0, 1, share.contextTokens);
+        share.contextTokens += added.length;
+        own.contextTokens += added.length;
       },
       explain: (error) => (controller.signal.aborted ? controller.signal.reason : forClient(StatorError.from(error))),
       end() {
         for (const ignore of ignores) ignore();
-        controller.abort();
+        controller.abort(ENDED);
       },
     };
   }

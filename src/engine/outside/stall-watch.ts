@@ -10,24 +10,14 @@ export class StallWatch {
   #owed = 0;
   #quietSince: number | undefined;
 
-  /** Passes an answer on. Before its first output, silence counts only if the engine's work for others can be seen. */
-  async *follow<Output>(outputs: AsyncIterable<Output>, seesOthers: boolean): AsyncGenerator<Output> {
+  /** Counts one request's waits for its next output. `end` may be called more than once. */
+  follow(): { begin(): void; end(): void } {
     let share = 0;
     const setShare = (next: number): void => {
       this.#owed += next - share;
       share = next;
     };
-    try {
-      setShare(seesOthers ? 1 : 0);
-      for await (const output of outputs) {
-        setShare(0);
-        this.noteProgress();
-        yield output;
-        setShare(1);
-      }
-    } finally {
-      setShare(0);
-    }
+    return { begin: () => setShare(1), end: () => setShare(0) };
   }
 
   noteProgress(): void {

@@ -108,11 +108,16 @@ export class BlockMap {
     if (block.copies++ > 0) return block;
     this.#blocks.set(key, block);
     for (const hash of hashes) this.#count(hash, 1);
-    for (const [oldest, each] of this.#blocks) {
-      if (this.#holds <= this.capacity) break;
-      this.#drop(oldest, each);
-    }
+    if (this.#holds > this.capacity) this.#dropOldest();
     return block;
+  }
+
+  /** Not for every block: to find its first entry, a Map steps over all that were deleted before it. */
+  #dropOldest(): void {
+    for (const [oldest, block] of this.#blocks) {
+      if (this.#holds <= this.capacity) break;
+      this.#drop(oldest, block);
+    }
   }
 
   #removeCopy(key: string): void {

@@ -88,14 +88,20 @@ class VllmEngine extends PublishingEngine {
     const { vocabSize } = this.context.vocabulary;
     const server = { model: this.facts.model, vocabSize, scoresPromptBesideIds: this.scoresPromptBesideIds };
     const body = completionBody(server, request);
+    let last: EngineOutput | undefined;
     try {
       for await (const chunk of this.context.http.events<Chunk>("/v1/completions", body, signal)) {
         const output = outputOf(chunk, request, first !== undefined);
         if (!output) continue;
-        yield { ...output, ...first };
+        if (first) Object.assign(output, first);
         first = undefined;
+        // The response ends right after it. Reading that far keeps the connection for another request.
+        if (output.finish) last = output;
+        else yield output;
       }
+      if (last) yield last;
     } catch (error) {
+      if (last) return yield last;
       // By default vLLM fails a request whose KV it cannot fetch, as when the prefill server has just died.
       const { code, message } = StatorError.from(error);
       if (!first || request.kvTicket === undefined || signal.aborted || code !== Code.Internal) throw error;
