@@ -5,6 +5,8 @@ import { parseSchema } from "../parse-schema.js";
 import { structuralTagOf, structuralTagOfList } from "./structural-tag.js";
 
 const MAX_INT = 2 ** 31 - 1;
+/** vLLM 0.36 refuses more. With min_tokens, more would end the engine of an earlier one. */
+export const MAX_STOP_TOKENS = 128;
 
 /** What a body depends on, beside its request. */
 export interface ServerFacts {
@@ -36,7 +38,7 @@ export function completionBody(server: ServerFacts, request: EngineRequest): obj
     logit_bias: logitBiasOf(request),
     min_tokens: Math.min(controls?.minTokens ?? 0, request.maxTokens),
     // With min_tokens it uses them as indexes into the logits, and earlier versions do not check them.
-    stop_token_ids: request.stopTokenIds.filter((token) => token < server.vocabSize),
+    stop_token_ids: request.stopTokenIds.filter((token) => token < server.vocabSize).slice(0, MAX_STOP_TOKENS),
     // The request lists the end tokens that it wants. But a grammar has nothing to offer after one.
     ignore_eos: !controls?.constraint,
     structured_outputs: controls?.constraint && structuredOutputs(controls.constraint),

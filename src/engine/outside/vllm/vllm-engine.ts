@@ -4,11 +4,12 @@ import { Code, StatorError } from "../../../common/stator-error.js";
 import { Feature, RequestCountsSchema } from "../../../gen/stator/v1/model_card_pb.js";
 import type { CacheChange, EngineLoad } from "../../../kv/cache-change.js";
 import type { EngineOutput, EngineRequest, Handoff, KvTicket } from "../../engine.js";
+import { cutAtStop } from "../cut-at-stop.js";
 import type { EngineHttp } from "../engine-http.js";
 import type { EventSource } from "../events/event-feed.js";
 import { CAPACITY, PublishingEngine } from "../events/publishing-engine.js";
 import type { EngineFacts, OutsideAdapter, OutsideContext } from "../outside-engine.js";
-import { completionBody, prefillBody } from "./completion-body.js";
+import { completionBody, MAX_STOP_TOKENS, prefillBody } from "./completion-body.js";
 import { type Chunk, outputOf } from "./completion-chunk.js";
 import { findEventSource } from "./event-source.js";
 import { VLLM_LAUNCHER } from "./launch.js";
@@ -19,7 +20,7 @@ const FEATURES = [Feature.PENALTIES, Feature.LOGIT_BIAS, Feature.MIN_TOKENS, Fea
 /** Earlier versions ignore `structured_outputs`, and would answer without the constraint. */
 const FEATURES_SINCE_0_12 = [Feature.JSON_SCHEMA, Feature.TAGGED_SCHEMAS, Feature.TAG_LISTS];
 /** The sizes of its sampler's tables. Its HTTP server does not check them, and one entry more ends the engine. */
-const LIMITS = create(RequestCountsSchema, { biasedTokens: 1024, stopTokensWithMinTokens: 128 });
+const LIMITS = create(RequestCountsSchema, { biasedTokens: 1024, stopTokensWithMinTokens: MAX_STOP_TOKENS });
 
 const Model = z.object({ id: z.string(), root: z.string().nullish(), max_model_len: z.int().min(2) });
 /** LoRA adapters follow the model itself. */
@@ -95,9 +96,11 @@ class VllmEngine extends PublishingEngine {
         if (!output) continue;
         if (first) Object.assign(output, first);
         first = undefined;
-        // The response ends right after it. Reading that far keeps the connection for another request.
-        if (output.finish) last = output;
-        else yield output;
+        // It may have been sent only some of the stop tokens.
+        const cut = cutAtStop(output, request.stopTokenIds);
+        // The response ends right after a finish. Reading that far keeps the connection for another request.
+        if (output.finish) last = cut;
+        else yield cut;
       }
       if (last) yield last;
     } catch (error) {

@@ -1,4 +1,5 @@
 import { describe, expect, onTestFinished, test } from "vitest";
+import { FinishReason } from "../../../../src/gen/stator/v1/generate_pb.js";
 import { Code, GatewayClient } from "../../../../src/index.js";
 import { LocalMesh } from "../../../support/local-mesh.js";
 import { collect, readAnswer, tokenInput } from "../../../support/requests.js";
@@ -50,6 +51,19 @@ describe("vLLM's limits", () => {
     expect((await readAnswer(ask({ minTokens: 1, stopTokenIds: [VOCAB_SIZE] }, direct))).tokens).toEqual(ANSWER);
     expect(server.isDead).toBe(false);
   });
+
+  test("a stop token that it cannot be sent still ends the answer", async () => {
+    const { ask, direct } = await setUp("0.36.0");
+    const outputs = await collect(ask({ stopTokenIds: [...range(500, 10_000), ANSWER[1]], logprobs: 0 }, direct));
+    expect(outputs.flatMap(({ logprobs }) => logprobs.map(({ tokenId }) => tokenId))).toEqual(ANSWER.slice(0, 2));
+    expect(outputs.at(-1).finish.reason).toBe(FinishReason.STOP);
+  });
+});
+
+test("answers that follow each other share connections", async () => {
+  const { server, ask } = await setUp("0.36.0");
+  for (const _ of range(10)) await collect(ask({}));
+  expect(server.connections.size).toBeLessThan(5);
 });
 
 describe("a prompt's scores", () => {

@@ -12,7 +12,7 @@ export const logprobOf = (token: number) => -token / 1024;
  * for its chunks. It always answers `ANSWER`. `claims` is the version that it tells, if that is not its own.
  */
 export async function imitateVllm(version: "0.24.0" | "0.36.0", claims: string = version) {
-  const state = { isDead: false, completions: 0 };
+  const state = { isDead: false, completions: 0, connections: new Set() };
   const replies = {
     "/health": {},
     "/metrics": {},
@@ -22,6 +22,9 @@ export async function imitateVllm(version: "0.24.0" | "0.36.0", claims: string =
   const server = await serveJson((path, body, response) => {
     if (path === "/v1/completions") {
       state.completions++;
+      state.connections.add(response.socket);
+      if (version === "0.36.0" && body.stop_token_ids.length > 128)
+        return response.writeHead(400).end('{"error": {"message": "List should have at most 128 items"}}');
       state.isDead ||= endsEngine(body);
     }
     if (state.isDead) return response.writeHead(500).end('{"error": {"message": "EngineDeadError"}}');
