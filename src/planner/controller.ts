@@ -105,7 +105,10 @@ export class Controller {
     const { minReplicas, maxReplicas } = service.declared;
     const bounded = Math.min(Math.max(service.count, minReplicas), maxReplicas);
     if (bounded !== service.count) return service.set(bounded, `its range is ${minReplicas} to ${maxReplicas}`);
-    if (service.isOnDemand) await this.#onDemand.unloadIfUnused(service);
+    if (service.isOnDemand) {
+      await this.#onDemand.unloadIfUnused(service);
+      await this.#onDemand.fillUp(service);
+    }
     const decision = await service.plan();
     if (decision) await this.#onDemand.resizeIfRoom(service, decision.count, decision.reason);
   }

@@ -7,6 +7,7 @@ import type { ManagedService } from "./managed-service.js";
 import type { Scaler } from "./scaler.js";
 
 const POLL_MS = 100;
+const ASKED_FOR = "a request asked for it";
 const NEVER = new AbortController().signal;
 
 export interface Patience {
@@ -61,6 +62,27 @@ export class OnDemand {
     }
   }
 
+  /** A request waits for one worker, which starts sooner alone. Without a target, the rest follow into free memory. */
+  async fillUp(service: ManagedService): Promise<void> {
+    const { name, maxReplicas, firstTokenMs, interTokenMs } = service.declared;
+    const isDue = (): boolean =>
+      service.reason === ASKED_FOR &&
+      service.workers.length >= service.count &&
+      service.count > 0 &&
+      !this.#isRoomWanted;
+    if (firstTokenMs || interTokenMs || service.count >= maxReplicas || !isDue()) return;
+    await this.#room.run(NEVER, async () => {
+      const counts = new Map(this.services().map(({ declared, count }) => [declared.name, count]));
+      const shortage = await this.scaler.shortage?.(counts.set(name, service.count + 1));
+      if (!shortage && isDue()) await service.set(service.count + 1, ASKED_FOR);
+    });
+  }
+
+  /** A model that waits for its first replica comes before any other's second. */
+  get #isRoomWanted(): boolean {
+    return this.services().some((service) => service.waiters > 0 && service.count === 0);
+  }
+
   /** Throws unless there is room, once idle models have made it. */
   async resize(service: ManagedService, count: number, reason: string): Promise<void> {
     if (await this.resizeIfRoom(service, count, reason)) return;
@@ -70,8 +92,7 @@ export class OnDemand {
 
   async resizeIfRoom(service: ManagedService, count: number, reason: string): Promise<boolean> {
     if (count <= service.count) return service.set(count, reason).then(() => true);
-    // A model that waits for its first replica comes first.
-    if (this.services().some((other) => other.waiters > 0 && other.count === 0)) return false;
+    if (this.#isRoomWanted) return false;
     return this.#room.run(NEVER, () => this.#growIfRoom(service, count, reason, false));
   }
 
@@ -82,11 +103,9 @@ export class OnDemand {
     if (!isDue()) return;
     const turnAt = performance.now() + this.patience.turnMs;
     await this.#room.run(signal, async () => {
-      const { firstTokenMs, interTokenMs, maxReplicas } = service.declared;
-      const count = firstTokenMs || interTokenMs ? 1 : maxReplicas;
       try {
         while (isDue() && !signal.aborted) {
-          if (await this.#growIfRoom(service, count, "a request asked for it", performance.now() > turnAt)) return;
+          if (await this.#growIfRoom(service, 1, ASKED_FOR, performance.now() > turnAt)) return;
           await pause(POLL_MS, signal);
         }
       } catch (error) {

@@ -16,7 +16,7 @@ let mesh: LocalMesh;
 afterEach(() => mesh.close());
 
 /** Simulated workers behind a real gateway. Each model takes its `size` of `room`, and "broken" cannot start. */
-async function meshOf(sizes, { room = Infinity, idleTimeoutMs = 600_000, gatewayFlags = {} } = {}) {
+async function meshOf(sizes, { room = Infinity, idleTimeoutMs = 600_000, maxReplicas = 1, gatewayFlags = {} } = {}) {
   mesh = new LocalMesh();
   const [counts, workers, history] = [new Map(), new Map(), []];
   const scaler = {
@@ -32,7 +32,7 @@ async function meshOf(sizes, { room = Infinity, idleTimeoutMs = 600_000, gateway
       [...wanted].reduce((sum, [name, count]) => sum + count * sizes[name], 0) > room ? "it does not fit" : undefined,
   };
   const controller = new Controller(mesh.mesh.peers("dynamo"), scaler, silent, { graceMs: 50, turnMs: 300 });
-  const declared = { role: Role.WORKER, minReplicas: 0, maxReplicas: 1, idleTimeoutMs };
+  const declared = { role: Role.WORKER, minReplicas: 0, maxReplicas, idleTimeoutMs };
   await controller.declare(Object.keys(sizes).map((name) => ({ ...declared, name, model: name })));
   await servePlanner(mesh.mesh, controller, "dynamo", {});
   const { url } = await mesh.gateway(gatewayFlags);
@@ -84,6 +84,12 @@ test("the least recently used idle model makes room, and no other", async () => 
     await sleep(150);
   }
   expect(history).toEqual(["a 1", "b 1", "b 0", "c 1"]);
+});
+
+test("one worker starts for a request, and the others follow as far as memory is free", async () => {
+  const { ask, history } = await meshOf({ a: 1 }, { room: 2, maxReplicas: 3 });
+  expect(await ask("a")).toBe(4);
+  await expect.poll(() => history).toEqual(["a 1", "a 2"]);
 });
 
 test("models that are never idle take turns, and no request fails", async () => {
