@@ -202,6 +202,7 @@ export class Service {
         activeRequests: this.requests.size,
         draining: this.requests.draining,
         idleMs: this.requests.idleMs,
+        isUnused: this.requests.isUnused,
         stats: this.options.stats?.() ?? {},
       }),
       drain: ({ timeoutMs }) => {

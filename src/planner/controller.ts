@@ -32,9 +32,9 @@ export class Controller {
     private readonly peers: PeerSet,
     private readonly scaler: Scaler,
     private readonly logger: Logger,
-    patience: Patience = DEFAULT_PATIENCE,
+    patience: Partial<Patience> = {},
   ) {
-    this.#onDemand = new OnDemand(() => this.#services, peers, scaler, patience);
+    this.#onDemand = new OnDemand(() => this.#services, peers, scaler, { ...DEFAULT_PATIENCE, ...patience });
   }
 
   get statuses(): ServiceStatus[] {

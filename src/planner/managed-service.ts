@@ -125,11 +125,16 @@ export class ManagedService {
     this.parts.changes.notify();
   }
 
-  /** How long its model has had no request, on any service's workers. One that does not say counts as busy. */
-  async idleMs(): Promise<number> {
-    const answers = await Promise.all(this.#peersOfModel().map(idleMsOf));
+  /**
+   * How long its model has had no request, on any service's workers. One that does not say counts as busy. Before a
+   * first request, `firstUseMs` is taken off, since the one that loaded the model may be waiting for its tokenizer.
+   */
+  async idleMs(firstUseMs: number): Promise<number> {
+    const answers = await Promise.all(this.#peersOfModel().map(useOf));
     if (this.readySince === undefined || this.waiters > 0) return 0;
-    return Math.min(performance.now() - this.readySince, ...answers);
+    const readyMs = performance.now() - this.readySince;
+    if (answers.every(({ isUnused }) => isUnused)) return Math.max(readyMs - firstUseMs, 0);
+    return Math.min(readyMs, ...answers.filter(({ isUnused }) => !isUnused).map(({ idleMs }) => idleMs));
   }
 
   #peersOfModel(): Peer[] {
@@ -140,12 +145,9 @@ export class ManagedService {
   }
 }
 
-function idleMsOf({ channel }: Peer): Promise<number> {
+function useOf({ channel }: Peer): Promise<{ idleMs: number; isUnused: boolean }> {
   return channel
     .client(ControlService)
     .getStatus({}, { timeoutMs: STATUS_TIMEOUT_MS })
-    .then(
-      ({ idleMs }) => idleMs,
-      () => 0,
-    );
+    .catch(() => ({ idleMs: 0, isUnused: false }));
 }

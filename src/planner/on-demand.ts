@@ -13,11 +13,13 @@ const NEVER = new AbortController().signal;
 export interface Patience {
   /** A model counts as idle after this long without a request. It covers the way from a gateway to a worker. */
   graceMs: number;
+  /** How long a model that has just loaded is kept for its first request. */
+  firstUseMs: number;
   /** How long a model waits for another to fall idle, and the least that a busy one keeps its place. */
   turnMs: number;
 }
 
-export const DEFAULT_PATIENCE: Patience = { graceMs: 1000, turnMs: 10_000 };
+export const DEFAULT_PATIENCE: Patience = { graceMs: 1000, firstUseMs: 10_000, turnMs: 10_000 };
 /** A busy model also keeps its place for this many times its start, so that most of the time goes to answers. */
 const TURN_IN_STARTS = 3;
 
@@ -57,7 +59,9 @@ export class OnDemand {
     if (failure && workers.length === 0) {
       service.holdOff(failure);
       await service.set(0, "it cannot start");
-    } else if ((await service.idleMs()) >= Math.max(declared.idleTimeoutMs, this.patience.graceMs)) {
+    } else if (
+      (await service.idleMs(this.patience.firstUseMs)) >= Math.max(declared.idleTimeoutMs, this.patience.graceMs)
+    ) {
       await service.set(0, `it has had no request for ${declared.idleTimeoutMs / 1000} s`);
     }
   }
@@ -143,9 +147,11 @@ export class OnDemand {
 
   /** Idle models, the least recently used first. With `takesTurn`, busy ones that have had their turn follow. */
   async #inOrderOfLeaving(services: readonly ManagedService[], takesTurn: boolean): Promise<ManagedService[]> {
-    const { graceMs, turnMs } = this.patience;
+    const { graceMs, firstUseMs, turnMs } = this.patience;
     const loaded = services.filter(({ count, readySince }) => count > 0 && readySince !== undefined);
-    const readings = await Promise.all(loaded.map(async (service) => ({ service, idleMs: await service.idleMs() })));
+    const readings = await Promise.all(
+      loaded.map(async (service) => ({ service, idleMs: await service.idleMs(firstUseMs) })),
+    );
     const idle = readings.filter(({ idleMs }) => idleMs >= graceMs).sort((a, b) => b.idleMs - a.idleMs);
     const hasHadTurn = ({ readySince = Infinity, startMs }: ManagedService): boolean =>
       takesTurn && performance.now() - readySince >= Math.max(turnMs, TURN_IN_STARTS * startMs);

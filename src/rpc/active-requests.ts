@@ -24,6 +24,8 @@ export class ActiveRequests {
   readonly rejections: Record<string, number> = { full: 0, draining: 0 };
   /** Hears of each request that was turned away before its handler had it, with what was read of it. */
   onRefused: ((caller: Caller, starts: readonly Start[], error: unknown) => void) | undefined;
+  /** Whether no request has come yet. */
+  isUnused = true;
   readonly #requests = new Set<ActiveRequest>();
   readonly #changes = new Notifier();
   readonly #places: Shares;
@@ -103,6 +105,7 @@ export class ActiveRequests {
       request.end(new StatorError(Code.DeadlineExceeded, `the request passed its timeout of ${timeoutMs} ms`));
     const timer = timeoutMs > 0 ? setTimeout(expire, Math.min(timeoutMs, MAX_TIMEOUT_MS)) : undefined;
     this.#requests.add(request);
+    this.isUnused = false;
     this.#placeless++;
     return request;
   }

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/control.proto.
  */
 export const file_stator_v1_control: GenFile = /*@__PURE__*/
-  fileDesc("ChdzdGF0b3IvdjEvY29udHJvbC5wcm90bxIJc3RhdG9yLnYxIhIKEEdldFN0YXR1c1JlcXVlc3QitQEKEUdldFN0YXR1c1Jlc3BvbnNlEhcKD2FjdGl2ZV9yZXF1ZXN0cxgBIAEoDRIQCghkcmFpbmluZxgCIAEoCBI2CgVzdGF0cxgDIAMoCzInLnN0YXRvci52MS5HZXRTdGF0dXNSZXNwb25zZS5TdGF0c0VudHJ5Eg8KB2lkbGVfbXMYBCABKAEaLAoKU3RhdHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBIjYKDERyYWluUmVxdWVzdBIXCgp0aW1lb3V0X21zGAEgASgNSACIAQFCDQoLX3RpbWVvdXRfbXMiKAoNRHJhaW5SZXNwb25zZRIXCg9hY3RpdmVfcmVxdWVzdHMYASABKA0ylAEKDkNvbnRyb2xTZXJ2aWNlEkYKCUdldFN0YXR1cxIbLnN0YXRvci52MS5HZXRTdGF0dXNSZXF1ZXN0Ghwuc3RhdG9yLnYxLkdldFN0YXR1c1Jlc3BvbnNlEjoKBURyYWluEhcuc3RhdG9yLnYxLkRyYWluUmVxdWVzdBoYLnN0YXRvci52MS5EcmFpblJlc3BvbnNlYgZwcm90bzM");
+  fileDesc("ChdzdGF0b3IvdjEvY29udHJvbC5wcm90bxIJc3RhdG9yLnYxIhIKEEdldFN0YXR1c1JlcXVlc3QiyAEKEUdldFN0YXR1c1Jlc3BvbnNlEhcKD2FjdGl2ZV9yZXF1ZXN0cxgBIAEoDRIQCghkcmFpbmluZxgCIAEoCBI2CgVzdGF0cxgDIAMoCzInLnN0YXRvci52MS5HZXRTdGF0dXNSZXNwb25zZS5TdGF0c0VudHJ5Eg8KB2lkbGVfbXMYBCABKAESEQoJaXNfdW51c2VkGAUgASgIGiwKClN0YXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4ASI2CgxEcmFpblJlcXVlc3QSFwoKdGltZW91dF9tcxgBIAEoDUgAiAEBQg0KC190aW1lb3V0X21zIigKDURyYWluUmVzcG9uc2USFwoPYWN0aXZlX3JlcXVlc3RzGAEgASgNMpQBCg5Db250cm9sU2VydmljZRJGCglHZXRTdGF0dXMSGy5zdGF0b3IudjEuR2V0U3RhdHVzUmVxdWVzdBocLnN0YXRvci52MS5HZXRTdGF0dXNSZXNwb25zZRI6CgVEcmFpbhIXLnN0YXRvci52MS5EcmFpblJlcXVlc3QaGC5zdGF0b3IudjEuRHJhaW5SZXNwb25zZWIGcHJvdG8z");
 
 /**
  * An instance has one status, so there is nothing to choose.
@@ -60,6 +60,13 @@ export type GetStatusResponse = Message<"stator.v1.GetStatusResponse"> & {
    * @generated from field: double idle_ms = 4;
    */
   idleMs: number;
+
+  /**
+   * Whether no request has come to it yet.
+   *
+   * @generated from field: bool is_unused = 5;
+   */
+  isUnused: boolean;
 };
 
 /**
