@@ -12,7 +12,7 @@ import { addOptions, type OptionSpecs, resolveOptions, type Settings, type Value
 const { version, description } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
 const program = new Command("stator").description(description).version(version);
 
-const SERVERS = ["up", "gateway", "worker", "router", "processor", "encoder"];
+const SERVERS = ["up", "gateway", "worker", "router", "processor", "encoder", "planner"];
 // Before the command's modules load, which takes a while.
 if (SERVERS.includes(process.argv[2]!)) surviveHangUp();
 void supervised.sendHeartbeats();
@@ -56,6 +56,10 @@ await define("processor", "turn chats with media into prompts for a model's work
 await define("encoder", "turn pictures, clips and recordings into embeddings", async () => {
   const { ENCODER_COMMAND_OPTIONS, runEncoder } = await import("../roles/encoder.js");
   return [ENCODER_COMMAND_OPTIONS, runEncoder];
+});
+await define("planner", "scale a mesh file's services through Nomad, or publish the counts for KEDA", async () => {
+  const { PLANNER_COMMAND_OPTIONS, runPlanner } = await import("./commands/planner.js");
+  return [PLANNER_COMMAND_OPTIONS, (values, _, flags) => runPlanner(values, flags)];
 });
 await define("chat [question...]", "talk to a model", async () => {
   const { CHAT_OPTIONS, runChat } = await import("./commands/chat.js");

@@ -7,7 +7,9 @@ import type { ListenOptions, Service } from "../mesh/service.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import type { Controller } from "./controller.js";
 
-export function plannerBinding(controller: Controller): ServiceBinding {
+type Controls = Pick<Controller, "changes" | "statuses" | "wake" | "scale">;
+
+export function plannerBinding(controller: Controls): ServiceBinding {
   return bind(PlannerService, {
     async *watchServices(_, { signal }) {
       let hasChanged = true;
@@ -48,10 +50,19 @@ export async function servePlanner(
   namespace: string,
   listen: ListenOptions,
 ): Promise<Service> {
-  const options = { ...listen, role: Role.PLANNER, services: [plannerBinding(controller)] };
-  const service = await mesh.listen(`${namespace}.planner.generate`, refuseToGenerate, options);
+  const service = await openPlannerPort(mesh, controller, namespace, listen);
   void runController(controller, service);
   return service;
+}
+
+export function openPlannerPort(
+  mesh: Mesh,
+  controls: Controls,
+  namespace: string,
+  listen: ListenOptions,
+): Promise<Service> {
+  const options = { ...listen, role: Role.PLANNER, services: [plannerBinding(controls)] };
+  return mesh.listen(`${namespace}.planner.generate`, refuseToGenerate, options);
 }
 
 function refuseToGenerate(): never {

@@ -72,7 +72,8 @@ function routingSettings(settings: Settings): Settings {
   return Object.fromEntries(Object.entries(settings).filter(([name]) => name in PROCESSOR_ROUTING_OPTIONS));
 }
 
-function replicate(declared: ServiceDeclaration, sources: readonly Settings[]): Replica[] {
+/** The first of `sources` to give an option decides it. */
+export function replicate(declared: ServiceDeclaration, sources: readonly Settings[]): Replica[] {
   const { options } = ROLES[declared.role];
   const settings = mergeSettings(options, [{ role: declared.role }, ...sources]);
   const service = withRange(declared, settings);

@@ -4,14 +4,21 @@ import { join } from "node:path";
 import { Command } from "commander";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { parseAllDocuments } from "yaml";
+import { PLANNER_COMMAND_OPTIONS } from "../../src/cli/commands/planner.js";
 import { UP_COMMAND_OPTIONS } from "../../src/cli/commands/up.js";
 import { addOptions, resolveOptions, variableOf } from "../../src/cli/options/option-spec.js";
 import { GATEWAY_COMMAND_OPTIONS } from "../../src/roles/gateway.js";
 import { WORKER_COMMAND_OPTIONS } from "../../src/roles/worker.js";
+import { parseMeshFile } from "../../src/up/mesh-file/parse-mesh-file.js";
 import { lacks } from "../support/programs.js";
 import { deployFile, run } from "./support.js";
 
-const COMMANDS = { up: UP_COMMAND_OPTIONS, gateway: GATEWAY_COMMAND_OPTIONS, worker: WORKER_COMMAND_OPTIONS };
+const COMMANDS = {
+  up: UP_COMMAND_OPTIONS,
+  gateway: GATEWAY_COMMAND_OPTIONS,
+  worker: WORKER_COMMAND_OPTIONS,
+  planner: PLANNER_COMMAND_OPTIONS,
+};
 const SECRET = "sixteen-characters";
 
 const dockerfile = readFileSync(deployFile("docker/Dockerfile"), "utf8");
@@ -99,13 +106,34 @@ describe.skipIf(lacks("kustomize"))("the Kubernetes manifests", () => {
     expect(specOf("PodDisruptionBudget").selector.matchLabels).toEqual(metadata.labels);
   });
 
-  test("reach a Consul that has TLS, once its patch is uncommented", async () => {
+  async function buildUncommenting(line) {
     const folder = mkdtempSync(join(tmpdir(), "stator-kubernetes-"));
     onTestFinished(() => rmSync(folder, { recursive: true }));
     cpSync(deployFile("kubernetes"), folder, { recursive: true });
     const file = join(folder, "kustomization.yaml");
-    writeFileSync(file, readFileSync(file, "utf8").replace("# - { path: consul-tls", "- { path: consul-tls"));
-    const resources = parseAllDocuments(await run("kustomize", ["build", folder])).map((document) => document.toJS());
+    writeFileSync(file, readFileSync(file, "utf8").replace(`# ${line}`, line));
+    return parseAllDocuments(await run("kustomize", ["build", folder])).map((document) => document.toJS());
+  }
+
+  test("give KEDA and the planners the same service, model and range", async () => {
+    const resources = await buildUncommenting("components:");
+    const named = (kind, name) => resources.find((one) => one.kind === kind && one.metadata.name === name);
+    const { containers, volumes } = named("Deployment", "stator-planner").spec.template.spec;
+    const options = optionsOf(containers[0].args, variablesOf(containers[0], resources));
+    expect(options).toMatchObject({ consul: "10.0.0.1:8500", metricsPort: 9400, file: "/etc/stator/mesh.yaml" });
+    const { data } = named("ConfigMap", volumes.find(({ configMap }) => configMap).configMap.name);
+    const [{ name, settings }] = parseMeshFile(data["mesh.yaml"], "mesh.yaml").services;
+
+    const { scaleTargetRef, minReplicaCount, maxReplicaCount, triggers } = named("ScaledObject", "stator-worker").spec;
+    const workers = named("Deployment", scaleTargetRef.name).spec;
+    const model = variablesOf(workers.template.spec.containers[0], resources).STATOR_MODEL;
+    expect(settings).toMatchObject({ model, minReplicas: minReplicaCount, maxReplicas: maxReplicaCount });
+    expect(triggers[0].metadata.query).toContain(`service="${name}"`);
+    expect(workers).not.toHaveProperty("replicas");
+  });
+
+  test("reach a Consul that has TLS, once its patch is uncommented", async () => {
+    const resources = await buildUncommenting("- { path: consul-tls");
     const pods = resources.filter(({ kind }) => kind === "Deployment").map(({ spec }) => spec.template.spec);
     expect(pods).toHaveLength(2);
     for (const { containers, volumes } of pods) {

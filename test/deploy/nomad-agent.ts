@@ -1,11 +1,13 @@
 import { spawn } from "node:child_process";
 import { writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { until } from "../chaos/until.js";
 import { findProgram } from "../support/programs.js";
-import { run } from "./support.js";
+import { STATOR } from "../support/stator-process.js";
+import { deployFile, run } from "./support.js";
 
-const ADDRESS = "http://127.0.0.1:4646";
+export const ADDRESS = "http://127.0.0.1:4646";
 
 const configOf = (consulAddress: string) => `
   bind_addr            = "127.0.0.1"
@@ -29,6 +31,32 @@ const configOf = (consulAddress: string) => `
 `;
 
 export const nomad = (...args: string[]) => run("nomad", args, { env: { NOMAD_ADDR: ADDRESS } });
+
+/** Submits the example job, to run this build as Nomad's own user. */
+export function submitJob(variables: object) {
+  const own = { command: JSON.stringify([process.execPath, STATOR]), user: "", cache_dir: tmpdir(), gateways: 1 };
+  const all = { ...own, drain_seconds: 1, min_healthy_time: "100ms", ...variables };
+  const flags = Object.entries(all).map(([name, value]) => `-var=${name}=${value}`);
+  return nomad("job", "run", "-detach", ...flags, deployFile("nomad/stator.nomad.hcl"));
+}
+
+export async function printAllocations(): Promise<void> {
+  for (const { ID } of await nomadApi("job/stator/allocations")) {
+    console.error(await nomad("alloc", "status", ID), await nomad("alloc", "logs", "-stderr", ID).catch(String));
+  }
+}
+
+export async function workerAllocations() {
+  return (await nomadApi("job/stator/allocations")).filter(({ TaskGroup }) => TaskGroup === "worker");
+}
+
+/** How each worker that has ended did so. */
+export async function workerExits(): Promise<string[]> {
+  return (await workerAllocations())
+    .flatMap(({ TaskStates }) => TaskStates?.worker.Events ?? [])
+    .filter(({ Type }) => Type === "Terminated")
+    .map(({ Details }) => `${Details.exit_code}, signal ${Details.signal}`);
+}
 
 export async function nomadApi(path: string) {
   return (await fetch(`${ADDRESS}/v1/${path}`)).json();

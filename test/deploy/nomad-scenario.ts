@@ -5,10 +5,17 @@ import { join } from "node:path";
 import { enterIsolation } from "../chaos/isolate.js";
 import { until } from "../chaos/until.js";
 import { ConsulAgent } from "../support/consul.js";
-import { STATOR } from "../support/stator-process.js";
 import { writeTinyChatModel } from "../support/tiny-chat-model.js";
-import { nomad, nomadApi, startNomad } from "./nomad-agent.js";
-import { complete, deployFile, run } from "./support.js";
+import {
+  nomad,
+  nomadApi,
+  printAllocations,
+  startNomad,
+  submitJob,
+  workerAllocations,
+  workerExits,
+} from "./nomad-agent.js";
+import { complete, run } from "./support.js";
 
 const GATEWAY = "http://127.0.0.1:8000";
 const API_KEY = "a-key-for-this-test";
@@ -26,16 +33,7 @@ await startNomad(tmpdir(), consulAddress);
 
 const get = (path: string) => fetch(`${GATEWAY}${path}`, { headers: { authorization: `Bearer ${API_KEY}` } });
 const ask = (client: number) => complete(GATEWAY, `Client ${client} asks.`, LENGTHS[client], API_KEY);
-const allocations = async () => (await nomadApi("job/stator/allocations")).filter((one) => one.TaskGroup === "worker");
-
-function submit(release: string) {
-  const variables = {
-    ...{ command: JSON.stringify([process.execPath, STATOR]), user: "", cache_dir: tmpdir(), consul: consulAddress },
-    ...{ gateways: 1, model, engine: "sim", drain_seconds: 1, min_healthy_time: "100ms", release },
-  };
-  const flags = Object.entries(variables).map(([name, value]) => `-var=${name}=${value}`);
-  return nomad("job", "run", "-detach", ...flags, deployFile("nomad/stator.nomad.hcl"));
-}
+const submit = (release: string) => submitJob({ consul: consulAddress, model, engine: "sim", release });
 
 /** Waits until Nomad has deployed the job's latest version, and gives the workers that the gateway then uses. */
 async function settled(count: number): Promise<string[]> {
@@ -45,13 +43,11 @@ async function settled(count: number): Promise<string[]> {
     if (deployment?.JobVersion !== job.Version || deployment.Status !== "successful") return false;
     const { instances } = await (await get("/v1/mesh")).json();
     ready = instances.filter(({ role, state }) => role === "worker" && state === "ready").map(({ id }) => id);
-    const running = (await allocations()).filter(({ ClientStatus }) => ClientStatus === "running");
+    const running = (await workerAllocations()).filter(({ ClientStatus }) => ClientStatus === "running");
     return ready.length === count && running.length === count;
   };
   await until(`${count} workers`, isSettled, 250).catch(async (error) => {
-    for (const { ID } of await nomadApi("job/stator/allocations")) {
-      console.error(await nomad("alloc", "status", ID), await nomad("alloc", "logs", "-stderr", ID).catch(String));
-    }
+    await printAllocations();
     throw error;
   });
   return ready;
@@ -82,10 +78,7 @@ const report = {
   answers: await Promise.all(clients),
   statusWithoutKey: (await fetch(`${GATEWAY}/v1/models`)).status,
   metrics: await (await get("/metrics")).text(),
-  exitCodes: (await allocations())
-    .flatMap(({ TaskStates }) => TaskStates.worker.Events)
-    .filter(({ Type }) => Type === "Terminated")
-    .map(({ Details }) => `${Details.exit_code}, signal ${Details.signal}`),
+  exitCodes: await workerExits(),
 };
 writeFileSync(reportPath, JSON.stringify(report));
 process.exit(0);

@@ -6,6 +6,8 @@ labels:
   - pairs: { app.kubernetes.io/name: stator }
     includeSelectors: true
 resources: [gateway.yaml, worker.yaml]
+# To scale the workers with KEDA, add:
+# components: [keda]
 patches:
   - path: every-pod.yaml
     target: { kind: Deployment }

@@ -63,6 +63,44 @@ export class ConsulApi {
     return this.#query(this.#consul.health, "service", { service, index }, signal);
   }
 
+  async createSession(name: string, ttlMs: number, lockDelayMs: number, signal: AbortSignal): Promise<string> {
+    const session = { name, ttl: `${ttlMs}ms`, lockdelay: `${lockDelayMs}ms` };
+    const [, body] = await this.#call(this.#consul.session, "create", session, signal);
+    return (body as { ID: string }).ID;
+  }
+
+  /** False if the session has ended. */
+  async renewSession(id: string, signal: AbortSignal): Promise<boolean> {
+    try {
+      await this.#call(this.#consul.session, "renew", { id }, signal);
+      return true;
+    } catch (error) {
+      if ((error as { response?: IncomingMessage }).response?.statusCode === 404) return false;
+      throw error;
+    }
+  }
+
+  async destroySession(id: string, signal: AbortSignal): Promise<void> {
+    await this.#call(this.#consul.session, "destroy", { id }, signal);
+  }
+
+  /** The session that has the key's lock, if any does. */
+  async sessionOfKey(key: string, signal: AbortSignal): Promise<string | undefined> {
+    const [, body] = await this.#call(this.#consul.kv, "get", { key, consistent: true }, signal);
+    return (body as { Session?: string } | undefined)?.Session;
+  }
+
+  /** Tells whether the session could take the key's lock, or give it up. */
+  async setKey(
+    key: string,
+    value: string,
+    lock: { acquire: string } | { release: string },
+    signal: AbortSignal,
+  ): Promise<boolean> {
+    const [, body] = await this.#call(this.#consul.kv, "set", { key, value, ...lock }, signal);
+    return body === true;
+  }
+
   close(): void {
     this.#consul.destroy();
   }
