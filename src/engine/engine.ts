@@ -42,6 +42,24 @@ export interface AdapterWeights {
   offsets: Float64Array;
 }
 
+/** An adapter that an engine can use, for requests whose keys have its digest. */
+export interface LoadedAdapter {
+  digest: string;
+  weights?: AdapterWeights;
+  /** For a server that keeps it. It harms no running request, and never rejects. */
+  free?(): Promise<void>;
+}
+
+/** `digest` is undefined once the adapter has gone. */
+export type AdapterWatcher = (name: string, digest: string | undefined) => void;
+
+export interface AdapterLoader {
+  /** For a server that has adapters of its own: tells of each at once, and then of each change. */
+  watch?(watcher: AdapterWatcher): void;
+  /** `directory` holds a PEFT adapter. Throws if the engine cannot compute it as PEFT does. */
+  load(directory: string, maxBytes: number): Promise<LoadedAdapter>;
+}
+
 /** What a request asks for beyond sampling. */
 export interface RequestControls extends LogitAdjustments {
   /** How many of the last tokens are the answer so far. */
@@ -136,6 +154,8 @@ export interface EngineTraits {
   hasEventSockets?: boolean;
   /** It has `hold` or `handoff`, so it can be a prefill or decode worker. */
   movesKv?: boolean;
+  /** It takes `--lora`. */
+  takesAdapters?: boolean;
   /** It reads embeddings, so `up` starts a processor and an encoder for a multimodal model. */
   readsMedia?: boolean;
 }
@@ -150,6 +170,8 @@ export interface Engine {
   hold?(hashes: readonly bigint[]): BlockHold;
   /** For an engine that moves its KV itself, and so has no `hold`. */
   readonly handoff?: Handoff;
+  /** Absent from an engine that cannot have adapters, or was not started for them. */
+  readonly adapterLoader?: AdapterLoader;
   /** Fails what still runs, and frees the model. */
   close(): Promise<void>;
 }

@@ -1,7 +1,6 @@
 import { CONTEXT_EXCEEDED, Code, contextExceeded, StatorError } from "../common/stator-error.js";
 import { type Start, ToolChoice } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
-import { cacheKeyFromWire } from "../kv/cache-key.js";
 import {
   type Attempt,
   type Failure,
@@ -27,6 +26,7 @@ import { CONNECT_WAIT_MS, checkAllowed, checkModel, noReadyWorker, poolsToTry } 
 import type { ModelQueues } from "./queue/model-queues.js";
 import { QueuePlace, type QueueRequest } from "./queue/queue-place.js";
 import type { RequestRecord } from "./request-record.js";
+import { type Variant, variantIn } from "./variant.js";
 import { type Watchdog, WorkerHung } from "./watchdog/watchdog.js";
 import { ContextFull, isRefusal, Loosened, WorkerAttempt } from "./worker-attempt.js";
 
@@ -112,17 +112,23 @@ export class Dispatch implements Job<OutputInit> {
         refusals.push(answer);
         continue;
       }
-      const prompt = this.#promptOf(pool, answer);
+      let variant = variantIn(pool, this.start, { ...this.#requirementsOf(answer), excluded });
+      let prompt = this.#promptOf(pool, answer, variant);
       // An answer that must move has had its turn.
       if (!this.#wasPlaced && !this.#place.worker) {
         await this.#place.wait(this.#queueRequest(pool, answer, prompt));
         if (this.#place.worker && !pool.ready.includes(this.#place.worker)) return this.place(excluded);
+        if (variant.cacheKey.adapter) {
+          // It may have been replaced during the wait.
+          variant = variantIn(pool, this.start, { ...this.#requirementsOf(answer), excluded }, this.#place.worker);
+          prompt = this.#promptOf(pool, answer, variant);
+        }
       }
-      const requirements = { ...this.#requirementsOf(answer), excluded };
+      const requirements = { ...this.#requirementsOf(answer), excluded, fingerprint: variant.fingerprint };
       const avoided = this.parts.poison.avoided(this.#suspect, () => pool.candidates(requirements));
       if (avoided.length > 0) requirements.excluded = new Set([...excluded, ...avoided.map(({ id }) => id)]);
       const placement = await this.#route(pool, prompt, requirements);
-      if (placement) return this.#attempt(pool, answer, prompt, placement);
+      if (placement) return this.#attempt(pool, answer, variant, prompt, placement);
       refusals.push(whyNoneCanServe(pool.answering, requirements));
     }
     if (!this.#wasPlaced) this.#place.end(0);
@@ -184,16 +190,17 @@ export class Dispatch implements Job<OutputInit> {
     return poolsToTry(pools, this.requirements).sort((a, b) => hasRoom(b) - hasRoom(a));
   }
 
-  #promptOf({ card }: WorkerPool, answer: Answer): Prompt {
+  #promptOf({ card }: WorkerPool, answer: Answer, { cacheKey }: Variant): Prompt {
     const isRoutedByText = card.input === ModelInput.TEXT && !card.resumable && card.blockSize > 0;
     const tokens = isRoutedByText ? standInTokens(this.start) : answer.tokens;
-    return promptOfTokens(tokens, cacheKeyFromWire(this.start), answer.media);
+    return promptOfTokens(tokens, cacheKey, answer.media);
   }
 
   #queueRequest(pool: WorkerPool, answer: Answer, prompt: Prompt): QueueRequest {
     const { start } = this;
     return {
       requirements: this.#requirementsOf(answer),
+      baseModel: pool.card.name,
       pools: () => this.#pools().map((other) => [other, this.#requirementsOf(this.#answers.get(other.key))]),
       size: () => ({
         tokens: this.#promptTokensOf(answer) - pool.router.longestCached(prompt),
@@ -217,9 +224,10 @@ export class Dispatch implements Job<OutputInit> {
     if (answer) return answer;
     // Throws if the request names no model and there are several.
     if (!this.requirements.model) this.parts.catalog.find("");
-    checkAllowed(this.parts.catalog, pool.card.name, this.requirements.allowedModels);
-    this.requirements.model = pool.card.name;
-    this.record.foundModel(pool.card.name);
+    const model = this.requirements.model || pool.card.name;
+    checkAllowed(this.parts.catalog, model, this.requirements.allowedModels);
+    this.requirements.model = model;
+    this.record.foundModel(model);
     const span = this.record.span?.child("tokenize");
     answer = await this.parts.prepare(this.start, pool, this.signal).finally(() => span?.end());
     this.record.prepared(answer.tokenCount);
@@ -244,8 +252,15 @@ export class Dispatch implements Job<OutputInit> {
     return placement;
   }
 
-  #attempt(pool: WorkerPool, answer: Answer, prompt: Prompt, placement: Placement): Attempt<OutputInit> {
+  #attempt(
+    pool: WorkerPool,
+    answer: Answer,
+    variant: Variant,
+    prompt: Prompt,
+    placement: Placement,
+  ): Attempt<OutputInit> {
     const { peer } = placement;
+    const { adapter } = variant.cacheKey;
     const { remotePrefill, watchdog, poison } = this.parts;
     const promptTokens = this.#promptTokensOf(answer);
     this.#wasPlaced = true;
@@ -254,8 +269,9 @@ export class Dispatch implements Job<OutputInit> {
     return new WorkerAttempt({
       pool,
       answer,
+      variant,
       placement,
-      plan: planKv(pool, placement, prompt, { remotePrefill, handedOverBy: this.#handedOverBy }),
+      plan: planKv(pool, placement, prompt, { remotePrefill, handedOverBy: this.#handedOverBy, adapter }),
       watchdog,
       record: this.record,
       place: this.#place,
@@ -269,6 +285,7 @@ export class Dispatch implements Job<OutputInit> {
       canMove: () => answer.resumable && this.#hasAlternativeTo(peer),
       onFirstOutput: () => {
         this.#home = { poolKey: pool.key, answer };
+        if (adapter) this.requirements.fingerprint = variant.fingerprint;
       },
       onFailure: (failure, tokens) => this.#failed(peer, failure, tokens),
     });

@@ -116,7 +116,6 @@ export class TokenAnswer implements Answer {
       ignoreEos: start.ignoreEos,
       priority: start.priority,
       tenant: start.tenant,
-      cacheSalt: start.cacheSalt,
     };
   }
 

@@ -27,7 +27,9 @@ export class Waker {
 
   readonly wake: Wake = ({ model = "", allowedModels }, signal = new AbortController().signal) => {
     const name = this.catalog.asleep(model);
-    return name !== undefined && this.catalog.isAmong(name, allowedModels) ? this.#wait(name, signal) : undefined;
+    return name !== undefined && this.catalog.isAmong(model || name, allowedModels)
+      ? this.#wait(name, signal)
+      : undefined;
   };
 
   async #wait(model: string, signal: AbortSignal): Promise<void> {

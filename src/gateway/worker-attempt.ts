@@ -1,6 +1,7 @@
 import { gather } from "../common/gather.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Output } from "../gen/stator/v1/generate_pb.js";
+import { cacheKeyToWire } from "../kv/cache-key.js";
 import type { Attempt, Failure } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
 import type { KvPlan } from "../router/kv-plan.js";
@@ -13,6 +14,7 @@ import type { Span } from "../telemetry/tracing.js";
 import type { Answer } from "./answer.js";
 import type { QueuePlace } from "./queue/queue-place.js";
 import type { RequestRecord } from "./request-record.js";
+import type { Variant } from "./variant.js";
 import type { Report } from "./watchdog/vitals.js";
 import type { Watchdog } from "./watchdog/watchdog.js";
 
@@ -25,6 +27,7 @@ export class Loosened extends StatorError {}
 export interface AttemptParts {
   pool: WorkerPool;
   answer: Answer;
+  variant: Variant;
   placement: Placement;
   plan: KvPlan;
   record: RequestRecord;
@@ -112,7 +115,8 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   #send(): Call {
     const { pool, answer, plan, watchdog, signal, promptTokens, stalls, canMove } = this.parts;
     const traceparent = this.#span?.traceparent ?? this.parts.traceparent;
-    const start = { ...answer.workerRequest(), ...plan.hints, traceparent };
+    const { model, cacheKey } = this.parts.variant;
+    const start = { ...answer.workerRequest(), model, ...cacheKeyToWire(cacheKey), ...plan.hints, traceparent };
     const resumedTokens = start.input?.case === "tokens" ? start.input.value.generatedCount : 0;
     const cancel = (reason: StatorError): void => this.#call?.cancel(reason);
     const request = { promptTokens, resumedTokens, stalls, canMove, cancel, received: this.#received };
@@ -182,10 +186,10 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   }
 
   #route(): OutputInit["route"] {
-    const { pool, placement, plan, record } = this.parts;
+    const { variant, placement, plan, record } = this.parts;
     const { policy, overlapTokens, cost } = placement;
     const { workerId, rank } = this.peer;
-    const [fingerprint, model, prefillWorkerId] = [pool.fingerprint, pool.card.name, plan.booking?.peer.id];
+    const [fingerprint, model, prefillWorkerId] = [variant.fingerprint, variant.model, plan.booking?.peer.id];
     return { workerId, rank, fingerprint, model, policy, overlapTokens, cost, prefillWorkerId, ...record.standing };
   }
 }

@@ -7,6 +7,8 @@ export interface ScaledService {
   name: string;
   /** The served name. Empty for a role that has no model. */
   model: string;
+  /** The names of the adapters that its workers start with. */
+  adapters?: string[];
   role: Role;
   minReplicas: number;
   maxReplicas: number;

@@ -5,6 +5,8 @@ import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggre
 import type { Values } from "../cli/options/option-spec.js";
 import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../cli/options/options.js";
 import { dashboardRoutes, watchActivity } from "../dashboard/dashboard-routes.js";
+import { adapterBinding, adapterRoutes } from "../gateway/adapters/adapter-edges.js";
+import { MeshAdapters } from "../gateway/adapters/mesh-adapters.js";
 import { type RunningGateway, startGateway } from "../gateway/start-gateway.js";
 import { usageBinding, usageRoutes } from "../gateway/usage/usage-edges.js";
 import type { Mesh } from "../mesh/mesh.js";
@@ -57,15 +59,17 @@ export async function openGateway(
   void service.closed.then(() => rpc.endStreams());
   const activity = watchActivity(running);
   const readUsage = usage.report.bind(usage);
+  const adapters = new MeshAdapters(catalog);
   const edges = {
     bindings: [
       rpc.binding,
       modelBinding(backend),
       usageBinding(readUsage),
+      adapterBinding(adapters),
       embedBinding(backend.computeRows, () => service.requests),
       transcribeBinding(backend.transcribe, () => service.requests),
     ],
-    routes: { ...routes, ...usageRoutes(readUsage), ...dashboardRoutes(activity) },
+    routes: { ...routes, ...usageRoutes(readUsage), ...adapterRoutes(adapters), ...dashboardRoutes(activity) },
     activity,
   };
   return { ...running, ...(await openPublicPort(running, values, edges, mesh.logger)) };

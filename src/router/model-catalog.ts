@@ -10,6 +10,7 @@ import { PlannerLinks } from "../mesh/planner-links.js";
 import { generates, isGenerating, kindsOf, takesKind } from "../request/model-kinds.js";
 import type { ListedModel } from "../rpc/models.js";
 import { isPattern, type ModelAlias, matches } from "./model-aliases.js";
+import { servesName } from "./requirements.js";
 import { WorkerPool } from "./worker-pool.js";
 
 const MAX_FAILURES = 32;
@@ -76,6 +77,16 @@ export class ModelCatalog {
     return [...new Set([...this.models, ...this.#onDemand.map(({ model }) => model)])].sort();
   }
 
+  /** The name of each adapter on offer, with that of its base. */
+  get adapters(): Map<string, string> {
+    const cards = this.pools.flatMap(({ ready }) => ready.map(({ instance }) => instance.card!));
+    const unloaded = this.#onDemand.filter(({ model, adapters }) => adapters.length > 0 && this.asleep(model));
+    return new Map([
+      ...unloaded.flatMap(({ model, adapters }) => adapters.map((name) => [name, model] as const)),
+      ...cards.flatMap((card) => card.adapters.map(({ name }) => [name, card.name] as const)),
+    ]);
+  }
+
   /** Declared models whose first worker is on its way. */
   get loading(): string[] {
     const starting = this.planners.declared.filter(({ service }) => service.replicas > 0 && !service.failure);
@@ -86,7 +97,8 @@ export class ModelCatalog {
   /** The served name of a model that a request would have to load first. Undefined for any other. */
   asleep(asked: string): string | undefined {
     const { offered } = this;
-    const name = asked === "" && offered.length === 1 ? offered[0]! : this.resolve(asked);
+    const served = asked === "" && offered.length === 1 ? offered[0]! : this.resolve(asked);
+    const name = this.#declared(served)?.model ?? served;
     if (!this.#onDemand.some(({ model }) => model === name)) return undefined;
     const isUp = (peer: Peer): boolean =>
       peer.state === "ready" && isWorker(peer) && peer.instance.role !== Role.PREFILL;
@@ -98,7 +110,8 @@ export class ModelCatalog {
   }
 
   #declared(name: string): ServiceStatus | undefined {
-    return this.planners.declared.find(({ service }) => name !== "" && service.model === name)?.service;
+    const has = ({ model, adapters }: ServiceStatus): boolean => model === name || adapters.includes(name);
+    return this.planners.declared.find(({ service }) => name !== "" && has(service))?.service;
   }
 
   /** Recent failures of models that have no ready worker. */
@@ -107,22 +120,27 @@ export class ModelCatalog {
     return recent.map(({ model, instance, cause }) => ({ model, instance, cause }));
   }
 
-  /** The models on offer, and then their exact aliases. `asked` is listed too if a pattern covers it. */
+  /** The models on offer, their adapters, and then exact aliases. `asked` is listed too if a pattern covers it. */
   list(asked?: string, allowedModels?: readonly string[]): ListedModel[] {
-    const models = this.offered.filter((model) => this.isAmong(model, allowedModels));
+    const { adapters } = this;
+    const names = [...this.offered, ...[...adapters.keys()].sort()];
+    const models = names.filter((model) => this.isAmong(model, allowedModels));
     const exact = this.aliases.map(({ name }) => name).filter((name) => !isPattern(name));
     return [...new Set([...models, ...exact, ...(asked ? [asked] : [])])].flatMap((name) => {
       const model = this.resolve(name);
       if (!models.includes(model)) return [];
-      const alias = model !== name && { aliasOf: model };
+      const origin = {
+        ...(model !== name && { aliasOf: model }),
+        ...(adapters.has(model) && { parent: adapters.get(model)! }),
+      };
       const unloaded = this.asleep(model) && this.#declared(model);
-      if (unloaded) return [{ name, contextLength: unloaded.contextLength, kinds: unloaded.kinds, ...alias }];
+      if (unloaded) return [{ name, contextLength: unloaded.contextLength, kinds: unloaded.kinds, ...origin }];
       const cards = this.find(model).map(({ card }) => card);
       const contextLength = Math.max(...cards.map((card) => card.contextLength));
       const kinds = [...new Set(cards.flatMap(kindsOf))].sort();
       const embedder = cards.find((card) => takesKind(card, ModelKind.EMBEDDINGS));
       const vectors = embedder && { dimensions: embedder.dimensions, promptNames: embedder.promptNames };
-      return [{ name, contextLength, kinds, ...vectors, ...alias }];
+      return [{ name, contextLength, kinds, ...vectors, ...origin }];
     });
   }
 
@@ -135,7 +153,7 @@ export class ModelCatalog {
   resolve(name: string): string {
     const { aliases } = this;
     if (aliases.length === 0 || aliases.some(({ model }) => model === name)) return name;
-    if (this.pools.some(({ card, members }) => card.name === name && members.some(isWorker))) return name;
+    if (this.pools.some(({ card, members }) => servesName(card, name) && members.some(isWorker))) return name;
     if (this.#declared(name)) return name;
     const exact = aliases.find((alias) => alias.name === name);
     if (exact) return exact.model;
@@ -152,21 +170,29 @@ export class ModelCatalog {
     if (name === "") present = preferKind(present, kind);
     const known = namesOf(present.filter(({ members }) => members.some(isWorker)));
     if (name === "") this.#checkUnambiguous(known);
-    const pools = present.filter(({ card }) => known.includes(card.name) && (name === "" || card.name === name));
+    const pools = present.filter(({ card }) => known.includes(card.name) && (name === "" || servesName(card, name)));
     if (pools.length > 0) return pools;
     const declared = this.#declared(name);
-    if (declared) throw new StatorError(Code.Unavailable, `the model ${quote(name)} ${standingOf(declared)}`);
+    // While its base runs, a declared adapter that no worker has was removed by an operator.
+    if (declared && (declared.model === name || !this.models.includes(declared.model)))
+      throw new StatorError(Code.Unavailable, `the model ${quote(name)} ${standingOf(declared)}`);
     const failure = this.failures.find(({ model }) => name === "" || model === name);
     if (failure) throw new StatorError(Code.Unavailable, `the model ${quote(failure.model)} failed: ${failure.cause}`);
     const served = [...new Set([...known, ...this.offered])];
     if (served.length === 0 || name === "")
       throw new StatorError(Code.Unavailable, "no model is ready yet: no worker has joined");
-    if (this.#departed.has(name))
+    if (this.#departed.has(name) || this.#hasDepartedBase(name))
       throw new StatorError(Code.Unavailable, `the model ${quote(name)} has no ready worker`);
     const aliases = this.aliases.filter(({ model }) => model === name).map((alias) => quote(alias.name));
     const note = aliases.length > 0 ? `, which --model-alias gives for ${aliases.join(", ")},` : "";
-    const message = `the model ${quote(name)}${note} is not served; the models are ${served.map(quote).join(", ")}`;
+    const names = [...served, ...this.adapters.keys()].map(quote).join(", ");
+    const message = `the model ${quote(name)}${note} is not served; the models are ${names}`;
     throw new StatorError(Code.NotFound, message, { field: "model" });
+  }
+
+  #hasDepartedBase(adapter: string): boolean {
+    const isGone = ({ name }: ModelCard): boolean => !this.pools.some(({ card }) => card.name === name);
+    return [...this.#departed.values()].some((card) => servesName(card, adapter) && isGone(card));
   }
 
   /** Which models are loaded must not decide what a request that names none means. */
@@ -190,7 +216,7 @@ export class ModelCatalog {
     const members = new Map<string, Peer[]>([...this.#pools.keys()].map((key) => [key, []]));
     for (const peer of this.peers) {
       const { card, failure, id, role } = peer.instance;
-      if (card) this.#onceServed.set(card.name, true);
+      for (const { name } of card ? [card, ...card.adapters] : []) this.#onceServed.set(name, true);
       if (card && failure) this.#recordFailure({ model: card.name, instance: id, cause: failure });
       if (!card || failure || !peer.present || peer.isHead || role === Role.ENCODER || !this.isWanted(card)) continue;
       const key = WorkerPool.keyOf(card);

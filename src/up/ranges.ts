@@ -2,6 +2,7 @@ import { resolveOptions, type Settings } from "../cli/options/option-spec.js";
 import { SCALING_OPTIONS } from "../cli/options/scaling-options.js";
 import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
+import { parseAdapters } from "../model/lora/adapter-list.js";
 import type { ScaledService } from "../planner/scaler.js";
 import { servedNameOf } from "../worker/engines/launch.js";
 import { ENGINES } from "../worker/engines/table.js";
@@ -49,6 +50,7 @@ export function scaledServicesOf(replicas: readonly Replica[]): ScaledService[] 
       return {
         ...fixedService(service),
         model,
+        adapters: parseAdapters(values.lora).map(({ name }) => name),
         minReplicas: service.range?.least ?? service.replicas,
         idleTimeoutMs: 1000 * idleTimeout,
         firstTokenMs: targetFirstToken && 1000 * targetFirstToken,

@@ -92,7 +92,12 @@ export class DataParallelHead {
 
   #announce(): void {
     const ready = this.#ready.map(({ instance }) => instance);
-    const ids = ready.map(({ id }) => id).join();
+    const [first] = ready;
+    // Every rank is listed with the one card, so that has only the adapters that all of them have.
+    const adapters = (first?.card?.adapters ?? []).filter(({ name, digest }) =>
+      ready.every(({ card }) => card!.adapters.some((own) => own.name === name && own.digest === digest)),
+    );
+    const ids = [...ready.map(({ id }) => id), ...adapters.map(({ name, digest }) => `${name}=${digest}`)].join();
     if (ids === this.#announced) return;
     this.#announced = ids;
     const ranks = ready.map(({ id, dataParallel, address, kvTransferAddress, pid }) => ({
@@ -102,9 +107,9 @@ export class DataParallelHead {
       kvTransferAddress,
       pid,
     }));
-    const [first] = ready;
     // Caches are sized by each host's memory, and the record can promise only the smallest.
-    const card = first && { ...first.card!, contextLength: Math.min(...ready.map(({ card }) => card!.contextLength)) };
+    const contextLength = Math.min(...ready.map(({ card }) => card!.contextLength));
+    const card = first && { ...first.card!, contextLength, adapters };
     void this.service.announce(card, {
       dataParallel: { size: this.options.size, ranks },
       remotePrefill: first?.remotePrefill,

@@ -17,6 +17,8 @@ import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { type TranscribeHandler, transcribeBinding } from "../rpc/transcribe.js";
 import { RequestStats } from "../telemetry/request-stats.js";
+import type { AdapterOptions } from "./adapters/adapter-set.js";
+import { refuseAdapters, WorkerAdapters } from "./adapters/worker-adapters.js";
 import type { LoadedModel, ModelOptions } from "./engines/definition.js";
 import { ENGINES, type EngineName } from "./engines/table.js";
 import { KvEventServer } from "./kv-event-server.js";
@@ -27,7 +29,7 @@ import { type KvExchange, openKvExchange } from "./transfer/kv-exchange.js";
 import type { PrefixPullMode } from "./transfer/kv-receiver.js";
 import { workerMetrics } from "./worker-metrics.js";
 
-export interface WorkerOptions extends ModelOptions {
+export interface WorkerOptions extends ModelOptions, AdapterOptions {
   engine: EngineName;
   endpoint: string;
   /** Past this many requests that wait for their first token, new ones are refused. */
@@ -58,6 +60,9 @@ export class Worker extends ModelHost<Serving> {
   readonly #requestStats = new RequestStats();
   readonly #draining = new AbortController();
   readonly #closers: (() => Promise<void>)[] = [];
+  readonly #adapters: WorkerAdapters;
+  /** Replaces the worker's record, once it has one. */
+  #announceAgain: (() => void) | undefined;
   /** In place of `loaded`, for a model that does not take tokens. */
   #task: TaskWorker | undefined;
 
@@ -66,6 +71,8 @@ export class Worker extends ModelHost<Serving> {
     private readonly options: WorkerOptions,
   ) {
     super(mesh, { name: options.servedModelName ?? options.model, details: { dataParallel: options.dataParallel } });
+    const onChange = (): void => this.#announceAgain?.();
+    this.#adapters = new WorkerAdapters(options, { id: () => this.service.id, logger: mesh.logger, onChange });
   }
 
   static async listen(mesh: Mesh, options: WorkerOptions): Promise<Worker> {
@@ -75,6 +82,7 @@ export class Worker extends ModelHost<Serving> {
       services: [
         modelFileBinding(() => worker.ready.model.textFiles),
         worker.#events.binding,
+        worker.#adapters.binding,
         embedBinding(worker.#computeRows, () => worker.service.requests),
         transcribeBinding(worker.#transcribe, () => worker.service.requests),
       ],
@@ -130,6 +138,7 @@ export class Worker extends ModelHost<Serving> {
     const { card } = task.model;
     const { listen, engine, dataParallel } = this.options;
     this.#events.hasEvents = false;
+    refuseAdapters(this.options, card.name);
     if (listen.role === Role.PREFILL)
       throw invalid("--role", `must be worker for ${card.name}, which does not generate`, "prefill");
     this.announce(
@@ -139,7 +148,12 @@ export class Worker extends ModelHost<Serving> {
     );
   }
 
-  async #serve(model: LoadedModel): Promise<void> {
+  async #serve(loaded: LoadedModel): Promise<void> {
+    const adapters = await this.#adapters.open(loaded).catch(async (error) => {
+      await loaded.engine.close();
+      throw error;
+    });
+    const model = { ...loaded, adapters };
     const { service, options } = this;
     const { logger, security } = this.mesh;
     const { card } = model;
@@ -158,7 +172,9 @@ export class Worker extends ModelHost<Serving> {
     const { host } = parseAddress(service.address, "address");
     const kvTransferAddress = port === undefined ? "" : advertisedAddress({ host, port }, undefined);
     const details = { kvTransferAddress, remotePrefill, dataParallel };
-    this.announce(this.#withQueue(card, card.capacity), { engine, contextLength: card.contextLength }, details);
+    const current = (): ModelCard => ({ ...this.#withQueue(card, card.capacity), adapters: this.#adapters.listed });
+    this.announce(current(), { engine, contextLength: card.contextLength }, details);
+    this.#announceAgain = () => void (this.failure || service.announce(current(), details));
   }
 
   #withQueue(card: ModelCard, capacity: TaskWorker["capacity"] | undefined): ModelCard {
@@ -180,6 +196,8 @@ export class Worker extends ModelHost<Serving> {
 
   async #stopServing(): Promise<void> {
     const serving = this.loaded;
+    this.#announceAgain = undefined;
+    await this.#adapters.close();
     await serving?.transferServer?.close();
     await serving?.model.engine.close();
     this.loaded = undefined;

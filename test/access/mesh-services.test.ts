@@ -18,7 +18,11 @@ const router = (flags) =>
   openRouter(local.mesh, resolveOptions(ROUTER_COMMAND_OPTIONS, { port: 0, meshPort: 0, ...flags }, {}));
 
 describe.each([
-  ["gateway", (flags) => local.gateway(flags), ["Embed", "Generate", "Mesh", "Model", "Transcribe", "Usage"]],
+  [
+    "gateway",
+    (flags) => local.gateway(flags),
+    ["Adapter", "Embed", "Generate", "Mesh", "Model", "Transcribe", "Usage"],
+  ],
   ["router", router, ["Mesh", "Router"]],
 ])("a %s's public port", (_, open, ownServices) => {
   test.each([undefined, "sk-operator"])("has no method of the mesh, with the key %s", async (apiKey) => {

@@ -26,6 +26,12 @@ test("gives every vector in the specification", () => {
   }
 });
 
+test("an adapter's hashes are the specification's, and no salt gives them", () => {
+  const hashesOf = (key) => blockHashes([1, 2, 3, 4, 5, 6, 7, 8], 4, key).join(", ");
+  expect(readFileSync("docs/kv-events.md", "utf8")).toContain(hashesOf({ salt: "tenant-a", adapter: "0123abcd" }));
+  expect(hashesOf({ salt: "", adapter: "0123abcd" })).not.toBe(hashesOf({ salt: "0123abcd" }));
+});
+
 test("hashing a growing sequence equals hashing it whole", () => {
   fc.assert(
     fc.property(tokens, blockSize, fc.string(), (all, size, salt) => {

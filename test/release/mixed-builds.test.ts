@@ -1,6 +1,9 @@
 import { afterEach, describe, expect, onTestFinished, test } from "vitest";
 import { GatewayClient } from "../../src/index.js";
+import { scratchFolder } from "../common/support/scratch-folder.js";
 import { ConsulAgent, freePorts } from "../support/consul.js";
+import { writeFamilyCheckpoint } from "../support/family-checkpoint.js";
+import { writeAdapter } from "../support/peft-adapter.js";
 import { lacks } from "../support/programs.js";
 import { chatInput, postJson, readAnswer } from "../support/requests.js";
 import { faultIn, record } from "../support/schemas.js";
@@ -83,6 +86,30 @@ describe.each(RELEASES)("beside $name,", (release) => {
     });
     const [call] = (await response.json()).choices[0].message.tool_calls;
     expect(faultIn(call.function.arguments, record({ code, minutes }))).toBeUndefined();
+  });
+
+  test("neither its gateway nor its worker answers an adapter's request with the base", async () => {
+    const folder = scratchFolder();
+    const { directory } = await writeFamilyCheckpoint(`${folder}/base`, "llama-linear", {
+      config: { rope_scaling: null },
+    });
+    const [gateway, released] = await Promise.all([TODAY.gateway(), release.gateway()]);
+    const worker = (build, { meshAddress }, ...flags) =>
+      build.worker([`--join=${meshAddress}`, `--model=${directory}`, ...flags]);
+    const lora = `--lora=tuned=${writeAdapter(`${folder}/tuned`, "all-linear")}`;
+    const workers = await Promise.all([
+      worker(release, gateway),
+      worker(TODAY, gateway, lora),
+      worker(TODAY, released, lora),
+    ]);
+    await Promise.all([untilReady(gateway, workers.slice(0, 2)), untilReady(released, workers.slice(2))]);
+    const ask = async ({ url }, model, headers = {}) => {
+      const response = await postJson(`${url}/v1/completions`, { model, prompt: [1, 2], max_tokens: 1 }, { headers });
+      return response.headers.get("x-stator-worker") ?? response.status;
+    };
+    for (let turn = 0; turn < 4; turn++) expect(await ask(gateway, "tuned")).toBe(workers[1].id);
+    expect(await ask(gateway, "tuned", { "x-stator-worker": workers[0].id })).toBe(400);
+    expect([await ask(released, "tuned"), await ask(released, "base")]).toEqual([404, workers[2].id]);
   });
 
   describe.each([

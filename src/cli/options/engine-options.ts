@@ -8,6 +8,7 @@ import type { EngineAddress } from "../../engine/outside/outside-engine.js";
 import { parseGgufReference } from "../../model/gguf-reference.js";
 import type { LaunchOptions } from "../../worker/engines/definition.js";
 import { ENGINE_NAMES, ENGINES, type EngineName } from "../../worker/engines/table.js";
+import { checkLoraOptions, type LoraValues } from "./lora-options.js";
 import { kebabCase, option, type Values } from "./option-spec.js";
 
 /** The key has no flag, because `up` passes options to its children as flags, and `ps` would show it. */
@@ -49,14 +50,14 @@ export const OUTSIDE_ENGINE_OPTIONS = {
 
 const NEEDED_TRAITS = { launch: "isLaunchable", tokenizer: "isOutside", overflow: "takesText" } as const;
 
-type EngineValues = Partial<Values<typeof OUTSIDE_ENGINE_OPTIONS>> & {
-  engine?: EngineName;
-  model?: string;
-  threads?: number | undefined;
-  role?: string;
-  task?: string;
-  dataParallelSize?: number;
-};
+type EngineValues = Partial<Values<typeof OUTSIDE_ENGINE_OPTIONS>> &
+  LoraValues & {
+    model?: string;
+    threads?: number | undefined;
+    role?: string;
+    task?: string;
+    dataParallelSize?: number;
+  };
 
 /** A GGUF model needs llama-server, which is launched unless it has a URL. */
 export function impliedByModel({ model = "", engine = "onnx", engineUrl }: EngineValues): {
@@ -113,6 +114,7 @@ function wordsOf(flag: string, line: string): string[] {
 export function checkEngineOptions(values: EngineValues): void {
   const { engine, engineUrl, engineEvents, engineReplay, task } = values;
   const traits: EngineTraits = engine ? ENGINES[engine] : {};
+  checkLoraOptions(values);
   if (engineUrl) checkUrls(engineUrl);
   for (const name of ADDRESS_NAMES.filter((each) => values[each])) {
     const [flag, value] = [`--${kebabCase(name)}`, values[name]!];

@@ -17,6 +17,7 @@ import { TASKS } from "../../worker/engines/definition.js";
 import { ENGINE_NAMES } from "../../worker/engines/table.js";
 import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
+import { LORA_OPTIONS } from "./lora-options.js";
 import { count, option, port, seconds, sizeOption, text } from "./option-spec.js";
 import { SERVER_SECURITY_OPTIONS } from "./security-options.js";
 import { TELEMETRY_OPTIONS } from "./telemetry-options.js";
@@ -176,6 +177,7 @@ export const WORKER_OPTIONS = {
     "what computes answers; sim makes noise, for load tests",
   ),
   ...OUTSIDE_ENGINE_OPTIONS,
+  ...LORA_OPTIONS,
   precision: option(
     z.enum(WORKER_PRECISIONS).optional(),
     "bits",

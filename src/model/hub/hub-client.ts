@@ -36,6 +36,8 @@ export class HubClient {
     readonly reference: ModelReference,
     readonly settings: HubSettings,
     private readonly onProgress?: ProgressListener,
+    /** A file that every commit must have. */
+    private readonly config = { name: CONFIG_FILE, lacking: noConfig },
   ) {
     this.transport = new HubTransport(settings);
   }
@@ -93,8 +95,8 @@ export class HubClient {
   }
 
   private async requestCommit(revision: string, patience: Patience): Promise<string> {
-    const response = await this.head(revision, CONFIG_FILE, patience, (headers) => headers.has("x-repo-commit"));
-    if (response.headers.get("x-error-code") === "EntryNotFound") throw noConfig(this.reference.id);
+    const response = await this.head(revision, this.config.name, patience, (headers) => headers.has("x-repo-commit"));
+    if (response.headers.get("x-error-code") === "EntryNotFound") throw this.config.lacking(this.reference.id);
     if (response.status >= 400) throw refusal(response, this.reference, this.settings);
     const commit = response.headers.get("x-repo-commit") ?? undefined;
     if (commit === undefined || !isCommit(commit)) throw this.badAnswer("commit", commit);

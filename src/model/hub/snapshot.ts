@@ -20,8 +20,9 @@ export interface SnapshotOptions {
   /** How long to try the hub when no cached copy can stand in. The default is "full". */
   patience?: Patience | undefined;
   onProgress?: ProgressListener | undefined;
-  /** For a repository that is not a checkpoint: gets its files, or throws. */
+  /** This and the next are for a repository that is not a checkpoint. It gets the files, or throws. */
   require?: ((source: FileSource) => Promise<void>) | undefined;
+  config?: { name: string; lacking(id: string): StatorError } | undefined;
 }
 
 /** The answers that mean "the hub will not help now", as opposed to "this revision is unusable". */
@@ -40,7 +41,7 @@ export async function openSnapshot(
   const key = JSON.stringify([settings.endpoint, settings.cacheDirectory, reference.id, reference.revision]);
   const recent = lastResolved?.key === key && Date.now() < lastResolved.expiresAt ? lastResolved.commit : undefined;
   const cache = new RepoCache(settings.cacheDirectory, reference.id);
-  const client = new HubClient(reference, settings, options.onProgress);
+  const client = new HubClient(reference, settings, options.onProgress, options.config);
   try {
     const commit = await refresh(client, cache, recent, options);
     if (commit !== recent) lastResolved = { key, commit, expiresAt: Date.now() + REUSE_COMMIT_MS };

@@ -2,10 +2,11 @@ import { stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { ProgressListener } from "../../common/progress.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
+import { markWhile } from "../../common/use-mark.js";
 import { type FileSource, fileSize, folderSource } from "../hub/checkpoint-files.js";
-import type { Patience } from "../hub/hub-client.js";
 import type { HubSource } from "../hub/hub-source.js";
 import { type ModelReference, parseModelReference } from "../hub/model-reference.js";
+import { RepoCache } from "../hub/repo-cache.js";
 import { expandHome, readHubSettings } from "../hub/settings.js";
 import { openSnapshot } from "../hub/snapshot.js";
 
@@ -13,31 +14,33 @@ export const ADAPTER_CONFIG = "adapter_config.json";
 export const ADAPTER_WEIGHTS = "adapter_model.safetensors";
 const FILES = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];
 
-export interface OpenAdapterOptions {
-  /** For its two files together. */
-  maxBytes: number;
-  patience?: Patience | undefined;
-  onProgress?: ProgressListener | undefined;
-}
-
 /** Gives the folder of `path` (a folder, a hub id, or `id@revision`), and downloads what is missing. */
-export async function openAdapter(path: string, options: OpenAdapterOptions): Promise<string> {
+export async function openAdapter(path: string, maxBytes: number, onProgress?: ProgressListener): Promise<string> {
   const checkSize = (bytes: number): void => {
-    if (bytes > options.maxBytes) throw tooLarge(bytes, options.maxBytes);
+    if (bytes > maxBytes) throw tooLarge(bytes, maxBytes);
   };
   const require = async (source: FileSource | HubSource): Promise<void> => {
     if ("survey" in source) checkSize((await source.survey(FILES)).disk.bytes);
-    const [lacking] = await source.provide(FILES);
-    if (lacking)
-      throw new StatorError(Code.FailedPrecondition, `it has no ${lacking}, which PEFT's save_pretrained writes`);
+    const [absent] = await source.provide(FILES);
+    if (absent) throw lacking(absent);
   };
   let directory = resolve(expandHome(path));
-  if ((await stat(directory).catch(() => undefined))?.isDirectory()) await require(folderSource(directory));
-  else
-    ({ directory } = await openSnapshot(referenceOf(path), readHubSettings(), { ...options, weights: true, require }));
+  if ((await stat(directory).catch(() => undefined))?.isDirectory()) {
+    await require(folderSource(directory));
+  } else {
+    const [reference, settings] = [referenceOf(path), readHubSettings()];
+    const config = { name: ADAPTER_CONFIG, lacking: () => lacking(ADAPTER_CONFIG) };
+    ({ directory } = await markWhile(new RepoCache(settings.cacheDirectory, reference.id).useMarkPath, () =>
+      openSnapshot(reference, settings, { weights: true, require, config, onProgress }),
+    ));
+  }
   const sizes = await Promise.all(FILES.map((name) => fileSize(join(directory, name))));
   checkSize(sizes[0]! + sizes[1]!);
   return directory;
+}
+
+function lacking(file: string): StatorError {
+  return new StatorError(Code.FailedPrecondition, `it has no ${file}, which PEFT's save_pretrained writes`);
 }
 
 export function tooLarge(bytes: number, maxBytes: number): StatorError {

@@ -4,7 +4,7 @@ import { Code, invalid, quote, StatorError } from "../../common/stator-error.js"
 import { readJsonObject } from "../config-fields.js";
 import { listTensors, readSlices, type StoredTensor } from "../safetensors.js";
 import { ADAPTER_CONFIG, ADAPTER_WEIGHTS } from "./adapter-files.js";
-import { type ModuleSettings, parsePeftConfig, settingsOf } from "./peft-config.js";
+import { type ModuleSettings, type PeftConfig, parsePeftConfig, settingsOf } from "./peft-config.js";
 
 const MATRIX_NAME = /^base_model\.model\.(?<module>.+)\.lora_[AB]\.weight$/;
 const SLICE_VALUES = 2 ** 20;
@@ -18,9 +18,13 @@ export interface LoraModule extends ModuleSettings {
   b: StoredTensor;
 }
 
+export async function readPeftConfig(directory: string): Promise<PeftConfig> {
+  return parsePeftConfig(await readJsonObject(join(directory, ADAPTER_CONFIG)));
+}
+
 /** The modules of a PEFT adapter, in the order of their names. It reads no weights. */
 export async function listModules(directory: string): Promise<LoraModule[]> {
-  const config = parsePeftConfig(await readJsonObject(join(directory, ADAPTER_CONFIG)));
+  const config = await readPeftConfig(directory);
   const tensors = await listTensors([join(directory, ADAPTER_WEIGHTS)]);
   const names = [...new Set([...tensors.keys()].map(moduleOf))].sort();
   const modules = settingsOf(config, names).flatMap((settings, index) => {

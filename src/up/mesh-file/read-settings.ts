@@ -18,7 +18,11 @@ export function readSettings(
     const spec = specs[name];
     if (!spec) continue;
     const value = readValue(entry, spec);
-    settings[name] = spec.placeholder.includes("folder") ? besideFile(String(value), folder) : value;
+    // In a list of pairs, each path follows an equals sign.
+    const paths = spec.pairs ? /(?<==\s*)[^,\s][^,]*/g : /^.*$/s;
+    settings[name] = spec.placeholder.includes("folder")
+      ? String(value).replace(paths, (path) => besideFile(path, folder))
+      : value;
   }
 
   const listed = entriesOf(section.get("resources")?.value, "resources");

@@ -1,16 +1,21 @@
 import type { ProgressListener } from "../../common/progress.js";
 import { invalid } from "../../common/stator-error.js";
+import type { AdapterLoader } from "../../engine/engine.js";
 import { GrammarCompiler } from "../../engine/grammar/grammar-compiler.js";
 import { packVocabulary } from "../../engine/grammar/vocabulary.js";
 import { type ConvertedModel, convertCheckpoint, storedPrecision } from "../../engine/onnx/convert/convert.js";
+import { packAdapter } from "../../engine/onnx/cpu/pack-adapter.js";
 import { type Device, defaultPrecision } from "../../engine/onnx/devices.js";
 import { blockBytesOf, sequenceShapeOf } from "../../engine/onnx/kv-shape.js";
 import { ONNX_FEATURES, startOnnxEngine } from "../../engine/onnx/onnx-engine.js";
 import { disableFlashAttention, loadRuntime } from "../../engine/onnx/runtime.js";
 import { readDecoderSpec } from "../../model/architecture.js";
 import { type Checkpoint, missingWeights, openCheckpoint } from "../../model/checkpoint.js";
-import { hasExperts } from "../../model/decoder-spec.js";
+import { type DecoderSpec, hasExperts } from "../../model/decoder-spec.js";
+import { listModules } from "../../model/lora/read-adapter.js";
 import { readTextFiles } from "../../tokenizer/text-files.js";
+import type { AdapterOptions } from "../adapters/adapter-set.js";
+import { wantsAdapters } from "../adapters/worker-adapters.js";
 import { readModelText } from "../model-text.js";
 import { planBuiltIn } from "./built-in.js";
 import type { EngineDefinition, LoadedModel, LoadHooks, ModelOptions, SizeOptions } from "./definition.js";
@@ -28,7 +33,15 @@ const PLANS: Record<Device, (options: ModelOptions) => Promise<DevicePlan>> = {
   cuda: planCuda,
 };
 
-export const ONNX: EngineDefinition = { movesKv: true, readsMedia: true, load, loadEmbedding, loadSpeech, footprint };
+export const ONNX: EngineDefinition = {
+  movesKv: true,
+  readsMedia: true,
+  takesAdapters: true,
+  load,
+  loadEmbedding,
+  loadSpeech,
+  footprint,
+};
 
 /** Downloads and converts whatever is missing. */
 export async function prepareOnnxModel(
@@ -67,7 +80,10 @@ async function footprint(options: SizeOptions, onProgress?: ProgressListener): P
   };
 }
 
-async function load(options: ModelOptions, { listener, logger, onProgress }: LoadHooks): Promise<LoadedModel> {
+async function load(
+  options: ModelOptions & AdapterOptions,
+  { listener, logger, onProgress }: LoadHooks,
+): Promise<LoadedModel> {
   const { threads, maxThreads, spin, device = "cpu" } = options;
   // A missing GPU is reported before gigabytes are downloaded for it.
   const { deviceSetup, sizes, prepare } = await PLANS[device](options);
@@ -77,7 +93,9 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
   if (needs.disk.some(({ bytes }) => bytes > 0)) await loadRuntime();
   const warn = (message: string): void => logger.warn({}, message);
   const checkpoint = await fetchCheckpoint(options.model, onProgress);
-  const model = await prepare(checkpoint, { onProgress, warn, contextLength: options.contextLength });
+  const takesAdapters = device === "cpu" && wantsAdapters(options);
+  const prepared = await prepare(checkpoint, { onProgress, warn, contextLength: options.contextLength });
+  const model = takesAdapters ? { ...prepared, takesAdapters } : prepared;
   const { spec, architecture, fingerprint } = model;
   // The products of other precisions and devices, and the sums over experts, round differently with the size of the batch.
   const isExact = storedPrecision(options.precision) === "q8" && device === "cpu" && !hasExperts(spec);
@@ -105,5 +123,15 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
     new GrammarCompiler(() => packVocabulary(vocabSize, (id) => text.tokenBytes(id), card.stopTokenIds)),
   );
   const blockBytes = blockBytesOf(sequenceShapeOf(spec), cache.blockSize);
+  if (takesAdapters) Object.assign(engine, { adapterLoader: adapterLoaderOf(spec) });
   return { engine, card, blockBytes, vocabSize, embeddingSize, textFiles, reportsCache: true, isExact };
+}
+
+function adapterLoaderOf(spec: DecoderSpec): AdapterLoader {
+  return {
+    async load(directory, maxBytes) {
+      const weights = await packAdapter(spec, await listModules(directory), maxBytes);
+      return { digest: weights.digest, weights };
+    },
+  };
 }

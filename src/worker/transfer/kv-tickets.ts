@@ -4,7 +4,7 @@ import { Code, messageOf, quote, StatorError } from "../../common/stator-error.j
 import type { EngineRequest, Handoff, KvTicket } from "../../engine/engine.js";
 import { type Start, StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import { KvTransferService, type PrefillRequest } from "../../gen/stator/v1/kv_transfer_pb.js";
-import { cacheKeyFromWire, cacheKeyToWire } from "../../kv/cache-key.js";
+import { adaptedFingerprint, cacheKeyFromWire, cacheKeyToWire } from "../../kv/cache-key.js";
 import type { ActiveRequests } from "../../rpc/active-requests.js";
 import type { ClientSecurity } from "../../rpc/grpc-channel.js";
 import { bind, type ServiceBinding } from "../../rpc/service-binding.js";
@@ -40,7 +40,8 @@ export class KvTickets {
   /** Never fails: without a ticket, the engine computes the prompt. */
   async fetch(request: EngineRequest, start: Start, signal: AbortSignal): Promise<FetchedPrefix> {
     const { prefillWorker, maxLocalPrefillLength } = start;
-    const { fingerprint, blockSize } = this.model.card;
+    const { blockSize } = this.model.card;
+    const fingerprint = adaptedFingerprint(this.model.card.fingerprint, request.cacheKey.adapter);
     const uncached = request.tokens.length - this.handoff.cachedTokens(request);
     if (!prefillWorker || uncached <= Math.max(maxLocalPrefillLength, blockSize)) return NOTHING_FETCHED;
     const job = { fingerprint, tokenIds: [...request.tokens], ...cacheKeyToWire(request.cacheKey) };
@@ -64,8 +65,9 @@ export class KvTickets {
   async #prefill(job: PrefillRequest, signal: AbortSignal): Promise<KvTicket> {
     const { fingerprint, tokenIds: ids } = job;
     const { model, worker } = this;
-    if (fingerprint !== model.card.fingerprint) {
-      const message = `this worker has the fingerprint ${model.card.fingerprint}, got ${quote(fingerprint)}`;
+    const own = adaptedFingerprint(model.card.fingerprint, job.adapterDigest);
+    if (fingerprint !== own) {
+      const message = `this worker has the fingerprint ${own}, got ${quote(fingerprint)}`;
       throw new StatorError(Code.FailedPrecondition, message);
     }
     if (this.#prefills >= worker.maxQueue)
