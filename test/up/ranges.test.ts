@@ -40,6 +40,14 @@ test.each([
   expect(() => plan(services)).toThrow(message);
 });
 
+test.each(["~/models/own", "./not-yet/own", "/models/own/", "~/own.gguf"])(
+  "%s is declared as its worker names it",
+  (model) => {
+    const { children } = plan({ worker: { model, minReplicas: 0 } });
+    expect(scaledServicesOf(children)).toMatchObject([{ model: "own" }]);
+  },
+);
+
 test("models that load on demand share one part of the cores", () => {
   const onDemand = (model) => ({ role: "worker", model, minReplicas: 0 });
   const { children } = plan({ worker: {}, a: onDemand("o/a"), b: onDemand("o/b"), c: onDemand("o/c") });

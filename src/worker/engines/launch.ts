@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { basename, join, resolve } from "node:path";
+import { basename, isAbsolute, join, resolve } from "node:path";
 import { onAbort } from "../../common/abort.js";
 import { cacheFolder } from "../../common/cache-folder.js";
 import { withFileLock } from "../../common/file-lock.js";
@@ -9,6 +9,7 @@ import { Code, quote, StatorError } from "../../common/stator-error.js";
 import { LaunchedServer } from "../../engine/outside/launch/launched-server.js";
 import { freePort, type Launcher, type LaunchRequest, LOOPBACK } from "../../engine/outside/launch/launcher.js";
 import { parseGgufReference } from "../../model/gguf-reference.js";
+import { expandHome } from "../../model/hub/settings.js";
 import type { LoadHooks, ModelOptions } from "./definition.js";
 
 /** Of a GPU's memory, for all the servers on it. Each also has a CUDA context outside its share. */
@@ -62,7 +63,10 @@ export async function withServer<Result>(
 
 /** The name that the built-in engine would give it too. */
 export function servedNameOf(model: string): string {
-  return parseGgufReference(model)?.name ?? (existsSync(model) ? basename(resolve(model)) : model.split("@")[0]!);
+  const path = expandHome(model);
+  // The folder of a model that loads on demand need not be there yet.
+  const isFolder = isAbsolute(path) || path.startsWith(".") || existsSync(path);
+  return parseGgufReference(model)?.name ?? (isFolder ? basename(resolve(path)) : model.split("@")[0]!);
 }
 
 function requestOf(options: ModelOptions, task: LaunchRequest["task"], folder: string, port: number): LaunchRequest {
