@@ -21,7 +21,7 @@ export function watchActivity(running: Pick<RunningGateway, "gateway" | "service
   return () => ({
     gatewayId: service.id,
     models: catalog.models,
-    chatModels: catalog.models.filter((name) => catalog.find(name).some(({ card }) => generates(card))),
+    chatModels: catalog.list().flatMap((model) => (generates(model) && !model.aliasOf ? model.name : [])),
     lastMinute: history.lastMinute,
     history: history.samples,
     recent: gateway.monitor.recent.slice(-MAX_RECENT).reverse(),

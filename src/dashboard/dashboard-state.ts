@@ -52,7 +52,7 @@ export interface RequestView {
 export interface DashboardState {
   gatewayId: string;
   models: string[];
-  /** Those of them that generate. */
+  /** The models that generate, with those that a request would load. */
   chatModels: string[];
   lastMinute: Sample;
   /** Oldest first. */
