@@ -51,9 +51,14 @@ export class Fleet {
     return [...this.#members].map(({ replica }) => replica);
   }
 
-  /** Resolves when the processes that are there now are ready, and rejects if one cannot start. */
+  /** Resolves when the processes that are there now, or their successors, are ready. Rejects if one of them cannot start. */
   async started(): Promise<void> {
-    await Promise.all([...this.#members].map(({ child }) => child.started));
+    const first = [...this.#members];
+    // One that is stopped early never starts.
+    await Promise.all(first.map(({ child }) => Promise.race([child.started, child.ended])));
+    const names = new Set(first.map(({ replica }) => replica.service.name));
+    const isStarting = ({ replica, state }: Member): boolean => state === "starting" && names.has(replica.service.name);
+    await this.changes.until(() => ![...this.#members].some(isStarting));
   }
 
   /** Replicas of the `renewed` services start even if they have failed or been drained. */

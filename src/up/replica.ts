@@ -3,6 +3,7 @@ import { type Settings, toFlags, toSecretVariables, type Values } from "../cli/o
 import { SCALING_OPTIONS } from "../cli/options/scaling-options.js";
 import type { ServerValues } from "../roles/server-setup.js";
 import type { WORKER_COMMAND_OPTIONS } from "../roles/worker.js";
+import { ENGINES } from "../worker/engines/table.js";
 import type { ServiceDeclaration } from "./declaration.js";
 import { ROLES } from "./roles.js";
 
@@ -30,8 +31,16 @@ const signatures = new WeakMap<Replica, string>();
 
 /** Equal for replicas that are the same process. */
 export function signatureOf(replica: Replica): string {
-  if (!signatures.has(replica)) signatures.set(replica, JSON.stringify(commandOf(replica)));
+  if (!signatures.has(replica)) signatures.set(replica, JSON.stringify(commandOf(withoutNeighbours(replica))));
   return signatures.get(replica)!;
+}
+
+/** The number of workers on the host sizes a default KV cache. For any other worker, it is not worth a restart. */
+function withoutNeighbours(replica: Replica): Replica {
+  const { values } = replica;
+  const isBuiltIn = values.engine !== undefined && !ENGINES[values.engine].isOutside;
+  const hasDefaultCache = isBuiltIn && (values.kvCacheMemory ?? values.kvCacheTokens) === undefined;
+  return hasDefaultCache ? replica : { ...replica, values: { ...values, workersOnHost: 1 } };
 }
 
 /** Whether it appears in the registry. Data-parallel ranks whose head is on another host register only with that. */

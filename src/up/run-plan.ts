@@ -83,9 +83,10 @@ export async function runPlan(mesh: Mesh, first: MeshPlan, source: MeshSource): 
     }
     await running.start();
     const ready = running.fleet.started().then(async () => {
+      if (stopping.signal.aborted) return;
       running.fleet.onFailure = (service, cause) => logger.error({ cause }, `the service ${service} cannot start`);
       follow(running, source, mesh, stopping.signal);
-      await announce(mesh, supervisor, first, front);
+      await announce(mesh, supervisor, running.plan, front);
     });
     const ended = front?.closed ?? untilEmpty(running, () => planner);
     await Promise.race([ready, ended]);

@@ -53,30 +53,35 @@ export class RunningMesh implements Scaler {
   }
 
   /** Throws, and changes nothing, unless the declaration is good. */
-  reload(declaration: MeshDeclaration): Promise<void> {
-    return this.#changing.run(NEVER, async () => {
-      const replicasIn = ({ services }: MeshDeclaration, name: string): number | undefined =>
-        services.find((service) => service.name === name)?.replicas;
-      const isKept = ([name]: [string, number]): boolean =>
-        replicasIn(declaration, name) === replicasIn(this.declaration, name);
-      const counts = new Map([...this.#counts].filter(isKept));
-      const ranged = this.#replan(declaration, new Map()).all.flatMap(({ service }) =>
-        service.range ? service.name : [],
-      );
-      // A count that the planner chose means nothing once its service has no range.
-      for (const name of this.#ranged) if (!ranged.includes(name)) counts.delete(name);
-      const plan = this.#replan(declaration, new Map([...counts].filter(([name]) => !ranged.includes(name))));
-      const known = new Set(this.plan.children.map(signatureOf));
-      const changed = plan.children.filter((replica) => !known.has(signatureOf(replica)));
-      await checkModels({ children: changed }, (message) => this.parts.logger.warn({}, message));
-      await checkFit(plan);
-      await this.#apply(
-        declaration,
-        plan,
-        counts,
-        plan.all.map(({ service }) => service.name),
-      );
+  async reload(declaration: MeshDeclaration): Promise<void> {
+    // The checks may wait for the hub, so models go on loading meanwhile, and the plan is made again after them.
+    await this.#check(this.#afterEdit(declaration).plan);
+    await this.#changing.run(NEVER, () => {
+      const { plan, counts } = this.#afterEdit(declaration);
+      const names = plan.all.map(({ service }) => service.name);
+      return this.#apply(declaration, plan, counts, names);
     });
+  }
+
+  /** The plan for an edited declaration, and the counts that outlast the edit. */
+  #afterEdit(declaration: MeshDeclaration): { plan: MeshPlan; counts: Map<string, number> } {
+    const replicasIn = ({ services }: MeshDeclaration, name: string): number | undefined =>
+      services.find((service) => service.name === name)?.replicas;
+    const isKept = ([name]: [string, number]): boolean =>
+      replicasIn(declaration, name) === replicasIn(this.declaration, name);
+    const counts = new Map([...this.#counts].filter(isKept));
+    const ranged = rangedIn(this.#replan(declaration, new Map()));
+    // A count that the planner chose means nothing once its service has no range.
+    for (const name of rangedIn(this.plan)) if (!ranged.includes(name)) counts.delete(name);
+    const fixed = new Map([...counts].filter(([name]) => !ranged.includes(name)));
+    return { plan: this.#replan(declaration, fixed), counts };
+  }
+
+  async #check(plan: MeshPlan): Promise<void> {
+    const known = new Set(this.plan.children.map(signatureOf));
+    const changed = plan.children.filter((replica) => !known.has(signatureOf(replica)));
+    await checkModels({ children: changed }, (message) => this.parts.logger.warn({}, message));
+    await checkFit(plan);
   }
 
   async count(service: string): Promise<number> {
@@ -88,7 +93,7 @@ export class RunningMesh implements Scaler {
       if (count === 0 && service === this.plan.front?.service.name)
         throw invalid("replicas", `must be at least 1 for ${service}, whose first runs in \`stator up\` itself`, count);
       const counts = new Map(this.#counts).set(service, count);
-      const ranged = this.#ranged;
+      const ranged = rangedIn(this.plan);
       // The cores and the GPUs are divided again among a fixed service's replicas.
       const fixed = new Map([...counts].filter(([name]) => !ranged.includes(name)));
       const plan = ranged.includes(service) ? this.plan : this.#replan(this.declaration, fixed);
@@ -129,17 +134,16 @@ export class RunningMesh implements Scaler {
     for (const replica of replicas) await this.#memory.measure(replica).catch(() => undefined);
   }
 
-  get #ranged(): string[] {
-    return this.plan.all.flatMap(({ service }) => (service.range ? service.name : []));
-  }
-
   #replan({ common, services }: MeshDeclaration, counts: ReadonlyMap<string, number>): MeshPlan {
     const { front } = this.plan;
-    const counted = services.map((service) => ({ ...service, replicas: counts.get(service.name) ?? service.replicas }));
     // A gateway that no file names stays, whatever becomes of the workers.
     const isImplied = front && !services.some(({ role }) => role === "gateway" || role === "router");
     const implied = isImplied && front.service.role === "gateway" ? [plainService("gateway", 1)] : [];
-    const plan = planMesh({ common, services: [...implied, ...counted] }, this.parts.inputs);
+    const counted = [...implied, ...services].map((each) => ({
+      ...each,
+      replicas: counts.get(each.name) ?? each.replicas,
+    }));
+    const plan = planMesh({ common, services: counted }, this.parts.inputs);
     checkSameFront(this.plan, plan);
     return plan;
   }
@@ -170,6 +174,11 @@ export class RunningMesh implements Scaler {
     const others = this.declaration.services.filter(({ name }) => !planned.some((service) => service.name === name));
     return [...planned, ...others.map((service) => fixedService({ ...service, replicas: 0 }))];
   }
+}
+
+/** The names of the services that have a range. */
+function rangedIn({ all }: MeshPlan): string[] {
+  return all.flatMap(({ service }) => (service.range ? service.name : []));
 }
 
 /** The front is `up`'s own process, and without one that process has the first service's way into the mesh. */

@@ -23,7 +23,7 @@ function fleetOn(room = Infinity, onChange = (_processes, _fleet): unknown => un
       setTimeout(() => {
         if (replica.values.maxQueue === BROKEN) return own.end(new Error("it is broken"));
         own.isReady = !own.isStopping;
-        resolve();
+        if (own.isReady) resolve();
       }, 1000),
     );
     const stop = async () => {
@@ -108,4 +108,27 @@ test("a replica that an operator has drained stays away until its service is wan
   expect([fleet.count("worker"), processes.size]).toEqual([1, 1]);
   want({ worker: { replicas: 2 } });
   expect([fleet.count("worker"), processes.size]).toEqual([2, 2]);
+});
+
+test("has started once the successors of processes that were replaced while starting are ready", async () => {
+  const { fleet, want, processes } = fleetOn();
+  want({ worker: { maxQueue: 1 } });
+  let readyThen;
+  void fleet.started().then(() => (readyThen = [...processes].map(({ isReady }) => isReady)));
+  want({ worker: { maxQueue: 2 } });
+  await vi.runAllTimersAsync();
+  expect(readyThen).toEqual([true]);
+});
+
+test.each([
+  [{ kvCacheTokens: 4096 }, true],
+  [{}, false],
+])("a new service leaves a worker with %j alone only if its share is fixed", async (sized, isKept) => {
+  const { want, processes } = fleetOn();
+  want({ worker: sized });
+  await vi.runAllTimersAsync();
+  const [first] = processes;
+  want({ worker: sized, other: { role: "worker", model: "o/other" } });
+  await vi.runAllTimersAsync();
+  expect(processes.has(first)).toBe(isKept);
 });
