@@ -1,5 +1,5 @@
 import type { EngineRequest } from "../../engine.js";
-import { cutoffsOf, hashedSalt, logitBiasOf, seedOf } from "../body-fields.js";
+import { cutoffsOf, hashedSalt, logitBiasOf } from "../body-fields.js";
 import { parseSchema } from "../parse-schema.js";
 
 const [ALL_TOKENS, MAX_TOP_K] = [-1, 2 ** 30];
@@ -23,7 +23,8 @@ export function generateBody(request: EngineRequest, eosTokenId: number | undefi
       presence_penalty: 0,
       frequency_penalty: 0,
       repetition_penalty: 1,
-      sampling_seed: seedOf(request),
+      // It mixes the position in itself, so a moved answer keeps its draws. One seed slows its sampler for a whole batch.
+      sampling_seed: sampling.temperature > 0 ? Number(BigInt.asUintN(52, sampling.seed)) : undefined,
       logit_bias: logitBiasOf(request),
       stop_token_ids: stopTokenIds,
       // This turns `stop_token_ids` off too, so the adapter applies them as well.

@@ -49,7 +49,7 @@ test("its worker passes conformance, but for schemas, which the imitation does n
   const { worker } = await start({ answerTo: countOn });
   const report = await checkListed(mesh.mesh, worker.address);
   expect(failuresOf(report).map(({ rule }) => rule)).toEqual(["feature-json-schema"]);
-  const rules = ["stop-tokens", "end-tokens", "context-end", "continuation", "feature-min-tokens", "kv-hashes"];
+  const rules = ["stop-tokens", "end-tokens", "context-end", "seeded-continuation", "feature-min-tokens", "kv-hashes"];
   expect(rulesWith("pass", report)).toEqual(expect.arrayContaining(rules));
 });
 
