@@ -101,6 +101,8 @@ export class ManagedService {
       this.startMs = performance.now() - this.#askedAt;
       this.#retries.reset();
     }
+    // A worker that is lost or replaced starts again from now.
+    if (!worker && this.readySince !== undefined) this.#askedAt = performance.now();
     this.readySince = worker && (this.readySince ?? performance.now());
     this.card = worker?.instance.card ?? this.card;
     if (before !== [this.count, this.failure, this.card?.fingerprint].join()) changes.notify();

@@ -22,6 +22,8 @@ export interface Patience {
 export const DEFAULT_PATIENCE: Patience = { graceMs: 1000, firstUseMs: 10_000, turnMs: 10_000 };
 /** A busy model also keeps its place for this many times its start, so that most of the time goes to answers. */
 const TURN_IN_STARTS = 3;
+/** A start that had to download the model must not earn a turn that outlasts the requests that wait. */
+const MAX_TURN_MS = 180_000;
 
 /** Loads models when requests ask for them, and unloads those that are idle or must make room. */
 export class OnDemand {
@@ -106,16 +108,19 @@ export class OnDemand {
     const isDue = (): boolean => service.count === 0 && performance.now() >= service.retryAt;
     if (!isDue()) return;
     const turnAt = performance.now() + this.patience.turnMs;
-    await this.#room.run(signal, async () => {
-      try {
+    try {
+      // A model's first sizing may wait for the hub, so it is done before any other has to wait behind it.
+      await this.scaler.shortage?.(new Map([[service.declared.name, 1]]));
+      await this.#room.run(signal, async () => {
         while (isDue() && !signal.aborted) {
           if (await this.#growIfRoom(service, 1, ASKED_FOR, performance.now() > turnAt)) return;
           await pause(POLL_MS, signal);
         }
-      } catch (error) {
-        service.holdOff(messageOf(error));
-      }
-    });
+      });
+    } catch (error) {
+      signal.throwIfAborted();
+      service.holdOff(messageOf(error));
+    }
   }
 
   /** It unloads nothing unless that makes enough room. */
@@ -154,7 +159,7 @@ export class OnDemand {
     );
     const idle = readings.filter(({ idleMs }) => idleMs >= graceMs).sort((a, b) => b.idleMs - a.idleMs);
     const hasHadTurn = ({ readySince = Infinity, startMs }: ManagedService): boolean =>
-      takesTurn && performance.now() - readySince >= Math.max(turnMs, TURN_IN_STARTS * startMs);
+      takesTurn && performance.now() - readySince >= Math.max(turnMs, Math.min(TURN_IN_STARTS * startMs, MAX_TURN_MS));
     const busy = loaded.filter(hasHadTurn).sort((a, b) => a.readySince! - b.readySince!);
     return [...new Set([...idle.map(({ service }) => service), ...busy])];
   }
