@@ -1,7 +1,9 @@
 import { orAbort, pause } from "../common/abort.js";
 import { Code, quote, StatorError } from "../common/stator-error.js";
 import { PlannerService } from "../gen/stator/v1/planner_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Wake } from "../mesh/failover.js";
+import type { Peer } from "../mesh/peer.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 
 /** A first start may have to download and convert the model. That goes on after the request has given up. */
@@ -19,7 +21,11 @@ export class Waker {
   /** One call to the planner serves all of a model's requests. The limit on open requests bounds those. */
   readonly #wakings = new Map<string, Waking>();
 
-  constructor(private readonly catalog: ModelCatalog) {}
+  constructor(
+    private readonly catalog: ModelCatalog,
+    /** A gateway that drains does not wait for a lost planner's successor. */
+    private readonly isDraining: () => boolean,
+  ) {}
 
   get waiting(): number {
     return [...this.#wakings.values()].reduce((sum, { waiters }) => sum + waiters, 0);
@@ -59,19 +65,34 @@ export class Waker {
     return waking;
   }
 
-  /** Asks until `signal` aborts, since a planner may be lost, and so may the worker that it has started. */
+  /**
+   * Asks until `signal` aborts, since a planner may be lost, and so may the worker that it has started. A model's prefill
+   * and decode workers may have a planner each, so all are asked.
+   */
   async #ask(model: string, signal: AbortSignal): Promise<void> {
     for (; !signal.aborted; await pause(RETRY_MS, signal)) {
-      const { planner } =
-        this.catalog.planners.declared.find(({ service }) => service.model === model && service.wakes) ?? {};
-      if (!planner?.ready) continue;
-      try {
-        await planner.channel.client(PlannerService).wake({ model }, { signal });
-      } catch (cause) {
-        const { code, message } = StatorError.from(cause);
-        if (code === Code.FailedPrecondition) throw new StatorError(Code.Unavailable, message, { cause });
-        if (!signal.aborted && code !== Code.Unavailable) planner.warn(`cannot load a model by ${planner.name}`, cause);
-      }
+      const declared = this.catalog.planners.declared.filter(
+        ({ service, planner }) => service.model === model && service.wakes && planner.ready,
+      );
+      if (declared.length === 0 && this.isDraining())
+        throw new StatorError(Code.Unavailable, `the gateway stopped before the model ${quote(model)} had loaded`);
+      const planners = [...new Set(declared.map(({ planner }) => planner))];
+      const failures = await Promise.all(planners.map((planner) => failureToLoad(planner, model, signal)));
+      const answering = declared.filter(({ service }) => service.role !== Role.PREFILL);
+      const ofAnswering = answering.map(({ planner }) => failures[planners.indexOf(planner)]);
+      if (ofAnswering.length > 0 && ofAnswering.every(Boolean)) throw ofAnswering[0];
     }
   }
+}
+
+/** Undefined if the model has loaded, or if it is worth asking again. */
+async function failureToLoad(planner: Peer, model: string, signal: AbortSignal): Promise<StatorError | undefined> {
+  try {
+    await planner.channel.client(PlannerService).wake({ model }, { signal });
+  } catch (cause) {
+    const { code, message } = StatorError.from(cause);
+    if (code === Code.FailedPrecondition) return new StatorError(Code.Unavailable, message, { cause });
+    if (!signal.aborted && code !== Code.Unavailable) planner.warn(`cannot load a model by ${planner.name}`, cause);
+  }
+  return undefined;
 }

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport } from "@connectrpc/connect-node";
-import { afterEach, expect, onTestFinished, test } from "vitest";
+import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { MeshService } from "../../src/gen/stator/v1/mesh_pb.js";
 import { Role } from "../../src/gen/stator/v1/register_pb.js";
 import { Controller } from "../../src/planner/controller.js";
@@ -34,8 +34,8 @@ async function meshOf(sizes, { room = Infinity, idleTimeoutMs = 600_000, maxRepl
   const controller = new Controller(mesh.mesh.peers("dynamo"), scaler, silent, { graceMs: 50, turnMs: 300 });
   const declared = { role: Role.WORKER, minReplicas: 0, maxReplicas, idleTimeoutMs };
   await controller.declare(Object.keys(sizes).map((name) => ({ ...declared, name, model: name })));
-  await servePlanner(mesh.mesh, controller, "dynamo", {});
-  const { url } = await mesh.gateway(gatewayFlags);
+  const planner = await servePlanner(mesh.mesh, controller, "dynamo", {});
+  const { url, service: gateway } = await mesh.gateway(gatewayFlags);
   const ask = async (model, headers = {}, fields = {}) => {
     const body = { model, prompt: "Hi", max_tokens: 4, ignore_eos: true, ...fields };
     const response = await postJson(`${url}/v1/completions`, body, { headers });
@@ -43,7 +43,7 @@ async function meshOf(sizes, { room = Infinity, idleTimeoutMs = 600_000, maxRepl
     return error ? `${response.status} ${error.message}` : usage.completion_tokens;
   };
   const get = async (path) => (await fetch(url + path)).json();
-  return { url, ask, get, history };
+  return { url, ask, get, history, scaler, planner, gateway };
 }
 
 test("lists a model that is not loaded, loads it once for many requests, and unloads it when idle", async () => {
@@ -112,6 +112,50 @@ test("a model that cannot start or cannot fit fails its requests with the cause,
     4,
   ]);
   expect(history).not.toContain("a 0");
+});
+
+test("a model whose sizing waits for the hub holds up no other", async () => {
+  const { ask, scaler } = await meshOf({ a: 1, slow: 1 });
+  let answer;
+  const answered = new Promise((resolve) => (answer = resolve));
+  const shortage = vi.spyOn(scaler, "shortage").mockImplementation(async (counts) => {
+    if (counts.get("slow")) await answered;
+  });
+  const slow = ask("slow");
+  await expect.poll(() => shortage.mock.calls.length).toBeGreaterThan(0);
+  expect(await ask("a")).toBe(4);
+  answer();
+  expect(await slow).toBe(4);
+});
+
+test("asks every planner of a model, and fails only if none can start a worker that answers", async () => {
+  const { ask, get } = await meshOf({ broken: 1 });
+  const counts = { prefill: 0, decode: 0 };
+  for (const role of ["prefill", "decode"]) {
+    const scaler = {
+      count: async () => counts[role],
+      failureOf: async () => undefined,
+      async scale(_, count) {
+        counts[role] = count;
+        if (role === "decode") await mesh.worker({ role, servedModelName: "broken", simSpeedup: 20 });
+      },
+    };
+    const controller = new Controller(mesh.mesh.peers("dynamo"), scaler, silent);
+    const range = { minReplicas: 0, maxReplicas: 1, idleTimeoutMs: 600_000 };
+    await controller.declare([{ name: role, model: "broken", role: Role[role.toUpperCase()], ...range }]);
+    await servePlanner(mesh.mesh, controller, "dynamo", {});
+  }
+  await expect.poll(async () => (await get("/v1/mesh")).services).toHaveLength(3);
+  expect([await ask("broken"), counts]).toEqual([4, { prefill: 1, decode: 1 }]);
+});
+
+test("a gateway that stops with its planner does not keep requests waiting", async () => {
+  const { ask, scaler, planner, gateway } = await meshOf({ a: 1 });
+  const scale = vi.spyOn(scaler, "scale").mockResolvedValue();
+  const answer = ask("a");
+  await expect.poll(() => scale.mock.calls.length).toBeGreaterThan(0);
+  await Promise.all([planner.drain(0), gateway.drain(600_000)]);
+  expect(await answer).toBe('503 the gateway stopped before the model "a" had loaded');
 });
 
 test("an operator scales by gRPC and by HTTP, within the range", async () => {
