@@ -6,6 +6,7 @@ import type { TranscribeRequest } from "../gen/stator/v1/transcribe_pb.js";
 import { Failover, type FailoverLimits, type FailoverOptions, type Wake } from "../mesh/failover.js";
 import { WaitQueue } from "../mesh/wait-queue.js";
 import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
+import { goesAsText } from "../request/chat-media.js";
 import { workOfChoice } from "../request/choice-cost.js";
 import type { RowsRequest } from "../request/embed-rules.js";
 import { checkPromptScores, checkTextLength } from "../request/request-rules.js";
@@ -170,8 +171,7 @@ export class Gateway {
 
   async #prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer> {
     const named = { ...start, model: pool.card.name };
-    if (pool.card.input === ModelInput.TEXT)
-      return pool.card.resumable ? new RelayedAnswer(named) : new TextAnswer(named);
+    if (goesAsText(start, pool.card)) return pool.card.resumable ? new RelayedAnswer(named) : new TextAnswer(named);
     const card = cardFor(start, pool);
     const { contextLength } = card;
     checkTextLength(start, contextLength);

@@ -2,7 +2,7 @@ import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { type ModelCard, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import type { Peer } from "../mesh/peer.js";
-import { mediaKindsIn, mediaName } from "../request/chat-media.js";
+import { mediaKindsIn, mediaName, mediaOf } from "../request/chat-media.js";
 import { isGenerating, takesKind, wrongKind } from "../request/model-kinds.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 import { canServe, noSuchWorker, type Requirements } from "../router/requirements.js";
@@ -39,7 +39,7 @@ export function checkModel(catalog: ModelCatalog, requirements: Requirements): W
   }
   if (input?.media !== undefined) {
     // Encoders count, so that a processor that is restarting means a wait and not a refusal.
-    const taken = [...new Set([...cards, ...catalog.encoderCards(name)].flatMap((card) => card.media))];
+    const taken = [...new Set([...cards, ...catalog.encoderCards(name)].flatMap(mediaOf))];
     const rule = `must hold only what ${quote(name)} takes, which is ${["text", ...taken.map(mediaName)].join(", ")}`;
     if (!taken.includes(input.media)) throw invalid("messages", rule, mediaName(input.media));
   }

@@ -5,6 +5,7 @@ import { ModelService } from "../gen/stator/v1/model_pb.js";
 import { Failover, type FailoverOptions, GaveUp, type Job } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
 import type { PromptEncoder } from "../prompt/prompt-encoder.js";
+import { goesAsText } from "../request/chat-media.js";
 import { checkCount, MAX_CHARACTERS_PER_TOKEN, MAX_COUNTED_TOKENS } from "../request/request-limits.js";
 import { checkStart, checkTextLength, checkTokenIds } from "../request/request-rules.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
@@ -42,6 +43,10 @@ export class Tokenizing {
         const asking = peer.channel.client(ModelService).tokenize({ start, withTokenStrings: withStrings }, { signal });
         const { tokenIds, tokenStrings, contextLength } = await asking.catch((error) => explain(error, card));
         return { tokens: tokenIds, ...(withStrings && { tokenStrings }), model: card.name, contextLength };
+      }
+      if (goesAsText(start, card)) {
+        const message = `the tokens of a chat with media are not known: only the engine of ${quote(card.name)} lays one out`;
+        throw new StatorError(Code.Unimplemented, message, { field: "messages" });
       }
       const most = mostTokensOf(card);
       const text = await this.parts.tokenizers.of(pool);

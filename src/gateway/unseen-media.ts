@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { type ChatMessage, ContentPartSchema, type MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
-import { mediaName, textOf } from "../request/chat-media.js";
+import { mediaName, mediaOf, textOf } from "../request/chat-media.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 
 /** The choices of a request must go on sharing one input, which is then checked and tokenized once. */
@@ -17,7 +17,7 @@ export function withoutUnseenResults(start: Start, catalog: ModelCatalog): Start
   const names = [...cards.map(({ name }) => name), catalog.asleep(model) ?? []].flat();
   if (names.length === 0) return start;
   const encoders = names.flatMap((name) => catalog.encoderCards(name));
-  const taken = new Set([...cards, ...encoders].flatMap(({ media }) => media));
+  const taken = new Set([...cards, ...encoders].flatMap(mediaOf));
   if (!notedInputs.has(input)) {
     const messages = input.value.messages.map((turn) => (isResultWithMedia(turn) ? noted(turn, taken) : turn));
     notedInputs.set(input, { case: "chat", value: { ...input.value, messages } });

@@ -1,4 +1,5 @@
 import { type Chat, type ChatMessage, MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
+import { type ModelCard, ModelInput } from "../gen/stator/v1/model_card_pb.js";
 
 export function mediaName(kind: MediaKind): string {
   return (MediaKind[kind] ?? "unknown").toLowerCase();
@@ -16,6 +17,16 @@ export function mediaKindsIn({ input }: Start): MediaKind[] {
     for (const { part } of parts) if (part.case === "media") kinds.push(part.value.kind);
   }
   return kinds;
+}
+
+/** The media that a worker takes, in whatever form. */
+export function mediaOf({ media, relayedMedia }: ModelCard): MediaKind[] {
+  return [...media, ...relayedMedia];
+}
+
+/** Whether a worker is sent the request as the client sent it, and answers in text. */
+export function goesAsText(start: Start, { input, relayedMedia }: ModelCard): boolean {
+  return input === ModelInput.TEXT || (relayedMedia.length > 0 && mediaKindsIn(start).length > 0);
 }
 
 /** A message as one string, without its media. */

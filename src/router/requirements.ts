@@ -107,8 +107,9 @@ function takesInput(card: ModelCard, { input }: Requirements): boolean {
   const { kind, media } = input;
   if (!takesKind(card, kind)) return false;
   if (card.input === ModelInput.TEXT) return media === undefined || card.media.includes(media);
+  if (media !== undefined) return card.relayedMedia.includes(media);
   // A multimodal model's template needs a processor even for a chat that is all text.
-  return media === undefined && (kind !== ModelKind.CHAT || card.media.length === 0);
+  return kind !== ModelKind.CHAT || card.media.length === 0;
 }
 
 /** A worker that takes text need not state one. */

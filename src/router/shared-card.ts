@@ -6,13 +6,14 @@ const sortKeys = new WeakMap<ModelCard, string>();
 
 /**
  * One card that stands for interchangeable workers, whatever order they joined in. Where their defaults or tool
- * formats differ it has those of the card that sorts first. It has the longest context, every end token,
+ * formats differ it has those of the card that sorts first. It has the longest context, every end token and kind of media,
  * and an adapter of every name.
  */
 export function sharedCard(cards: readonly ModelCard[]): ModelCard {
   const card = { ...cards.reduce((first, other) => (sortKeyOf(other) < sortKeyOf(first) ? other : first)) };
   card.contextLength = Math.max(...cards.map(({ contextLength }) => contextLength));
   card.stopTokenIds = [...new Set(cards.flatMap(({ stopTokenIds }) => stopTokenIds))];
+  card.relayedMedia = [...new Set(cards.flatMap(({ relayedMedia }) => relayedMedia))];
   card.adapters = [...new Map(cards.flatMap(({ adapters }) => adapters.map((one) => [one.name, one]))).values()];
   // A default that some members cannot apply would keep every request from them, so it is left out.
   if (card.samplingDefaults && !cards.every(({ features }) => features.includes(Feature.PENALTIES))) {

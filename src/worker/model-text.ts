@@ -13,6 +13,8 @@ export interface ModelText {
   text: TextModel;
   generation: GenerationConfig;
   tokenizerDigest: string;
+  /** For an outside engine: whether the checkpoint has a vision encoder. */
+  hasVision?: boolean;
 }
 
 export interface CardOptions {

@@ -1,29 +1,39 @@
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Start } from "../gen/stator/v1/generate_pb.js";
-import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
+import { goesAsText } from "../request/chat-media.js";
+import type { GenerateHandler, OutputInit, RequestContext } from "../rpc/generate/types.js";
 import { failureOf, type Outcome, outcomeOf } from "../telemetry/outcome.js";
 import { type RequestStats, RequestTimer } from "../telemetry/request-stats.js";
 import { type Span, tracing } from "../telemetry/tracing.js";
 import { toEngineRequest } from "./engine-request.js";
 import type { LoadedModel } from "./engines/definition.js";
+import { RelayWorker } from "./relay-worker.js";
 import type { KvExchange } from "./transfer/kv-exchange.js";
 import type { FetchedPrefix } from "./transfer/kv-receiver.js";
 
-/** Answers Generate from an engine: token ids in, token ids out. */
+/** Answers Generate from an engine: token ids in, token ids out. A chat with media is relayed, where that is offered. */
 export class TokenWorker {
   /** Whether a drain has sent running requests elsewhere, so that their KV will be asked for. */
   handedOver = false;
   /** Requests that have no token yet. They are counted here because the engine's count is a step old. */
   #queued = 0;
+  readonly #relay: RelayWorker | undefined;
 
   constructor(
     private readonly model: LoadedModel,
     private readonly exchange: KvExchange | undefined,
     private readonly maxQueue: number,
     private readonly stats: RequestStats,
-  ) {}
+  ) {
+    this.#relay = model.relayed && new RelayWorker(model.relayed, maxQueue, stats);
+  }
 
-  async *generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
+  generate(start: Start, context: RequestContext): ReturnType<GenerateHandler> {
+    const relay = goesAsText(start, this.model.card) ? this.#relay?.generate : undefined;
+    return relay ? relay(start, context) : this.#generate(start, context);
+  }
+
+  async *#generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {
     const timer = new RequestTimer(this.stats);
     const span = tracing.tracer?.start("generate", start.traceparent);
     let phase: Span | undefined;

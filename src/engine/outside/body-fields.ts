@@ -15,7 +15,7 @@ export function seedOf({ sampling, tokens }: EngineRequest): number {
 }
 
 /** They refuse a top_p of 0, which keeps only the likeliest token. */
-export function cutoffsOf({ sampling }: EngineRequest): { topK: number; topP: number } {
+export function cutoffsOf({ sampling }: Pick<EngineRequest, "sampling">): { topK: number; topP: number } {
   return sampling.topP === 0 ? { topK: 1, topP: 1 } : sampling;
 }
 

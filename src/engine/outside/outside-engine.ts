@@ -6,6 +6,7 @@ import type { Feature, RequestCounts } from "../../gen/stator/v1/model_card_pb.j
 import { type CacheChange, type EngineLoad, idleLoad } from "../../kv/cache-change.js";
 import type { Logger } from "../../telemetry/logger.js";
 import type { Engine, EngineListener, EngineOutput, EngineRequest, EngineTraits, EngineWork } from "../engine.js";
+import type { ChatRoute } from "./chat-route.js";
 import type { EngineHttp } from "./engine-http.js";
 import type { Launcher } from "./launch/launcher.js";
 import { StallWatch } from "./stall-watch.js";
@@ -54,6 +55,8 @@ export interface EngineFacts {
   blockSize?: number | undefined;
   vocabSize?: number | undefined;
   features: Feature[];
+  /** Whether it reads pictures. If it does not say, the checkpoint does. */
+  hasVision?: boolean | undefined;
   /** How many requests it runs at once, or 0 if it does not say. */
   slots: number;
   /** How many prompt tokens must be waiting to keep it computing. */
@@ -68,6 +71,8 @@ export interface EngineFacts {
  */
 export abstract class OutsideEngine implements Engine {
   readonly work: EngineWork = { computedPromptTokens: 0, preemptions: 0, prefillMsPerToken: 0 };
+  /** For a server that can be sent chats with pictures. */
+  readonly chatRoute?: ChatRoute;
   /** Whether the listener hears of cached blocks. Known once `start` has resolved. */
   reportsCache = false;
   /** Resolves when the engine has failed a health check, or has been closed. Its requests have failed by then. */

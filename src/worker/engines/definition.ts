@@ -113,6 +113,8 @@ export interface LoadedModel {
   reportsCache: boolean;
   /** Whether it can continue an answer bit for bit, given `EngineRequest.answerStart`. */
   isExact?: boolean;
+  /** Takes the chats that have the card's `relayedMedia`. */
+  relayed?: RelayedModel;
   /** For an engine that may go away and return. `reconnect` waits for that, and gives this model's successor. */
   outage?: { begins: Promise<Error>; reconnect(): Promise<LoadedModel> };
 }

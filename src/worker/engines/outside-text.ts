@@ -1,6 +1,9 @@
+import { join } from "node:path";
 import { z } from "zod";
+import { isJsonObject } from "../../common/json.js";
 import { EngineHttp } from "../../engine/outside/engine-http.js";
 import { openCheckpoint } from "../../model/checkpoint.js";
+import { readJsonObject } from "../../model/config-fields.js";
 import { parseGgufReference } from "../../model/gguf-reference.js";
 import { TextModel } from "../../prompt/text-model.js";
 import { type GgufMetadata, readGgufMetadata } from "../../tokenizer/gguf/gguf-metadata.js";
@@ -21,7 +24,9 @@ export async function readOutsideText(
   if (gguf?.path) return modelTextOfGguf(await readGgufMetadata(gguf.path));
   // Only a launched server's download is on this host.
   if (gguf && launch && engine === "llamacpp") return undefined;
-  return readModelText((await openCheckpoint(tokenizer, { weights: false, onProgress })).directory);
+  const { directory } = await openCheckpoint(tokenizer, { weights: false, onProgress });
+  const config = await readJsonObject(join(directory, "config.json"));
+  return { ...(await readModelText(directory)), hasVision: isJsonObject(config.vision_config) };
 }
 
 /** Waits until llama-server has its file, and reads that. */

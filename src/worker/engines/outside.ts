@@ -16,6 +16,7 @@ import {
 } from "./definition.js";
 import { servedNameOf, withServer } from "./launch.js";
 import { connectRelayed } from "./openai.js";
+import { withPictures } from "./outside-pictures.js";
 import { isGgufEmbedder, readDownloadedText, readOutsideText } from "./outside-text.js";
 import { untilAnswered } from "./until-answered.js";
 
@@ -67,7 +68,7 @@ export async function connectOutsideModel(
       await engine.start();
       const { ended, stalls } = engine;
       const reconnect = (): Promise<LoadedModel> => connectOutsideModel(adapter, modelText, options, hooks, stalls);
-      return { ...describe(engine, modelText, options, hooks), outage: { begins: ended, reconnect } };
+      return { ...describe(adapter, engine, modelText, options, hooks), outage: { begins: ended, reconnect } };
     } catch (error) {
       await engine.close();
       throw error;
@@ -75,7 +76,13 @@ export async function connectOutsideModel(
   });
 }
 
-function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOptions, hooks: LoadHooks): LoadedModel {
+function describe(
+  { serverName }: OutsideAdapter,
+  engine: OutsideEngine,
+  modelText: ModelText,
+  options: ModelOptions,
+  hooks: LoadHooks,
+): LoadedModel {
   const { facts } = engine;
   const identity = createHash("sha256").update(JSON.stringify([facts.identity, modelText.tokenizerDigest]));
   const own = {
@@ -88,9 +95,11 @@ function describe(engine: OutsideEngine, modelText: ModelText, options: ModelOpt
     capacity: create(CapacitySchema, { maxRunning: facts.slots, backlogTokens: facts.backlogTokens }),
     fingerprint: `${options.engine}-${identity.digest("hex").slice(0, 32)}`,
   };
+  const card = cardOf(modelText, own, options, hooks.logger);
+  const route = (facts.hasVision ?? modelText.hasVision) ? engine.chatRoute : undefined;
   return {
     engine,
-    card: cardOf(modelText, own, options, hooks.logger),
+    ...(route ? withPictures(card, route, { name: serverName, model: facts.model }, options) : { card }),
     vocabSize: Math.min(modelText.text.vocabSize, facts.vocabSize ?? Infinity),
     embeddingSize: 0,
     textFiles: modelText.textFiles,

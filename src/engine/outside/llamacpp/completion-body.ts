@@ -1,5 +1,5 @@
 import { xxh3 } from "../../../common/xxhash.js";
-import type { SamplingSettings } from "../../../request/sampling-rules.js";
+import type { LogitAdjustments, SamplingSettings } from "../../../request/sampling-rules.js";
 import type { EngineRequest } from "../../engine.js";
 
 /** llama-server's answer parser fails on bytes that are not UTF-8, as when an answer resumes inside a character. */
@@ -11,20 +11,14 @@ const MAX_INT = 2 ** 31 - 1;
 /** A body for /completion that leaves nothing to the server's own defaults. `prompt` has the answer so far too. */
 export function completionBody(request: EngineRequest, prompt: number[], maxTokens: number): object {
   const { sampling, controls } = request;
-  const { frequencyPenalty = 0, repetitionPenalty = 1 } = controls ?? {};
-  const hasPenalty = frequencyPenalty !== 0 || repetitionPenalty !== 1;
   return {
     prompt,
     n_predict: maxTokens,
     return_tokens: true,
     chat_parser: PARSE_NOTHING,
-    ...samplingFields(sampling, hasPenalty),
+    ...samplingFields(sampling, controls, prompt.length + maxTokens),
     // The position is mixed in, or a resumed answer would repeat its first draws.
     seed: Number(xxh3(String(prompt.length), BigInt.asUintN(64, sampling.seed)) % SEED_COUNT),
-    repeat_last_n: hasPenalty ? prompt.length + maxTokens : 0,
-    repeat_penalty: repetitionPenalty,
-    frequency_penalty: frequencyPenalty,
-    presence_penalty: 0,
     n_probs: 0,
     // llama-server's `ignore_eos` forbids the end tokens, where Stator's goes on past them.
     ignore_eos: false,
@@ -32,7 +26,14 @@ export function completionBody(request: EngineRequest, prompt: number[], maxToke
   };
 }
 
-export function samplingFields({ temperature, topK, topP, minP }: SamplingSettings, hasPenalty: boolean): object {
+/** `maxLength` is that of the prompt and the answer together. */
+export function samplingFields(
+  { temperature, topK, topP, minP }: SamplingSettings,
+  adjustments: LogitAdjustments | undefined,
+  maxLength: number,
+): object {
+  const { frequencyPenalty = 0, repetitionPenalty = 1 } = adjustments ?? {};
+  const hasPenalty = frequencyPenalty !== 0 || repetitionPenalty !== 1;
   return {
     // In Stator's order. Those that are not listed do not run.
     samplers: [...(hasPenalty ? ["penalties"] : []), "temperature", "top_k", "top_p", "min_p"],
@@ -40,6 +41,10 @@ export function samplingFields({ temperature, topK, topP, minP }: SamplingSettin
     top_k: Math.min(topK, MAX_INT),
     top_p: topP,
     min_p: minP,
+    repeat_last_n: hasPenalty ? maxLength : 0,
+    repeat_penalty: repetitionPenalty,
+    frequency_penalty: frequencyPenalty,
+    presence_penalty: 0,
     mirostat: 0,
     dynatemp_range: 0,
   };

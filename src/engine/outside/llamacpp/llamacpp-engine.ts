@@ -1,10 +1,12 @@
 import { z } from "zod";
 import { Code, StatorError } from "../../../common/stator-error.js";
 import { Feature } from "../../../gen/stator/v1/model_card_pb.js";
+import type { CacheKey } from "../../../kv/cache-key.js";
 import type { EngineOutput, EngineRequest } from "../../engine.js";
 import { cutAtStop } from "../cut-at-stop.js";
 import type { EngineHttp } from "../engine-http.js";
 import { type EngineFacts, type OutsideAdapter, OutsideEngine } from "../outside-engine.js";
+import { llamacppChatRoute } from "./chat-route.js";
 import { completionBody, tokensOwed } from "./completion-body.js";
 import { DroppedTokens } from "./dropped-tokens.js";
 import { GbnfCompiler } from "./gbnf-compiler.js";
@@ -30,6 +32,7 @@ const BACKLOG_TOKENS = 4096;
 const Props = z.object({
   default_generation_settings: z.object({ n_ctx: z.int().min(2) }),
   model_path: z.string(),
+  modalities: z.object({ vision: z.boolean() }).optional(),
   total_slots: z.int().min(0).default(0),
 });
 const Meta = z.object({ n_vocab: z.int().min(1), n_params: z.number(), size: z.number() });
@@ -56,6 +59,7 @@ export const LLAMACPP: OutsideAdapter = {
 
 /** llama.cpp's llama-server. It publishes no cache events. */
 class LlamacppEngine extends OutsideEngine {
+  override readonly chatRoute = llamacppChatRoute(this.facts.contextLength, (key) => this.#mayReuseCache(key));
   readonly #dropped = new DroppedTokens(this.context.vocabulary);
   readonly #grammars = new GbnfCompiler();
   /** False from the first salted prompt on. Deciding prompt by prompt would leak, by timing, what others have sent. */
@@ -81,13 +85,6 @@ class LlamacppEngine extends OutsideEngine {
       const message = "min_tokens is not supported here: llama-server cannot apply it to a schema or a tool's call";
       throw new StatorError(Code.Unimplemented, message, { field: "min_tokens" });
     }
-    if (request.cacheKey.salt !== "" && this.#reusesCache) {
-      this.#reusesCache = false;
-      this.context.logger.warn(
-        {},
-        "llama-server cannot keep a cache_salt's prompts apart, so its cache is no longer reused",
-      );
-    }
     const { stopTokenIds } = request;
     const sequence = [...request.tokens];
     const maxLength = sequence.length + request.maxTokens;
@@ -103,6 +100,17 @@ class LlamacppEngine extends OutsideEngine {
     }
   }
 
+  #mayReuseCache({ salt }: CacheKey): boolean {
+    if (salt !== "" && this.#reusesCache) {
+      this.#reusesCache = false;
+      this.context.logger.warn(
+        {},
+        "llama-server cannot keep a cache_salt's prompts apart, so its cache is no longer reused",
+      );
+    }
+    return this.#reusesCache;
+  }
+
   /** One call's worth of what follows `sequence`. Without a finish, the answer needs another call. */
   async *#run(
     request: EngineRequest,
@@ -116,7 +124,7 @@ class LlamacppEngine extends OutsideEngine {
     const body = {
       ...completionBody(request, [...sequence], count),
       grammar: constraint && (await this.#grammars.grammarOf(constraint, signal)),
-      cache_prompt: this.#reusesCache,
+      cache_prompt: this.#mayReuseCache(request.cacheKey),
       stream: true,
       timings_per_token: true,
       response_fields: ["stop", "stop_type", "tokens_predicted", "timings"],
@@ -164,6 +172,7 @@ async function readFacts(http: EngineHttp): Promise<EngineFacts> {
     contextLength: props.default_generation_settings.n_ctx,
     vocabSize: meta.n_vocab,
     features: FEATURES,
+    hasVision: props.modalities?.vision ?? false,
     slots: props.total_slots,
     backlogTokens: BACKLOG_TOKENS,
   };

@@ -28,6 +28,8 @@ export class OpenAiServer {
   constructor(
     private readonly http: EngineHttp,
     readonly model: string,
+    /** Adds to a body, for a server whose kind is known. */
+    private readonly ownFields?: (start: Start) => object,
   ) {
     this.#dialect = { model, limitField: "max_tokens" };
   }
@@ -56,7 +58,7 @@ export class OpenAiServer {
 
   async *generate(start: Start, pictures: PictureUrls, signal: AbortSignal): AsyncGenerator<OutputInit> {
     const chat = start.input.case === "chat" ? start.input.value : undefined;
-    const body = requestBody(start, this.#dialect, pictures);
+    const body = { ...requestBody(start, this.#dialect, pictures), ...this.ownFields?.(start) };
     const run = (fields?: object): AsyncGenerator<OutputInit> =>
       readAnswer(
         this.http.events<Chunk>(chat ? "/chat/completions" : "/completions", { ...body, ...fields }, signal),

@@ -1,4 +1,5 @@
 import type { Constraint } from "../../../gen/stator/v1/generate_pb.js";
+import type { LogitAdjustments, SamplingSettings } from "../../../request/sampling-rules.js";
 import type { EngineRequest } from "../../engine.js";
 import { cutoffsOf, hashedSalt, logitBiasOf, seedOf } from "../body-fields.js";
 import { parseSchema } from "../parse-schema.js";
@@ -19,7 +20,6 @@ export interface ServerFacts {
 /** A body for /v1/completions that leaves nothing to the server's own defaults. */
 export function completionBody(server: ServerFacts, request: EngineRequest): object {
   const { tokens, sampling, controls, kvTicket } = request;
-  const { topK, topP } = cutoffsOf(request);
   return {
     model: server.model,
     prompt: tokens,
@@ -27,14 +27,8 @@ export function completionBody(server: ServerFacts, request: EngineRequest): obj
     stream: true,
     // Without them, the scores tell the ids.
     return_token_ids: !controls?.scoresPrompt || server.scoresPromptBesideIds,
-    temperature: sampling.temperature,
-    top_k: topK > MAX_INT ? 0 : topK,
-    top_p: topP,
-    min_p: sampling.minP,
+    ...samplingFields(sampling, controls),
     seed: seedOf(request),
-    presence_penalty: controls?.presencePenalty ?? 0,
-    frequency_penalty: controls?.frequencyPenalty ?? 0,
-    repetition_penalty: controls?.repetitionPenalty ?? 1,
     logit_bias: logitBiasOf(request),
     min_tokens: Math.min(controls?.minTokens ?? 0, request.maxTokens),
     // With min_tokens it uses them as indexes into the logits, and earlier versions do not check them.
@@ -47,6 +41,19 @@ export function completionBody(server: ServerFacts, request: EngineRequest): obj
     echo: controls?.scoresPrompt ?? false,
     cache_salt: hashedSalt(request.cacheKey),
     kv_transfer_params: kvTicket === undefined ? undefined : JSON.parse(kvTicket),
+  };
+}
+
+export function samplingFields(sampling: SamplingSettings, adjustments: LogitAdjustments | undefined): object {
+  const { topK, topP } = cutoffsOf({ sampling });
+  return {
+    temperature: sampling.temperature,
+    top_k: topK > MAX_INT ? 0 : topK,
+    top_p: topP,
+    min_p: sampling.minP,
+    presence_penalty: adjustments?.presencePenalty ?? 0,
+    frequency_penalty: adjustments?.frequencyPenalty ?? 0,
+    repetition_penalty: adjustments?.repetitionPenalty ?? 1,
   };
 }
 

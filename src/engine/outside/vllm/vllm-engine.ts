@@ -9,6 +9,7 @@ import type { EngineHttp } from "../engine-http.js";
 import type { EventSource } from "../events/event-feed.js";
 import { CAPACITY, PublishingEngine } from "../events/publishing-engine.js";
 import type { EngineFacts, OutsideAdapter, OutsideContext } from "../outside-engine.js";
+import { VLLM_CHAT_ROUTE } from "./chat-route.js";
 import { completionBody, MAX_STOP_TOKENS, prefillBody } from "./completion-body.js";
 import { type Chunk, outputOf } from "./completion-chunk.js";
 import { findEventSource } from "./event-source.js";
@@ -44,6 +45,7 @@ export const VLLM: OutsideAdapter = {
 
 /** A vLLM server, by its OpenAI port and its KV events. */
 class VllmEngine extends PublishingEngine {
+  override readonly chatRoute = VLLM_CHAT_ROUTE;
   readonly handoff: Handoff = {
     cachedTokens: (request) => this.blocks?.cachedTokens(request) ?? 0,
     prefill: (request, signal) => this.#prefill(request, signal),

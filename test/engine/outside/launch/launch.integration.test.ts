@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, writeFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
+import OpenAI from "openai";
 import { afterEach, describe, expect, test } from "vitest";
 import { GatewayClient } from "../../../../src/index.js";
 import { scratchFolder } from "../../../common/support/scratch-folder.js";
@@ -8,6 +9,7 @@ import greedy from "../../../fixtures/reference/greedy.json" with { type: "json"
 import { ggufOf } from "../../../support/gguf.js";
 import { findProgram, lacks } from "../../../support/programs.js";
 import { postJson, readAnswer, textInput } from "../../../support/requests.js";
+import { faultIn, record } from "../../../support/schemas.js";
 import { isAlive, killAll, MODEL, readyWorkers, runStator, spawnUp } from "../../../support/stator-process.js";
 
 afterEach(killAll);
@@ -24,7 +26,7 @@ describe.skipIf(lacks("llama-server") || lacks("pgrep"))("a GGUF file", () => {
     return { mesh, worker, serverPid: () => childOf(childOf(worker.pid)) };
   }
 
-  test("is served by one command, an answer outlives the server, and a stop leaves no process", async () => {
+  test("is served by one command with a tool loop, an answer outlives the server, and a stop leaves no process", async () => {
     const { mesh, worker, serverPid } = await up();
     expect(worker).toMatchObject({ engine: "llamacpp", model: "model" });
     const [{ messages, prompt }] = greedy.cases;
@@ -34,6 +36,19 @@ describe.skipIf(lacks("llama-server") || lacks("pgrep"))("a GGUF file", () => {
       message: { content: "The capital of France is Paris." },
       finish_reason: "stop",
     });
+
+    const { completions } = new OpenAI({ baseURL: `${mesh.url}/v1`, apiKey: "none" }).chat;
+    const parameters = record({ city: { enum: ["Paris", "Zürich"] } });
+    const tools = [{ type: "function", function: { name: "weather", parameters, strict: true } }];
+    const turns = [{ role: "user", content: "How warm is it in Paris?" }];
+    const ask = (more) =>
+      completions.stream({ model: "model", messages: turns, tools, temperature: 0, ...more }).finalMessage();
+    // So small a model makes no call unless it must.
+    turns.push(await ask({ tool_choice: "required", parallel_tool_calls: false }));
+    const [call] = turns[1].tool_calls;
+    expect([call.function.name, faultIn(call.function.arguments, parameters)]).toEqual(["weather", undefined]);
+    turns.push({ role: "tool", tool_call_id: call.id, content: "It is 17 degrees." });
+    expect((await ask({ max_tokens: 24 })).content).toContain("17");
 
     const client = new GatewayClient(mesh.address);
     const story = { input: textInput("Once upon a time"), maxTokens: 40, sampling: { temperature: 0 } };

@@ -12,7 +12,7 @@ export const logprobOf = (token: number) => -token / 1024;
  * for its chunks. It always answers `ANSWER`. `claims` is the version that it tells, if that is not its own.
  */
 export async function imitateVllm(version: "0.24.0" | "0.36.0", claims: string = version) {
-  const state = { isDead: false, completions: 0, connections: new Set() };
+  const state = { isDead: false, completions: 0, connections: new Set(), chats: [] };
   const replies = {
     "/health": {},
     "/metrics": {},
@@ -20,6 +20,10 @@ export async function imitateVllm(version: "0.24.0" | "0.36.0", claims: string =
     "/v1/models": { data: [{ id: "imitation", max_model_len: 99 }] },
   };
   const server = await serveJson((path, body, response) => {
+    if (path === "/v1/chat/completions") {
+      state.chats.push(body);
+      return answerChat(body, response);
+    }
     if (path === "/v1/completions") {
       state.completions++;
       state.connections.add(response.socket);
@@ -42,6 +46,20 @@ export async function imitateVllm(version: "0.24.0" | "0.36.0", claims: string =
     response.end("data: [DONE]\n\n");
   });
   return Object.assign(state, server);
+}
+
+/** As `chat_completion_stream_generator` does: the role, the text, the finish, and the usage if that was asked for. */
+function answerChat({ model, stream_options: options }, response) {
+  if (model !== "imitation") return response.writeHead(404).end('{"error": {"message": "The model does not exist."}}');
+  const choices = [
+    { delta: { role: "assistant", content: "" }, finish_reason: null },
+    { delta: { content: "A red" }, finish_reason: null },
+    { delta: { content: " square" }, finish_reason: "stop" },
+  ];
+  const usage = { choices: [], usage: { prompt_tokens: 80, completion_tokens: 4, total_tokens: 84 } };
+  for (const chunk of [...choices.map((one) => ({ choices: [one] })), ...(options?.include_usage ? [usage] : [])])
+    response.write(`data: ${JSON.stringify(chunk)}\n\n`);
+  response.end("data: [DONE]\n\n");
 }
 
 function endsEngine({ logit_bias: bias = {}, min_tokens: minTokens, stop_token_ids: stops }) {
