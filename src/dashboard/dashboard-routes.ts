@@ -3,6 +3,7 @@ import { sendJson } from "../http/json.js";
 import type { HttpRoute, HttpRoutes } from "../http/types.js";
 import type { MeshStatus } from "../mesh/mesh-status.js";
 import { generates } from "../request/model-kinds.js";
+import type { ListedModel } from "../rpc/models.js";
 import type { DashboardState, MeshView } from "./dashboard-state.js";
 import { History, SAMPLE_INTERVAL_MS } from "./history.js";
 import { sendPageFile } from "./page-files.js";
@@ -21,12 +22,19 @@ export function watchActivity(running: Pick<RunningGateway, "gateway" | "service
   return () => ({
     gatewayId: service.id,
     models: catalog.models,
-    chatModels: catalog.list().flatMap((model) => (generates(model) && !model.aliasOf ? model.name : [])),
+    chatModels: chatModelsOf(catalog.list()),
     lastMinute: history.lastMinute,
     history: history.samples,
     recent: gateway.monitor.recent.slice(-MAX_RECENT).reverse(),
     queued: gateway.monitor.queued,
   });
+}
+
+/** A model that has never been loaded may turn out not to generate, so it comes after those that are known to. */
+function chatModelsOf(models: readonly ListedModel[]): string[] {
+  const isUnknown = ({ kinds }: ListedModel): number => Number(kinds.length === 0);
+  const generating = models.filter((model) => generates(model) && !model.aliasOf);
+  return generating.sort((a, b) => isUnknown(a) - isUnknown(b)).map(({ name }) => name);
 }
 
 /** The page, its files, and its data. */

@@ -77,6 +77,12 @@ test("asks which model is meant, whichever are loaded", async () => {
   expect([await ask(undefined), await ask("a"), await ask(undefined)]).toEqual([refusal, 4, refusal]);
 });
 
+test("the dashboard's chat offers models that are not loaded, after those that are known to generate", async () => {
+  const { ask, get } = await meshOf({ a: 1, b: 1 });
+  await ask("b");
+  expect((await get("/v1/dashboard")).chatModels).toEqual(["b", "a"]);
+});
+
 test("the least recently used idle model makes room, and no other", async () => {
   const { ask, history } = await meshOf({ a: 1, b: 1, c: 1 }, { room: 2 });
   for (const model of ["a", "b", "a", "c"]) {
