@@ -105,6 +105,34 @@ await define(
   },
   models,
 );
+const lora = program.command("lora").description("list, add and remove the adapters of a running mesh");
+await define(
+  "list",
+  "show each adapter, and how many workers have it",
+  async () => {
+    const { LORA_COMMAND_OPTIONS, runList } = await import("./commands/lora.js");
+    return [LORA_COMMAND_OPTIONS, runList];
+  },
+  lora,
+);
+await define(
+  "add <name> <path>",
+  "serve a folder or a hub id, in place of any adapter of that name",
+  async () => {
+    const { ADD_OPTIONS, runAdd } = await import("./commands/lora.js");
+    return [ADD_OPTIONS, runAdd];
+  },
+  lora,
+);
+await define(
+  "rm <name>",
+  "stop serving an adapter",
+  async () => {
+    const { LORA_COMMAND_OPTIONS, runRemove } = await import("./commands/lora.js");
+    return [LORA_COMMAND_OPTIONS, runRemove];
+  },
+  lora,
+);
 await define("install <what>", "fetch what a device needs: cuda", async () => {
   const { INSTALL_OPTIONS, runInstall } = await import("./commands/install.js");
   return [INSTALL_OPTIONS, (values, [what]) => runInstall(values, what!)];

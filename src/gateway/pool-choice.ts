@@ -5,7 +5,7 @@ import type { Peer } from "../mesh/peer.js";
 import { mediaKindsIn, mediaName, mediaOf } from "../request/chat-media.js";
 import { isGenerating, takesKind, wrongKind } from "../request/model-kinds.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
-import { canServe, noSuchWorker, type Requirements } from "../router/requirements.js";
+import { canServe, noSuchWorker, type Requirements, servesName } from "../router/requirements.js";
 import { sharedCard } from "../router/shared-card.js";
 import type { Placement, WorkerPool } from "../router/worker-pool.js";
 import type { Caller } from "../rpc/admission.js";
@@ -39,11 +39,12 @@ export function checkModel(catalog: ModelCatalog, requirements: Requirements): W
   }
   if (input?.media !== undefined) {
     // Encoders count, so that a processor that is restarting means a wait and not a refusal.
-    const taken = [...new Set([...cards, ...catalog.encoderCards(name)].flatMap(mediaOf))];
-    const rule = `must hold only what ${quote(name)} takes, which is ${["text", ...taken.map(mediaName)].join(", ")}`;
+    const taken = [...new Set([...cards, ...catalog.encoderCards(name)].flatMap((card) => mediaOf(card, model)))];
+    const rule = `must hold only what ${quote(model || name)} takes, which is ${["text", ...taken.map(mediaName)].join(", ")}`;
     if (!taken.includes(input.media)) throw invalid("messages", rule, mediaName(input.media));
   }
-  if (workerId && !pools.some((pool) => pool.named(workerId).length > 0)) throw noSuchWorker(workerId);
+  const isOfModel = ({ instance }: Peer): boolean => servesName(instance.card!, model ? catalog.resolve(model) : name);
+  if (workerId && !pools.some((pool) => pool.named(workerId).some(isOfModel))) throw noSuchWorker(workerId);
   return fitting;
 }
 

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { type ChatMessage, ContentPartSchema, type MediaKind, type Start } from "../gen/stator/v1/generate_pb.js";
 import { mediaName, mediaOf, textOf } from "../request/chat-media.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
+import { servesName } from "../router/requirements.js";
 
 /** The choices of a request must go on sharing one input, which is then checked and tokenized once. */
 const notedInputs = new WeakMap<Start["input"], Start["input"]>();
@@ -13,11 +14,11 @@ const notedInputs = new WeakMap<Start["input"], Start["input"]>();
 export function withoutUnseenResults(start: Start, catalog: ModelCatalog): Start {
   const { input, model } = start;
   if (input.case !== "chat" || !input.value.messages.some(isResultWithMedia)) return start;
-  const cards = catalog.pools.map(({ card }) => card).filter(({ name }) => model === "" || name === model);
+  const cards = catalog.pools.map(({ card }) => card).filter((card) => model === "" || servesName(card, model));
   const names = [...cards.map(({ name }) => name), catalog.asleep(model) ?? []].flat();
   if (names.length === 0) return start;
   const encoders = names.flatMap((name) => catalog.encoderCards(name));
-  const taken = new Set([...cards, ...encoders].flatMap(mediaOf));
+  const taken = new Set([...cards, ...encoders].flatMap((card) => mediaOf(card, model)));
   if (!notedInputs.has(input)) {
     const messages = input.value.messages.map((turn) => (isResultWithMedia(turn) ? noted(turn, taken) : turn));
     notedInputs.set(input, { case: "chat", value: { ...input.value, messages } });

@@ -19,9 +19,9 @@ export function mediaKindsIn({ input }: Start): MediaKind[] {
   return kinds;
 }
 
-/** The media that a worker takes, in whatever form. */
-export function mediaOf({ media, relayedMedia }: ModelCard): MediaKind[] {
-  return [...media, ...relayedMedia];
+/** The media that a worker takes, in whatever form, for `model`. An adapter takes none. */
+export function mediaOf({ media, relayedMedia, adapters }: ModelCard, model: string): MediaKind[] {
+  return adapters.some(({ name }) => name === model) ? [] : [...media, ...relayedMedia];
 }
 
 /** Whether a worker is sent the request as the client sent it, and answers in text. */

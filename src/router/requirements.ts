@@ -102,12 +102,12 @@ export function noSuchWorker(workerId: string): StatorError {
   return invalid("worker_id", "must name a ready worker of the model", workerId);
 }
 
-function takesInput(card: ModelCard, { input }: Requirements): boolean {
+function takesInput(card: ModelCard, { input, model }: Requirements): boolean {
   if (!input) return !card.resumable;
   const { kind, media } = input;
   if (!takesKind(card, kind)) return false;
   if (card.input === ModelInput.TEXT) return media === undefined || card.media.includes(media);
-  if (media !== undefined) return card.relayedMedia.includes(media);
+  if (media !== undefined) return card.relayedMedia.includes(media) && !digestOf(card, model);
   // A multimodal model's template needs a processor even for a chat that is all text.
   return kind !== ModelKind.CHAT || card.media.length === 0;
 }

@@ -9,10 +9,10 @@ import { flowOf } from "../request/flow.js";
 import { checkPromptLength, checkStart, checkTokenIds, resolveStopTokens } from "../request/request-rules.js";
 import { checkBiasedTokens, resolveAdjustments, resolveSampling } from "../request/sampling-rules.js";
 import { countsOf, isWithinLimits, pastLimit } from "../request/worker-limits.js";
-import type { AdaptedModel } from "./adapters/adapter-set.js";
+import type { LoadedModel } from "./engines/definition.js";
 
 /** Validates a Start that has come to a worker's port, and fills in the model's defaults. */
-export function toEngineRequest(start: Start, model: AdaptedModel): EngineRequest {
+export function toEngineRequest(start: Start, model: LoadedModel): EngineRequest {
   const { card, vocabSize, embeddingSize, isExact } = model;
   checkStart(start);
   if (start.input.case !== "tokens") {
@@ -43,7 +43,7 @@ export function toEngineRequest(start: Start, model: AdaptedModel): EngineReques
   };
 }
 
-function adapterOf(start: Start, { card, adapters }: AdaptedModel): LoadedAdapter | undefined {
+function adapterOf(start: Start, { card, adapters }: LoadedModel): LoadedAdapter | undefined {
   const adapter = adapters?.find(start);
   if (adapter) return adapter;
   if (start.adapterDigest)

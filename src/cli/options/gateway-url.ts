@@ -50,12 +50,17 @@ export function readCa(path: string | undefined): string | undefined {
 }
 
 /** A refused key is UNAUTHENTICATED or PERMISSION_DENIED, and any other failure to read is UNAVAILABLE. A `body` is posted. */
-export async function fetchGatewayJson(values: GatewayUrlValues, path: string, body?: object): Promise<unknown> {
+export async function fetchGatewayJson(
+  values: GatewayUrlValues,
+  path: string,
+  body?: object,
+  method = "POST",
+): Promise<unknown> {
   const { origin, apiKey, tls } = gatewayOf(values);
   const headers = bearerHeaders(apiKey);
   const dispatcher = new Agent({ connect: typeof tls === "object" ? tls : {} });
   const post = body && {
-    method: "POST",
+    method,
     body: JSON.stringify(body),
     headers: { ...headers, "content-type": "application/json" },
   };

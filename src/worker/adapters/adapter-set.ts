@@ -5,7 +5,6 @@ import type { AdapterLoader, LoadedAdapter } from "../../engine/engine.js";
 import type { Start } from "../../gen/stator/v1/generate_pb.js";
 import { openAdapter } from "../../model/lora/adapter-files.js";
 import { type AdapterSource, faultInSource, MAX_ADAPTERS, noSuchAdapter } from "../../model/lora/adapter-list.js";
-import type { LoadedModel } from "../engines/definition.js";
 
 export const DEFAULT_MAX_ADAPTER_BYTES = 2 ** 30;
 /** Gateways go on sending an adapter's requests until they hear that it has gone. */
@@ -21,8 +20,6 @@ export interface AdapterOptions {
   maxLoraSize?: number | undefined;
   onProgress?: ProgressListener | undefined;
 }
-
-export type AdaptedModel = LoadedModel & { adapters?: AdapterSet | undefined };
 
 /** `path` is absent for one that the engine's server has by itself. */
 type Entry = { name: string; digest: string; path?: string };

@@ -6,6 +6,7 @@ import type { EngineAddress } from "../../engine/outside/outside-engine.js";
 import type { ModelCard } from "../../gen/stator/v1/model_card_pb.js";
 import type { Logger } from "../../telemetry/logger.js";
 import type { TextFiles } from "../../tokenizer/text-files.js";
+import type { AdapterOptions, AdapterSet } from "../adapters/adapter-set.js";
 import type { EmbeddingModel } from "../embed/embed-worker.js";
 import type { CardOptions } from "../model-text.js";
 import type { RelayedModel } from "../relay-worker.js";
@@ -45,7 +46,7 @@ export type SizeOptions = Pick<
   | "draftModel"
 > & { threads?: number | undefined };
 
-export interface ModelOptions extends CardOptions {
+export interface ModelOptions extends CardOptions, AdapterOptions {
   /** A hub id or a folder. */
   model: string;
   task?: (typeof TASKS)[number] | undefined;
@@ -113,6 +114,8 @@ export interface LoadedModel {
   reportsCache: boolean;
   /** Whether it can continue an answer bit for bit, given `EngineRequest.answerStart`. */
   isExact?: boolean;
+  /** The worker adds them, if the engine has an `adapterLoader`. */
+  adapters?: AdapterSet | undefined;
   /** Takes the chats that have the card's `relayedMedia`. */
   relayed?: RelayedModel;
   /** For an engine that may go away and return. `reconnect` waits for that, and gives this model's successor. */

@@ -10,6 +10,7 @@ import { LaunchedServer } from "../../engine/outside/launch/launched-server.js";
 import { freePort, type Launcher, type LaunchRequest, LOOPBACK } from "../../engine/outside/launch/launcher.js";
 import { parseGgufReference } from "../../model/gguf-reference.js";
 import { expandHome } from "../../model/hub/settings.js";
+import { parseAdapters } from "../../model/lora/adapter-list.js";
 import type { LoadHooks, ModelOptions } from "./definition.js";
 
 /** Of a GPU's memory, for all the servers on it. Each also has a CUDA context outside its share. */
@@ -80,6 +81,7 @@ function requestOf(options: ModelOptions, task: LaunchRequest["task"], folder: s
     movesKv: launch!.movesKv,
     contextLength,
     maxBatchSize,
+    maxLoras: options.maxLoras ?? parseAdapters(options.lora).length,
     threads: workersOnHost > 1 || launch!.setsThreads ? options.threads : undefined,
     gpuShare: workersOnGpu > 1 ? Number((SHARED_GPU_MEMORY / workersOnGpu).toFixed(3)) : undefined,
   };

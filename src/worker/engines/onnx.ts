@@ -14,7 +14,6 @@ import { type Checkpoint, missingWeights, openCheckpoint } from "../../model/che
 import { type DecoderSpec, hasExperts } from "../../model/decoder-spec.js";
 import { listModules } from "../../model/lora/read-adapter.js";
 import { readTextFiles } from "../../tokenizer/text-files.js";
-import type { AdapterOptions } from "../adapters/adapter-set.js";
 import { wantsAdapters } from "../adapters/worker-adapters.js";
 import { readModelText } from "../model-text.js";
 import { planBuiltIn } from "./built-in.js";
@@ -80,10 +79,7 @@ async function footprint(options: SizeOptions, onProgress?: ProgressListener): P
   };
 }
 
-async function load(
-  options: ModelOptions & AdapterOptions,
-  { listener, logger, onProgress }: LoadHooks,
-): Promise<LoadedModel> {
+async function load(options: ModelOptions, { listener, logger, onProgress }: LoadHooks): Promise<LoadedModel> {
   const { threads, maxThreads, spin, device = "cpu" } = options;
   // A missing GPU is reported before gigabytes are downloaded for it.
   const { deviceSetup, sizes, prepare } = await PLANS[device](options);

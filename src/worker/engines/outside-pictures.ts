@@ -1,3 +1,4 @@
+import { invalid } from "../../common/stator-error.js";
 import type { ChatRoute } from "../../engine/outside/chat-route.js";
 import { EngineHttp } from "../../engine/outside/engine-http.js";
 import { OpenAiServer } from "../../engine/outside/openai/openai-server.js";
@@ -18,14 +19,17 @@ export function withPictures(
   { outside }: ModelOptions,
 ): Pick<LoadedModel, "card" | "relayed"> {
   const http = new EngineHttp(server.name, `${outside!.url}/v1`, outside!.apiKey);
-  const chats = new OpenAiServer(http, server.model, (start) =>
-    route.fieldsOf({
+  const chats = new OpenAiServer(http, server.model, (start) => {
+    // The chat route would answer for an adapter with its base.
+    if (start.adapterDigest || (start.model && start.model !== card.name))
+      throw invalid("model", `must be ${card.name} for a chat with pictures`, start.model);
+    return route.fieldsOf({
       start,
       sampling: resolveSampling(start, card),
       adjustments: resolveAdjustments(start, card),
       cacheKey: cacheKeyFromWire(start),
-    }),
-  );
+    });
+  });
   return {
     card: { ...card, relayedMedia: [MediaKind.IMAGE], features: [...card.features, ...LAYOUT_FEATURES] },
     relayed: { server: chats, card: { ...card, features: [...route.features, ...LAYOUT_FEATURES] } },

@@ -15,7 +15,7 @@ import { FAMILY_REFERENCE, writeFamilyCheckpoint } from "../../support/family-ch
 import { ENDPOINT, LocalMesh, silent } from "../../support/local-mesh.js";
 import { writeAdapter } from "../../support/peft-adapter.js";
 import { collect, postJson, readAnswer, tokenInput } from "../../support/requests.js";
-import { killAll, spawnUp } from "../../support/stator-process.js";
+import { killAll, runStator, spawnUp } from "../../support/stator-process.js";
 
 const { tokens: TEXT } = FAMILY_REFERENCE;
 const VERSIONS = ["default", "all-linear", "patterns"];
@@ -306,11 +306,15 @@ test("a mesh file gives adapters to every rank, from folders beside it, and an o
   const holders = async () =>
     (await admin.listAdapters({})).adapters.map(({ name, workerIds }) => [name, workerIds.length]);
   await expect.poll(holders).toEqual([["a", 2]]);
-  await admin.loadAdapter({ name: "b", path: pathOf("patterns") });
+  const lora = (...words) => runStator(["lora", ...words, "--url", url], { cwd: folder });
+  expect(await lora("add", "b", "patterns")).toMatchObject({ code: 0, stdout: expect.stringMatching(/^b +base /m) });
   await expect.poll(holders).toEqual([
     ["a", 2],
     ["b", 2],
   ]);
   const response = await postJson(`${url}/v1/completions`, { model: "b", prompt: TEXT, max_tokens: 2 });
   expect(await response.json()).toMatchObject({ model: "b", usage: { prompt_tokens: 48 } });
+  expect((await lora("rm", "a")).code).toBe(0);
+  expect(await lora("rm", "a")).toMatchObject({ code: 1, output: expect.stringContaining('there is no adapter "a"') });
+  expect((await lora("list")).stdout).toMatch(/^NAME .*\nb +base +\w{32} +2\n$/);
 });

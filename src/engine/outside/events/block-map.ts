@@ -71,34 +71,40 @@ export class BlockMap {
     const { block_hashes: keys, token_ids: tokens, parent_block_hash: parentKey } = event;
     if (WHOLE_PREFIX_KINDS.includes(event.kv_cache_spec_kind ?? "full_attention")) this.#group ??= event.group_idx ?? 0;
     const isWhole = event.block_size === blockSize && tokens.length === keys.length * blockSize;
-    if ((event.group_idx ?? 0) !== this.#group || !isWhole || (event.lora_id ?? event.lora_name) != null) return;
+    if ((event.group_idx ?? 0) !== this.#group || !isWhole) return;
 
-    const parent = parentKey == null ? undefined : (this.#blocks.get(parentKey) ?? this.#adopt(parentKey, tokens));
-    const cacheKey = parentKey == null ? this.#keyOfRoot(event) : parent?.cacheKey;
-    if (cacheKey === undefined) return;
+    const isAdapted = (event.lora_id ?? event.lora_name) != null;
+    const parent =
+      parentKey == null ? undefined : (this.#blocks.get(parentKey) ?? this.#adopt(parentKey, tokens, isAdapted));
+    const cacheKey = parentKey == null ? this.#keyOfRoot(event, isAdapted) : parent?.cacheKey;
+    if (cacheKey === undefined || hasAdapter(cacheKey) !== isAdapted) return;
     // The hasher goes on from its last hash, and skips a block's worth of tokens for it.
     const known = parent?.hashes.slice(-1) ?? [];
     const padded = [...new Array<number>(known.length * blockSize), ...tokens];
     const hashes = new BlockHasher(blockSize, cacheKey).extend([...known], padded).slice(known.length);
     for (const [index, key] of keys.entries()) {
-      const saltCount = !parent && index === 0 && cacheKey.salt !== "" ? 1 : 0;
+      const isSalted = !parent && index === 0 && (cacheKey.salt !== "" || isAdapted);
       // The rest depends on more than tokens, such as another client's picture.
-      if ((event.extra_keys?.[index]?.length ?? 0) > saltCount) break;
+      if ((event.extra_keys?.[index]?.length ?? 0) > Number(isAdapted) + Number(isSalted)) break;
       this.#addCopy(key, cacheKey, [hashes[index]!]);
     }
   }
 
-  #keyOfRoot({ extra_keys: extraKeys, token_ids: tokens }: BlockStored): CacheKey | undefined {
-    if (extraKeys) return extraKeys[0]?.length ? this.#prompts.keyOf(extraKeys[0][0]) : DEFAULT_CACHE_KEY;
+  #keyOfRoot({ extra_keys: extraKeys, token_ids: tokens }: BlockStored, isAdapted: boolean): CacheKey | undefined {
+    // An adapter's name comes before the salt, which stands for the whole key.
+    if (extraKeys)
+      return extraKeys[0]?.length ? this.#prompts.keyOf(extraKeys[0][Number(isAdapted)]) : DEFAULT_CACHE_KEY;
     // Older versions of vLLM send no extra keys.
-    const [first = DEFAULT_CACHE_KEY, ...others] = this.#prompts.keysStarting(tokens);
+    const [first = DEFAULT_CACHE_KEY, ...others] = this.#prompts
+      .keysStarting(tokens)
+      .filter((key) => hasAdapter(key) === isAdapted);
     return others.every((key) => isDeepStrictEqual(key, first)) ? first : undefined;
   }
 
   /** Without this, a system prompt that was cached before this worker started would hide every block after it. */
-  #adopt(parentKey: string, tokens: number[]): Block | undefined {
+  #adopt(parentKey: string, tokens: number[], isAdapted: boolean): Block | undefined {
     const place = this.#prompts.locate(tokens);
-    if (!place) return undefined;
+    if (!place || hasAdapter(place.cacheKey) !== isAdapted) return undefined;
     const hashes = place.before.filter((hash, index, all) => index === all.length - 1 || !this.#holders.has(hash));
     return this.#addCopy(parentKey, place.cacheKey, hashes);
   }
@@ -145,4 +151,8 @@ export class BlockMap {
     this.#holds = 0;
     this.#changes = [{ kind: "cleared" }];
   }
+}
+
+function hasAdapter({ adapter }: CacheKey): boolean {
+  return adapter !== undefined;
 }

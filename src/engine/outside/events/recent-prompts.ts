@@ -32,7 +32,8 @@ export class RecentPrompts {
 
   /** The key whose salt vLLM knows as `salt`. */
   keyOf(salt: unknown): CacheKey | undefined {
-    return this.#prompts.findLast(({ cacheKey }) => cacheKey.salt !== "" && hashedSalt(cacheKey) === salt)?.cacheKey;
+    if (salt === undefined) return undefined;
+    return this.#prompts.findLast(({ cacheKey }) => hashedSalt(cacheKey) === salt)?.cacheKey;
   }
 
   /** The keys of the prompts that begin as `run` does. */

@@ -15,6 +15,8 @@ export interface LaunchRequest {
   movesKv: boolean;
   contextLength: number | undefined;
   maxBatchSize: number | undefined;
+  /** The most LoRA adapters that the worker will serve at once. */
+  maxLoras: number;
   /** Undefined if it has the host's cores to itself. */
   threads: number | undefined;
   /** The share of its GPU's memory that it may take. Undefined if it has the GPU to itself. */

@@ -1,11 +1,13 @@
 import { eventSockets, freePort, type Launcher, LOOPBACK } from "../launch/launcher.js";
 
 const CONNECTOR = JSON.stringify({ kv_connector: "NixlConnector", kv_role: "kv_both" });
+/** vLLM sets the GPU's memory aside for so many adapters of this rank. */
+const [LORAS_IN_BATCH, MAX_LORA_RANK] = [8, 64];
 
 export const VLLM_LAUNCHER: Launcher = {
   command: ["vllm", "serve"],
   howToInstall: "Install it with `pip install vllm`.",
-  async plan({ model, name, port, folder, task, movesKv, contextLength, maxBatchSize, gpuShare }) {
+  async plan({ model, name, port, folder, task, movesKv, contextLength, maxBatchSize, maxLoras, gpuShare }) {
     const { config, ...sockets } = eventSockets(folder);
     const [id, revision] = model.split("@");
     const flags = {
@@ -21,8 +23,16 @@ export const VLLM_LAUNCHER: Launcher = {
       "--runner": task === "embed" && "pooling",
       "--kv-events-config": task === "generate" && JSON.stringify({ enable_kv_cache_events: true, ...config }),
       "--kv-transfer-config": movesKv && CONNECTOR,
+      ...(maxLoras > 0 && {
+        "--enable-lora": true,
+        "--max-loras": Math.min(maxLoras, LORAS_IN_BATCH),
+        // With room for those that are being unloaded, it never has to read an adapter's files again.
+        "--max-cpu-loras": 2 * maxLoras + 1,
+        "--max-lora-rank": MAX_LORA_RANK,
+      }),
     };
     const sideChannel = movesKv && { VLLM_NIXL_SIDE_CHANNEL_PORT: String(await freePort()) };
-    return { flags, ...sockets, variables: { VLLM_NO_USAGE_STATS: "1", ...sideChannel } };
+    const lora = maxLoras > 0 && { VLLM_ALLOW_RUNTIME_LORA_UPDATING: "True" };
+    return { flags, ...sockets, variables: { VLLM_NO_USAGE_STATS: "1", ...sideChannel, ...lora } };
   },
 };

@@ -14,6 +14,7 @@ import { completionBody, MAX_STOP_TOKENS, prefillBody } from "./completion-body.
 import { type Chunk, outputOf } from "./completion-chunk.js";
 import { findEventSource } from "./event-source.js";
 import { VLLM_LAUNCHER } from "./launch.js";
+import { ListedModel, VllmLora } from "./lora.js";
 import { parseMetrics, type VllmMetrics } from "./metrics.js";
 
 /** Not DELAYED_CONSTRAINT, which vLLM lacks, nor REPLAY, as it counts all tokens that it is sent as prompt. */
@@ -25,27 +26,30 @@ const LIMITS = create(RequestCountsSchema, { biasedTokens: 1024, stopTokensWithM
 
 const Model = z.object({ id: z.string(), root: z.string().nullish(), max_model_len: z.int().min(2) });
 /** LoRA adapters follow the model itself. */
-const Models = z.object({ data: z.tuple([Model], z.unknown()) });
+const Models = z.object({ data: z.tuple([Model], ListedModel) });
 const Version = z.object({ version: z.string() });
 const Text = z.object({ prompt: z.string() });
 const Prefilled = z.object({ kv_transfer_params: z.looseObject({}).nullish() });
 
 export const VLLM: OutsideAdapter = {
   serverName: "vLLM",
-  traits: { hasEventSockets: true, movesKv: true, usesGpu: true },
+  traits: { hasEventSockets: true, movesKv: true, usesGpu: true, takesAdapters: true },
   launcher: VLLM_LAUNCHER,
   async connect(context) {
-    const { model, metrics } = await readState(context.http);
+    const { model, metrics, listed } = await readState(context.http);
     const [major = 0, minor = 0] = (await context.http.json(Version, "/version")).version.split(".").map(Number);
     const isSince = (release: number): boolean => major > 0 || minor >= release;
     const features = isSince(12) ? [...FEATURES, ...FEATURES_SINCE_0_12] : FEATURES;
-    return new VllmEngine(context, { ...model, features, limits: LIMITS, ...CAPACITY }, metrics, !isSince(36));
+    const engine = new VllmEngine(context, { ...model, features, limits: LIMITS, ...CAPACITY }, metrics, !isSince(36));
+    engine.adapterLoader.update(listed);
+    return engine;
   },
 };
 
 /** A vLLM server, by its OpenAI port and its KV events. */
 class VllmEngine extends PublishingEngine {
   override readonly chatRoute = VLLM_CHAT_ROUTE;
+  readonly adapterLoader: VllmLora = new VllmLora(this.context.http);
   readonly handoff: Handoff = {
     cachedTokens: (request) => this.blocks?.cachedTokens(request) ?? 0,
     prefill: (request, signal) => this.#prefill(request, signal),
@@ -89,7 +93,7 @@ class VllmEngine extends PublishingEngine {
     };
     this.blocks?.expect(request);
     const { vocabSize } = this.context.vocabulary;
-    const server = { model: this.facts.model, vocabSize, scoresPromptBesideIds: this.scoresPromptBesideIds };
+    const server = { model: this.#modelFor(request), vocabSize, scoresPromptBesideIds: this.scoresPromptBesideIds };
     const body = completionBody(server, request);
     let last: EngineOutput | undefined;
     try {
@@ -122,8 +126,9 @@ class VllmEngine extends PublishingEngine {
 
   protected override async poll(): Promise<void> {
     await super.poll();
-    const { model, metrics } = await readState(this.context.http);
+    const { model, metrics, listed } = await readState(this.context.http);
     this.checkUnchanged(model);
+    this.adapterLoader.update(listed);
     // While a long prompt is computed, only the cache's usage changes.
     if (metrics.tokens !== this.metrics.tokens || metrics.cacheUsage !== this.metrics.cacheUsage)
       this.stalls.noteProgress();
@@ -144,12 +149,16 @@ class VllmEngine extends PublishingEngine {
     return given ?? findEventSource(this.context.http);
   }
 
+  #modelFor({ cacheKey: { adapter } }: EngineRequest): string {
+    return adapter ? this.adapterLoader.nameOf(adapter) : this.facts.model;
+  }
+
   async #prefill(request: EngineRequest, signal: AbortSignal): Promise<KvTicket> {
     const call = this.begin(request, signal);
     try {
       const cachedTokens = this.handoff.cachedTokens(request);
       this.blocks?.expect(request);
-      const body = prefillBody(this.facts.model, request);
+      const body = prefillBody(this.#modelFor(request), request);
       const { kv_transfer_params: params } = await this.context.http.json(
         Prefilled,
         "/v1/completions",
@@ -167,12 +176,18 @@ class VllmEngine extends PublishingEngine {
   }
 }
 
-async function readState(
-  http: EngineHttp,
-): Promise<{ model: Omit<EngineFacts, "features" | keyof typeof CAPACITY>; metrics: VllmMetrics }> {
-  const [{ id, root, max_model_len: contextLength }] = (await http.json(Models, "/v1/models")).data;
+async function readState(http: EngineHttp): Promise<{
+  model: Omit<EngineFacts, "features" | keyof typeof CAPACITY>;
+  metrics: VllmMetrics;
+  listed: ListedModel[];
+}> {
+  const [{ id, root, max_model_len: contextLength }, ...listed] = (await http.json(Models, "/v1/models")).data;
   const metrics = parseMetrics(await http.text("/metrics"));
   const [cache] = metrics.caches;
   const blockSize = Number(cache?.block_size) || undefined;
-  return { model: { model: id, identity: [root ?? id, cache?.cache_dtype], contextLength, blockSize }, metrics };
+  return {
+    model: { model: id, identity: [root ?? id, cache?.cache_dtype], contextLength, blockSize },
+    metrics,
+    listed,
+  };
 }

@@ -100,6 +100,15 @@ describe("the block map", () => {
     expect(followed().apply(stored(["a"], null, [0, 1], more), stored(["b"], "a", [2, 3]))).toEqual([]);
   });
 
+  test("without extra keys, an adapter's blocks are told by the prompts that had an adapter", () => {
+    const { map, apply } = followed();
+    const cacheKey = { salt: "", adapter: "digest" };
+    for (const key of [cacheKey, DEFAULT_CACHE_KEY]) map.expect({ tokens: range(5), cacheKey: key });
+    const own = blockHashes(range(4), 2, cacheKey);
+    expect(apply(stored(["a"], null, [0, 1], { lora_id: 1 }), stored(["b"], "a", [2, 3], { lora_id: 1 }))).toEqual(own);
+    expect(apply(stored(["c"], null, [0, 1]))).toEqual([...own, hashes[0]]);
+  });
+
   test("an eviction from another cache leaves this one's block", () => {
     const events = [stored(["a"], null, [0, 1]), removed(["a"], { medium: "CPU" }), removed(["a"], { group_idx: 1 })];
     expect(followed().apply(...events)).toEqual(hashes.slice(0, 1));
