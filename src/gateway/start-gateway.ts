@@ -29,11 +29,11 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
   const catalog = createCatalog(mesh, remote ? { ...options, router: "least-loaded" } : options);
   const id = newInstanceId("gateway");
   const onRequest = (caller: Caller): void => usage.follow(caller);
-  const waker = new Waker(catalog, () => running.service.requests.draining);
+  const waker = new Waker(catalog, id);
   const gateway = new Gateway({ id, catalog, logger, placer: remote, onRequest, wake: waker.wake }, options);
   const { monitor } = gateway;
   const usage: MeshUsage = new MeshUsage(monitor.usage, id, mesh.peers(options.namespace));
-  const running: RunningRouter = await startRouter(mesh, options, catalog, {
+  const running = await startRouter(mesh, options, catalog, {
     id,
     generate: (start, context) => gateway.generate(start, context),
     computeRows: (request, context) => gateway.computeRows(request, context),
@@ -44,6 +44,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
     remote?.close();
     throw error;
   });
+  void running.service.draining.then(() => waker.drain());
   void running.service.closed.then(() => remote?.close());
   running.service.requests.onRefused = gateway.countRefusal.bind(gateway);
   running.service.metrics.push(...monitor.metrics("stator"), {

@@ -4,6 +4,7 @@ import { PlannerService } from "../gen/stator/v1/planner_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Wake } from "../mesh/failover.js";
 import type { Peer } from "../mesh/peer.js";
+import type { Declared } from "../mesh/planner-links.js";
 import type { ModelCatalog } from "../router/model-catalog.js";
 
 /** A first start may have to download and convert the model. That goes on after the request has given up. */
@@ -20,12 +21,18 @@ interface Waking {
 export class Waker {
   /** One call to the planner serves all of a model's requests. The limit on open requests bounds those. */
   readonly #wakings = new Map<string, Waking>();
+  #isDraining = false;
 
   constructor(
     private readonly catalog: ModelCatalog,
-    /** A gateway that drains does not wait for a lost planner's successor. */
-    private readonly isDraining: () => boolean,
+    private readonly gatewayId: string,
   ) {}
+
+  /** From now on, requests wait only for a planner that is ready and outlives this gateway. */
+  drain(): void {
+    this.#isDraining = true;
+    this.catalog.changes.notify();
+  }
 
   get waiting(): number {
     return [...this.#wakings.values()].reduce((sum, { waiters }) => sum + waiters, 0);
@@ -54,15 +61,26 @@ export class Waker {
   #begin(model: string): Waking {
     const call = new AbortController();
     const isAwake = (): boolean => this.catalog.asleep(model) === undefined;
+    const isInVain = (): boolean =>
+      this.#isDraining && !isAwake() && this.#servicesOf(model).every(({ planner }) => planner.id === this.gatewayId);
     const awake = this.catalog.changes
-      .until(isAwake, { signal: call.signal, timeoutMs: WAKE_LIMIT_MS })
-      .then((isUp) => {
+      .until(() => isAwake() || isInVain(), { signal: call.signal, timeoutMs: WAKE_LIMIT_MS })
+      .then((isInTime) => {
+        if (isInVain())
+          throw new StatorError(Code.Unavailable, `the gateway stopped before the model ${quote(model)} had loaded`);
         const message = `the model ${quote(model)} is still loading after ${WAKE_LIMIT_MS / 1000} s`;
-        if (!isUp) throw new StatorError(Code.Unavailable, message);
+        if (!isInTime) throw new StatorError(Code.Unavailable, message);
       });
     const waking = { done: Promise.race([awake, this.#ask(model, call.signal)]), waiters: 0, call };
     this.#wakings.set(model, waking);
     return waking;
+  }
+
+  /** Those that a ready planner would load. */
+  #servicesOf(model: string): Declared[] {
+    return this.catalog.planners.declared.filter(
+      ({ service, planner }) => service.model === model && service.wakes && planner.ready,
+    );
   }
 
   /**
@@ -71,11 +89,7 @@ export class Waker {
    */
   async #ask(model: string, signal: AbortSignal): Promise<void> {
     for (; !signal.aborted; await pause(RETRY_MS, signal)) {
-      const declared = this.catalog.planners.declared.filter(
-        ({ service, planner }) => service.model === model && service.wakes && planner.ready,
-      );
-      if (declared.length === 0 && this.isDraining())
-        throw new StatorError(Code.Unavailable, `the gateway stopped before the model ${quote(model)} had loaded`);
+      const declared = this.#servicesOf(model);
       const planners = [...new Set(declared.map(({ planner }) => planner))];
       const failures = await Promise.all(planners.map((planner) => failureToLoad(planner, model, signal)));
       const answering = declared.filter(({ service }) => service.role !== Role.PREFILL);

@@ -5,10 +5,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport } from "@connectrpc/connect-node";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
+import { resolveOptions } from "../../src/cli/options/option-spec.js";
 import { MeshService } from "../../src/gen/stator/v1/mesh_pb.js";
 import { Role } from "../../src/gen/stator/v1/register_pb.js";
 import { Controller } from "../../src/planner/controller.js";
-import { servePlanner } from "../../src/planner/planner-server.js";
+import { plannerBinding, runController, servePlanner } from "../../src/planner/planner-server.js";
+import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../../src/roles/gateway.js";
 import { LocalMesh, silent } from "../support/local-mesh.js";
 import { postJson } from "../support/requests.js";
 
@@ -162,6 +164,23 @@ test("a gateway that stops with its planner does not keep requests waiting", asy
   await expect.poll(() => scale.mock.calls.length).toBeGreaterThan(0);
   await Promise.all([planner.drain(0), gateway.drain(600_000)]);
   expect(await answer).toBe('503 the gateway stopped before the model "a" had loaded');
+});
+
+test("nor does one that is its own planner, as in `stator up`", async () => {
+  mesh = new LocalMesh();
+  let count = 0;
+  const scaler = { count: async () => count, failureOf: async () => undefined, scale: async () => void count++ };
+  const controller = new Controller(mesh.mesh.peers("dynamo"), scaler, silent);
+  const range = { minReplicas: 0, maxReplicas: 1, idleTimeoutMs: 600_000 };
+  await controller.declare([{ name: "a", model: "a", role: Role.WORKER, ...range }]);
+  const values = resolveOptions(GATEWAY_COMMAND_OPTIONS, { port: 0, meshPort: 0 }, {});
+  const { service, catalog, publicUrl } = await openGateway(mesh.mesh, values, [plannerBinding(controller)]);
+  void runController(controller, service);
+  await expect.poll(() => catalog.offered).toEqual(["a"]);
+  const answer = postJson(`${publicUrl}/v1/completions`, { model: "a", prompt: "Hi" });
+  await expect.poll(() => count).toBe(1);
+  await service.drain(600_000);
+  expect((await (await answer).json()).error.message).toBe('the gateway stopped before the model "a" had loaded');
 });
 
 test("an operator scales by gRPC and by HTTP, within the range", async () => {
