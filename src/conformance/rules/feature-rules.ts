@@ -1,22 +1,31 @@
 import { quote } from "../../common/stator-error.js";
 import type { TokenScore } from "../../gen/stator/v1/generate_pb.js";
 import { Feature } from "../../gen/stator/v1/model_card_pb.js";
-import { BASICS, featureRule, type Rule } from "../rule.js";
+import { hasFeature } from "../../request/features.js";
+import { BASICS, featureRule, type Rule, rule } from "../rule.js";
 import { type Changes, PLAIN_IDS, STORY } from "../trial.js";
 import { demand, Skip } from "../verdict.js";
 
-const PENALTIES = {
-  presence_penalty: [{ presencePenalty: -2 }, { presencePenalty: 2 }],
-  frequency_penalty: [{ frequencyPenalty: -2 }, { frequencyPenalty: 2 }],
-  repetition_penalty: [{ repetitionPenalty: 0.1 }, { repetitionPenalty: 10 }],
-};
+const PENALTIES: [string, Feature, NonNullable<Changes["sampling"]>[]][] = [
+  ["presence_penalty", Feature.PENALTIES, [{ presencePenalty: -2 }, { presencePenalty: 2 }]],
+  ["frequency_penalty", Feature.FREQUENCY_PENALTY, [{ frequencyPenalty: -2 }, { frequencyPenalty: 2 }]],
+  ["repetition_penalty", Feature.REPETITION_PENALTY, [{ repetitionPenalty: 0.1 }, { repetitionPenalty: 10 }]],
+];
 /** Rounding can put the log of a certainty just above 0. */
 const MAX_LOGPROB = 1e-3;
 
 export const FEATURE_RULES: Rule[] = [
-  penaltyRule(Feature.PENALTIES, "presence_penalty", "frequency_penalty", "repetition_penalty"),
-  penaltyRule(Feature.REPETITION_PENALTY, "repetition_penalty"),
-  penaltyRule(Feature.FREQUENCY_PENALTY, "frequency_penalty"),
+  rule("feature-penalties", BASICS, async (trial) => {
+    const claimed = PENALTIES.filter(([, feature]) => hasFeature(trial.needCard(), feature));
+    if (claimed.length === 0) throw new Skip("optional: the card does not claim it");
+    const maxTokens = 24;
+    const plain = await trial.ask({ maxTokens });
+    for (const [name, , extremes] of claimed) {
+      let changed = false;
+      for (const sampling of extremes) changed ||= (await trial.ask({ maxTokens, sampling })).content !== plain.content;
+      demand(changed, `${name} to change a greedy answer at one end of its range`, `${plain} at both`);
+    }
+  }),
   featureRule(Feature.LOGIT_BIAS, BASICS, async (trial) => {
     const plain = await trial.reference();
     const token = PLAIN_IDS.first + (plain.tokens[0] === PLAIN_IDS.first ? 1 : 0);
@@ -72,19 +81,6 @@ export const FEATURE_RULES: Rule[] = [
     await trial.ask({ input: { case: "chat", value: { messages, continueFinalMessage: true } } });
   }),
 ];
-
-function penaltyRule(feature: Feature, ...names: (keyof typeof PENALTIES)[]): Rule {
-  return featureRule(feature, BASICS, async (trial) => {
-    const maxTokens = 24;
-    const plain = await trial.ask({ maxTokens });
-    for (const name of names) {
-      let changed = false;
-      for (const sampling of PENALTIES[name])
-        changed ||= (await trial.ask({ maxTokens, sampling })).content !== plain.content;
-      demand(changed, `${name} to change a greedy answer at one end of its range`, `${plain} at both`);
-    }
-  });
-}
 
 function demandScoresOf(tokens: readonly number[], scores: readonly TokenScore[]): void {
   const scored = scores.map(({ tokenId }) => tokenId);
