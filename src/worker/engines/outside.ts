@@ -92,7 +92,10 @@ function describe(
     blockSize: facts.blockSize ?? options.blockSize ?? DEFAULT_BLOCK_SIZE,
     features: facts.features,
     limits: facts.limits,
-    capacity: create(CapacitySchema, { maxRunning: facts.slots, backlogTokens: facts.backlogTokens }),
+    capacity: create(CapacitySchema, {
+      maxRunning: options.maxBatchSize ?? facts.slots,
+      backlogTokens: facts.backlogTokens,
+    }),
     fingerprint: `${options.engine}-${identity.digest("hex").slice(0, 32)}`,
   };
   const card = cardOf(modelText, own, options, hooks.logger);

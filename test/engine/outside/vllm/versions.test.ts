@@ -1,4 +1,5 @@
 import { describe, expect, onTestFinished, test } from "vitest";
+import { findCard } from "../../../../src/conformance/find-card.js";
 import { FinishReason } from "../../../../src/gen/stator/v1/generate_pb.js";
 import { Code, GatewayClient } from "../../../../src/index.js";
 import { LocalMesh } from "../../../support/local-mesh.js";
@@ -58,6 +59,13 @@ describe("vLLM's limits", () => {
     expect(outputs.flatMap(({ logprobs }) => logprobs.map(({ tokenId }) => tokenId))).toEqual(ANSWER.slice(0, 2));
     expect(outputs.at(-1).finish.reason).toBe(FinishReason.STOP);
   });
+});
+
+test("--max-batch-size tells gateways how many requests it runs at once", async () => {
+  const [server, mesh] = [await imitateVllm("0.36.0"), new LocalMesh()];
+  onTestFinished(() => mesh.close().then(server.close));
+  const { address } = await mesh.worker({ engine: "vllm", engineUrl: server.url, maxBatchSize: 8 });
+  expect((await findCard(mesh.mesh.registry, "dynamo", address)).capacity.maxRunning).toBe(8);
 });
 
 test("answers that follow each other share connections", async () => {
