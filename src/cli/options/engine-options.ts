@@ -69,7 +69,7 @@ export function impliedByModel({ model = "", engine = "onnx", engineUrl }: Engin
 }
 
 export function launchOptionsOf(values: EngineValues, environment = process.env): LaunchOptions | undefined {
-  const { launch, engineCommand, engineArgs = "", role = "worker", threads } = values;
+  const { launch, engineCommand, engineArgs = "", role, threads } = values;
   if (!launch) return undefined;
   const args = wordsOf("--engine-args", engineArgs);
   const address = args.find((word) => /^--(host|port)(=|$)/.test(word));
@@ -78,7 +78,7 @@ export function launchOptionsOf(values: EngineValues, environment = process.env)
     command: engineCommand ? wordsOf("--engine-command", engineCommand) : undefined,
     args,
     apiKey: apiKeyOf(values, environment),
-    movesKv: role !== "worker",
+    kvRole: role === "prefill" || role === "decode" ? role : undefined,
     setsThreads: threads !== undefined,
   };
 }

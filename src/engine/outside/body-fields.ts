@@ -11,11 +11,6 @@ export function hashedSalt({ salt, adapter }: CacheKey): string | undefined {
   return salt === "" ? undefined : createHash("sha256").update(salt).digest("hex");
 }
 
-/** The position is mixed in, or a resumed answer would repeat its first draws. */
-export function seedOf({ sampling, tokens }: EngineRequest): number {
-  return Number(BigInt.asUintN(52, sampling.seed + (BigInt(tokens.length) << 32n)));
-}
-
 /** They refuse a top_p of 0, which keeps only the likeliest token. */
 export function cutoffsOf({ sampling }: Pick<EngineRequest, "sampling">): { topK: number; topP: number } {
   return sampling.topP === 0 ? { topK: 1, topP: 1 } : sampling;

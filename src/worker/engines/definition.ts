@@ -95,8 +95,8 @@ export interface LaunchOptions {
   command: string[] | undefined;
   args: string[];
   apiKey: string | undefined;
-  /** Whether it is a prefill or a decode worker. */
-  movesKv: boolean;
+  /** Undefined for a worker that does both. */
+  kvRole: "prefill" | "decode" | undefined;
   /** Whether `threads` was asked for. */
   setsThreads: boolean;
 }

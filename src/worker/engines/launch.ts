@@ -78,7 +78,7 @@ function requestOf(options: ModelOptions, task: LaunchRequest["task"], folder: s
     port,
     folder,
     task,
-    movesKv: launch!.movesKv,
+    kvRole: launch!.kvRole,
     contextLength,
     maxBatchSize,
     maxLoras: options.maxLoras ?? parseAdapters(options.lora).length,

@@ -11,8 +11,8 @@ export interface LaunchRequest {
   /** Private to this user, and removed with the server. */
   folder: string;
   task: "generate" | "embed";
-  /** Whether it is a prefill or a decode worker. */
-  movesKv: boolean;
+  /** Undefined for a worker that does both. */
+  kvRole: "prefill" | "decode" | undefined;
   contextLength: number | undefined;
   maxBatchSize: number | undefined;
   /** The most LoRA adapters that the worker will serve at once. */

@@ -1,7 +1,7 @@
 import type { Constraint } from "../../../gen/stator/v1/generate_pb.js";
 import type { LogitAdjustments, SamplingSettings } from "../../../request/sampling-rules.js";
 import type { EngineRequest } from "../../engine.js";
-import { cutoffsOf, hashedSalt, logitBiasOf, seedOf } from "../body-fields.js";
+import { cutoffsOf, hashedSalt, logitBiasOf } from "../body-fields.js";
 import { parseSchema } from "../parse-schema.js";
 import { structuralTagOf, structuralTagOfList } from "./structural-tag.js";
 
@@ -28,7 +28,8 @@ export function completionBody(server: ServerFacts, request: EngineRequest): obj
     // Without them, the scores tell the ids.
     return_token_ids: !controls?.scoresPrompt || server.scoresPromptBesideIds,
     ...samplingFields(sampling, controls),
-    seed: seedOf(request),
+    // The position is mixed in, or a resumed answer would repeat its first draws.
+    seed: Number(BigInt.asUintN(52, sampling.seed + (BigInt(tokens.length) << 32n))),
     logit_bias: logitBiasOf(request),
     min_tokens: Math.min(controls?.minTokens ?? 0, request.maxTokens),
     // With min_tokens it uses them as indexes into the logits, and earlier versions do not check them.

@@ -2,6 +2,7 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { launchOptionsOf } from "../../../../src/cli/options/engine-options.js";
+import { VLLM_LAUNCHER } from "../../../../src/engine/outside/vllm/launch.js";
 import { parseGgufReference } from "../../../../src/model/gguf-reference.js";
 import { declareFromFlags } from "../../../../src/up/declaration.js";
 import { planMesh } from "../../../../src/up/plan.js";
@@ -62,4 +63,13 @@ test.each([
   [{ overflow: true }, "--engine must be openai with --overflow"],
 ])("%j is refused", (given, message) => {
   expect(() => workersOf(given)).toThrow(message);
+});
+
+test.each([
+  ["prefill", "kv_producer"],
+  ["decode", "kv_consumer"],
+  ["worker", undefined],
+])("the vLLM of a %s role has the connector role %s", async (role, expected) => {
+  const { flags } = await VLLM_LAUNCHER.plan({ model: "m", ...launchOptionsOf({ launch: true, role }) });
+  expect(JSON.parse(flags["--kv-transfer-config"] ?? "{}").kv_role).toBe(expected);
 });
