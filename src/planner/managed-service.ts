@@ -40,6 +40,9 @@ export class ManagedService {
   #askedAt = performance.now();
   /** Counts the changes, so that a reading that was taken before one is not believed after it. */
   #revision = 0;
+  #lastPeers: Peer[] = [];
+  /** When one of its model's workers last left. That one may have had all the latest requests. */
+  #leftAt = -Infinity;
   #planner: Planner | undefined;
   #plannedAt = -Infinity;
 
@@ -104,6 +107,7 @@ export class ManagedService {
     // A worker that is lost or replaced starts again from now.
     if (!worker && this.readySince !== undefined) this.#askedAt = performance.now();
     this.readySince = worker && (this.readySince ?? performance.now());
+    this.#notePeers();
     this.card = worker?.instance.card ?? this.card;
     if (before !== [this.count, this.failure, this.card?.fingerprint].join()) changes.notify();
   }
@@ -132,11 +136,18 @@ export class ManagedService {
    * first request, `firstUseMs` is taken off, since the one that loaded the model may be waiting for its tokenizer.
    */
   async idleMs(firstUseMs: number): Promise<number> {
-    const answers = await Promise.all(this.#peersOfModel().map(useOf));
+    const answers = await Promise.all(this.#notePeers().map(useOf));
     if (this.readySince === undefined || this.waiters > 0) return 0;
-    const readyMs = performance.now() - this.readySince;
+    const readyMs = performance.now() - Math.max(this.readySince, this.#leftAt);
     if (answers.every(({ isUnused }) => isUnused)) return Math.max(readyMs - firstUseMs, 0);
     return Math.min(readyMs, ...answers.filter(({ isUnused }) => !isUnused).map(({ idleMs }) => idleMs));
+  }
+
+  #notePeers(): Peer[] {
+    const peers = this.#peersOfModel();
+    if (this.#lastPeers.some((peer) => !peers.includes(peer))) this.#leftAt = performance.now();
+    this.#lastPeers = peers;
+    return peers;
   }
 
   #peersOfModel(): Peer[] {

@@ -19,3 +19,21 @@ test("times a restart from the loss of the worker, and not from its first start"
   await after(3000, "ready");
   expect(service.startMs).toBe(3000);
 });
+
+test("is not idle just because the worker that had its requests has been removed", async () => {
+  vi.useFakeTimers({ toFake: ["performance"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const peers = [0, 60_000].map((idleMs) => ({
+    state: "ready",
+    instance: { role: Role.WORKER, card: { name: "a" } },
+    channel: { client: () => ({ getStatus: async () => ({ idleMs, stats: {} }) }) },
+  }));
+  const parts = { peers, scaler: { count: () => 2, failureOf() {} }, changes: new Notifier() };
+  const service = new ManagedService({ name: "a", model: "a", role: Role.WORKER }, parts);
+  await service.refresh();
+  vi.advanceTimersByTime(60_000);
+  peers[0].state = "refusing";
+  expect(await service.idleMs(0)).toBe(0);
+  vi.advanceTimersByTime(5000);
+  expect(await service.idleMs(0)).toBe(5000);
+});
