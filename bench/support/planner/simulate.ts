@@ -112,7 +112,7 @@ export function simulate(
   const random = randomFrom("start-up");
   const start = (nowMs = -Infinity): SimWorker =>
     new SimWorker(`${started++}`, nowMs + setting.startUpMs * (0.75 + random() / 2), engine, listener);
-  const limits = { minReplicas: 1, maxReplicas: MAX_REPLICAS, firstTokenMs, interTokenMs };
+  const limits = { minReplicas: 1, maxReplicas: MAX_REPLICAS, firstTokenMs, interTokenMs, isSplit: counts.length > 1 };
   const services = counts.map((count) => new SimService(count, isPlanned ? new Sizer(limits) : undefined, start));
 
   function send({ atMs, promptTokens, outputTokens }: Arrival, nowMs: number): boolean {

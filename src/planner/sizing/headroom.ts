@@ -21,6 +21,9 @@ export class Headroom {
   readonly #increments = new Increments<NonNullable<GatewayReport["totals"]>>();
   readonly #perMinute = new MovingMean();
 
+  /** `budgetShare` is how much of the misses that are allowed may be this service's. */
+  constructor(private readonly budgetShare: number) {}
+
   /** With `isCapped`, the count is at its limit, so misses say nothing of the factor. */
   observe({ gateways, ready }: Observation, demand: Demand, elapsedMs: number, isCapped: boolean): void {
     const isBlamed = (need: number): boolean => !isCapped && need >= BLAMED_USE * ready;
@@ -30,7 +33,7 @@ export class Headroom {
       misses += Math.max(isBlamed(Math.max(demand.prompts, demand.slots)) ? late : 0, isBlamed(demand.pace) ? slow : 0);
     }
     const perMinute = this.#perMinute.add((60_000 * requests) / elapsedMs, elapsedMs, RATE_MEMORY_MS);
-    const minutes = (misses - BUDGET * requests) / Math.max(perMinute, LEAST_REQUESTS_A_MINUTE);
+    const minutes = (misses - BUDGET * this.budgetShare * requests) / Math.max(perMinute, LEAST_REQUESTS_A_MINUTE);
     const step = GAIN * Math.min(minutes, (MOST_MINUTES * elapsedMs) / 60_000);
     this.factor = Math.min(FACTOR.most, Math.max(FACTOR.least, this.factor * Math.exp(step)));
   }

@@ -1,5 +1,6 @@
 import { ControlService, type GetStatusResponse } from "../../gen/stator/v1/control_pb.js";
 import { LoadService } from "../../gen/stator/v1/load_pb.js";
+import { Role } from "../../gen/stator/v1/register_pb.js";
 import type { Peer } from "../../mesh/peer.js";
 import type { ScaledService } from "../scaler.js";
 import type { GatewayReport, WorkerReport } from "./observation.js";
@@ -23,7 +24,7 @@ export class Planner {
     private readonly service: ScaledService,
     private readonly now: () => number = () => performance.now(),
   ) {
-    this.#sizer = new Sizer(service);
+    this.#sizer = new Sizer({ ...service, isSplit: [Role.PREFILL, Role.DECODE].includes(service.role) });
   }
 
   /** Call it every few seconds, one call at a time, and also while no worker is ready, so that it can time starts. */

@@ -19,6 +19,8 @@ const FALL = { spare: 1.125, share: 0.25 };
 export interface SizerLimits extends Targets {
   minReplicas: number;
   maxReplicas: number;
+  /** A prefill or decode service. A request can miss at either, so each is allowed half the misses. */
+  isSplit?: boolean;
 }
 
 export interface Decision {
@@ -29,7 +31,7 @@ export interface Decision {
 /** Decides one service's count from observations of it. It has no clock, and does nothing itself. */
 export class Sizer {
   readonly #meter: DemandMeter;
-  readonly #headroom = new Headroom();
+  readonly #headroom: Headroom;
   readonly #startUp = new StartUpTimer();
   readonly #hold = new Hold();
   readonly #trend = { near: new MovingMean(), far: new MovingMean() };
@@ -37,6 +39,7 @@ export class Sizer {
 
   constructor(private readonly limits: SizerLimits) {
     this.#meter = new DemandMeter(limits);
+    this.#headroom = new Headroom(limits.isSplit ? 1 / 2 : 1);
   }
 
   decide(observation: Observation): Decision | undefined {
