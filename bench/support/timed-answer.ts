@@ -5,6 +5,8 @@ import { request } from "undici";
 export interface TimedAnswer {
   text: string;
   tokens: number;
+  promptTokens: number;
+  cachedTokens: number;
   sentAt: number;
   firstAt: number;
   lastAt: number;
@@ -15,12 +17,22 @@ export async function timeAnswer(url: string, fields: object, onFirst?: () => vo
   const path = "messages" in fields ? "chat/completions" : "completions";
   const stream = { stream: true, stream_options: { include_usage: true } };
   const body = JSON.stringify({ model: "bench", temperature: 0, ...stream, ...fields });
-  const answer = { text: "", tokens: 0, sentAt: performance.now(), firstAt: 0, lastAt: 0 };
+  const answer = {
+    text: "",
+    tokens: 0,
+    promptTokens: 0,
+    cachedTokens: 0,
+    sentAt: performance.now(),
+    firstAt: 0,
+    lastAt: 0,
+  };
   const parser = createParser({
     onEvent({ data }) {
       if (data === "[DONE]") return;
       const { choices, usage } = JSON.parse(data);
       answer.tokens = usage?.completion_tokens ?? answer.tokens;
+      answer.promptTokens = usage?.prompt_tokens ?? answer.promptTokens;
+      answer.cachedTokens = usage?.prompt_tokens_details?.cached_tokens ?? answer.cachedTokens;
       const text = choices?.[0]?.text ?? choices?.[0]?.delta?.content;
       if (!text) return;
       answer.text += text;

@@ -6,11 +6,14 @@ import {
   KvEventSchema,
   type SubscribeResponse,
   SubscribeResponseSchema,
+  type TierSnapshot,
 } from "../gen/stator/v1/kv_event_pb.js";
-import { type CacheChange, type EngineLoad, idleLoad } from "./cache-change.js";
+import { type CacheChange, type EngineLoad, idleLoad, TIERS, type Tier } from "./cache-change.js";
+import { WIRE_TIERS } from "./tier-wire.js";
 
 const DEFAULT_REPLAY_BLOCKS = 65_536;
 const KINDS = { stored: KvEventKind.STORED, removed: KvEventKind.REMOVED, cleared: KvEventKind.CLEARED };
+const TIER_KINDS = { stored: KvEventKind.TIER_STORED, removed: KvEventKind.TIER_REMOVED };
 
 /** How far a subscriber has got. */
 export interface EventCursor {
@@ -23,6 +26,7 @@ export class KvEventLog {
   load: EngineLoad = idleLoad(0);
   readonly #epoch = randomUUID();
   readonly #blocks = new Set<bigint>();
+  readonly #tiers: Record<Tier, Set<bigint>> = { host: new Set(), disk: new Set() };
   #recent: KvEvent[] = [];
   #recentSize = 0;
   #lastEventId = 0n;
@@ -34,13 +38,14 @@ export class KvEventLog {
     return { epoch: this.#epoch, lastEventId: this.#lastEventId };
   }
 
+  /** Whether the block is in the engine's own cache. */
+  has(hash: bigint): boolean {
+    return this.#blocks.has(hash);
+  }
+
   append(changes: readonly CacheChange[]): void {
     for (const change of changes) {
-      const blockHashes = change.kind === "cleared" ? [] : change.hashes;
-      if (change.kind === "cleared") this.#blocks.clear();
-      else if (change.kind === "stored") for (const hash of blockHashes) this.#blocks.add(hash);
-      else for (const hash of blockHashes) this.#blocks.delete(hash);
-      this.#recent.push(create(KvEventSchema, { id: ++this.#lastEventId, kind: KINDS[change.kind], blockHashes }));
+      this.#recent.push(create(KvEventSchema, { id: ++this.#lastEventId, ...this.#apply(change) }));
       this.#recentSize += sizeOf(this.#recent.at(-1)!);
     }
     if (this.#recentSize <= this.replayBlocks) return;
@@ -56,8 +61,25 @@ export class KvEventLog {
     const canReplay = from.epoch === this.#epoch && missed >= 0 && missed <= this.#recent.length;
     const news = canReplay
       ? { events: this.#recent.slice(this.#recent.length - missed) }
-      : { snapshot: { lastEventId: this.#lastEventId, blockHashes: [...this.#blocks] } };
+      : { snapshot: { lastEventId: this.#lastEventId, blockHashes: [...this.#blocks], tiers: this.#tierSnapshots() } };
     return create(SubscribeResponseSchema, { epoch: this.#epoch, load: this.load, ...news });
+  }
+
+  #apply(change: CacheChange): Partial<Pick<KvEvent, "kind" | "blockHashes" | "tier">> {
+    if (change.kind === "cleared") {
+      this.#blocks.clear();
+      return { kind: KINDS.cleared };
+    }
+    const { kind, hashes: blockHashes, tier } = change;
+    const blocks = tier ? this.#tiers[tier] : this.#blocks;
+    if (kind === "stored") for (const hash of blockHashes) blocks.add(hash);
+    else for (const hash of blockHashes) blocks.delete(hash);
+    return tier ? { kind: TIER_KINDS[kind], blockHashes, tier: WIRE_TIERS[tier] } : { kind: KINDS[kind], blockHashes };
+  }
+
+  #tierSnapshots(): Pick<TierSnapshot, "tier" | "blockHashes">[] {
+    const used = TIERS.filter((tier) => this.#tiers[tier].size > 0);
+    return used.map((tier) => ({ tier: WIRE_TIERS[tier], blockHashes: [...this.#tiers[tier]] }));
   }
 }
 

@@ -10,6 +10,7 @@ import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggre
 import { engineAddressOf, impliedByModel, launchOptionsOf } from "../cli/options/engine-options.js";
 import { environmentWithout, toFlags, toSecretVariables, type Values } from "../cli/options/option-spec.js";
 import { SERVER_OPTIONS, WORKER_OPTIONS, WORKER_PLACE_OPTIONS } from "../cli/options/options.js";
+import { TIER_OPTIONS } from "../cli/options/tier-options.js";
 import { hostOf } from "../common/address.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Mesh } from "../mesh/mesh.js";
@@ -25,6 +26,7 @@ import { endpointOf, listenOptions, withMesh } from "./server-setup.js";
 export const WORKER_COMMAND_OPTIONS = {
   ...WORKER_OPTIONS,
   ...WORKER_PLACE_OPTIONS,
+  ...TIER_OPTIONS,
   ...REMOTE_PREFILL_OPTIONS,
   ...DATA_PARALLEL_OPTIONS,
   ...RANK_OPTION,

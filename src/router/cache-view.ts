@@ -2,6 +2,7 @@ import { GuessedCache } from "./guessed-cache.js";
 import { PrefixIndex } from "./prefix-index.js";
 import type { Prompt } from "./prompt.js";
 import { Target } from "./target.js";
+import { TierView } from "./tier-view.js";
 
 /** A request's end can overtake the events for its blocks, so they are expected for this much longer. */
 const EVENT_LAG_MS = 500;
@@ -24,6 +25,7 @@ export interface Overlaps {
 /** What every target has cached: what they reported, what was guessed for those that do not, and what is expected. */
 export class CacheView {
   readonly index = new PrefixIndex();
+  readonly tiers = new TierView();
   readonly #expected = new PrefixIndex();
   /** By column. */
   readonly #targets: (Target | undefined)[] = [];
@@ -63,6 +65,7 @@ export class CacheView {
     const columns = [...this.#removed].map(({ column }) => column);
     this.index.clear(columns);
     this.#expected.clear(columns);
+    this.tiers.clear(this.#removed);
     for (const target of this.#removed) this.#holders.delete(target);
     for (const column of columns) this.#targets[column] = undefined;
     this.#removed.clear();

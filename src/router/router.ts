@@ -46,7 +46,8 @@ export class Router {
       longestTokens,
     } = policy.informed ? this.view.overlaps(prompt) : NO_OVERLAPS;
     const sharers = this.#sharers.get(prefixHash) ?? 0;
-    const { target, cost } = policy.choose(candidates, { tokenCount: prompt.tokenCount, overlaps, sharers });
+    const worth = policy.informed ? this.view.tiers.withSavings(overlaps, (size) => prompt.hashes(size)) : overlaps;
+    const { target, cost } = policy.choose(candidates, { tokenCount: prompt.tokenCount, overlaps: worth, sharers });
     const overlapTokens = (overlaps[target.column] ?? 0) * target.blockSize;
     return { target, cost, overlapTokens, prefixHash, longestTokens, overlaps };
   }

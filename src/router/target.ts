@@ -1,10 +1,12 @@
-import type { EngineLoad } from "../kv/cache-change.js";
+import type { EngineLoad, TierSavings } from "../kv/cache-change.js";
 
 /** Assumed of a worker that does not report the size of its cache. */
 const ASSUMED_CACHE_TOKENS = 1_048_576;
 
 /** The measures of load that a router both books and hears reported. */
 const MEASURES = ["requests", "prefillTokens", "contextTokens"] as const;
+
+export const NO_SAVINGS: TierSavings = {};
 
 /** What a router knows of one place where requests can go. */
 export class Target {
@@ -21,6 +23,7 @@ export class Target {
   /** Events that have told of new blocks. While it rises, the worker is computing. */
   storedEvents = 0;
   cacheTokens = ASSUMED_CACHE_TOKENS;
+  savings = NO_SAVINGS;
   readonly #others = { requests: 0, prefillTokens: 0, contextTokens: 0 };
 
   constructor(

@@ -1,10 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
+import { create } from "@bufbuild/protobuf";
 import { pause } from "../common/abort.js";
 import { Notifier } from "../common/notifier.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import { KvEventService, type SubscribeResponse } from "../gen/stator/v1/kv_event_pb.js";
-import type { CacheChange, EngineLoad } from "../kv/cache-change.js";
+import { KvEventService, type SubscribeResponse, TierSavingSchema } from "../gen/stator/v1/kv_event_pb.js";
+import type { CacheChange, EngineLoad, TierSavings } from "../kv/cache-change.js";
 import { type EventCursor, KvEventLog } from "../kv/event-log.js";
+import { savingsToWire } from "../kv/tier-wire.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 
 /** Steps quicker than this share a message, so that events cost a router far less than tokens do. */
@@ -17,6 +19,7 @@ export class KvEventServer {
   });
   /** If false, subscriptions are refused, and routers guess what the engine has cached. */
   hasEvents = true;
+  savings: (() => TierSavings) | undefined;
   readonly #log = new KvEventLog();
   readonly #changes = new Notifier();
   #version = 0;
@@ -31,6 +34,10 @@ export class KvEventServer {
     if (!isNews) return;
     this.#version++;
     this.#changes.notify();
+  }
+
+  isCached(hash: bigint): boolean {
+    return this.#log.has(hash);
   }
 
   /** Ends the subscriptions. */
@@ -48,6 +55,7 @@ export class KvEventServer {
       !this.#closed
     ) {
       const response = this.#log.since(cursor);
+      if (this.savings) response.savings = savingsToWire(this.savings()).map((each) => create(TierSavingSchema, each));
       cursor = this.#log.cursor;
       sentVersion = this.#version;
       yield response;

@@ -8,6 +8,7 @@ import { type Span, tracing } from "../telemetry/tracing.js";
 import { toEngineRequest } from "./engine-request.js";
 import type { LoadedModel } from "./engines/definition.js";
 import { RelayWorker } from "./relay-worker.js";
+import type { KvTiers } from "./tiers/kv-tiers.js";
 import type { KvExchange } from "./transfer/kv-exchange.js";
 import type { FetchedPrefix } from "./transfer/kv-receiver.js";
 
@@ -24,6 +25,7 @@ export class TokenWorker {
     private readonly exchange: KvExchange | undefined,
     private readonly maxQueue: number,
     private readonly stats: RequestStats,
+    private readonly tiers?: KvTiers,
   ) {
     this.#relay = model.relayed && new RelayWorker(model.relayed, maxQueue, stats);
   }
@@ -40,11 +42,14 @@ export class TokenWorker {
     let outcome: Outcome = "cancelled";
     let queued = true;
     let prefix: FetchedPrefix | undefined;
+    let releaseRestored: (() => void) | undefined;
+    let offload: (() => void) | undefined;
     const leaveQueue = (): void => {
       if (!queued) return;
       queued = false;
       this.#queued--;
       prefix?.release();
+      releaseRestored?.();
     };
     this.#queued++;
     try {
@@ -52,7 +57,10 @@ export class TokenWorker {
       this.#checkRoom(start);
       timer.promptTokens = request.tokens.length;
       if (!start.prefillWorker) timer.beginPrompt();
+      const { tiers } = this;
+      const answer: number[] = [];
       // A prompt that is to be scored must be computed here, whole.
+      if (tiers && !request.controls?.scoresPrompt) releaseRestored = await tiers.restore(request, signal);
       if ((start.prefixHolder || start.prefillWorker) && !request.controls?.scoresPrompt) {
         phase = span?.child("transfer", { "stator.source": (start.prefillWorker ?? start.prefixHolder)?.instanceId });
         prefix = await this.exchange?.fetch(
@@ -64,10 +72,14 @@ export class TokenWorker {
       }
       phase = span?.child("prefill");
       request.kvTicket = prefix?.ticket?.ticket;
+      offload = tiers && (() => tiers.offload(request, answer));
       for await (const output of this.model.engine.generate(request, signal)) {
         const { tokens: tokenIds, scores: logprobs, promptScores: promptLogprobs, cachedTokens = 0, finish } = output;
         const cachedThere = queued ? (prefix?.ticket?.cachedTokens ?? 0) : 0;
+        if (offload) answer.push(...tokenIds);
         if (queued) {
+          // The prompt's blocks are sure to be there only while the request runs.
+          if (!finish) offload?.();
           phase?.end();
           phase = finish ? undefined : span?.child("decode");
         }
@@ -90,6 +102,7 @@ export class TokenWorker {
       throw error;
     } finally {
       this.handedOver ||= !queued && signal.reason?.code === Code.Unavailable;
+      offload?.();
       leaveQueue();
       timer.end(outcome);
       phase?.end();

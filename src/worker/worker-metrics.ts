@@ -21,6 +21,10 @@ export function workerMetrics(stats: () => Record<string, number>, requests: Req
       ["sentBlocks", "stator_worker_kv_sent_blocks_total", "KV blocks sent to other workers."],
       ["leases", "stator_worker_kv_open_transfers", "Transfers that this worker is sending."],
       ["failedPulls", "stator_worker_kv_failed_transfers_total", "Transfers that failed, and were computed here."],
+      ["offloadedBlocks", "stator_worker_kv_offloaded_blocks_total", "KV blocks copied to host memory or disk."],
+      ["restoredBlocks", "stator_worker_kv_restored_blocks_total", "KV blocks read back from there."],
+      ["skippedOffloads", "stator_worker_kv_skipped_offloads_total", "Prefixes not copied, as too many were waiting."],
+      ["tierFailures", "stator_worker_kv_tier_failures_total", "Reads and writes there that failed or took too long."],
       ["remotePrefills", "stator_worker_remote_prefills_total", "Prompts that a prefill worker computed for this one."],
     ]),
   ];

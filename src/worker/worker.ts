@@ -17,19 +17,20 @@ import { GrpcServer } from "../rpc/grpc-server.js";
 import { withStandardServices } from "../rpc/reflection.js";
 import { type TranscribeHandler, transcribeBinding } from "../rpc/transcribe.js";
 import { RequestStats } from "../telemetry/request-stats.js";
-import type { AdapterOptions } from "./adapters/adapter-set.js";
 import { refuseAdapters, WorkerAdapters } from "./adapters/worker-adapters.js";
 import type { LoadedModel, ModelOptions } from "./engines/definition.js";
 import { ENGINES, type EngineName } from "./engines/table.js";
 import { KvEventServer } from "./kv-event-server.js";
 import { modelFileBinding } from "./model-files.js";
 import { loadTaskWorker, type TaskWorker } from "./task-worker.js";
+import type { KvTiers } from "./tiers/kv-tiers.js";
+import { openKvTiers, type TierOptions } from "./tiers/open-tiers.js";
 import { TokenWorker } from "./token-worker.js";
 import { type KvExchange, openKvExchange } from "./transfer/kv-exchange.js";
 import type { PrefixPullMode } from "./transfer/kv-receiver.js";
 import { workerMetrics } from "./worker-metrics.js";
 
-export interface WorkerOptions extends ModelOptions, AdapterOptions {
+export interface WorkerOptions extends ModelOptions, TierOptions {
   engine: EngineName;
   endpoint: string;
   /** Past this many requests that wait for their first token, new ones are refused. */
@@ -51,6 +52,7 @@ interface Serving {
   model: LoadedModel;
   tokens: TokenWorker;
   exchange: KvExchange | undefined;
+  tiers: KvTiers | undefined;
   transferServer: GrpcServer | undefined;
 }
 
@@ -98,8 +100,14 @@ export class Worker extends ModelHost<Serving> {
 
   get stats(): Record<string, number> {
     if (!this.loaded) return { ...this.#task?.stats, ...(this.#task?.generate && this.#requestStats.totals) };
-    const { model, exchange } = this.loaded;
-    return { ...model.engine.load, ...model.engine.work, ...exchange?.stats(), ...this.#requestStats.totals };
+    const { model, exchange, tiers } = this.loaded;
+    return {
+      ...model.engine.load,
+      ...model.engine.work,
+      ...exchange?.stats(),
+      ...tiers?.stats,
+      ...this.#requestStats.totals,
+    };
   }
 
   /** An outside engine is loaded again after each outage, so for one this lasts until the drain. */
@@ -164,8 +172,9 @@ export class Worker extends ModelHost<Serving> {
     const transferServer =
       exchange &&
       new GrpcServer(withStandardServices([exchange.binding], service.health), logger, service.id, security.server);
-    const tokens = new TokenWorker(model, exchange, options.maxQueue, this.#requestStats);
-    this.loaded = { model, tokens, exchange, transferServer };
+    const tiers = await openKvTiers(model, options, this.#events, logger);
+    const tokens = new TokenWorker(model, exchange, options.maxQueue, this.#requestStats, tiers);
+    this.loaded = { model, tokens, exchange, tiers, transferServer };
 
     const { listen, kvTransferPort, remotePrefill, dataParallel, engine } = options;
     const port = await transferServer?.listen(listen.host ?? "127.0.0.1", kvTransferPort);
@@ -199,6 +208,7 @@ export class Worker extends ModelHost<Serving> {
     this.#announceAgain = undefined;
     await this.#adapters.close();
     await serving?.transferServer?.close();
+    await serving?.tiers?.close();
     await serving?.model.engine.close();
     this.loaded = undefined;
   }

@@ -3,7 +3,7 @@ import type { Target } from "../target.js";
 /** What a scorer knows of a request. */
 export interface ScoredRequest {
   tokenCount: number;
-  /** How many of its blocks each target has, by `Target.column`. */
+  /** How many of its blocks each target has, by `Target.column`. One in a lower tier counts for a part. */
   overlaps: Int32Array;
   /** Open requests whose longest cached prefix was the same as this one's. */
   sharers: number;

@@ -20,5 +20,13 @@ async function load(options: ModelOptions, { listener, logger, onProgress }: Loa
   // Tokenizers keep their special and single-byte tokens at the two ends of the vocabulary.
   const tokenRange = { first: Math.floor(text.vocabSize / 4), end: Math.ceil(text.vocabSize / 2) };
   const engine = startSimEngine({ cache, tokenRange, speedup: options.simSpeedup }, limits, listener);
-  return { engine, card, vocabSize: text.vocabSize, embeddingSize: 0, textFiles, reportsCache: true };
+  return {
+    engine,
+    card,
+    blockBytes: Int32Array.BYTES_PER_ELEMENT,
+    vocabSize: text.vocabSize,
+    embeddingSize: 0,
+    textFiles,
+    reportsCache: true,
+  };
 }

@@ -25,6 +25,12 @@ export class PullEstimate {
     return (this.#setUpMs.value ?? 0) + blocks * (this.#msPerBlock.value ?? 0) < blocks * prefillMsPerBlock;
   }
 
+  /** The share of a block's computing that pulling it saves. Undefined unless both speeds are known. */
+  saving(prefillMsPerBlock: number): number | undefined {
+    if (this.#stale || prefillMsPerBlock === 0) return undefined;
+    return Math.max(1 - (this.#msPerBlock.value ?? 0) / prefillMsPerBlock, 0);
+  }
+
   get #stale(): boolean {
     return this.now() - this.#measuredAt > FORGET_AFTER_MS;
   }

@@ -3,6 +3,7 @@ import { BlockHasher, blockHashes } from "../../../kv/block-hash.js";
 import { appendChange, type CacheChange } from "../../../kv/cache-change.js";
 import { type CacheKey, DEFAULT_CACHE_KEY } from "../../../kv/cache-key.js";
 import type { BlockStored, VllmEvent } from "./event-batch.js";
+import { OffloadedBlocks } from "./offloaded-blocks.js";
 import { type KeyedPrompt, RecentPrompts } from "./recent-prompts.js";
 
 /** A model with several kinds of layer has a cache for each. These kinds keep every block of a prefix. */
@@ -26,6 +27,7 @@ export class BlockMap {
   /** How many of those stand for each of Stator's hashes. */
   readonly #holders = new Map<bigint, number>();
   readonly #prompts: RecentPrompts;
+  readonly #offloaded = new OffloadedBlocks();
   #holds = 0;
   #group: number | undefined;
   #changes: CacheChange[] = [];
@@ -59,11 +61,16 @@ export class BlockMap {
     for (const event of events) {
       if (event.type === "AllBlocksCleared") this.#clear();
       // "GPU" is the engine's own cache on any device. The rest are places that blocks are offloaded to.
-      else if ((event.medium ?? "GPU") !== "GPU") continue;
+      else if ((event.medium ?? "GPU") !== "GPU") this.#offload(event);
       else if (event.type === "BlockStored") this.#store(event);
       else if ((event.group_idx ?? 0) === this.#group) for (const key of event.block_hashes) this.#removeCopy(key);
     }
     return this.#changes;
+  }
+
+  #offload(event: Exclude<VllmEvent, { type: "AllBlocksCleared" }>): void {
+    if ((event.group_idx ?? 0) !== this.#group) return;
+    this.#changes.push(...this.#offloaded.apply(event, (key) => this.#blocks.get(key)?.hashes.at(-1)));
   }
 
   #store(event: BlockStored): void {
@@ -149,7 +156,7 @@ export class BlockMap {
     this.#blocks.clear();
     this.#holders.clear();
     this.#holds = 0;
-    this.#changes = [{ kind: "cleared" }];
+    this.#changes = [...this.#changes.filter((change) => "tier" in change), { kind: "cleared" }];
   }
 }
 

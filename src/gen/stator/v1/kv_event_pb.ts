@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/kv_event.proto.
  */
 export const file_stator_v1_kv_event: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEva3ZfZXZlbnQucHJvdG8SCXN0YXRvci52MSI4ChBTdWJzY3JpYmVSZXF1ZXN0Eg0KBWVwb2NoGAEgASgJEhUKDWxhc3RfZXZlbnRfaWQYAiABKAQilwEKEVN1YnNjcmliZVJlc3BvbnNlEg0KBWVwb2NoGAEgASgJEioKCHNuYXBzaG90GAIgASgLMhguc3RhdG9yLnYxLkNhY2hlU25hcHNob3QSIgoGZXZlbnRzGAMgAygLMhIuc3RhdG9yLnYxLkt2RXZlbnQSIwoEbG9hZBgEIAEoCzIVLnN0YXRvci52MS5Xb3JrZXJMb2FkIjwKDUNhY2hlU25hcHNob3QSFQoNbGFzdF9ldmVudF9pZBgBIAEoBBIUCgxibG9ja19oYXNoZXMYAiADKAYiUQoHS3ZFdmVudBIKCgJpZBgBIAEoBBIkCgRraW5kGAIgASgOMhYuc3RhdG9yLnYxLkt2RXZlbnRLaW5kEhQKDGJsb2NrX2hhc2hlcxgDIAMoBiKgAQoKV29ya2VyTG9hZBIPCgdydW5uaW5nGAEgASgNEg8KB3dhaXRpbmcYAiABKA0SFgoOcHJlZmlsbF90b2tlbnMYAyABKA0SFgoOY29udGV4dF90b2tlbnMYBCABKA0SEwoLdXNlZF9ibG9ja3MYBSABKA0SFQoNY2FjaGVkX2Jsb2NrcxgGIAEoDRIUCgx0b3RhbF9ibG9ja3MYByABKA0qfAoLS3ZFdmVudEtpbmQSHQoZS1ZfRVZFTlRfS0lORF9VTlNQRUNJRklFRBAAEhgKFEtWX0VWRU5UX0tJTkRfU1RPUkVEEAESGQoVS1ZfRVZFTlRfS0lORF9SRU1PVkVEEAISGQoVS1ZfRVZFTlRfS0lORF9DTEVBUkVEEAMyWgoOS3ZFdmVudFNlcnZpY2USSAoJU3Vic2NyaWJlEhsuc3RhdG9yLnYxLlN1YnNjcmliZVJlcXVlc3QaHC5zdGF0b3IudjEuU3Vic2NyaWJlUmVzcG9uc2UwAWIGcHJvdG8z");
+  fileDesc("ChhzdGF0b3IvdjEva3ZfZXZlbnQucHJvdG8SCXN0YXRvci52MSI4ChBTdWJzY3JpYmVSZXF1ZXN0Eg0KBWVwb2NoGAEgASgJEhUKDWxhc3RfZXZlbnRfaWQYAiABKAQivwEKEVN1YnNjcmliZVJlc3BvbnNlEg0KBWVwb2NoGAEgASgJEioKCHNuYXBzaG90GAIgASgLMhguc3RhdG9yLnYxLkNhY2hlU25hcHNob3QSIgoGZXZlbnRzGAMgAygLMhIuc3RhdG9yLnYxLkt2RXZlbnQSIwoEbG9hZBgEIAEoCzIVLnN0YXRvci52MS5Xb3JrZXJMb2FkEiYKB3NhdmluZ3MYBSADKAsyFS5zdGF0b3IudjEuVGllclNhdmluZyI/CgpUaWVyU2F2aW5nEiIKBHRpZXIYASABKA4yFC5zdGF0b3IudjEuQ2FjaGVUaWVyEg0KBXNoYXJlGAIgASgCIkgKDFRpZXJTbmFwc2hvdBIiCgR0aWVyGAEgASgOMhQuc3RhdG9yLnYxLkNhY2hlVGllchIUCgxibG9ja19oYXNoZXMYAiADKAYiZAoNQ2FjaGVTbmFwc2hvdBIVCg1sYXN0X2V2ZW50X2lkGAEgASgEEhQKDGJsb2NrX2hhc2hlcxgCIAMoBhImCgV0aWVycxgDIAMoCzIXLnN0YXRvci52MS5UaWVyU25hcHNob3QidQoHS3ZFdmVudBIKCgJpZBgBIAEoBBIkCgRraW5kGAIgASgOMhYuc3RhdG9yLnYxLkt2RXZlbnRLaW5kEhQKDGJsb2NrX2hhc2hlcxgDIAMoBhIiCgR0aWVyGAQgASgOMhQuc3RhdG9yLnYxLkNhY2hlVGllciKgAQoKV29ya2VyTG9hZBIPCgdydW5uaW5nGAEgASgNEg8KB3dhaXRpbmcYAiABKA0SFgoOcHJlZmlsbF90b2tlbnMYAyABKA0SFgoOY29udGV4dF90b2tlbnMYBCABKA0SEwoLdXNlZF9ibG9ja3MYBSABKA0SFQoNY2FjaGVkX2Jsb2NrcxgGIAEoDRIUCgx0b3RhbF9ibG9ja3MYByABKA0qUQoJQ2FjaGVUaWVyEhoKFkNBQ0hFX1RJRVJfVU5TUEVDSUZJRUQQABITCg9DQUNIRV9USUVSX0hPU1QQARITCg9DQUNIRV9USUVSX0RJU0sQAiq7AQoLS3ZFdmVudEtpbmQSHQoZS1ZfRVZFTlRfS0lORF9VTlNQRUNJRklFRBAAEhgKFEtWX0VWRU5UX0tJTkRfU1RPUkVEEAESGQoVS1ZfRVZFTlRfS0lORF9SRU1PVkVEEAISGQoVS1ZfRVZFTlRfS0lORF9DTEVBUkVEEAMSHQoZS1ZfRVZFTlRfS0lORF9USUVSX1NUT1JFRBAEEh4KGktWX0VWRU5UX0tJTkRfVElFUl9SRU1PVkVEEAUyWgoOS3ZFdmVudFNlcnZpY2USSAoJU3Vic2NyaWJlEhsuc3RhdG9yLnYxLlN1YnNjcmliZVJlcXVlc3QaHC5zdGF0b3IudjEuU3Vic2NyaWJlUmVzcG9uc2UwAWIGcHJvdG8z");
 
 /**
  * Where the subscriber has got to.
@@ -73,6 +73,13 @@ export type SubscribeResponse = Message<"stator.v1.SubscribeResponse"> & {
    * @generated from field: stator.v1.WorkerLoad load = 4;
    */
   load?: WorkerLoad | undefined;
+
+  /**
+   * For each tier that the worker has timed.
+   *
+   * @generated from field: repeated stator.v1.TierSaving savings = 5;
+   */
+  savings: TierSaving[];
 };
 
 /**
@@ -81,6 +88,62 @@ export type SubscribeResponse = Message<"stator.v1.SubscribeResponse"> & {
  */
 export const SubscribeResponseSchema: GenMessage<SubscribeResponse> = /*@__PURE__*/
   messageDesc(file_stator_v1_kv_event, 1);
+
+/**
+ * What a block in a tier is worth to a worker now.
+ *
+ * @generated from message stator.v1.TierSaving
+ */
+export type TierSaving = Message<"stator.v1.TierSaving"> & {
+  /**
+   * Which.
+   *
+   * @generated from field: stator.v1.CacheTier tier = 1;
+   */
+  tier: CacheTier;
+
+  /**
+   * The share of a block's computing time that reading it saves, from 0 to 1.
+   *
+   * @generated from field: float share = 2;
+   */
+  share: number;
+};
+
+/**
+ * Describes the message stator.v1.TierSaving.
+ * Use `create(TierSavingSchema)` to create a new message.
+ */
+export const TierSavingSchema: GenMessage<TierSaving> = /*@__PURE__*/
+  messageDesc(file_stator_v1_kv_event, 2);
+
+/**
+ * All that one tier has.
+ *
+ * @generated from message stator.v1.TierSnapshot
+ */
+export type TierSnapshot = Message<"stator.v1.TierSnapshot"> & {
+  /**
+   * Which.
+   *
+   * @generated from field: stator.v1.CacheTier tier = 1;
+   */
+  tier: CacheTier;
+
+  /**
+   * Sequence hashes.
+   *
+   * @generated from field: repeated fixed64 block_hashes = 2;
+   */
+  blockHashes: bigint[];
+};
+
+/**
+ * Describes the message stator.v1.TierSnapshot.
+ * Use `create(TierSnapshotSchema)` to create a new message.
+ */
+export const TierSnapshotSchema: GenMessage<TierSnapshot> = /*@__PURE__*/
+  messageDesc(file_stator_v1_kv_event, 3);
 
 /**
  * A whole cache.
@@ -101,6 +164,13 @@ export type CacheSnapshot = Message<"stator.v1.CacheSnapshot"> & {
    * @generated from field: repeated fixed64 block_hashes = 2;
    */
   blockHashes: bigint[];
+
+  /**
+   * The tiers that have any block.
+   *
+   * @generated from field: repeated stator.v1.TierSnapshot tiers = 3;
+   */
+  tiers: TierSnapshot[];
 };
 
 /**
@@ -108,7 +178,7 @@ export type CacheSnapshot = Message<"stator.v1.CacheSnapshot"> & {
  * Use `create(CacheSnapshotSchema)` to create a new message.
  */
 export const CacheSnapshotSchema: GenMessage<CacheSnapshot> = /*@__PURE__*/
-  messageDesc(file_stator_v1_kv_event, 2);
+  messageDesc(file_stator_v1_kv_event, 4);
 
 /**
  * One change to a cache.
@@ -136,6 +206,13 @@ export type KvEvent = Message<"stator.v1.KvEvent"> & {
    * @generated from field: repeated fixed64 block_hashes = 3;
    */
   blockHashes: bigint[];
+
+  /**
+   * For TIER_STORED and TIER_REMOVED.
+   *
+   * @generated from field: stator.v1.CacheTier tier = 4;
+   */
+  tier: CacheTier;
 };
 
 /**
@@ -143,7 +220,7 @@ export type KvEvent = Message<"stator.v1.KvEvent"> & {
  * Use `create(KvEventSchema)` to create a new message.
  */
 export const KvEventSchema: GenMessage<KvEvent> = /*@__PURE__*/
-  messageDesc(file_stator_v1_kv_event, 3);
+  messageDesc(file_stator_v1_kv_event, 5);
 
 /**
  * How busy a worker is, counting every client's requests.
@@ -206,7 +283,41 @@ export type WorkerLoad = Message<"stator.v1.WorkerLoad"> & {
  * Use `create(WorkerLoadSchema)` to create a new message.
  */
 export const WorkerLoadSchema: GenMessage<WorkerLoad> = /*@__PURE__*/
-  messageDesc(file_stator_v1_kv_event, 4);
+  messageDesc(file_stator_v1_kv_event, 6);
+
+/**
+ * A place for blocks below an engine's own cache. A block may be in several, and in that cache too.
+ *
+ * @generated from enum stator.v1.CacheTier
+ */
+export enum CacheTier {
+  /**
+   * The engine's own cache.
+   *
+   * @generated from enum value: CACHE_TIER_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The host's memory.
+   *
+   * @generated from enum value: CACHE_TIER_HOST = 1;
+   */
+  HOST = 1,
+
+  /**
+   * A disk.
+   *
+   * @generated from enum value: CACHE_TIER_DISK = 2;
+   */
+  DISK = 2,
+}
+
+/**
+ * Describes the enum stator.v1.CacheTier.
+ */
+export const CacheTierSchema: GenEnum<CacheTier> = /*@__PURE__*/
+  enumDesc(file_stator_v1_kv_event, 0);
 
 /**
  * What happened to a cache.
@@ -236,18 +347,32 @@ export enum KvEventKind {
   REMOVED = 2,
 
   /**
-   * Every block was dropped.
+   * Every block of the engine's own cache was dropped.
    *
    * @generated from enum value: KV_EVENT_KIND_CLEARED = 3;
    */
   CLEARED = 3,
+
+  /**
+   * The blocks can now be read from a tier. A subscriber that does not know a kind ignores it.
+   *
+   * @generated from enum value: KV_EVENT_KIND_TIER_STORED = 4;
+   */
+  TIER_STORED = 4,
+
+  /**
+   * The blocks were evicted from a tier.
+   *
+   * @generated from enum value: KV_EVENT_KIND_TIER_REMOVED = 5;
+   */
+  TIER_REMOVED = 5,
 }
 
 /**
  * Describes the enum stator.v1.KvEventKind.
  */
 export const KvEventKindSchema: GenEnum<KvEventKind> = /*@__PURE__*/
-  enumDesc(file_stator_v1_kv_event, 0);
+  enumDesc(file_stator_v1_kv_event, 1);
 
 /**
  * Tells routers what a worker has cached and how busy it is. docs/kv-events.md specifies the block hashes.
