@@ -47,8 +47,10 @@ test.each([
   const models = createClient(ModelService, transport);
   for (const [call, request] of [[models.listModels], [models.tokenize, { start }], [models.detokenize]])
     expect(await outcomes(call, request)).toEqual(["Unauthenticated", "ok", "ok"]);
-  for (const call of Object.values(createClient(MeshService, transport)))
+  const { scaleService, ...readings } = createClient(MeshService, transport);
+  for (const call of Object.values(readings))
     expect(await outcomes(call)).toEqual(["Unauthenticated", "PermissionDenied", "ok"]);
+  expect(await outcomes(scaleService)).toEqual(["Unauthenticated", "PermissionDenied", "NotFound"]);
 });
 
 test("MeshService has what the HTTP routes have", async () => {
