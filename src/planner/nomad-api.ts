@@ -23,7 +23,7 @@ export class NomadJobApi {
   ) {
     const url = URL.canParse(address) ? new URL(address) : undefined;
     if (!url || !["http:", "https:"].includes(url.protocol))
-      throw invalid("--nomad", "must be an http or https URL", address);
+      throw invalid("--nomad", "must be an http or https URL", address.replace(/.*@/s, ""));
     this.#base = `${url.origin}${url.pathname.replace(/\/$/, "")}/v1/job/${encodeURIComponent(job)}`;
     if (env.NOMAD_NAMESPACE) this.#query.set("namespace", env.NOMAD_NAMESPACE);
     if (env.NOMAD_REGION) this.#query.set("region", env.NOMAD_REGION);

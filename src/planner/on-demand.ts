@@ -92,7 +92,8 @@ export class OnDemand {
   /** Throws unless there is room, once idle models have made it. */
   async resize(service: ManagedService, count: number, reason: string): Promise<void> {
     if (await this.resizeIfRoom(service, count, reason)) return;
-    const message = `there is no memory for ${count} replicas of the service ${service.declared.name} beside the others`;
+    const cause = this.#isRoomWanted ? "while another model waits for room" : "beside the others";
+    const message = `there is no memory for ${count} replicas of the service ${service.declared.name} ${cause}`;
     throw new StatorError(Code.FailedPrecondition, message, { field: "replicas" });
   }
 

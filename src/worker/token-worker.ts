@@ -1,3 +1,4 @@
+import { onAbort } from "../common/abort.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { FinishReason, type Start } from "../gen/stator/v1/generate_pb.js";
 import { goesAsText } from "../request/chat-media.js";
@@ -19,6 +20,8 @@ export class TokenWorker {
   /** Requests that have no token yet. They are counted here because the engine's count is a step old. */
   #queued = 0;
   readonly #relay: RelayWorker | undefined;
+  /** A server that freezes would hold them for ever, so they end when its engine is given up. */
+  readonly #relayed = new Set<AbortController>();
 
   constructor(
     private readonly model: LoadedModel,
@@ -28,11 +31,28 @@ export class TokenWorker {
     private readonly tiers?: KvTiers,
   ) {
     this.#relay = model.relayed && new RelayWorker(model.relayed, maxQueue, stats);
+    void model.outage?.begins.then((cause) => {
+      for (const call of this.#relayed) call.abort(cause);
+    });
   }
 
   generate(start: Start, context: RequestContext): ReturnType<GenerateHandler> {
     const relay = goesAsText(start, this.model.card) ? this.#relay?.generate : undefined;
-    return relay ? relay(start, context) : this.#generate(start, context);
+    return relay ? this.#passOn(relay, start, context) : this.#generate(start, context);
+  }
+
+  async *#passOn(relay: GenerateHandler, start: Start, context: RequestContext): AsyncGenerator<OutputInit> {
+    const call = new AbortController();
+    this.#relayed.add(call);
+    // Not in a `finally`, which a generator never reaches while its reader has stalled.
+    onAbort(call.signal, () => this.#relayed.delete(call));
+    const stopListening = onAbort(context.signal, () => call.abort(context.signal.reason));
+    try {
+      yield* relay(start, { ...context, signal: call.signal });
+    } finally {
+      stopListening();
+      this.#relayed.delete(call);
+    }
   }
 
   async *#generate(start: Start, { signal }: RequestContext): AsyncGenerator<OutputInit> {

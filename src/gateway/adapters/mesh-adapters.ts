@@ -29,6 +29,7 @@ interface Kept {
   asked: WeakSet<Peer>;
   /** Workers whose cards have listed it. */
   holders: WeakSet<Peer>;
+  isUnloaded?: boolean;
 }
 
 /** Adds and removes adapters on all of a model's workers, and gives those that it added to workers that join later. */
@@ -74,6 +75,8 @@ export class MeshAdapters {
   }
 
   async unload(name: string): Promise<UnloadAdapterResponse> {
+    const kept = this.#kept.get(name);
+    if (kept) kept.isUnloaded = true;
     const wasKept = this.#kept.delete(name);
     const members = this.catalog.pools.flatMap((pool) => pool.members);
     const workers = members.filter(({ instance }) => digestOf(instance.card!, name));
@@ -138,10 +141,19 @@ export class MeshAdapters {
       for (const worker of workers) {
         if (has(worker)) holders.add(worker);
         else if (!asked.has(worker))
-          loadOn(worker, request).catch((error) => worker.warn(`${worker.id} lacks the adapter ${name}`, error));
+          this.#give(worker, request).catch((error) => worker.warn(`${worker.id} lacks the adapter ${name}`, error));
         asked.add(worker);
       }
     }
+  }
+
+  async #give(worker: Peer, request: Kept["request"]): Promise<void> {
+    const { name } = request;
+    const kept = this.#kept.get(name)!;
+    await loadOn(worker, request);
+    // While it loaded, its card did not have the name, so `unload` passed it by.
+    if (kept.isUnloaded && !this.#kept.has(name))
+      await worker.channel.client(AdapterService).unloadAdapter({ name }, CALL);
   }
 
   /** Prefill workers and ranks among them. */

@@ -18,6 +18,8 @@ export interface BlockLayout {
   fingerprint: string;
   blockSize: number;
   blockBytes: number;
+  /** Such a worker must not find the blocks of answers, which others store as if they were prompts. */
+  exactTurns?: boolean | undefined;
 }
 
 /** One model's blocks as files, which outlive the worker and are shared with the host's others. */
@@ -33,9 +35,9 @@ export class DiskStore implements TierStore {
     private readonly layout: BlockLayout,
     private readonly onChange: TierListener,
   ) {
-    const { fingerprint, blockSize, blockBytes } = layout;
+    const { fingerprint, blockSize, blockBytes, exactTurns } = layout;
     const digest = createHash("sha256")
-      .update(JSON.stringify([fingerprint, blockSize]))
+      .update(JSON.stringify([fingerprint, blockSize, ...(exactTurns ? ["exact-turns"] : [])]))
       .digest("hex");
     this.#shelf = `${digest.slice(0, 32)}-${HEADER_BYTES + blockBytes}`;
     this.#path = join(folder.root, this.#shelf);

@@ -21,6 +21,7 @@ export interface TierOptions {
   kvDiskSize?: number | undefined;
   kvHostMemory?: number | undefined;
   workersOnHost: number;
+  exactTurns?: boolean | undefined;
   prefixPull: PrefixPullMode;
 }
 
@@ -63,7 +64,7 @@ async function openDisk(
 ): Promise<DiskStore> {
   const { kvDiskSize = DEFAULT_KV_DISK_BYTES, workersOnHost } = options;
   const { fingerprint, blockSize } = model.card;
-  const layout = { fingerprint, blockSize, blockBytes: model.blockBytes! };
+  const layout = { fingerprint, blockSize, blockBytes: model.blockBytes!, exactTurns: options.exactTurns };
   const folder = new DiskFolder(path, kvDiskSize, workersOnHost);
   const least = folder.leastLimit(HEADER_BYTES + layout.blockBytes);
   if (kvDiskSize < least) throw invalid("--kv-disk-size", `must be at least ${least} bytes for this model`, kvDiskSize);

@@ -27,12 +27,12 @@ const filesIn = (folder: string) =>
     .map((name) => join(folder, name))
     .filter((path) => statSync(path).isFile());
 
-async function open(folder: string, { pages = 100, writers = 1, fingerprint = "one" } = {}) {
+async function open(folder: string, { pages = 100, writers = 1, fingerprint = "one", exactTurns = false } = {}) {
   const told = new Set();
   const tell = (kind, hashes) => {
     for (const hash of hashes) told[kind === "stored" ? "add" : "delete"](hash);
   };
-  const layout = { fingerprint, blockSize: 16, blockBytes: BLOCK_BYTES };
+  const layout = { fingerprint, blockSize: 16, blockBytes: BLOCK_BYTES, exactTurns };
   const store = await DiskStore.open(new DiskFolder(folder, pages * 4096, writers), layout, tell);
   onTestFinished(() => store.close());
   return Object.assign(store, { told });
@@ -45,6 +45,7 @@ test("a block opens in another process, but not for another salt, adapter or fin
   const [reader, other] = [await open(folder), await open(folder, { fingerprint: "two" })];
   expect([reader.told, other.told]).toEqual([new Set([1n, 2n, 3n]), new Set()]);
   expect(await reader.read(1n, KEY)).toEqual(blockOf(1n));
+  expect((await open(folder, { exactTurns: true })).told).toEqual(new Set());
   const strangers = [other.read(1n, KEY), reader.read(2n, { salt: "b" }), reader.read(3n, { ...KEY, adapter: "x" })];
   expect(await Promise.all(strangers)).toEqual([undefined, undefined, undefined]);
 });

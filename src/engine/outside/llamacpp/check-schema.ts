@@ -15,9 +15,23 @@ const BRACKETED = /\\.|\[(?:\\.|[^\]\\])*\]|\{[\d,]*\}/gs;
  * Refuses the mistakes that llama-server does not check for. A broken pattern or crossed bounds can end it or hang it,
  * and an empty enum makes it drop the whole schema.
  */
-export function checkSchema(schema: unknown, path: string): void {
-  if (Array.isArray(schema)) for (const [index, each] of schema.entries()) checkSchema(each, `${path}[${index}]`);
+export function checkSchema(root: unknown, path: string): void {
+  // A set's iterator also visits what is added on the way.
+  const references = new Set(["#"]);
+  for (const reference of references) {
+    const names = reference.split("/").slice(1);
+    const target = names.reduce((parent, name) => (parent as Record<string, unknown> | undefined)?.[name], root);
+    checkPart(target, [path, ...names].join("."), references);
+  }
+}
+
+/** Adds to `references` those that lead outside the parts that are checked anyway. */
+function checkPart(schema: unknown, path: string, references: Set<string>): void {
+  if (Array.isArray(schema))
+    for (const [index, each] of schema.entries()) checkPart(each, `${path}[${index}]`, references);
   if (!isJsonObject(schema)) return;
+  if (typeof schema.$ref === "string" && /^#\/(?!(\$defs|definitions)\/[^/]*$)/.test(schema.$ref))
+    references.add(schema.$ref);
   if (typeof schema.pattern === "string") checkPattern(schema.pattern, `${path}.pattern`);
   if ([schema.type].flat().includes("integer")) checkRange(schema, path);
   if (Array.isArray(schema.enum) && schema.enum.length === 0)
@@ -26,9 +40,10 @@ export function checkSchema(schema: unknown, path: string): void {
     if (Number(schema[least] ?? 0) > Number(schema[most]))
       throw invalid(`${path}.${most}`, `must be at least ${schema[least] ?? 0}`, schema[most]);
   }
-  for (const keyword of NESTED) checkSchema(schema[keyword], `${path}.${keyword}`);
+  for (const keyword of NESTED) checkPart(schema[keyword], `${path}.${keyword}`, references);
   for (const keyword of NAMED) {
-    for (const [name, each] of Object.entries(schema[keyword] ?? {})) checkSchema(each, `${path}.${keyword}.${name}`);
+    for (const [name, each] of Object.entries(schema[keyword] ?? {}))
+      checkPart(each, `${path}.${keyword}.${name}`, references);
   }
 }
 

@@ -88,3 +88,14 @@ test("a model without a vision encoder takes no picture", async () => {
     /must hold only what "imitation" takes, which is text/,
   );
 });
+
+test("a chat that a frozen server holds goes to another", async () => {
+  const { servers, chat } = await setUp({ vision_config: {} }, { vision_config: {} });
+  for (const state of servers) {
+    state.chats.push = (body) => {
+      state.isDead = servers.every((server) => !server.isDead);
+      return Array.prototype.push.call(state.chats, body);
+    };
+  }
+  expect([(await chat()).choices.length, servers.map(({ chats }) => chats.length)]).toEqual([1, [1, 1]]);
+});

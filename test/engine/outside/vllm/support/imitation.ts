@@ -22,7 +22,7 @@ export async function imitateVllm(version: "0.24.0" | "0.36.0", claims: string =
   const server = await serveJson((path, body, response) => {
     if (path === "/v1/chat/completions") {
       state.chats.push(body);
-      return answerChat(body, response);
+      return state.isDead ? undefined : answerChat(body, response);
     }
     if (path === "/v1/completions") {
       state.completions++;
