@@ -1,5 +1,5 @@
-// Holds the layering that docs/architecture.md describes: a folder under src/ imports only those listed for it, and no
-// files import each other in a circle. Imports of types count too.
+// Holds the layering that docs/reference/development/architecture.md describes: a folder under src/ imports only those
+// listed for it, and no files import each other in a circle. Imports of types count too.
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join, sep } from "node:path";
 

@@ -29,7 +29,7 @@ def read_passages(pages: list[Path]) -> list[Document]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("question")
-    parser.add_argument("pages", nargs="*", type=Path, default=sorted(DOCS.glob("*.md")), help="all docs by default")
+    parser.add_argument("pages", nargs="*", type=Path, default=sorted(DOCS.rglob("*.md")), help="all docs by default")
     parser.add_argument("--gateway", default="http://localhost:8000", help="a gateway's public port")
     args = parser.parse_args()
     key = SecretStr(os.environ.get("STATOR_API_KEY", "none"))

@@ -1,4 +1,4 @@
-"""A Stator worker that serves the model of model.py. docs/protocol.md is the contract."""
+"""A Stator worker that serves the model of model.py. docs/reference/development/protocol.md is the contract."""
 
 import argparse
 import asyncio

@@ -47,7 +47,10 @@ export interface CheckOptions {
   onResult?: ((result: RuleResult) => void) | undefined;
 }
 
-/** Checks the worker at `address` against docs/protocol.md. It only computes and reads, and leaves nothing running. */
+/**
+ * Checks the worker at `address` against docs/reference/development/protocol.md. It only computes and reads, and
+ * leaves nothing running.
+ */
 export async function checkWorker(address: string, options: CheckOptions = {}): Promise<ConformanceReport> {
   parseAddress(address, "the worker's address");
   const { card, timeoutMs = DEFAULT_RULE_TIMEOUT_MS, pingIntervalMs = PING_INTERVAL_MS, onResult } = options;

@@ -2,7 +2,10 @@ import { Feature } from "../gen/stator/v1/model_card_pb.js";
 import type { Trial } from "./trial.js";
 import { Skip } from "./verdict.js";
 
-/** One rule of docs/protocol.md. Its check returns if the worker keeps it, and otherwise throws a Breach or a Skip. */
+/**
+ * One rule of docs/reference/development/protocol.md. Its check returns if the worker keeps it, and otherwise throws a
+ * Breach or a Skip.
+ */
 export interface Rule {
   name: string;
   /** Earlier rules that must have passed, so that one fault is reported once. */

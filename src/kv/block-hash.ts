@@ -9,7 +9,10 @@ const BASE_SEED = 1337n;
 const pair = Buffer.alloc(16);
 const pairView = new DataView(pair.buffer);
 
-/** Hashes a sequence's full blocks so that each hash names the whole prefix. docs/kv-events.md is the specification. */
+/**
+ * Hashes a sequence's full blocks so that each hash names the whole prefix. docs/reference/routing/kv-events.md is the
+ * specification.
+ */
 export class BlockHasher {
   readonly #seed: bigint;
   readonly #block: Uint8Array;

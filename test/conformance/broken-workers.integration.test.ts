@@ -106,8 +106,9 @@ test("every rule that can fail has a broken worker", () => {
 });
 
 test("the manual and the command name the same rules, in the same order", () => {
-  const [, table] = readFileSync(new URL("../../docs/protocol.md", import.meta.url), "utf8").split(
-    "## Rules for workers",
-  );
+  const [, table] = readFileSync(
+    new URL("../../docs/reference/development/protocol.md", import.meta.url),
+    "utf8",
+  ).split("## Rules for workers");
   expect([...table.matchAll(/^\| `([a-z-]+)` \|/gm)].map(([, name]) => name)).toEqual(RULE_NAMES);
 });

@@ -63,7 +63,7 @@ describe.skipIf(lacks("espeak-ng") || lacks("ffmpeg"))("stator up with openai/wh
   test.skipIf(lacks("grpcurl"))("the commands in the docs work", async () => {
     const folder = scratchFolder();
     writeFileSync(join(folder, "speech.wav"), speak("What is the capital of France?"));
-    const blocks = shellBlocks("docs/audio.md").filter(({ script }) => script.includes("localhost:8000"));
+    const blocks = shellBlocks("docs/reference/api/audio.md").filter(({ script }) => script.includes("localhost:8000"));
     expect(blocks).toHaveLength(2);
     for (const { script } of blocks) {
       const { stdout, stderr } = await runShell(script.replaceAll("localhost:8000", up.address), folder);

@@ -6,7 +6,7 @@ import { EMBEDDER, RERANKER } from "../support/scripted-rows.js";
 import { MODEL } from "../support/stator-process.js";
 import { runShell, shellBlocks } from "./support/shell-blocks.js";
 
-const RECIPES = shellBlocks("docs/grpcurl.md");
+const RECIPES = shellBlocks("docs/reference/api/grpcurl.md");
 const local = new LocalMesh();
 let worker;
 let gateway;
@@ -99,7 +99,7 @@ test("every recipe has a check", () => {
   expect(RECIPES.map(({ heading }) => heading)).toEqual(Object.keys(CHECKS));
 });
 
-describe.skipIf(lacks("grpcurl"))("docs/grpcurl.md", () => {
+describe.skipIf(lacks("grpcurl"))("docs/reference/api/grpcurl.md", () => {
   beforeAll(async () => {
     worker = await local.worker({ engine: "onnx", kvCacheTokens: 4096 });
     for (const model of [EMBEDDER, RERANKER]) await local.worker({ engine: "onnx", model });

@@ -6,7 +6,9 @@ import { ROOT } from "./support/shell-blocks.js";
 
 const QUESTION = "Which model does Stator use to transcribe recordings?";
 /** The README's command reads every page, which takes several times as long. */
-const PAGES = ["audio", "dashboard", "hub", "routing"].map((name) => join(ROOT, "docs", `${name}.md`));
+const PAGES = ["api/audio", "operations/dashboard", "models/hub", "routing/routing"].map((name) =>
+  join(ROOT, "docs/reference", `${name}.md`),
+);
 
 afterAll(killAll);
 

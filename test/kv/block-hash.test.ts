@@ -18,7 +18,9 @@ test("gives Dynamo's sequence hashes, for full blocks only", () => {
 // The document's values come from Python's xxhash.
 test("gives every vector in the specification", () => {
   const rows = [
-    ...readFileSync("docs/kv-events.md", "utf8").matchAll(/^\| ([\d ]+) \| (\d+) \| (?:`(.+)` )?\| ([\d, ]+) \|$/gm),
+    ...readFileSync("docs/reference/routing/kv-events.md", "utf8").matchAll(
+      /^\| ([\d ]+) \| (\d+) \| (?:`(.+)` )?\| ([\d, ]+) \|$/gm,
+    ),
   ];
   expect(rows).toHaveLength(3);
   for (const [, ids, size, salt = "", hashes] of rows) {
@@ -28,7 +30,9 @@ test("gives every vector in the specification", () => {
 
 test("an adapter's hashes are the specification's, and no salt gives them", () => {
   const hashesOf = (key) => blockHashes([1, 2, 3, 4, 5, 6, 7, 8], 4, key).join(", ");
-  expect(readFileSync("docs/kv-events.md", "utf8")).toContain(hashesOf({ salt: "tenant-a", adapter: "0123abcd" }));
+  expect(readFileSync("docs/reference/routing/kv-events.md", "utf8")).toContain(
+    hashesOf({ salt: "tenant-a", adapter: "0123abcd" }),
+  );
   expect(hashesOf({ salt: "", adapter: "0123abcd" })).not.toBe(hashesOf({ salt: "0123abcd" }));
 });
 

@@ -1,4 +1,4 @@
-# A gateway, and workers that join it. See docs/deploy.md.
+# A gateway, and workers that join it. See docs/reference/operations/deploy.md.
 name: stator
 
 x-stator: &stator

@@ -1,4 +1,4 @@
-# Gateways and workers, for a cluster with a Consul agent on each node. See docs/deploy.md.
+# Gateways and workers, for a cluster with a Consul agent on each node. See docs/reference/operations/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: stator

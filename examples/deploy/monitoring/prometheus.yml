@@ -1,4 +1,4 @@
-# Scrapes every instance that is in Consul and has a --metrics-port. See docs/deploy.md.
+# Scrapes every instance that is in Consul and has a --metrics-port. See docs/reference/operations/deploy.md.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -1,4 +1,5 @@
-# Gateways and workers, as plain processes on hosts that have Stator and a Consul agent. See docs/deploy.md.
+# Gateways and workers, as plain processes on hosts that have Stator and a Consul agent. See
+# docs/reference/operations/deploy.md.
 
 variable "command" {
   type        = list(string)

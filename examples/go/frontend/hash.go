@@ -8,7 +8,7 @@ import (
 
 const baseSeed = 1337
 
-// sequenceHashes names each full block of a prompt, as docs/kv-events.md specifies.
+// sequenceHashes names each full block of a prompt, as docs/reference/routing/kv-events.md specifies.
 func sequenceHashes(tokens []uint32, blockSize int, salt string) []uint64 {
 	seed := uint64(baseSeed)
 	if salt != "" {

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-// The vectors are those of docs/kv-events.md.
+// The vectors are those of docs/reference/routing/kv-events.md.
 func TestSequenceHashes(t *testing.T) {
 	counting := []uint32{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13}
 	for _, vector := range []struct {

@@ -41,7 +41,7 @@ export async function runConformance(values: ConformanceValues, address: string)
     }),
   );
   const count = (wanted: string): number => report.results.filter(({ status }) => status === wanted).length;
-  const summary = `\n${count("pass")} passed, ${count("fail")} failed, ${count("skip")} skipped. The rules are in docs/protocol.md.`;
+  const summary = `\n${count("pass")} passed, ${count("fail")} failed, ${count("skip")} skipped. The rules are in docs/reference/development/protocol.md.`;
   process.stdout.write(`${values.json ? JSON.stringify(report, null, 2) : summary}\n`);
   if (!report.passed) process.exitCode = 1;
 }

@@ -4,7 +4,10 @@ import { type Instance, InstanceSchema, Role } from "../../gen/stator/v1/registe
 import { checkInstance } from "../check-instance.js";
 import { parseEndpoint, serviceNameOf } from "../endpoint.js";
 
-/** docs/consul.md describes this format. A change that old readers would misread needs a new number. */
+/**
+ * docs/reference/operations/consul.md describes this format. A change that old readers would misread needs a new
+ * number.
+ */
 const FORMAT = "1";
 const MAX_META_VALUE_BYTES = 512;
 

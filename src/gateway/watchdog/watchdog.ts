@@ -53,7 +53,10 @@ interface Patient {
   slowProbes: number;
 }
 
-/** Finds workers that hang, fail everything or crawl while their health says that all is well. docs/failures.md has the rules. */
+/**
+ * Finds workers that hang, fail everything or crawl while their health says that all is well.
+ * docs/reference/operations/failures.md has the rules.
+ */
 export class Watchdog {
   /** Called at each tick for a worker that has been hung for minutes, for whoever can restart it. */
   onHopeless: ((worker: Peer) => void) | undefined;

@@ -1,4 +1,4 @@
-// docs/kv-tiers.md describes this format.
+// docs/reference/routing/kv-tiers.md describes this format.
 import { createHash, randomUUID } from "node:crypto";
 import { open, rename, rm, writeFile } from "node:fs/promises";
 import { blockChecksum } from "../../kv/block-checksum.js";

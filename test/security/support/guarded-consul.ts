@@ -5,9 +5,10 @@ import { TestCa } from "../../support/certificates.js";
 import { ConsulAgent, freePorts } from "../../support/consul.js";
 
 const SERVER_NAME = "server.dc1.consul";
-const doc = (name: string) => readFileSync(new URL(`../../../docs/${name}`, import.meta.url), "utf8");
+const doc = (name: string) =>
+  readFileSync(new URL(`../../../docs/reference/operations/${name}`, import.meta.url), "utf8");
 
-/** Each role's rules, as docs/consul.md gives them. */
+/** Each role's rules, as docs/reference/operations/consul.md gives them. */
 export const POLICIES: Record<string, string> = Object.fromEntries(
   /```hcl\n([^`]+)```/
     .exec(doc("consul.md"))[1]
@@ -15,7 +16,7 @@ export const POLICIES: Record<string, string> = Object.fromEntries(
     .map((rules) => [/^# (\w+)/.exec(rules)[1], rules]),
 );
 
-/** Each source and destination, as docs/security.md gives them. */
+/** Each source and destination, as docs/reference/operations/security.md gives them. */
 export const INTENTIONS = [...doc("security.md").matchAll(/^\| `(dynamo-\w+)` \|([^|]+)\|/gm)].flatMap(
   ([, source, destinations]) => destinations.match(/dynamo-\w+/g).map((destination) => [source, destination]),
 );

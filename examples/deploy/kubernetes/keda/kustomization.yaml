@@ -1,4 +1,5 @@
-# Planners, and a ScaledObject that gives the workers the count that they publish. See docs/planner.md.
+# Planners, and a ScaledObject that gives the workers the count that they publish. See
+# docs/reference/operations/planner.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources: [planner.yaml, scaled-object.yaml]

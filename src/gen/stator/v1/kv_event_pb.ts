@@ -375,7 +375,8 @@ export const KvEventKindSchema: GenEnum<KvEventKind> = /*@__PURE__*/
   enumDesc(file_stator_v1_kv_event, 1);
 
 /**
- * Tells routers what a worker has cached and how busy it is. docs/kv-events.md specifies the block hashes.
+ * Tells routers what a worker has cached and how busy it is. docs/reference/routing/kv-events.md specifies the block
+ * hashes.
  * It is optional: a worker without it is routed to from the router's own past decisions.
  *
  * @generated from service stator.v1.KvEventService
