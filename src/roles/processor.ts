@@ -35,10 +35,14 @@ export const PROCESSOR_ROUTING_OPTIONS = {
 };
 
 export const PROCESSOR_COMMAND_OPTIONS = {
-  model: option(text.optional(), "id|folder", "the model to serve (default: that of the first encoder)"),
+  model: option(text.optional(), "id|folder", "the model to serve (default: that of the first encoder)", {
+    group: "model",
+  }),
   servedModelName: WORKER_OPTIONS.servedModelName,
   endpoint: { ...WORKER_OPTIONS.endpoint, help: "where it registers (default: dyn://NAMESPACE.processor.generate)" },
-  downstreamEndpoint: option(text.optional(), "dyn://…", "the encoders (default: dyn://NAMESPACE.encoder.generate)"),
+  downstreamEndpoint: option(text.optional(), "dyn://…", "the encoders (default: dyn://NAMESPACE.encoder.generate)", {
+    group: "network",
+  }),
   ...PROCESSOR_MEDIA_OPTIONS,
   maxRequests,
   ...PROCESSOR_ROUTING_OPTIONS,

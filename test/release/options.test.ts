@@ -9,11 +9,11 @@ const RECORDER = new URL("support/record-variables.mjs", import.meta.url);
 const VARIABLE =
   /\b(?!STATOR_SUPERVISED)(STATOR|CONSUL|DYN|HF|HUGGING_?FACE|OTEL|XDG)_[A-Z_]+\b|\b(https?|no|HTTPS?|NO)_(proxy|PROXY)\b/g;
 
-/** The entries under a heading of a command's help, each as its term and its description on one line. */
-function entriesOf(help: string, heading: string): string[][] {
-  const section = help.split(`\n${heading}:\n`)[1].split("\n\n")[0];
-  const lines = section.replace(/\n {3,}/g, " ").split("\n");
-  return lines.filter(Boolean).map((line) => line.trim().split(/ {2,}/));
+/** A help's options or commands under whichever headings, each as its term and its description on one line. */
+function entriesOf(help: string, kind: "Options" | "Commands"): string[][] {
+  const lines = help.replace(/\n {3,}/g, " ").split("\n");
+  const entries = lines.filter((line) => (kind === "Options" ? /^ {2}-/ : /^ {2}(?!stator )[a-z]/).test(line));
+  return entries.map((line) => line.trim().split(/ {2,}/));
 }
 
 /** Each spelling of each flag, whether it takes a value, and each of its choices. */

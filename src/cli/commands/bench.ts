@@ -17,7 +17,7 @@ import { requestCount, type Workload } from "../../load/workloads/workload.js";
 import { onStopSignal } from "../../supervisor/stop-signals.js";
 import { createProgressDisplay } from "../../telemetry/progress-display.js";
 import { CLIENT_ACCESS_OPTIONS, readCa } from "../options/gateway-url.js";
-import { kebabCase, option, text, type Values } from "../options/option-spec.js";
+import { inGroup, kebabCase, option, text, type Values } from "../options/option-spec.js";
 
 // Limits and defaults are the library's, so that a script and the command agree.
 const run = runOptions.shape;
@@ -35,46 +35,58 @@ export const BENCH_OPTIONS = {
   }),
   model: option(run.model, "name", "the model to load (default: the only one served)"),
   ...CLIENT_ACCESS_OPTIONS,
-  workload: option(workloadName.optional(), "name", "what to send; shared-prefix unless there is a --trace"),
-  prompt: option(promptFormat.optional(), "format", "how prompts are sent; tokens by default, but chat in multi-turn"),
-  seed: option(synthetic.seed, "number", "decides the prompts, their order and their times"),
-  minTokenId: option(synthetic.minTokenId, "id", "the lowest token id in a prompt"),
-  maxTokenId: option(synthetic.maxTokenId, "id", "the highest token id in a prompt"),
-  requests: option(
-    requestCount.optional(),
-    "count",
-    `how many to send (default: ${synthetic.requests.parse(undefined)}, or the whole trace)`,
-  ),
-  groups: option(synthetic.groups, "count", "how many different prefixes there are"),
-  prefixLength: option(synthetic.prefixLength, "tokens", "the part of a prompt that its group shares"),
-  suffixLength: option(synthetic.suffixLength, "tokens", "the new part of each prompt or turn"),
-  outputLength: option(synthetic.outputLength, "tokens", "the length of each answer"),
-  conversations: option(chats.conversations, "count", "multi-turn: how many there are"),
-  turns: option(chats.turns, "count", "multi-turn: requests in each conversation"),
-  thinkTime: option(z.number().min(0).max(3600).default(0), "seconds", "multi-turn: the mean pause between turns"),
-  trace: option(text.optional(), "file", "mooncake: the JSONL trace to replay"),
-  traceBlockSize: option(traceOptions.shape.blockSize, "tokens", "mooncake: what one hash id stands for"),
-  speedup: option(replay.speedup, "factor", "mooncake: divides the timestamps"),
-  shrink: option(replay.shrink, "factor", "mooncake: divides the lengths of prompts"),
-  maxOutputLength: option(replay.maxOutputLength, "tokens", "mooncake: cuts longer answers to this"),
-  concurrency: option(
-    run.concurrency,
-    "count",
-    `a closed loop of this many requests or conversations (default: ${DEFAULT_CONCURRENCY}, or the trace's times)`,
-  ),
-  rate: option(run.rate, "per second", "an open loop, with Poisson arrivals of requests or conversations"),
-  warmup: option(run.warmup, "count", "how many of the first requests are left out of the figures"),
-  timeout: option(
-    timeoutSeconds.default(run.timeoutMs.parse(undefined) / 1000),
-    "seconds",
-    "how long one request may take",
-  ),
-  allowEos: option(flag, "", "leave out ignore_eos, for a server that refuses it"),
-  label: option(run.label, "text", "names the run in reports (default: the workload)"),
-  json: option(flag, "", "print JSON instead of tables"),
-  saveJson: option(text.optional(), "file", "write the JSON here too"),
-  saveHtml: option(text.optional(), "file", "write a page of plots here"),
-  compare: option(flag, "", "send nothing, and compare saved JSON reports with the first of them"),
+  ...inGroup("workload", {
+    workload: option(workloadName.optional(), "name", "what to send; shared-prefix unless there is a --trace"),
+    prompt: option(
+      promptFormat.optional(),
+      "format",
+      "how prompts are sent; tokens by default, but chat in multi-turn",
+    ),
+    seed: option(synthetic.seed, "number", "decides the prompts, their order and their times"),
+    minTokenId: option(synthetic.minTokenId, "id", "the lowest token id in a prompt"),
+    maxTokenId: option(synthetic.maxTokenId, "id", "the highest token id in a prompt"),
+    requests: option(
+      requestCount.optional(),
+      "count",
+      `how many to send (default: ${synthetic.requests.parse(undefined)}, or the whole trace)`,
+    ),
+    groups: option(synthetic.groups, "count", "how many different prefixes there are"),
+    prefixLength: option(synthetic.prefixLength, "tokens", "the part of a prompt that its group shares"),
+    suffixLength: option(synthetic.suffixLength, "tokens", "the new part of each prompt or turn"),
+    outputLength: option(synthetic.outputLength, "tokens", "the length of each answer"),
+    conversations: option(chats.conversations, "count", "multi-turn: how many there are"),
+    turns: option(chats.turns, "count", "multi-turn: requests in each conversation"),
+    thinkTime: option(z.number().min(0).max(3600).default(0), "seconds", "multi-turn: the mean pause between turns"),
+  }),
+  ...inGroup("trace", {
+    trace: option(text.optional(), "file", "mooncake: the JSONL trace to replay"),
+    traceBlockSize: option(traceOptions.shape.blockSize, "tokens", "mooncake: what one hash id stands for"),
+    speedup: option(replay.speedup, "factor", "mooncake: divides the timestamps"),
+    shrink: option(replay.shrink, "factor", "mooncake: divides the lengths of prompts"),
+    maxOutputLength: option(replay.maxOutputLength, "tokens", "mooncake: cuts longer answers to this"),
+  }),
+  ...inGroup("pace", {
+    concurrency: option(
+      run.concurrency,
+      "count",
+      `a closed loop of this many requests or conversations (default: ${DEFAULT_CONCURRENCY}, or the trace's times)`,
+    ),
+    rate: option(run.rate, "per second", "an open loop, with Poisson arrivals of requests or conversations"),
+    warmup: option(run.warmup, "count", "how many of the first requests are left out of the figures"),
+    timeout: option(
+      timeoutSeconds.default(run.timeoutMs.parse(undefined) / 1000),
+      "seconds",
+      "how long one request may take",
+    ),
+    allowEos: option(flag, "", "leave out ignore_eos, for a server that refuses it"),
+  }),
+  ...inGroup("report", {
+    label: option(run.label, "text", "names the run in reports (default: the workload)"),
+    json: option(flag, "", "print JSON instead of tables"),
+    saveJson: option(text.optional(), "file", "write the JSON here too"),
+    saveHtml: option(text.optional(), "file", "write a page of plots here"),
+    compare: option(flag, "", "send nothing, and compare saved JSON reports with the first of them"),
+  }),
 };
 type BenchValues = Values<typeof BENCH_OPTIONS>;
 type WorkloadName = z.output<typeof workloadName>;

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { type Address, isWildcard, parseHostOrAddress } from "../../common/address.js";
 import { invalid } from "../../common/stator-error.js";
-import { count, option, text, type Values } from "./option-spec.js";
+import { count, inGroup, option, text, type Values } from "./option-spec.js";
 
 const DEFAULT_HANDSHAKE_PORT = 13_345;
 /** All the ranks go in one registry record. */
@@ -10,7 +10,7 @@ const MAX_RANKS = 64;
 const rank = count(0, MAX_RANKS - 1);
 const size = count(1, MAX_RANKS);
 
-export const DATA_PARALLEL_OPTIONS = {
+export const DATA_PARALLEL_OPTIONS = inGroup("ranks", {
   dataParallelSize: option(size.default(1), "count", "engine ranks that serve as one worker, each with its own cache"),
   dataParallelSizeLocal: option(
     count(0, MAX_RANKS).optional(),
@@ -28,12 +28,12 @@ export const DATA_PARALLEL_OPTIONS = {
     `where the head takes ranks from other hosts (default port: ${DEFAULT_HANDSHAKE_PORT})`,
   ),
   headless: option(z.boolean().default(false), "", "join a head elsewhere even with a start rank of 0"),
-};
+});
 
 /** For the processes that a data-parallel worker starts. */
-export const RANK_OPTION = {
+export const RANK_OPTION = inGroup("ranks", {
   dataParallelRank: option(rank.optional(), "rank", "run this one rank, and --join the head's data-parallel address"),
-};
+});
 
 export interface RankLayout {
   localRanks: number[];

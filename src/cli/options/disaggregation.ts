@@ -1,9 +1,9 @@
 import { z } from "zod";
 import type { RemotePrefillPolicy } from "../../router/kv-plan.js";
-import { count, option, type Values } from "./option-spec.js";
+import { count, inGroup, option, type Values } from "./option-spec.js";
 
 /** A gateway's values apply to the workers that set none of their own. */
-export const REMOTE_PREFILL_OPTIONS = {
+export const REMOTE_PREFILL_OPTIONS = inGroup("prefill", {
   remotePrefill: option(z.boolean().default(false), "", "have prefill workers compute prompts"),
   conditionalDisagg: option(
     z.boolean().default(false),
@@ -20,7 +20,7 @@ export const REMOTE_PREFILL_OPTIONS = {
     "count",
     "with --conditional-disagg, the queue at which prompts stay local",
   ),
-};
+});
 
 export function remotePrefillOf(values: Values<typeof REMOTE_PREFILL_OPTIONS>): RemotePrefillPolicy | undefined {
   const { remotePrefill, conditionalDisagg: conditional, maxLocalPrefillLength, maxPrefillQueueSize } = values;

@@ -9,14 +9,16 @@ import { parseGgufReference } from "../../model/gguf-reference.js";
 import type { LaunchOptions } from "../../worker/engines/definition.js";
 import { ENGINE_NAMES, ENGINES, type EngineName } from "../../worker/engines/table.js";
 import { checkLoraOptions, type LoraValues } from "./lora-options.js";
-import { kebabCase, option, type Values } from "./option-spec.js";
+import { inGroup, kebabCase, option, type Values } from "./option-spec.js";
 
 /** The key has no flag, because `up` passes options to its children as flags, and `ps` would show it. */
 const KEY_VARIABLE = "STATOR_ENGINE_API_KEY";
 const text = z.string().min(1).optional();
 const list = { list: true };
 const enginesThat = (trait: keyof EngineTraits): string =>
-  ENGINE_NAMES.filter((name) => ENGINES[name][trait]).join(" or ");
+  ENGINE_NAMES.filter((name) => ENGINES[name][trait])
+    .join(", ")
+    .replace(/, (?=\w+$)/, " or ");
 
 /** Each names one engine's port. `up` deals a list of them to its workers. */
 const ADDRESS_OPTIONS = {
@@ -26,7 +28,7 @@ const ADDRESS_OPTIONS = {
 };
 export const ADDRESS_NAMES = Object.keys(ADDRESS_OPTIONS) as (keyof typeof ADDRESS_OPTIONS)[];
 
-export const OUTSIDE_ENGINE_OPTIONS = {
+export const OUTSIDE_ENGINE_OPTIONS = inGroup("outside", {
   ...ADDRESS_OPTIONS,
   launch: option(
     z.boolean().default(false),
@@ -46,7 +48,7 @@ export const OUTSIDE_ENGINE_OPTIONS = {
     `with ${enginesThat("takesText")}, take requests only while the model's other workers are busy or gone`,
   ),
   engineApiKeyFile: option(text, "path", `a file that holds the engine's API key (default: ${KEY_VARIABLE})`),
-};
+});
 
 const NEEDED_TRAITS = { launch: "isLaunchable", tokenizer: "isOutside", overflow: "takesText" } as const;
 

@@ -4,23 +4,23 @@ import { Agent, fetch } from "undici";
 import { z } from "zod";
 import { Code, invalid, messageOf, StatorError } from "../../common/stator-error.js";
 import { bearerHeaders, type GatewayAccess } from "../../mesh/gateway-client.js";
-import { option, text, type Values } from "./option-spec.js";
+import { inGroup, option, text, type Values } from "./option-spec.js";
 
 const TIMEOUT_MS = 5000;
 /** A change may first have to ask the hub for a model's size. */
 const CHANGE_TIMEOUT_MS = 60_000;
 const ErrorReply = z.object({ error: z.object({ message: z.string() }) });
 
-export const CLIENT_ACCESS_OPTIONS = {
+export const CLIENT_ACCESS_OPTIONS = inGroup("client", {
   apiKey: option(text.optional(), "key", "sent as a bearer token", { secret: true }),
   tlsCa: option(text.optional(), "path", "PEM certificates to trust for the public port, in place of the usual ones"),
-};
+});
 
 /** For a command that calls a public port. */
-export const GATEWAY_URL_OPTIONS = {
+export const GATEWAY_URL_OPTIONS = inGroup("client", {
   url: option(text.optional(), "url", "a gateway's public port (default: http://127.0.0.1:8000)"),
   ...CLIENT_ACCESS_OPTIONS,
-};
+});
 export type GatewayUrlValues = Values<typeof GATEWAY_URL_OPTIONS>;
 
 /** Where the gateway is, and how to be let in. --url may have any path, or be HOST:PORT, which with a CA means TLS. */

@@ -3,14 +3,14 @@ import { invalid } from "../../common/stator-error.js";
 import { faultInAdapters, MAX_ADAPTERS, parseAdapters } from "../../model/lora/adapter-list.js";
 import { wantsAdapters } from "../../worker/adapters/worker-adapters.js";
 import { ENGINE_NAMES, ENGINES, type EngineName } from "../../worker/engines/table.js";
-import { count, option, sizeOption, text, type Values } from "./option-spec.js";
+import { count, inGroup, option, sizeOption, text, type Values } from "./option-spec.js";
 
 const adapters = text.superRefine((list, context) => {
   const fault = faultInAdapters(list);
   if (fault) context.addIssue(fault);
 });
 
-export const LORA_OPTIONS = {
+export const LORA_OPTIONS = inGroup("lora", {
   lora: option(adapters.optional(), "name=id|folder", "PEFT adapters of the model, each served under its name", {
     list: true,
     pairs: true,
@@ -21,7 +21,7 @@ export const LORA_OPTIONS = {
     "let operators add and remove adapters while the worker runs, up to this many at once",
   ),
   maxLoraSize: sizeOption(z.int().min(1).optional(), "the most that one adapter may take (default: 1Gi)"),
-};
+});
 
 export type LoraValues = Partial<Values<typeof LORA_OPTIONS>> & { engine?: EngineName; device?: string };
 

@@ -1,17 +1,17 @@
 import { z } from "zod";
-import { count, option, sizeOption, text } from "./option-spec.js";
+import { count, inGroup, option, sizeOption, text } from "./option-spec.js";
 
 const MEBIBYTE = 1024 * 1024;
 
-const MEDIA_TIMEOUT = {
+const MEDIA_TIMEOUT = inGroup("media", {
   mediaTimeout: option(
     z.number().min(0.01).max(3600).default(10),
     "seconds",
     "how long a file may take to fetch, and again to decode",
   ),
-};
+});
 
-export const PROCESSOR_MEDIA_OPTIONS = {
+export const PROCESSOR_MEDIA_OPTIONS = inGroup("media", {
   promptTemplate: option(
     text.optional(),
     "text",
@@ -26,9 +26,9 @@ export const PROCESSOR_MEDIA_OPTIONS = {
   ),
   mediaRoot: option(text.optional(), "folder", "allow file: URLs under this folder"),
   ...MEDIA_TIMEOUT,
-};
+});
 
-export const ENCODER_MEDIA_OPTIONS = {
+export const ENCODER_MEDIA_OPTIONS = inGroup("media", {
   audioModel: option(
     text.optional(),
     "id|folder",
@@ -44,4 +44,4 @@ export const ENCODER_MEDIA_OPTIONS = {
   mediaMaxSeconds: option(z.number().positive().max(3600).default(300), "seconds", "the longest clip or recording"),
   embeddingCacheBytes: sizeOption(count(1, 2 ** 40).default(256 * MEBIBYTE), "the memory for encoded files"),
   ...MEDIA_TIMEOUT,
-};
+});

@@ -1,14 +1,16 @@
-import { type Command, Option } from "commander";
 import { z } from "zod";
 import { BYTE_SIZE_RULE, parseByteSize } from "../../common/byte-size.js";
 import { parseWith } from "../../common/parse-with.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
+import type { OptionGroup } from "./option-groups.js";
 
 export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   schema: Schema;
   /** Stands for the value in the help. */
   placeholder: string;
   help: string;
+  /** Its heading in the help. One without is a command's own, and is listed first. */
+  group?: OptionGroup;
   alias?: string;
   /** A one-letter flag, for an option without an alias. */
   short?: string;
@@ -47,6 +49,12 @@ export function sizeOption<Schema extends z.ZodType>(schema: Schema, help: strin
   return option(schema, "size", help, { size: true });
 }
 
+/** Puts in `group` those of `specs` that have none yet. */
+export function inGroup<Specs extends OptionSpecs>(group: OptionGroup, specs: Specs): Specs {
+  const entries = Object.entries(specs).map(([name, spec]) => [name, spec.group ? spec : { ...spec, group }]);
+  return Object.fromEntries(entries);
+}
+
 // Schemas that many options share.
 export const text = z.string().min(1);
 export const port = z.int().min(0).max(65_535);
@@ -55,25 +63,7 @@ export const count = (least: number, most: number): z.ZodInt => z.int().min(leas
 
 export const kebabCase = (name: string): string => name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
 export const variableOf = (name: string): string => `STATOR_${kebabCase(name).replaceAll("-", "_").toUpperCase()}`;
-const flagOf = (name: string): string => `--${kebabCase(name)}`;
-
-export function addOptions(command: Command, specs: OptionSpecs): Command {
-  for (const [name, { schema, placeholder, help, alias, short, list, size }] of Object.entries(specs)) {
-    const { type, enum: choices, default: fallback } = z.toJSONSchema(schema);
-    const notes = [
-      choices?.join(", "),
-      size && "bytes, or as 512M or 2Gi",
-      fallback !== undefined && type !== "boolean" && `default: ${fallback}`,
-    ].filter(Boolean);
-    const otherFlag = alias ? `--${alias}, ` : short ? `-${short}, ` : "";
-    // Commander names an option after its last flag.
-    const flags = `${otherFlag}${flagOf(name)}${type === "boolean" ? "" : ` <${placeholder}>`}`;
-    const flag = new Option(flags, notes.length > 0 ? `${help} (${notes.join("; ")})` : help);
-    if (list) flag.argParser((value: string, earlier: string | undefined) => (earlier ? `${earlier},${value}` : value));
-    command.addOption(flag);
-  }
-  return command;
-}
+export const flagOf = (name: string): string => `--${kebabCase(name)}`;
 
 /** A flag wins over a variable, and that over the default. */
 export function resolveOptions<Specs extends OptionSpecs>(

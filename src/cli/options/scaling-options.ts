@@ -1,11 +1,11 @@
 import { z } from "zod";
 import { MAX_REPLICAS } from "../../planner/scaler.js";
-import { count, option, seconds, sizeOption } from "./option-spec.js";
+import { count, inGroup, option, seconds, sizeOption } from "./option-spec.js";
 
 const target = z.number().positive().max(3600).optional();
 
 /** They are a service's, so `up` and a planner read them, and no worker is given them. */
-export const SCALING_OPTIONS = {
+export const SCALING_OPTIONS = inGroup("scaling", {
   minReplicas: option(
     count(0, MAX_REPLICAS).optional(),
     "count",
@@ -19,4 +19,4 @@ export const SCALING_OPTIONS = {
     z.int().min(1).optional(),
     "what all workers together may take before idle models make room (default: 80% of the memory)",
   ),
-};
+});

@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { JOIN_TOKEN_PATTERN, JOIN_TOKEN_RULE } from "../../security/join-token.js";
-import { option, text } from "./option-spec.js";
+import { inGroup, option, text } from "./option-spec.js";
 
 /** For every process that speaks to a mesh port. */
-const CREDENTIAL_OPTIONS = {
+const CREDENTIAL_OPTIONS = inGroup("security", {
   meshTls: option(z.enum(["consul"]).optional(), "source", "mutual TLS inside the mesh, from Consul Connect"),
   meshCert: option(
     text.optional(),
@@ -18,15 +18,15 @@ const CREDENTIAL_OPTIONS = {
     "a secret that every process of the mesh must have; prefer STATOR_JOIN_TOKEN",
     { secret: true },
   ),
-};
+});
 
-export const SERVER_SECURITY_OPTIONS = {
+export const SERVER_SECURITY_OPTIONS = inGroup("security", {
   ...CREDENTIAL_OPTIONS,
   insecure: option(z.boolean().default(false), "", "let a mesh port off loopback take anyone, in plain text"),
-};
+});
 
 /** For a command that serves nothing, and so has no endpoint to be named after. */
-export const OPERATOR_SECURITY_OPTIONS = {
+export const OPERATOR_SECURITY_OPTIONS = inGroup("security", {
   ...CREDENTIAL_OPTIONS,
   meshService: option(text.optional(), "name", "who this command is to Consul Connect (default: NAMESPACE-operator)"),
-};
+});

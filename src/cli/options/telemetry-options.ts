@@ -2,11 +2,11 @@ import { z } from "zod";
 import { invalid } from "../../common/stator-error.js";
 import type { Logger } from "../../telemetry/logger.js";
 import { tracing } from "../../telemetry/tracing.js";
-import { option, port, type Values } from "./option-spec.js";
+import { inGroup, option, port, type Values } from "./option-spec.js";
 
 const isHttpUrl = (text: string): boolean => /^https?:\/\//.test(text) && URL.canParse(text);
 
-export const TELEMETRY_OPTIONS = {
+export const TELEMETRY_OPTIONS = inGroup("telemetry", {
   metricsPort: option(
     port.optional(),
     "port",
@@ -23,7 +23,7 @@ export const TELEMETRY_OPTIONS = {
     "share",
     "the share of requests with no traceparent to trace",
   ),
-};
+});
 
 export async function startTracing(
   role: string,

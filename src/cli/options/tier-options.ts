@@ -1,6 +1,6 @@
-import { count, option, sizeOption, text } from "./option-spec.js";
+import { count, inGroup, option, sizeOption, text } from "./option-spec.js";
 
-export const TIER_OPTIONS = {
+export const TIER_OPTIONS = inGroup("cache", {
   kvDisk: option(
     text.optional(),
     "folder",
@@ -8,4 +8,4 @@ export const TIER_OPTIONS = {
   ),
   kvDiskSize: sizeOption(count(1, 2 ** 50).optional(), "the most that all workers keep in --kv-disk (default: 16Gi)"),
   kvHostMemory: sizeOption(count(1, 2 ** 50).optional(), "on a GPU, also keep this much KV in the worker's own memory"),
-};
+});

@@ -39,7 +39,7 @@ services:
 
 test.each([
   [{ engine: "vllm" }, "--engine vllm needs --engine-url"],
-  [{ engine: "onnx", engineUrl }, "--engine must be vllm or llamacpp or sglang or openai with --engine-url"],
+  [{ engine: "onnx", engineUrl }, "--engine must be vllm, llamacpp, sglang or openai with --engine-url"],
   [{ engine: "vllm", engineUrl: "localhost:8000" }, "must be an http:// or https:// URL"],
   [{ engine: "vllm", engineUrl: "http://a,http://b" }, "must be one address on a worker"],
   [{ engine: "vllm", engineUrl: "http://me:secret@a" }, /^(?!.*secret).*must hold no password/],

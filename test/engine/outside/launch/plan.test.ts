@@ -55,7 +55,7 @@ test("arguments are split as a shell would, and nothing in them is expanded", ()
 });
 
 test.each([
-  [{ launch: true }, "--engine must be vllm or llamacpp or sglang with --launch"],
+  [{ launch: true }, "--engine must be vllm, llamacpp or sglang with --launch"],
   [{ engine: "vllm", launch: true, engineUrl: "http://127.0.0.1:1" }, "either --launch or --engine-url"],
   [{ engine: "vllm", launch: true, engineArgs: "--a 'b" }, "--engine-args must be quoted as in a shell"],
   [{ engine: "vllm", launch: true, engineArgs: "--port=1" }, "must leave the server's address to the worker"],
