@@ -2,6 +2,9 @@ import type { Instance } from "../gen/stator/v1/register_pb.js";
 
 /** Says who exists. It is never on the path of a request, and its methods never wait for a server. */
 export interface Registry {
+  /** Why a watch has no current answer, in words that name the server. Undefined while it has one. */
+  readonly fault?: string | undefined;
+
   /**
    * Lists an instance that has passed `checkInstance`, and keeps it listed through outages until the lease is released.
    * Registering the same id again replaces the record, and the earlier lease then does nothing.

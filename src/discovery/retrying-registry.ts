@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { onAbort, pause, settlesWithin, withAbortScope } from "../common/abort.js";
 import { Backoff } from "../common/backoff.js";
-import { Code, StatorError } from "../common/stator-error.js";
+import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { Instance } from "../gen/stator/v1/register_pb.js";
 import type { Logger } from "../telemetry/logger.js";
 import { Reminder } from "../telemetry/reminder.js";
@@ -42,6 +42,7 @@ export class RetryingRegistry implements Registry {
   readonly #watches = new SharedWatches((namespace, listener) => this.#watch(namespace, listener));
   /** New work begins at the server that answered last, and does not wait again on one that is away. */
   #lastReached = 0;
+  fault: string | undefined;
 
   constructor(
     private readonly servers: readonly RegistryServer[],
@@ -98,12 +99,21 @@ export class RetryingRegistry implements Registry {
     const stopped = new AbortController();
     const ignoreClose = onAbort(this.#closing.signal, () => stopped.abort());
     const filter = new OutageFilter((instances) => stopped.signal.aborted || listener(instances), this.outageGraceMs);
+    this.fault = `${this.servers[this.#lastReached]!.name} has not answered`;
     void this.#keepTrying("watch", stopped.signal, stopped.signal, async (server, succeeded) => {
       const update: ServerListener = (instances, isReadOnly) => {
         succeeded();
+        this.fault = undefined;
         filter.update(instances, isReadOnly);
       };
-      await server.watch(namespace, update, stopped.signal).finally(() => filter.interrupted());
+      try {
+        await server.watch(namespace, update, stopped.signal);
+      } catch (error) {
+        if (!stopped.signal.aborted) this.fault = `cannot watch ${server.name}: ${messageOf(error)}`;
+        throw error;
+      } finally {
+        filter.interrupted();
+      }
     });
     return () => {
       ignoreClose();

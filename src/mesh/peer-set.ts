@@ -23,7 +23,7 @@ export class PeerSet implements Iterable<Peer> {
   readonly #stopWatching: () => void;
 
   constructor(
-    registry: Registry,
+    readonly registry: Registry,
     namespace: string,
     private readonly options: PeerOptions,
   ) {

@@ -119,8 +119,8 @@ function stateRoutes(
       access: "open",
       serve(_, response, { caller }) {
         const status = health.serving ? "ready" : service.requests.draining ? "draining" : "no model is ready";
-        const { models, failures, loading } = catalog;
-        const details = caller.operator && { models, failures, ...(loading.length > 0 && { loading }) };
+        const { models, failures, loading, registryFault } = catalog;
+        const details = caller.operator && { models, failures, registryFault, ...(loading.length > 0 && { loading }) };
         sendJson(response, health.serving ? 200 : 503, { status, ...details });
       },
     },
@@ -130,7 +130,7 @@ function stateRoutes(
   };
 }
 
-async function openAccess(
+export async function openAccess(
   { tlsCert, tlsKey, apiKey, apiKeysFile: file, rateLimit, maxOpenRequests, tokenLimit, shareCache }: AccessValues,
   rejections: Record<string, number>,
   options: WatchOptions,

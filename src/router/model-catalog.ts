@@ -55,6 +55,11 @@ export class ModelCatalog {
     return [...this.#pools.values()];
   }
 
+  /** Why workers that have joined may not be known. */
+  get registryFault(): string | undefined {
+    return this.peers.registry.fault;
+  }
+
   /** How many times a peer has stopped being ready. */
   get departures(): number {
     return this.peers.departures;
@@ -180,7 +185,7 @@ export class ModelCatalog {
     if (failure) throw new StatorError(Code.Unavailable, `the model ${quote(failure.model)} failed: ${failure.cause}`);
     const served = [...new Set([...known, ...this.offered])];
     if (served.length === 0 || name === "")
-      throw new StatorError(Code.Unavailable, "no model is ready yet: no worker has joined");
+      throw new StatorError(Code.Unavailable, `no model is ready yet: ${this.registryFault ?? "no worker has joined"}`);
     if (this.#departed.has(name) || this.#hasDepartedBase(name))
       throw new StatorError(Code.Unavailable, `the model ${quote(name)} has no ready worker`);
     const aliases = this.aliases.filter(({ model }) => model === name).map((alias) => quote(alias.name));
