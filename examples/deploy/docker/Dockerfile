@@ -4,12 +4,12 @@ ARG BASE=node:24-bookworm-slim
 
 FROM ${BASE} AS build
 WORKDIR /build
-COPY .npmrc package.json package-lock.json ./
+COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts
 COPY . .
 RUN npm run build \
  && npm prune --omit=dev --ignore-scripts \
- && rm -rf node_modules/onnxruntime-node/bin/*/darwin node_modules/onnxruntime-node/bin/*/win32 \
+ && node scripts/keep-platform.mjs \
  && mkdir image \
  && mv LICENSE dist mesh.schema.json node_modules package.json proto image/
 
