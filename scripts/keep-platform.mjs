@@ -1,4 +1,4 @@
-// The bundled packages each hold the native libraries of every platform. `node scripts/keep-platform.mjs` keeps this one's.
+// The bundled packages hold the libraries of every platform. `node scripts/keep-platform.mjs` keeps this one's.
 import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join, sep } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -9,17 +9,21 @@ const NATIVE_FILES = {
   tokenizers: /^tokenizers\.(\w+)-(\w+).*\.node$/,
   zeromq: /^build\/(\w+)\/(\w+)\//,
 };
-/** The same bytes as libonnxruntime.1.dylib, which is the one that is loaded. */
-const SECOND_COPY = /libonnxruntime\.\d+\.\d+\.\d+\.dylib$/;
+/** No platform loads these: a second copy of libonnxruntime.1.dylib, and a build for 64-bit WebAssembly. */
+const UNUSED_FILES = {
+  "onnxruntime-node": /libonnxruntime(\.\d+){3}\.dylib$/,
+  "@imagemagick/magick-wasm": /^dist\/x64\//,
+};
 
-/** Removes other platforms' files under `modules`. Linux keeps those for glibc and for musl. */
+/** Removes from `modules` what a platform does not load. Linux keeps its files for glibc and for musl. */
 export function keepPlatform(modules, { os, cpu }) {
-  for (const [name, pattern] of Object.entries(NATIVE_FILES)) {
+  for (const name of Object.keys({ ...NATIVE_FILES, ...UNUSED_FILES })) {
     const folder = join(modules, name);
-    for (const file of existsSync(folder) ? readdirSync(folder, { recursive: true }) : []) {
-      const [, itsOs, itsCpu] = pattern.exec(file.replaceAll(sep, "/")) ?? [];
-      if (!itsOs || (itsOs === os && itsCpu === cpu && !SECOND_COPY.test(file))) continue;
-      rmSync(join(folder, file), { recursive: true, force: true });
+    for (const entry of existsSync(folder) ? readdirSync(folder, { recursive: true }) : []) {
+      const file = entry.replaceAll(sep, "/");
+      const [, itsOs = os, itsCpu = cpu] = NATIVE_FILES[name]?.exec(file) ?? [];
+      const isNeeded = itsOs === os && itsCpu === cpu && !UNUSED_FILES[name]?.test(file);
+      if (!isNeeded) rmSync(join(folder, file), { recursive: true, force: true });
     }
   }
 }

@@ -10,7 +10,7 @@ const NATIVE = /\.(node|dll|dylib|so[.\d]*)$/;
 const filesIn = (modules: string): string[] =>
   bundleDependencies.flatMap((name) =>
     readdirSync(join(modules, name), { recursive: true })
-      .filter((file) => NATIVE.test(file) || /\.js(on)?$/.test(file))
+      .filter((file) => NATIVE.test(file) || /\.js(on)?$|x86.magick\.wasm$/.test(file))
       .map((file) => join(name, file)),
   );
 
