@@ -1,16 +1,15 @@
 import { createHash } from "node:crypto";
-import { isPair, LineCounter, parseDocument, visit, YAMLParseError } from "yaml";
 import { z } from "zod";
-import { listOf, parseWith } from "../common/parse-with.js";
-import { Code, messageOf, StatorError } from "../common/stator-error.js";
-import { expandVariables, maskReferences, unmaskReferences } from "../common/variables.js";
+import { fromText } from "../common/from-text.js";
+import { parseWith } from "../common/parse-with.js";
+import { messageOf, quote } from "../common/stator-error.js";
+import { byName, fold, nearestKey } from "../common/yaml/yaml-keys.js";
+import { type Entry, faultAt, parseYaml, type Tree } from "../common/yaml/yaml-tree.js";
 import { PRIORITY_NAMES, type PriorityName, WEIGHTS } from "../request/flow.js";
 
 const FORMAT_VERSION = 1;
 const MAX_KEYS = 10_000;
 const MAX_MODELS = 256;
-/** A variable's value stays text in these, even if it is all digits. */
-const TEXT_FIELDS = ["name", "key", "sha256", "cache-group"];
 
 /** What a header can carry, less the comma that separates the keys of a flag. */
 export const KEY_PATTERN = /^[!-+\--~]{1,1024}$/;
@@ -32,81 +31,95 @@ export interface KeyEntry {
   operator: boolean;
 }
 
-/** The error lists the allowed fields and not the unknown one, which may be an API key in the wrong place. */
-function onlyFields<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
-  return z.strictObject(shape, { error: `must have no fields but ${Object.keys(shape).join(", ")}` });
-}
-
 const label = z.string().regex(/^[\w.@-]{1,64}$/, "must be 1 to 64 letters, digits or any of _.@-");
-// One name need not be written as a list, and YAML reads a name such as 7 as a number.
-const modelName = z.preprocess((name) => (typeof name === "number" ? String(name) : name), z.string().min(1).max(512));
-const modelNames = z.preprocess((names) => (names === null ? [] : [names].flat()), listOf(modelName, MAX_MODELS));
-const entry = onlyFields({
+const modelName = z.string().min(1).max(512);
+const version = z.int().refine((given) => given === FORMAT_VERSION, `must be ${FORMAT_VERSION}`);
+/** Those of a key that have one value. */
+const FIELDS = {
   name: label,
-  key: z.string().regex(KEY_PATTERN, `must be ${KEY_RULE}`).optional(),
-  sha256: z
-    .string()
-    .regex(/^[\da-f]{64}$/i, "must be 64 hexadecimal digits")
-    .optional(),
-  "rate-limit": keyLimit.optional(),
-  "max-open-requests": keyLimit.optional(),
-  "token-limit": keyLimit.optional(),
-  priority: z.enum(PRIORITY_NAMES).optional(),
-  weight: z.number().min(WEIGHTS.least).max(WEIGHTS.most).optional(),
-  models: modelNames.optional(),
-  "cache-group": label.optional(),
-  operator: z.boolean().default(false),
-}).refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), "must have either key or sha256");
-// YAML reads a list whose last item was deleted as null. To refuse that would keep the deleted key in use.
-const keys = listOf(entry, MAX_KEYS).nullable();
-const keysFile = onlyFields({ version: z.literal(FORMAT_VERSION), keys });
+  key: z.string().regex(KEY_PATTERN, `must be ${KEY_RULE}`),
+  sha256: z.string().regex(/^[\da-f]{64}$/i, "must be 64 hexadecimal digits"),
+  "rate-limit": keyLimit,
+  "max-open-requests": keyLimit,
+  "token-limit": keyLimit,
+  priority: z.enum(PRIORITY_NAMES),
+  weight: z.number().min(WEIGHTS.least).max(WEIGHTS.most),
+  "cache-group": label,
+  operator: z.boolean(),
+};
+type Fields = z.output<z.ZodObject<typeof FIELDS>>;
+const SECRET_FIELDS: z.ZodType[] = [FIELDS.key, FIELDS.sha256];
+/** An API key may stand in the wrong place, so an error shows nothing but a plain word or two, or a short number. */
+const HARMLESS = /^(?!sk)([A-Z]?[a-z]{1,12}([-_ ][a-z]{1,12}|[A-Z][a-z]{1,12}){0,2}|-?[\d.,_ ]{1,11}[a-z]?)$/;
 
 export function sha256Of(key: string): string {
   return createHash("sha256").update(key).digest("hex");
 }
 
-/** YAML or JSON. Unlike other errors, these never show the value at fault: it may be a key. */
+/** YAML or JSON. Each error has its line, and none shows a key. */
 export function parseKeysFile(text: string, path: string, environment = process.env): KeyEntry[] {
-  const fault = (message: string): StatorError => new StatorError(Code.InvalidArgument, `${path}: ${message}`);
-  let document: unknown;
-  try {
-    document = readYaml(text, path, environment);
-  } catch (error) {
-    if (error instanceof StatorError) throw error;
-    const line = error instanceof YAMLParseError ? error.linePos?.[0].line : undefined;
-    throw fault(`${line ? `line ${line}` : "the file"} is not valid YAML`);
-  }
-  try {
-    return (parseWith(keysFile, document, "the file").keys ?? []).map((each) => ({
-      name: each.name,
-      sha256: each.sha256?.toLowerCase() ?? sha256Of(each.key!),
-      rateLimit: each["rate-limit"],
-      maxOpenRequests: each["max-open-requests"],
-      tokenLimit: each["token-limit"],
-      priority: each.priority,
-      weight: each.weight,
-      models: each.models,
-      cacheGroup: each["cache-group"],
-      operator: each.operator,
-    }));
-  } catch (error) {
-    throw fault(messageOf(error).split(", got ", 1)[0]!);
-  }
+  const file = fieldsOf(parseYaml(text, path, environment, true), "a keys file", ["version", "keys"]);
+  const [declared, keys] = [file.get("version"), file.get("keys")];
+  if (!declared) throw faultAt(path, `a keys file needs the line \`version: ${FORMAT_VERSION}\``);
+  readValue("version", declared.value, version);
+  if (!keys) throw faultAt(path, "a keys file needs a list under `keys`");
+  if (keys.value.kind === "text" || keys.value.kind === "mapping")
+    throw faultAt(keys.at, "keys must be a list, in which each key starts with `- name:`");
+  return itemsOf(keys, MAX_KEYS).map(readKey);
 }
 
-function readYaml(text: string, path: string, environment: NodeJS.ProcessEnv): unknown {
-  const lineCounter = new LineCounter();
-  const document = parseDocument(maskReferences(text), { lineCounter, logLevel: "error" });
-  if (document.errors[0]) throw document.errors[0];
-  visit(document, {
-    Scalar(place, node, ancestors) {
-      if (place === "key" || typeof node.value !== "string" || !node.value.includes("$")) return;
-      const at = `${path}:${lineCounter.linePos(node.range![0]).line}`;
-      const value = expandVariables(unmaskReferences(node.value), environment, at);
-      const parent = ancestors.at(-1);
-      const isText = isPair(parent) && TEXT_FIELDS.includes(String(parent.key));
-      node.value = !isText && /^(true|false|(0|[1-9]\d*)(\.\d+)?)$/.test(value) ? JSON.parse(value) : value;
-    },
+function readKey(tree: Tree): KeyEntry {
+  const fields = fieldsOf(tree, "a key", [...Object.keys(FIELDS), "models"]);
+  const read = <Name extends keyof Fields>(field: Name): Fields[Name] | undefined => {
+    const entry = fields.get(field);
+    return entry && (readValue(field, entry.value, FIELDS[field]) as Fields[Name]);
+  };
+  const [name, key, sha256, models] = [read("name"), read("key"), read("sha256"), fields.get("models")];
+  if (name === undefined) throw faultAt(tree.at, "a key needs a name");
+  if ((key === undefined) === (sha256 === undefined)) throw faultAt(tree.at, "a key must have either key or sha256");
+  return {
+    name,
+    sha256: sha256?.toLowerCase() ?? sha256Of(key!),
+    rateLimit: read("rate-limit"),
+    maxOpenRequests: read("max-open-requests"),
+    tokenLimit: read("token-limit"),
+    priority: read("priority"),
+    weight: read("weight"),
+    models: models && itemsOf(models, MAX_MODELS).map((item) => readValue("a name in models", item, modelName)),
+    cacheGroup: read("cache-group"),
+    operator: read("operator") ?? false,
+  };
+}
+
+/** A field may be spelt as a mesh file's key may. */
+function fieldsOf(tree: Tree, title: string, names: readonly string[]): Map<string, Entry> {
+  const known = `its fields are ${names.join(", ")}`;
+  if (tree.kind !== "mapping") throw faultAt(tree.at, `${title} must be a mapping of \`field: value\` lines; ${known}`);
+  const folded = names.map(fold);
+  return byName(tree.entries, ({ key, at }) => {
+    const name = names[folded.indexOf(fold(key))];
+    if (name) return name;
+    const nearest = names[folded.indexOf(nearestKey(key, folded) ?? "")];
+    const which = HARMLESS.test(key) ? `no field ${quote(key)}` : "no such field as this";
+    throw faultAt(at, `${title} has ${which}; ${nearest ? `did you mean ${quote(nearest)}?` : known}`);
   });
-  return document.toJS();
+}
+
+/** One item need not be written as a list. A list whose last item was deleted is empty, or that key would stay in use. */
+function itemsOf({ key, at, value }: Entry, most: number): Tree[] {
+  const items = value.kind === "list" ? value.items : value.kind === "nothing" ? [] : [value];
+  if (items.length > most) throw faultAt(at, `${key} must have at most ${most} items, got ${items.length}`);
+  return items;
+}
+
+function readValue<Schema extends z.ZodType>(name: string, tree: Tree, schema: Schema): z.output<Schema> {
+  if (tree.kind === "nothing") throw faultAt(tree.at, `${name} has no value`);
+  if (tree.kind !== "text") throw faultAt(tree.at, `${name} must be one value, got a ${tree.kind}`);
+  const value = fromText(schema, tree.expand());
+  try {
+    return parseWith(schema, value, name);
+  } catch (error) {
+    const isShown = HARMLESS.test(tree.text) && !SECRET_FIELDS.includes(schema);
+    throw faultAt(tree.at, isShown ? messageOf(error) : messageOf(error).split(", got ", 1)[0]!);
+  }
 }

@@ -1,5 +1,6 @@
 import { readFile, stat } from "node:fs/promises";
 import { pause } from "../common/abort.js";
+import { decodeText } from "../common/decode-text.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
 
@@ -68,7 +69,7 @@ async function readSmallFile(path: string): Promise<string> {
     const facts = await stat(path);
     if (!facts.isFile()) throw new Error("it is not a regular file");
     if (facts.size > MAX_FILE_BYTES) throw new Error(`it must have at most ${MAX_FILE_BYTES} bytes, got ${facts.size}`);
-    return await readFile(path, "utf8");
+    return decodeText(await readFile(path));
   } catch (cause) {
     // The path may be a secret's text, given by mistake, so it is not shown.
     if (/[\n{]|-----BEGIN/.test(path)) {

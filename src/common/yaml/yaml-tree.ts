@@ -1,6 +1,6 @@
 import { isAlias, isMap, isScalar, isSeq, LineCounter, type ParsedNode, parseDocument, type YAMLMap } from "yaml";
-import { Code, StatorError } from "../../common/stator-error.js";
-import { expandVariables, maskReferences, unmaskReferences } from "../../common/variables.js";
+import { Code, StatorError } from "../stator-error.js";
+import { expandVariables, maskReferences, unmaskReferences } from "../variables.js";
 
 /**
  * YAML with the FILE:LINE of each part. A scalar stays text until its option says what it is, so that a name such as
@@ -29,7 +29,7 @@ const STAR_ADVICE = "a name that starts with * needs quotes in YAML";
 
 const ADVICE: Record<string, string> = {
   TAB_AS_INDENT: "YAML is indented with spaces, and this line has a tab",
-  MULTIPLE_DOCS: "a second YAML document starts here, and a mesh file holds one",
+  MULTIPLE_DOCS: "a second YAML document starts here, and the file may hold only one",
 };
 
 /** YAML reads these as part of a key or a value, and then blames something else, or nothing. */
@@ -42,7 +42,9 @@ export function faultAt(at: string, message: string): StatorError {
   return new StatorError(Code.InvalidArgument, `${at}: ${message}`);
 }
 
-export function parseYaml(text: string, file: string, environment: NodeJS.ProcessEnv): Tree {
+/** If it `hasSecrets`, no error shows any of the text. */
+export function parseYaml(given: string, file: string, environment: NodeJS.ProcessEnv, hasSecrets = false): Tree {
+  const text = given.replace(/\r\n?/g, "\n");
   const lineCounter = new LineCounter();
   const locate = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
   // Duplicate keys are found later, where their spellings are known.
@@ -55,12 +57,12 @@ export function parseYaml(text: string, file: string, environment: NodeJS.Proces
   const error = errors.find(({ code }) => code in ADVICE) ?? errors[0];
   const line = error && text.split("\n")[lineCounter.linePos(error.pos[0]).line - 1];
   if (error && line && /^[ -]*\*/.test(line)) throw faultAt(locate(error.pos[0]), STAR_ADVICE);
-  if (error)
-    throw faultAt(
-      locate(error.pos[0]),
-      ADVICE[error.code] ?? `this is not valid YAML: ${unmaskReferences(error.message)}`,
-    );
-  return new TreeBuilder(locate, environment).build(contents, `${file}:1`, 0);
+  if (error) {
+    // The parser's message may quote the text, and its code never does.
+    const reason = hasSecrets ? error.code.toLowerCase().replaceAll("_", " ") : unmaskReferences(error.message);
+    throw faultAt(locate(error.pos[0]), ADVICE[error.code] ?? `this is not valid YAML: ${reason}`);
+  }
+  return new TreeBuilder(locate, environment, hasSecrets).build(contents, `${file}:1`, 0);
 }
 
 /** What an error shows as the value that it got. */
@@ -87,6 +89,7 @@ class TreeBuilder {
   constructor(
     private readonly locate: (offset: number) => string,
     private readonly environment: NodeJS.ProcessEnv,
+    private readonly hasSecrets: boolean,
   ) {}
 
   build(node: ParsedNode | null, parentAt: string, depth: number): Tree {
@@ -95,7 +98,8 @@ class TreeBuilder {
     if (depth > MAX_DEPTH) throw faultAt(at, `this is nested more than ${MAX_DEPTH} deep`);
     if (isAlias(node)) {
       const target = this.#anchors.get(node.source);
-      if (!target) throw faultAt(at, `*${node.source} names no anchor that ends before it; ${STAR_ADVICE}`);
+      const alias = this.hasSecrets ? "this alias" : `*${node.source}`;
+      if (!target) throw faultAt(at, `${alias} names no anchor that ends before it; ${STAR_ADVICE}`);
       return target;
     }
     let tree: Tree;

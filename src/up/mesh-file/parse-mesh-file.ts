@@ -1,5 +1,7 @@
 import { dirname } from "node:path";
 import { quote } from "../../common/stator-error.js";
+import { byName, fold } from "../../common/yaml/yaml-keys.js";
+import { type Entry, faultAt, parseYaml } from "../../common/yaml/yaml-tree.js";
 import type { MeshDeclaration, ServiceDeclaration } from "../declaration.js";
 import { ROLE_NAMES, type RoleName } from "../roles.js";
 import {
@@ -14,8 +16,7 @@ import {
   SERVICE_NAME,
 } from "./format.js";
 import { readSettings } from "./read-settings.js";
-import { byName, entriesOf, fold, readSection, readValue, spellingsOf } from "./sections.js";
-import { type Entry, faultAt, parseYaml } from "./yaml-tree.js";
+import { entriesOf, readSection, readValue, spellingsOf } from "./sections.js";
 
 /** `path` names the file in errors, and is where relative model folders start. */
 export function parseMeshFile(text: string, path: string, environment = process.env): MeshDeclaration {

@@ -2,8 +2,8 @@ import { z } from "zod";
 import { option } from "../../cli/options/option-spec.js";
 import { BYTE_SIZE, BYTE_SIZE_RULE, parseByteSize } from "../../common/byte-size.js";
 import { invalid } from "../../common/stator-error.js";
+import { type Entry, expanded, faultAt, shown } from "../../common/yaml/yaml-tree.js";
 import { readValue } from "./sections.js";
-import { type Entry, expanded, faultAt, shown } from "./yaml-tree.js";
 
 export const CPU = /^(\d*\.?\d+)(m?)$/;
 export const GPU_COUNT = option(z.int().min(0).max(64), "count", "devices for each replica");

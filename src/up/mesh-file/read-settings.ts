@@ -2,11 +2,12 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { OptionSpecs, Settings } from "../../cli/options/option-spec.js";
 import { quote } from "../../common/stator-error.js";
+import { repeated } from "../../common/yaml/yaml-keys.js";
+import { type Entry, faultAt } from "../../common/yaml/yaml-tree.js";
 import type { ServiceDeclaration } from "../declaration.js";
 import { RESOURCE_KEYS } from "./format.js";
 import { readBytes, readGpu, readThreads } from "./quantities.js";
-import { entriesOf, readSection, readValue, repeated, type Section } from "./sections.js";
-import { type Entry, faultAt } from "./yaml-tree.js";
+import { entriesOf, readSection, readValue, type Section } from "./sections.js";
 
 /** The options and resources of `common` or of a service. `folder` is the file's own. */
 export function readSettings(

@@ -1,6 +1,6 @@
-import { isUtf8 } from "node:buffer";
 import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
+import { decodeText } from "../../common/decode-text.js";
 import { Code, messageOf, StatorError } from "../../common/stator-error.js";
 
 const MAX_BYTES = 128 * 1024;
@@ -17,17 +17,4 @@ export async function readText(path: string): Promise<string> {
   const text = decodeText(bytes);
   if (text.includes("\0")) throw refuse("it is not text in UTF-8 or UTF-16");
   return text;
-}
-
-/** Drops a byte order mark, and ends every line with \n. */
-export function decodeText(bytes: Uint8Array): string {
-  return new TextDecoder(encodingOf(bytes)).decode(bytes).replace(/\r\n?/g, "\n");
-}
-
-/** YAML starts with a mark or an ASCII character, so two bytes show UTF-16. */
-function encodingOf(bytes: Uint8Array): string {
-  const [first, second] = bytes;
-  if ((first === 0xff && second === 0xfe) || second === 0) return "utf-16le";
-  if ((first === 0xfe && second === 0xff) || first === 0) return "utf-16be";
-  return isUtf8(bytes) ? "utf-8" : "windows-1252";
 }

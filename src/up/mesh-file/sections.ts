@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { closest, distance } from "fastest-levenshtein";
 import { kebabCase, type OptionSpec, type OptionSpecs, parseOption } from "../../cli/options/option-spec.js";
 import { invalid, quote } from "../../common/stator-error.js";
-import { type Entry, expanded, faultAt, shown, type Tree } from "./yaml-tree.js";
+import { byName, fold, nearestKey } from "../../common/yaml/yaml-keys.js";
+import { type Entry, expanded, faultAt, shown, type Tree } from "../../common/yaml/yaml-tree.js";
 
 /** A mapping's entries, by the names of the options that their keys spell. */
 export type Section = Map<string, Entry>;
@@ -14,9 +14,6 @@ export interface Vocabulary {
   /** Where a key that is not one of these belongs, if anywhere. */
   placeOf?: (key: string) => string | undefined;
 }
-
-/** The one form of max-queue, max_queue, maxQueue and --max-queue. */
-export const fold = (key: string): string => key.toLowerCase().replace(/[-_]/g, "");
 
 export function entriesOf(tree: Tree | undefined, title: string): Entry[] {
   if (!tree || tree.kind === "nothing") return [];
@@ -32,22 +29,6 @@ export function readSection(entries: readonly Entry[], vocabulary: Vocabulary): 
     if (name) return name;
     throw faultAt(entry.at, `${vocabulary.title} has no key ${quote(entry.key)}${hint(entry.key, vocabulary)}`);
   });
-}
-
-export function byName(entries: readonly Entry[], nameOf: (entry: Entry) => string): Section {
-  const section: Section = new Map();
-  for (const entry of entries) {
-    const name = nameOf(entry);
-    const earlier = section.get(name);
-    if (!earlier) section.set(name, entry);
-    else if (!entry.merged) throw repeated(entry, earlier);
-  }
-  return section;
-}
-
-export function repeated(entry: Entry, other: Entry): Error {
-  const spelling = other.key === entry.key ? "" : ` as ${quote(other.key)}`;
-  return faultAt(entry.at, `${quote(entry.key)} is also given${spelling} at ${other.at}`);
 }
 
 export function spellingsOf(keys: Vocabulary["keys"] | OptionSpecs): Map<string, string> {
@@ -108,9 +89,7 @@ function hint(key: string, { keys, placeOf }: Vocabulary): string {
   const place = placeOf?.(key);
   if (place) return `; it belongs ${place}`;
   const names = spellingsOf(keys);
-  const folded = fold(key);
-  const nearest = closest(folded, [...names.keys()]);
-  const isNear = distance(folded, nearest) <= Math.max(2, folded.length / 3);
-  if (isNear) return `; did you mean ${quote(kebabCase(names.get(nearest)!))}?`;
+  const nearest = nearestKey(key, [...names.keys()]);
+  if (nearest) return `; did you mean ${quote(kebabCase(names.get(nearest)!))}?`;
   return names.size <= 5 ? `; its keys are ${Object.keys(keys).join(", ")}` : "; `stator up --help` lists the options";
 }

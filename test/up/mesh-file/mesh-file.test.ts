@@ -3,8 +3,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, describe, expect, test } from "vitest";
+import { decodeText } from "../../../src/common/decode-text.js";
 import { parseMeshFile } from "../../../src/up/mesh-file/parse-mesh-file.js";
-import { decodeText, readText } from "../../../src/up/mesh-file/read-text.js";
+import { readText } from "../../../src/up/mesh-file/read-text.js";
 import { planMesh } from "../../../src/up/plan.js";
 
 const folder = mkdtempSync(join(tmpdir(), "stator-mesh-file-"));
