@@ -4,6 +4,7 @@ import { Code, invalid, quote, StatorError } from "../common/stator-error.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import { parseAdapters } from "../model/lora/adapter-list.js";
 import type { ScaledService } from "../planner/scaler.js";
+import { DETECT } from "../worker/engines/detect-model.js";
 import { servedNameOf } from "../worker/engines/launch.js";
 import { ENGINES } from "../worker/engines/table.js";
 import { about, type ServiceDeclaration } from "./declaration.js";
@@ -35,7 +36,7 @@ export function firstCountOf({ range, replicas }: ServiceDeclaration): number {
 export function servedModelOf({ values: { servedModelName, model, engine, launch } }: Replica): string {
   if (!engine) return "";
   if (servedModelName) return servedModelName;
-  if (ENGINES[engine].takesText) return model!;
+  if (ENGINES[engine].takesText) return model === DETECT ? "" : model!;
   return ENGINES[engine].isOutside && !launch ? "" : servedNameOf(model!);
 }
 

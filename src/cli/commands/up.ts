@@ -1,6 +1,7 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
 import { withMesh } from "../../roles/server-setup.js";
+import { checkFiles } from "../../up/check-files.js";
 import { checkFit, checkModels } from "../../up/check-fit.js";
 import { declareFromFlags, type MeshDeclaration, resized } from "../../up/declaration.js";
 import { describePlan } from "../../up/describe-plan.js";
@@ -18,7 +19,7 @@ const OWN_OPTIONS = {
   dryRun: option(
     z.boolean().default(false),
     "",
-    "check the options and models, print each process's command, and start nothing",
+    "check the options, the files and the models, print each process's command, and start nothing",
   ),
   ...UP_OPTIONS,
 };
@@ -44,6 +45,7 @@ export async function runUp(values: Values<typeof UP_COMMAND_OPTIONS>, flags: Se
   }
   if (values.dryRun) {
     await checkModels(plan, (message) => process.stderr.write(`warning: ${message}\n`));
+    await checkFiles(plan);
     process.stdout.write(describePlan(plan));
     return;
   }

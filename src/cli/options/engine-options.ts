@@ -143,6 +143,8 @@ export function checkEngineOptions(values: EngineValues): void {
   if (values.launch && engineUrl) throw refusal("give either --launch or --engine-url, not both");
   if (!engineUrl && !values.launch)
     throw refusal(`--engine ${engine} needs --engine-url${traits.isLaunchable ? ", or --launch" : ""}`);
+  if (values.launch && engine === "llamacpp" && !parseGgufReference(values.model ?? ""))
+    throw refusal("to launch llama-server, give a --model that is FILE.gguf or OWNER/REPOSITORY:QUANTIZATION");
   launchOptionsOf({ ...values, engineApiKeyFile: undefined }, {});
   if (engineReplay && !engineEvents) throw refusal("--engine-replay needs --engine-events");
   if ((values.dataParallelSize ?? 1) > 1)

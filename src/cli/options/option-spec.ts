@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { BYTE_SIZE_RULE, parseByteSize } from "../../common/byte-size.js";
+import { fromText } from "../../common/from-text.js";
 import { parseWith } from "../../common/parse-with.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 import type { OptionGroup } from "./option-groups.js";
@@ -24,6 +25,8 @@ export interface OptionSpec<Schema extends z.ZodType = z.ZodType> {
   secret?: boolean;
   /** It turns a guard on, so an empty variable, as an unfilled secret gives, is a mistake and does not mean "off". */
   guards?: boolean;
+  /** A default that depends on the other options that were given. It wins over the schema's. */
+  defaultFor?: (given: Settings) => unknown;
   /** A mesh file expands no variables in it. */
   verbatim?: boolean;
   /** For a URL: the variable that takes its credentials. The URL itself may hold none, since it is shown. */
@@ -72,9 +75,9 @@ export function resolveOptions<Specs extends OptionSpecs>(
   environment: NodeJS.ProcessEnv = process.env,
 ): Values<Specs> {
   const given = givenOptions(specs, flags, environment);
-  const entries = Object.entries(specs).map(([name, { schema }]) => [
+  const entries = Object.entries(specs).map(([name, { schema, defaultFor }]) => [
     name,
-    given[name] ?? parseWith(schema, undefined, flagOf(name)),
+    given[name] ?? defaultFor?.(given) ?? parseWith(schema, undefined, flagOf(name)),
   ]);
   return Object.fromEntries(entries) as Values<Specs>;
 }
@@ -127,24 +130,4 @@ export function toSecretVariables(specs: OptionSpecs, values: Record<string, unk
 export function environmentWithout(specs: OptionSpecs): NodeJS.ProcessEnv {
   const variables = Object.keys(specs).map(variableOf);
   return Object.fromEntries(Object.entries(process.env).filter(([name]) => !variables.includes(name)));
-}
-
-const BOOLEANS = new Map([
-  ["true", true],
-  ["yes", true],
-  ["on", true],
-  ["1", true],
-  ["false", false],
-  ["no", false],
-  ["off", false],
-  ["0", false],
-]);
-
-/** Text that is not of the option's type is passed on as it is, for the error to show. */
-function fromText(schema: z.ZodType, value: unknown): unknown {
-  if (typeof value !== "string") return value;
-  const { type } = z.toJSONSchema(schema);
-  if (type === "boolean") return BOOLEANS.get(value.toLowerCase()) ?? value;
-  const isNumeric = (type === "integer" || type === "number") && value.trim() !== "" && Number.isFinite(Number(value));
-  return isNumeric ? Number(value) : value;
 }

@@ -14,6 +14,7 @@ import { DEFAULT_QUEUE_WEIGHT } from "../../router/scorers/load.js";
 import { DEFAULT_PEER_TIMEOUT_MS } from "../../rpc/grpc-channel.js";
 import { LOG_FORMATS, LOG_LEVELS } from "../../telemetry/logger.js";
 import { TASKS } from "../../worker/engines/definition.js";
+import { DETECT } from "../../worker/engines/detect-model.js";
 import { ENGINE_NAMES } from "../../worker/engines/table.js";
 import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
@@ -160,7 +161,8 @@ export const WORKER_OPTIONS = {
     model: option(
       text.default("Qwen/Qwen3-0.6B"),
       "id|folder",
-      "a Hugging Face hub id, a folder, FILE.gguf, or OWNER/REPOSITORY:QUANTIZATION",
+      `a Hugging Face hub id, a folder, FILE.gguf, or OWNER/REPOSITORY:QUANTIZATION; with --engine-url the default is ${DETECT}, which asks the engine`,
+      { defaultFor: ({ engineUrl }) => (engineUrl ? DETECT : undefined) },
     ),
     servedModelName: option(
       text.optional(),

@@ -8,6 +8,7 @@ import { MediaKind } from "../../gen/stator/v1/generate_pb.js";
 import { Feature, ModelCardSchema, ModelInput, ModelKind } from "../../gen/stator/v1/model_card_pb.js";
 import type { RelayedModel } from "../relay-worker.js";
 import type { EngineDefinition, LoadHooks, ModelOptions } from "./definition.js";
+import { detectModel } from "./detect-model.js";
 import { untilAnswered } from "./until-answered.js";
 
 const FEATURES = [Feature.TOOLS, Feature.JSON_SCHEMA, Feature.PENALTIES, Feature.TEMPLATE_VARIABLES];
@@ -20,7 +21,10 @@ const TRIAL_MS = 300_000;
 export const OPENAI: EngineDefinition = {
   isOutside: true,
   takesText: true,
-  loadRelayed: (options, hooks) => connectRelayed("the engine", options.model, options, hooks),
+  async loadRelayed(options, hooks) {
+    const { name } = await detectModel("the engine", options, hooks);
+    return connectRelayed("the engine", name, options, hooks);
+  },
   load: ({ model }) => Promise.reject(invalid("--model", "must take text with --engine openai", model)),
 };
 

@@ -14,6 +14,7 @@ import {
   type LoadHooks,
   type ModelOptions,
 } from "./definition.js";
+import { detectModel, filesOf } from "./detect-model.js";
 import { servedNameOf, withServer } from "./launch.js";
 import { connectRelayed } from "./openai.js";
 import { withPictures } from "./outside-pictures.js";
@@ -25,7 +26,8 @@ const PROBE = "Quizzical herons weigh 1,024 naïve tokens: 東京, Привет"
 
 /** The table's row for an engine in another process. Only the model's tokenizer and settings are downloaded. */
 export function outsideEngine(adapter: OutsideAdapter): EngineDefinition {
-  const load: EngineDefinition["load"] = async (options, hooks) => {
+  const load: EngineDefinition["load"] = async (given, hooks) => {
+    const options = { ...given, model: filesOf(await detectModel(adapter.serverName, given, hooks), given) };
     const known = await readOutsideText(options, hooks);
     return withServer(adapter, "generate", options, hooks, async (located, own) =>
       connectOutsideModel(adapter, known ?? (await readDownloadedText(located, own)), located, own),
@@ -33,8 +35,10 @@ export function outsideEngine(adapter: OutsideAdapter): EngineDefinition {
   };
   // Each of these servers has OpenAI's route for embeddings.
   const loadRelayed: EngineDefinition["loadRelayed"] = async (options, hooks) => {
-    const { task = "auto", model } = options;
-    if (task === "generate" || (task === "auto" && !(await isGgufEmbedder(model)))) return undefined;
+    const { task = "auto" } = options;
+    if (task === "generate") return undefined;
+    const { name: model, files = "" } = await detectModel(adapter.serverName, options, hooks);
+    if (task === "auto" && !(await isGgufEmbedder(files))) return undefined;
     return withServer(adapter, "embed", options, hooks, (located, own) =>
       connectRelayed(
         adapter.serverName,

@@ -18,6 +18,7 @@ import { killAll, MODEL, readyWorkers, runStator, spawnUp } from "../../../suppo
 import { schemaForm, taggedForm } from "../../grammar/walks.js";
 
 const KEY = "a-key-for-llama-server";
+const { HF_HUB_CACHE: HUB_CACHE, HF_HUB_OFFLINE: HUB_OFFLINE } = process.env;
 const sampling = { temperature: 0 };
 const [{ prompt: question, expected }] = greedy.cases;
 /** Four times 🦙龘, at three tokens a character. */
@@ -243,6 +244,30 @@ describe.skipIf(lacks("llama-server"))("a worker on a real llama-server", () => 
       failure({ model: folder }).toThrow("does not have the engine's tokenizer"),
       failure({ engine: "vllm" }).toThrow("does not answer as vLLM does"),
     ]);
+  });
+
+  test("with no --model, takes the tokenizer from the server's own file", async () => {
+    vi.stubEnv("HF_HUB_CACHE", scratchFolder());
+    vi.stubEnv("HF_HUB_OFFLINE", "1");
+    const own = new LocalMesh();
+    onTestFinished(async () => {
+      vi.stubEnv("HF_HUB_CACHE", HUB_CACHE).stubEnv("HF_HUB_OFFLINE", HUB_OFFLINE);
+      await own.close();
+    });
+    const [{ url }] = await Promise.all([own.gateway(), own.worker({ ...flags, model: undefined })]);
+    const reply = await postJson(`${url}/v1/chat/completions`, { messages: greedy.cases[0].messages, temperature: 0 });
+    expect(await reply.json()).toMatchObject({
+      model: MODEL,
+      choices: [{ message: { content: "The capital of France is Paris." } }],
+    });
+  });
+
+  test("takes a strict tool with no tool_choice", async () => {
+    const tools = [
+      { type: "function", function: { name: "f", parameters: record({ n: { enum: [1] } }), strict: true } },
+    ];
+    const body = { messages: greedy.cases[0].messages, tools, max_tokens: 2 };
+    expect((await postJson(`${gateway.url}/v1/chat/completions`, body)).status).toBe(200);
   });
 
   test("`stator up` serves from it, and shows the key to no one", async () => {

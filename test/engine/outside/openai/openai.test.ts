@@ -47,6 +47,11 @@ async function relayTo(answer = (_body, _response): unknown => HELLO, flags = {}
 const chat = ({ url }, fields = {}) =>
   postJson(`${url}/v1/chat/completions`, { messages: [{ role: "user", content: "Hi" }], ...fields });
 
+test("with no --model, the server's only one is served", async () => {
+  const [gateway] = await Promise.all([mesh.gateway(), relayTo(undefined, { model: undefined })]);
+  expect(await (await chat(gateway)).json()).toMatchObject({ model: "hosted" });
+});
+
 test("a chat goes as the client wrote it, and its reasoning and usage come back, even at the limit", async () => {
   const { bodies } = await relayTo();
   const tools = [
