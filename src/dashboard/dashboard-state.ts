@@ -12,8 +12,14 @@ export interface Sample {
   at: number;
   firstToken: Percentiles | null;
   interToken: Percentiles | null;
+  /** Of the requests that left a queue. */
+  queueWait: Percentiles | null;
+  /** At the stretch's end. */
+  queued: number;
   tokensPerSecond: number;
   requestsPerSecond: number;
+  /** Of those, the ones that ended in an error. */
+  failuresPerSecond: number;
   /** Of requests to embed or rerank. */
   inputsPerSecond: number;
   /** The share of prompt tokens that came from a cache. */
@@ -48,10 +54,41 @@ export interface RequestView {
   routes: RouteView[];
 }
 
+/** See `ModelStatus` in mesh.proto. */
+export interface ModelView {
+  name: string;
+  state: "ready" | "loading" | "restarting" | "unloaded" | "stopped" | "failed" | "down";
+  cause: string;
+  queued: number;
+  adapters: string[];
+}
+
+/** See `LostInstance` in mesh.proto. */
+export interface LossView {
+  id: string;
+  role: string;
+  model: string;
+  at: number;
+  restarting: boolean;
+}
+
+/** The body of /v1/dashboard/access. */
+export interface AccessView {
+  granted: boolean;
+}
+
+/** The body of /v1/dashboard/workers/ID: those that have had a request, in order. */
+export interface WorkersView {
+  workers: string[];
+}
+
 /** The body of /v1/dashboard. */
 export interface DashboardState {
   gatewayId: string;
-  models: string[];
+  draining: boolean;
+  openRequests: number;
+  models: ModelView[];
+  lost: LossView[];
   /** The models that generate, with those that a request would load. */
   chatModels: string[];
   lastMinute: Sample;
@@ -97,8 +134,21 @@ export interface InstanceView {
   rank?: number;
 }
 
+/** See `ServiceStatus` in planner.proto. */
+export interface ServiceView {
+  name: string;
+  role: string;
+  model: string;
+  replicas: number;
+  minReplicas: number;
+  maxReplicas: number;
+  reason: string;
+  failure: string;
+}
+
 /** As much of /v1/mesh as the page reads. */
 export interface MeshView {
   instances: InstanceView[];
   gateways: InstanceView[];
+  services?: ServiceView[];
 }

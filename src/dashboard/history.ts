@@ -15,6 +15,9 @@ interface Totals {
   uptimeMs: number;
   firstToken: number[];
   interToken: number[];
+  queueWait: number[];
+  queued: number;
+  failures: number;
   requests: number;
   promptTokens: number;
   cachedTokens: number;
@@ -54,6 +57,9 @@ export class History {
       uptimeMs: performance.now(),
       firstToken: merged((stats) => stats.firstToken),
       interToken: merged((stats) => stats.interToken),
+      queueWait: merged((stats) => stats.queueWait),
+      queued: total((stats) => stats.queued),
+      failures: total(({ outcomes }) => sum(Object.values(outcomes)) - outcomes.ok - outcomes.cancelled),
       requests: total((stats) => sum(Object.values(stats.outcomes))),
       // A model that embeds has no cache, and would only thin out the hit rate.
       promptTokens: total((stats) => (stats.embeddedInputs > 0 ? 0 : stats.promptTokens)),
@@ -71,6 +77,9 @@ function between(then: Totals, now: Totals): Sample {
     at: now.at,
     firstToken: percentiles(then.firstToken, now.firstToken),
     interToken: percentiles(then.interToken, now.interToken),
+    queueWait: percentiles(then.queueWait, now.queueWait),
+    queued: now.queued,
+    failuresPerSecond: rounded((now.failures - then.failures) / seconds),
     tokensPerSecond: rounded((now.outputTokens - then.outputTokens) / seconds),
     requestsPerSecond: rounded((now.requests - then.requests) / seconds),
     inputsPerSecond: rounded((now.inputs - then.inputs) / seconds),

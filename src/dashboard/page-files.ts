@@ -15,7 +15,9 @@ const CONTENT_TYPES: Record<string, string> = {
 
 const POLICY = [
   "default-src 'none'",
-  ...["script", "style", "img", "connect"].map((kind) => `${kind}-src 'self'`),
+  ...["script", "style", "connect"].map((kind) => `${kind}-src 'self'`),
+  // The chat shows the pictures that the user has chosen.
+  "img-src 'self' data:",
   ...["base-uri", "form-action", "frame-ancestors"].map((directive) => `${directive} 'none'`),
   // With no policy allowed, innerHTML and its like throw.
   "require-trusted-types-for 'script'",

@@ -74,6 +74,11 @@ export class Monitor {
     if (this.recent.push(summary) > MAX_RECENT_REQUESTS) this.recent.shift();
   }
 
+  /** Empty for a request that it does not know. */
+  routesOf(requestId: string): readonly RouteSummary[] {
+    return this.recent.findLast((summary) => summary.requestId === requestId)?.routes ?? [];
+  }
+
   metrics(prefix: string): Metric[] {
     const byModel = (): [Labels, RequestStats][] => [...this.byModel].map(([model, stats]) => [{ model }, stats]);
     const counts = GATEWAY_COUNTS.map(

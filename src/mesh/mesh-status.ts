@@ -50,7 +50,7 @@ export function describeService(service: ServiceStatus): DeclaredService {
   return { name, role: roleName(role), model, replicas, minReplicas, maxReplicas, reason, failure };
 }
 
-const roleName = (role: Role): string => (Role[role] ?? "unknown").toLowerCase();
+export const roleName = (role: Role): string => (Role[role] ?? "unknown").toLowerCase();
 
 /** Asks every instance what it is doing. */
 export async function describeMesh(peers: PeerSet, planners?: PlannerLinks): Promise<MeshStatus> {

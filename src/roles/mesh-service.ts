@@ -1,11 +1,12 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code, StatorError } from "../common/stator-error.js";
-import type { DashboardState, Sample } from "../dashboard/dashboard-state.js";
+import type { DashboardState, ModelView, Sample } from "../dashboard/dashboard-state.js";
 import {
   type ActivitySampleSchema,
   InstanceState,
   type InstanceStatusSchema,
   MeshService,
+  ModelState,
 } from "../gen/stator/v1/mesh_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { InstanceStatus, MeshStatus } from "../mesh/mesh-status.js";
@@ -31,6 +32,16 @@ const STATES: Record<InstanceStatus["state"], InstanceState> = {
   failed: InstanceState.FAILED,
 };
 
+const MODEL_STATES: Record<ModelView["state"], ModelState> = {
+  ready: ModelState.READY,
+  loading: ModelState.LOADING,
+  restarting: ModelState.RESTARTING,
+  unloaded: ModelState.UNLOADED,
+  stopped: ModelState.STOPPED,
+  failed: ModelState.FAILED,
+  down: ModelState.DOWN,
+};
+
 /** Serves MeshService, to operators alone. */
 export function meshBinding({ catalog, describe, renderMetrics, activity }: MeshSources): ServiceBinding {
   const binding = bind(MeshService, {
@@ -43,8 +54,14 @@ export function meshBinding({ catalog, describe, renderMetrics, activity }: Mesh
     scaleService: async (request, { signal }) => ({ service: await scaleService(catalog.planners, request, signal) }),
     getActivity() {
       if (!activity) throw new StatorError(Code.Unimplemented, "a router answers no requests: call a gateway");
-      const { gatewayId, lastMinute, history, recent, queued } = activity();
-      return { gatewayId, lastMinute: toSample(lastMinute), history: history.map(toSample), recent, queued };
+      const { lastMinute, history, models, lost, chatModels: _, ...rest } = activity();
+      return {
+        ...rest,
+        lastMinute: toSample(lastMinute),
+        history: history.map(toSample),
+        models: models.map((model) => ({ ...model, state: MODEL_STATES[model.state] })),
+        lost: lost.map((loss) => ({ ...loss, role: toRole(loss.role) })),
+      };
     },
     getMetrics: async () => ({ text: await renderMetrics() }),
   });
@@ -54,16 +71,21 @@ export function meshBinding({ catalog, describe, renderMetrics, activity }: Mesh
 function toMessage(status: InstanceStatus): MessageInitShape<typeof InstanceStatusSchema> {
   return {
     ...status,
-    role: Role[status.role.toUpperCase() as keyof typeof Role] ?? Role.UNSPECIFIED,
+    role: toRole(status.role),
     model: status.model ?? "",
     state: STATES[status.state],
     ranks: status.ranks?.map(toMessage) ?? [],
   };
 }
 
+function toRole(name: string): Role {
+  return Role[name.toUpperCase() as keyof typeof Role] ?? Role.UNSPECIFIED;
+}
+
 function toSample({
   firstToken,
   interToken,
+  queueWait,
   hitRate,
   ...rates
 }: Sample): MessageInitShape<typeof ActivitySampleSchema> {
@@ -71,6 +93,7 @@ function toSample({
     ...rates,
     firstToken: firstToken ?? undefined,
     interToken: interToken ?? undefined,
+    queueWait: queueWait ?? undefined,
     hitRate: hitRate ?? undefined,
   };
 }

@@ -31,7 +31,7 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
     view = await openDashboard(browser, gateway.url);
   });
   afterEach(async () => {
-    expect(view.faults).toEqual([]);
+    expect(view.faults.splice(0)).toEqual([]);
     await view.page.getByRole("button", { name: "New chat" }).click();
   });
   afterAll(async () => {
@@ -42,7 +42,9 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
 
   test("says that an empty mesh is empty", async () => {
     await expect.poll(() => view.texts("#summary")).toEqual(["1 gateway · 0 models · 0 of 0 instances ready"]);
-    expect(await view.page.innerText("main")).toMatch(/No worker has joined.*No model is ready.*No request has ended/s);
+    expect(await view.page.innerText("main")).toMatch(
+      /No model is ready.*The mesh has no workers.*No request has ended/s,
+    );
     expect(await view.page.getByRole("button", { name: "Send" }).isDisabled()).toBe(true);
   });
 
@@ -73,20 +75,24 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
     expect((await texts(".figures")).at(-1)).toMatch(/^[1-9]\d%/);
 
     const late = await openDashboard(browser, gateway.url);
-    await expect.poll(() => late.page.locator(".chart .line").count()).toBe(6);
+    await expect.poll(() => late.page.locator(".chart .line").count()).toBe(9);
     await late.page.close();
   });
 
-  test("sees a killed worker leave, and its answer move to another", async () => {
+  test("shows a killed worker as lost, and its answer move to another", async () => {
     const workers = await Promise.all([1, 2].map(() => simulated("--served-model-name=pair", "--context-length=600")));
     for (const { id } of workers) await view.page.locator(`${node(id)}.ready`).waitFor();
     const answer = await view.send("Go on", "pair");
     const firstId = await answer.locator("code").innerText();
     const [killed, survivor] = workers[0].id === firstId ? workers : workers.toReversed();
     await killed.kill("SIGKILL");
-    await view.page.locator(node(killed.id)).waitFor({ state: "detached" });
+    await view.page.locator(`${node(killed.id)}.lost`).waitFor();
+    expect(await view.page.innerText(node(killed.id))).toMatch(/lost\s+It stopped answering at [\d:]+\.$/);
+    await answer.and(view.page.locator("[aria-busy=false]")).waitFor();
     await expect.poll(() => answer.locator("code").innerText()).toBe(`${killed.id} → ${survivor.id}`);
-    expect((await view.texts(".why"))[0]).toContain(`Failed over from ${killed.id} to ${survivor.id}.`);
+    await expect
+      .poll(async () => (await view.texts(".why")).join())
+      .toContain(`Failed over from ${killed.id} to ${survivor.id}.`);
     expect(await view.page.locator(`${node(survivor.id)}.ready`).count()).toBe(1);
   });
 
@@ -151,6 +157,8 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
       { ...like, id: "broken", state: "failed", failure: "out of memory" },
       { ...like, id: "head", role: "prefill", dataParallelSize: 2, ranks },
     ];
+    const state = await (await fetch(`${gateway.url}/v1/dashboard`)).json();
+    await page.route("**/v1/dashboard", (route) => route.fulfill({ json: { ...state, lost: [] } }));
     await page.route("**/v1/mesh", (route) => route.fulfill({ json: mesh }));
     await expect.poll(() => page.locator(".tile").count()).toBe(200);
     expect(await page.locator(".stage .node:visible").allInnerTexts()).toEqual([
@@ -164,17 +172,6 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
     expect(await page.evaluate("document.activeElement.tagName")).toBe("SUMMARY");
     await page.setViewportSize({ width: 360, height: 700 });
     expect(await page.evaluate("document.documentElement.scrollWidth")).toBe(360);
-    await page.close();
-  });
-
-  test("keeps the throughput of a mesh that embeds inside its card", async () => {
-    const { page } = await openDashboard(browser, gateway.url);
-    const state = await (await fetch(`${gateway.url}/v1/dashboard`)).json();
-    Object.assign(state.lastMinute, { tokensPerSecond: 1234, requestsPerSecond: 0.085, inputsPerSecond: 0.085 });
-    await page.route("**/v1/dashboard*", (route) => route.fulfill({ json: state }));
-    const card = page.getByLabel("Throughput");
-    await card.getByText("inputs/s").waitFor();
-    expect(await card.evaluate((element) => element.scrollWidth - element.clientWidth)).toBe(0);
     await page.close();
   });
 

@@ -26,6 +26,8 @@ test("a sample covers ten seconds of all models, and the headline a minute", () 
   a.firstToken.observe(0.06, 80);
   b.firstToken.observe(0.7, 20);
   a.interToken.observe(1000);
+  b.queueWait.observe(0.7, 20);
+  Object.assign(a, { queued: 3 });
   Object.assign(a, { promptTokens: 300, cachedTokens: 100, outputTokens: 150 });
   Object.assign(b, { promptTokens: 100, outputTokens: 50 });
   Object.assign(b.outcomes, { ok: 4, invalid: 1 });
@@ -33,6 +35,9 @@ test("a sample covers ten seconds of all models, and the headline a minute", () 
     at: Date.now(),
     firstToken: { p50: 65.625, p95: 875 },
     interToken: { p50: 180_000, p95: 180_000 },
+    queueWait: { p50: 750, p95: 975 },
+    queued: 3,
+    failuresPerSecond: 0.1,
     tokensPerSecond: 20,
     inputsPerSecond: 0,
     requestsPerSecond: 0.5,

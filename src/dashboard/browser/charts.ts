@@ -3,7 +3,7 @@ import { h } from "./dom.js";
 import { duration, NONE, number, percent } from "./format.js";
 import { lineChart, type Plot } from "./line-chart.js";
 
-type Figure = [value: string, label: string, swatch?: string];
+type Figure = [value: string, label: string, swatch?: string | undefined];
 
 /** Each has its figures for the last minute above its plot. */
 export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
@@ -27,18 +27,28 @@ export function charts({ history, lastMinute }: DashboardState): HTMLElement[] {
       { series: [(sample) => sample[key]?.p50, (sample) => sample[key]?.p95], format: duration },
     );
   const embeds = [lastMinute, ...history].some(({ inputsPerSecond }) => inputsPerSecond > 0);
+  const rate = (value: number, label: string, swatch?: string): Figure => [number(value), label, swatch];
+  const { tokensPerSecond, inputsPerSecond, requestsPerSecond, failuresPerSecond, queued, queueWait } = lastMinute;
   const tokenRate = (sample: Sample): number => sample.tokensPerSecond;
   return [
     latency("Time to first token", "firstToken"),
     latency("Inter-token latency", "interToken"),
     card(
       "Throughput",
-      [
-        [number(lastMinute.tokensPerSecond), "tokens/s"],
-        [number(lastMinute.requestsPerSecond), "requests/s"],
-        ...(embeds ? [[number(lastMinute.inputsPerSecond), "inputs/s", "swatch dashed"] satisfies Figure] : []),
-      ],
+      [rate(tokensPerSecond, "tokens/s"), ...(embeds ? [rate(inputsPerSecond, "inputs/s", "swatch dashed")] : [])],
       { series: embeds ? [tokenRate, (sample) => sample.inputsPerSecond] : [tokenRate], format: number },
+    ),
+    card("Requests a second", [rate(requestsPerSecond, "ended"), rate(failuresPerSecond, "failed", "swatch dashed")], {
+      series: [(sample) => sample.requestsPerSecond, (sample) => sample.failuresPerSecond],
+      format: number,
+    }),
+    card(
+      "Queue",
+      [rate(queued, "now"), ...(queueWait ? [[duration(queueWait.p95), "p95 wait"] satisfies Figure] : [])],
+      {
+        series: [(sample) => sample.queued],
+        format: number,
+      },
     ),
     card("Cache hit rate", [[percent(lastMinute.hitRate ?? undefined), "of prompt tokens"]], {
       series: [(sample) => sample.hitRate ?? undefined],

@@ -1,97 +1,144 @@
-import type { DashboardState } from "../dashboard-state.js";
-import { AnswerView } from "./answer-view.js";
-import { call, reasonOf } from "./api.js";
-import { chatChunks } from "./chat-stream.js";
+import type { DashboardState, ModelView } from "../dashboard-state.js";
+import { ask } from "./ask.js";
+import { Composer } from "./composer.js";
+import { type Message, newTurn, type Turn } from "./conversation.js";
 import { byId, h, patch } from "./dom.js";
+import { followEnd } from "./follow-end.js";
+import { loadChat, saveChat } from "./saved-chat.js";
+import { TurnView } from "./turn-view.js";
 
-/** A reader who is within this many pixels of the end is kept there. */
-const FOLLOW_MARGIN = 40;
-
-/** A conversation through the gateway's OpenAI route. */
+/** The chat panel. Its conversation lasts as long as the tab. */
 export class Chat {
-  readonly #turns = byId("turns");
-  readonly #model = byId<HTMLSelectElement>("model");
-  readonly #input = byId<HTMLTextAreaElement>("message");
-  readonly #send = byId<HTMLButtonElement>("send");
-  #messages: { role: "user" | "assistant"; content: string }[] = [];
-  #latest: AnswerView | undefined;
+  readonly #list = byId("turn-list");
+  readonly #select = byId<HTMLSelectElement>("model");
+  readonly #toEnd = followEnd(byId("turns"), this.#list);
+  readonly #composer = new Composer((message) => void this.#send(message));
+  #views: TurnView[] = [];
+  #model = "";
+  #models: ModelView[] | undefined;
   #running: AbortController | undefined;
 
   constructor() {
-    byId("composer").addEventListener("submit", (event) => {
-      event.preventDefault();
-      void this.#submit();
-    });
-    this.#input.addEventListener("keydown", (event) => {
-      if (event.key === "Escape") this.#running?.abort();
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      void this.#submit();
+    const saved = loadChat();
+    if (saved) {
+      this.#model = saved.model;
+      this.#composer.draft = saved.draft;
+      for (const turn of saved.turns) this.#append(turn);
+    }
+    this.#select.addEventListener("change", () => {
+      this.#model = this.#select.value;
     });
     byId("stop").addEventListener("click", () => this.#running?.abort());
-    byId("new-chat").addEventListener("click", () => {
-      this.#running?.abort();
-      this.#messages = [];
-      this.#turns.replaceChildren();
-      this.#input.focus();
+    byId("chat").addEventListener("keydown", ({ key, isComposing }) => {
+      if (key === "Escape" && !isComposing) this.#running?.abort();
     });
+    byId("new-chat").addEventListener("click", () => {
+      this.#clear();
+      this.#composer.focus();
+    });
+    this.#list.addEventListener("click", (event) => this.#onClick(event));
+    // Firefox ends open requests before the page goes, which would otherwise be saved as a failure.
+    addEventListener("beforeunload", () => this.#running?.abort());
+    addEventListener("pagehide", () => this.#save());
+    // A phone may discard a hidden tab with no further event.
+    document.addEventListener("visibilitychange", () => this.#save());
   }
 
-  update({ models: all, chatModels: models, recent }: DashboardState): void {
+  update({ models, chatModels }: DashboardState): void {
+    if (!this.#models) this.#composer.fit();
+    this.#models = models;
     // A model that is away for a moment stays chosen, or the conversation would pass to another unasked.
-    const chosen = this.#model.value;
-    const names = chosen && this.#messages.length > 0 && !models.includes(chosen) ? [...models, chosen] : models;
-    const options = names.map((name) => h("option", { value: name }, name));
-    const none = all.length > 0 ? "No chat model is ready" : "No model is ready";
-    patch(this.#model, options.length > 0 ? options : [h("option", { value: "" }, none)]);
-    const wanted = names.includes(chosen) ? chosen : (names[0] ?? "");
-    if (this.#model.value !== wanted) this.#model.value = wanted;
-    this.#send.disabled = names.length === 0;
-    // Headers name only the first worker.
-    const routes = recent.find(({ requestId }) => requestId === this.#latest?.requestId)?.routes ?? [];
-    if (routes.length > 1) this.#latest?.servedBy(routes.map(({ workerId }) => workerId));
+    const isKept = this.#model !== "" && this.#views.length > 0 && !chatModels.includes(this.#model);
+    const names = isKept ? [...chatModels, this.#model] : chatModels;
+    const options = names.map((name) => {
+      const state = this.#stateOf(name) ?? (chatModels.includes(name) ? "ready" : "gone");
+      return h("option", { value: name, "data-key": name }, state === "ready" ? name : `${name} (${state})`);
+    });
+    const none = models.some(({ state }) => state === "ready") ? "No chat model is ready" : "No model is ready";
+    patch(this.#select, options.length > 0 ? options : [h("option", { value: "" }, none)]);
+    if (!names.includes(this.#model)) this.#model = names[0] ?? "";
+    if (this.#select.value !== this.#model) this.#select.value = this.#model;
+    if (this.#running && this.#views.length > 0) this.#draw(this.#views.at(-1)!);
+    this.#showButtons();
   }
 
-  async #submit(): Promise<void> {
-    const content = this.#input.value.trim();
-    if (content === "" || this.#running || this.#send.disabled) return;
-    const [messages, question, answer] = [this.#messages, { role: "user" as const, content }, new AnswerView()];
-    const { signal } = this.#setRunning(new AbortController());
-    this.#latest = answer;
-    this.#input.value = "";
-    this.#turns.append(h("p", { class: "question" }, content), answer.element);
-    this.#turns.scrollTop = this.#turns.scrollHeight;
-    try {
-      const response = await call("v1/chat/completions", signal, {
-        model: this.#model.value,
-        messages: [...messages, question],
-        stream: true,
-        stream_options: { include_usage: true },
+  /** Leaves nothing for the tab's next user. */
+  forget(): void {
+    this.#composer.draft = { text: "", pictures: [] };
+    this.#clear();
+  }
+
+  async #send(message: Message): Promise<void> {
+    const view = this.#append(newTurn(message, this.#model));
+    this.#running = new AbortController();
+    this.#showButtons();
+    this.#toEnd();
+    let isDue = false;
+    // Tokens can come faster than the screen shows them.
+    const drawSoon = (): void => {
+      if (isDue) return;
+      isDue = true;
+      requestAnimationFrame(() => {
+        isDue = false;
+        this.#draw(view);
       });
-      answer.begin(response.headers);
-      for await (const chunk of chatChunks(response)) this.#follow(() => answer.add(chunk));
-      this.#follow(() => answer.end({}));
-    } catch (error) {
-      this.#follow(() => answer.end(signal.aborted ? { stopped: true } : { problem: reasonOf(error) }));
+    };
+    await ask(this.#turns, this.#running.signal, drawSoon);
+    this.#running = undefined;
+    this.#draw(view);
+    this.#showButtons();
+    this.#save();
+  }
+
+  #onClick({ target, detail: clicks }: MouseEvent): void {
+    const { action } = (target as HTMLElement).dataset;
+    const view = this.#views.find(({ element }) => element.contains(target as Node));
+    // After a first click, another turn's button may be under the pointer.
+    if (!action || !view || clicks > 1 || (action === "retry" && this.#running)) return;
+    this.#views = this.#views.filter((other) => other !== view);
+    view.element.remove();
+    const [{ question }, { draft }] = [view.turn, this.#composer];
+    if (action === "retry") void this.#send(question);
+    else {
+      const text = [question.text, draft.text].filter(Boolean).join("\n");
+      this.#composer.draft = { text, pictures: [...question.pictures, ...draft.pictures] };
     }
-    // Many templates insist that the roles alternate, so a question without an answer is left out.
-    if (answer.text !== "") messages.push(question, { role: "assistant", content: answer.text });
-    this.#setRunning(undefined);
+    this.#composer.focus();
   }
 
-  #setRunning<Running extends AbortController | undefined>(running: Running): Running {
-    // The button that has the focus is about to be hidden.
-    if (byId("composer").contains(document.activeElement)) this.#input.focus();
-    this.#running = running;
-    this.#send.hidden = running !== undefined;
-    byId("stop").hidden = running === undefined;
-    return running;
+  get #turns(): Turn[] {
+    return this.#views.map(({ turn }) => turn);
   }
 
-  #follow(change: () => void): void {
-    const turns = this.#turns;
-    const atEnd = turns.scrollHeight - turns.scrollTop - turns.clientHeight < FOLLOW_MARGIN;
-    change();
-    if (atEnd) turns.scrollTop = turns.scrollHeight;
+  #append(turn: Turn): TurnView {
+    const view = new TurnView(turn);
+    this.#views.push(view);
+    this.#list.append(view.element);
+    return view;
+  }
+
+  #draw(view: TurnView): void {
+    const { model, answer } = view.turn;
+    const state = answer.state === "running" ? this.#stateOf(model) : undefined;
+    view.draw(state === "loading" || state === "restarting" ? `The model is ${state}` : undefined);
+  }
+
+  #clear(): void {
+    this.#running?.abort();
+    this.#views = [];
+    this.#list.replaceChildren();
+    this.#save();
+  }
+
+  #stateOf(model: string): ModelView["state"] | undefined {
+    return this.#models?.find(({ name, adapters }) => name === model || adapters.includes(model))?.state;
+  }
+
+  #showButtons(): void {
+    this.#composer.show({ running: this.#running !== undefined, hasModel: this.#model !== "" });
+  }
+
+  #save(): void {
+    saveChat({ model: this.#model, turns: this.#turns, draft: this.#composer.draft });
   }
 }

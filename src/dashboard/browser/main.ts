@@ -1,68 +1,68 @@
 import type { DashboardState, MeshView, UsageView } from "../dashboard-state.js";
-import { hasKey, Refusal, reasonOf, setKey } from "./api.js";
+import { hasKey, type Refusal, reasonOf, setKey } from "./api.js";
 import { charts } from "./charts.js";
 import { Chat } from "./chat.js";
-import { byId, patch } from "./dom.js";
-import { clock } from "./format.js";
+import { byId, patch, setText } from "./dom.js";
+import { clock, count } from "./format.js";
+import { meshLayout, meshSummary } from "./mesh-layout.js";
 import { Poller } from "./poller.js";
-import { requestTable } from "./requests.js";
-import { meshSummary, topology } from "./topology.js";
+import { RequestList } from "./requests.js";
+import { topology } from "./topology.js";
 import { usageSummary, usageTable } from "./usage.js";
 
-const LINKS = { ready: "Live", unreachable: "Disconnected", connecting: "Locked" };
+const LINKS = { ready: "Live", draining: "Draining", unreachable: "Disconnected", connecting: "Locked" };
 
 const chat = new Chat();
-const poller = new Poller(onState, onError);
+const requests = new RequestList();
+const poller = new Poller({ onState, onLocked, onOutage });
 const keyInput = byId<HTMLInputElement>("key");
-const pause = byId("pause");
-let seenAt: number | undefined;
+let seen: { at: number; draining: boolean } | undefined;
 
 function onState(state: DashboardState, mesh: MeshView, usage: UsageView): void {
-  seenAt = Date.now();
-  showLink("ready");
-  byId("summary").textContent = meshSummary(mesh);
+  const { draining, openRequests } = state;
+  seen = { at: Date.now(), draining };
+  if (draining)
+    showLink(
+      "draining",
+      `This gateway is draining. It takes no new requests, and has ${count(openRequests, "open one")}.`,
+    );
+  else showLink("ready");
+  const layout = meshLayout(mesh, state);
+  setText("summary", meshSummary(layout));
   patch(byId("charts"), charts(state));
-  patch(byId("topology"), topology(mesh, state.gatewayId));
-  if (pause.ariaPressed !== "true") patch(byId("requests"), [requestTable(state.recent)]);
-  setText("usage-summary", usageSummary(usage, state.queued));
+  patch(byId("topology"), topology(layout, state.gatewayId));
+  requests.update(state.recent);
+  setText("usage-summary", usageSummary(usage));
   patch(byId("usage-rows"), [usageTable(usage)]);
   chat.update(state);
 }
 
-function onError(error: unknown): void {
-  if (error instanceof Refusal && error.status === 401)
-    askForKey(hasKey() ? "The gateway does not know that key." : "");
-  else if (error instanceof Refusal && error.status === 403) askForKey("That key may not see the mesh.");
-  else {
-    showLink("unreachable");
-    const age = seenAt === undefined ? "" : ` What you see is from ${clock(seenAt)}.`;
-    setText("outage", `No update: ${reasonOf(error)}. Trying again.${age}`);
-  }
+function onOutage(error: unknown): void {
+  const cause = seen?.draining ? "the gateway was draining, and no longer answers" : reasonOf(error);
+  const age = seen ? ` What you see is from ${clock(seen.at)}.` : "";
+  showLink("unreachable", `No update: ${cause}. Trying again.${age}`);
 }
 
-function askForKey(problem: string): void {
-  poller.stop();
+function onLocked({ status }: Refusal): void {
+  const unknown = hasKey() ? "The gateway does not know that key." : "";
   setKey(undefined);
-  seenAt = undefined;
+  seen = undefined;
   showLink("connecting");
   setText("summary", "");
-  setText("key-problem", problem);
+  setText("key-problem", status === 403 ? "That key may not see the mesh." : unknown);
   keyInput.focus();
 }
 
-function showLink(link: keyof typeof LINKS): void {
+function showLink(link: keyof typeof LINKS, notice = ""): void {
   setText("link", LINKS[link]);
   byId("link").className = `state ${link}`;
-  byId("panels").hidden = seenAt === undefined;
+  for (const id of ["panels", "jumps"]) byId(id).hidden = seen === undefined;
   byId("panels").classList.toggle("stale", link === "unreachable");
-  byId("outage").hidden = link !== "unreachable";
+  setText("notice", notice);
+  byId("notice").className = `card ${link}`;
+  byId("notice").hidden = notice === "";
   byId("key-form").hidden = link !== "connecting";
   byId("forget-key").hidden = !hasKey();
-}
-
-/** A screen reader speaks a live region each time that it is written. */
-function setText(id: string, text: string): void {
-  if (byId(id).textContent !== text) byId(id).textContent = text;
 }
 
 byId("key-form").addEventListener("submit", (event) => {
@@ -73,9 +73,7 @@ byId("key-form").addEventListener("submit", (event) => {
 });
 byId("forget-key").addEventListener("click", () => {
   setKey(undefined);
+  chat.forget();
   location.reload();
-});
-pause.addEventListener("click", () => {
-  pause.ariaPressed = String(pause.ariaPressed !== "true");
 });
 poller.start();

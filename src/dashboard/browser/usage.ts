@@ -12,10 +12,10 @@ const FIGURES = {
   Output: "output_tokens",
 } as const;
 
-export function usageSummary({ data, gateways, missing_gateways: missing }: UsageView, queued: number): string {
+export function usageSummary({ data, gateways, missing_gateways: missing }: UsageView): string {
   const sources = `Counted by ${count(gateways, "gateway")}${missing > 0 ? `; ${missing} did not answer` : ""}`;
   const cut = data.length > MAX_ROWS && `the ${MAX_ROWS} largest of ${number(data.length)}`;
-  return [sources, cut, `${count(queued, "request")} in this gateway's queue`].filter(Boolean).join(" · ");
+  return [sources, cut].filter(Boolean).join(" · ");
 }
 
 export function usageTable({ data }: UsageView): HTMLElement {
@@ -31,7 +31,7 @@ export function usageTable({ data }: UsageView): HTMLElement {
 function row(usage: UsageRowView): HTMLElement {
   return h(
     "tr",
-    {},
+    { "data-key": JSON.stringify([usage.key_name, usage.model]) },
     h("td", { class: "why" }, h("code", {}, usage.key_name || "no key"), h("small", {}, usage.model || NONE)),
     ...Object.entries(FIGURES).map(([label, name]) =>
       h("td", { class: "figure", "data-label": label }, number(usage[name])),

@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/mesh.proto.
  */
 export const file_stator_v1_mesh: GenFile = /*@__PURE__*/
-  fileDesc("ChRzdGF0b3IvdjEvbWVzaC5wcm90bxIJc3RhdG9yLnYxIhAKDkdldE1lc2hSZXF1ZXN0ItMBCg9HZXRNZXNoUmVzcG9uc2USLAoJaW5zdGFuY2VzGAEgAygLMhkuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzEisKCGdhdGV3YXlzGAIgAygLMhkuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzEg4KBm1vZGVscxgDIAMoCRIpCghmYWlsdXJlcxgEIAMoCzIXLnN0YXRvci52MS5Nb2RlbEZhaWx1cmUSKgoIc2VydmljZXMYBSADKAsyGC5zdGF0b3IudjEuU2VydmljZVN0YXR1cyJKChNTY2FsZVNlcnZpY2VSZXF1ZXN0Eg8KB3NlcnZpY2UYASABKAkSFQoIcmVwbGljYXMYAiABKA1IAIgBAUILCglfcmVwbGljYXMiQQoUU2NhbGVTZXJ2aWNlUmVzcG9uc2USKQoHc2VydmljZRgBIAEoCzIYLnN0YXRvci52MS5TZXJ2aWNlU3RhdHVzIvADCg5JbnN0YW5jZVN0YXR1cxIKCgJpZBgBIAEoCRIdCgRyb2xlGAIgASgOMg8uc3RhdG9yLnYxLlJvbGUSDQoFbW9kZWwYAyABKAkSDwoHYWRkcmVzcxgEIAEoCRILCgNwaWQYBSABKA0SFwoPYWN0aXZlX3JlcXVlc3RzGAYgASgNEicKBXN0YXRlGAcgASgOMhguc3RhdG9yLnYxLkluc3RhbmNlU3RhdGUSEAoIZW5kcG9pbnQYCCABKAkSDgoGZW5naW5lGAkgASgJEhMKC2ZpbmdlcnByaW50GAogASgJEg8KB2ZhaWx1cmUYCyABKAkSJgoJc2V0X2FzaWRlGAwgASgLMhMuc3RhdG9yLnYxLlNldEFzaWRlEjMKBXN0YXRzGA0gAygLMiQuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzLlN0YXRzRW50cnkSKAoFcmFua3MYDiADKAsyGS5zdGF0b3IudjEuSW5zdGFuY2VTdGF0dXMSGgoSZGF0YV9wYXJhbGxlbF9zaXplGA8gASgNEhEKBHJhbmsYECABKA1IAIgBARIPCgdoZWFkX2lkGBEgASgJGiwKClN0YXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4AUIHCgVfcmFuayIpCghTZXRBc2lkZRIOCgZyZWFzb24YASABKAkSDQoFY2F1c2UYAiABKAkiPgoMTW9kZWxGYWlsdXJlEg0KBW1vZGVsGAEgASgJEhAKCGluc3RhbmNlGAIgASgJEg0KBWNhdXNlGAMgASgJIhQKEkdldEFjdGl2aXR5UmVxdWVzdCLAAQoTR2V0QWN0aXZpdHlSZXNwb25zZRISCgpnYXRld2F5X2lkGAEgASgJEi4KC2xhc3RfbWludXRlGAIgASgLMhkuc3RhdG9yLnYxLkFjdGl2aXR5U2FtcGxlEioKB2hpc3RvcnkYAyADKAsyGS5zdGF0b3IudjEuQWN0aXZpdHlTYW1wbGUSKQoGcmVjZW50GAQgAygLMhkuc3RhdG9yLnYxLlJlcXVlc3RTdW1tYXJ5Eg4KBnF1ZXVlZBgFIAEoDSLtAQoOQWN0aXZpdHlTYW1wbGUSCgoCYXQYASABKAESKwoLZmlyc3RfdG9rZW4YAiABKAsyFi5zdGF0b3IudjEuUGVyY2VudGlsZXMSKwoLaW50ZXJfdG9rZW4YAyABKAsyFi5zdGF0b3IudjEuUGVyY2VudGlsZXMSGQoRdG9rZW5zX3Blcl9zZWNvbmQYBCABKAESGwoTcmVxdWVzdHNfcGVyX3NlY29uZBgFIAEoARIVCghoaXRfcmF0ZRgGIAEoAUgAiAEBEhkKEWlucHV0c19wZXJfc2Vjb25kGAcgASgBQgsKCV9oaXRfcmF0ZSInCgtQZXJjZW50aWxlcxILCgNwNTAYASABKAESCwoDcDk1GAIgASgBIuoCCg5SZXF1ZXN0U3VtbWFyeRISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEhAKCGVuZGVkX2F0GAMgASgBEg8KB291dGNvbWUYBCABKAkSEwoLZHVyYXRpb25fbXMYBSABKAESGwoOZmlyc3RfdG9rZW5fbXMYBiABKAFIAIgBARIVCg1wcm9tcHRfdG9rZW5zGAcgASgNEhUKDWNhY2hlZF90b2tlbnMYCCABKA0SFQoNb3V0cHV0X3Rva2VucxgJIAEoDRIgCgZyb3V0ZXMYCiADKAsyEC5zdGF0b3IudjEuUm91dGUSEwoGaW5wdXRzGAsgASgNSAGIAQESFQoIYXVkaW9fbXMYDCABKA1IAogBARIQCghrZXlfbmFtZRgNIAEoCRIQCghxdWV1ZV9tcxgOIAEoDUIRCg9fZmlyc3RfdG9rZW5fbXNCCQoHX2lucHV0c0ILCglfYXVkaW9fbXMiEwoRR2V0TWV0cmljc1JlcXVlc3QiIgoSR2V0TWV0cmljc1Jlc3BvbnNlEgwKBHRleHQYASABKAkq3gEKDUluc3RhbmNlU3RhdGUSHgoaSU5TVEFOQ0VfU1RBVEVfVU5TUEVDSUZJRUQQABIYChRJTlNUQU5DRV9TVEFURV9SRUFEWRABEh0KGUlOU1RBTkNFX1NUQVRFX0NPTk5FQ1RJTkcQAhIbChdJTlNUQU5DRV9TVEFURV9EUkFJTklORxADEhwKGElOU1RBTkNFX1NUQVRFX1NFVF9BU0lERRAEEh4KGklOU1RBTkNFX1NUQVRFX1VOUkVBQ0hBQkxFEAUSGQoVSU5TVEFOQ0VfU1RBVEVfRkFJTEVEEAYyuQIKC01lc2hTZXJ2aWNlEkAKB0dldE1lc2gSGS5zdGF0b3IudjEuR2V0TWVzaFJlcXVlc3QaGi5zdGF0b3IudjEuR2V0TWVzaFJlc3BvbnNlEkwKC0dldEFjdGl2aXR5Eh0uc3RhdG9yLnYxLkdldEFjdGl2aXR5UmVxdWVzdBoeLnN0YXRvci52MS5HZXRBY3Rpdml0eVJlc3BvbnNlEkkKCkdldE1ldHJpY3MSHC5zdGF0b3IudjEuR2V0TWV0cmljc1JlcXVlc3QaHS5zdGF0b3IudjEuR2V0TWV0cmljc1Jlc3BvbnNlEk8KDFNjYWxlU2VydmljZRIeLnN0YXRvci52MS5TY2FsZVNlcnZpY2VSZXF1ZXN0Gh8uc3RhdG9yLnYxLlNjYWxlU2VydmljZVJlc3BvbnNlYgZwcm90bzM", [file_stator_v1_generate, file_stator_v1_planner, file_stator_v1_register]);
+  fileDesc("ChRzdGF0b3IvdjEvbWVzaC5wcm90bxIJc3RhdG9yLnYxIhAKDkdldE1lc2hSZXF1ZXN0ItMBCg9HZXRNZXNoUmVzcG9uc2USLAoJaW5zdGFuY2VzGAEgAygLMhkuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzEisKCGdhdGV3YXlzGAIgAygLMhkuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzEg4KBm1vZGVscxgDIAMoCRIpCghmYWlsdXJlcxgEIAMoCzIXLnN0YXRvci52MS5Nb2RlbEZhaWx1cmUSKgoIc2VydmljZXMYBSADKAsyGC5zdGF0b3IudjEuU2VydmljZVN0YXR1cyJKChNTY2FsZVNlcnZpY2VSZXF1ZXN0Eg8KB3NlcnZpY2UYASABKAkSFQoIcmVwbGljYXMYAiABKA1IAIgBAUILCglfcmVwbGljYXMiQQoUU2NhbGVTZXJ2aWNlUmVzcG9uc2USKQoHc2VydmljZRgBIAEoCzIYLnN0YXRvci52MS5TZXJ2aWNlU3RhdHVzIvADCg5JbnN0YW5jZVN0YXR1cxIKCgJpZBgBIAEoCRIdCgRyb2xlGAIgASgOMg8uc3RhdG9yLnYxLlJvbGUSDQoFbW9kZWwYAyABKAkSDwoHYWRkcmVzcxgEIAEoCRILCgNwaWQYBSABKA0SFwoPYWN0aXZlX3JlcXVlc3RzGAYgASgNEicKBXN0YXRlGAcgASgOMhguc3RhdG9yLnYxLkluc3RhbmNlU3RhdGUSEAoIZW5kcG9pbnQYCCABKAkSDgoGZW5naW5lGAkgASgJEhMKC2ZpbmdlcnByaW50GAogASgJEg8KB2ZhaWx1cmUYCyABKAkSJgoJc2V0X2FzaWRlGAwgASgLMhMuc3RhdG9yLnYxLlNldEFzaWRlEjMKBXN0YXRzGA0gAygLMiQuc3RhdG9yLnYxLkluc3RhbmNlU3RhdHVzLlN0YXRzRW50cnkSKAoFcmFua3MYDiADKAsyGS5zdGF0b3IudjEuSW5zdGFuY2VTdGF0dXMSGgoSZGF0YV9wYXJhbGxlbF9zaXplGA8gASgNEhEKBHJhbmsYECABKA1IAIgBARIPCgdoZWFkX2lkGBEgASgJGiwKClN0YXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4AUIHCgVfcmFuayIpCghTZXRBc2lkZRIOCgZyZWFzb24YASABKAkSDQoFY2F1c2UYAiABKAkiPgoMTW9kZWxGYWlsdXJlEg0KBW1vZGVsGAEgASgJEhAKCGluc3RhbmNlGAIgASgJEg0KBWNhdXNlGAMgASgJIhQKEkdldEFjdGl2aXR5UmVxdWVzdCK4AgoTR2V0QWN0aXZpdHlSZXNwb25zZRISCgpnYXRld2F5X2lkGAEgASgJEi4KC2xhc3RfbWludXRlGAIgASgLMhkuc3RhdG9yLnYxLkFjdGl2aXR5U2FtcGxlEioKB2hpc3RvcnkYAyADKAsyGS5zdGF0b3IudjEuQWN0aXZpdHlTYW1wbGUSKQoGcmVjZW50GAQgAygLMhkuc3RhdG9yLnYxLlJlcXVlc3RTdW1tYXJ5Eg4KBnF1ZXVlZBgFIAEoDRIQCghkcmFpbmluZxgGIAEoCBIVCg1vcGVuX3JlcXVlc3RzGAcgASgNEiYKBm1vZGVscxgIIAMoCzIWLnN0YXRvci52MS5Nb2RlbFN0YXR1cxIlCgRsb3N0GAkgAygLMhcuc3RhdG9yLnYxLkxvc3RJbnN0YW5jZSJyCgtNb2RlbFN0YXR1cxIMCgRuYW1lGAEgASgJEiQKBXN0YXRlGAIgASgOMhUuc3RhdG9yLnYxLk1vZGVsU3RhdGUSDQoFY2F1c2UYAyABKAkSDgoGcXVldWVkGAQgASgNEhAKCGFkYXB0ZXJzGAUgAygJImgKDExvc3RJbnN0YW5jZRIKCgJpZBgBIAEoCRIdCgRyb2xlGAIgASgOMg8uc3RhdG9yLnYxLlJvbGUSDQoFbW9kZWwYAyABKAkSCgoCYXQYBCABKAESEgoKcmVzdGFydGluZxgFIAEoCCLGAgoOQWN0aXZpdHlTYW1wbGUSCgoCYXQYASABKAESKwoLZmlyc3RfdG9rZW4YAiABKAsyFi5zdGF0b3IudjEuUGVyY2VudGlsZXMSKwoLaW50ZXJfdG9rZW4YAyABKAsyFi5zdGF0b3IudjEuUGVyY2VudGlsZXMSGQoRdG9rZW5zX3Blcl9zZWNvbmQYBCABKAESGwoTcmVxdWVzdHNfcGVyX3NlY29uZBgFIAEoARIVCghoaXRfcmF0ZRgGIAEoAUgAiAEBEhkKEWlucHV0c19wZXJfc2Vjb25kGAcgASgBEioKCnF1ZXVlX3dhaXQYCCABKAsyFi5zdGF0b3IudjEuUGVyY2VudGlsZXMSDgoGcXVldWVkGAkgASgNEhsKE2ZhaWx1cmVzX3Blcl9zZWNvbmQYCiABKAFCCwoJX2hpdF9yYXRlIicKC1BlcmNlbnRpbGVzEgsKA3A1MBgBIAEoARILCgNwOTUYAiABKAEi6gIKDlJlcXVlc3RTdW1tYXJ5EhIKCnJlcXVlc3RfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSEAoIZW5kZWRfYXQYAyABKAESDwoHb3V0Y29tZRgEIAEoCRITCgtkdXJhdGlvbl9tcxgFIAEoARIbCg5maXJzdF90b2tlbl9tcxgGIAEoAUgAiAEBEhUKDXByb21wdF90b2tlbnMYByABKA0SFQoNY2FjaGVkX3Rva2VucxgIIAEoDRIVCg1vdXRwdXRfdG9rZW5zGAkgASgNEiAKBnJvdXRlcxgKIAMoCzIQLnN0YXRvci52MS5Sb3V0ZRITCgZpbnB1dHMYCyABKA1IAYgBARIVCghhdWRpb19tcxgMIAEoDUgCiAEBEhAKCGtleV9uYW1lGA0gASgJEhAKCHF1ZXVlX21zGA4gASgNQhEKD19maXJzdF90b2tlbl9tc0IJCgdfaW5wdXRzQgsKCV9hdWRpb19tcyITChFHZXRNZXRyaWNzUmVxdWVzdCIiChJHZXRNZXRyaWNzUmVzcG9uc2USDAoEdGV4dBgBIAEoCSreAQoNSW5zdGFuY2VTdGF0ZRIeChpJTlNUQU5DRV9TVEFURV9VTlNQRUNJRklFRBAAEhgKFElOU1RBTkNFX1NUQVRFX1JFQURZEAESHQoZSU5TVEFOQ0VfU1RBVEVfQ09OTkVDVElORxACEhsKF0lOU1RBTkNFX1NUQVRFX0RSQUlOSU5HEAMSHAoYSU5TVEFOQ0VfU1RBVEVfU0VUX0FTSURFEAQSHgoaSU5TVEFOQ0VfU1RBVEVfVU5SRUFDSEFCTEUQBRIZChVJTlNUQU5DRV9TVEFURV9GQUlMRUQQBirWAQoKTW9kZWxTdGF0ZRIbChdNT0RFTF9TVEFURV9VTlNQRUNJRklFRBAAEhUKEU1PREVMX1NUQVRFX1JFQURZEAESFwoTTU9ERUxfU1RBVEVfTE9BRElORxACEhoKFk1PREVMX1NUQVRFX1JFU1RBUlRJTkcQAxIYChRNT0RFTF9TVEFURV9VTkxPQURFRBAEEhcKE01PREVMX1NUQVRFX1NUT1BQRUQQBRIWChJNT0RFTF9TVEFURV9GQUlMRUQQBhIUChBNT0RFTF9TVEFURV9ET1dOEAcyuQIKC01lc2hTZXJ2aWNlEkAKB0dldE1lc2gSGS5zdGF0b3IudjEuR2V0TWVzaFJlcXVlc3QaGi5zdGF0b3IudjEuR2V0TWVzaFJlc3BvbnNlEkwKC0dldEFjdGl2aXR5Eh0uc3RhdG9yLnYxLkdldEFjdGl2aXR5UmVxdWVzdBoeLnN0YXRvci52MS5HZXRBY3Rpdml0eVJlc3BvbnNlEkkKCkdldE1ldHJpY3MSHC5zdGF0b3IudjEuR2V0TWV0cmljc1JlcXVlc3QaHS5zdGF0b3IudjEuR2V0TWV0cmljc1Jlc3BvbnNlEk8KDFNjYWxlU2VydmljZRIeLnN0YXRvci52MS5TY2FsZVNlcnZpY2VSZXF1ZXN0Gh8uc3RhdG9yLnYxLlNjYWxlU2VydmljZVJlc3BvbnNlYgZwcm90bzM", [file_stator_v1_generate, file_stator_v1_planner, file_stator_v1_register]);
 
 /**
  * A server sees one namespace, so there is nothing to choose.
@@ -382,6 +382,34 @@ export type GetActivityResponse = Message<"stator.v1.GetActivityResponse"> & {
    * @generated from field: uint32 queued = 5;
    */
   queued: number;
+
+  /**
+   * Whether it is finishing its open requests, and takes no more.
+   *
+   * @generated from field: bool draining = 6;
+   */
+  draining: boolean;
+
+  /**
+   * How many requests it has now, queued or not.
+   *
+   * @generated from field: uint32 open_requests = 7;
+   */
+  openRequests: number;
+
+  /**
+   * Every model that is served, declared, or lately failed or lost, in the order of their names.
+   *
+   * @generated from field: repeated stator.v1.ModelStatus models = 8;
+   */
+  models: ModelStatus[];
+
+  /**
+   * Oldest first. Each is listed until it is back or another has taken its place, or for ten minutes.
+   *
+   * @generated from field: repeated stator.v1.LostInstance lost = 9;
+   */
+  lost: LostInstance[];
 };
 
 /**
@@ -390,6 +418,104 @@ export type GetActivityResponse = Message<"stator.v1.GetActivityResponse"> & {
  */
 export const GetActivityResponseSchema: GenMessage<GetActivityResponse> = /*@__PURE__*/
   messageDesc(file_stator_v1_mesh, 8);
+
+/**
+ * How a model stands with a gateway.
+ *
+ * @generated from message stator.v1.ModelStatus
+ */
+export type ModelStatus = Message<"stator.v1.ModelStatus"> & {
+  /**
+   * Its served name.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Whether it takes requests.
+   *
+   * @generated from field: stator.v1.ModelState state = 2;
+   */
+  state: ModelState;
+
+  /**
+   * In the state FAILED: why it cannot start.
+   *
+   * @generated from field: string cause = 3;
+   */
+  cause: string;
+
+  /**
+   * How many requests are in its queue on this gateway.
+   *
+   * @generated from field: uint32 queued = 4;
+   */
+  queued: number;
+
+  /**
+   * The names of the adapters on offer that it is the base of.
+   *
+   * @generated from field: repeated string adapters = 5;
+   */
+  adapters: string[];
+};
+
+/**
+ * Describes the message stator.v1.ModelStatus.
+ * Use `create(ModelStatusSchema)` to create a new message.
+ */
+export const ModelStatusSchema: GenMessage<ModelStatus> = /*@__PURE__*/
+  messageDesc(file_stator_v1_mesh, 9);
+
+/**
+ * An instance that stopped answering without a drain.
+ *
+ * @generated from message stator.v1.LostInstance
+ */
+export type LostInstance = Message<"stator.v1.LostInstance"> & {
+  /**
+   * Its instance id.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * Its place in the mesh.
+   *
+   * @generated from field: stator.v1.Role role = 2;
+   */
+  role: Role;
+
+  /**
+   * The served name of its model. Empty for an instance without a model card.
+   *
+   * @generated from field: string model = 3;
+   */
+  model: string;
+
+  /**
+   * When the gateway noticed, in milliseconds since 1970.
+   *
+   * @generated from field: double at = 4;
+   */
+  at: number;
+
+  /**
+   * Whether `stator up` or a planner is starting another in its place.
+   *
+   * @generated from field: bool restarting = 5;
+   */
+  restarting: boolean;
+};
+
+/**
+ * Describes the message stator.v1.LostInstance.
+ * Use `create(LostInstanceSchema)` to create a new message.
+ */
+export const LostInstanceSchema: GenMessage<LostInstance> = /*@__PURE__*/
+  messageDesc(file_stator_v1_mesh, 10);
 
 /**
  * A gateway's work over a stretch of time. What nothing was measured for is absent.
@@ -445,6 +571,27 @@ export type ActivitySample = Message<"stator.v1.ActivitySample"> & {
    * @generated from field: double inputs_per_second = 7;
    */
   inputsPerSecond: number;
+
+  /**
+   * The wait of the requests that left a queue.
+   *
+   * @generated from field: stator.v1.Percentiles queue_wait = 8;
+   */
+  queueWait?: Percentiles | undefined;
+
+  /**
+   * How many requests were in the gateway's queues at the stretch's end.
+   *
+   * @generated from field: uint32 queued = 9;
+   */
+  queued: number;
+
+  /**
+   * Of requests that ended in an error.
+   *
+   * @generated from field: double failures_per_second = 10;
+   */
+  failuresPerSecond: number;
 };
 
 /**
@@ -452,7 +599,7 @@ export type ActivitySample = Message<"stator.v1.ActivitySample"> & {
  * Use `create(ActivitySampleSchema)` to create a new message.
  */
 export const ActivitySampleSchema: GenMessage<ActivitySample> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 9);
+  messageDesc(file_stator_v1_mesh, 11);
 
 /**
  * Times, in milliseconds.
@@ -480,7 +627,7 @@ export type Percentiles = Message<"stator.v1.Percentiles"> & {
  * Use `create(PercentilesSchema)` to create a new message.
  */
 export const PercentilesSchema: GenMessage<Percentiles> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 10);
+  messageDesc(file_stator_v1_mesh, 12);
 
 /**
  * What became of one request. It holds none of the request's text.
@@ -592,7 +739,7 @@ export type RequestSummary = Message<"stator.v1.RequestSummary"> & {
  * Use `create(RequestSummarySchema)` to create a new message.
  */
 export const RequestSummarySchema: GenMessage<RequestSummary> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 11);
+  messageDesc(file_stator_v1_mesh, 13);
 
 /**
  * An instance has one set of metrics, so there is nothing to choose.
@@ -607,7 +754,7 @@ export type GetMetricsRequest = Message<"stator.v1.GetMetricsRequest"> & {
  * Use `create(GetMetricsRequestSchema)` to create a new message.
  */
 export const GetMetricsRequestSchema: GenMessage<GetMetricsRequest> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 12);
+  messageDesc(file_stator_v1_mesh, 14);
 
 /**
  * The metrics of the server that was asked.
@@ -628,7 +775,7 @@ export type GetMetricsResponse = Message<"stator.v1.GetMetricsResponse"> & {
  * Use `create(GetMetricsResponseSchema)` to create a new message.
  */
 export const GetMetricsResponseSchema: GenMessage<GetMetricsResponse> = /*@__PURE__*/
-  messageDesc(file_stator_v1_mesh, 13);
+  messageDesc(file_stator_v1_mesh, 15);
 
 /**
  * Whether an instance takes requests.
@@ -693,6 +840,75 @@ export const InstanceStateSchema: GenEnum<InstanceState> = /*@__PURE__*/
   enumDesc(file_stator_v1_mesh, 0);
 
 /**
+ * Whether a model takes requests.
+ *
+ * @generated from enum stator.v1.ModelState
+ */
+export enum ModelState {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: MODEL_STATE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * It has a ready worker.
+   *
+   * @generated from enum value: MODEL_STATE_READY = 1;
+   */
+  READY = 1,
+
+  /**
+   * Its first worker is on its way.
+   *
+   * @generated from enum value: MODEL_STATE_LOADING = 2;
+   */
+  LOADING = 2,
+
+  /**
+   * Its workers were lost, and others are on their way.
+   *
+   * @generated from enum value: MODEL_STATE_RESTARTING = 3;
+   */
+  RESTARTING = 3,
+
+  /**
+   * It has no worker, and a request would load it.
+   *
+   * @generated from enum value: MODEL_STATE_UNLOADED = 4;
+   */
+  UNLOADED = 4,
+
+  /**
+   * Its services have no replicas, and a request would start none.
+   *
+   * @generated from enum value: MODEL_STATE_STOPPED = 5;
+   */
+  STOPPED = 5,
+
+  /**
+   * Its worker could not start.
+   *
+   * @generated from enum value: MODEL_STATE_FAILED = 6;
+   */
+  FAILED = 6,
+
+  /**
+   * Its workers are lost, draining or set aside, and no other is known to be on its way.
+   *
+   * @generated from enum value: MODEL_STATE_DOWN = 7;
+   */
+  DOWN = 7,
+}
+
+/**
+ * Describes the enum stator.v1.ModelState.
+ */
+export const ModelStateSchema: GenEnum<ModelState> = /*@__PURE__*/
+  enumDesc(file_stator_v1_mesh, 1);
+
+/**
  * The state of the mesh, on the public port of a gateway or a router. Where keys are set, it takes an operator's.
  *
  * @generated from service stator.v1.MeshService
@@ -709,7 +925,7 @@ export const MeshService: GenService<{
     output: typeof GetMeshResponseSchema;
   },
   /**
-   * A gateway's latencies, rates and last requests, as its dashboard shows them. A router gives UNIMPLEMENTED.
+   * A gateway's models, losses, latencies and last requests, as its dashboard shows them. A router gives UNIMPLEMENTED.
    *
    * @generated from rpc stator.v1.MeshService.GetActivity
    */
