@@ -22,9 +22,12 @@ export async function runIsolated(script: URL, settings: object, limitMs: number
     console.error(`Stopping: ${reason}`);
     child.kill("SIGKILL");
   };
-  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => stop(signal));
-  setTimeout(stop, limitMs, `the run passed its limit of ${limitMs / 1000} s`).unref();
+  const signals = ["SIGINT", "SIGTERM", "SIGHUP"];
+  for (const signal of signals) process.on(signal, stop);
+  const timer = setTimeout(stop, limitMs, `the run passed its limit of ${limitMs / 1000} s`);
   const [code] = await once(child, "exit");
+  clearTimeout(timer);
+  for (const signal of signals) process.off(signal, stop);
   rmSync(scratch, { recursive: true, force: true, maxRetries: 10 });
   return code ?? 1;
 }
