@@ -4,6 +4,7 @@ import type { Architecture, DecoderSpec } from "../../model/decoder-spec.js";
 /**
  * How a block lies in memory. It is part of the fingerprint, since workers exchange blocks as bytes. Only layers with
  * keys of their own are there. In a hybrid model each other layer's state at the end of the block follows.
+ * It is f32 because attention over int8, though 30% quicker in decoding, takes over 3 times as long in prefill.
  */
 export const KV_LAYOUT = "f32 [layer, key|value, kv head, token, head size]";
 

@@ -25,7 +25,9 @@ export interface Quantized {
 
 /**
  * Decoding is bound by memory traffic, and the runtime keeps 8 bytes beside each block: half again on 32 weights of
- * 4 bits. Blocks of 64 halve that, and their zero points win back most of the accuracy.
+ * 4 bits. Blocks of 64 halve that, and their zero points win back most of the accuracy. Blocks of 128 are 8 to 10%
+ * faster again for one row, but add 1% of perplexity. At 8 bits, one scale a row with a Hadamard rotation, as embedding
+ * models have, is 43% faster for many rows, but strays 1.5 times as far from f32.
  */
 export function chooseScheme(bits: Scheme["bits"], columns: number, otherColumns = columns): Scheme {
   return {
