@@ -1,15 +1,16 @@
-import { execFileSync } from "node:child_process";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import GithubSlugger from "github-slugger";
 import { marked, type Token } from "marked";
 import { expect, test } from "vitest";
 import { ROOT } from "../examples/support/shell-blocks.js";
 
-const FILES = execFileSync("git", ["ls-files", "--cached", "--others", "--exclude-standard"], { cwd: ROOT })
-  .toString()
-  .split("\n")
-  .filter((file) => file && existsSync(join(ROOT, file)));
+const FILES = [
+  "README.md",
+  ...["bench", "docs", "examples", "proto", "scripts", "src", "test"].flatMap((folder) =>
+    readdirSync(join(ROOT, folder), { recursive: true, encoding: "utf8" }).map((file) => join(folder, file)),
+  ),
+].filter((file) => !/node_modules|site-packages/.test(file));
 const PAGES = FILES.filter((file) => file.endsWith(".md"));
 const SOURCES = FILES.filter((file) => /\.(ts|mjs|py|go|proto|ya?ml|hcl|html)$/.test(file));
 
@@ -46,6 +47,11 @@ test("every link and anchor in a page resolves", () => {
   const links = PAGES.flatMap((page) => linksOf(page).map((target) => ({ page, target })));
   expect(links.length).toBeGreaterThan(PAGES.length);
   expect(links.filter(({ target }) => !resolves(target))).toEqual([]);
+});
+
+test("the README links every guide and every page of the reference", () => {
+  const linked = new Set(linksOf("README.md").map((target) => target.split("#")[0]));
+  expect(PAGES.filter((page) => page.startsWith("docs") && !linked.has(page))).toEqual([]);
 });
 
 test("every page that the source names exists", () => {
