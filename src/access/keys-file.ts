@@ -58,7 +58,9 @@ export function sha256Of(key: string): string {
 
 /** YAML or JSON. Each error has its line, and none shows a key. */
 export function parseKeysFile(text: string, path: string, environment = process.env): KeyEntry[] {
-  const file = fieldsOf(parseYaml(text, path, environment, true), "a keys file", ["version", "keys"]);
+  const tree = parseYaml(text, path, environment, true);
+  if (tree.kind === "nothing") throw faultAt(path, "the file is empty; it needs a `version` and a list of `keys`");
+  const file = fieldsOf(tree, "a keys file", ["version", "keys"]);
   const [declared, keys] = [file.get("version"), file.get("keys")];
   if (!declared) throw faultAt(path, `a keys file needs the line \`version: ${FORMAT_VERSION}\``);
   readValue("version", declared.value, version);

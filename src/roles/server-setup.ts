@@ -11,7 +11,7 @@ import {
 import { connect, type Mesh } from "../mesh/mesh.js";
 import type { ListenOptions, Service } from "../mesh/service.js";
 import { onDrainRequest, supervised } from "../supervisor/supervisor.js";
-import { createLogger } from "../telemetry/logger.js";
+import { createLogger, logging } from "../telemetry/logger.js";
 import type { PublicPort } from "./public-port.js";
 
 export type ServerValues = Values<typeof SERVER_OPTIONS>;
@@ -30,7 +30,14 @@ export async function withMesh(
   const own = { namespace: namespaceOf(values), component: role === "up" ? "operator" : role };
   const meshService = serviceNameOf(role === "up" ? own : (values.endpoint ?? own));
   const mesh = connect({ ...values, meshService, peerTimeoutMs, logger });
-  await work(mesh).finally(() => mesh.close());
+  try {
+    await work(mesh);
+  } catch (error) {
+    logging.isInfoMuted = true;
+    throw error;
+  } finally {
+    await mesh.close();
+  }
 }
 
 export function namespaceOf({ namespace }: Pick<ServerValues, "namespace">): string {

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { onAbort, pause, settlesWithin } from "../common/abort.js";
 import { Backoff } from "../common/backoff.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import type { Logger } from "../telemetry/logger.js";
+import { type Logger, logging } from "../telemetry/logger.js";
 import { HEARTBEAT_MS, Heartbeat } from "./heartbeat.js";
 import { exitNow, onStopSignal } from "./stop-signals.js";
 
@@ -57,7 +57,7 @@ export class Supervisor {
       stopping.abort();
       const current = (): ChildProcess | undefined => [...this.#children].find(({ pid }) => pid === child.pid);
       // Not a signal: a Ctrl-C reaches the children too, and a second signal would end them without a drain.
-      current()?.send({ drainTimeoutMs }, () => {});
+      current()?.send({ drainTimeoutMs, isInfoMuted: logging.isInfoMuted }, () => {});
       if (!(await settlesWithin(child.ended, drainTimeoutMs + EXIT_TIMEOUT_MS))) current()?.kill("SIGKILL");
       await child.ended.catch(() => undefined);
     };
@@ -191,7 +191,10 @@ export const supervised = {
 export function onDrainRequest(drain: (timeoutMs?: number) => unknown): void {
   onStopSignal(() => drain());
   if (!supervised.active) return;
-  process.on("message", (message: { drainTimeoutMs: number }) => drain(message.drainTimeoutMs));
+  process.on("message", (message: { drainTimeoutMs: number; isInfoMuted: boolean }) => {
+    logging.isInfoMuted ||= message.isInfoMuted;
+    drain(message.drainTimeoutMs);
+  });
   process.once("disconnect", () => exitNow());
   if (!process.connected) exitNow();
 }

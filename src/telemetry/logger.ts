@@ -16,11 +16,19 @@ export type LogLevel = (typeof LOG_LEVELS)[number];
 export const LOG_FORMATS = ["text", "json"] as const;
 export type LogFormat = (typeof LOG_FORMATS)[number];
 
+/** Set by a process that is stopping because of an error, so that the lines of an orderly stop do not bury that. */
+export const logging = { isInfoMuted: false };
+
 /** Logs to standard error, a line for each event. As text, a field named `stack` follows on lines of its own. */
 export function createLogger(name: string, level: LogLevel, format: LogFormat = "text"): Logger {
   return pino(
     { name, level, base: {}, formatters: { level: (label) => ({ level: label }) } },
-    { write: (line) => process.stderr.write(format === "json" ? line : toText(line)) },
+    {
+      write(line) {
+        if (logging.isInfoMuted && JSON.parse(line).level === "info") return;
+        process.stderr.write(format === "json" ? line : toText(line));
+      },
+    },
   );
 }
 

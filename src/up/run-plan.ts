@@ -14,6 +14,7 @@ import { parseAliases } from "../router/model-aliases.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
 import { onStopSignal } from "../supervisor/stop-signals.js";
 import { type Child, Supervisor } from "../supervisor/supervisor.js";
+import { logging } from "../telemetry/logger.js";
 import type { MeshDeclaration } from "./declaration.js";
 import { followFile } from "./follow-file.js";
 import { hasRanges, type MeshPlan, type PlanInputs } from "./plan.js";
@@ -91,6 +92,9 @@ export async function runPlan(mesh: Mesh, first: MeshPlan, source: MeshSource): 
     const ended = front?.closed ?? untilEmpty(running, () => planner);
     await Promise.race([ready, ended]);
     await ended;
+  } catch (error) {
+    logging.isInfoMuted = true;
+    throw error;
   } finally {
     await stop();
   }

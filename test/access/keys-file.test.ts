@@ -46,6 +46,7 @@ test("a file in UTF-16, as PowerShell writes it, lets its key in", async () => {
 
 test.each([
   ["version: 2\nkeys: []", "f:1: version must be 1, got 2"],
+  ["", "f: the file is empty"],
   ["keys: []", "f: a keys file needs the line `version: 1`"],
   ["version: 1", "f: a keys file needs a list under `keys`"],
   ["version: 1\nkeys:\n  a: sk-secret", "f:2: keys must be a list"],
