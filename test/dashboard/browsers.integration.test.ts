@@ -165,8 +165,12 @@ for (const [program, launch] of Object.entries({ chromium: launchBrowser, "firef
       worker.answerWith([{ text: "So far" }]);
       await (await view.send("Two")).getByText("So far").waitFor();
       await box().fill("Three");
+      const huge = { name: "huge.heic", mimeType: "image/heic", buffer: Buffer.alloc(4_200_000) };
+      await page.locator("#picture-file").setInputFiles(huge);
+      await page.getByText("huge.heic").waitFor();
       await page.reload();
       await untilIdle();
+      expect(await view.texts("#attached span")).toEqual(["huge.heic was too large to keep over the reload"]);
       expect(await page.innerText("#turns")).toMatch(
         /^One\s+Reasoning\s+Let me think\.\s+Yes\..*Two\s+So far.*stopped$/s,
       );

@@ -2,7 +2,7 @@ import type { DashboardState, ModelView } from "../dashboard-state.js";
 import { ask } from "./ask.js";
 import { Composer } from "./composer.js";
 import { type Message, newTurn, type Turn } from "./conversation.js";
-import { byId, h, patch } from "./dom.js";
+import { byId, h, paced, patch } from "./dom.js";
 import { followEnd } from "./follow-end.js";
 import { loadChat, saveChat } from "./saved-chat.js";
 import { TurnView } from "./turn-view.js";
@@ -73,17 +73,11 @@ export class Chat {
     this.#running = new AbortController();
     this.#showButtons();
     this.#toEnd();
-    let isDue = false;
-    // Tokens can come faster than the screen shows them.
-    const drawSoon = (): void => {
-      if (isDue) return;
-      isDue = true;
-      requestAnimationFrame(() => {
-        isDue = false;
-        this.#draw(view);
-      });
-    };
-    await ask(this.#turns, this.#running.signal, drawSoon);
+    await ask(
+      this.#turns,
+      this.#running.signal,
+      paced(() => this.#draw(view)),
+    );
     this.#running = undefined;
     this.#draw(view);
     this.#showButtons();
@@ -94,7 +88,7 @@ export class Chat {
     const { action } = (target as HTMLElement).dataset;
     const view = this.#views.find(({ element }) => element.contains(target as Node));
     // After a first click, another turn's button may be under the pointer.
-    if (!action || !view || clicks > 1 || (action === "retry" && this.#running)) return;
+    if (!action || !view || clicks > 1) return;
     this.#views = this.#views.filter((other) => other !== view);
     view.element.remove();
     const [{ question }, { draft }] = [view.turn, this.#composer];

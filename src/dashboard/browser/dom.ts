@@ -19,6 +19,22 @@ export function setText(id: string, text: string): void {
   if (byId(id).textContent !== text) byId(id).textContent = text;
 }
 
+/** Gives a way to ask for `draw`, which then runs at most once a frame, and takes at most a quarter of the time. */
+export function paced(draw: () => void): () => void {
+  let isDue = false;
+  let restUntil = 0;
+  const run = (): void => {
+    isDue = false;
+    const startedAt = performance.now();
+    draw();
+    restUntil = startedAt + 4 * (performance.now() - startedAt);
+  };
+  return () => {
+    if (!isDue) setTimeout(() => requestAnimationFrame(run), restUntil - performance.now());
+    isDue = true;
+  };
+}
+
 /** Whether the reader has selected any of it. */
 export function isSelected(node: Node): boolean {
   const selection = getSelection();

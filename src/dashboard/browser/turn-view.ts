@@ -48,9 +48,9 @@ export class TurnView {
   }
 }
 
-function factsOf({ state, firstTokenMs, promptTokens, cachedTokens = 0, wasCut }: Answer): string[] {
+function factsOf({ state, firstTokenMs, promptTokens = 0, cachedTokens = 0, wasCut }: Answer): string[] {
   return [
-    promptTokens !== undefined && `${number(cachedTokens)} of ${count(promptTokens, "prompt token")} cached`,
+    promptTokens > 0 && `${number(cachedTokens)} of ${count(promptTokens, "prompt token")} cached`,
     firstTokenMs !== undefined && `first token in ${duration(firstTokenMs)}`,
     wasCut && "cut at the length limit",
     state === "stopped" && "stopped",
