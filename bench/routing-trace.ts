@@ -32,6 +32,8 @@ const setups: Record<string, ReplayMesh> = {
   kv: mesh,
   "kv, no queue": { ...mesh, withoutQueue: true },
   "kv, two gateways": { ...mesh, gateways: 2 },
+  "kv, four gateways": { ...mesh, gateways: 4 },
+  "kv, two gateways, one of them idle": { ...mesh, gateways: 2, idleGateways: 1 },
   "round-robin": { ...mesh, router: "round-robin" },
 };
 

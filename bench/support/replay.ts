@@ -9,6 +9,7 @@ import { CacheReplica } from "../../src/router/cache-replica.js";
 import { promptOfTokens } from "../../src/router/prompt.js";
 import { type Booking, Router } from "../../src/router/router.js";
 import { createPolicy, type RoutingOptions } from "../../src/router/routing-policy.js";
+import { seatAt } from "../../src/router/seats.js";
 import type { Target } from "../../src/router/target.js";
 import { capacityOf } from "../../src/worker/engines/built-in.js";
 
@@ -29,6 +30,8 @@ export interface ReplayMesh extends RoutingOptions {
   cacheTokens: number;
   /** How many workers' worth of speed and batch each one has. */
   strength: number;
+  /** How many of the gateways get no requests, as standbys do. */
+  idleGateways?: number;
   /** Sends every request on at once, as to workers that state no capacity. */
   withoutQueue?: boolean;
 }
@@ -128,9 +131,14 @@ export function replay(
   let nextDeliveryAt = 0;
   const firstTokenMs: number[] = [];
   const workers = Array.from({ length: mesh.workers }, () => new ReplayWorker(mesh, firstTokenMs));
-  const gateways = Array.from({ length: mesh.gateways }, () => {
-    const router = new Router(createPolicy(mesh), () => now);
+  const gateways = Array.from({ length: mesh.gateways }, (_, position) => {
+    const router = new Router(
+      createPolicy(mesh),
+      () => now,
+      () => seatAt(position, mesh.gateways, now),
+    );
     const targets = workers.map(() => router.view.addTarget(mesh.blockSize));
+    for (const target of targets) target.position = target.column;
     const queue = new FairQueue<Target>({ requests: Infinity, bytes: Infinity }, () => now);
     return { router, queue, targets, replicas: targets.map((target) => new CacheReplica(router.view, target)) };
   });
@@ -194,7 +202,7 @@ export function replay(
     stepUntil(request.atMs);
     now = request.atMs;
     deliverEvents();
-    send(request, gateways[turn++ % gateways.length]!);
+    send(request, gateways[turn++ % (gateways.length - (mesh.idleGateways ?? 0))]!);
     dispatchDue();
   }
   stepUntil(Number.POSITIVE_INFINITY);

@@ -116,6 +116,7 @@ export class Dispatch implements Job<OutputInit> {
       let prompt = this.#promptOf(pool, answer, variant);
       // An answer that must move has had its turn.
       if (!this.#wasPlaced && !this.#place.worker) {
+        if (this.parts.placer.lookUp) await this.parts.placer.lookUp(pool, prompt);
         await this.#place.wait(this.#queueRequest(pool, answer, prompt));
         if (this.#place.worker && !pool.ready.includes(this.#place.worker)) return this.place(excluded);
         if (variant.cacheKey.adapter) {

@@ -3,6 +3,7 @@ import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { pause, settlesWithin } from "../common/abort.js";
 import { advertisedAddress, formatAddress, hostOf } from "../common/address.js";
 import { Notifier } from "../common/notifier.js";
+import type { Siblings } from "../common/siblings.js";
 import { checkInstance, MAX_NAME_LENGTH } from "../discovery/check-instance.js";
 import { type Endpoint, formatEndpoint } from "../discovery/endpoint.js";
 import type { Lease, Registry } from "../discovery/registry.js";
@@ -18,6 +19,7 @@ import { withStandardServices } from "../rpc/reflection.js";
 import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import type { MeshSecurity } from "../security/mesh-security.js";
 import type { Logger } from "../telemetry/logger.js";
+import { mergeMetrics } from "../telemetry/merge-metrics.js";
 import { type Metric, renderMetrics } from "../telemetry/metrics.js";
 import { instanceMetrics } from "./instance-metrics.js";
 import { MetricsServer } from "./metrics-server.js";
@@ -59,6 +61,8 @@ export interface ListenOptions {
   onDrain?: ((timeoutMs: number) => Promise<unknown>) | undefined;
   /** More gRPC services for the same port. */
   services?: readonly ServiceBinding[] | undefined;
+  /** Whether `services` has IndexService. */
+  servesIndex?: boolean | undefined;
   /** Counts to show in `stator status`. */
   stats?: (() => Record<string, number>) | undefined;
 }
@@ -86,6 +90,7 @@ export class Service {
   readonly #server: GrpcServer;
   #metricsServer: MetricsServer | undefined;
   #modelName = "";
+  #renderShared: (() => Promise<string>) | undefined;
   readonly #changes = new Notifier();
   #lease: Lease | undefined;
   #phase: "open" | "draining" | "closing" | "closed" = "open";
@@ -127,7 +132,14 @@ export class Service {
 
   /** In Prometheus's text format. An instance that has a model labels every series with it. */
   readonly renderMetrics = (): Promise<string> =>
-    renderMetrics(this.metrics, this.#modelName ? { model: this.#modelName } : {});
+    this.#renderShared?.() ?? renderMetrics(this.metrics, this.#modelName ? { model: this.#modelName } : {});
+
+  /** From now on its metrics are those of all the processes behind one port, with the label `process`. */
+  shareMetrics(siblings: Siblings): void {
+    const own = (): Promise<string> => renderMetrics(this.metrics, { process: String(siblings.index) });
+    const topic = siblings.join<null, string>("metrics", own);
+    this.#renderShared = async () => mergeMetrics([await own(), ...(await topic.ask(null))]);
+  }
 
   /**
    * Joins the registry, with a model if gateways are to offer one. Calling it again replaces the model.
@@ -188,9 +200,9 @@ export class Service {
   #register(card: ModelCardInit | undefined, failure: string, details: InstanceDetails = {}): Promise<void> {
     const { id, address, metricsAddress } = this;
     this.#modelName = card?.name ?? "";
-    const { role = Role.WORKER } = this.options;
+    const { role = Role.WORKER, servesIndex } = this.options;
     const record = { id, endpoint: formatEndpoint(this.endpoint), address, role, card, pid: process.pid, failure };
-    const instance = checkInstance(create(InstanceSchema, { ...record, ...details, metricsAddress }));
+    const instance = checkInstance(create(InstanceSchema, { ...record, ...details, metricsAddress, servesIndex }));
     if (this.#phase !== "open") return Promise.resolve();
     this.#lease = this.mesh.registry.register(instance);
     return this.#lease.listed;

@@ -51,6 +51,11 @@ export class CacheView {
     return target;
   }
 
+  /** Of its targets, each once. */
+  get blockSizes(): readonly number[] {
+    return this.#blockSizes;
+  }
+
   get needsSweep(): boolean {
     return this.#removed.size > 0;
   }
@@ -76,6 +81,19 @@ export class CacheView {
   guess(target: Target): void {
     if (target.blockSize === 0 || this.#guesses.has(target)) return;
     this.#guesses.set(target, new GuessedCache(target.cacheTokens / target.blockSize));
+    target.version++;
+  }
+
+  isGuessed(target: Target): boolean {
+    return this.#guesses.has(target);
+  }
+
+  /** Forgets what these targets have cached, in one pass over the index. They stay targets. */
+  forget(targets: readonly Target[]): void {
+    const holders = targets.filter((target) => this.#holders.delete(target));
+    if (holders.length > 0) this.index.clear(holders.map(({ column }) => column));
+    this.tiers.clear(targets);
+    for (const target of targets) this.#guesses.delete(target);
   }
 
   store(target: Target, hashes: readonly bigint[]): void {
@@ -104,6 +122,7 @@ export class CacheView {
       const hashes = prompt.hashes(blockSize);
       const longest = Math.max(
         this.index.match(hashes, overlaps.blocks),
+        this.#addHoldings(prompt, blockSize, overlaps.blocks),
         this.#expected.extend(hashes, overlaps.blocks),
       );
       if (longest * blockSize <= overlaps.longestTokens) continue;
@@ -111,6 +130,35 @@ export class CacheView {
       overlaps.longestHash = hashes[longest - 1];
     }
     return overlaps;
+  }
+
+  /** `cached` is from `overlaps`. Adds to it, in a copy, what each target's blocks in lower tiers are worth. */
+  worth(prompt: Prompt, cached: Int32Array): Int32Array {
+    let worth = this.tiers.withSavings(cached, (size) => prompt.hashes(size));
+    for (const { targets, blocks, tierBlocks } of prompt.holdings ?? []) {
+      if (tierBlocks === 0) continue;
+      if (worth === cached) worth = cached.slice();
+      for (const target of targets)
+        if (this.#has(target)) worth[target.column] = Math.max(worth[target.column]!, blocks + tierBlocks);
+    }
+    return worth;
+  }
+
+  /** Returns the longest. */
+  #addHoldings({ holdings = [] }: Prompt, blockSize: number, lengths: Int32Array): number {
+    let longest = 0;
+    for (const { targets, blocks } of holdings) {
+      for (const target of targets) {
+        if (target.blockSize !== blockSize || !this.#has(target)) continue;
+        lengths[target.column] = Math.max(lengths[target.column]!, blocks);
+        longest = Math.max(longest, blocks);
+      }
+    }
+    return longest;
+  }
+
+  #has(target: Target): boolean {
+    return this.#targets[target.column] === target;
   }
 
   /** Counts a routed prompt's blocks past its `overlap` as cached, so that its siblings follow it at once. */
@@ -133,7 +181,7 @@ export class CacheView {
   }
 
   #forget({ target, hashes }: Expectation): void {
-    if (this.#targets[target.column] === target) this.#expected.remove(target.column, hashes);
+    if (this.#has(target)) this.#expected.remove(target.column, hashes);
   }
 
   #expire(): void {
@@ -148,11 +196,17 @@ export class CacheView {
   #fadeWrites(tokens: number): void {
     this.#writtenUntilFade -= tokens;
     if (this.#writtenUntilFade > 0) return;
-    const targets = this.#targets.filter((target) => target !== undefined);
+    // The others' counts come from the routers that follow them.
+    const targets = this.#targets
+      .filter((target) => target !== undefined)
+      .filter((target) => target.following === "cache" || this.#guesses.has(target));
     const capacity = targets.reduce((sum, { cacheTokens }) => sum + cacheTokens, 0);
     let written = targets.reduce((sum, { writtenTokens }) => sum + writtenTokens, 0);
     if (written >= capacity) {
-      for (const target of targets) target.writtenTokens = Math.floor(target.writtenTokens / 2);
+      for (const target of targets) {
+        target.writtenTokens = Math.floor(target.writtenTokens / 2);
+        target.version++;
+      }
       written /= 2;
     }
     // Never far ahead, since targets come and go and report their sizes late.

@@ -1,11 +1,22 @@
 import { blockHashes, type HashedSpan } from "../kv/block-hash.js";
 import type { CacheKey } from "../kv/cache-key.js";
+import type { Target } from "./target.js";
+
+/** Targets that have equally much of a prompt. */
+export interface Holding {
+  targets: Target[];
+  blocks: number;
+  /** What the blocks after those are worth that they have in lower tiers. */
+  tierBlocks: number;
+}
 
 /** A request, as a router sees it. */
 export interface Prompt {
   readonly tokenCount: number;
   /** Empty for a block size at which it has no hashes. */
   hashes(blockSize: number): BigUint64Array;
+  /** What other routers said of it, for targets whose events this process does not follow. */
+  holdings?: Holding[] | undefined;
 }
 
 export const NO_HASHES = new BigUint64Array(0);

@@ -45,6 +45,7 @@ export class RemoteRouter implements Placer {
       policy: "remote",
       overlapTokens: found.overlapTokens,
       cost: found.cost,
+      holder: holderOf(pool, found),
       prefilled: () => {
         prefilled = true;
         local.prefilled();
@@ -99,4 +100,9 @@ export class RemoteRouter implements Placer {
       .updateBooking({ bookingId, prefilled, finished }, CALL)
       .catch(() => {});
   }
+}
+
+function holderOf({ members }: WorkerPool, { holderId, holderTokens }: FindBestWorkerResponse): Placement["holder"] {
+  const peer = holderId ? members.find(({ id, ready }) => id === holderId && ready) : undefined;
+  return peer && { peer, tokenCount: holderTokens };
 }

@@ -17,7 +17,7 @@ export function routerRoutes(server: RouterServer): Record<string, HttpRoute> {
       async serve(request, response) {
         const found = create(
           FindBestWorkerResponseSchema,
-          server.findBestWorker(await read(request, FindBestWorkerRequestSchema)),
+          await server.findBestWorker(await read(request, FindBestWorkerRequestSchema)),
         );
         sendJson(
           response,

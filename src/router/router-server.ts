@@ -13,6 +13,7 @@ import { bind, type ServiceBinding } from "../rpc/service-binding.js";
 import { traceparentOf } from "../rpc/trace-header.js";
 import { outcomeOf } from "../telemetry/outcome.js";
 import { tracing } from "../telemetry/tracing.js";
+import type { DividedIndex } from "./divided/divided-index.js";
 import type { ModelCatalog } from "./model-catalog.js";
 import { NO_HASHES, type Prompt } from "./prompt.js";
 import { fingerprintOf, type Requirements } from "./requirements.js";
@@ -27,10 +28,10 @@ type Found = MessageInitShape<typeof FindBestWorkerResponseSchema>;
 /** Serves RouterService from a catalog's pools. */
 export class RouterServer {
   readonly binding: ServiceBinding = bind(RouterService, {
-    findBestWorker: (request, { requestHeader }) => {
+    findBestWorker: async (request, { requestHeader }) => {
       const span = tracing.tracer?.start("find best worker", traceparentOf(requestHeader));
       try {
-        return this.findBestWorker(request);
+        return await this.findBestWorker(request);
       } catch (error) {
         span?.end(outcomeOf(error));
         throw error;
@@ -46,24 +47,28 @@ export class RouterServer {
   constructor(
     private readonly catalog: ModelCatalog,
     private readonly bookingTtlMs: number = BOOKING_TTL_MS,
+    /** Where other routers follow some of the workers. */
+    private readonly index?: Pick<DividedIndex, "lookUp">,
   ) {}
 
-  findBestWorker(request: FindBestWorkerRequest): Found {
-    const prompt = promptOf(request);
+  async findBestWorker(request: FindBestWorkerRequest): Promise<Found> {
+    const asked = promptOf(request);
     const pools = this.catalog.find(request.model);
     const generating = pools.filter(({ card }) => generates(card));
     if (generating.length === 0) throw wrongKind(pools[0]!.card, ModelKind.COMPLETIONS);
     const model = request.model && this.catalog.resolve(request.model);
-    const picks = generating.flatMap((pool) => {
+    const prompts = generating.map((pool) => ({ pool, prompt: { ...asked } }));
+    await Promise.all(prompts.map(({ pool, prompt }) => this.index?.lookUp(pool, prompt)));
+    const picks = prompts.flatMap(({ pool, prompt }) => {
       const pick = pool.pick(prompt, { ...requirementsOf(request), model });
-      return pick ? [{ pool, ...pick }] : [];
+      return pick ? [{ pool, prompt, ...pick }] : [];
     });
     const best = picks.sort((a, b) => a.cost - b.cost)[0];
     if (!best) {
       const message = `the model ${quote(request.model)} has no eligible worker for ${request.tokenCount} tokens`;
       throw new StatorError(Code.Unavailable, message);
     }
-    const { pool, peer, overlapTokens, cost } = best;
+    const { pool, prompt, peer, overlapTokens, cost, holder } = best;
     const bookingId = request.dryRun ? "" : this.#keep(pool.router.book(best, prompt));
     return {
       workerId: peer.workerId,
@@ -74,6 +79,8 @@ export class RouterServer {
       overlapTokens,
       cost,
       bookingId,
+      holderId: holder?.peer.id,
+      holderTokens: holder?.tokenCount,
     };
   }
 

@@ -1,6 +1,7 @@
 import { CacheView, type Overlaps } from "./cache-view.js";
 import type { Prompt } from "./prompt.js";
 import type { RoutingPolicy } from "./routing-policy.js";
+import { ONLY_SEAT, type Seat } from "./seats.js";
 import type { Target } from "./target.js";
 
 export interface Decision {
@@ -34,32 +35,35 @@ export class Router {
   constructor(
     readonly policy: RoutingPolicy,
     now: () => number = () => performance.now(),
+    private readonly seat: () => Seat = () => ONLY_SEAT,
   ) {
     this.view = new CacheView(now);
   }
 
   /** `candidates` must not be empty. It books nothing. */
   decide(candidates: readonly Target[], prompt: Prompt, policy: RoutingPolicy = this.policy): Decision {
+    const weighsCache = policy.needs === "cache";
     const {
       blocks: overlaps,
       longestHash: prefixHash,
       longestTokens,
-    } = policy.informed ? this.view.overlaps(prompt) : NO_OVERLAPS;
+    } = weighsCache ? this.view.overlaps(prompt) : NO_OVERLAPS;
     const sharers = this.#sharers.get(prefixHash) ?? 0;
-    const worth = policy.informed ? this.view.tiers.withSavings(overlaps, (size) => prompt.hashes(size)) : overlaps;
-    const { target, cost } = policy.choose(candidates, { tokenCount: prompt.tokenCount, overlaps: worth, sharers });
+    const worth = weighsCache ? this.view.worth(prompt, overlaps) : overlaps;
+    const request = { tokenCount: prompt.tokenCount, overlaps: worth, sharers, seat: this.seat() };
+    const { target, cost } = policy.choose(candidates, request);
     const overlapTokens = (overlaps[target.column] ?? 0) * target.blockSize;
     return { target, cost, overlapTokens, prefixHash, longestTokens, overlaps };
   }
 
   /** The most tokens of the prompt that any target is thought to have. */
   longestCached(prompt: Prompt): number {
-    return this.policy.informed ? this.view.overlaps(prompt).longestTokens : 0;
+    return this.policy.needs === "cache" ? this.view.overlaps(prompt).longestTokens : 0;
   }
 
   book({ target, overlapTokens, prefixHash }: Decision, prompt: Prompt): Booking {
     const expectation =
-      this.policy.informed && this.view.expect(target, prompt, overlapTokens / (target.blockSize || 1));
+      this.policy.needs === "cache" && this.view.expect(target, prompt, overlapTokens / (target.blockSize || 1));
     // A request whose tokens are not known still weighs something.
     const contextTokens = Math.max(prompt.tokenCount, 1);
     const prefillTokens = Math.max(prompt.tokenCount - overlapTokens, 0);

@@ -1,8 +1,9 @@
 import { cacheMiss } from "./scorers/cache-miss.js";
+import { contention } from "./scorers/contention.js";
 import { DEFAULT_QUEUE_WEIGHT, load } from "./scorers/load.js";
 import { promptDelay } from "./scorers/prompt-delay.js";
 import type { ScoredRequest, Scorer } from "./scorers/scorer.js";
-import type { Target } from "./target.js";
+import type { Following, Target } from "./target.js";
 
 /** Says which of `count` candidates is looked at first, and so wins a tie. `turn` counts the picks. */
 type Picker = (count: number, turn: number) => number;
@@ -12,11 +13,11 @@ const atRandom: Picker = (count) => Math.floor(Math.random() * count);
 
 /** The values of `--router`. The target whose scores add up to the least wins. */
 const POLICIES = {
-  kv: { scorers: [load, cacheMiss, promptDelay], picker: inTurn },
-  "round-robin": { scorers: [], picker: inTurn },
-  random: { scorers: [], picker: atRandom },
-  "least-loaded": { scorers: [load], picker: inTurn },
-} satisfies Record<string, { scorers: Scorer[]; picker: Picker }>;
+  kv: { scorers: [load, cacheMiss, promptDelay, contention], picker: inTurn, needs: "cache" },
+  "round-robin": { scorers: [], picker: inTurn, needs: "nothing" },
+  random: { scorers: [], picker: atRandom, needs: "nothing" },
+  "least-loaded": { scorers: [load], picker: inTurn, needs: "load" },
+} satisfies Record<string, { scorers: Scorer[]; picker: Picker; needs: Following }>;
 
 export type PolicyName = keyof typeof POLICIES;
 export const POLICY_NAMES = Object.keys(POLICIES) as PolicyName[];
@@ -29,19 +30,19 @@ export interface RoutingOptions {
 
 export interface RoutingPolicy {
   readonly name: PolicyName;
-  /** Whether it has scorers. If not, no one need hash prompts or follow events. */
-  readonly informed: boolean;
+  /** What it must know of each worker. Only for `cache` are prompts hashed. */
+  readonly needs: Following;
   /** `candidates` is never empty. */
   choose(candidates: readonly Target[], request: ScoredRequest): { target: Target; cost: number };
 }
 
 export function createPolicy({ router: name, prefillWeight, queueWeight }: RoutingOptions): RoutingPolicy {
-  const { scorers, picker } = POLICIES[name];
+  const { scorers, picker, needs } = POLICIES[name];
   const weights = { prefillWeight, queueWeight: queueWeight ?? DEFAULT_QUEUE_WEIGHT };
   let turn = 0;
   return {
     name,
-    informed: scorers.length > 0,
+    needs,
     choose(candidates, request) {
       let at = picker(candidates.length, turn++);
       let best = { target: candidates[at]!, cost: Number.POSITIVE_INFINITY };

@@ -8,18 +8,16 @@ import { embedBinding, type RowsHandler } from "../rpc/embed/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
 import { type TranscribeHandler, transcribeBinding } from "../rpc/transcribe.js";
-import { parseAliases } from "./model-aliases.js";
-import { ModelCatalog } from "./model-catalog.js";
+import { indexBinding } from "./divided/index-server.js";
+import type { ModelCatalog } from "./model-catalog.js";
+import { type CatalogOptions, type Routing, routerRouting } from "./open-routing.js";
 import { routerMetrics } from "./router-metrics.js";
 import { RouterServer } from "./router-server.js";
-import type { RoutingOptions } from "./routing-policy.js";
-import { WorkerPool } from "./worker-pool.js";
+import type { WorkerPool } from "./worker-pool.js";
 
-export interface RouterOptions extends RoutingOptions {
+export interface RouterOptions extends CatalogOptions {
   namespace: string;
   listen: ListenOptions;
-  /** As --model-alias gives them. */
-  modelAlias?: string | undefined;
 }
 
 export interface RunningRouter {
@@ -33,6 +31,7 @@ export interface RunningRouter {
 /** What makes a router a gateway. */
 export interface GatewayPart {
   id: string;
+  routing: Routing;
   generate: GenerateHandler;
   computeRows: RowsHandler;
   transcribe: TranscribeHandler;
@@ -41,24 +40,17 @@ export interface GatewayPart {
   stats(): Record<string, number>;
 }
 
-export function createCatalog(mesh: Mesh, options: RouterOptions): ModelCatalog {
-  const aliases = parseAliases(options.modelAlias);
-  return new ModelCatalog(mesh.peers(options.namespace), (card) => new WorkerPool(card, options), undefined, aliases);
-}
-
-/** Opens a mesh port with RouterService and RegisterService. The catalog closes with it. */
-export async function startRouter(
-  mesh: Mesh,
-  options: RouterOptions,
-  catalog: ModelCatalog = createCatalog(mesh, options),
-  gateway?: GatewayPart,
-): Promise<RunningRouter> {
+/** Opens a mesh port with RouterService and RegisterService. The routing closes with it. */
+export async function startRouter(mesh: Mesh, options: RouterOptions, gateway?: GatewayPart): Promise<RunningRouter> {
   const component = gateway ? "gateway" : "router";
   const id = gateway?.id ?? newInstanceId(component);
+  const routing = gateway?.routing ?? routerRouting(mesh.peers(options.namespace), id, options);
+  const { catalog, index } = routing;
+  const servesIndex = !gateway && index !== undefined;
   const registerServer = new RegisterServer(mesh.registry, id, undefined, {
     listed: () => [...mesh.peers(options.namespace)].map(({ instance }) => instance),
   });
-  const routerServer = new RouterServer(catalog);
+  const routerServer = new RouterServer(catalog, undefined, index);
   const total = (count: (pool: WorkerPool) => number): number =>
     catalog.pools.reduce((sum, pool) => sum + count(pool), 0);
   const bookings = (): number => total(({ router }) => router.bookings);
@@ -70,21 +62,24 @@ export async function startRouter(
         transcribeBinding(gateway.transcribe, requests),
         ...gateway.services,
       ]
-    : [];
+    : servesIndex
+      ? [indexBinding(catalog)]
+      : [];
   const service: Service = await mesh
     .serve(`${options.namespace}.${component}.generate`, gateway?.generate ?? refuseToGenerate, {
       ...options.listen,
       id,
+      servesIndex,
       role: gateway ? Role.GATEWAY : Role.ROUTER,
       services: [registerServer.binding, routerServer.binding, ...jobs, ...(options.listen.services ?? [])],
       stats: () => ({ bookings: bookings(), indexedBlocks: indexedBlocks(), ...gateway?.stats() }),
     })
     .catch((error) => {
-      catalog.close();
+      routing.close();
       throw error;
     });
   void service.draining.then(() => registerServer.close());
-  void service.closed.then(() => catalog.close());
+  void service.closed.then(routing.close);
   service.metrics.push(...routerMetrics(catalog));
   return { service, peers: mesh.peers(options.namespace), catalog, routerServer };
 }

@@ -8,6 +8,9 @@ const MEASURES = ["requests", "prefillTokens", "contextTokens"] as const;
 
 export const NO_SAVINGS: TierSavings = {};
 
+/** What a process hears from a worker itself. With `cache` comes its load. */
+export type Following = "cache" | "load" | "nothing";
+
 /** What a router knows of one place where requests can go. */
 export class Target {
   /** This router's bookings there, plus what the last report showed beyond them. So are the next two. */
@@ -24,6 +27,12 @@ export class Target {
   storedEvents = 0;
   cacheTokens = ASSUMED_CACHE_TOKENS;
   savings = NO_SAVINGS;
+  following: Following = "cache";
+  /** Its place among its pool's workers, which is the same in every process. */
+  position = 0;
+  /** Its last report, and a count that rises with each piece of news. */
+  reported: EngineLoad | undefined;
+  version = 0;
   readonly #others = { requests: 0, prefillTokens: 0, contextTokens: 0 };
 
   constructor(
@@ -35,7 +44,10 @@ export class Target {
 
   /** A report counts every router's requests, so what exceeds this router's bookings is the others' work. */
   report(load: EngineLoad): void {
-    const reported = { ...load, requests: load.running + load.waiting };
+    this.reported = load;
+    this.version++;
+    const { prefillTokens, contextTokens } = load;
+    const reported = { requests: load.running + load.waiting, prefillTokens, contextTokens };
     for (const measure of MEASURES) {
       const own = this[measure] - this.#others[measure];
       this[measure] = Math.max(reported[measure], own);

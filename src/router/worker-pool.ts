@@ -1,14 +1,14 @@
 import type { ModelCard } from "../gen/stator/v1/model_card_pb.js";
 import { Role } from "../gen/stator/v1/register_pb.js";
 import type { Peer } from "../mesh/peer.js";
-import { generates } from "../request/model-kinds.js";
-import { followEvents } from "./follow-events.js";
 import type { Prompt } from "./prompt.js";
 import { canServe, fingerprintOf, type Requirements } from "./requirements.js";
 import { type Booking, type Decision, Router } from "./router.js";
 import { createPolicy, type RoutingOptions, type RoutingPolicy } from "./routing-policy.js";
+import type { Seat } from "./seats.js";
 import { sharedCard } from "./shared-card.js";
-import type { Target } from "./target.js";
+import type { Following, Target } from "./target.js";
+import { type Watched, WorkerWatch } from "./worker-watch.js";
 
 /** A worker that was picked, and why. */
 export interface WorkerPick extends Decision {
@@ -22,6 +22,8 @@ export type Placement = WorkerPick & Booking;
 
 /** Picks a worker of a pool and books it. Undefined if no ready worker meets the requirements. */
 export interface Placer {
+  /** Learns where the prompt is cached, if the pool cannot know. The queue then charges only for the rest. */
+  lookUp?(pool: WorkerPool, prompt: Prompt): Promise<void>;
   place(
     pool: WorkerPool,
     prompt: Prompt,
@@ -34,8 +36,13 @@ export const LOCAL_PLACER: Placer = { place: async (pool, prompt, requirements) 
 
 /** A catalog asks for every worker's key at each change in the mesh. */
 const keys = new WeakMap<ModelCard, string>();
-/** The blocks of workers that have gone are removed together, in one pass over the index, this long after the first. */
-const SWEEP_DELAY_MS = 200;
+
+/** A pool's place among the other processes that route. */
+export interface PoolRole {
+  /** Defaults to what the policy needs. It is asked again at each change in the mesh. */
+  follows?: ((worker: Peer) => Following) | undefined;
+  seat?: (() => Seat) | undefined;
+}
 
 /** The workers of one model that are interchangeable: any of them can continue another's answer. */
 export class WorkerPool {
@@ -47,8 +54,7 @@ export class WorkerPool {
   ready: readonly Peer[] = [];
   readonly key: string;
   readonly router: Router;
-  readonly #followed = new Map<Peer, { target: Target; stop: AbortController }>();
-  readonly #peerOf = new Map<Target, Peer>();
+  readonly #watch: WorkerWatch;
   /** Apart from the main one, so that the two do not take each other's turns. */
   readonly #prefillPolicy: RoutingPolicy;
   readonly #loadPolicy: RoutingPolicy;
@@ -58,9 +64,11 @@ export class WorkerPool {
     /** Stands for all that answer. */
     public card: ModelCard,
     options: RoutingOptions,
+    { follows, seat }: PoolRole = {},
   ) {
     this.key = WorkerPool.keyOf(card);
-    this.router = new Router(createPolicy(options));
+    this.router = new Router(createPolicy(options), undefined, seat);
+    this.#watch = new WorkerWatch(this.router.view, follows ?? (() => this.router.policy.needs));
     this.#prefillPolicy = createPolicy(options);
     this.#loadPolicy = createPolicy({ ...options, router: "least-loaded" });
   }
@@ -83,16 +91,21 @@ export class WorkerPool {
     return 1 + this.#prefillWorkers.length / Math.max(this.ready.length, 1);
   }
 
+  /** The members whose cache events this process follows. */
+  get indexed(): readonly Watched[] {
+    return this.#watch.indexed;
+  }
+
   update(members: readonly Peer[]): void {
-    const staying = new Set(members);
-    for (const [peer, { target }] of this.#followed) {
-      if (!staying.has(peer) || peer.instance.card!.blockSize !== target.blockSize) this.#drop(peer);
-    }
-    for (const peer of members) if (!this.#followed.has(peer)) this.#follow(peer);
+    this.#watch.update(members);
     this.members = members;
     this.answering = members.filter(({ instance }) => instance.role !== Role.PREFILL);
     this.ready = this.answering.filter((peer) => peer.ready);
     this.#prefillWorkers = members.filter((peer) => peer.ready && peer.instance.role === Role.PREFILL);
+    for (const peers of [this.ready, this.#prefillWorkers]) {
+      const inOrder = peers.toSorted((a, b) => (a.id < b.id ? -1 : 1));
+      for (const [position, peer] of inOrder.entries()) this.targetOf(peer).position = position;
+    }
     if (this.answering.length > 0) this.card = sharedCard(this.answering.map(({ instance }) => instance.card!));
   }
 
@@ -108,7 +121,12 @@ export class WorkerPool {
 
   /** `member` must be one. */
   targetOf(member: Peer): Target {
-    return this.#followed.get(member)!.target;
+    return this.#watch.byPeer.get(member)!.target;
+  }
+
+  /** `id` is a worker's, or a rank's own. */
+  targetById(id: string): Target | undefined {
+    return this.#watch.byId.get(id)?.target;
   }
 
   /** Undefined if there is no candidate. It books nothing. */
@@ -146,37 +164,18 @@ export class WorkerPool {
     if (peers.length === 0) return undefined;
     const targets = peers.map((peer) => this.targetOf(peer));
     const decision = this.router.decide(targets, prompt, policy);
-    return { ...decision, peer: this.#peerOf.get(decision.target)! };
+    return { ...decision, peer: peers[targets.indexOf(decision.target)]! };
   }
 
   #bestHolder({ overlapTokens, longestTokens, overlaps }: Decision, chosen: Peer): WorkerPick["holder"] {
     let best = { peer: chosen, tokenCount: overlapTokens };
-    for (const [target, peer] of this.#peerOf) {
+    for (const { target, peer } of this.#watch.byPeer.values()) {
       if (best.tokenCount >= longestTokens) break;
       const tokenCount = overlaps[target.column]! * target.blockSize;
       if (tokenCount > best.tokenCount && peer.ready && !peer.setAside && canSendTo(peer, chosen))
         best = { peer, tokenCount };
     }
     return best.tokenCount > 0 ? best : undefined;
-  }
-
-  #follow(peer: Peer): void {
-    const { view, policy } = this.router;
-    const target = view.addTarget(peer.instance.card!.blockSize);
-    const stop = new AbortController();
-    this.#followed.set(peer, { target, stop });
-    this.#peerOf.set(target, peer);
-    if (policy.informed && generates(peer.instance.card!)) void followEvents(peer, view, target, stop.signal);
-  }
-
-  #drop(peer: Peer): void {
-    const { target, stop } = this.#followed.get(peer)!;
-    stop.abort();
-    const { view } = this.router;
-    if (!view.needsSweep) setTimeout(() => view.sweep(), SWEEP_DELAY_MS).unref();
-    view.removeTarget(target);
-    this.#followed.delete(peer);
-    this.#peerOf.delete(target);
   }
 }
 

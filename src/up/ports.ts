@@ -1,6 +1,7 @@
 import { kebabCase, type Settings } from "../cli/options/option-spec.js";
 import { isLoopback } from "../common/address.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
+import { DISCOVER } from "../router/open-routing.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./replica.js";
 
@@ -49,6 +50,7 @@ const OUTWARD_OPTIONS = [
 
 /** If `up` runs the whole mesh, --host opens only the public port, and the mesh ports stay on loopback. */
 export function keepOwnMeshOnLoopback(replicas: readonly Replica[]): void {
-  if (replicas.some(({ values }) => OUTWARD_OPTIONS.some((name) => values[name]))) return;
+  const isOutward = (value: unknown): boolean => Boolean(value) && value !== DISCOVER;
+  if (replicas.some(({ values }) => OUTWARD_OPTIONS.some((name) => isOutward(values[name])))) return;
   for (const { values } of replicas) if (!isLoopback(values.host)) values.meshHost = "127.0.0.1";
 }

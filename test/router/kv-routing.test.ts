@@ -1,8 +1,6 @@
-import { afterEach, beforeEach, expect, onTestFinished, test } from "vitest";
-import { resolveOptions } from "../../src/cli/options/option-spec.js";
+import { afterEach, beforeEach, expect, test } from "vitest";
 import { RouterService } from "../../src/gen/stator/v1/router_pb.js";
 import { blockHashes } from "../../src/kv/block-hash.js";
-import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/roles/router.js";
 import { RouterServer } from "../../src/router/router-server.js";
 import { GrpcChannel } from "../../src/rpc/grpc-channel.js";
 import { LocalMesh } from "../support/local-mesh.js";
@@ -10,6 +8,7 @@ import { postJson } from "../support/requests.js";
 import { reciting } from "../support/scripted-model.js";
 import { range } from "../support/sim-scheduler.js";
 import { meshOf } from "../support/stator-process.js";
+import { ask, promptOf } from "./support/ask.js";
 
 let local: LocalMesh;
 beforeEach(() => {
@@ -18,15 +17,7 @@ beforeEach(() => {
 afterEach(() => local.close());
 
 const FAST = { simSpeedup: 20, prefixPull: "never" };
-const promptOf = (group: number, length = 100) => range(length, 1000 * group);
 const workers = (count: number, flags = {}) => Promise.all(range(count).map(() => local.worker({ ...FAST, ...flags })));
-
-async function ask(gateway, prompt: number[], fields = {}, init = {}) {
-  const response = await postJson(`${gateway.url}/v1/completions`, { prompt, max_tokens: 2, ...fields }, init);
-  const { usage, error } = await response.json();
-  const [worker, route] = ["x-stator-worker", "x-stator-route"].map((name) => response.headers.get(name));
-  return { worker, route, cached: usage?.prompt_tokens_details.cached_tokens, error };
-}
 
 /** Waits until a router's index holds as many blocks as the workers say that they do. They must share none. */
 async function caughtUp(router) {
@@ -128,9 +119,8 @@ test("workers that send no events are routed to from past decisions", async () =
 });
 
 async function standaloneRouter() {
-  const open = await openRouter(local.mesh, resolveOptions(ROUTER_COMMAND_OPTIONS, { port: 0, meshPort: 0 }, {}));
-  onTestFinished(() => open.closed);
-  return { ...open, url: `http://${open.publicAddress}`, bookings: () => open.catalog.pools[0].router.bookings };
+  const open = await local.router();
+  return { ...open, bookings: () => open.catalog.pools[0].router.bookings };
 }
 
 test("a standalone router answers by gRPC and by plain JSON, and keeps its books", async () => {
@@ -166,7 +156,7 @@ test("a standalone router answers by gRPC and by plain JSON, and keeps its books
     (await post("find_best_worker", { block_hashes: hashes.map(Number), token_count: 100 })).error.message,
   ).toContain("must be decimal strings");
 
-  new RouterServer(router.catalog, 10).findBestWorker({
+  await new RouterServer(router.catalog, 10).findBestWorker({
     model: "",
     blockHashes: [],
     tokenCount: 5,

@@ -6,6 +6,7 @@ import { Encoder } from "../../src/multimodal/encoder.js";
 import { ENCODER_COMMAND_OPTIONS, encoderOptionsOf } from "../../src/roles/encoder.js";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "../../src/roles/gateway.js";
 import { openProcessor, PROCESSOR_COMMAND_OPTIONS } from "../../src/roles/processor.js";
+import { openRouter, ROUTER_COMMAND_OPTIONS } from "../../src/roles/router.js";
 import { WORKER_COMMAND_OPTIONS, workerOptionsOf } from "../../src/roles/worker.js";
 import { createLogger } from "../../src/telemetry/logger.js";
 import { Worker } from "../../src/worker/worker.js";
@@ -28,6 +29,14 @@ export class LocalMesh {
     );
     this.#closers.push(() => open.service.drain(0).then(() => open.closed));
     return { ...open, url: `http://${open.publicAddress}`, address: open.publicAddress };
+  }
+
+  async router(flags = {}) {
+    const values = resolveOptions(ROUTER_COMMAND_OPTIONS, { port: 0, meshPort: 0, ...flags }, {});
+    const open = await openRouter(this.mesh, values);
+    this.#closers.push(() => open.service.drain(0).then(() => open.closed));
+    await this.#reached(open.service.id);
+    return { ...open, url: `http://${open.publicAddress}` };
   }
 
   /** On the simulated engine, unless the flags say otherwise. */

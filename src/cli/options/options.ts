@@ -114,7 +114,7 @@ export const GATEWAY_OPTIONS = {
     remoteRouter: option(
       text.optional(),
       "host:port",
-      "the mesh port of a `stator router` to ask; without its answer, routing is by load",
+      "`discover` for all the routers of the mesh, or the mesh port of one `stator router`; with no answer, routing is by load",
     ),
   }),
   ...inGroup("access", {

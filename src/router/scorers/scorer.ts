@@ -1,3 +1,4 @@
+import type { Seat } from "../seats.js";
 import type { Target } from "../target.js";
 
 /** What a scorer knows of a request. */
@@ -7,6 +8,8 @@ export interface ScoredRequest {
   overlaps: Int32Array;
   /** Open requests whose longest cached prefix was the same as this one's. */
   sharers: number;
+  /** Of the gateway that picks. */
+  seat: Seat;
 }
 
 export interface Weights {

@@ -190,8 +190,8 @@ describe("beside a chat model", () => {
     expect((await readAnswer(generate({ input: textInput("a"), maxTokens: 2 }))).tokens).toHaveLength(2);
     const find = (model) =>
       new RouterServer(catalog).findBestWorker({ model, tokenCount: 1, dryRun: true, blockHashes: [], features: [] });
-    expect(find("").workerId).toBe("worker-0");
-    expect(() => find("vectors")).toThrow("only makes embeddings");
+    expect((await find("")).workerId).toBe("worker-0");
+    await expect(find("vectors")).rejects.toThrow("only makes embeddings");
     await addWorker(undefined, { ...EMBEDDER_CARD, name: "more" });
     await expect(embed({ texts: ["a"] })).rejects.toThrow('model must be one of "more", "vectors"');
   });

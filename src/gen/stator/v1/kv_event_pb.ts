@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/kv_event.proto.
  */
 export const file_stator_v1_kv_event: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGF0b3IvdjEva3ZfZXZlbnQucHJvdG8SCXN0YXRvci52MSI4ChBTdWJzY3JpYmVSZXF1ZXN0Eg0KBWVwb2NoGAEgASgJEhUKDWxhc3RfZXZlbnRfaWQYAiABKAQivwEKEVN1YnNjcmliZVJlc3BvbnNlEg0KBWVwb2NoGAEgASgJEioKCHNuYXBzaG90GAIgASgLMhguc3RhdG9yLnYxLkNhY2hlU25hcHNob3QSIgoGZXZlbnRzGAMgAygLMhIuc3RhdG9yLnYxLkt2RXZlbnQSIwoEbG9hZBgEIAEoCzIVLnN0YXRvci52MS5Xb3JrZXJMb2FkEiYKB3NhdmluZ3MYBSADKAsyFS5zdGF0b3IudjEuVGllclNhdmluZyI/CgpUaWVyU2F2aW5nEiIKBHRpZXIYASABKA4yFC5zdGF0b3IudjEuQ2FjaGVUaWVyEg0KBXNoYXJlGAIgASgCIkgKDFRpZXJTbmFwc2hvdBIiCgR0aWVyGAEgASgOMhQuc3RhdG9yLnYxLkNhY2hlVGllchIUCgxibG9ja19oYXNoZXMYAiADKAYiZAoNQ2FjaGVTbmFwc2hvdBIVCg1sYXN0X2V2ZW50X2lkGAEgASgEEhQKDGJsb2NrX2hhc2hlcxgCIAMoBhImCgV0aWVycxgDIAMoCzIXLnN0YXRvci52MS5UaWVyU25hcHNob3QidQoHS3ZFdmVudBIKCgJpZBgBIAEoBBIkCgRraW5kGAIgASgOMhYuc3RhdG9yLnYxLkt2RXZlbnRLaW5kEhQKDGJsb2NrX2hhc2hlcxgDIAMoBhIiCgR0aWVyGAQgASgOMhQuc3RhdG9yLnYxLkNhY2hlVGllciKgAQoKV29ya2VyTG9hZBIPCgdydW5uaW5nGAEgASgNEg8KB3dhaXRpbmcYAiABKA0SFgoOcHJlZmlsbF90b2tlbnMYAyABKA0SFgoOY29udGV4dF90b2tlbnMYBCABKA0SEwoLdXNlZF9ibG9ja3MYBSABKA0SFQoNY2FjaGVkX2Jsb2NrcxgGIAEoDRIUCgx0b3RhbF9ibG9ja3MYByABKA0qUQoJQ2FjaGVUaWVyEhoKFkNBQ0hFX1RJRVJfVU5TUEVDSUZJRUQQABITCg9DQUNIRV9USUVSX0hPU1QQARITCg9DQUNIRV9USUVSX0RJU0sQAiq7AQoLS3ZFdmVudEtpbmQSHQoZS1ZfRVZFTlRfS0lORF9VTlNQRUNJRklFRBAAEhgKFEtWX0VWRU5UX0tJTkRfU1RPUkVEEAESGQoVS1ZfRVZFTlRfS0lORF9SRU1PVkVEEAISGQoVS1ZfRVZFTlRfS0lORF9DTEVBUkVEEAMSHQoZS1ZfRVZFTlRfS0lORF9USUVSX1NUT1JFRBAEEh4KGktWX0VWRU5UX0tJTkRfVElFUl9SRU1PVkVEEAUyWgoOS3ZFdmVudFNlcnZpY2USSAoJU3Vic2NyaWJlEhsuc3RhdG9yLnYxLlN1YnNjcmliZVJlcXVlc3QaHC5zdGF0b3IudjEuU3Vic2NyaWJlUmVzcG9uc2UwAWIGcHJvdG8z");
+  fileDesc("ChhzdGF0b3IvdjEva3ZfZXZlbnQucHJvdG8SCXN0YXRvci52MSJfChBTdWJzY3JpYmVSZXF1ZXN0Eg0KBWVwb2NoGAEgASgJEhUKDWxhc3RfZXZlbnRfaWQYAiABKAQSEQoJbG9hZF9vbmx5GAMgASgIEhIKCm1pbl9nYXBfbXMYBCABKA0i0wEKEVN1YnNjcmliZVJlc3BvbnNlEg0KBWVwb2NoGAEgASgJEioKCHNuYXBzaG90GAIgASgLMhguc3RhdG9yLnYxLkNhY2hlU25hcHNob3QSIgoGZXZlbnRzGAMgAygLMhIuc3RhdG9yLnYxLkt2RXZlbnQSIwoEbG9hZBgEIAEoCzIVLnN0YXRvci52MS5Xb3JrZXJMb2FkEiYKB3NhdmluZ3MYBSADKAsyFS5zdGF0b3IudjEuVGllclNhdmluZxISCgpoYXNfc3RvcmVkGAYgASgIIj8KClRpZXJTYXZpbmcSIgoEdGllchgBIAEoDjIULnN0YXRvci52MS5DYWNoZVRpZXISDQoFc2hhcmUYAiABKAIiSAoMVGllclNuYXBzaG90EiIKBHRpZXIYASABKA4yFC5zdGF0b3IudjEuQ2FjaGVUaWVyEhQKDGJsb2NrX2hhc2hlcxgCIAMoBiJkCg1DYWNoZVNuYXBzaG90EhUKDWxhc3RfZXZlbnRfaWQYASABKAQSFAoMYmxvY2tfaGFzaGVzGAIgAygGEiYKBXRpZXJzGAMgAygLMhcuc3RhdG9yLnYxLlRpZXJTbmFwc2hvdCJ1CgdLdkV2ZW50EgoKAmlkGAEgASgEEiQKBGtpbmQYAiABKA4yFi5zdGF0b3IudjEuS3ZFdmVudEtpbmQSFAoMYmxvY2tfaGFzaGVzGAMgAygGEiIKBHRpZXIYBCABKA4yFC5zdGF0b3IudjEuQ2FjaGVUaWVyIqABCgpXb3JrZXJMb2FkEg8KB3J1bm5pbmcYASABKA0SDwoHd2FpdGluZxgCIAEoDRIWCg5wcmVmaWxsX3Rva2VucxgDIAEoDRIWCg5jb250ZXh0X3Rva2VucxgEIAEoDRITCgt1c2VkX2Jsb2NrcxgFIAEoDRIVCg1jYWNoZWRfYmxvY2tzGAYgASgNEhQKDHRvdGFsX2Jsb2NrcxgHIAEoDSpRCglDYWNoZVRpZXISGgoWQ0FDSEVfVElFUl9VTlNQRUNJRklFRBAAEhMKD0NBQ0hFX1RJRVJfSE9TVBABEhMKD0NBQ0hFX1RJRVJfRElTSxACKrsBCgtLdkV2ZW50S2luZBIdChlLVl9FVkVOVF9LSU5EX1VOU1BFQ0lGSUVEEAASGAoUS1ZfRVZFTlRfS0lORF9TVE9SRUQQARIZChVLVl9FVkVOVF9LSU5EX1JFTU9WRUQQAhIZChVLVl9FVkVOVF9LSU5EX0NMRUFSRUQQAxIdChlLVl9FVkVOVF9LSU5EX1RJRVJfU1RPUkVEEAQSHgoaS1ZfRVZFTlRfS0lORF9USUVSX1JFTU9WRUQQBTJaCg5LdkV2ZW50U2VydmljZRJICglTdWJzY3JpYmUSGy5zdGF0b3IudjEuU3Vic2NyaWJlUmVxdWVzdBocLnN0YXRvci52MS5TdWJzY3JpYmVSZXNwb25zZTABYgZwcm90bzM");
 
 /**
  * Where the subscriber has got to.
@@ -31,6 +31,20 @@ export type SubscribeRequest = Message<"stator.v1.SubscribeRequest"> & {
    * @generated from field: uint64 last_event_id = 2;
    */
   lastEventId: bigint;
+
+  /**
+   * Asks for a stream of `load` and `has_stored` alone. A worker may ignore this and the next field, and send all.
+   *
+   * @generated from field: bool load_only = 3;
+   */
+  loadOnly: boolean;
+
+  /**
+   * With `load_only`, the least time between two responses.
+   *
+   * @generated from field: uint32 min_gap_ms = 4;
+   */
+  minGapMs: number;
 };
 
 /**
@@ -80,6 +94,13 @@ export type SubscribeResponse = Message<"stator.v1.SubscribeResponse"> & {
    * @generated from field: repeated stator.v1.TierSaving savings = 5;
    */
   savings: TierSaving[];
+
+  /**
+   * With `load_only`: blocks have been cached since the last response, which shows that the worker is computing.
+   *
+   * @generated from field: bool has_stored = 6;
+   */
+  hasStored: boolean;
 };
 
 /**

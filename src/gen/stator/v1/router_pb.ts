@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stator/v1/router.proto.
  */
 export const file_stator_v1_router: GenFile = /*@__PURE__*/
-  fileDesc("ChZzdGF0b3IvdjEvcm91dGVyLnByb3RvEglzdGF0b3IudjEiiwIKFUZpbmRCZXN0V29ya2VyUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIUCgxibG9ja19oYXNoZXMYAiADKAYSEwoLdG9rZW5fY291bnQYAyABKA0SEgoKYmxvY2tfc2l6ZRgEIAEoDRITCgtmaW5nZXJwcmludBgFIAEoCRIbChNleGNsdWRlZF93b3JrZXJfaWRzGAYgAygJEg8KB2RyeV9ydW4YByABKAgSJAoIZmVhdHVyZXMYCCADKA4yEi5zdGF0b3IudjEuRmVhdHVyZRIRCgl3b3JrZXJfaWQYCSABKAkSKAoGY291bnRzGAogASgLMhguc3RhdG9yLnYxLlJlcXVlc3RDb3VudHMiuAEKFkZpbmRCZXN0V29ya2VyUmVzcG9uc2USEQoJd29ya2VyX2lkGAEgASgJEg8KB2FkZHJlc3MYAiABKAkSEwoLZmluZ2VycHJpbnQYAyABKAkSFgoOb3ZlcmxhcF90b2tlbnMYBCABKA0SDAoEY29zdBgFIAEoARISCgpib29raW5nX2lkGAYgASgJEhEKBHJhbmsYByABKA1IAIgBARIPCgdyYW5rX2lkGAggASgJQgcKBV9yYW5rIk8KFFVwZGF0ZUJvb2tpbmdSZXF1ZXN0EhIKCmJvb2tpbmdfaWQYASABKAkSEQoJcHJlZmlsbGVkGAIgASgIEhAKCGZpbmlzaGVkGAMgASgIIhcKFVVwZGF0ZUJvb2tpbmdSZXNwb25zZTK6AQoNUm91dGVyU2VydmljZRJVCg5GaW5kQmVzdFdvcmtlchIgLnN0YXRvci52MS5GaW5kQmVzdFdvcmtlclJlcXVlc3QaIS5zdGF0b3IudjEuRmluZEJlc3RXb3JrZXJSZXNwb25zZRJSCg1VcGRhdGVCb29raW5nEh8uc3RhdG9yLnYxLlVwZGF0ZUJvb2tpbmdSZXF1ZXN0GiAuc3RhdG9yLnYxLlVwZGF0ZUJvb2tpbmdSZXNwb25zZWIGcHJvdG8z", [file_stator_v1_model_card]);
+  fileDesc("ChZzdGF0b3IvdjEvcm91dGVyLnByb3RvEglzdGF0b3IudjEiiwIKFUZpbmRCZXN0V29ya2VyUmVxdWVzdBINCgVtb2RlbBgBIAEoCRIUCgxibG9ja19oYXNoZXMYAiADKAYSEwoLdG9rZW5fY291bnQYAyABKA0SEgoKYmxvY2tfc2l6ZRgEIAEoDRITCgtmaW5nZXJwcmludBgFIAEoCRIbChNleGNsdWRlZF93b3JrZXJfaWRzGAYgAygJEg8KB2RyeV9ydW4YByABKAgSJAoIZmVhdHVyZXMYCCADKA4yEi5zdGF0b3IudjEuRmVhdHVyZRIRCgl3b3JrZXJfaWQYCSABKAkSKAoGY291bnRzGAogASgLMhguc3RhdG9yLnYxLlJlcXVlc3RDb3VudHMi4gEKFkZpbmRCZXN0V29ya2VyUmVzcG9uc2USEQoJd29ya2VyX2lkGAEgASgJEg8KB2FkZHJlc3MYAiABKAkSEwoLZmluZ2VycHJpbnQYAyABKAkSFgoOb3ZlcmxhcF90b2tlbnMYBCABKA0SDAoEY29zdBgFIAEoARISCgpib29raW5nX2lkGAYgASgJEhEKBHJhbmsYByABKA1IAIgBARIPCgdyYW5rX2lkGAggASgJEhEKCWhvbGRlcl9pZBgJIAEoCRIVCg1ob2xkZXJfdG9rZW5zGAogASgNQgcKBV9yYW5rIk8KFFVwZGF0ZUJvb2tpbmdSZXF1ZXN0EhIKCmJvb2tpbmdfaWQYASABKAkSEQoJcHJlZmlsbGVkGAIgASgIEhAKCGZpbmlzaGVkGAMgASgIIhcKFVVwZGF0ZUJvb2tpbmdSZXNwb25zZTK6AQoNUm91dGVyU2VydmljZRJVCg5GaW5kQmVzdFdvcmtlchIgLnN0YXRvci52MS5GaW5kQmVzdFdvcmtlclJlcXVlc3QaIS5zdGF0b3IudjEuRmluZEJlc3RXb3JrZXJSZXNwb25zZRJSCg1VcGRhdGVCb29raW5nEh8uc3RhdG9yLnYxLlVwZGF0ZUJvb2tpbmdSZXF1ZXN0GiAuc3RhdG9yLnYxLlVwZGF0ZUJvb2tpbmdSZXNwb25zZWIGcHJvdG8z", [file_stator_v1_model_card]);
 
 /**
  * A prompt, as the router needs to know it.
@@ -159,6 +159,20 @@ export type FindBestWorkerResponse = Message<"stator.v1.FindBestWorkerResponse">
    * @generated from field: string rank_id = 8;
    */
   rankId: string;
+
+  /**
+   * The instance id of the worker or rank with the longest prefix that the picked one could pull. It may be the same.
+   *
+   * @generated from field: string holder_id = 9;
+   */
+  holderId: string;
+
+  /**
+   * The length of that prefix.
+   *
+   * @generated from field: uint32 holder_tokens = 10;
+   */
+  holderTokens: number;
 };
 
 /**

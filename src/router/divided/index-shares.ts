@@ -1,0 +1,50 @@
+import { xxh3 } from "../../common/xxhash.js";
+import type { Peer } from "../../mesh/peer.js";
+import type { PeerSet } from "../../mesh/peer-set.js";
+
+/**
+ * Which router follows which worker's events. Every process works it out alike from discovery, by rendezvous hashing,
+ * so a router that comes or goes moves only its own share. Make it before the catalog, so that it hears of changes first.
+ */
+export class IndexShares {
+  /** The other routers that have a share. */
+  routers: readonly Peer[] = [];
+  #ids: string[] = [];
+  #isOwn = new WeakMap<Peer, boolean>();
+  readonly close: () => void;
+
+  /** `ownId` is given by a process that has a share itself. */
+  constructor(
+    private readonly peers: PeerSet,
+    private readonly ownId?: string,
+  ) {
+    this.close = peers.changes.listen(() => this.#update());
+    this.#update();
+  }
+
+  owns(worker: Peer): boolean {
+    if (this.ownId === undefined) return false;
+    if (!this.#isOwn.has(worker)) this.#isOwn.set(worker, ownerOf(worker.id, this.#ids) === this.ownId);
+    return this.#isOwn.get(worker)!;
+  }
+
+  #update(): void {
+    // Counting those not reached yet spares a router that has just started a snapshot of every worker.
+    const hasShare = ({ id, instance, ready, state }: Peer): boolean =>
+      instance.servesIndex && id !== this.ownId && (ready || state === "connecting");
+    this.routers = [...this.peers].filter(hasShare);
+    const ids = [...this.routers.map(({ id }) => id), ...(this.ownId ? [this.ownId] : [])].sort();
+    if (ids.join() === this.#ids.join()) return;
+    this.#ids = ids;
+    this.#isOwn = new WeakMap();
+  }
+}
+
+export function ownerOf(workerId: string, routerIds: readonly string[]): string | undefined {
+  let best = { id: routerIds[0], weight: -1n };
+  for (const id of routerIds.length > 1 ? routerIds : []) {
+    const weight = xxh3(`${id} ${workerId}`, 0n);
+    if (weight > best.weight) best = { id, weight };
+  }
+  return best.id;
+}
