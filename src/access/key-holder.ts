@@ -20,18 +20,34 @@ export interface KeyDefaults {
   shareCache?: boolean | undefined;
 }
 
+/** What one process of a gateway tells the others of a key that has limits. */
+export interface KeyUse {
+  sha256: string;
+  /** Just taken from its rate limit. */
+  requests?: number;
+  /** All that it has open in that process. */
+  open?: number;
+}
+
 /** One key's use of this server. It outlives reloads of the keys file. */
 export class KeyHolder implements Caller {
   readonly #bucket = new TokenBucket();
   readonly #tokens = new TokenBucket();
   readonly #listeners = new Map<(reason: StatorError) => void, Access | undefined>();
   #open = 0;
+  /** By the number of the process. */
+  readonly #openElsewhere = new Map<number, number>();
 
   constructor(
     private entry: KeyEntry,
     private readonly defaults: KeyDefaults,
     private readonly onLimited: (name: string, error: StatorError) => void,
+    private readonly tellOthers?: (use: KeyUse) => void,
   ) {}
+
+  get keyDigest(): string {
+    return this.entry.sha256;
+  }
 
   get operator(): boolean {
     return this.entry.operator;
@@ -72,19 +88,37 @@ export class KeyHolder implements Caller {
   hold(count: number): () => void {
     const limit = this.entry.maxOpenRequests ?? this.defaults.maxOpenRequests;
     // When an open request will end is unknown, so the client is told to retry in a second.
-    if (limit && this.#open + count > limit) this.#refuse(count, limit, "open requests", 1);
+    if (limit && this.#openInAll + count > limit) this.#refuse(count, limit, "open requests", 1);
+    const change = (by: number): void => {
+      this.#open += by;
+      if (limit && by !== 0) this.tellOthers?.({ sha256: this.keyDigest, open: this.#open });
+    };
     let held = count;
-    this.#open += held;
+    change(held);
     return () => {
-      this.#open -= held;
+      change(-held);
       held = 0;
     };
   }
 
+  get #openInAll(): number {
+    return [...this.#openElsewhere.values()].reduce((sum, open) => sum + open, this.#open);
+  }
+
+  countElsewhere(process: number, { requests, open }: Omit<KeyUse, "sha256">): void {
+    if (open !== undefined) this.#openElsewhere.set(process, open);
+    if (requests && this.#rateLimit) this.#bucket.borrow(requests, this.#rateLimit);
+  }
+
+  get #rateLimit(): number {
+    return this.entry.rateLimit ?? this.defaults.rateLimit ?? 0;
+  }
+
   charge(count: number): void {
-    const limit = this.entry.rateLimit ?? this.defaults.rateLimit;
+    const limit = this.#rateLimit;
     const waitMs = limit ? this.#bucket.take(count, limit) : 0;
-    if (waitMs > 0) this.#refuse(count, limit!, "requests a minute", Math.ceil(waitMs / 1000));
+    if (waitMs > 0) this.#refuse(count, limit, "requests a minute", Math.ceil(waitMs / 1000));
+    if (limit) this.tellOthers?.({ sha256: this.keyDigest, requests: count });
   }
 
   /** A client's salt is only ever hashed with its scope, so no choice of it gives another scope's salt. */

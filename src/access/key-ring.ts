@@ -1,9 +1,10 @@
 import { createHmac, randomBytes } from "node:crypto";
+import type { Siblings, Topic } from "../common/siblings.js";
 import { Code, quote, StatorError } from "../common/stator-error.js";
 import type { Guard } from "../http/types.js";
 import { ANYONE, type Caller } from "../rpc/admission.js";
 import type { Logger } from "../telemetry/logger.js";
-import { type KeyDefaults, KeyHolder, NOT_OPERATOR } from "./key-holder.js";
+import { type KeyDefaults, KeyHolder, type KeyUse, NOT_OPERATOR } from "./key-holder.js";
 import { type KeyEntry, sha256Of } from "./keys-file.js";
 
 const NO_KEY = new StatorError(
@@ -18,13 +19,22 @@ const STRANGER: Caller = { ...ANYONE, operator: false };
 export class KeyRing {
   #holders = new Map<string, KeyHolder>();
   readonly #secret = randomBytes(32);
+  readonly #uses: Topic<KeyUse, void> | undefined;
 
   /** Refusals are counted in `rejections`. */
   constructor(
     private readonly defaults: KeyDefaults,
     private readonly rejections: Record<string, number>,
     private readonly logger: Logger,
-  ) {}
+    siblings?: Siblings,
+  ) {
+    this.#uses = siblings?.join("key use", (use: KeyUse, from) =>
+      this.#holders.get(this.#slotOf(use.sha256))?.countElsewhere(from, use),
+    );
+    siblings?.onExit((index) => {
+      for (const holder of this.#holders.values()) holder.countElsewhere(index, { open: 0 });
+    });
+  }
 
   readonly guard: Guard = ({ headers }, access) => {
     const bearer = /^bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
@@ -44,7 +54,7 @@ export class KeyRing {
     this.#holders = new Map();
     for (const entry of entries) {
       const slot = this.#slotOf(entry.sha256);
-      const holder = leaving.get(slot) ?? new KeyHolder(entry, this.defaults, this.#onLimited);
+      const holder = leaving.get(slot) ?? new KeyHolder(entry, this.defaults, this.#onLimited, this.#uses?.tell);
       leaving.delete(slot);
       this.#holders.set(slot, holder);
       holder.update(entry);

@@ -1,3 +1,4 @@
+import type { Siblings } from "../common/siblings.js";
 import type { Guard } from "../http/types.js";
 import { type WatchOptions, watchFiles } from "../security/watched-files.js";
 import type { KeyDefaults } from "./key-holder.js";
@@ -15,10 +16,11 @@ export async function openGuard(
   { keys, file, ...defaults }: KeyOptions,
   rejections: Record<string, number>,
   options: WatchOptions,
+  siblings?: Siblings,
 ): Promise<Guard | undefined> {
   Object.assign(rejections, { unauthenticated: 0, rate_limit: 0 });
   if (keys.length === 0 && file === undefined) return undefined;
-  const ring = new KeyRing(defaults, rejections, options.logger);
+  const ring = new KeyRing(defaults, rejections, options.logger, siblings);
   const given = [...new Set(keys)].map((key, index) => ({
     name: `--api-key ${index + 1}`,
     sha256: sha256Of(key),

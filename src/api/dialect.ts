@@ -1,3 +1,4 @@
+import type { Siblings } from "../common/siblings.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import type { ErrorBody, HttpRequest, HttpRoute, HttpRoutes } from "../http/types.js";
 import type { RowsHandler } from "../rpc/embed/server.js";
@@ -21,6 +22,7 @@ export interface Backend extends ModelBackend {
   generate: GenerateHandler;
   computeRows: RowsHandler;
   transcribe: TranscribeHandler;
+  siblings?: Siblings | undefined;
 }
 
 /** What a dialect makes of a request's body. */

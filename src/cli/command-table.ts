@@ -167,8 +167,8 @@ const ROLES: CommandSpec[] = [
     summary: "serve every model in the mesh on one port",
     examples: ["stator gateway", "stator gateway --consul 127.0.0.1:8500 --api-keys-file keys.yaml"],
     async load() {
-      const { GATEWAY_COMMAND_OPTIONS, runGateway } = await import("../roles/gateway.js");
-      return loaded(GATEWAY_COMMAND_OPTIONS, runGateway, ["port", "host", "meshPort", "consul", "apiKey"]);
+      const { GATEWAY_PROCESS_OPTIONS, runGateway } = await import("../roles/gateway-command.js");
+      return loaded(GATEWAY_PROCESS_OPTIONS, runGateway, ["port", "host", "meshPort", "consul", "apiKey"]);
     },
   },
   {

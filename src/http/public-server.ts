@@ -49,11 +49,18 @@ export interface PublicServerOptions {
   access?: Access | undefined;
   /** With it, the port takes nothing but TLS. */
   tls?: TlsServer | undefined;
+  /** Is offered each connection first, unread, and says whether it took it. */
+  handOver?: ((socket: Socket) => boolean) | undefined;
 }
 
 /** The public port: gRPC, gRPC-Web, Connect and plain HTTP, over HTTP/1.1 and HTTP/2 alike. */
 export class PublicServer {
-  readonly #tcp = createTcpServer({ noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 });
+  readonly #tcp = createTcpServer({
+    noDelay: true,
+    keepAlive: true,
+    keepAliveInitialDelay: 30_000,
+    pauseOnConnect: true,
+  });
   // Longer than the idle timeouts of common proxies, which otherwise reuse a connection just as it closes.
   // Node's limits on headers and bodies are off, since they would count this process's own pauses against a client.
   readonly #http1 = createHttp1Server({ keepAliveTimeout: 75_000, headersTimeout: 0, requestTimeout: 0 });
@@ -66,13 +73,15 @@ export class PublicServer {
   readonly #sessions = new Set<ServerHttp2Session>();
   readonly #idle = new IdleConnections();
   readonly #changes = new Notifier();
+  /** Serves a connection, whoever accepted it. */
+  readonly accept: (socket: Socket) => void;
 
   /** `fallback` takes every request that is not an RPC. */
   constructor(
     bindings: readonly ServiceBinding[],
     fallback: HttpHandler,
     logger: Logger,
-    { cors, guard, access, tls }: PublicServerOptions = {},
+    { cors, guard, access, tls, handOver }: PublicServerOptions = {},
   ) {
     const standing = new StandingStreams(bindings.flatMap(({ service }) => service.methods));
     const accessByService = new Map(bindings.map((each) => [each.service.typeName, each.access ?? access]));
@@ -123,11 +132,14 @@ export class PublicServer {
       this.#sessions.add(session);
       session.once("close", () => this.#sessions.delete(session));
     });
-    this.#tcp.on("connection", (socket) => {
+    this.accept = (socket) => {
       this.#track(socket);
       if (tls) tls.emit("connection", socket);
       else this.#sniff(socket);
-    });
+    };
+    this.#tcp.on("connection", (socket) => handOver?.(socket) || this.accept(socket));
+    // The HTTP/1.1 server never listens itself, and it keeps the list of connections that `close` needs only after this event.
+    this.#http1.emit("listening");
     tls?.on("secureConnection", (socket) => {
       socket.on("error", () => socket.destroy());
       (socket.alpnProtocol === "h2" ? this.#http2 : this.#http1).emit("connection", socket);
@@ -143,8 +155,6 @@ export class PublicServer {
       const message = `cannot open the port ${formatAddress({ host, port })}: ${reason}; choose another with --port`;
       throw new StatorError(Code.FailedPrecondition, message, { cause });
     }
-    // The HTTP/1.1 server never listens itself, and it keeps the list of connections that `close` needs only after this event.
-    this.#http1.emit("listening");
     return (this.#tcp.address() as AddressInfo).port;
   }
 
@@ -180,7 +190,7 @@ export class PublicServer {
       (looksLikeHttp2 ? this.#http2 : this.#http1).emit("connection", socket);
       if (!looksLikeHttp2) socket.resume();
     };
-    socket.on("data", sniff);
+    socket.on("data", sniff).resume();
   }
 }
 

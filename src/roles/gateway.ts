@@ -10,14 +10,15 @@ import { MeshAdapters } from "../gateway/adapters/mesh-adapters.js";
 import { type RunningGateway, startGateway } from "../gateway/start-gateway.js";
 import { usageBinding, usageRoutes } from "../gateway/usage/usage-edges.js";
 import type { Mesh } from "../mesh/mesh.js";
+import type { ListenOptions } from "../mesh/service.js";
 import { embedBinding } from "../rpc/embed/server.js";
 import { GenerateServer } from "../rpc/generate/server.js";
 import type { GenerateHandler } from "../rpc/generate/types.js";
 import { modelBinding } from "../rpc/models.js";
 import type { ServiceBinding } from "../rpc/service-binding.js";
 import { transcribeBinding } from "../rpc/transcribe.js";
-import { openPublicPort, type PublicPort } from "./public-port.js";
-import { listenOptions, namespaceOf, runUntilDrained, withMesh } from "./server-setup.js";
+import { openPublicPort, type PortSharing, type PublicPort } from "./public-port.js";
+import { listenOptions, namespaceOf } from "./server-setup.js";
 
 export const GATEWAY_COMMAND_OPTIONS = {
   ...GATEWAY_OPTIONS,
@@ -33,6 +34,7 @@ export async function openGateway(
   mesh: Mesh,
   values: GatewayValues,
   services: ServiceBinding[] = [],
+  sharing?: PortSharing & Pick<ListenOptions, "onDrain">,
 ): Promise<RunningGateway & PublicPort> {
   const running = await startGateway(mesh, {
     ...values,
@@ -41,9 +43,15 @@ export async function openGateway(
     stallTimeoutMs: values.stallTimeout * 1000,
     failoverTimeoutMs: values.failoverTimeout * 1000,
     queueTimeoutMs: values.queueTimeout * 1000,
-    listen: { ...listenOptions(values, DEFAULT_MESH_PORT), maxRequests: values.maxRequests, services },
+    listen: {
+      ...listenOptions(values, DEFAULT_MESH_PORT),
+      maxRequests: values.maxRequests,
+      services,
+      onDrain: sharing?.onDrain,
+    },
   });
   const { gateway, catalog, service, usage } = running;
+  if (sharing) service.shareMetrics(sharing.siblings);
   const generate: GenerateHandler = (start, context) => gateway.generate(start, context);
   const backend: Backend = {
     generate,
@@ -53,6 +61,7 @@ export async function openGateway(
     detokenize: gateway.detokenize.bind(gateway),
     models: (asked, caller) => catalog.list(asked, caller?.models),
     requests: service.requests,
+    siblings: sharing?.siblings,
   };
   const routes = dialectRoutes(backend);
   const rpc = new GenerateServer(generate, service.requests, mesh.logger);
@@ -71,10 +80,7 @@ export async function openGateway(
     ],
     routes: { ...routes, ...usageRoutes(readUsage), ...adapterRoutes(adapters), ...dashboardRoutes(activity) },
     activity,
+    sharing,
   };
   return { ...running, ...(await openPublicPort(running, values, edges, mesh.logger)) };
-}
-
-export function runGateway(values: GatewayValues): Promise<void> {
-  return withMesh("gateway", values, async (mesh) => runUntilDrained(mesh, await openGateway(mesh, values)));
 }

@@ -1,9 +1,11 @@
+import type { Socket } from "node:net";
 import type { Server as TlsServer } from "node:tls";
 import { openGuard } from "../access/open-guard.js";
 import { openTls } from "../access/public-tls.js";
 import { errorBody } from "../api/openai/error-body.js";
 import { type AccessValues, keysIn } from "../cli/options/access-options.js";
 import { formatAddress, isWildcard } from "../common/address.js";
+import type { Siblings } from "../common/siblings.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { createCorsPolicy } from "../http/cors.js";
 import { sendJson } from "../http/json.js";
@@ -34,7 +36,16 @@ export interface RoutingRole {
   catalog: ModelCatalog;
 }
 
+/** For a port that several processes serve. The first opens it, and the others only `accept`. */
+export interface PortSharing {
+  siblings: Siblings;
+  /** The first process's. It says whether another has taken the connection. */
+  handOver?: (socket: Socket) => boolean;
+}
+
 export interface PublicPort {
+  /** Serves a connection that another process accepted. */
+  accept(socket: Socket): void;
   /** HOST:PORT, for a client on this machine. */
   publicAddress: string;
   /** The same with its scheme. */
@@ -48,14 +59,25 @@ export interface PublicPort {
 export async function openPublicPort(
   role: RoutingRole,
   values: { host: string; port: number; corsOrigin?: string | undefined } & AccessValues,
-  edges: { bindings: readonly ServiceBinding[]; routes: HttpRoutes; access?: Access } & Pick<MeshSources, "activity">,
+  edges: {
+    bindings: readonly ServiceBinding[];
+    routes: HttpRoutes;
+    access?: Access;
+    sharing?: PortSharing | undefined;
+  } & Pick<MeshSources, "activity">,
   logger: Logger,
 ): Promise<PublicPort> {
   const { service, catalog } = role;
   const { host, port, corsOrigin } = values;
+  const { sharing } = edges;
   const watching = new AbortController();
   void service.closed.then(() => watching.abort());
-  const { guard, tls } = await openAccess(values, service.requests.rejections, { logger, signal: watching.signal });
+  const { guard, tls } = await openAccess(
+    values,
+    service.requests.rejections,
+    { logger, signal: watching.signal },
+    sharing?.siblings,
+  );
   await role.peers.settled(FIRST_VIEW_TIMEOUT_MS);
   await catalog.planners.settled(FIRST_VIEW_TIMEOUT_MS);
   const health = new HealthState();
@@ -81,14 +103,16 @@ export async function openPublicPort(
     guard,
     access,
     tls,
+    handOver: sharing?.handOver,
   });
-  const boundPort = await server.listen(host, port);
+  const boundPort = sharing && !sharing.handOver ? port : await server.listen(host, port);
   const closed = service.closed.then(() => {
     health.close();
     return server.close();
   });
   const publicAddress = formatAddress({ host: isWildcard(host) ? "127.0.0.1" : host, port: boundPort });
   return {
+    accept: server.accept,
     publicAddress,
     publicUrl: `${tls ? "https" : "http"}://${publicAddress}`,
     needsKey: guard !== undefined,
@@ -134,6 +158,7 @@ export async function openAccess(
   { tlsCert, tlsKey, apiKey, apiKeysFile: file, rateLimit, maxOpenRequests, tokenLimit, shareCache }: AccessValues,
   rejections: Record<string, number>,
   options: WatchOptions,
+  siblings?: Siblings,
 ): Promise<{ guard: Guard | undefined; tls: TlsServer | undefined }> {
   if (!tlsCert !== !tlsKey) throw new StatorError(Code.InvalidArgument, "give both --tls-cert and --tls-key");
   if ((rateLimit || maxOpenRequests || tokenLimit) && !apiKey && !file) {
@@ -142,7 +167,12 @@ export async function openAccess(
   }
   const keys = apiKey ? keysIn(apiKey) : [];
   return {
-    guard: await openGuard({ keys, file, rateLimit, maxOpenRequests, tokenLimit, shareCache }, rejections, options),
+    guard: await openGuard(
+      { keys, file, rateLimit, maxOpenRequests, tokenLimit, shareCache },
+      rejections,
+      options,
+      siblings,
+    ),
     tls: tlsCert && tlsKey ? await openTls(tlsCert, tlsKey, options) : undefined,
   };
 }

@@ -14,6 +14,8 @@ export interface Caller {
   readonly operator: boolean;
   /** Of its key. Empty without one. */
   readonly name: string;
+  /** The SHA-256 of its key, by which the processes of one gateway know it. */
+  readonly keyDigest?: string;
   /** The names that it may use, if it may not use all. */
   readonly models?: readonly string[] | undefined;
   readonly hasTokenLimit: boolean;

@@ -33,6 +33,7 @@ export interface Child {
   pid: number | undefined;
   /** Why its last restart failed, until one succeeds. */
   failure: string | undefined;
+  onFork: ((process: ChildProcess) => void) | undefined;
   /** Drains it for good, and kills it if it overstays. */
   stop(drainTimeoutMs: number): Promise<void>;
 }
@@ -50,7 +51,8 @@ export class Supervisor {
     setMaxListeners(0, this.#stopping.signal);
   }
 
-  run(args: readonly string[], variables: NodeJS.ProcessEnv = {}): Child {
+  /** `onFork` gets each of its processes, for messages of the caller's own. */
+  run(args: readonly string[], variables: NodeJS.ProcessEnv = {}, onFork?: (process: ChildProcess) => void): Child {
     const stopping = new AbortController();
     const stopListening = onAbort(this.#stopping.signal, () => stopping.abort());
     const stop = async (drainTimeoutMs: number): Promise<void> => {
@@ -61,7 +63,7 @@ export class Supervisor {
       if (!(await settlesWithin(child.ended, drainTimeoutMs + EXIT_TIMEOUT_MS))) current()?.kill("SIGKILL");
       await child.ended.catch(() => undefined);
     };
-    const child = { pid: undefined, failure: undefined, stop } as Child;
+    const child = { pid: undefined, failure: undefined, stop, onFork } as Child;
     child.started = new Promise((resolve, reject) => {
       child.ended = this.#keepRunning(child, args, variables, stopping.signal, resolve).finally(() => {
         stopListening();
@@ -143,6 +145,7 @@ export class Supervisor {
     const child = fork(ENTRY, args, { env, stdio: ["ignore", "inherit", "inherit", "ipc"] });
     this.#children.add(child);
     run.pid = child.pid;
+    run.onFork?.(child);
     let reported: string | undefined;
     const heartbeat = new Heartbeat((silenceMs) => {
       reported ??= `the ${args[0]} is frozen: it has been silent for ${Math.round(silenceMs / 1000)} s`;
@@ -191,10 +194,14 @@ export const supervised = {
 export function onDrainRequest(drain: (timeoutMs?: number) => unknown): void {
   onStopSignal(() => drain());
   if (!supervised.active) return;
-  process.on("message", (message: { drainTimeoutMs: number; isInfoMuted: boolean }) => {
-    logging.isInfoMuted ||= message.isInfoMuted;
-    drain(message.drainTimeoutMs);
-  });
+  process.on(
+    "message",
+    ({ drainTimeoutMs, isInfoMuted = false }: { drainTimeoutMs?: number; isInfoMuted?: boolean }) => {
+      if (drainTimeoutMs === undefined) return;
+      logging.isInfoMuted ||= isInfoMuted;
+      drain(drainTimeoutMs);
+    },
+  );
   process.once("disconnect", () => exitNow());
   if (!process.connected) exitNow();
 }

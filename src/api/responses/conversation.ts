@@ -21,8 +21,16 @@ export interface Conversation {
   recalledBytes: number;
 }
 
+type Recalling = { input: InputItem[]; previous_response_id?: string | null | undefined };
+
+/** The ids of the stored responses that a request refers to. */
+export function responseIdsIn({ input, previous_response_id: previousId }: Recalling): string[] {
+  const ids = input.map((item) => item.type === "item_reference" && locateItem(item.id)?.responseId);
+  return [previousId, ...ids].flatMap((id) => id || []);
+}
+
 export function gatherConversation(
-  { input, previous_response_id: previousId }: { input: InputItem[]; previous_response_id?: string | null | undefined },
+  { input, previous_response_id: previousId }: Recalling,
   source: JsonSource,
   store: ResponseStore,
   caller: Caller,

@@ -7,13 +7,14 @@ import { errorBody } from "../openai/error-body.js";
 import { isFromCodex, withOverflowInStream } from "./codex-overflow.js";
 import { parseRequest } from "./parse-request.js";
 import { ResponseStore } from "./response-store.js";
+import { SharedResponseStore } from "./shared-store.js";
 import { storedRoutes } from "./stored-routes.js";
 
 /** OpenAI's Responses API. */
 export const RESPONSES: Dialect = {
   errorBody,
   routes(backend) {
-    const store = new ResponseStore();
+    const store = backend.siblings ? new SharedResponseStore(backend.siblings) : new ResponseStore();
     const parse = (body: JsonBody, caller: Caller): Promise<ParsedRequest> => parseRequest(body, caller, store);
     const forCodex = { ...backend, generate: withOverflowInStream(backend.generate) };
     return {

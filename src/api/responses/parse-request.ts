@@ -10,7 +10,7 @@ import type { FieldNames } from "../field-names.js";
 import { seedOf, toSharedStart } from "../openai/common-fields.js";
 import { templateVariablesOf } from "../openai/parse-request.js";
 import { ignoredHeaders } from "../parameters.js";
-import { gatherConversation } from "./conversation.js";
+import { gatherConversation, responseIdsIn } from "./conversation.js";
 import { streamEncoder, wholeEncoder } from "./encoders.js";
 import { itemId, newResponseId } from "./item-ids.js";
 import type { Item } from "./items.js";
@@ -29,6 +29,7 @@ export async function parseRequest(
 ): Promise<ParsedRequest> {
   const body = parseBody(value);
   const source = new JsonSource(text);
+  await store.gather(caller, responseIdsIn(body));
   const { previous, entries, own, fieldOf, recalledBytes } = gatherConversation(body, source, store, caller);
   // The reading of the body was paced by its length, which says nothing of what it recalls.
   await pace(recalledBytes / 200);

@@ -57,9 +57,17 @@ export class ResponseStore {
     return this.#shelves.get(caller)?.responses.get(id);
   }
 
-  delete(caller: Caller, id: string): void {
+  async delete(caller: Caller, id: string): Promise<void> {
     this.#shelves.get(caller)?.responses.delete(id);
   }
+
+  /** Those that have responses here. */
+  get callers(): Caller[] {
+    return [...this.#shelves.keys()];
+  }
+
+  /** Has `get` find those of `ids` that are kept elsewhere. By itself a store has no elsewhere. */
+  async gather(_caller: Caller, _ids: readonly string[]): Promise<void> {}
 
   /** The same whether the id is unknown or another caller's. */
   missing(code: Code, field: string, id: string, reason: string): StatorError {

@@ -17,9 +17,10 @@ const pageQuery = z.object({
 
 /** The routes below `/v1/responses/`. */
 export function storedRoutes(store: ResponseStore): HttpRoute[] {
-  const find = ({ rest, caller }: RouteContext, suffix = ""): { turn: StoredTurn; json: string } => {
+  const find = async ({ rest, caller }: RouteContext, suffix = ""): Promise<{ turn: StoredTurn; json: string }> => {
     const id = rest.slice(0, rest.length - suffix.length);
     if (id.includes("/")) throw new HttpError(404, `there is no route ${quote(`/v1/responses/${rest}`)}`);
+    await store.gather(caller, [id]);
     const stored = store.get(caller, id);
     if (!stored) throw store.missing(Code.NotFound, "response_id", id, "response_not_found");
     return stored;
@@ -28,17 +29,17 @@ export function storedRoutes(store: ResponseStore): HttpRoute[] {
     const query = queryOf(request);
     if (query.stream === "true") throw unsupported("stream", true);
     if (context.rest.endsWith("/input_items")) {
-      const page = pageOf(find(context, "/input_items").turn, parseWith(pageQuery, query, "the query"));
+      const page = pageOf((await find(context, "/input_items")).turn, parseWith(pageQuery, query, "the query"));
       await pace(page.bytes / 200);
       return sendJson(response, 200, page.list);
     }
-    const { json } = find(context);
+    const { json } = await find(context);
     await pace(json.length / 200);
     sendJsonText(response, 200, json);
   };
-  const remove: HttpRoute["serve"] = (_, response, context) => {
-    const { id } = find(context).turn;
-    store.delete(context.caller, id);
+  const remove: HttpRoute["serve"] = async (_, response, context) => {
+    const { id } = (await find(context)).turn;
+    await store.delete(context.caller, id);
     sendJson(response, 200, { id, object: "response", deleted: true });
   };
   return [
