@@ -1,39 +1,42 @@
 import { connect } from "node:http2";
 import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
 import { Command } from "commander";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { parseCount, printTable } from "./support/command-line.js";
-import { costsOf, isolate, Processes, until } from "./support/processes.js";
-import { startSimMesh } from "./support/sim-mesh.js";
+import { costsOf, isolate, Processes, until, untilServed } from "./support/processes.js";
+import { untilReady } from "./support/sim-mesh.js";
+import { STATOR } from "./support/with-mesh.js";
 
 const options = new Command("bench/streams.ts")
   .description("Holds many streamed chats open on one gateway process, over HTTP/2, and weighs it.")
-  .option("--model <id or folder>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
+  .option("--model <id>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .option("--streams <count>", "open at once", parseCount, 50_000)
   .option("--seconds <count>", "how long all are held", parseCount, 60)
   .parse()
   .opts<{ model: string; streams: number; seconds: number }>();
-const { directory: model } = await openCheckpoint(options.model, { weights: false });
+await openCheckpoint(options.model, { weights: false });
 isolate();
 
 const STREAMS_PER_CONNECTION = 100;
 const STREAMS_PER_WORKER = 250;
-/** More at once would wait in the gateway's queue. */
-const MOST_OPENING = 4000;
+/** As quickly as two cores can make, pass on and read the tokens of 50,000 streams. */
+const TOKEN_INTERVAL_MS = 4000;
+const MOST_OPENING = 500;
+const SLOW_WORKERS = fileURLToPath(new URL("support/slow-workers.ts", import.meta.url));
 const QUESTION = "Tell me a long story about a lighthouse keeper, her cat, and the night on which the lamp went out. ";
 
 await Processes.scope(async (processes) => {
   const { streams } = options;
-  const { url, pid } = await startSimMesh(processes, {
-    model,
-    workers: Math.ceil(streams / STREAMS_PER_WORKER),
-    blockSize: 16,
-    cacheTokens: 131_072,
-    // A token about every 4 s on each stream, which two cores can make, pass on and read.
-    speedup: 0.005,
-    port: 8000,
-    flags: [`--max-requests=${Math.ceil(1.2 * streams)}`],
-  });
+  const url = "http://127.0.0.1:8000";
+  const flags = [`--max-requests=${Math.ceil(1.2 * streams)}`, "--log-level=warn"];
+  const pid = processes.start(process.execPath, [STATOR, "gateway", ...flags]);
+  await until("the gateway's start", async () => (await fetch(`${url}/live`)).ok);
+  const workers = Math.ceil(streams / STREAMS_PER_WORKER);
+  const workerArgs = [workers, "127.0.0.1:7000", options.model, TOKEN_INTERVAL_MS].map(String);
+  processes.start(process.execPath, [...process.execArgv, SLOW_WORKERS, ...workerArgs]);
+  await untilReady(url, workers);
+  await untilServed(url);
   const idleMb = costsOf(pid).residentMb;
   const chunks = new Int32Array(streams);
   const counts = { begun: 0, ended: 0 };

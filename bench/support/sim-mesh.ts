@@ -14,9 +14,7 @@ export interface SimMesh {
   speedup: number;
   /** The gateway's public port. Its mesh port is the next. */
   port: number;
-  /** For the gateway. */
-  flags?: string[];
-  /** For its Node. */
+  /** For the gateway's Node. */
   nodeFlags?: string[];
   /** Another build's dist/cli/main.js, to run the gateway from. */
   entry?: string | undefined;
@@ -24,16 +22,9 @@ export interface SimMesh {
 
 /** A gateway from the last build, with its default settings but for the log, over simulated workers in one process. */
 export async function startSimMesh(processes: Processes, mesh: SimMesh): Promise<Server> {
-  const { port, flags = [], nodeFlags = [], entry = STATOR } = mesh;
+  const { port, nodeFlags = [], entry = STATOR } = mesh;
   const ports = [`--port=${port}`, `--mesh-port=${port + 1}`];
-  const pid = processes.start(process.execPath, [
-    ...nodeFlags,
-    entry,
-    "gateway",
-    ...ports,
-    ...flags,
-    "--log-level=warn",
-  ]);
+  const pid = processes.start(process.execPath, [...nodeFlags, entry, "gateway", ...ports, "--log-level=warn"]);
   const url = `http://127.0.0.1:${port}`;
   await until("the gateway's start", async () => (await fetch(`${url}/live`)).ok);
   await addSimWorkers(processes, mesh, mesh.workers);
@@ -59,9 +50,13 @@ export async function addSimWorkers(processes: Processes, mesh: SimMesh, total: 
     String(workers),
     JSON.stringify(options),
   ]);
-  await until("the workers' start", async () => {
+  await untilReady(url, total);
+  return pid;
+}
+
+export function untilReady(url: string, total: number): Promise<void> {
+  return until("the workers' start", async () => {
     const { instances } = (await (await fetch(`${url}/v1/mesh`)).json()) as MeshStatus;
     return instances.filter(({ state }) => state === "ready").length === total;
   });
-  return pid;
 }

@@ -9,9 +9,9 @@ import {
 } from "../cli/options/option-spec.js";
 import { parseAddress } from "../common/address.js";
 import { invalid } from "../common/stator-error.js";
-import { FirstProcess } from "../gateway/processes/first-process.js";
-import { FurtherProcess } from "../gateway/processes/further-process.js";
 import type { Mesh } from "../mesh/mesh.js";
+import { FirstProcess } from "../supervisor/gateway/first-process.js";
+import { FurtherProcess } from "../supervisor/gateway/further-process.js";
 import { Supervisor, supervised } from "../supervisor/supervisor.js";
 import { GATEWAY_COMMAND_OPTIONS, openGateway } from "./gateway.js";
 import { runUntilDrained, superviseServer, withMesh } from "./server-setup.js";

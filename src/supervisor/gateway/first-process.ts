@@ -1,6 +1,6 @@
 import type { ChildProcess } from "node:child_process";
 import type { Socket } from "node:net";
-import type { Supervisor } from "../../supervisor/supervisor.js";
+import type { Supervisor } from "../supervisor.js";
 import { type BusMessage, SiblingBus } from "./sibling-bus.js";
 
 /** Gives a further process its number. */

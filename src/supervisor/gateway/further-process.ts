@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { supervised } from "../../supervisor/supervisor.js";
+import { supervised } from "../supervisor.js";
 import { INDEX_VARIABLE, type ProcessMessage } from "./first-process.js";
 import { SiblingBus } from "./sibling-bus.js";
 
