@@ -160,6 +160,7 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
     const state = await (await fetch(`${gateway.url}/v1/dashboard`)).json();
     await page.route("**/v1/dashboard", (route) => route.fulfill({ json: { ...state, lost: [] } }));
     await page.route("**/v1/mesh", (route) => route.fulfill({ json: mesh }));
+    await page.reload();
     await expect.poll(() => page.locator(".tile").count()).toBe(200);
     expect(await page.locator(".stage .node:visible").allInnerTexts()).toEqual([
       expect.stringMatching(/^head.*rank 0.*1 of 2 ranks are up$/s),

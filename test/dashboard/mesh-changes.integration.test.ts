@@ -11,6 +11,8 @@ import { lacks } from "../support/programs.js";
 import { killAll, MODEL, readyWorkers, spawnUp } from "../support/stator-process.js";
 import { openDashboard } from "./watched-page.js";
 
+const GATE = `import { existsSync } from "node:fs";
+while (existsSync(process.env.GATE)) await new Promise((resolve) => setTimeout(resolve, 20));`;
 const worker = { role: "worker", engine: "sim", model: MODEL };
 const SERVICES = {
   pair: { ...worker, "served-model-name": "pair", replicas: 2 },
@@ -22,14 +24,18 @@ test.skipIf(lacks("chromium"))(
   async () => {
     const folder = mkdtempSync(join(tmpdir(), "stator-dashboard-"));
     writeFileSync(join(folder, "mesh.yaml"), JSON.stringify({ version: 1, services: SERVICES }));
-    const [browser, up] = await Promise.all([launchBrowser(), spawnUp(["-f", join(folder, "mesh.yaml")])]);
+    // While the gate's file is there, a new worker waits at its start, so that a restart lasts as long as the test needs.
+    const gate = join(folder, "gate");
+    writeFileSync(`${gate}.mjs`, GATE);
+    const env = { NODE_OPTIONS: `--import=${gate}.mjs`, GATE: gate };
+    const [browser, up] = await Promise.all([launchBrowser(), spawnUp(["-f", join(folder, "mesh.yaml")], { env })]);
     onTestFinished(async () => {
       await Promise.all([browser.close(), killAll()]);
       rmSync(folder, { recursive: true });
     });
     const { page, texts, refresh, send, button, violations } = await openDashboard(browser, up.url);
     const shown = (selector: string) =>
-      expect.poll(() => refresh().then(() => page.innerText(selector)), { interval: 200 });
+      expect.poll(() => refresh().then(() => page.innerText(selector)), { interval: 400 });
     const client = createClient(MeshService, createGrpcTransport({ baseUrl: up.url }));
 
     await shown("#summary").toBe("1 gateway · 1 of 2 models ready · 2 of 2 instances ready");
@@ -37,6 +43,7 @@ test.skipIf(lacks("chromium"))(
       /unloaded\s+A request loads it.*0 replicas \(0 to 1\)/s,
     );
     const [first, second] = await readyWorkers(up);
+    writeFileSync(gate, "");
     process.kill(first.pid, "SIGKILL");
     await shown("#summary").toMatch(/1 of 2 instances ready · 1 lost$/);
     process.kill(second.pid, "SIGKILL");
@@ -48,6 +55,7 @@ test.skipIf(lacks("chromium"))(
       });
     await shown("[data-key=pair].branch").toMatch(new RegExp(`${second.id}\\s+lost\\s+It stopped .* It is restarting`));
     expect(await violations()).toEqual([]);
+    rmSync(gate);
     await shown("#summary").toMatch(/ 2 of 2 instances ready$/);
 
     // The simulated engine goes on until its context is full.
