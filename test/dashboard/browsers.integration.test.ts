@@ -8,7 +8,7 @@ import { LocalMesh } from "../support/local-mesh.js";
 import { lacks } from "../support/programs.js";
 import { postJson } from "../support/requests.js";
 import { spell } from "../support/scripted-model.js";
-import { FINISH, scriptedChat } from "./scripted-chat.js";
+import { FINISH, isProbe, scriptedChat } from "./scripted-chat.js";
 import { openDashboard } from "./watched-page.js";
 
 const NAME = "an-organisation-with-a-long-name/A-Model-With-A-Long-Name-70B-Instruct";
@@ -101,7 +101,8 @@ for (const [program, launch] of Object.entries({ chromium: launchBrowser, "firef
       const step = steps[Symbol.asyncIterator]();
       const pair = await Promise.all(
         [0, 1].map((index) =>
-          local.custom(async function* () {
+          local.custom(async function* ({ requestId }) {
+            if (isProbe(requestId)) return yield FINISH;
             const turn = served.push(pair[index].id);
             yield { tokenIds: await spell(`[${turn}]`) };
             if (turn < 3) await step.next();

@@ -6,11 +6,15 @@ import type { LocalMesh } from "../support/local-mesh.js";
 
 export const FINISH = { finish: { reason: FinishReason.STOP } };
 
+/** A gateway probes workers at moments of its own after a failure. */
+export const isProbe = (requestId: string) => requestId.startsWith("probe.");
+
 /** A worker that takes text and pictures, and answers with whatever the test posts to it. */
 export async function scriptedChat(local: LocalMesh, name: string) {
   const calls: { texts: string[]; files: Buffer[]; signal: AbortSignal; outputs: Mailbox<object> }[] = [];
   let next: object[] | Error = [];
-  const handler = async function* ({ input: { value } }, { signal }) {
+  const handler = async function* ({ requestId, input: { value } }, { signal }) {
+    if (isProbe(requestId)) return yield FINISH;
     const parts = value.messages.flatMap((message) => message.parts.map(({ part }) => part));
     const files = parts
       .filter((part) => part.case === "media")
