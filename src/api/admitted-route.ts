@@ -51,7 +51,13 @@ export function admittedRouteOf<Request extends Admissible>(
   return {
     method: "POST",
     async serve(httpRequest, response, { requestId, caller }) {
-      const active = requests.open(claimantOf(caller, connectionOf(httpRequest)));
+      let active: ActiveRequest;
+      try {
+        active = requests.open(claimantOf(caller, connectionOf(httpRequest)));
+      } catch (error) {
+        requests.onRefused?.(caller, [], error, requestId);
+        throw error;
+      }
       // It counts until its last byte has left, so that a drain cuts no response short.
       let answered = false;
       onClose(httpRequest, response, () => active.end(answered ? undefined : CLIENT_LEFT));
@@ -77,7 +83,7 @@ export function admittedRouteOf<Request extends Admissible>(
         isAdmitted = true;
         await answer(response, request, active, envelope);
       } catch (error) {
-        if (!isAdmitted) requests.onRefused?.(caller, body?.request.starts ?? [], error);
+        if (!isAdmitted) requests.onRefused?.(caller, body?.request.starts ?? [], error, requestId);
         throw error;
       } finally {
         release?.();

@@ -23,7 +23,7 @@ export interface Activity {
 export function watchActivity(running: Pick<RunningGateway, "gateway" | "service" | "catalog" | "peers">): Activity {
   const { gateway, service, catalog, peers } = running;
   const { monitor } = gateway;
-  const history = new History(monitor.byModel);
+  const history = new History(monitor);
   const timer = setInterval(() => history.sample(), SAMPLE_INTERVAL_MS).unref();
   const losses = new Losses(peers, catalog.planners);
   const stopListening = peers.changes.listen(() => losses.update());

@@ -52,6 +52,7 @@ export interface RequestView {
   /** For a recording: how much of it was transcribed. */
   audioMs?: number | undefined;
   routes: RouteView[];
+  refusal?: string;
 }
 
 /** See `ModelStatus` in mesh.proto. */

@@ -1,3 +1,4 @@
+import type { Monitor } from "../gateway/monitor.js";
 import { type Distribution, LATENCY_BOUNDS } from "../telemetry/distribution.js";
 import type { RequestStats } from "../telemetry/request-stats.js";
 import type { Percentiles, Sample } from "./dashboard-state.js";
@@ -31,7 +32,7 @@ export class History {
   readonly samples: Sample[] = [];
   readonly #totals: Totals[];
 
-  constructor(private readonly byModel: ReadonlyMap<string, RequestStats>) {
+  constructor(private readonly monitor: Pick<Monitor, "byModel" | "refusals">) {
     this.#totals = [this.#read()];
   }
 
@@ -48,7 +49,8 @@ export class History {
   }
 
   #read(): Totals {
-    const all = [...this.byModel.values()];
+    const { byModel, refusals } = this.monitor;
+    const all = [...byModel.values()];
     const total = (count: (stats: RequestStats) => number): number => sum(all.map(count));
     const merged = (pick: (stats: RequestStats) => Distribution): number[] =>
       Array.from({ length: LATENCY_BOUNDS.length + 1 }, (_, bucket) => total((stats) => pick(stats).counts[bucket]!));
@@ -59,8 +61,8 @@ export class History {
       interToken: merged((stats) => stats.interToken),
       queueWait: merged((stats) => stats.queueWait),
       queued: total((stats) => stats.queued),
-      failures: total(({ outcomes }) => sum(Object.values(outcomes)) - outcomes.ok - outcomes.cancelled),
-      requests: total((stats) => sum(Object.values(stats.outcomes))),
+      failures: refusals + total(({ outcomes }) => sum(Object.values(outcomes)) - outcomes.ok - outcomes.cancelled),
+      requests: refusals + total((stats) => sum(Object.values(stats.outcomes))),
       // A model that embeds has no cache, and would only thin out the hit rate.
       promptTokens: total((stats) => (stats.embeddedInputs > 0 ? 0 : stats.promptTokens)),
       cachedTokens: total((stats) => stats.cachedTokens),

@@ -21,7 +21,6 @@ import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Tokenized, TokenizeOptions } from "../rpc/models.js";
 import type { Segment, TranscribeContext } from "../rpc/transcribe.js";
 import type { Logger } from "../telemetry/logger.js";
-import { outcomeOf } from "../telemetry/outcome.js";
 import type { Answer } from "./answer.js";
 import { Dispatch, type DispatchParts, judgeWorker } from "./dispatch.js";
 import { EmbedDispatch } from "./embed/embed-dispatch.js";
@@ -37,7 +36,6 @@ import { Tokenizers } from "./tokenizers.js";
 import { Tokenizing } from "./tokenizing.js";
 import { TranscribeDispatch } from "./transcribe/transcribe-dispatch.js";
 import { withoutUnseenResults } from "./unseen-media.js";
-import { NO_TOKENS } from "./usage/usage-ledger.js";
 import { Watchdog } from "./watchdog/watchdog.js";
 
 export interface DispatchOptions extends FailoverLimits, QueueOptions {
@@ -142,13 +140,13 @@ export class Gateway {
   }
 
   /** Counts a request that was turned away before any of the methods above had it. */
-  countRefusal(caller: Caller, starts: readonly Start[], error: unknown): void {
+  countRefusal(caller: Caller, starts: readonly Start[], error: unknown, id?: string): void {
     const { catalog } = this.parts;
     const [start] = starts;
     const asked = catalog.resolve(start?.model ?? "");
     const model = this.monitor.byModel.has(asked) ? asked : "";
     const keyName = caller.flowOf(start ?? {}).tenant;
-    this.monitor.usage.count(keyName, model, outcomeOf(error), NO_TOKENS, starts.length || 1);
+    this.monitor.refused({ requestId: id ?? start?.requestId ?? "", keyName, model }, starts.length || 1, error);
   }
 
   #recordOf(start: RecordedStart, context: RequestContext): RequestRecord {

@@ -182,6 +182,7 @@ export class RequestRecord {
 
   #addRoute({ workerId = "", policy = "", overlapTokens = 0, cost = 0, prefillWorkerId }: RouteInit): void {
     const summary = { workerId, policy, overlapTokens, cost, prefillWorkerId: prefillWorkerId || undefined };
+    if (this.#routes.length === 0) this.monitor.follow(this.start.requestId, this.#routes);
     if (this.#routes.push(summary) > MAX_ROUTES) this.#routes.splice(1, 1);
   }
 

@@ -23,7 +23,7 @@ export class ActiveRequests {
   /** How many requests were turned away before they began, by why. Whoever guards the server may add reasons. */
   readonly rejections: Record<string, number> = { full: 0, draining: 0 };
   /** Hears of each request that was turned away before its handler had it, with what was read of it. */
-  onRefused: ((caller: Caller, starts: readonly Start[], error: unknown) => void) | undefined;
+  onRefused: ((caller: Caller, starts: readonly Start[], error: unknown, requestId?: string) => void) | undefined;
   /** Whether no request has come yet. */
   isUnused = true;
   readonly #requests = new Set<ActiveRequest>();

@@ -18,9 +18,15 @@ export async function runAdmitted<Result>(
   const caller = call.values.get(PUBLIC_CALLER);
   const { connection, weight } = call.values.get(PUBLIC_CALL);
   if (start) start.traceparent = toTraceparent(start.traceparent) || traceparentOf(call.requestHeader);
-  const request = requests.open(claimantOf(caller, connection), start?.timeoutMs);
-  const cleanUps = [onAbort(call.signal, () => request.end(CALL_ENDED)), caller.onAccessLost(request.end)];
   const starts = start ? [start] : [];
+  let request: ActiveRequest;
+  try {
+    request = requests.open(claimantOf(caller, connection), start?.timeoutMs);
+  } catch (error) {
+    requests.onRefused?.(caller, starts, error);
+    throw error;
+  }
+  const cleanUps = [onAbort(call.signal, () => request.end(CALL_ENDED)), caller.onAccessLost(request.end)];
   let isAdmitted = false;
   try {
     cleanUps.push(admit(starts, caller, request, weight));

@@ -96,7 +96,7 @@ for (const [program, launch] of Object.entries({ chromium: launchBrowser, "firef
       view.faults.splice(0, Infinity, ...view.faults.filter((fault) => !fault.includes("status of 400")));
     });
 
-    test("names both workers of an answer that moved, though a follow-up comes as it ends", async () => {
+    test("names both workers of an answer as it moves, and still after a follow-up", async () => {
       const [served, steps] = [[] as string[], new Mailbox<void>()];
       const step = steps[Symbol.asyncIterator]();
       const pair = await Promise.all(
@@ -114,7 +114,7 @@ for (const [program, launch] of Object.entries({ chromium: launchBrowser, "firef
       const answer = await view.send("One", "custom");
       await answer.getByText("[1]").waitFor();
       steps.push();
-      await answer.getByText("[1][2]").waitFor();
+      await answer.getByText(`${served[0]} → `).waitFor();
       steps.push();
       await untilIdle();
       await view.ask("Two");

@@ -8,7 +8,7 @@ let history: History;
 beforeEach(() => {
   vi.useFakeTimers({ toFake: ["Date", "performance"] });
   [a, b] = [new RequestStats(), new RequestStats()];
-  history = new History(new Map(Object.entries({ a, b })));
+  history = new History({ byModel: new Map(Object.entries({ a, b })), refusals: 0 });
 });
 afterEach(() => vi.useRealTimers());
 

@@ -11,7 +11,8 @@ const UNROUTED: Record<string, string> = {
 };
 
 /** Why a request went where it did, in sentences. */
-export function routeReason({ routes, outcome, inputs, queueMs }: RequestView): string {
+export function routeReason({ routes, outcome, inputs, queueMs, refusal }: RequestView): string {
+  if (refusal) return `Refused: ${refusal}.`;
   const [first, ...moves] = routes;
   if (!first) return UNROUTED[outcome] ?? "It failed before a worker answered.";
   if (inputs && moves.length > 0) return `Spread over ${routes.map(({ workerId }) => workerId).join(", ")}.`;

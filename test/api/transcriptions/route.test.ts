@@ -144,6 +144,7 @@ describe("the rest of the gateway", () => {
     await expect(viaGrpc(guarded.address, { audio: SHORT })).rejects.toThrow("unauthenticated");
     expect((await Promise.all([send({ headers }), send({ headers })])).sort()).toEqual([200, 429]);
     expect(await guarded.service.renderMetrics()).toContain('stator_transcribed_seconds_total{model="ears"} 1\n');
-    expect(guarded.gateway.monitor.recent).toMatchObject([{ model: "ears", outcome: "ok", audioMs: 1000 }]);
+    const answered = guarded.gateway.monitor.recent.filter(({ outcome }) => outcome !== "limited");
+    expect(answered).toMatchObject([{ model: "ears", outcome: "ok", audioMs: 1000 }]);
   });
 });
