@@ -13,6 +13,10 @@ import { openDashboard } from "./watched-page.js";
 
 const NAME = "an-organisation-with-a-long-name/A-Model-With-A-Long-Name-70B-Instruct";
 const PHONE = { width: 360, height: 640 };
+const WIDE_MARKDOWN = "# W\n\n- [W](https://example.com) `W`\n\n```\nW\n```\n\n| W |\n|-|\n| W |".replaceAll(
+  "W",
+  "x".repeat(200),
+);
 const lines = (count: number) => "A line.\n\n".repeat(count);
 const noise = (width: number, height: number) =>
   sharp(randomBytes(width * height), { raw: { width, height, channels: 1 } })
@@ -140,6 +144,37 @@ for (const [program, launch] of Object.entries({ chromium: launchBrowser, "firef
       expect(await page.evaluate("turns.scrollTop")).toBe(100);
     });
 
+    test("renders Markdown, with no HTML, no loaded image and no link but to the web", async () => {
+      const text = [
+        "### Plan\n\n2. **a** &lt; `b &amp; <c>`\n3. [web](https://example.com/?a=1&b=2)\n\n```js\n  if (a < b) c();\n```",
+        "| x | y |\n|--|--:|\n| 1 | 2 |",
+        "[one](javascript:alert(1)) [two](JaVa&#115;cript:alert(1)) <javascript:three> [four](data:text/html,x) [five](/metrics)",
+        `![six](${gateway.url}/six.png) <img src=/seven.png onerror=alert(1)>`,
+        "<script>alert(1)</script>",
+      ].join("\n\n");
+      worker.answerWith([...[...text].map((character) => ({ text: character })), FINISH]);
+      await view.ask("Plan it");
+      const all = (selector: string) => page.locator(`.text ${selector}`).allTextContents();
+      expect(await all(":is(h3, ol[start='2'] strong, code, td.right)")).toEqual([
+        "Plan",
+        "a",
+        "b &amp; <c>",
+        "  if (a < b) c();",
+        "2",
+      ]);
+      expect(await page.evaluate('[...document.querySelectorAll(".text a")].map((a) => a.href)')).toEqual([
+        "https://example.com/?a=1&b=2",
+        `${gateway.url}/six.png`,
+      ]);
+      expect(await page.innerText(".text")).toMatch(
+        /a < b.*one two javascript:three four five.*<img src=.*<script>alert/s,
+      );
+      expect([await all(":is(img, script)"), view.requests.filter((url) => /(six|seven)\.png/.test(url))]).toEqual([
+        [],
+        [],
+      ]);
+    });
+
     test("takes pictures, shrinks a large one, and refuses another kind of file", async () => {
       const [small, large] = await Promise.all([noise(40, 30), noise(2048, 512)]);
       await page.locator("#picture-file").setInputFiles([
@@ -218,7 +253,7 @@ for (const [program, launch] of Object.entries({ chromium: launchBrowser, "firef
     test("fits each size of window with the message box in view, and passes axe-core in both themes", async () => {
       gateway.gateway.monitor.statsOf(NAME).outputTokens += 1e11;
       gateway.gateway.monitor.statsOf("").embeddedInputs += 1e9;
-      worker.answerWith([{ reasoning: "Well." }, { text: "x".repeat(500) }, FINISH]);
+      worker.answerWith([{ reasoning: "Well." }, { text: WIDE_MARKDOWN }, FINISH]);
       await view.ask("y".repeat(500));
       await view.refresh();
       await page.getByText("inputs/s").waitFor();

@@ -1,6 +1,7 @@
 import { type Answer, isLeftOut, type Turn } from "./conversation.js";
 import { h, patch } from "./dom.js";
 import { count, duration, number } from "./format.js";
+import { markdown } from "./markdown.js";
 import { pictureView } from "./pictures.js";
 
 /** A question and its answer, with where that came from beneath it. */
@@ -23,7 +24,7 @@ export class TurnView {
     const parts = [
       reasoning &&
         h("details", { class: "reasoning", open: "" }, h("summary", {}, "Reasoning"), h("p", {}, reasoning.trim())),
-      h("div", { class: "text", "data-key": "text" }, h("p", {}, text)),
+      h("div", { class: "text", "data-key": "text" }, ...markdown(text)),
       problem && h("p", { class: "problem" }, `Failed: ${problem}.`),
       h(
         "footer",
