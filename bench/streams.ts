@@ -40,15 +40,22 @@ await Processes.scope(async (processes) => {
   const idleMb = costsOf(pid).residentMb;
   const chunks = new Int32Array(streams);
   const counts = { begun: 0, ended: 0 };
+  let lastError = "";
   for (let first = 0; first < streams; first += STREAMS_PER_CONNECTION) {
-    await until("room to open more", async () => first - counts.begun < MOST_OPENING);
+    await until("room to open more", async () => first - counts.begun < MOST_OPENING || counts.ended > 0);
+    if (counts.ended > 0) throw new Error(`a stream ended with ${counts.begun} open: ${lastError}`);
     const session = connect(url).on("error", () => {});
     for (let index = first; index < Math.min(first + STREAMS_PER_CONNECTION, streams); index++) {
       const messages = [{ role: "user", content: `${index}. ${QUESTION}` }];
       session
         .request({ ":method": "POST", ":path": "/v1/chat/completions", "content-type": "application/json" })
-        .on("data", (data: Buffer) => data.includes("data:") && chunks[index]!++ === 0 && counts.begun++)
-        .on("error", () => {})
+        .on("data", (data: Buffer) => {
+          if (data.includes('"error"')) lastError = String(data);
+          else if (data.includes("data:") && chunks[index]!++ === 0) counts.begun++;
+        })
+        .on("error", (error) => {
+          lastError = error.message;
+        })
         .on("close", () => counts.ended++)
         .end(JSON.stringify({ model: "bench", messages, stream: true, max_tokens: 400, ignore_eos: true }));
     }

@@ -168,7 +168,7 @@ export class Gateway {
   }
 
   async #prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer> {
-    const named = { ...start, model: pool.card.name };
+    const named = start.model === pool.card.name ? start : { ...start, model: pool.card.name };
     if (goesAsText(start, pool.card)) return pool.card.resumable ? new RelayedAnswer(named) : new TextAnswer(named);
     const card = cardFor(start, pool);
     const { contextLength } = card;

@@ -82,9 +82,9 @@ export class TokenAnswer implements Answer {
   }
 
   needsAt(tokenCount: number): Need[] {
-    const asked = { ...this.start, sampling: this.#sampling };
-    const needs = needsOf(asked, this.#constraint);
-    return tokenCount > this.#prompt.length ? [...needs, ...needsToContinue(asked, this.#constraint)] : needs;
+    const needs = needsOf(this.start, this.#constraint, this.#sampling);
+    const isBegun = tokenCount > this.#prompt.length;
+    return isBegun ? [...needs, ...needsToContinue({ sampling: this.#sampling }, this.#constraint)] : needs;
   }
 
   get tokenCount(): number {

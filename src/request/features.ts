@@ -12,8 +12,8 @@ export interface Need {
 const SINGLE_PENALTIES = [Feature.REPETITION_PENALTY, Feature.FREQUENCY_PENALTY];
 
 /** What a worker that takes tokens must have. `constraint` is the request's own, or the one that its chat led to. */
-export function needsOf(start: Start, constraint: Constraint | undefined): Need[] {
-  const { sampling, input } = start;
+export function needsOf(start: Start, constraint: Constraint | undefined, sampling = start.sampling): Need[] {
+  const { input } = start;
   const wantsScores = start.logprobs !== undefined;
   const constraintField = start.constraint || input.case !== "chat" ? "constraint" : constrainingField(input.value);
   const hasRepetition = (sampling?.repetitionPenalty ?? 1) !== 1;
@@ -40,7 +40,7 @@ function constrainingField({ tools, toolChoice, allowedTools }: Chat): string {
 }
 
 /** What else it must have once the answer is half made. */
-export function needsToContinue({ sampling }: Start, constraint: Constraint | undefined): Need[] {
+export function needsToContinue({ sampling }: Pick<Start, "sampling">, constraint: Constraint | undefined): Need[] {
   const hasState = !!(constraint || sampling?.presencePenalty || sampling?.frequencyPenalty);
   return neededAmong([[Feature.REPLAY, "generated_count", hasState]]);
 }

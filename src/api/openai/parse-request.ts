@@ -121,13 +121,13 @@ function toRequest(shape: ResponseShape, fields: NamedFields, shared: StartInit,
   }
   // Made once, so that all prompts share one constraint and one `logit_bias`, which may be large too.
   const first = create(StartSchema, { ...shared, input: inputs[0] } as StartInit);
+  first.sampling!.seed = seedOf(fields, 0);
   const starts = inputs.flatMap((input, at) => {
     const start = at === 0 ? first : { ...first, input: create(StartSchema, { input } as StartInit).input };
     // The choices of a prompt share its `input`, which may be large.
-    return Array.from({ length: n }, (_, index) => ({
-      ...start,
-      sampling: { ...start.sampling!, seed: seedOf(fields, index) },
-    }));
+    return Array.from({ length: n }, (_, index) =>
+      index === 0 ? start : { ...start, sampling: { ...start.sampling!, seed: seedOf(fields, index) } },
+    );
   });
   const includeUsage = fields.stream_options?.include_usage ?? false;
   const encoder = fields.stream ? streamEncoder(shape, starts, n, includeUsage) : wholeEncoder(shape, starts, n);

@@ -1,6 +1,7 @@
 import { onAbort } from "../../common/abort.js";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
 import type { Peer } from "../../mesh/peer.js";
+import type { Flow } from "../../request/flow.js";
 import { canServe, type Requirements } from "../../router/requirements.js";
 import type { WorkerPool } from "../../router/worker-pool.js";
 import type { RequestRecord } from "../request-record.js";
@@ -55,15 +56,13 @@ export class QueuePlace {
         this.end(0);
         finish(error);
       };
-      this.#ticket = queue.enter(
-        this.#queued(request, {
-          onTurn: (worker) => {
-            this.worker = worker;
-            finish();
-          },
-          onRefusal: (limit) => finish(refusal(queue, `the queue for ${quote(model)} is at its limit of ${limit}`)),
-        }),
-      );
+      const onTurn = (worker: Peer | undefined): void => {
+        this.worker = worker;
+        finish();
+      };
+      const onRefusal = (limit: string): void =>
+        finish(refusal(queue, `the queue for ${quote(model)} is at its limit of ${limit}`));
+      this.#ticket = queue.enter(new QueuedJob(request, this.record.flow, onTurn, onRefusal));
       if (isOver) return;
       const { timeoutMs } = this.queues;
       const late = `no worker of ${quote(model)} had room within the queue's limit of ${timeoutMs / 1000} s`;
@@ -87,29 +86,49 @@ export class QueuePlace {
     this.#ticket = this.worker = undefined;
     ticket?.end(computedTokens);
   }
+}
 
-  #queued(request: QueueRequest, listeners: Pick<Queued<Peer>, "onTurn" | "onRefusal">): Queued<Peer> {
-    const { requirements, outputTokens, isBegun, isBulk } = request;
-    const { model, workerId, fingerprint, input, needs = [] } = requirements;
-    let size: ReturnType<QueueRequest["size"]> | undefined;
-    const measure = (): NonNullable<typeof size> => {
-      size ??= request.size();
-      return size;
-    };
-    return {
-      flow: this.record.flow,
-      lane: [model, workerId, fingerprint, input?.kind, isBulk, ...needs.map(({ feature }) => feature)].join(" "),
-      get tokens(): number {
-        return measure().tokens;
-      },
-      get bytes(): number {
-        return measure().bytes;
-      },
-      outputTokens,
-      isBegun,
-      candidates: () => candidatesIn(request.pools()),
-      ...listeners,
-    };
+/** A class, since an object literal with getters is slow to make and takes several times the memory. */
+class QueuedJob implements Queued<Peer> {
+  readonly lane: string;
+  readonly outputTokens: number;
+  readonly isBegun: boolean;
+  #size: ReturnType<QueueRequest["size"]> | undefined;
+
+  constructor(
+    private readonly request: QueueRequest,
+    readonly flow: Flow,
+    readonly onTurn: Queued<Peer>["onTurn"],
+    readonly onRefusal: Queued<Peer>["onRefusal"],
+  ) {
+    const { model, workerId, fingerprint, input, needs = [] } = request.requirements;
+    this.lane = [
+      model,
+      workerId,
+      fingerprint,
+      input?.kind,
+      request.isBulk,
+      ...needs.map(({ feature }) => feature),
+    ].join(" ");
+    this.outputTokens = request.outputTokens;
+    this.isBegun = request.isBegun;
+  }
+
+  get tokens(): number {
+    return this.#measure().tokens;
+  }
+
+  get bytes(): number {
+    return this.#measure().bytes;
+  }
+
+  candidates(): Iterable<Candidate<Peer>> {
+    return candidatesIn(this.request.pools());
+  }
+
+  #measure(): ReturnType<QueueRequest["size"]> {
+    this.#size ??= this.request.size();
+    return this.#size;
   }
 }
 

@@ -82,7 +82,9 @@ export class GenerateClient {
     // An id is never reused, as outputs can follow a cancel. A gateway gives no prefix: ids go with every token.
     const prefix = start.requestId ? `${start.requestId.slice(0, MAX_ID_PREFIX_LENGTH)}.` : "";
     const requestId = prefix + (this.#nextId++).toString(36);
-    this.#commands.push({ command: { case: "start", value: { ...create(StartSchema, start), requestId } } });
+    this.#commands.push({
+      command: { case: "start", value: create(StartSchema, { ...start, requestId } as StartInit) },
+    });
     const outputs = new Mailbox<Output>(() => this.#cancel(requestId));
     const request = { observer, outputs, received: 0, unreadBytes: 0, ignoreAbort() {} };
     this.#open.set(requestId, request);
