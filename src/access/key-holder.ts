@@ -25,6 +25,8 @@ export interface KeyUse {
   sha256: string;
   /** Just taken from its rate limit. */
   requests?: number;
+  /** Just taken from its limit of tokens, or given back. */
+  tokens?: number;
   /** All that it has open in that process. */
   open?: number;
 }
@@ -35,6 +37,8 @@ export class KeyHolder implements Caller {
   readonly #tokens = new TokenBucket();
   readonly #listeners = new Map<(reason: StatorError) => void, Access | undefined>();
   #open = 0;
+  /** From then on the other processes hear of every change, or a reload would leave them a count that never falls. */
+  #hasHadOpenLimit = false;
   /** By the number of the process. */
   readonly #openElsewhere = new Map<number, number>();
 
@@ -78,20 +82,25 @@ export class KeyHolder implements Caller {
     const limit = this.#tokenLimit;
     const waitMs = limit ? this.#tokens.take(1, limit) : 0;
     if (waitMs > 0) this.#refuse(1, limit, "tokens a minute", Math.ceil(waitMs / 1000));
-    this.settleTokens(count - 1);
+    if (!limit) return;
+    this.#tokens.borrow(count - 1, limit);
+    this.tellOthers?.({ sha256: this.keyDigest, tokens: count });
   }
 
-  settleTokens(count: number): void {
-    if (this.hasTokenLimit) this.#tokens.borrow(count, this.#tokenLimit);
+  settleTokens(count: number, where?: "elsewhere"): void {
+    if (!this.hasTokenLimit) return;
+    this.#tokens.borrow(count, this.#tokenLimit);
+    if (!where) this.tellOthers?.({ sha256: this.keyDigest, tokens: count });
   }
 
   hold(count: number): () => void {
     const limit = this.entry.maxOpenRequests ?? this.defaults.maxOpenRequests;
     // When an open request will end is unknown, so the client is told to retry in a second.
     if (limit && this.#openInAll + count > limit) this.#refuse(count, limit, "open requests", 1);
+    if (limit) this.#hasHadOpenLimit = true;
     const change = (by: number): void => {
       this.#open += by;
-      if (limit && by !== 0) this.tellOthers?.({ sha256: this.keyDigest, open: this.#open });
+      if (this.#hasHadOpenLimit && by !== 0) this.tellOthers?.({ sha256: this.keyDigest, open: this.#open });
     };
     let held = count;
     change(held);
@@ -105,8 +114,9 @@ export class KeyHolder implements Caller {
     return [...this.#openElsewhere.values()].reduce((sum, open) => sum + open, this.#open);
   }
 
-  countElsewhere(process: number, { requests, open }: Omit<KeyUse, "sha256">): void {
+  countElsewhere(process: number, { requests, tokens, open }: Omit<KeyUse, "sha256">): void {
     if (open !== undefined) this.#openElsewhere.set(process, open);
+    if (tokens) this.settleTokens(tokens, "elsewhere");
     if (requests && this.#rateLimit) this.#bucket.borrow(requests, this.#rateLimit);
   }
 

@@ -13,6 +13,8 @@ import { Waker } from "./waker.js";
 export interface GatewayOptions extends RouterOptions, DispatchOptions {
   /** The HOST:PORT of a standalone router to ask first, or `discover`. */
   remoteRouter?: string | undefined;
+  /** For a further process of a gateway: the instance id of the first, with which its own begins. */
+  firstId?: string | undefined;
 }
 
 /** Requests that come by the public port count among `service`'s too, and drain with it. */
@@ -25,14 +27,14 @@ export interface RunningGateway extends RunningRouter {
 export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise<RunningGateway> {
   const { logger } = mesh;
   const link = { logger, security: mesh.security.client, services: routingServicesOf(options.namespace) };
-  const id = newInstanceId("gateway");
+  const id = newInstanceId(options.firstId ?? "gateway");
   const routing = gatewayRouting(mesh.peers(options.namespace), id, options, link);
   const { catalog, placer } = routing;
   const onRequest = (caller: Caller): void => usage.follow(caller);
   const waker = new Waker(catalog, id);
   const gateway = new Gateway({ id, catalog, logger, placer, onRequest, wake: waker.wake }, options);
   const { monitor } = gateway;
-  const usage: MeshUsage = new MeshUsage(monitor.usage, id, mesh.peers(options.namespace));
+  const usage: MeshUsage = new MeshUsage(monitor.usage, id, mesh.peers(options.namespace), options.firstId ?? id);
   const running = await startRouter(mesh, options, {
     id,
     routing,

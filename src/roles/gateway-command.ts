@@ -29,7 +29,12 @@ export function runGateway(values: ProcessValues): Promise<void> {
   return withMesh("gateway", values, async (mesh) => {
     if (values.processes > 1) return runFirstProcess(mesh, values);
     const further = FurtherProcess.find();
-    const gateway = await openGateway(mesh, values, [], further && { siblings: further.siblings });
+    const gateway = await openGateway(
+      mesh,
+      values,
+      [],
+      further && { siblings: further.siblings, firstId: further.firstId },
+    );
     further?.accept(gateway.accept, gateway.service.draining);
     await runUntilDrained(mesh, gateway);
   });
@@ -49,7 +54,14 @@ async function runFirstProcess(mesh: Mesh, values: ProcessValues): Promise<void>
   superviseServer(mesh, gateway);
   try {
     const args = ["gateway", ...toFlags(GATEWAY_COMMAND_OPTIONS, theirs)];
-    await first.start(supervisor, values.processes, args, toSecretVariables(GATEWAY_COMMAND_OPTIONS, theirs));
+    const variables = toSecretVariables(GATEWAY_COMMAND_OPTIONS, theirs);
+    await first.start(supervisor, {
+      count: values.processes - 1,
+      args,
+      variables,
+      gatewayId: service.id,
+      accept: gateway.accept,
+    });
     await supervised.tell({ kind: "started" });
   } catch (error) {
     await service.drain(0);

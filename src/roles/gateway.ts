@@ -34,11 +34,12 @@ export async function openGateway(
   mesh: Mesh,
   values: GatewayValues,
   services: ServiceBinding[] = [],
-  sharing?: PortSharing & Pick<ListenOptions, "onDrain">,
+  sharing?: PortSharing & Pick<ListenOptions, "onDrain"> & { firstId?: string },
 ): Promise<RunningGateway & PublicPort> {
   const running = await startGateway(mesh, {
     ...values,
     namespace: namespaceOf(values),
+    firstId: sharing?.firstId,
     remotePrefill: remotePrefillOf(values),
     stallTimeoutMs: values.stallTimeout * 1000,
     failoverTimeoutMs: values.failoverTimeout * 1000,

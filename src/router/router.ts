@@ -1,6 +1,7 @@
 import { CacheView, type Overlaps } from "./cache-view.js";
 import type { Prompt } from "./prompt.js";
 import type { RoutingPolicy } from "./routing-policy.js";
+import { contendedAmong } from "./scorers/contention.js";
 import { ONLY_SEAT, type Seat } from "./seats.js";
 import type { Target } from "./target.js";
 
@@ -50,7 +51,8 @@ export class Router {
     } = weighsCache ? this.view.overlaps(prompt) : NO_OVERLAPS;
     const sharers = this.#sharers.get(prefixHash) ?? 0;
     const worth = weighsCache ? this.view.worth(prompt, overlaps) : overlaps;
-    const request = { tokenCount: prompt.tokenCount, overlaps: worth, sharers, seat: this.seat() };
+    const isContended = weighsCache ? contendedAmong(candidates, worth, this.seat()) : undefined;
+    const request = { tokenCount: prompt.tokenCount, overlaps: worth, sharers, isContended };
     const { target, cost } = policy.choose(candidates, request);
     const overlapTokens = (overlaps[target.column] ?? 0) * target.blockSize;
     return { target, cost, overlapTokens, prefixHash, longestTokens, overlaps };

@@ -1,20 +1,27 @@
 import type { Role } from "../gen/stator/v1/register_pb.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 
-/** Seats move on this often, so that a gateway with more traffic than the rest still uses every worker's cache. */
+/** Workers are dealt anew this often, so that each gets its share however uneven the gateways' traffic is. */
 const ROTATION_MS = 1000;
 
 /** A gateway's place among those that pick from the same workers. See the scorer `contention`. */
 export interface Seat {
   index: number;
   count: number;
+  /** Counts the deals. */
+  round: number;
 }
 
-export const ONLY_SEAT: Seat = { index: 0, count: 1 };
+export const ONLY_SEAT: Seat = { index: 0, count: 1, round: 0 };
 
-/** `position` is the gateway's among `count`, and `timeMs` is from a clock on which they roughly agree. */
-export function seatAt(position: number, count: number, timeMs: number): Seat {
-  return { index: (position + Math.floor(timeMs / ROTATION_MS)) % count, count };
+/** `timeMs` is from a clock on which the gateways roughly agree. */
+export function seatAt(index: number, count: number, timeMs: number): Seat {
+  return { index, count, round: Math.floor(timeMs / ROTATION_MS) };
+}
+
+/** Whether the worker at `position`, of `workers`, is this seat's in this round. */
+export function isDealtTo({ index, count, round }: Seat, position: number, workers: number): boolean {
+  return ((position + round) % workers) % count === index;
 }
 
 /** Gives the seat of `ownId` among the ready instances of its role. */

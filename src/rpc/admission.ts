@@ -23,8 +23,8 @@ export interface Caller {
   flowOf(asked: Partial<Pick<Start, "priority" | "tenant">>): Flow;
   /** Takes tokens from its limit, which may put it in debt. Throws if it has none left. */
   takeTokens(count: number): void;
-  /** Takes more tokens, or gives some back, and never throws. */
-  settleTokens(count: number): void;
+  /** Takes more tokens, or gives some back, and never throws. Those that were used `elsewhere` were another gateway's. */
+  settleTokens(count: number, where?: "elsewhere"): void;
   /** Counts requests against its limit of open ones, or throws. Returns their release, which is safe to repeat. */
   hold(count: number): () => void;
   /** Takes all of `count` requests from its rate limit, or throws and takes none. */

@@ -14,6 +14,7 @@ const KEYS = {
   operator: "operator-0123456789abcdef",
   rated: "rated-0123456789abcdef",
   narrow: "narrow-0123456789abcdef",
+  thrifty: "thrifty-0123456789abcdef",
 };
 const folder = mkdtempSync(join(tmpdir(), "stator-processes-"));
 let gateway;
@@ -54,6 +55,7 @@ beforeAll(async () => {
   const keys = [
     { name: "operator", key: KEYS.operator, operator: true },
     { name: "rated", key: KEYS.rated, "rate-limit": 4 },
+    { name: "thrifty", key: KEYS.thrifty, "token-limit": 10 },
     { name: "narrow", key: KEYS.narrow, "max-open-requests": 1 },
   ];
   writeFileSync(join(folder, "keys.yaml"), JSON.stringify({ version: 1, keys }));
@@ -100,6 +102,9 @@ test("a key's limits are for the port, and not for each process", async () => {
   for (const _ of range(6)) statuses.push(await statusOf(complete("rated")));
   expect(statuses).toEqual([200, 200, 200, 200, 429, 429]);
 
+  expect(await statusOf(complete("thrifty", { max_tokens: 30, ignore_eos: true }))).toBe(200);
+  for (const _ of range(PROCESSES)) expect(await statusOf(complete("thrifty"))).toBe(429);
+
   const open = await complete("narrow", { stream: true, max_tokens: 2000, ignore_eos: true });
   for (const _ of range(PROCESSES)) expect(await statusOf(complete("narrow"))).toBe(429);
   await open.leave();
@@ -125,7 +130,13 @@ test("a stored response is found through any process, by its key alone, until it
 
 test("a process that is killed is replaced, and a stop drains them all", async () => {
   const { pid: victim } = (await gateways()).find(({ pid }) => pid !== gateway.pid);
+  // One of these is dealt to it while it is frozen, and is served by the first process once it has ended.
+  process.kill(victim, "SIGSTOP");
+  let answered = 0;
+  const calls = range(PROCESSES).map(() => statusOf(call("operator", "GET", "/live")).finally(() => answered++));
+  await expect.poll(() => answered).toBe(PROCESSES - 1);
   process.kill(victim, "SIGKILL");
+  expect(await Promise.all(calls)).toEqual(Array(PROCESSES).fill(200));
   await gateway.waitFor(/a gateway has restarted/);
   await untilAllServe();
   const pids = (await gateways()).map(({ pid }) => pid);

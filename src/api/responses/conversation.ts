@@ -7,7 +7,7 @@ import { type Entry, entriesThrough, entryOf, type ResponseStore, type StoredTur
 import { clientToolsIn } from "./tool-definitions.js";
 
 /** Stored items let a short body ask for a long conversation. This is about what the longest body takes. */
-const MAX_CONVERSATION_BYTES = 48 * 1024 * 1024;
+export const MAX_CONVERSATION_BYTES = 48 * 1024 * 1024;
 
 /** A request's input, with all that it refers to. */
 export interface Conversation {
@@ -67,11 +67,11 @@ export function gatherConversation(
   return { previous, entries, own, fieldOf, recalledBytes };
 }
 
-function sizeOf(entries: readonly Entry[]): number {
+export function sizeOf(entries: readonly Entry[]): number {
   return entries.reduce((sum, { bytes }) => sum + bytes, 0);
 }
 
-function checkSize(size: number, most: number, unit: string): void {
+export function checkSize(size: number, most: number, unit: string): void {
   if (size <= most) return;
   const message = `input must have at most ${most} ${unit}, with the stored ones that it uses, got ${size}`;
   throw new StatorError(Code.InvalidArgument, message, { field: "input", reason: CONTEXT_EXCEEDED });

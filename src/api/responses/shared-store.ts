@@ -1,5 +1,7 @@
+import { pace } from "../../common/pace.js";
 import type { Siblings, Topic } from "../../common/siblings.js";
 import type { Caller } from "../../rpc/admission.js";
+import { checkSize, MAX_CONVERSATION_BYTES, sizeOf } from "./conversation.js";
 import { ResponseStore, type StoredTurn } from "./response-store.js";
 
 interface Named {
@@ -30,12 +32,19 @@ export class SharedResponseStore extends ResponseStore {
 
   /** It stops at the first that no process has, since the request then fails. */
   override async gather(caller: Caller, ids: readonly string[]): Promise<void> {
+    const turns = new Map<string, StoredTurn>();
+    let copiedBytes = 0;
     for (const id of new Set(ids)) {
       if (this.get(caller, id)) continue;
+      checkSize(copiedBytes, MAX_CONVERSATION_BYTES, "bytes");
       const copy = (await this.#copies.ask({ keyDigest: caller.keyDigest, id })).find(Boolean);
       if (!copy) return;
       let turn: StoredTurn | undefined;
-      for (const next of copy.turns) turn = this.get(caller, next.id)?.turn ?? { ...next, previous: turn };
+      for (const next of copy.turns) {
+        turn = turns.get(next.id) ?? this.get(caller, next.id)?.turn ?? { ...next, previous: turn };
+        turns.set(turn.id, turn);
+        copiedBytes += sizeOf(next.entries);
+      }
       this.put(caller, turn!, copy.json);
     }
   }
@@ -44,13 +53,14 @@ export class SharedResponseStore extends ResponseStore {
     await Promise.all([super.delete(caller, id), this.#deletions.ask({ keyDigest: caller.keyDigest, id })]);
   }
 
-  #copyOf(named: Named): Copy | null {
+  async #copyOf(named: Named): Promise<Copy | null> {
     const caller = this.#callerOf(named);
     const stored = caller && this.get(caller, named.id);
     if (!stored) return null;
     const turns: Copy["turns"] = [];
     for (let turn: StoredTurn | undefined = stored.turn; turn; turn = turn.previous)
       turns.push({ id: turn.id, entries: turn.entries, inputCount: turn.inputCount });
+    await pace(turns.reduce((sum, { entries }) => sum + sizeOf(entries), 0) / 200);
     return { json: stored.json, turns: turns.reverse() };
   }
 

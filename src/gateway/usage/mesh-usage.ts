@@ -30,6 +30,8 @@ export class MeshUsage {
     private readonly own: UsageLedger,
     private readonly selfId: string,
     private readonly peers: Iterable<Peer>,
+    /** Begins the id of each process of this gateway. Those tell each other of tokens as they take them. */
+    private readonly firstId: string = selfId,
   ) {}
 
   get local(): UsageReport {
@@ -59,9 +61,9 @@ export class MeshUsage {
       if (performance.now() - followed.seenAt > FOLLOW_MS) this.#followed.delete(caller);
       for (const id of followed.tokens.keys()) if (!ledgers.has(id)) followed.tokens.delete(id);
       for (const [id, rows] of ledgers) {
-        if (!rows) continue;
+        if (!rows || id === this.firstId || id.startsWith(`${this.firstId}-`)) continue;
         const tokens = rows.reduce((sum, row) => sum + (row.keyName === caller.name ? computedTokensOf(row) : 0), 0);
-        caller.settleTokens(Math.max(tokens - (followed.tokens.get(id) ?? tokens), 0));
+        caller.settleTokens(Math.max(tokens - (followed.tokens.get(id) ?? tokens), 0), "elsewhere");
         followed.tokens.set(id, tokens);
       }
     }

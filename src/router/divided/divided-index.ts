@@ -21,6 +21,8 @@ export class DividedIndex implements Placer {
   readonly #links = new Map<Peer, IndexLink>();
   readonly #lookedUpAt = new WeakMap<Prompt, number>();
   readonly #stopListening: () => void;
+  /** A router that only gateways ask has no use for the other routers. */
+  #isInUse = false;
 
   constructor(
     private readonly shares: IndexShares,
@@ -37,8 +39,11 @@ export class DividedIndex implements Placer {
     });
     const bytes = hashes.reduce((sum, { blockHashes }) => sum + blockHashes.length, 0);
     const query = { model: pool.card.name, hashes };
-    const routers = this.shares.routers.filter(({ ready }) => ready);
-    const answers = await Promise.all(routers.map((router) => this.#linkTo(router).lookUp(query, bytes)));
+    if (!this.#isInUse) {
+      this.#isInUse = true;
+      this.#update();
+    }
+    const answers = await Promise.all([...this.#links.values()].map((link) => link.lookUp(query, bytes)));
     prompt.holdings = answers.some(Boolean) ? answers.flatMap((holdings) => holdings ?? []) : undefined;
     this.#lookedUpAt.set(prompt, performance.now());
   }
@@ -52,26 +57,25 @@ export class DividedIndex implements Placer {
   }
 
   close(): void {
+    this.#isInUse = false;
     this.#stopListening();
     this.shares.close();
     for (const link of this.#links.values()) link.close();
   }
 
-  #linkTo(router: Peer): IndexLink {
-    const link = this.#links.get(router);
-    if (link && performance.now() - (link.closedAt ?? Infinity) < RELINK_MS) return link;
-    this.#links.set(router, new IndexLink(router, this.catalog));
-    return this.#links.get(router)!;
-  }
-
+  /** Streams stay open between look-ups, since the queue and the watchdog need the news that they bring. */
   #update(): void {
     for (const [router, link] of this.#links) {
-      if (router.ready) {
-        link.refresh();
-        continue;
-      }
-      link.close();
-      this.#links.delete(router);
+      if (router.ready) link.refresh();
+      else link.close();
+    }
+    for (const router of this.#isInUse ? this.shares.routers : []) {
+      if (!router.ready || this.#links.has(router)) continue;
+      const relink = (): void => {
+        this.#links.delete(router);
+        this.#update();
+      };
+      this.#links.set(router, new IndexLink(router, this.catalog, () => setTimeout(relink, RELINK_MS).unref()));
     }
   }
 }

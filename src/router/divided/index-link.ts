@@ -37,8 +37,6 @@ interface Followed {
 
 /** One stream to one router's share of the index. It keeps the load of that router's workers current in the catalog. */
 export class IndexLink {
-  /** When it broke, on `performance.now`'s clock. It then answers nothing. */
-  closedAt: number | undefined;
   readonly #requests = new Mailbox<{ prompts: Query[] }>();
   readonly #stream = new AbortController();
   readonly #bySlot = new Map<number, Followed>();
@@ -51,13 +49,14 @@ export class IndexLink {
   constructor(
     private readonly router: Peer,
     private readonly catalog: ModelCatalog,
+    private readonly onClose: () => void,
   ) {
     void this.#read();
   }
 
   /** Undefined if the router gives no answer in time. It never rejects. */
   lookUp(query: Query, bytes: number): Promise<Holding[] | undefined> {
-    if (this.#isLate || this.closedAt !== undefined) return Promise.resolve(undefined);
+    if (this.#isLate || this.#stream.signal.aborted) return Promise.resolve(undefined);
     return new Promise((resolve) => {
       this.#unsent.push({ query, bytes, resolve });
       if (this.#sent.length === 0) this.#send();
@@ -75,16 +74,20 @@ export class IndexLink {
   }
 
   close(): void {
-    if (this.closedAt !== undefined) return;
-    this.closedAt = performance.now();
+    if (this.#stream.signal.aborted) return;
     this.#stream.abort();
     this.#requests.close();
     this.#timeout?.clear();
     this.#giveUp();
-    // Its last reports would otherwise count for good. Those that another router has replaced stay.
-    for (const { local, news } of this.#bySlot.values())
-      if (news.load && local?.target.reported === news.load) local.target.report(idleLoad(0));
-    this.#bySlot.clear();
+    for (const slot of this.#bySlot.keys()) this.#release(slot);
+    this.onClose();
+  }
+
+  /** Its last report would otherwise count for good. One that another router has replaced stays. */
+  #release(slot: number): void {
+    const { local, news } = this.#bySlot.get(slot) ?? {};
+    this.#bySlot.delete(slot);
+    if (news?.load && local?.target.reported === news.load) local.target.report(idleLoad(0));
   }
 
   #send(): void {
@@ -115,7 +118,7 @@ export class IndexLink {
   }
 
   #receive({ answers, workers, releasedSlots }: LookUpResponse): void {
-    for (const slot of releasedSlots) this.#bySlot.delete(slot);
+    for (const slot of releasedSlots) this.#release(slot);
     for (const news of workers) {
       const worker = this.#bySlot.get(news.slot) ?? { id: news.workerId, news, local: this.#find(news.workerId) };
       worker.news = news;

@@ -16,6 +16,7 @@ import {
   WorkerNewsSchema,
 } from "../../gen/stator/v1/index_pb.js";
 import { WorkerLoadSchema } from "../../gen/stator/v1/kv_event_pb.js";
+import type { Peer } from "../../mesh/peer.js";
 import { bind, type ServiceBinding } from "../../rpc/service-binding.js";
 import type { ModelCatalog } from "../model-catalog.js";
 import { NO_HASHES, type Prompt } from "../prompt.js";
@@ -80,8 +81,9 @@ class IndexSession {
     const { pools } = this.catalog;
     let followed = 0;
     for (const pool of pools) {
-      followed += pool.indexed.length;
       for (const { peer, target } of pool.indexed) {
+        if (!isHeard(peer)) continue;
+        followed++;
         const told = this.#told.get(target);
         if (told?.version === target.version) continue;
         const slot = told?.slot ?? this.#nextSlot++;
@@ -99,7 +101,9 @@ class IndexSession {
       }
     }
     if (this.#told.size > followed) {
-      const current = new Set(pools.flatMap(({ indexed }) => indexed.map(({ target }) => target)));
+      const current = new Set(
+        pools.flatMap(({ indexed }) => indexed.filter(({ peer }) => isHeard(peer)).map(({ target }) => target)),
+      );
       for (const [target, { slot }] of this.#told) {
         if (current.has(target)) continue;
         this.#told.delete(target);
@@ -129,6 +133,11 @@ class IndexSession {
     }
     return create(PromptAnswerSchema, { holders: [...groups.values()] });
   }
+}
+
+/** What is known of a worker that this router cannot reach only gets older. */
+function isHeard({ state }: Peer): boolean {
+  return state !== "unreachable";
 }
 
 function promptOf(lists: readonly PromptHashes[]): Prompt {

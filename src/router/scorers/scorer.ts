@@ -1,4 +1,3 @@
-import type { Seat } from "../seats.js";
 import type { Target } from "../target.js";
 
 /** What a scorer knows of a request. */
@@ -8,8 +7,8 @@ export interface ScoredRequest {
   overlaps: Int32Array;
   /** Open requests whose longest cached prefix was the same as this one's. */
   sharers: number;
-  /** Of the gateway that picks. */
-  seat: Seat;
+  /** Whether another gateway may be picking the target just now. Absent where there is no other. */
+  isContended?: ((target: Target) => boolean) | undefined;
 }
 
 export interface Weights {

@@ -3,20 +3,32 @@ import type { Socket } from "node:net";
 import type { Supervisor } from "../supervisor.js";
 import { type BusMessage, SiblingBus } from "./sibling-bus.js";
 
-/** Gives a further process its number. */
-export const INDEX_VARIABLE = "STATOR_GATEWAY_PROCESS";
+/** Gives a further process its number, a space, and the instance id of the first. */
+export const PROCESS_VARIABLE = "STATOR_GATEWAY_PROCESS";
 /** A process with this many connections still on their way to it is busy or frozen, and misses its turn. */
-const MAX_UNSENT_CONNECTIONS = 16;
+const MAX_UNTAKEN_CONNECTIONS = 16;
 /** Past this it is told nothing more. Its supervisor is about to replace it. */
 const MAX_UNSENT_MESSAGES = 10_000;
 
 /** What the first process and a further one send each other. A `connection` comes with its socket. */
-export type ProcessMessage = BusMessage | { kind: "connection" } | { kind: "accepting"; isAccepting: boolean };
+export type ProcessMessage =
+  BusMessage | { kind: "connection" } | { kind: "taken" } | { kind: "accepting"; isAccepting: boolean };
+
+interface FurtherProcesses {
+  count: number;
+  /** Their command. */
+  args: string[];
+  variables: NodeJS.ProcessEnv;
+  gatewayId: string;
+  /** Serves a connection in this process. */
+  accept(socket: Socket): void;
+}
 
 interface Further {
   child: ChildProcess;
   isAccepting: boolean;
-  unsentConnections: number;
+  /** Sent to it, oldest first, and not yet acknowledged. */
+  untaken: Socket[];
   unsentMessages: number;
 }
 
@@ -26,13 +38,12 @@ export class FirstProcess {
   readonly #further = new Map<number, Further>();
   #turn = 0;
 
-  /** Resolves when all have started. `args` are their command. */
-  async start(supervisor: Supervisor, count: number, args: string[], variables: NodeJS.ProcessEnv): Promise<void> {
-    const runs = Array.from({ length: count - 1 }, (_, at) => {
+  /** Resolves when all have started. */
+  async start(supervisor: Supervisor, { count, args, variables, gatewayId, accept }: FurtherProcesses): Promise<void> {
+    const runs = Array.from({ length: count }, (_, at) => {
       const index = at + 1;
-      return supervisor.run(args, { ...variables, [INDEX_VARIABLE]: String(index) }, (child) =>
-        this.#adopt(index, child),
-      );
+      const own = { ...variables, [PROCESS_VARIABLE]: `${index} ${gatewayId}` };
+      return supervisor.run(args, own, (child) => this.#adopt(index, child, accept));
     });
     // One that is stopped while it starts only ends.
     await Promise.all(runs.map(({ started, ended }) => Promise.race([started, ended])));
@@ -41,29 +52,30 @@ export class FirstProcess {
   /** False if it is this process's own turn. */
   readonly handOver = (socket: Socket): boolean => {
     const takers = [...this.#further.values()].filter(
-      ({ child, isAccepting, unsentConnections }) =>
-        isAccepting && child.connected && unsentConnections < MAX_UNSENT_CONNECTIONS,
+      ({ child, isAccepting, untaken }) => isAccepting && child.connected && untaken.length < MAX_UNTAKEN_CONNECTIONS,
     );
     const taker = takers[this.#turn++ % (takers.length + 1)];
     if (!taker) return false;
-    taker.unsentConnections++;
-    taker.child.send({ kind: "connection" } satisfies ProcessMessage, socket, (error) => {
-      taker.unsentConnections--;
-      if (error) socket.destroy();
-    });
+    // It stays open here, unread, so that it can still be served if the other process ends first.
+    taker.untaken.push(socket);
+    taker.child.send({ kind: "connection" } satisfies ProcessMessage, socket, { keepOpen: true }, () => {});
     return true;
   };
 
-  #adopt(index: number, child: ChildProcess): void {
-    const further = { child, isAccepting: false, unsentConnections: 0, unsentMessages: 0 };
+  #adopt(index: number, child: ChildProcess, accept: (socket: Socket) => void): void {
+    const further: Further = { child, isAccepting: false, untaken: [], unsentMessages: 0 };
     child.on("message", (message: ProcessMessage) => {
+      if (message.kind === "taken") further.untaken.shift()?.destroy();
       if (message.kind === "question" || message.kind === "answer") this.#relay(message, index);
       if (message.kind !== "accepting") return;
       further.isAccepting = message.isAccepting;
       this.#further.set(index, further);
       this.#listMembers();
     });
-    child.once("close", () => this.#further.delete(index) && this.#listMembers());
+    child.once("close", () => {
+      for (const socket of further.untaken.splice(0)) accept(socket);
+      if (this.#further.delete(index)) this.#listMembers();
+    });
   }
 
   #listMembers(): void {

@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
 import { supervised } from "../supervisor.js";
-import { INDEX_VARIABLE, type ProcessMessage } from "./first-process.js";
+import { PROCESS_VARIABLE, type ProcessMessage } from "./first-process.js";
 import { SiblingBus } from "./sibling-bus.js";
 
 /** A process of a gateway that has no port of its own, and serves the connections that the first hands it. */
@@ -9,17 +9,21 @@ export class FurtherProcess {
 
   /** Undefined unless a gateway's first process started this one. */
   static find(): FurtherProcess | undefined {
-    const index = Number(process.env[INDEX_VARIABLE]);
-    return supervised.active && index > 0 ? new FurtherProcess(index) : undefined;
+    const [index, firstId] = process.env[PROCESS_VARIABLE]?.split(" ") ?? [];
+    return supervised.active && firstId ? new FurtherProcess(Number(index), firstId) : undefined;
   }
 
-  private constructor(index: number) {
+  private constructor(
+    index: number,
+    readonly firstId: string,
+  ) {
     this.siblings = new SiblingBus(index, send);
   }
 
   /** Takes connections until `draining` resolves. */
   accept(onConnection: (socket: Socket) => void, draining: Promise<unknown>): void {
     process.on("message", (message: ProcessMessage, socket) => {
+      if (message.kind === "connection") send({ kind: "taken" });
       if (message.kind === "connection" && socket) onConnection(socket as Socket);
       if (message.kind === "question" || message.kind === "answer" || message.kind === "members")
         void this.siblings.receive(message);
