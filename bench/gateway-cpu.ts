@@ -5,7 +5,7 @@ import { DEFAULT_SIM_TIMING, type SimTiming } from "../src/engine/sim/sim-runner
 import { runLoad, sharedPrefixWorkload, type Workload } from "../src/load/index.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { startDynamo } from "./peers/dynamo.js";
-import { median, printTable } from "./support/command-line.js";
+import { median, parseCount, printTable } from "./support/command-line.js";
 import { costsOf, isolate, Processes, type Server } from "./support/processes.js";
 import { proseChats } from "./support/prose-chats.js";
 import { withQwenSplitting } from "./support/qwen-splitting.js";
@@ -16,6 +16,7 @@ const options = new Command("bench/gateway-cpu.ts")
     "Measures a gateway's CPU for each token and each request, beside Dynamo's frontend, on simulated workers.",
   )
   .requiredOption("--text <file>", "at least 11 MB of ordinary text, to make chats of")
+  .option("--shorten <factor>", "for a text with more tokens to a character: 10 for Chinese", parseCount, 1)
   .option("--dynamo-python <path>", "an interpreter that has ai-dynamo")
   .option("--baseline <folder>", "a built checkout of another commit, whose gateway is measured too")
   .option("--qwen-splitting", "change the tokenizer to one that Dynamo's fast back ends can load, and try them too")
@@ -24,6 +25,7 @@ const options = new Command("bench/gateway-cpu.ts")
   .parse()
   .opts<{
     text: string;
+    shorten: number;
     baseline?: string;
     dynamoPython?: string;
     qwenSplitting?: true;
@@ -85,8 +87,8 @@ const LOADS: Load[] = [
       proseChats(prose, round, {
         conversations: 64,
         turns: 8,
-        openingLength: 12_000,
-        questionLength: 550,
+        openingLength: Math.round(12_000 / options.shorten),
+        questionLength: Math.round(550 / options.shorten),
         outputLength: 4,
       }),
   },
