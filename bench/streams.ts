@@ -13,16 +13,17 @@ const options = new Command("bench/streams.ts")
   .option("--model <id>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .option("--streams <count>", "open at once", parseCount, 50_000)
   .option("--seconds <count>", "how long all are held", parseCount, 60)
+  .option("--heap <megabytes>", "limits the gateway's heap, as in a container", parseCount)
   .parse()
-  .opts<{ model: string; streams: number; seconds: number }>();
+  .opts<{ model: string; streams: number; seconds: number; heap?: number }>();
 await openCheckpoint(options.model, { weights: false });
 isolate();
 
 const STREAMS_PER_CONNECTION = 100;
 const STREAMS_PER_WORKER = 250;
-/** As quickly as two cores can make, pass on and read the tokens of 50,000 streams. */
-const TOKEN_INTERVAL_MS = 4000;
-const MOST_OPENING = 500;
+/** At twice this pace, two cores cannot make, pass on and read the tokens of 50,000 streams. */
+const TOKEN_INTERVAL_MS = 8000;
+const MOST_OPENING = 200;
 const SLOW_WORKERS = fileURLToPath(new URL("support/slow-workers.ts", import.meta.url));
 const QUESTION = "Tell me a long story about a lighthouse keeper, her cat, and the night on which the lamp went out. ";
 
@@ -30,7 +31,8 @@ await Processes.scope(async (processes) => {
   const { streams } = options;
   const url = "http://127.0.0.1:8000";
   const flags = [`--max-requests=${Math.ceil(1.2 * streams)}`, "--log-level=warn"];
-  const pid = processes.start(process.execPath, [STATOR, "gateway", ...flags]);
+  const heap = options.heap ? [`--max-old-space-size=${options.heap}`] : [];
+  const pid = processes.start(process.execPath, [...heap, STATOR, "gateway", ...flags]);
   await until("the gateway's start", async () => (await fetch(`${url}/live`)).ok);
   const workers = Math.ceil(streams / STREAMS_PER_WORKER);
   const workerArgs = [workers, "127.0.0.1:7000", options.model, TOKEN_INTERVAL_MS].map(String);
