@@ -31,11 +31,13 @@ describe.each(TINY_MODELS)("%s", (name) => {
 });
 
 test.each([
-  ["xlm-roberta-every-pooling", "q8"],
-  ["mpnet", "f32"],
-  ["bert-reranker", "q4"],
-  ["qwen3-embedding", "q8"],
-] as const)("a result of %s in %s does not depend on the rest of its batch", async (name, precision) => {
+  ["xlm-roberta-every-pooling", "q8", 1e-5],
+  ["mpnet", "f32", 1e-5],
+  ["bert-reranker", "f32", 1e-5],
+  // With AVX-512, rounding at 4 bits depends on how many rows a pass has.
+  ["bert-reranker", "q4", 1e-2],
+  ["qwen3-embedding", "q8", 1e-5],
+] as const)("a result of %s in %s does not depend on the rest of its batch", async (name, precision, tolerance) => {
   const embedder = await openTiny(name, { precision, threads: 2 });
   // Few lengths, so that inputs share passes.
   const input = fc.constantFrom(1, 5, 40).chain((length) => {
@@ -45,7 +47,7 @@ test.each([
   await fc.assert(
     fc.asyncProperty(fc.array(input, { minLength: 2, maxLength: 24, size: "max" }), async (batch) => {
       const [together, ...alone] = await Promise.all([batch, ...batch.map((each) => [each])].map(embedder.run));
-      expect(Math.max(...together.map((result, at) => largestError(result, alone[at][0])))).toBeLessThan(1e-5);
+      expect(Math.max(...together.map((result, at) => largestError(result, alone[at][0])))).toBeLessThan(tolerance);
     }),
     { numRuns: 10 },
   );
