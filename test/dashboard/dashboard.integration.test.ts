@@ -61,7 +61,7 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
     await page.unrouteAll();
     const cached = Number(/(\d+) of \d+ prompt tokens cached/.exec(await second.innerText())[1]);
     expect(cached).toBeGreaterThanOrEqual(16 * Math.floor(promptTokens / 16));
-    expect(await texts(".answer code")).toEqual([worker.id, worker.id]);
+    expect(await texts(".answer footer code")).toEqual([worker.id, worker.id]);
     await expect
       .poll(() => texts("#recent .why small"))
       .toEqual([
@@ -83,13 +83,13 @@ describe.skipIf(lacks("chromium"))("the dashboard", () => {
     const workers = await Promise.all([1, 2].map(() => simulated("--served-model-name=pair", "--context-length=600")));
     for (const { id } of workers) await view.page.locator(`${node(id)}.ready`).waitFor();
     const answer = await view.send("Go on", "pair");
-    const firstId = await answer.locator("code").innerText();
+    const firstId = await answer.locator("footer code").innerText();
     const [killed, survivor] = workers[0].id === firstId ? workers : workers.toReversed();
     await killed.kill("SIGKILL");
     await view.page.locator(`${node(killed.id)}.lost`).waitFor();
     expect(await view.page.innerText(node(killed.id))).toMatch(/lost\s+It stopped answering at [\d:]+\.$/);
     await answer.and(view.page.locator("[aria-busy=false]")).waitFor();
-    await expect.poll(() => answer.locator("code").innerText()).toBe(`${killed.id} → ${survivor.id}`);
+    await expect.poll(() => answer.locator("footer code").innerText()).toBe(`${killed.id} → ${survivor.id}`);
     await expect
       .poll(async () => (await view.texts(".why")).join())
       .toContain(`Failed over from ${killed.id} to ${survivor.id}.`);

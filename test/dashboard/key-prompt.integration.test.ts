@@ -35,7 +35,7 @@ test.skipIf(lacks("chromium"))("the page asks for an operator's key, and keeps i
   expect(await violations()).toEqual([]);
   expect(await page.isVisible("#panels")).toBe(false);
   await enter(KEY);
-  expect(await (await ask("Hi", MODEL)).locator("code").innerText()).toBe(worker.id);
+  expect(await (await ask("Hi", MODEL)).locator("footer code").innerText()).toBe(worker.id);
 
   await page.reload();
   await page.locator(`[data-id="${worker.id}"]`).waitFor();

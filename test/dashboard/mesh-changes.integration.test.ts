@@ -59,7 +59,7 @@ test.skipIf(lacks("chromium"))(
     await shown("#summary").toMatch(/ 2 of 2 instances ready$/);
 
     // The simulated engine goes on until its context is full.
-    await (await send("Go on", "spare")).locator("code").waitFor();
+    await (await send("Go on", "spare")).locator("footer code").waitFor();
     await shown("[data-key=spare].branch").toMatch(
       /ready.*wants 1 replica \(0 to 1\), because a request asked for it/s,
     );

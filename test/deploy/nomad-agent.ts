@@ -50,11 +50,11 @@ export async function workerAllocations() {
   return (await nomadApi("job/stator/allocations")).filter(({ TaskGroup }) => TaskGroup === "worker");
 }
 
-/** How each worker that has ended did so. */
+/** How each worker that has ended did so. Nomad gives -1 when it has lost its executor, and so does not know. */
 export async function workerExits(): Promise<string[]> {
   return (await workerAllocations())
     .flatMap(({ TaskStates }) => TaskStates?.worker.Events ?? [])
-    .filter(({ Type }) => Type === "Terminated")
+    .filter(({ Type, Details }) => Type === "Terminated" && Details.exit_code !== "-1")
     .map(({ Details }) => `${Details.exit_code}, signal ${Details.signal}`);
 }
 
