@@ -66,7 +66,12 @@ const WRITE_NO_CALLS = /SmolLM3|LFM2-8B|granite|Phi-3.5|gemma3|idefics3/;
 const WRITE_ONE_CALL = /meta-llama|gpt-oss/;
 const WRITE_REASONING = /Seed|Cohere|GLM|Nemotron|Qwen3-0|Qwen3.5|V3.2|gemma-4|gpt-oss|lfm2_2_5/;
 
-describe.skipIf(lacksTemplates).each(TEMPLATE_NAMES)("%s", (file) => {
+// Without the templates this is the file's only test, and a file with none would fail.
+test.skipIf(lacksTemplates)("the folder has templates", () => {
+  expect(TEMPLATE_NAMES).not.toEqual([]);
+});
+
+describe.each(TEMPLATE_NAMES)("%s", (file) => {
   const source = sourceOf(file);
   const model = modelOf(source);
   // Kimi's template appends to a list, which the sandbox of transformers forbids too. Its calls do not depend on that.

@@ -51,7 +51,7 @@ export class MockHub {
   }
 
   get env(): Record<string, string> {
-    return { HF_ENDPOINT: this.url, HF_HOME: this.home };
+    return { HF_ENDPOINT: this.url, HF_HOME: this.home, HF_HUB_CACHE: join(this.home, "hub") };
   }
 
   get main(): string {
