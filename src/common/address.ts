@@ -37,10 +37,13 @@ export function advertisedAddress(bound: Address, advertise: string | undefined)
   return formatAddress(parseHostOrAddress(advertise, bound.port, "advertise"));
 }
 
+export function hasPort(text: string): boolean {
+  return !isIPv6(text) && /:\d+$/.test(text);
+}
+
 /** Parses "host" or "host:port". */
 export function parseHostOrAddress(text: string, defaultPort: number, field: string): Address {
-  const hasPort = !isIPv6(text) && /:\d+$/.test(text);
-  return parseAddress(hasPort ? text : formatAddress({ host: text, port: defaultPort }), field);
+  return parseAddress(hasPort(text) ? text : formatAddress({ host: text, port: defaultPort }), field);
 }
 
 export function hostOf(advertise: string): string {

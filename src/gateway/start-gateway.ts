@@ -34,7 +34,7 @@ export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise
   const waker = new Waker(catalog, id);
   const gateway = new Gateway({ id, catalog, logger, placer, onRequest, wake: waker.wake }, options);
   const { monitor } = gateway;
-  const usage: MeshUsage = new MeshUsage(monitor.usage, id, mesh.peers(options.namespace), options.firstId ?? id);
+  const usage: MeshUsage = new MeshUsage(monitor.usage, id, mesh.peers(options.namespace), options.firstId);
   const running = await startRouter(mesh, options, {
     id,
     routing,

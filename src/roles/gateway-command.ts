@@ -7,7 +7,7 @@ import {
   toSecretVariables,
   type Values,
 } from "../cli/options/option-spec.js";
-import { parseAddress } from "../common/address.js";
+import { hasPort, parseAddress } from "../common/address.js";
 import { invalid } from "../common/stator-error.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { FirstProcess } from "../supervisor/gateway/first-process.js";
@@ -41,7 +41,7 @@ export function runGateway(values: ProcessValues): Promise<void> {
 }
 
 async function runFirstProcess(mesh: Mesh, values: ProcessValues): Promise<void> {
-  if (values.advertise && /^(\[.*\]|[^:]*):\d+$/.test(values.advertise))
+  if (values.advertise && hasPort(values.advertise))
     throw invalid("--advertise", "must have no port with --processes, as each has its own mesh port", values.advertise);
   const first = new FirstProcess();
   const supervisor = new Supervisor(environmentWithout(GATEWAY_PROCESS_OPTIONS), mesh.logger);

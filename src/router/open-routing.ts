@@ -1,4 +1,3 @@
-import { Role } from "../gen/stator/v1/register_pb.js";
 import type { PeerOptions } from "../mesh/peer.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 import { DividedIndex } from "./divided/divided-index.js";
@@ -35,17 +34,16 @@ export function gatewayRouting(
   options: CatalogOptions & { remoteRouter?: string | undefined },
   link: PeerOptions,
 ): Routing {
-  const seat = followSeat(peers, id, Role.GATEWAY);
+  const seat = followSeat(peers, id);
   if (options.remoteRouter === undefined) return routingOf(catalogOf(peers, options, { seat }));
   if (options.remoteRouter !== DISCOVER) {
     const placer = new RemoteRouter(options.remoteRouter, link);
-    return routingOf(catalogOf(peers, { ...options, router: "least-loaded" }, { seat }), placer);
+    return routingOf(catalogOf(peers, { ...options, router: "least-loaded" }, {}), placer);
   }
   const shares = new IndexShares(peers);
   const follows: PoolRole["follows"] = () => (shares.routers.length > 0 ? "nothing" : "load");
   const catalog = catalogOf(peers, { ...options, router: "kv" }, { seat, follows });
-  const index = new DividedIndex(shares, catalog);
-  return { ...routingOf(catalog, index), index };
+  return dividedRouting(shares, catalog);
 }
 
 /** A router that weighs caches takes a share of the workers' events, and asks the other routers about the rest. */
@@ -53,6 +51,10 @@ export function routerRouting(peers: PeerSet, id: string, options: CatalogOption
   if (options.router !== "kv") return routingOf(catalogOf(peers, options, {}));
   const shares = new IndexShares(peers, id);
   const catalog = catalogOf(peers, options, { follows: (worker) => (shares.owns(worker) ? "cache" : "nothing") });
+  return dividedRouting(shares, catalog);
+}
+
+function dividedRouting(shares: IndexShares, catalog: ModelCatalog): Routing {
   const index = new DividedIndex(shares, catalog);
   return { ...routingOf(catalog, index), index };
 }

@@ -1,4 +1,4 @@
-import type { Role } from "../gen/stator/v1/register_pb.js";
+import { Role } from "../gen/stator/v1/register_pb.js";
 import type { PeerSet } from "../mesh/peer-set.js";
 
 /** Workers are dealt anew this often, so that each gets its share however uneven the gateways' traffic is. */
@@ -24,16 +24,21 @@ export function isDealtTo({ index, count, round }: Seat, position: number, worke
   return ((position + round) % workers) % count === index;
 }
 
-/** Gives the seat of `ownId` among the ready instances of its role. */
-export function followSeat(peers: PeerSet, ownId: string, role: Role): () => Seat {
-  let ids: string[] | undefined;
+/** Gives the seat of the gateway `ownId` among those that are ready. */
+export function followSeat(peers: PeerSet, ownId: string): () => Seat {
+  let place: Omit<Seat, "round"> | undefined;
   peers.changes.listen(() => {
-    ids = undefined;
+    place = undefined;
   });
   return () => {
-    ids ??= [...peers]
-      .filter(({ ready, instance, id }) => ready && instance.role === role && id !== ownId)
-      .map(({ id }) => id);
-    return seatAt(ids.filter((id) => id < ownId).length, ids.length + 1, Date.now());
+    place ??= placeAmong(peers, ownId);
+    return seatAt(place.index, place.count, Date.now());
   };
+}
+
+function placeAmong(peers: PeerSet, ownId: string): Omit<Seat, "round"> {
+  const others = [...peers].filter(
+    ({ ready, instance, id }) => ready && instance.role === Role.GATEWAY && id !== ownId,
+  );
+  return { index: others.filter(({ id }) => id < ownId).length, count: others.length + 1 };
 }

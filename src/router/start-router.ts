@@ -62,9 +62,8 @@ export async function startRouter(mesh: Mesh, options: RouterOptions, gateway?: 
         transcribeBinding(gateway.transcribe, requests),
         ...gateway.services,
       ]
-    : servesIndex
-      ? [indexBinding(catalog)]
-      : [];
+    : [];
+  if (servesIndex) jobs.push(indexBinding(catalog));
   const service: Service = await mesh
     .serve(`${options.namespace}.${component}.generate`, gateway?.generate ?? refuseToGenerate, {
       ...options.listen,
