@@ -35,7 +35,7 @@ export class Router {
 
   constructor(
     readonly policy: RoutingPolicy,
-    now: () => number = () => performance.now(),
+    private readonly now: () => number = () => performance.now(),
     private readonly seat: () => Seat = () => ONLY_SEAT,
   ) {
     this.view = new CacheView(now);
@@ -74,6 +74,7 @@ export class Router {
     target.contextTokens += contextTokens;
     target.prefillTokens += prefillTokens;
     this.#count(prefixHash, 1);
+    const [queuedTokens, bookedAt] = [target.prefillTokens, this.now()];
     let phase: "queued" | "prefilled" | "released" = "queued";
     const endPrefill = (): void => {
       target.prefillTokens -= prefillTokens;
@@ -83,6 +84,7 @@ export class Router {
       prefilled: () => {
         if (phase !== "queued") return;
         phase = "prefilled";
+        target.timePrefill(queuedTokens, this.now() - bookedAt);
         endPrefill();
       },
       release: () => {

@@ -21,6 +21,8 @@ export class Target {
   contextTokens = 0;
   /** How many of this router's bookings have no first token yet. */
   prompts = 0;
+  /** The longest queue of prompt tokens that it can be expected to compute within a second. */
+  prefillRate = 0;
   /** Tokens that have entered its cache lately. `CacheView` fades the count. */
   writtenTokens = 0;
   /** Events that have told of new blocks. While it rises, the worker is computing. */
@@ -41,6 +43,13 @@ export class Target {
     /** 0 if it has no prefix cache. */
     readonly blockSize: number,
   ) {}
+
+  /** A first token has come `ms` after a request joined a queue of `queuedTokens`, counting its own. */
+  timePrefill(queuedTokens: number, ms: number): void {
+    // A short queue is mostly overhead, and one that was very quick may have been cached, so neither proves much.
+    const rate = queuedTokens * Math.min(1000 / Math.max(ms, 1), 2);
+    this.prefillRate = ms > 1000 ? rate : Math.max(this.prefillRate, rate);
+  }
 
   /** A report counts every router's requests, so what exceeds this router's bookings is the others' work. */
   report(load: EngineLoad): void {

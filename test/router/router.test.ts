@@ -136,3 +136,19 @@ test("workers with different block sizes are each matched at their own", () => {
   view.store(targets[1], blockHashes(range(24), 6));
   expect(overlaps(range(20))).toEqual([3, 3, 0]);
 });
+
+test("a target's prefill rate rises with quick first tokens, and falls with a slow one", () => {
+  const { targets, clock, send } = routerOf("least-loaded", [4]);
+  const rateAfter = (tokens, ms, end = "prefilled") => {
+    const booking = send(range(tokens));
+    clock.now += ms;
+    booking[end]();
+    booking.release();
+    return targets[0].prefillRate;
+  };
+  expect(rateAfter(800, 800)).toBe(1000);
+  expect(rateAfter(100, 900)).toBe(1000);
+  expect(rateAfter(900, 1)).toBe(1800);
+  expect(rateAfter(5000, 1, "release")).toBe(1800);
+  expect(rateAfter(1000, 4000)).toBe(250);
+});

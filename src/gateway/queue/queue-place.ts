@@ -135,20 +135,25 @@ class QueuedJob implements Queued<Peer> {
 /** As `WorkerPool.candidates`, but one at a time, since the first usually has room. */
 function* candidatesIn(pools: Iterable<[WorkerPool, Requirements]>): Generator<Candidate<Peer>> {
   for (const [pool, requirements] of pools) {
-    const candidateOf = (worker: Peer): Candidate<Peer> => {
-      const { capacity } = worker.instance.card!;
-      // Prompts that are at prefill workers count in the backlog of the worker that will answer them.
-      const backlogTokens = (capacity?.backlogTokens ?? 0) * pool.prefillTimes;
-      return { worker, capacity: capacity && { ...capacity, backlogTokens }, requests: pool.targetOf(worker).requests };
-    };
     let hasQuickWorker = false;
     for (const worker of pool.ready) {
       if (worker.setAside || !canServe(worker, requirements)) continue;
       hasQuickWorker = true;
-      yield candidateOf(worker);
+      yield candidateOf(pool, worker);
     }
-    if (!hasQuickWorker) yield* pool.candidates(requirements).map(candidateOf);
+    if (!hasQuickWorker) yield* pool.candidates(requirements).map((worker) => candidateOf(pool, worker));
   }
+}
+
+function candidateOf(pool: WorkerPool, worker: Peer): Candidate<Peer> {
+  const { capacity } = worker.instance.card!;
+  const { requests, prefillRate } = pool.targetOf(worker);
+  if (!capacity?.backlogTokens) return { worker, capacity, requests };
+  // Prompts that are at prefill workers count in the backlog of the worker that will answer them.
+  const stated = capacity.backlogTokens * pool.prefillTimes;
+  // A busy outside engine takes hundreds of milliseconds to start a prompt and to say so, and would run dry meanwhile.
+  const backlogTokens = capacity.isFair ? stated : Math.max(stated, prefillRate);
+  return { worker, capacity: { ...capacity, backlogTokens }, requests };
 }
 
 /** A client that comes back when half of the queue has gone finds room, and the workers have not run dry. */

@@ -4,7 +4,7 @@ import { EmbedService } from "../../../src/gen/stator/v1/embed_pb.js";
 import { Priority } from "../../../src/gen/stator/v1/generate_pb.js";
 import { bind } from "../../../src/rpc/service-binding.js";
 import { counting, MemoryMesh } from "../../support/memory-mesh.js";
-import { readAnswer, textInput } from "../../support/requests.js";
+import { readAnswer, textInput, tokenInput } from "../../support/requests.js";
 import { EMBEDDER_CARD, embedRequest, rowsContext, scriptedHandlers } from "../../support/scripted-rows.js";
 import { range } from "../../support/sim-scheduler.js";
 
@@ -158,4 +158,26 @@ test("requests to embed wait too, the higher priority first", async () => {
     ["1", true],
   ]);
   expect((await Promise.all(results)).map(({ routes }) => routes[0].queueDepth)).toEqual([0, 1, 2]);
+});
+
+test.each([
+  ["an outside engine that has proved quick is sent more than the backlog that it states", false, 4],
+  ["a worker that orders its own work is not", true, 1],
+])("%s", async (_, isFair, sent) => {
+  let open: () => void;
+  const gate = new Promise<void>((resolve) => {
+    open = resolve;
+  });
+  let received = 0;
+  const answer = counting(64, () => received > 1 && gate);
+  await mesh.worker((start, context) => ++received && answer(start, context), {
+    capacity: { backlogTokens: 10, isFair },
+  });
+  const { ask, queued } = await openGateway();
+  const tokens = (length) => ({ input: tokenInput(Array(length).fill(70)) });
+  await ask(tokens(20));
+  const answers = Array.from({ length: 6 }, () => ask(tokens(10)));
+  await queued(6 - sent);
+  open();
+  expect((await Promise.all(answers)).map(({ tokens }) => tokens.length)).toEqual(Array(6).fill(3));
 });
