@@ -77,13 +77,14 @@ export class Mesh {
 
   /** Links to every instance of a namespace, shared by all of this mesh's clients. */
   peers(namespace: string): PeerSet {
-    let peers = this.#peerSets.get(namespace);
-    if (!peers) {
-      const link = { peerTimeoutMs: this.options.peerTimeoutMs, security: this.security.client, logger: this.logger };
-      peers = new PeerSet(this.registry, namespace, link);
-      this.#peerSets.set(namespace, peers);
-    }
-    return peers;
+    if (!this.#peerSets.has(namespace)) this.#peerSets.set(namespace, this.openPeers(namespace));
+    return this.#peerSets.get(namespace)!;
+  }
+
+  /** The same, for one user, who must close it. */
+  openPeers(namespace: string): PeerSet {
+    const link = { peerTimeoutMs: this.options.peerTimeoutMs, security: this.security.client, logger: this.logger };
+    return new PeerSet(this.registry, namespace, link);
   }
 
   /** Drains what this process serves, then ends its calls and connections. */

@@ -20,6 +20,8 @@ export class PeerSet implements Iterable<Peer> {
   #peers = new Map<string, Peer>();
   #retiring: Peer[] = [];
   #isNoticeDue = false;
+  #instances: readonly Instance[] = [];
+  #shouldWatch: (instance: Instance) => boolean = () => true;
   readonly #stopWatching: () => void;
 
   constructor(
@@ -46,6 +48,12 @@ export class PeerSet implements Iterable<Peer> {
     });
   }
 
+  /** From now on it keeps connections only to these. Call it again when the choice has changed. */
+  watchOnly(shouldWatch: (instance: Instance) => boolean): void {
+    this.#shouldWatch = shouldWatch;
+    if (this.#peers.size > 0) this.#update(this.#instances);
+  }
+
   close(): void {
     this.#stopWatching();
     for (const peer of [...this, ...this.#retiring]) peer.close();
@@ -53,15 +61,16 @@ export class PeerSet implements Iterable<Peer> {
     this.changes.notify();
   }
 
-  #link(instance: Instance): Peer {
+  #link(instance: Instance, isWatched: boolean): Peer {
     let wasReady = false;
     const redialMs = (): number =>
       REDIAL_MS_PER_LOST_PEER * [...this].filter(({ state }) => state === "unreachable").length;
-    const peer = new Peer(instance, { ...this.options, redialMs }, () => {
+    const onStateChange = (): void => {
       if (wasReady && !peer.ready) this.departures++;
       wasReady = peer.ready;
       this.#notifyPaced();
-    });
+    };
+    const peer = new Peer(instance, { ...this.options, redialMs }, onStateChange, isWatched);
     return peer;
   }
 
@@ -79,12 +88,19 @@ export class PeerSet implements Iterable<Peer> {
 
   #update(instances: readonly Instance[]): void {
     const earlier = this.#peers;
+    this.#instances = instances;
     this.#peers = new Map();
     for (const { instance, headId } of withRanks(instances)) {
       let peer = earlier.get(instance.id);
-      if (peer?.instance.address === instance.address && peer.instance.endpoint === instance.endpoint)
-        earlier.delete(instance.id);
-      else peer = this.#link(instance);
+      // Only a connection can tell whether one whose record has lapsed is still there.
+      const isWatched = instance.unconfirmed || this.#shouldWatch(instance);
+      const isSame = peer?.instance.address === instance.address && peer.instance.endpoint === instance.endpoint;
+      if (isSame && peer?.isWatched === isWatched) earlier.delete(instance.id);
+      else {
+        peer = this.#link(instance, isWatched);
+        // The registry's word still stands while the first connection is made.
+        if (isSame && !instance.unconfirmed) peer.state = "ready";
+      }
       peer.instance = instance;
       peer.headId = headId;
       this.#peers.set(instance.id, peer);

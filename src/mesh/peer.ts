@@ -52,7 +52,7 @@ export class Peer {
   state: PeerState = "connecting";
   /** For a rank: the id of the data-parallel worker that it is part of. */
   headId: string | undefined;
-  #channel!: Channel;
+  #channel: Channel;
   /** Ends the health watch on `#channel`. */
   #watch: AbortController | undefined;
   #setAside: SetAside | undefined;
@@ -66,8 +66,13 @@ export class Peer {
     public instance: Instance,
     private readonly options: PeerOptions,
     private readonly onStateChange: () => void,
+    /** If false, it has no connection until it is called, and is taken to be ready for as long as it is listed. */
+    readonly isWatched = true,
   ) {
-    void this.#watchHealth();
+    this.#channel = this.#dial();
+    onAbort(this.#retired.signal, () => this.#channel.close());
+    if (isWatched) void this.#watchHealth();
+    else this.state = "ready";
   }
 
   get id(): string {
@@ -183,16 +188,17 @@ export class Peer {
     }
   }
 
-  async #watchHealth(): Promise<void> {
-    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, security, dial = dialGrpc, redialMs } = this.options;
-    const { signal: retired } = this.#retired;
-    const { endpoint } = this.instance;
+  #dial(): Channel {
+    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, security, dial = dialGrpc } = this.options;
+    const { endpoint, address } = this.instance;
     const services = endpoint ? [serviceNameOf(endpoint)] : this.options.services;
-    const redial = (): Channel =>
-      dial(this.instance.address, { peerTimeoutMs, security, services, instanceId: this.id });
+    return dial(address, { peerTimeoutMs, security, services, instanceId: this.id });
+  }
+
+  async #watchHealth(): Promise<void> {
+    const { peerTimeoutMs = DEFAULT_PEER_TIMEOUT_MS, redialMs } = this.options;
+    const { signal: retired } = this.#retired;
     const backoff = new Backoff(50, 1000);
-    this.#channel = redial();
-    onAbort(retired, () => this.#channel.close());
     while (!retired.aborted) {
       try {
         await this.#followStatus(this.#channel, peerTimeoutMs, () => backoff.reset());
@@ -205,7 +211,7 @@ export class Peer {
       if (retired.aborted) return;
       // A failed channel keeps dialling by itself, and across a partition can hang for minutes. A new one waits for a call.
       this.#channel.close();
-      this.#channel = redial();
+      this.#channel = this.#dial();
       const leastMs = this.state === "unreachable" ? (redialMs?.() ?? 0) * (0.5 + Math.random()) : 0;
       await pause(Math.max(backoff.nextDelayMs(), leastMs), retired);
     }

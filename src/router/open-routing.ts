@@ -50,7 +50,7 @@ export function gatewayRouting(
 export function routerRouting(peers: PeerSet, id: string, options: CatalogOptions): Routing {
   if (options.router !== "kv") return routingOf(catalogOf(peers, options, {}));
   const shares = new IndexShares(peers, id);
-  const catalog = catalogOf(peers, options, { follows: (worker) => (shares.owns(worker) ? "cache" : "nothing") });
+  const catalog = catalogOf(peers, options, { follows: (worker) => (shares.owns(worker.id) ? "cache" : "nothing") });
   return dividedRouting(shares, catalog);
 }
 

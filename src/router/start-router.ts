@@ -44,11 +44,17 @@ export interface GatewayPart {
 export async function startRouter(mesh: Mesh, options: RouterOptions, gateway?: GatewayPart): Promise<RunningRouter> {
   const component = gateway ? "gateway" : "router";
   const id = gateway?.id ?? newInstanceId(component);
-  const routing = gateway?.routing ?? routerRouting(mesh.peers(options.namespace), id, options);
+  // A router drops connections that the other users of its mesh may need.
+  const peers = gateway ? mesh.peers(options.namespace) : mesh.openPeers(options.namespace);
+  const routing = gateway?.routing ?? routerRouting(peers, id, options);
+  const close = (): void => {
+    routing.close();
+    if (!gateway) peers.close();
+  };
   const { catalog, index } = routing;
   const servesIndex = !gateway && index !== undefined;
   const registerServer = new RegisterServer(mesh.registry, id, undefined, {
-    listed: () => [...mesh.peers(options.namespace)].map(({ instance }) => instance),
+    listed: () => [...peers].map(({ instance }) => instance),
   });
   const routerServer = new RouterServer(catalog, undefined, index);
   const total = (count: (pool: WorkerPool) => number): number =>
@@ -74,13 +80,13 @@ export async function startRouter(mesh: Mesh, options: RouterOptions, gateway?: 
       stats: () => ({ bookings: bookings(), indexedBlocks: indexedBlocks(), ...gateway?.stats() }),
     })
     .catch((error) => {
-      routing.close();
+      close();
       throw error;
     });
   void service.draining.then(() => registerServer.close());
-  void service.closed.then(routing.close);
+  void service.closed.then(close);
   service.metrics.push(...routerMetrics(catalog));
-  return { service, peers: mesh.peers(options.namespace), catalog, routerServer };
+  return { service, peers, catalog, routerServer };
 }
 
 function refuseToGenerate(): never {

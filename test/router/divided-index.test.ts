@@ -40,12 +40,16 @@ test("each worker's events go to one router and to no gateway, and prompts find 
     expect(await ask(second, promptOf(group, 105))).toMatchObject({ worker, cached: 96, route });
   expect([blocksIn([first, second]), await fallbacksOf(second)]).toEqual([0, 0]);
 
+  const watchedBy = (router) => poolOf(router).members.flatMap(({ id, isWatched }) => (isWatched ? [id] : []));
+  expect(routers.map(watchedBy).map((own) => own.sort())).toEqual(routers.map(followedBy).map((own) => own.sort()));
+
   // A front end of its own may ask any router about any worker.
   const client = new GrpcChannel(routers[0].service.address).client(RouterService);
   for (const [group, workerId] of ids.entries()) {
     const request = { blockHashes: blockHashes(promptOf(group), 16), tokenCount: 100, dryRun: true };
     expect(await client.findBestWorker(request)).toMatchObject({ workerId, overlapTokens: 96 });
   }
+  expect(watchedBy(routers[0]).sort()).toEqual(ids.toSorted());
 });
 
 test("routers that go fail no request, and the rest take their shares over", async () => {

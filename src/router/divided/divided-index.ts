@@ -41,6 +41,7 @@ export class DividedIndex implements Placer {
     const query = { model: pool.card.name, hashes };
     if (!this.#isInUse) {
       this.#isInUse = true;
+      this.shares.watchAll();
       this.#update();
     }
     const answers = await Promise.all([...this.#links.values()].map((link) => link.lookUp(query, bytes)));

@@ -1,6 +1,9 @@
+import { LRUCache } from "lru-cache";
 import { xxh3 } from "../../common/xxhash.js";
 import type { Peer } from "../../mesh/peer.js";
 import type { PeerSet } from "../../mesh/peer-set.js";
+
+const MAX_REMEMBERED_WORKERS = 20_000;
 
 /**
  * Which router follows which worker's events. Every process works it out alike from discovery, by rendezvous hashing,
@@ -10,7 +13,8 @@ export class IndexShares {
   /** The other routers that have a share. */
   routers: readonly Peer[] = [];
   #ids: string[] = [];
-  #isOwn = new WeakMap<Peer, boolean>();
+  #isOwn = new LRUCache<string, boolean>({ max: MAX_REMEMBERED_WORKERS });
+  #watchesAll = false;
   readonly close: () => void;
 
   /** `ownId` is given by a process that has a share itself. */
@@ -22,10 +26,21 @@ export class IndexShares {
     this.#update();
   }
 
-  owns(worker: Peer): boolean {
+  owns(workerId: string): boolean {
     if (this.ownId === undefined) return false;
-    if (!this.#isOwn.has(worker)) this.#isOwn.set(worker, ownerOf(worker.id, this.#ids) === this.ownId);
-    return this.#isOwn.get(worker)!;
+    if (!this.#isOwn.has(workerId)) this.#isOwn.set(workerId, ownerOf(workerId, this.#ids) === this.ownId);
+    return this.#isOwn.get(workerId)!;
+  }
+
+  /** For a router that picks workers itself, and so must know at once when any of them is lost. */
+  watchAll(): void {
+    this.#watchesAll = true;
+    this.#chooseConnections();
+  }
+
+  /** Connections to every worker would cost each router as much as its share of the events. */
+  #chooseConnections(): void {
+    if (this.ownId) this.peers.watchOnly(({ id, card }) => this.#watchesAll || !card || this.owns(id));
   }
 
   #update(): void {
@@ -36,7 +51,8 @@ export class IndexShares {
     const ids = [...this.routers.map(({ id }) => id), ...(this.ownId ? [this.ownId] : [])].sort();
     if (ids.join() === this.#ids.join()) return;
     this.#ids = ids;
-    this.#isOwn = new WeakMap();
+    this.#isOwn.clear();
+    this.#chooseConnections();
   }
 }
 
