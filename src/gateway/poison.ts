@@ -100,7 +100,7 @@ export class PoisonFilter {
    * The candidates that a request should keep off. Gateways divide the workers among them for their suspects, or one
    * gateway's innocent request could be lost twice beside another's culprit.
    */
-  avoided(suspect: Suspect, candidates: () => Peer[]): Peer[] {
+  avoided(suspect: Suspect, candidates: () => readonly Peer[]): Peer[] {
     if (!isOnProbation(suspect)) return [];
     const others = this.catalog.gatewayIds.filter((id) => id !== this.ownId);
     const scoreOf = (id: string, worker: Peer): string => hash("sha256", `${id} ${worker.id}`);

@@ -3,6 +3,7 @@ import { Feature, type ModelCard, ModelCardSchema } from "../gen/stator/v1/model
 import { hasFeature } from "../request/features.js";
 
 const sortKeys = new WeakMap<ModelCard, string>();
+const contents = new WeakMap<ModelCard, string>();
 
 /**
  * One card that stands for interchangeable workers, whatever order they joined in. Where their defaults or tool
@@ -22,6 +23,12 @@ export function sharedCard(cards: readonly ModelCard[]): ModelCard {
     card.samplingDefaults = keepsRepetition ? { ...others, repetitionPenalty } : others;
   }
   return card;
+}
+
+/** Equal for equal cards. */
+export function contentOf(card: ModelCard): string {
+  if (!contents.has(card)) contents.set(card, toJsonString(ModelCardSchema, card));
+  return contents.get(card)!;
 }
 
 function sortKeyOf(card: ModelCard): string {

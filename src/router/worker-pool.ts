@@ -6,7 +6,7 @@ import { canServe, fingerprintOf, type Requirements } from "./requirements.js";
 import { type Booking, type Decision, Router } from "./router.js";
 import { createPolicy, type RoutingOptions, type RoutingPolicy } from "./routing-policy.js";
 import type { Seat } from "./seats.js";
-import { sharedCard } from "./shared-card.js";
+import { contentOf, sharedCard } from "./shared-card.js";
 import type { Following, Target } from "./target.js";
 import { type Watched, WorkerWatch } from "./worker-watch.js";
 
@@ -59,6 +59,10 @@ export class WorkerPool {
   readonly #prefillPolicy: RoutingPolicy;
   readonly #loadPolicy: RoutingPolicy;
   #prefillWorkers: readonly Peer[] = [];
+  /** One ready worker for each different card. */
+  #samples: readonly Peer[] = [];
+  /** The candidates for a request that every ready worker can take, as nearly all are. */
+  #usual: { peers: readonly Peer[]; targets: readonly Target[] } = { peers: [], targets: [] };
 
   constructor(
     /** Stands for all that answer. */
@@ -106,6 +110,9 @@ export class WorkerPool {
       const inOrder = peers.toSorted((a, b) => (a.id < b.id ? -1 : 1));
       for (const [position, peer] of inOrder.entries()) this.targetOf(peer).position = position;
     }
+    this.#samples = [...new Map(this.ready.map((peer) => [contentOf(peer.instance.card!), peer])).values()];
+    const quick = preferQuick(this.ready);
+    this.#usual = { peers: quick, targets: quick.map((peer) => this.targetOf(peer)) };
     if (this.answering.length > 0) this.card = sharedCard(this.answering.map(({ instance }) => instance.card!));
   }
 
@@ -115,7 +122,9 @@ export class WorkerPool {
   }
 
   /** Workers that are set aside as slow count only if there is no other. */
-  candidates(requirements: Requirements): Peer[] {
+  candidates(requirements: Requirements): readonly Peer[] {
+    const namesWorkers = requirements.workerId || requirements.excluded?.size;
+    if (!namesWorkers && this.#samples.every((peer) => canServe(peer, requirements))) return this.#usual.peers;
     return preferQuick(this.ready.filter((peer) => canServe(peer, requirements)));
   }
 
@@ -162,7 +171,7 @@ export class WorkerPool {
 
   #decide(peers: readonly Peer[], prompt: Prompt, policy: RoutingPolicy): (Decision & { peer: Peer }) | undefined {
     if (peers.length === 0) return undefined;
-    const targets = peers.map((peer) => this.targetOf(peer));
+    const targets = peers === this.#usual.peers ? this.#usual.targets : peers.map((peer) => this.targetOf(peer));
     const decision = this.router.decide(targets, prompt, policy);
     return { ...decision, peer: peers[targets.indexOf(decision.target)]! };
   }
@@ -179,7 +188,7 @@ export class WorkerPool {
   }
 }
 
-function preferQuick(peers: Peer[]): Peer[] {
+function preferQuick(peers: readonly Peer[]): readonly Peer[] {
   const quick = peers.filter(({ setAside }) => !setAside);
   return quick.length > 0 ? quick : peers;
 }
