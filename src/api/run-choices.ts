@@ -2,8 +2,7 @@ import { onAbort } from "../common/abort.js";
 import { Mailbox } from "../common/mailbox.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
-import type { Caller } from "../rpc/admission.js";
-import type { GenerateHandler, OutputInit } from "../rpc/generate/types.js";
+import type { AnswerContext, GenerateHandler, OutputInit } from "../rpc/generate/types.js";
 
 /** `choice` is the index of its start. It is absent if there is only one, which saves a copy of every output. */
 export type ChoiceOutput = OutputInit & { choice?: number };
@@ -24,17 +23,15 @@ const ENDED = new StatorError(Code.Canceled, "another choice of the request fail
 export function runChoices(
   generate: GenerateHandler,
   starts: readonly Start[],
-  signal: AbortSignal,
-  caller?: Caller,
+  context: AnswerContext,
 ): AsyncIterable<ChoiceOutput> {
-  return starts.length === 1 ? generate(starts[0]!, { signal, caller }) : interleave(generate, starts, signal, caller);
+  return starts.length === 1 ? generate(starts[0]!, context) : interleave(generate, starts, context);
 }
 
 async function* interleave(
   generate: GenerateHandler,
   starts: readonly Start[],
-  signal: AbortSignal,
-  caller: Caller | undefined,
+  { signal, caller }: AnswerContext,
 ): AsyncGenerator<ChoiceOutput> {
   const choices = { isAdmitted: false };
   const runs = starts.map((start, choice) => {

@@ -1,7 +1,7 @@
 import { pace } from "../common/pace.js";
 import type { HttpResponse } from "../http/types.js";
 import type { ActiveRequest } from "../rpc/active-requests.js";
-import { type GenerateHandler, outputSize, routeHeaders } from "../rpc/generate/types.js";
+import { type GenerateHandler, type OutputInit, outputSize, routeHeaders } from "../rpc/generate/types.js";
 import { type AnswerSender, watchSilence } from "./answer-sender.js";
 import type { ParsedRequest } from "./dialect.js";
 import { renameField } from "./field-names.js";
@@ -16,20 +16,35 @@ export async function sendAnswer(
   generate: GenerateHandler,
   active: ActiveRequest,
 ): Promise<void> {
-  const { signal } = active;
+  const { signal, caller } = active;
   const headers = { ...ownHeaders };
   const silence = watchSilence(response, active, () => sender.keepAlive());
   const outlet = { response, headers, active, silence };
   const sender: AnswerSender =
     "add" in encoder ? new WholeSender(outlet, encoder) : new StreamSender(outlet, encoder, starts);
   let isFirst = true;
+  /** Set while the client must catch up. */
+  let room: Promise<unknown> | undefined;
+  const offer = (output: OutputInit): boolean => {
+    if (room) return false;
+    try {
+      room = sender.send(output);
+    } catch (error) {
+      // The loop meets it at the next output. Thrown here, it would pass for the worker's.
+      room = Promise.reject(error);
+    }
+    room?.catch(() => {});
+    return true;
+  };
   try {
-    for await (const output of runChoices(generate, starts, signal, active.caller)) {
+    for await (const output of runChoices(generate, starts, { signal, caller, offer })) {
       if (isFirst) Object.assign(headers, routeHeaders(output.route), ownHeaders);
       isFirst = false;
-      if (output.promptText) await pace(outputSize(output) / 10);
-      const room = sender.send(output);
       if (room) await room;
+      if (output.promptText) await pace(outputSize(output) / 10);
+      room = sender.send(output);
+      if (room) await room;
+      room = undefined;
     }
     silence.stop();
     await sender.end?.();

@@ -14,6 +14,11 @@ export class Mailbox<T> implements AsyncIterableIterator<T> {
     return this.#items.length;
   }
 
+  /** Whether the reader has had everything, and waits for more. */
+  get isAwaited(): boolean {
+    return this.#reader !== undefined;
+  }
+
   /** The newest unread item, which the owner may still add to. */
   get last(): T | undefined {
     return this.#items.at(-1);

@@ -17,7 +17,7 @@ export interface Answer {
   readonly counts?: RequestCounts;
   /** What a worker must be able to do, to take it up when it has this many tokens. */
   needsAt(tokenCount: number): readonly Need[];
-  /** What to ask of the next worker. */
+  /** What to ask of the next worker, as a new object. */
   workerRequest(): StartInit;
   /** After a worker has refused the request: asks less of tools that are not strict. False if there is no less to ask. */
   loosen?(): boolean;

@@ -19,7 +19,7 @@ import { canServe, type Requirements, whyNoneCanServe } from "../router/requirem
 import { standInTokens } from "../router/text-prompt.js";
 import { type Placement, type Placer, WorkerPool } from "../router/worker-pool.js";
 import { ConnectionLost } from "../rpc/generate/client.js";
-import type { OutputInit } from "../rpc/generate/types.js";
+import type { AnswerContext, OutputInit } from "../rpc/generate/types.js";
 import type { Answer } from "./answer.js";
 import type { PoisonFilter, Suspect } from "./poison.js";
 import { CONNECT_WAIT_MS, checkAllowed, checkModel, noReadyWorker, poolsToTry } from "./pool-choice.js";
@@ -46,7 +46,7 @@ export interface DispatchParts {
   /** For workers whose records state no policy of their own. */
   remotePrefill: RemotePrefillPolicy | undefined;
   /** Makes the prompt as this pool's workers take it. */
-  prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer>;
+  prepare(start: Start, pool: WorkerPool, context: AnswerContext): Promise<Answer>;
 }
 
 /** One Generate request as a job for `Failover`: finds it a worker, and another when that fails. */
@@ -71,10 +71,10 @@ export class Dispatch implements Job<OutputInit> {
     readonly requirements: Requirements,
     private readonly parts: DispatchParts,
     private readonly record: RequestRecord,
-    private readonly signal: AbortSignal,
+    private readonly context: AnswerContext,
   ) {
     this.#suspect = { start, losses: [] };
-    this.#place = new QueuePlace(parts.queues, record, signal);
+    this.#place = new QueuePlace(parts.queues, record, context.signal);
   }
 
   get requestId(): string {
@@ -112,7 +112,7 @@ export class Dispatch implements Job<OutputInit> {
         refusals.push(answer);
         continue;
       }
-      let variant = variantIn(pool, this.start, { ...this.#requirementsOf(answer), excluded });
+      let variant = variantIn(pool, this.start, this.#requirementsOf(answer, excluded));
       let prompt = this.#promptOf(pool, answer, variant);
       // An answer that must move has had its turn.
       if (!this.#wasPlaced && !this.#place.worker) {
@@ -121,11 +121,12 @@ export class Dispatch implements Job<OutputInit> {
         if (this.#place.worker && !pool.ready.includes(this.#place.worker)) return this.place(excluded);
         if (variant.cacheKey.adapter) {
           // It may have been replaced during the wait.
-          variant = variantIn(pool, this.start, { ...this.#requirementsOf(answer), excluded }, this.#place.worker);
+          variant = variantIn(pool, this.start, this.#requirementsOf(answer, excluded), this.#place.worker);
           prompt = this.#promptOf(pool, answer, variant);
         }
       }
-      const requirements = { ...this.#requirementsOf(answer), excluded, fingerprint: variant.fingerprint };
+      const requirements = this.#requirementsOf(answer, excluded);
+      requirements.fingerprint = variant.fingerprint;
       const avoided = this.parts.poison.avoided(this.#suspect, () => pool.candidates(requirements));
       if (avoided.length > 0) requirements.excluded = new Set([...excluded, ...avoided.map(({ id }) => id)]);
       const placement = await this.#route(pool, prompt, requirements);
@@ -154,7 +155,7 @@ export class Dispatch implements Job<OutputInit> {
 
   #check(): void {
     this.#isChecked = true;
-    checkStart(this.start);
+    checkStart(this.start, this.context.choices !== undefined);
     this.parts.poison.check(this.start);
   }
 
@@ -216,8 +217,14 @@ export class Dispatch implements Job<OutputInit> {
     return answer.tokenCount || textLengthOf(this.start) / CHARACTERS_PER_TOKEN;
   }
 
-  #requirementsOf(answer: Answer | undefined, tokenCount = answer?.tokenCount ?? 0): Requirements {
-    return { ...this.requirements, tokenCount, needs: answer?.needsAt(tokenCount), counts: answer?.counts };
+  #requirementsOf(
+    answer: Answer | undefined,
+    excluded?: ReadonlySet<string>,
+    tokenCount = answer?.tokenCount ?? 0,
+  ): Requirements {
+    const { model, allowedModels, input, fingerprint, workerId } = this.requirements;
+    const [needs, counts] = [answer?.needsAt(tokenCount), answer?.counts];
+    return { model, allowedModels, input, fingerprint, workerId, needs, counts, tokenCount, excluded };
   }
 
   async #answerIn(pool: WorkerPool): Promise<Answer> {
@@ -230,7 +237,7 @@ export class Dispatch implements Job<OutputInit> {
     this.requirements.model = model;
     this.record.foundModel(model);
     const span = this.record.span?.child("tokenize");
-    answer = await this.parts.prepare(this.start, pool, this.signal).finally(() => span?.end());
+    answer = await this.parts.prepare(this.start, pool, this.context).finally(() => span?.end());
     this.record.prepared(answer.tokenCount);
     this.record.admit(this.#promptTokensOf(answer));
     this.#answers.set(pool.key, answer);
@@ -276,13 +283,13 @@ export class Dispatch implements Job<OutputInit> {
       watchdog,
       record: this.record,
       place: this.#place,
-      signal: this.signal,
+      context: this.context,
       traceparent: this.start.traceparent,
       promptTokens,
       stalls: this.#stalls,
       holdsBack: this.#isForcedCall && !this.#couldGoOnIn(pool, answer),
-      probation: () => poison.probation(this.#suspect, peer, this.signal),
-      fitsElsewhere: (tokenCount) => pool.candidates(this.#requirementsOf(answer, tokenCount)).length > 0,
+      probation: () => poison.probation(this.#suspect, peer, this.context.signal),
+      fitsElsewhere: (tokenCount) => pool.candidates(this.#requirementsOf(answer, undefined, tokenCount)).length > 0,
       canMove: () => answer.resumable && this.#hasAlternativeTo(peer),
       onFirstOutput: () => {
         this.#home = { poolKey: pool.key, answer };

@@ -5,7 +5,7 @@ import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
 import type { TranscribeRequest } from "../gen/stator/v1/transcribe_pb.js";
 import { Failover, type FailoverLimits, type FailoverOptions, type Wake } from "../mesh/failover.js";
 import { WaitQueue } from "../mesh/wait-queue.js";
-import { encodeTextPrompt, type PromptEncoder } from "../prompt/prompt-encoder.js";
+import { encodeTextPrompt, onceForAllChoices, type PromptEncoder } from "../prompt/prompt-encoder.js";
 import { goesAsText } from "../request/chat-media.js";
 import { workOfChoice } from "../request/choice-cost.js";
 import type { RowsRequest } from "../request/embed-rules.js";
@@ -17,7 +17,7 @@ import { LOCAL_PLACER, type Placer, type WorkerPool } from "../router/worker-poo
 import type { Caller } from "../rpc/admission.js";
 import type { Rows } from "../rpc/embed/rows.js";
 import type { RowsContext } from "../rpc/embed/server.js";
-import type { OutputInit, RequestContext } from "../rpc/generate/types.js";
+import type { AnswerContext, OutputInit, RequestContext } from "../rpc/generate/types.js";
 import type { Tokenized, TokenizeOptions } from "../rpc/models.js";
 import type { Segment, TranscribeContext } from "../rpc/transcribe.js";
 import type { Logger } from "../telemetry/logger.js";
@@ -64,6 +64,7 @@ export class Gateway {
   readonly #dispatch: DispatchParts;
   readonly #tokenizing: Tokenizing;
   readonly #encodePrompt: PromptEncoder;
+  readonly #encodeSharedPrompt: PromptEncoder;
   readonly #failover: FailoverOptions;
   readonly #tokenizers = new Tokenizers();
 
@@ -87,6 +88,7 @@ export class Gateway {
     this.#failover = { ...options, noun: "worker", queue, logger, judge: judgeWorker, wake: parts.wake };
     const encode = parts.encodeMediaPrompt ?? encodeTextPrompt;
     this.#encodePrompt = encode;
+    this.#encodeSharedPrompt = onceForAllChoices(encode);
     this.#tokenizing = new Tokenizing({ catalog, tokenizers: this.#tokenizers, encode, failover: this.#failover });
     // Loading ahead spares the first request the wait.
     catalog.changes.listen(() => void this.loadTokenizers());
@@ -103,11 +105,11 @@ export class Gateway {
     );
   }
 
-  generate(asked: Start, context: RequestContext): AsyncGenerator<OutputInit> {
+  generate(asked: Start, context: AnswerContext): AsyncGenerator<OutputInit> {
     const { signal, caller } = context;
     const start = withoutUnseenResults(this.#withServedName(asked, caller), this.parts.catalog);
     const requirements = this.#requirementsOf(start, caller);
-    const dispatch = new Dispatch(start, requirements, this.#dispatch, this.#recordOf(start, context), signal);
+    const dispatch = new Dispatch(start, requirements, this.#dispatch, this.#recordOf(start, context), context);
     return new Failover(dispatch, this.#failover).run(signal);
   }
 
@@ -167,14 +169,14 @@ export class Gateway {
     return requirements;
   }
 
-  async #prepare(start: Start, pool: WorkerPool, signal: AbortSignal): Promise<Answer> {
+  async #prepare(start: Start, pool: WorkerPool, { signal, choices }: RequestContext): Promise<Answer> {
     const named = start.model === pool.card.name ? start : { ...start, model: pool.card.name };
     if (goesAsText(start, pool.card)) return pool.card.resumable ? new RelayedAnswer(named) : new TextAnswer(named);
     const card = cardFor(start, pool);
     const { contextLength } = card;
     checkTextLength(start, contextLength);
     const model = { card, contextLength, text: await this.#tokenizers.of(pool) };
-    const prompt = await this.#encodePrompt(named, model, signal);
+    const prompt = await (choices ? this.#encodeSharedPrompt : this.#encodePrompt)(named, model, signal);
     checkPromptScores(start, prompt.tokens.length);
     // The choices of a prompt would otherwise all go on in the same turn.
     await pace(workOfChoice(start, prompt.tokens.length));

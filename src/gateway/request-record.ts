@@ -159,14 +159,14 @@ export class RequestRecord {
       firstTokenMs,
       durationMs,
     };
-    this.monitor.remember({ ...facts, outcome, routes, endedAt: Date.now() });
+    this.monitor.remember(Object.assign({ outcome, routes, endedAt: Date.now() }, facts));
     const context = {
       priority,
       worker: routes.at(-1)?.workerId,
       traceId: this.span?.traceparent.slice(3, 35),
       ...this.#cause(),
     };
-    this.monitor.logger[outcome === "error" ? "warn" : "info"]({ ...facts, ...context }, `request ${outcome}`);
+    this.monitor.logger[outcome === "error" ? "warn" : "info"](Object.assign(facts, context), `request ${outcome}`);
     this.span?.set({
       "gen_ai.request.model": model,
       "gen_ai.usage.input_tokens": promptTokens,

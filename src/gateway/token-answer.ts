@@ -42,6 +42,7 @@ export class TokenAnswer implements Answer {
   #constraint: Constraint | undefined;
   readonly #looserConstraint: EncodedPrompt["looserConstraint"];
   #loosenings = 0;
+  #needs: Need[];
   readonly #stopTokenIds: number[];
   readonly #text: AnswerText;
   readonly #batch = new OutputBatch();
@@ -63,6 +64,7 @@ export class TokenAnswer implements Answer {
     this.#maxTokens = Math.min(start.maxTokens ?? contextLength, contextLength - tokens.length);
     this.#sampling = create(SamplingSchema, { ...resolveSampling(start, card), ...resolveAdjustments(start, card) });
     this.#constraint = constraint;
+    this.#needs = needsOf(start, constraint, this.#sampling);
     this.#looserConstraint = looserConstraint;
     this.#stopTokenIds = resolveStopTokens(start, card);
     this.#text = new AnswerText(
@@ -81,8 +83,8 @@ export class TokenAnswer implements Answer {
     this.#batch.take(undefined);
   }
 
-  needsAt(tokenCount: number): Need[] {
-    const needs = needsOf(this.start, this.#constraint, this.#sampling);
+  needsAt(tokenCount: number): readonly Need[] {
+    const needs = this.#needs;
     const isBegun = tokenCount > this.#prompt.length;
     return isBegun ? [...needs, ...needsToContinue({ sampling: this.#sampling }, this.#constraint)] : needs;
   }
@@ -125,6 +127,7 @@ export class TokenAnswer implements Answer {
       if (!next) return false;
       if (equals(ConstraintSchema, next, this.#constraint!)) continue;
       this.#constraint = next;
+      this.#needs = needsOf(this.start, next, this.#sampling);
       return true;
     }
   }

@@ -8,7 +8,7 @@ import type { KvPlan } from "../router/kv-plan.js";
 import { canServe } from "../router/requirements.js";
 import type { Placement, WorkerPool } from "../router/worker-pool.js";
 import type { Call, CallOutcome } from "../rpc/generate/client.js";
-import type { OutputInit } from "../rpc/generate/types.js";
+import type { AnswerContext, OutputInit } from "../rpc/generate/types.js";
 import { failureOf, outcomeOf } from "../telemetry/outcome.js";
 import type { Span } from "../telemetry/tracing.js";
 import type { Answer } from "./answer.js";
@@ -33,7 +33,7 @@ export interface AttemptParts {
   record: RequestRecord;
   place: QueuePlace;
   watchdog: Watchdog;
-  signal: AbortSignal;
+  context: AnswerContext;
   traceparent: string;
   /** See `Watched`. */
   promptTokens: number;
@@ -73,7 +73,7 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   run(): AsyncIterable<OutputInit> {
     const step = (result: IteratorResult<Output>): IteratorResult<OutputInit> => {
       if (result.done) throw new ContextFull(Code.Unavailable, `the answer has filled the context of ${this.peer.id}`);
-      return { done: false, value: this.#accept(result.value) };
+      return { done: false, value: this.#pass(this.#waiting.shift() ?? this.#accept(result.value)) };
     };
     const fail = (error: unknown): never => {
       // Outside engines do not say which field they refuse, so any refusal may be of the constraint.
@@ -113,10 +113,10 @@ export class WorkerAttempt implements Attempt<OutputInit> {
 
   /** The books follow the worker and not the client, which may be slow to read. */
   #send(): Call {
-    const { pool, answer, plan, watchdog, signal, promptTokens, stalls, canMove } = this.parts;
+    const { pool, answer, plan, watchdog, context, promptTokens, stalls, canMove } = this.parts;
     const traceparent = this.#span?.traceparent ?? this.parts.traceparent;
     const { model, cacheKey } = this.parts.variant;
-    const start = { ...answer.workerRequest(), model, ...cacheKeyToWire(cacheKey), ...plan.hints, traceparent };
+    const start = Object.assign(answer.workerRequest(), { model, traceparent }, cacheKeyToWire(cacheKey), plan.hints);
     const resumedTokens = start.input?.case === "tokens" ? start.input.value.generatedCount : 0;
     const cancel = (reason: StatorError): void => this.#call?.cancel(reason);
     const request = { promptTokens, resumedTokens, stalls, canMove, cancel, received: this.#received };
@@ -124,8 +124,9 @@ export class WorkerAttempt implements Attempt<OutputInit> {
     // Any worker can compute the prompt itself, so a request never stays with a prefill worker that has hung.
     this.#prefillReport =
       plan.booking && watchdog.watch(pool, plan.booking.peer, { ...request, canMove: () => true, received: () => 0 });
-    this.#call = this.peer.generate(start, signal, {
+    this.#call = this.peer.generate(start, context.signal, {
       first: (output) => this.#began(output),
+      take: (output) => this.#passAtOnce(output),
       end: (outcome) => this.#close(outcome),
     });
     return this.#call;
@@ -134,9 +135,26 @@ export class WorkerAttempt implements Attempt<OutputInit> {
   #accept(fromWorker: Output): OutputInit {
     if (fromWorker.finish && this.#hasOutgrown(fromWorker)) fromWorker.finish = undefined;
     const accepted = this.parts.answer.accept(fromWorker);
-    if (!Array.isArray(accepted)) return this.#pass(accepted);
+    if (!Array.isArray(accepted)) return accepted;
     this.#waiting = accepted;
-    return this.#pass(accepted.shift()!);
+    return accepted.shift()!;
+  }
+
+  /** What the client does not take is left in `#waiting`, where the reader finds it in place of `fromWorker`. */
+  #passAtOnce(fromWorker: Output): boolean {
+    const { context, record } = this.parts;
+    if (!context.offer || !this.#hasAccepted) return false;
+    try {
+      const output = this.#accept(fromWorker);
+      if (this.#waiting.length > 0 || output.finish || !context.offer(output)) {
+        this.#waiting.unshift(output);
+        return false;
+      }
+      record.output(output);
+    } catch (error) {
+      this.#call!.cancel(error as Error);
+    }
+    return true;
   }
 
   #pass(output: OutputInit): OutputInit {

@@ -23,25 +23,26 @@ export interface EncodedPrompt {
 /** Turns a request's input into what workers take. */
 export type PromptEncoder = (start: Start, model: TokenModel, signal: AbortSignal) => Promise<EncodedPrompt>;
 
-/** The choices of a prompt share one `input`, and end together. To render it for each would hold up other streams. */
-const lastEncodings = new WeakMap<Start["input"], { basis: unknown[]; encoded: Promise<EncodedPrompt> }>();
-
 /** For a request without media. */
-export const encodeTextPrompt: PromptEncoder = async (start, model, signal) => {
-  const basis = [start.constraint, start.omitSpecialTokens, model.card, model.contextLength, model.text];
-  let last = lastEncodings.get(start.input);
-  if (!last?.basis.every((part, index) => part === basis[index])) {
-    last = {
-      basis,
-      encoded: encode(start, model, signal).catch((error) => {
-        const field = start.input.case === "chat" ? "messages" : "prompt";
-        throw error instanceof TooManyTokens ? promptTooLong(field, error.atLeast, model.contextLength, true) : error;
-      }),
-    };
-    lastEncodings.set(start.input, last);
-  }
-  return last.encoded;
-};
+export const encodeTextPrompt: PromptEncoder = (start, model, signal) =>
+  encode(start, model, signal).catch((error) => {
+    const field = start.input.case === "chat" ? "messages" : "prompt";
+    throw error instanceof TooManyTokens ? promptTooLong(field, error.atLeast, model.contextLength, true) : error;
+  });
+
+/** The choices of a prompt share one `input`, and end together. To render it for each would hold up other streams. */
+export function onceForAllChoices(encoder: PromptEncoder): PromptEncoder {
+  const lastEncodings = new WeakMap<Start["input"], { basis: unknown[]; encoded: Promise<EncodedPrompt> }>();
+  return (start, model, signal) => {
+    const basis = [start.constraint, start.omitSpecialTokens, model.card, model.contextLength, model.text];
+    let last = lastEncodings.get(start.input);
+    if (!last?.basis.every((part, index) => part === basis[index])) {
+      last = { basis, encoded: encoder(start, model, signal) };
+      lastEncodings.set(start.input, last);
+    }
+    return last.encoded;
+  };
+}
 
 async function encode(
   { input, constraint, cacheSalt, omitSpecialTokens }: Start,

@@ -30,12 +30,15 @@ function checkOnce(part: object | undefined, check: () => void): void {
   checkedParts.add(part);
 }
 
-/** Checks what can be checked without knowing the model. */
-export function checkStart(start: Start): void {
-  checkOnce(start.input, () => checkInput(start));
+/** Checks what can be checked without knowing the model. `isChoice` is for one of a request's several. */
+export function checkStart(start: Start, isChoice = false): void {
+  // To remember a part makes it outlive the young generation, which costs more than most checks.
+  const checkPart: typeof checkOnce = isChoice ? checkOnce : (part, check) => part && check();
+  checkPart(start.input, () => checkInput(start));
   checkSampling(start.sampling);
-  checkOnce(start.sampling?.logitBias, () => checkLogitBias(start.sampling!));
+  checkPart(start.sampling?.logitBias, () => checkLogitBias(start.sampling!));
   checkAnswerForm(start);
+  checkPart(start.constraint, () => checkConstraint(start.constraint!));
   checkFlow(start);
   checkCount("cache_salt", start.cacheSalt.length, MAX_SALT_LENGTH, "characters");
   checkCount("stop", start.stop.length, MAX_STOP_STRINGS);
@@ -53,7 +56,6 @@ function checkAnswerForm({ input, maxTokens, minTokens, logprobs = 0, echo, cons
     throw invalid("min_tokens", `must be at most max_tokens, which is ${maxTokens}`, minTokens);
   if (logprobs > MAX_TOP_LOGPROBS) throw invalid("logprobs", `must be at most ${MAX_TOP_LOGPROBS}`, logprobs);
   if (echo && input.case === "chat") throw invalid("echo", "must be false for a chat", echo);
-  checkOnce(constraint, () => checkConstraint(constraint!));
   const forcesCall = input.case === "chat" && input.value.toolChoice === ToolChoice.REQUIRED;
   // Once a value is complete, nothing but an end token may follow it.
   if (ignoreEos && (constraint || forcesCall))

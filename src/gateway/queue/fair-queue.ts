@@ -33,7 +33,7 @@ export interface Ticket<Worker> {
 }
 
 interface Account {
-  isWaiting: boolean;
+  hasEnded: boolean;
   charged: number;
   unbook?: (() => void) | undefined;
 }
@@ -44,10 +44,12 @@ interface Account {
  */
 export class FairQueue<Worker> {
   readonly #waiting = new WaitingLines<Queued<Worker>>();
+  /** Of the requests that are waiting. */
   readonly #accounts = new Map<Queued<Worker>, Account>();
   readonly #backlogs = new Backlogs<Worker>();
   readonly #shares = new FairShares();
   readonly #pace = { ms: 0, turns: 0 };
+  #openTickets = 0;
   #lastTurnAt = 0;
   #isReleasing = false;
 
@@ -62,7 +64,7 @@ export class FairQueue<Worker> {
 
   /** Whether every ticket has ended. */
   get idle(): boolean {
-    return this.#accounts.size === 0;
+    return this.#openTickets === 0;
   }
 
   /** How long the requests that wait now will take to leave, at the present pace. */
@@ -73,23 +75,25 @@ export class FairQueue<Worker> {
 
   /** `onTurn` or `onRefusal` may be called before this returns. */
   enter(request: Queued<Worker>): Ticket<Worker> {
-    const account: Account = { isWaiting: false, charged: 0 };
-    this.#accounts.set(request, account);
+    const account: Account = { hasEnded: false, charged: 0 };
+    this.#openTickets++;
     const isLight = !this.#backlogs.has(request.flow) && !this.#waiting.hasLine(request);
     const room = this.depth === 0 || isLight ? this.#roomFor(request) : undefined;
-    if (room) this.#letGo(request, room.worker);
+    if (room) this.#letGo(request, account, room.worker);
     else this.#hold(request, account);
     return {
       sent: (worker, tokens) => {
-        if (!this.#accounts.has(request)) return;
+        if (account.hasEnded) return;
         account.unbook?.();
         account.unbook = this.#backlogs.add(worker, { flow: request.flow, tokens });
         this.release();
       },
       started: () => this.#unbook(account),
       end: (computedTokens) => {
-        if (!this.#accounts.delete(request)) return;
-        if (account.isWaiting) this.#waiting.remove(request);
+        if (account.hasEnded) return;
+        account.hasEnded = true;
+        this.#openTickets--;
+        if (this.#accounts.has(request)) this.#leave(request);
         this.#shares.charge(request.flow, computedTokens - account.charged);
         account.unbook?.();
         account.unbook = undefined;
@@ -111,10 +115,10 @@ export class FairQueue<Worker> {
 
   #hold(request: Queued<Worker>, account: Account): void {
     if (this.depth === 0) this.#lastTurnAt = this.now();
-    account.isWaiting = true;
+    this.#accounts.set(request, account);
     this.#waiting.add(request);
     this.release();
-    while (account.isWaiting) {
+    while (this.#accounts.has(request)) {
       const { requests, bytes } = this.limits;
       const measure = this.depth > requests ? "requests" : this.#waiting.bytes > bytes ? "bytes" : undefined;
       const refused = measure && this.#waiting.heaviest(measure, request);
@@ -136,8 +140,9 @@ export class FairQueue<Worker> {
         continue;
       }
       this.#timeTurn();
+      const account = this.#accounts.get(request)!;
       this.#leave(request);
-      this.#letGo(request, room.worker);
+      this.#letGo(request, account, room.worker);
       return true;
     }
     return false;
@@ -161,12 +166,11 @@ export class FairQueue<Worker> {
   }
 
   #leave(request: Queued<Worker>): void {
-    this.#accounts.get(request)!.isWaiting = false;
+    this.#accounts.delete(request);
     this.#waiting.remove(request);
   }
 
-  #letGo(request: Queued<Worker>, worker: Worker | undefined): void {
-    const account = this.#accounts.get(request)!;
+  #letGo(request: Queued<Worker>, account: Account, worker: Worker | undefined): void {
     // The room is held until the router has chosen, which may take a call.
     if (worker !== undefined) account.unbook = this.#backlogs.add(worker, request);
     if (this.depth > 0) {

@@ -1,5 +1,6 @@
 import { awakeNow } from "../../common/awake-timer.js";
 import { MovingRatio } from "../../common/moving-ratio.js";
+import { Roster } from "../../common/roster.js";
 import { Code, type StatorError } from "../../common/stator-error.js";
 import type { CallOutcome } from "../../rpc/generate/client.js";
 
@@ -36,6 +37,7 @@ export interface Report {
 }
 
 interface Progress {
+  request: Watched;
   tokens: number;
   heardAt: number;
 }
@@ -50,7 +52,7 @@ export class Vitals {
   failures = 0;
   /** Milliseconds a token, lately. */
   readonly pace = new MovingRatio();
-  readonly #open = new Map<Watched, Progress>();
+  readonly #open = new Roster<Progress>();
   /** Since the last `tick`. */
   #seen = { output: false, health: false, ms: 0, steps: 0 };
 
@@ -58,21 +60,21 @@ export class Vitals {
   constructor(private readonly prefillPace: MovingRatio) {}
 
   get requests(): Watched[] {
-    return [...this.#open.keys()];
+    return this.#open.items.map(({ request }) => request);
   }
 
   /** In tokens, among the requests that have had no output yet. */
   get longestWaitingPrompt(): number {
     let longest = 0;
-    for (const [{ promptTokens }, { tokens }] of this.#open)
-      if (tokens === 0) longest = Math.max(longest, promptTokens);
+    for (const { request, tokens } of this.#open.items)
+      if (tokens === 0) longest = Math.max(longest, request.promptTokens);
     return longest;
   }
 
   watch(request: Watched): Report {
-    const progress = { tokens: 0, heardAt: awakeNow() };
+    const progress = { request, tokens: 0, heardAt: awakeNow() };
     if (this.silentMs < SILENCE_ONSET_MS || this.#open.size === 0) this.#excuseBy(request);
-    this.#open.set(request, progress);
+    const leave = this.#open.add(progress);
     return {
       first: (cachedTokens) => {
         const computed = Math.max(request.promptTokens - cachedTokens, 0);
@@ -80,11 +82,11 @@ export class Vitals {
         if (request.resumedTokens) progress.heardAt = awakeNow();
         else if (computed >= MIN_TIMED_PROMPT_TOKENS) this.prefillPace.add(awakeNow() - progress.heardAt, computed);
         if (!request.resumedTokens) this.#seen.steps += computed / PROMPT_TOKENS_PER_STEP;
-        this.#catchUp(request, progress, awakeNow());
+        this.#catchUp(progress, awakeNow());
       },
       end: (outcome) => {
-        if (!this.#open.delete(request)) return;
-        this.#catchUp(request, progress, awakeNow());
+        if (!leave()) return;
+        this.#catchUp(progress, awakeNow());
         if (outcome === "cancelled") return;
         if (outcome === "finished") this.#seen.health = true;
         if (outcome === "finished") this.failures = 0;
@@ -98,13 +100,14 @@ export class Vitals {
   /** `hasCached` says that its cache has grown, which shows work for other gateways, or on a long prompt. */
   tick(elapsedMs: number, hasCached: boolean, stallMs: number): void {
     const now = awakeNow();
-    for (const [request, progress] of this.#open) this.#catchUp(request, progress, now);
+    const open = this.#open.items;
+    for (const progress of open) this.#catchUp(progress, now);
     const { output, health, ms, steps } = this.#seen;
     this.#seen = { output: false, health: false, ms: 0, steps: 0 };
     if (steps > 0) this.pace.add(ms, steps);
     const stalledBefore = now - stallMs;
     const hasStalled = ({ tokens, heardAt }: Progress): boolean => tokens > 0 && heardAt < stalledBefore;
-    if (health || ((output || hasCached) && ![...this.#open.values()].some(hasStalled))) this.breakSilence();
+    if (health || ((output || hasCached) && !open.some(hasStalled))) this.breakSilence();
     // Silence adds up across requests, or clients that soon give up would hide it.
     else if (this.#open.size > 0) this.silentMs += elapsedMs;
   }
@@ -112,11 +115,11 @@ export class Vitals {
   breakSilence(): void {
     this.silentMs = 0;
     this.excuse = { promptTokens: 0, stalls: 0 };
-    for (const [request, { tokens }] of this.#open) if (tokens === 0) this.#excuseBy(request);
+    for (const { request, tokens } of this.#open.items) if (tokens === 0) this.#excuseBy(request);
   }
 
-  #catchUp(request: Watched, progress: Progress, now: number): void {
-    const [tokens, seen] = [request.received(), this.#seen];
+  #catchUp(progress: Progress, now: number): void {
+    const [tokens, seen] = [progress.request.received(), this.#seen];
     if (tokens === progress.tokens) return;
     seen.ms += now - progress.heardAt;
     seen.steps += tokens - progress.tokens;

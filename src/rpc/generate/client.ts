@@ -30,6 +30,8 @@ export type CallOutcome = "finished" | "cancelled" | StatorError;
 /** Hears of a request's first output and its end as they arrive, however slow its reader is. */
 export interface CallObserver {
   first(output: Output): void;
+  /** Is offered each output but the last while the reader waits, and says whether it took it. It must not throw. */
+  take?(output: Output): boolean;
   end(outcome: CallOutcome): void;
 }
 
@@ -37,7 +39,7 @@ export interface Call extends AsyncIterable<Output> {
   /** How many tokens have arrived. An output with no ids counts as one. */
   received(): number;
   /** The reader gets what has arrived, and then `reason`. */
-  cancel(reason?: StatorError): void;
+  cancel(reason?: Error): void;
 }
 
 interface OpenRequest {
@@ -131,27 +133,31 @@ export class GenerateClient {
       const isFirst = request.received === 0;
       request.received += output.tokenIds.length || 1;
       if (isFirst) request.observer?.first(output);
+      const mayTake = request.outputs.isAwaited && !error && !output.finish;
+      if (mayTake && request.observer?.take?.(output)) return;
       enqueue(request, output);
     }
-    if (error || output.finish) this.#end(requestId, error && fromRequestError(error));
+    if (error || output.finish) this.#end(requestId, error ? fromRequestError(error) : "finished");
     else if (request.unreadBytes > MAX_UNREAD_BYTES) {
       const message = `the reader fell more than ${MAX_UNREAD_BYTES} bytes behind the answer`;
       this.#cancel(requestId, new StatorError(Code.Canceled, message));
     }
   }
 
-  #cancel(requestId: string, reason?: StatorError): void {
+  #cancel(requestId: string, reason?: Error): void {
     if (!this.#open.has(requestId)) return;
     this.#commands.push({ command: { case: "cancel", value: { requestId } } });
-    this.#end(requestId, reason, true);
+    this.#end(requestId, "cancelled", reason);
   }
 
-  #end(requestId: string, error: StatorError | undefined, wasCancelled = false): void {
+  #end(requestId: string, outcome: CallOutcome, cancelReason?: Error): void {
     const request = this.#open.get(requestId)!;
     this.#open.delete(requestId);
     request.ignoreAbort();
-    request.observer?.end(wasCancelled ? "cancelled" : (error ?? "finished"));
-    request.outputs.close(error);
+    request.observer?.end(outcome);
+    // A table that the map has outgrown may still point here. See `Roster`.
+    request.observer = undefined;
+    request.outputs.close(outcome instanceof StatorError ? outcome : cancelReason);
     if (this.#closeWhenIdle && this.#open.size === 0) this.close();
   }
 }

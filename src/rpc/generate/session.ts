@@ -19,7 +19,14 @@ import { logUnexpected } from "../../telemetry/unexpected.js";
 import type { ActiveRequest, ActiveRequests } from "../active-requests.js";
 import { admit, type Caller, claimantOf, PUBLIC_CALL, PUBLIC_CALLER, type PublicCall } from "../admission.js";
 import { toTraceparent, traceparentOf } from "../trace-header.js";
-import { type GenerateHandler, type OutputInit, outputSize, sendable, toRequestError } from "./types.js";
+import {
+  type AnswerContext,
+  type GenerateHandler,
+  type OutputInit,
+  outputSize,
+  sendable,
+  toRequestError,
+} from "./types.js";
 
 type Commands = Iterable<GenerateRequest> | AsyncIterable<GenerateRequest>;
 
@@ -144,8 +151,14 @@ export class GenerateSession {
     };
     // The client hears at once, even if the handler is slow to notice.
     onAbort(signal, () => conclude({ error: toRequestError(signal.reason) }));
+    const offer = (output: OutputInit): boolean => {
+      const canSend = !signal.aborted && this.#hasRoom() && isPlain(output);
+      if (canSend) this.#send(requestId, output);
+      return canSend;
+    };
+    const context: AnswerContext = { signal, caller: this.#caller, offer };
     try {
-      for await (const output of this.handler(start, { signal, caller: this.#caller })) {
+      for await (const output of this.handler(start, context)) {
         if (signal.aborted) return;
         if (output.finish || output.error) return conclude(output);
         this.#send(requestId, output);

@@ -27,6 +27,15 @@ export interface RequestContext {
   choices?: { isAdmitted: boolean } | undefined;
 }
 
+/** What a gateway's own readers add. */
+export interface AnswerContext extends RequestContext {
+  /**
+   * Sends an output at once, which spares the promises of yielding it, or says that it has no room. It may be offered
+   * only what is neither first nor last, and only while the reader waits.
+   */
+  offer?: ((output: OutputInit) => boolean) | undefined;
+}
+
 /** Answers one request. Ending without a `finish` means STOP; throw a StatorError to choose the error's code. */
 export type GenerateHandler = (start: Start, context: RequestContext) => AsyncIterable<OutputInit>;
 
