@@ -16,13 +16,13 @@ const options = new Command("bench/routers.ts")
   .option("--workers <count>", "simulated workers", parseCount, 64)
   .option("--worker-processes <count>", "which they are spread over", parseCount, 1)
   .option("--clients <count>", "processes that send the load", parseCount, 1)
-  .option("--rate <count>", "requests a second that are offered", parseCount, 60)
+  .option("--rate <counts...>", "requests a second that are offered, each in turn", ["60"])
   .option("--seconds <count>", "of load, after as long a warm-up", parseCount, 45)
   .option("--block-size <tokens>", "of the workers' caches", parseCount, 16)
   .parse()
   .opts<
-    { model: string; routers: string[] } & Record<
-      "gateways" | "workers" | "workerProcesses" | "clients" | "rate" | "seconds" | "blockSize",
+    { model: string; routers: string[]; rate: string[] } & Record<
+      "gateways" | "workers" | "workerProcesses" | "clients" | "seconds" | "blockSize",
       number
     >
   >();
@@ -51,8 +51,8 @@ async function startServers(processes: Processes, role: string, ports: number[],
 }
 
 /** The first half of each client's requests is its warm-up. */
-async function sendLoad(urls: string[], seed: number): Promise<Report> {
-  const { rate, clients, seconds, workers } = options;
+async function sendLoad(urls: string[], rate: number, seed: number): Promise<Report> {
+  const { clients, seconds, workers } = options;
   const measured = Math.round((rate * seconds) / clients);
   const flags = {
     url: urls.join(","),
@@ -78,7 +78,15 @@ async function endedRequests(urls: string[]): Promise<number> {
   return [...counts].reduce((sum, [, count]) => sum + Number(count), 0);
 }
 
-async function measure(processes: Processes, routerCount: number): Promise<(string | number)[]> {
+/** The public ports of its gateways, and the ids of its processes. */
+interface RunningMesh {
+  urls: string[];
+  routers: number[];
+  gateways: number[];
+  hosts: number[];
+}
+
+async function startMesh(processes: Processes, routerCount: number): Promise<RunningMesh> {
   const portsFrom = (first: number, count: number): number[] =>
     Array.from({ length: count }, (_, at) => first + 2 * at);
   const ports = portsFrom(PORT, options.gateways);
@@ -94,13 +102,18 @@ async function measure(processes: Processes, routerCount: number): Promise<(stri
   );
   const urls = ports.map((port) => `http://127.0.0.1:${port}`);
   for (const url of urls) await untilServed(url);
+  return { urls, routers, gateways, hosts };
+}
 
+let lastSeed = 0;
+
+async function measure({ urls, routers, gateways, hosts }: RunningMesh, rate: number): Promise<(string | number)[]> {
   const sample = async (): Promise<{ requests: number; at: number; cpuMs: Map<number, number> }> => ({
     requests: await endedRequests(urls),
     at: performance.now(),
     cpuMs: new Map([...routers, ...gateways, ...hosts].map((pid) => [pid, costsOf(pid).cpuMs])),
   });
-  const running = Promise.all(Array.from({ length: options.clients }, (_, seed) => sendLoad(urls, seed)));
+  const running = Promise.all(Array.from({ length: options.clients }, () => sendLoad(urls, rate, lastSeed++)));
   await new Promise((resolve) => setTimeout(resolve, 1000 * options.seconds));
   const before = await sample();
   await new Promise((resolve) => setTimeout(resolve, 1000 * options.seconds));
@@ -109,35 +122,46 @@ async function measure(processes: Processes, routerCount: number): Promise<(stri
 
   const sum = (figure: (report: Report) => number): number => reports.reduce((all, report) => all + figure(report), 0);
   const requests = after.requests - before.requests;
+  const spentMs = (pids: number[]): number[] => pids.map((pid) => after.cpuMs.get(pid)! - before.cpuMs.get(pid)!);
   const busiest = (pids: number[]): string =>
-    pids.length === 0
-      ? ""
-      : ((1000 * Math.max(...pids.map((pid) => after.cpuMs.get(pid)! - before.cpuMs.get(pid)!))) / requests).toFixed(0);
+    pids.length === 0 ? "" : ((1000 * Math.max(...spentMs(pids))) / requests).toFixed(0);
+  const cores = (pids: number[]): string =>
+    (spentMs(pids).reduce((all, ms) => all + ms, 0) / (after.at - before.at)).toFixed(1);
   return [
-    routerCount,
+    routers.length,
+    rate,
     ((1000 * requests) / (after.at - before.at)).toFixed(0),
     sum(({ requests }) => requests.failed),
     `${((100 * sum(({ tokens }) => tokens.cached ?? 0)) / sum(({ tokens }) => tokens.prompt)).toFixed(1)}%`,
     (sum(({ timeToFirstToken }) => timeToFirstToken!.mean) / reports.length).toFixed(0),
     ...[routers, gateways, hosts].map(busiest),
+    [routers, gateways, hosts].map(cores).join(" / "),
   ];
 }
 
-const rows = [];
+const rows: (string | number)[][] = [];
 for (const count of options.routers) {
-  rows.push(await Processes.scope((processes) => measure(processes, Number(count))));
-  console.error(rows.at(-1)!.join(" "));
+  await Processes.scope(async (processes) => {
+    const mesh = await startMesh(processes, Number(count));
+    lastSeed = 0;
+    for (const rate of options.rate) {
+      rows.push(await measure(mesh, Number(rate)));
+      console.error(rows.at(-1)!.join(" "));
+    }
+  });
 }
 printTable(
   [
     "Routers",
-    "Requests a second",
+    "Requests a second: offered",
+    "Answered",
     "Failed",
     "Hit rate",
     "Mean first token, ms",
     "CPU µs for each request of the mesh: busiest router",
     "Busiest gateway",
     "Busiest process of workers",
+    "Cores: routers / gateways / workers",
   ],
   rows,
 );
