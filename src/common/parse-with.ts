@@ -47,6 +47,10 @@ export function listOf<Item extends z.ZodType>(
   });
 }
 
+export function isUint32(value: unknown): value is number {
+  return typeof value === "number" && value === value >>> 0;
+}
+
 /** A union that finds no match for `type` has that key in its path, and yet the whole object as its input. */
 function inputOf(issue: z.core.$ZodIssue): unknown {
   const key = issue.code === "invalid_union" ? issue.discriminator : undefined;

@@ -9,7 +9,7 @@ export interface Need {
 }
 
 /** Each is a part of PENALTIES. */
-const SINGLE_PENALTIES = [Feature.REPETITION_PENALTY, Feature.FREQUENCY_PENALTY];
+const SINGLE_PENALTIES = [Feature.REPETITION_PENALTY, Feature.FREQUENCY_PENALTY, Feature.PRESENCE_PENALTY];
 
 /** What a worker that takes tokens must have. `constraint` is the request's own, or the one that its chat led to. */
 export function needsOf(start: Start, constraint: Constraint | undefined, sampling = start.sampling): Need[] {
@@ -18,7 +18,7 @@ export function needsOf(start: Start, constraint: Constraint | undefined, sampli
   const constraintField = start.constraint || input.case !== "chat" ? "constraint" : constrainingField(input.value);
   const hasRepetition = (sampling?.repetitionPenalty ?? 1) !== 1;
   return neededAmong([
-    [Feature.PENALTIES, "presence_penalty", !!sampling?.presencePenalty],
+    [hasRepetition ? Feature.PENALTIES : Feature.PRESENCE_PENALTY, "presence_penalty", !!sampling?.presencePenalty],
     [hasRepetition ? Feature.PENALTIES : Feature.FREQUENCY_PENALTY, "frequency_penalty", !!sampling?.frequencyPenalty],
     [Feature.REPETITION_PENALTY, "repetition_penalty", hasRepetition],
     [Feature.LOGIT_BIAS, "logit_bias", Object.keys(sampling?.logitBias ?? {}).length > 0],

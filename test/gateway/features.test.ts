@@ -34,7 +34,7 @@ test.each([ModelInput.TOKENS, ModelInput.TEXT])("what no worker has is refused b
   await expect(readAnswer(client.generate(penalized))).rejects.toMatchObject({
     code: Code.Unimplemented,
     field: "presence_penalty",
-    message: 'presence_penalty is not supported here: it needs a worker of "custom" with FEATURE_PENALTIES',
+    message: 'presence_penalty is not supported here: it needs a worker of "custom" with FEATURE_PRESENCE_PENALTY',
   });
 });
 

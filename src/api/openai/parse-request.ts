@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { z } from "zod";
 import type { JsonSource } from "../../common/json.js";
-import { listOf, parseWith } from "../../common/parse-with.js";
+import { isUint32, listOf, parseWith } from "../../common/parse-with.js";
 import { invalid } from "../../common/stator-error.js";
 import { StartSchema } from "../../gen/stator/v1/generate_pb.js";
 import type { JsonBody } from "../../http/json.js";
@@ -42,11 +42,7 @@ const completionBody = commonFields.extend({
   add_special_tokens: z.boolean().nullish(),
 });
 
-export const tokenList = listOf(
-  uint32,
-  MAX_BODY_INTEGERS,
-  (id): id is number => typeof id === "number" && id === id >>> 0,
-);
+export const tokenList = listOf(uint32, MAX_BODY_INTEGERS, isUint32);
 const textBatch = listOf(z.string(), MAX_CHOICES);
 const tokenBatch = listOf(tokenList, MAX_CHOICES);
 

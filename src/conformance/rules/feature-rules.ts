@@ -7,7 +7,7 @@ import { type Changes, PLAIN_IDS, STORY } from "../trial.js";
 import { demand, Skip } from "../verdict.js";
 
 const PENALTIES: [string, Feature, NonNullable<Changes["sampling"]>[]][] = [
-  ["presence_penalty", Feature.PENALTIES, [{ presencePenalty: -2 }, { presencePenalty: 2 }]],
+  ["presence_penalty", Feature.PRESENCE_PENALTY, [{ presencePenalty: -2 }, { presencePenalty: 2 }]],
   ["frequency_penalty", Feature.FREQUENCY_PENALTY, [{ frequencyPenalty: -2 }, { frequencyPenalty: 2 }]],
   ["repetition_penalty", Feature.REPETITION_PENALTY, [{ repetitionPenalty: 0.1 }, { repetitionPenalty: 10 }]],
 ];

@@ -11,7 +11,8 @@ import type { EngineDefinition, LoadHooks, ModelOptions } from "./definition.js"
 import { detectModel } from "./detect-model.js";
 import { untilAnswered } from "./until-answered.js";
 
-const FEATURES = [Feature.TOOLS, Feature.JSON_SCHEMA, Feature.PENALTIES, Feature.TEMPLATE_VARIABLES];
+const FEATURES = [Feature.TOOLS, Feature.JSON_SCHEMA, Feature.TEMPLATE_VARIABLES];
+const OPENAI_PENALTIES = [Feature.PRESENCE_PENALTY, Feature.FREQUENCY_PENALTY];
 /** In a gateway's stand-ins for tokens, of four characters each. */
 const BLOCK_SIZE = 64;
 const BACKLOG_TOKENS = 32_768;
@@ -45,7 +46,7 @@ export async function connectRelayed(
   const { dimensions } = facts;
   const ofChat = {
     kinds: [ModelKind.CHAT, ModelKind.COMPLETIONS],
-    features: FEATURES,
+    features: [...FEATURES, ...(server.takesRepetitionPenalty ? [Feature.PENALTIES] : OPENAI_PENALTIES)],
     media: [MediaKind.IMAGE],
     blockSize: BLOCK_SIZE,
   };

@@ -1,5 +1,6 @@
 import { decode } from "@msgpack/msgpack";
 import { z } from "zod";
+import { isUint32, listOf } from "../../../common/parse-with.js";
 
 /** The order of each event's fields where it is a tagged array. Later versions write a map with a `type`. */
 const FIELDS: Record<string, string[]> = {
@@ -29,7 +30,7 @@ const Stored = z.object({
   type: z.literal("BlockStored"),
   ...blocks,
   parent_block_hash: Hash.nullish(),
-  token_ids: z.array(z.uint32()),
+  token_ids: listOf(z.uint32(), Number.POSITIVE_INFINITY, isUint32),
   block_size: z.int(),
   lora_id: z.unknown().optional(),
   lora_name: z.unknown().optional(),

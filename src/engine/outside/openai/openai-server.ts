@@ -21,6 +21,8 @@ const MAX_LISTED = 20;
 
 /** One model of a server that has OpenAI's routes. `http` has its base URL, which as a rule ends in /v1. */
 export class OpenAiServer {
+  /** False once its answer has shown it to be Ollama, which passes over the field without a word. */
+  takesRepetitionPenalty = true;
   readonly #dialect: ServerDialect;
   /** On `performance.now`'s clock: when its last Retry-After ends. */
   #busyUntil = 0;
@@ -93,11 +95,12 @@ export class OpenAiServer {
   async #tryChat(signal: AbortSignal): Promise<void> {
     const { model, limitField } = this.#dialect;
     try {
-      await this.http.text(
+      const reply = await this.http.text(
         "/chat/completions",
         { model, messages: [{ role: "user", content: "Hi" }], [limitField]: 1 },
         signal,
       );
+      this.takesRepetitionPenalty = !reply.includes('"fp_ollama"');
     } catch (error) {
       const { code, message } = StatorError.from(error);
       if (code !== Code.InvalidArgument || !/max_(completion_|output_)?tokens/.test(message)) throw error;

@@ -105,9 +105,9 @@ describe.skipIf(lacks("ollama"))("a real Ollama", () => {
     expect([data[0].embedding.length, likeness(0, 1) > 2 * likeness(0, 2)]).toEqual([384, true]);
   });
 
-  test("keeps every rule but one, since it ignores repetition_penalty", async () => {
+  test("keeps every rule", async () => {
     const failures = [];
     for (const { address } of workers) failures.push(...failuresOf(await checkListed(mesh.mesh, address)));
-    expect(failures).toMatchObject([{ rule: "feature-penalties" }]);
+    expect(failures).toEqual([]);
   });
 });
