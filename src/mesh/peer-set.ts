@@ -96,11 +96,7 @@ export class PeerSet implements Iterable<Peer> {
       const isWatched = instance.unconfirmed || this.#shouldWatch(instance);
       const isSame = peer?.instance.address === instance.address && peer.instance.endpoint === instance.endpoint;
       if (isSame && peer?.isWatched === isWatched) earlier.delete(instance.id);
-      else {
-        peer = this.#link(instance, isWatched);
-        // The registry's word still stands while the first connection is made.
-        if (isSame && !instance.unconfirmed) peer.state = "ready";
-      }
+      else peer = this.#link(instance, isWatched);
       peer.instance = instance;
       peer.headId = headId;
       this.#peers.set(instance.id, peer);

@@ -18,9 +18,9 @@ export function needsOf(start: Start, constraint: Constraint | undefined, sampli
   const constraintField = start.constraint || input.case !== "chat" ? "constraint" : constrainingField(input.value);
   const hasRepetition = (sampling?.repetitionPenalty ?? 1) !== 1;
   return neededAmong([
+    [Feature.REPETITION_PENALTY, "repetition_penalty", hasRepetition],
     [hasRepetition ? Feature.PENALTIES : Feature.PRESENCE_PENALTY, "presence_penalty", !!sampling?.presencePenalty],
     [hasRepetition ? Feature.PENALTIES : Feature.FREQUENCY_PENALTY, "frequency_penalty", !!sampling?.frequencyPenalty],
-    [Feature.REPETITION_PENALTY, "repetition_penalty", hasRepetition],
     [Feature.LOGIT_BIAS, "logit_bias", Object.keys(sampling?.logitBias ?? {}).length > 0],
     [Feature.MIN_TOKENS, "min_tokens", start.minTokens > 0],
     [Feature.LOGPROBS, "logprobs", wantsScores],

@@ -23,6 +23,7 @@ export class DividedIndex implements Placer {
   readonly #stopListening: () => void;
   /** A router that only gateways ask has no use for the other routers. */
   #isInUse = false;
+  #connected: Promise<void> | undefined;
 
   constructor(
     private readonly shares: IndexShares,
@@ -41,9 +42,10 @@ export class DividedIndex implements Placer {
     const query = { model: pool.card.name, hashes };
     if (!this.#isInUse) {
       this.#isInUse = true;
-      this.shares.watchAll();
+      this.#connected = this.shares.watchAll();
       this.#update();
     }
+    await this.#connected;
     const answers = await Promise.all([...this.#links.values()].map((link) => link.lookUp(query, bytes)));
     prompt.holdings = answers.some(Boolean) ? answers.flatMap((holdings) => holdings ?? []) : undefined;
     this.#lookedUpAt.set(prompt, performance.now());

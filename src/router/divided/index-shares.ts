@@ -4,6 +4,8 @@ import type { Peer } from "../../mesh/peer.js";
 import type { PeerSet } from "../../mesh/peer-set.js";
 
 const MAX_REMEMBERED_WORKERS = 20_000;
+/** Workers that have not answered by then are left out of a router's first picks. */
+const CONNECT_WAIT_MS = 250;
 
 /**
  * Which router follows which worker's events. Every process works it out alike from discovery, by rendezvous hashing,
@@ -15,6 +17,7 @@ export class IndexShares {
   #ids: string[] = [];
   #isOwn = new LRUCache<string, boolean>({ max: MAX_REMEMBERED_WORKERS });
   #watchesAll = false;
+  #isSynced = false;
   readonly close: () => void;
 
   /** `ownId` is given by a process that has a share itself. */
@@ -33,14 +36,18 @@ export class IndexShares {
   }
 
   /** For a router that picks workers itself, and so must know at once when any of them is lost. */
-  watchAll(): void {
+  async watchAll(): Promise<void> {
+    if (!this.ownId) return;
     this.#watchesAll = true;
     this.#chooseConnections();
+    await this.peers.settled(CONNECT_WAIT_MS);
   }
 
   /** Connections to every worker would cost each router as much as its share of the events. */
   #chooseConnections(): void {
-    if (this.ownId) this.peers.watchOnly(({ id, card }) => this.#watchesAll || !card || this.owns(id));
+    if (!this.ownId) return;
+    // The registry's first answer brings the other routers too, and the shares are known only after it.
+    this.peers.watchOnly(({ id, card }) => this.#watchesAll || !card || (this.#isSynced && this.owns(id)));
   }
 
   #update(): void {
@@ -49,7 +56,8 @@ export class IndexShares {
       instance.servesIndex && id !== this.ownId && (ready || state === "connecting");
     this.routers = [...this.peers].filter(hasShare);
     const ids = [...this.routers.map(({ id }) => id), ...(this.ownId ? [this.ownId] : [])].sort();
-    if (ids.join() === this.#ids.join()) return;
+    if (ids.join() === this.#ids.join() && this.#isSynced === this.peers.synced) return;
+    this.#isSynced = this.peers.synced;
     this.#ids = ids;
     this.#isOwn.clear();
     this.#chooseConnections();
