@@ -23,23 +23,35 @@ export interface LogitAdjustments {
   logitBias: Record<number, number>;
 }
 
+type Range = readonly [least: number, most: number];
+
+export const SAMPLING_RANGES = {
+  temperature: [0, 2],
+  top_p: [0, 1],
+  min_p: [0, 1],
+  presence_penalty: [-2, 2],
+  frequency_penalty: [-2, 2],
+  repetition_penalty: [0.01, 10],
+} as const;
+const BIAS_RANGE = [-100, 100] as const;
+
 export function checkSampling(sampling: Sampling | undefined): void {
   if (!sampling) return;
-  checkRange("temperature", sampling.temperature, 0, 2);
-  checkRange("top_p", sampling.topP, 0, 1);
-  checkRange("min_p", sampling.minP, 0, 1);
-  checkRange("presence_penalty", sampling.presencePenalty, -2, 2);
-  checkRange("frequency_penalty", sampling.frequencyPenalty, -2, 2);
-  checkRange("repetition_penalty", sampling.repetitionPenalty, 0.01, 10);
+  checkRange("temperature", sampling.temperature, SAMPLING_RANGES.temperature);
+  checkRange("top_p", sampling.topP, SAMPLING_RANGES.top_p);
+  checkRange("min_p", sampling.minP, SAMPLING_RANGES.min_p);
+  checkRange("presence_penalty", sampling.presencePenalty, SAMPLING_RANGES.presence_penalty);
+  checkRange("frequency_penalty", sampling.frequencyPenalty, SAMPLING_RANGES.frequency_penalty);
+  checkRange("repetition_penalty", sampling.repetitionPenalty, SAMPLING_RANGES.repetition_penalty);
 }
 
 export function checkLogitBias(sampling: Sampling): void {
   const biased = Object.keys(sampling.logitBias);
   checkCount("logit_bias", biased.length, MAX_BIASED_TOKENS, "tokens");
-  for (const id of biased) checkRange(`logit_bias[${id}]`, sampling.logitBias[Number(id)], -100, 100);
+  for (const id of biased) checkRange(`logit_bias[${id}]`, sampling.logitBias[Number(id)], BIAS_RANGE);
 }
 
-function checkRange(field: string, value: number | undefined, least: number, most: number): void {
+function checkRange(field: string, value: number | undefined, [least, most]: Range): void {
   if (value !== undefined && !(value >= least && value <= most))
     throw invalid(field, `must be from ${least} to ${most}`, value);
 }

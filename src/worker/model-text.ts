@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { formatFieldsOf } from "../answer/formats/table.js";
 import { Feature, type ModelCard, ModelCardSchema, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { type GenerationConfig, readGenerationConfig } from "../model/generation-config.js";
+import { parseSamplingDefaults } from "../model/sampling-defaults.js";
 import { TextModel } from "../prompt/text-model.js";
 import { hasFeature } from "../request/features.js";
 import type { Logger } from "../telemetry/logger.js";
@@ -22,6 +23,8 @@ export interface CardOptions {
   servedModelName?: string | undefined;
   /** In place of what the chat template suggests. */
   toolFormat?: string | undefined;
+  /** NAME=NUMBER pairs, in place of the checkpoint's own defaults. */
+  samplingDefault?: string | undefined;
   /** The card's interchange group. */
   interchangeable?: string | undefined;
 }
@@ -39,7 +42,7 @@ export function cardOf(
   options: CardOptions,
   logger: Logger,
 ): ModelCard {
-  const { sampling } = generation;
+  const sampling = { ...generation.sampling, ...parseSamplingDefaults(options.samplingDefault) };
   // A gateway would ask for it in every request, and each would be refused.
   const dropsPenalty = !hasFeature(own, Feature.REPETITION_PENALTY) && (sampling.repetitionPenalty ?? 1) !== 1;
   for (const name of [...generation.ignored, ...(dropsPenalty ? ["repetition_penalty"] : [])])

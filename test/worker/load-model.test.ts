@@ -37,6 +37,22 @@ test("the card has every end token and the sampling defaults of generation_confi
   expect(warnings).toEqual(["the model's default repetition_penalty is not applied"]);
 });
 
+test("--sampling-default replaces the defaults that it names, and keeps the checkpoint's others", async () => {
+  const card = await cardOf({ temperature: 0.6, top_k: 20 }, { samplingDefault: "temperature=0, top-p = 0.9" });
+  expect(card.samplingDefaults).toMatchObject({ temperature: 0, topK: 20, topP: 0.9 });
+});
+
+test.each([
+  ["temperature=3", 'must have a temperature from 0 to 2, got "temperature=3"'],
+  ["temperature", "must be NAME=NUMBER"],
+  ["temperature=", "must be NAME=NUMBER"],
+  ["top_k=1.5", "must have a whole top_k"],
+  ["seed=1", "must name only temperature, top_k, top_p, min_p, repetition_penalty"],
+  ["top_p=1,top_p=0.5", 'must give "top_p" only once'],
+])("--sampling-default %s is refused", async (samplingDefault, message) => {
+  await expect(cardOf({}, { samplingDefault })).rejects.toThrow(`--sampling-default ${message}`);
+});
+
 test("the context is no longer than the cache, whether that is given in tokens or in memory", async () => {
   expect((await cardOf({}, { kvCacheTokens: 1000 })).contextLength).toBe(992);
   expect((await cardOf({}, { kvCacheMemory: 2 ** 27 })).contextLength).toBe(512);

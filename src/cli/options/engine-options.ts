@@ -55,6 +55,7 @@ const NEEDED_TRAITS = { launch: "isLaunchable", tokenizer: "isOutside", overflow
 type EngineValues = Partial<Values<typeof OUTSIDE_ENGINE_OPTIONS>> &
   LoraValues & {
     model?: string;
+    samplingDefault?: string | undefined;
     threads?: number | undefined;
     role?: string;
     task?: string;
@@ -137,6 +138,8 @@ export function checkEngineOptions(values: EngineValues): void {
       `must be ${traits.isOutside ? "auto, generate or embed" : "auto or generate"} with --engine ${engine}`,
       task,
     );
+  if (values.samplingDefault && traits.takesText)
+    throw refusal(`--sampling-default does not apply to --engine ${engine}: set the defaults on its server`);
   if ((values.engineArgs || values.engineCommand) && !values.launch)
     throw refusal("--engine-args and --engine-command need --launch");
   if (!traits.isOutside) return;

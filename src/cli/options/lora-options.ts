@@ -3,18 +3,18 @@ import { invalid } from "../../common/stator-error.js";
 import { faultInAdapters, MAX_ADAPTERS, parseAdapters } from "../../model/lora/adapter-list.js";
 import { wantsAdapters } from "../../worker/adapters/worker-adapters.js";
 import { ENGINE_NAMES, ENGINES, type EngineName } from "../../worker/engines/table.js";
-import { count, inGroup, option, sizeOption, text, type Values } from "./option-spec.js";
-
-const adapters = text.superRefine((list, context) => {
-  const fault = faultInAdapters(list);
-  if (fault) context.addIssue(fault);
-});
+import { checkedText, count, inGroup, option, sizeOption, type Values } from "./option-spec.js";
 
 export const LORA_OPTIONS = inGroup("lora", {
-  lora: option(adapters.optional(), "name=id|folder", "PEFT adapters of the model, each served under its name", {
-    list: true,
-    pairs: true,
-  }),
+  lora: option(
+    checkedText(faultInAdapters).optional(),
+    "name=id|folder",
+    "PEFT adapters of the model, each served under its name",
+    {
+      list: true,
+      pairs: true,
+    },
+  ),
   maxLoras: option(
     count(1, MAX_ADAPTERS).optional(),
     "count",

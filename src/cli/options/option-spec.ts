@@ -60,6 +60,11 @@ export function inGroup<Specs extends OptionSpecs>(group: OptionGroup, specs: Sp
 
 // Schemas that many options share.
 export const text = z.string().min(1);
+export const checkedText = (faultIn: (value: string) => string | undefined): z.ZodString =>
+  text.superRefine((value, context) => {
+    const fault = faultIn(value);
+    if (fault) context.addIssue(fault);
+  });
 export const port = z.int().min(0).max(65_535);
 export const seconds = z.number().min(0).max(86_400);
 export const count = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);

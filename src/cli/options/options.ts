@@ -7,6 +7,7 @@ import { DEFAULT_QUEUE_TIMEOUT_MS } from "../../gateway/queue/model-queues.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../../gateway/watchdog/watchdog.js";
 import { DEFAULT_FAILOVER_LIMITS } from "../../mesh/failover.js";
 import { DEFAULT_DRAIN_TIMEOUT_MS, DEFAULT_MAX_REQUESTS } from "../../mesh/service.js";
+import { faultInSamplingDefaults, SAMPLING_DEFAULT_NAMES } from "../../model/sampling-defaults.js";
 import { faultInAliases } from "../../router/model-aliases.js";
 import { POLICY_NAMES } from "../../router/routing-policy.js";
 import { DEFAULT_PREFILL_WEIGHT } from "../../router/scorers/cache-miss.js";
@@ -19,7 +20,7 @@ import { ENGINE_NAMES } from "../../worker/engines/table.js";
 import { PREFIX_PULL_MODES } from "../../worker/transfer/kv-receiver.js";
 import { OUTSIDE_ENGINE_OPTIONS } from "./engine-options.js";
 import { LORA_OPTIONS } from "./lora-options.js";
-import { count, inGroup, option, port, seconds, sizeOption, text } from "./option-spec.js";
+import { checkedText, count, inGroup, option, port, seconds, sizeOption, text } from "./option-spec.js";
 import { SERVER_SECURITY_OPTIONS } from "./security-options.js";
 import { TELEMETRY_OPTIONS } from "./telemetry-options.js";
 
@@ -32,11 +33,6 @@ const origins = text.refine(
   (list) => list.split(",").every((origin) => /^(\*|[a-z][a-z\d+.-]*:\/\/[^\s/*]+\/?)$/i.test(origin.trim())),
   "must be * or origins such as http://localhost:3000",
 );
-
-const aliases = text.superRefine((list, context) => {
-  const fault = faultInAliases(list);
-  if (fault) context.addIssue(fault);
-});
 
 const LOG_OPTIONS = inGroup("telemetry", {
   logLevel: option(z.enum(LOG_LEVELS).default("info"), "level", "the least severe events to log"),
@@ -100,7 +96,7 @@ export const ROUTER_OPTIONS = {
       "the silence after which a worker counts as dead",
     ),
     modelAlias: option(
-      aliases.optional(),
+      checkedText(faultInAliases).optional(),
       "alias=model",
       "other names for served models; * in an alias stands for any text, and the first pattern that fits is used",
       { list: true, pairs: true },
@@ -178,6 +174,12 @@ export const WORKER_OPTIONS = {
       z.enum(FORMAT_NAMES).optional(),
       "format",
       "how the model writes tool calls, if its chat template does not show it",
+    ),
+    samplingDefault: option(
+      checkedText(faultInSamplingDefaults).optional(),
+      "name=number",
+      `for requests that leave it out, in place of the model's own default: ${SAMPLING_DEFAULT_NAMES}`,
+      { list: true, pairs: true },
     ),
     interchangeable: option(
       text.max(MAX_NAME_LENGTH).optional(),

@@ -45,6 +45,7 @@ test.each([
   [{ engine: "vllm", engineUrl: "http://me:secret@a" }, /^(?!.*secret).*must hold no password/],
   [{ engine: "vllm", engineUrl, engineEvents: "tcp://*:5557" }, "must be tcp://HOST:PORT"],
   [{ engine: "vllm", engineUrl, engineReplay: "tcp://a:1" }, "needs --engine-events"],
+  [{ engine: "openai", engineUrl, samplingDefault: "temperature=0" }, "set the defaults on its server"],
   [{ engine: "vllm", engineUrl, dataParallelSize: 2 }, "--data-parallel-size must be 1"],
   [{ engine: "vllm", engineUrl, engineApiKeyFile: "no-such-file" }, "cannot read --engine-api-key-file"],
   [{ engine: "llamacpp", engineUrl, engineEvents: "tcp://a:1" }, "--engine must be vllm"],
