@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import { writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { until } from "../chaos/until.js";
@@ -34,7 +34,9 @@ export const nomad = (...args: string[]) => run("nomad", args, { env: { NOMAD_AD
 
 /** Submits the example job, to run this build as Nomad's own user. */
 export function submitJob(variables: object) {
-  const own = { command: JSON.stringify([process.execPath, STATOR]), user: "", cache_dir: tmpdir(), gateways: 1 };
+  const recordExit = new URL(`record-exit.mjs?${new URLSearchParams({ folder: tmpdir() })}`, import.meta.url);
+  const command = JSON.stringify([process.execPath, `--import=${recordExit}`, STATOR]);
+  const own = { command, user: "", cache_dir: tmpdir(), gateways: 1 };
   const all = { ...own, drain_seconds: 1, min_healthy_time: "100ms", ...variables };
   const flags = Object.entries(all).map(([name, value]) => `-var=${name}=${value}`);
   return nomad("job", "run", "-detach", ...flags, deployFile("nomad/stator.nomad.hcl"));
@@ -50,12 +52,15 @@ export async function workerAllocations() {
   return (await nomadApi("job/stator/allocations")).filter(({ TaskGroup }) => TaskGroup === "worker");
 }
 
-/** How each worker that has ended did so. Nomad gives -1 when it has lost its executor, and so does not know. */
+/** How each worker that has ended did so, by its own record: Nomad sometimes loses its executor, and reports -1. */
 export async function workerExits(): Promise<string[]> {
   return (await workerAllocations())
-    .flatMap(({ TaskStates }) => TaskStates?.worker.Events ?? [])
-    .filter(({ Type, Details }) => Type === "Terminated" && Details.exit_code !== "-1")
-    .map(({ Details }) => `${Details.exit_code}, signal ${Details.signal}`);
+    .filter(({ TaskStates }) => TaskStates?.worker.Events.some(({ Type }) => Type === "Terminated"))
+    .map(({ ID, TaskStates }) => {
+      if (TaskStates.worker.Restarts > 0) return "restarted";
+      const record = join(tmpdir(), ID);
+      return existsSync(record) ? `exit code ${readFileSync(record, "utf8")}` : "killed";
+    });
 }
 
 export async function nomadApi(path: string) {

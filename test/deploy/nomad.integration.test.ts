@@ -31,7 +31,7 @@ describe.skipIf(cannotRun)("the Nomad job, under load", () => {
   });
 
   test("each worker that Nomad stops drains, and is not killed", () => {
-    expect(report.exitCodes).toEqual(Array(3).fill("0, signal 0"));
+    expect(report.exitCodes).toEqual(Array(3).fill("exit code 0"));
   });
 
   test("the gateway demands the key from Nomad's variables", () => {
@@ -64,7 +64,7 @@ describe.skipIf(cannotRun)("planners of the Nomad job, with real workers under l
     expect(report.answers.length).toBeGreaterThan(9);
     for (const answer of report.answers)
       expect(answer).toEqual({ text: expect.stringMatching(/^ four, five/), finishReason: "length" });
-    expect(new Set(report.exits)).toEqual(new Set(["0, signal 0"]));
+    expect(new Set(report.exits)).toEqual(new Set(["exit code 0"]));
   });
 
   test("lead one at a time", () => {
