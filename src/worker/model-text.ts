@@ -2,11 +2,11 @@ import { create } from "@bufbuild/protobuf";
 import { formatFieldsOf } from "../answer/formats/table.js";
 import { Feature, type ModelCard, ModelCardSchema, ModelInput, ModelKind } from "../gen/stator/v1/model_card_pb.js";
 import { type GenerationConfig, readGenerationConfig } from "../model/generation-config.js";
-import { parseSamplingDefaults } from "../model/sampling-defaults.js";
 import { TextModel } from "../prompt/text-model.js";
 import { hasFeature } from "../request/features.js";
 import type { Logger } from "../telemetry/logger.js";
 import { digestOf, readTextFiles, type TextFiles } from "../tokenizer/text-files.js";
+import { parseSamplingDefaults } from "./sampling-defaults.js";
 
 /** What a checkpoint has beside its weights. */
 export interface ModelText {

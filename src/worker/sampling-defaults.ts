@@ -1,6 +1,6 @@
 import { quote } from "../common/stator-error.js";
+import type { GenerationConfig } from "../model/generation-config.js";
 import { SAMPLING_RANGES } from "../request/sampling-rules.js";
-import type { GenerationConfig } from "./generation-config.js";
 
 type SamplingDefaults = GenerationConfig["sampling"];
 
