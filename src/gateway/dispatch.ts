@@ -155,7 +155,7 @@ export class Dispatch implements Job<OutputInit> {
 
   #check(): void {
     this.#isChecked = true;
-    checkStart(this.start, this.context.choices !== undefined);
+    checkStart(this.start);
     this.parts.poison.check(this.start);
   }
 
@@ -224,7 +224,8 @@ export class Dispatch implements Job<OutputInit> {
   ): Requirements {
     const { model, allowedModels, input, fingerprint, workerId } = this.requirements;
     const [needs, counts] = [answer?.needsAt(tokenCount), answer?.counts];
-    return { model, allowedModels, input, fingerprint, workerId, needs, counts, tokenCount, excluded };
+    const all = { model, allowedModels, input, fingerprint, workerId, needs, counts, tokenCount, excluded };
+    return all satisfies Record<keyof Requirements, unknown>;
   }
 
   async #answerIn(pool: WorkerPool): Promise<Answer> {

@@ -30,15 +30,13 @@ function checkOnce(part: object | undefined, check: () => void): void {
   checkedParts.add(part);
 }
 
-/** Checks what can be checked without knowing the model. `isChoice` is for one of a request's several. */
-export function checkStart(start: Start, isChoice = false): void {
-  // To remember a part makes it outlive the young generation, which costs more than most checks.
-  const checkPart: typeof checkOnce = isChoice ? checkOnce : (part, check) => part && check();
-  checkPart(start.input, () => checkInput(start));
+/** Checks what can be checked without knowing the model. */
+export function checkStart(start: Start): void {
+  checkOnce(start.input, () => checkInput(start));
   checkSampling(start.sampling);
-  checkPart(start.sampling?.logitBias, () => checkLogitBias(start.sampling!));
+  checkOnce(start.sampling?.logitBias, () => checkLogitBias(start.sampling!));
   checkAnswerForm(start);
-  checkPart(start.constraint, () => checkConstraint(start.constraint!));
+  checkOnce(start.constraint, () => checkConstraint(start.constraint!));
   checkFlow(start);
   checkCount("cache_salt", start.cacheSalt.length, MAX_SALT_LENGTH, "characters");
   checkCount("stop", start.stop.length, MAX_STOP_STRINGS);

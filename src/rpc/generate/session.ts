@@ -4,6 +4,7 @@ import { create } from "@bufbuild/protobuf";
 import type { HandlerContext } from "@connectrpc/connect";
 import { onAbort } from "../../common/abort.js";
 import { Notifier } from "../../common/notifier.js";
+import { isUint32 } from "../../common/parse-with.js";
 import { SilenceWatch } from "../../common/silence-watch.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 import {
@@ -153,7 +154,7 @@ export class GenerateSession {
     onAbort(signal, () => conclude({ error: toRequestError(signal.reason) }));
     const offer = (output: OutputInit): boolean => {
       const canSend = !signal.aborted && this.#hasRoom() && isPlain(output);
-      if (canSend) this.#send(requestId, output);
+      if (canSend) this.#enqueue(requestId, create(OutputSchema, output));
       return canSend;
     };
     const context: AnswerContext = { signal, caller: this.#caller, offer };
@@ -179,7 +180,11 @@ export class GenerateSession {
 
   #send(requestId: string, output: OutputInit): void {
     const message = isPlain(output) ? create(OutputSchema, output) : sendable(OutputSchema, output, Code.Internal);
-    this.#outbox.push({ ...message, requestId });
+    this.#enqueue(requestId, message);
+  }
+
+  #enqueue(requestId: string, output: Output): void {
+    this.#outbox.push({ ...output, requestId });
     this.#outboxBytes += outputSize(output);
     if (this.#outbox.length === 1) this.#changes.notify();
   }
@@ -205,6 +210,6 @@ function isPlain(output: OutputInit): boolean {
   const { tokenIds = [], text = "", cachedTokens, promptTokens, finish, error, route } = output;
   const { reasoning, toolCalls, logprobs, promptLogprobs, promptText } = output;
   if (reasoning || promptText || toolCalls?.length || logprobs?.length || promptLogprobs?.length) return false;
-  const hasGoodTokens = Array.isArray(tokenIds) && tokenIds.every((id) => id === id >>> 0);
+  const hasGoodTokens = Array.isArray(tokenIds) && tokenIds.every(isUint32);
   return hasGoodTokens && typeof text === "string" && !(cachedTokens || promptTokens || finish || error || route);
 }
