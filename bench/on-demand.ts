@@ -12,7 +12,7 @@ import { withMesh } from "./support/with-mesh.js";
 const SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const MODELS = [SMALL, "HuggingFaceTB/SmolLM2-360M-Instruct", "sentence-transformers/all-mpnet-base-v2"] as const;
 /** Any two of the models fit it, and all three do not. */
-const MAX_MEMORY = "1300M";
+const MAX_MEMORY = "1500M";
 const WORKER = /\0worker\0/;
 
 const options = new Command("bench/on-demand.ts")

@@ -13,7 +13,9 @@ import { type Replica, signatureOf } from "./replica.js";
 import { enginesOf } from "./resources.js";
 
 /** What a worker takes beside its weights and its cache. */
-const WORKER_BYTES = 200e6;
+const WORKER_BYTES = 250e6;
+/** A footprint is the least that weights take. Prepacked copies, tables and work space were measured to add this. */
+const WEIGHT_OVERHEAD = 1.25;
 /** The rest is for the gateway, the system, and caches that were given no size. */
 const DEFAULT_SHARE = 0.8;
 /** Shares of a GPU are fractions such as a third. */
@@ -44,7 +46,7 @@ export class HostMemory {
       cacheBytes: 0,
       disk: [],
     };
-    this.#footprints.set(signatureOf(replica), footprint);
+    this.#footprints.set(signatureOf(replica), { ...footprint, weightBytes: WEIGHT_OVERHEAD * footprint.weightBytes });
   }
 
   /** What it would lack. A replica that has not been measured counts for nothing. */
