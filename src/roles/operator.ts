@@ -6,6 +6,7 @@ import { Code, StatorError } from "../common/stator-error.js";
 import { serviceNameOf } from "../discovery/endpoint.js";
 import { connect, type Mesh } from "../mesh/mesh.js";
 import { describeMesh, type MeshStatus } from "../mesh/mesh-status.js";
+import { PlannerLinks } from "../mesh/planner-links.js";
 import { namespaceOf } from "./server-setup.js";
 
 /** For a command that calls mesh ports. */
@@ -36,7 +37,9 @@ export function readMesh(source: MeshSource): Promise<MeshStatus> {
     const peers = mesh.peers(namespaceOf(source));
     await peers.settled(TIMEOUT_MS);
     if (!peers.synced) throw new StatorError(Code.Unavailable, `${registry} did not answer within ${TIMEOUT_MS} ms`);
-    return describeMesh(peers);
+    const planners = new PlannerLinks(peers);
+    await planners.settled(TIMEOUT_MS);
+    return describeMesh(peers, planners).finally(planners.close);
   });
 }
 

@@ -90,7 +90,7 @@ test("three real models, of which two fit, serve a mixed load and are unloaded w
     scores: { role: "worker", model: RERANKER },
     missing: { role: "worker", model: "./nope" },
   };
-  const common = { minReplicas: 0, maxMemory: "700M", threads: 1 };
+  const common = { minReplicas: 0, maxMemory: "900M", threads: 1 };
   write(common, services);
   const stator = await up();
   const requests = [
@@ -110,5 +110,7 @@ test("three real models, of which two fit, serve a mixed load and are unloaded w
 
   write({ ...common, idleTimeout: 1 }, services);
   await expect.poll(async () => (await meshOf(stator)).instances, { timeout: 60_000 }).toEqual([]);
-  expect((await runStator(["status", "--url", stator.url])).stdout).toMatch(/vectors .* 0 to 1 /);
+  const [gateway] = (await meshOf(stator)).gateways;
+  for (const source of [`--url=${stator.url}`, `--join=${gateway.address}`])
+    expect((await runStator(["status", source])).stdout).toMatch(/vectors .* 0 to 1 /);
 }, 300_000);
