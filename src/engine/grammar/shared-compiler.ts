@@ -48,7 +48,7 @@ export abstract class SharedCompiler<Grammar extends {}> {
   async compile(form: Constraint["form"], signal: AbortSignal): Promise<Grammar> {
     signal.throwIfAborted();
     this.closing.signal.throwIfAborted();
-    if (form.case === undefined) throw invalid("constraint", "must have json_schema or tagged", undefined);
+    if (form.case === undefined) throw invalid("constraint", "must have json_schema, tagged or tag_list", undefined);
     const key = this.#keyOf(form);
     return this.#cache.get(key) ?? this.#join(key, this.#pending.get(key) ?? this.#begin(key, form), signal);
   }
