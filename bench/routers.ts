@@ -1,9 +1,8 @@
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
 import { Command } from "commander";
 import type { Report } from "../src/load/index.js";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { parseCount, printTable } from "./support/command-line.js";
+import { loadFromChild } from "./support/load-child.js";
 import { costsOf, isolate, Processes, until, untilServed } from "./support/processes.js";
 import { addSimWorkers } from "./support/sim-mesh.js";
 import { STATOR } from "./support/with-mesh.js";
@@ -51,7 +50,7 @@ async function startServers(processes: Processes, role: string, ports: number[],
 }
 
 /** The first half of each client's requests is its warm-up. */
-async function sendLoad(urls: string[], rate: number, seed: number): Promise<Report> {
+function sendLoad(urls: string[], rate: number, seed: number): Promise<Report> {
   const { clients, seconds, workers } = options;
   const measured = Math.round((rate * seconds) / clients);
   const flags = {
@@ -66,10 +65,7 @@ async function sendLoad(urls: string[], rate: number, seed: number): Promise<Rep
     "output-length": SHAPE.outputLength,
     seed,
   };
-  const args = [STATOR, "bench", "--json", ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`)];
-  // It exits with 1 if any request failed, which its report says too.
-  const { stdout } = await promisify(execFile)(process.execPath, args, { maxBuffer: 2 ** 28 }).catch((error) => error);
-  return JSON.parse(stdout);
+  return loadFromChild(flags);
 }
 
 async function endedRequests(urls: string[]): Promise<number> {

@@ -9,6 +9,7 @@ import { checkEngine } from "./engine-check.js";
 import { checkLogits } from "./logits-check.js";
 import { checkMesh } from "./mesh-check.js";
 import { checkSampling } from "./sampling-check.js";
+import { checkTiers } from "./tiers-check.js";
 
 const options = new Command()
   .option("--model <model>", "a hub id or a folder", MODEL)
@@ -30,4 +31,5 @@ console.log(options.precision, deviceSetup, await checkEngine(onDevice, onCpu));
 console.log(await checkSampling(onDevice));
 if (options.python) console.log(await checkLogits(onDevice, checkpoint.directory, options.python));
 if (options.mesh) console.log(await checkMesh(options));
+if (options.mesh) console.log(await checkTiers(options));
 console.log("The GPU agrees with the CPU.");
