@@ -15,6 +15,8 @@ export interface Settings {
   /** Steps, written as in a guide, that provide what the page says that its reader already has. */
   given: string;
   env: Record<string, string>;
+  /** For the whole page. The step that is running then is reported. */
+  limitMs: number;
 }
 
 const WAIT_MS = 90_000;
@@ -24,7 +26,7 @@ stator() { if [ "$1" = up ]; then command stator "$@" --dry-run; else command st
 vllm() { :; }; claude() { :; }; codex() { :; }`;
 const ON_THE_CPU = 'stator() { command stator "$@" --device cpu; }';
 
-const { page, given, env } = enterIsolation<Settings>();
+const { page, given, env, limitMs } = enterIsolation<Settings>();
 const [home, bin, work] = ["home", "bin", "work"].map((name) => join(tmpdir(), name));
 for (const folder of [home, bin, work]) mkdirSync(folder);
 const programs = { stator: `"${process.execPath}" "${STATOR}"`, python: `"${findProgram(PYTHON) ?? PYTHON}"` };
@@ -42,13 +44,20 @@ const launchers = new Map(
   [...hosts].map((_, index) => network.addHost(`host${index}`)).map((host) => [host.address, host.launcher]),
 );
 const servers: StatorProcess[] = [];
+let latest: [Step, StatorProcess];
+setTimeout(() => {
+  console.error(`The page took over ${limitMs / 1000} s.`);
+  fail(...latest);
+}, limitMs);
 
 /** Each step gets a new shell, as it would in a new terminal. */
-function start({ text, host }: Step, prelude = ""): StatorProcess {
+function start(step: Step, prelude = ""): StatorProcess {
+  const { text, host } = step;
   const launcher = host ? launchers.get(host) : [];
   const command = [...launcher, "env", "-i", ...variables.map((pair) => pair.join("=")), "bash", "-ec"];
   const shell = new StatorProcess([`${prelude}\n${text}`], { command, cwd: work });
   shell.child.stdin.end();
+  latest = [step, shell];
   return shell;
 }
 

@@ -75,8 +75,13 @@ describe.skipIf(!isRoot || ["unshare", "ip", "curl", "jq"].some(lacks))("a reade
         const { code, output } = await runStator(["models", "pull", ...models]);
         expect(code, output).toBe(0);
       }
-      const settings: Settings = { page: join(FOLDER, name), given: (await given?.()) ?? "", env: ENV };
-      expect(await runIsolated(new URL("follow-guide.ts", import.meta.url), settings, LIMIT_MS)).toBe(0);
+      const settings: Settings = {
+        page: join(FOLDER, name),
+        given: (await given?.()) ?? "",
+        env: ENV,
+        limitMs: LIMIT_MS,
+      };
+      expect(await runIsolated(new URL("follow-guide.ts", import.meta.url), settings, LIMIT_MS + 20_000)).toBe(0);
     });
   }
 });
