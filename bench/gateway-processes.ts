@@ -10,9 +10,9 @@ const options = new Command("bench/gateway-processes.ts")
   .description("Measures the most that one gateway's port answers, by its --processes, on simulated workers.")
   .option("--model <id or folder>", "gives the tokenizer and template", "HuggingFaceTB/SmolLM2-135M-Instruct")
   .option("--processes <counts...>", "of the gateway, each in turn", ["1", "4"])
-  .option("--workers <count>", "simulated workers, each a process", parseCount, 5)
-  .option("--clients <count>", "processes that send the load, each with 64 requests open", parseCount, 5)
-  .option("--requests <count>", "for each gateway process, after as many as a warm-up", parseCount, 2500)
+  .option("--workers <count>", "simulated workers, each a process", parseCount, 6)
+  .option("--clients <count>", "processes that send the load, each with 64 requests open", parseCount, 4)
+  .option("--requests <count>", "for each gateway process, after as many as a warm-up", parseCount, 6000)
   .parse()
   .opts<{ model: string; processes: string[]; workers: number; clients: number; requests: number }>();
 const { directory: model } = await openCheckpoint(options.model, { weights: false });
@@ -21,7 +21,7 @@ isolate();
 const PORT = 8000;
 const URL = `http://127.0.0.1:${PORT}`;
 /** So quick that the gateway is what limits the mesh. */
-const WORKER = { model, workers: 1, blockSize: 64, cacheTokens: 1_048_576, speedup: 10, port: PORT };
+const WORKER = { model, workers: 1, blockSize: 64, cacheTokens: 1_048_576, speedup: 100, port: PORT };
 
 async function measure(processes: Processes, count: number): Promise<{ rate: number; failed: number }> {
   const { clients, workers } = options;
