@@ -14,6 +14,7 @@ import {
 } from "@grpc/grpc-js";
 import { settlesWithin } from "../common/abort.js";
 import { formatAddress } from "../common/address.js";
+import { Notifier } from "../common/notifier.js";
 import { Code, messageOf, StatorError } from "../common/stator-error.js";
 import type { Logger } from "../telemetry/logger.js";
 import { logUnexpected } from "../telemetry/unexpected.js";
@@ -47,6 +48,8 @@ export class GrpcServer {
     "grpc.keepalive_timeout_ms": 20_000,
     "grpc.enable_channelz": 0,
   });
+  readonly #callEnds = new Notifier();
+  #openCalls = 0;
 
   constructor(
     bindings: readonly ServiceBinding[],
@@ -80,7 +83,10 @@ export class GrpcServer {
   }
 
   async close(): Promise<void> {
-    await settlesWithin(promisify(this.#server.tryShutdown).call(this.#server), CLOSE_GRACE_MS);
+    // A grpc-js client that has been sent GOAWAY fails its open calls at its next keepalive ping, so they end first.
+    const idle = this.#callEnds.until(() => this.#openCalls === 0);
+    const closed = idle.then(() => promisify(this.#server.tryShutdown).call(this.#server));
+    await settlesWithin(closed, CLOSE_GRACE_MS);
     this.#server.forceShutdown();
   }
 
@@ -93,8 +99,13 @@ export class GrpcServer {
       url: call.getPath(),
       requestHeader: toHeaders(call.metadata),
     }) as HandlerContext & { abort(): void };
-    // grpc-js reports a passed deadline as a cancellation too.
-    call.once("cancelled", () => context.abort());
+    this.#openCalls++;
+    // grpc-js reports every end of a call as a cancellation: a passed deadline, and a status that has been sent.
+    call.once("cancelled", () => {
+      context.abort();
+      this.#openCalls--;
+      this.#callEnds.notify();
+    });
     const { requestHeader: headers, signal } = context;
     let failed = false;
     let unsentStatus: Partial<StatusObject> | undefined;

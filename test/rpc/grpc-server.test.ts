@@ -1,6 +1,6 @@
 import { ServerCredentials } from "@grpc/grpc-js";
 import { expect, onTestFinished, test } from "vitest";
-import { settlesWithin } from "../../src/common/abort.js";
+import { pause, settlesWithin } from "../../src/common/abort.js";
 import { Mailbox } from "../../src/common/mailbox.js";
 import { Code, StatorError } from "../../src/common/stator-error.js";
 import { GenerateService } from "../../src/gen/stator/v1/generate_pb.js";
@@ -32,4 +32,22 @@ test("a call that is revoked while it reads, with a message still on its way out
   const ending = collect(channel.client(GenerateService).generate(new Mailbox())).catch((error) => error);
   expect(await settlesWithin(ending, 10_000)).toBe(true);
   expect(await ending).toMatchObject({ code: Code.PermissionDenied, message: "revoked" });
+});
+
+test("a call's last message arrives, though its client pings while the server is closing", async () => {
+  const binding = bind(GenerateService, {
+    async *generate() {
+      yield { outputs: [{ text: "first" }] };
+      void server.close();
+      await pause(400);
+      yield { outputs: [{ text: "last" }] };
+    },
+    async *generateOne() {},
+  });
+  const server = new GrpcServer([binding], silent);
+  // It pings every 250 ms.
+  const channel = new GrpcChannel(`127.0.0.1:${await server.listen("127.0.0.1", 0)}`, { peerTimeoutMs: 1000 });
+  onTestFinished(() => channel.close());
+  const responses = await collect(channel.client(GenerateService).generate(new Mailbox()));
+  expect(responses.map(({ outputs }) => outputs[0].text)).toEqual(["first", "last"]);
 });
