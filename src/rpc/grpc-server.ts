@@ -84,9 +84,11 @@ export class GrpcServer {
 
   async close(): Promise<void> {
     // A grpc-js client that has been sent GOAWAY fails its open calls at its next keepalive ping, so they end first.
-    const idle = this.#callEnds.until(() => this.#openCalls === 0);
-    const closed = idle.then(() => promisify(this.#server.tryShutdown).call(this.#server));
-    await settlesWithin(closed, CLOSE_GRACE_MS);
+    const deadline = performance.now() + CLOSE_GRACE_MS;
+    await this.#callEnds.until(() => this.#openCalls === 0, { timeoutMs: CLOSE_GRACE_MS });
+    // Calls that are still open need GOAWAY all the more: without channelz, `forceShutdown` closes no connection.
+    const closed = promisify(this.#server.tryShutdown).call(this.#server);
+    await settlesWithin(closed, Math.max(deadline - performance.now(), 0));
     this.#server.forceShutdown();
   }
 
