@@ -1,3 +1,4 @@
+import { splitList } from "../common/comma-list.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import type { ClientSecurity } from "../rpc/grpc-channel.js";
 import type { Logger } from "../telemetry/logger.js";
@@ -32,9 +33,4 @@ export function openRegistry(
     ...agents.map((address) => new ConsulServer(consulAccess(address, options), { logger, hasAlternative })),
   ];
   return servers.length > 0 ? new RetryingRegistry(servers, logger, outageGraceMs) : new MemoryRegistry();
-}
-
-export function splitList(list: string | readonly string[] | undefined): string[] {
-  const items = [list ?? []].flat().flatMap((item) => item.split(","));
-  return items.map((item) => item.trim()).filter((item) => item !== "");
 }

@@ -1,3 +1,4 @@
+import { splitPairs } from "../common/comma-list.js";
 import { quote } from "../common/stator-error.js";
 import { MAX_NAME_LENGTH } from "../discovery/check-instance.js";
 
@@ -11,11 +12,7 @@ export interface ModelAlias {
 
 /** Reads "NAME=MODEL,NAME=MODEL". Check it with `faultInAliases` first. */
 export function parseAliases(list = ""): ModelAlias[] {
-  const items = list.split(",").filter((item) => item.trim() !== "");
-  return items.map((item) => {
-    const [name = "", ...model] = item.split("=");
-    return { name: name.trim(), model: model.join("=").trim() };
-  });
+  return splitPairs(list).map(([name, model]) => ({ name, model }));
 }
 
 /** The rule that a list breaks, if any. */

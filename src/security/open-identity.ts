@@ -1,6 +1,7 @@
+import { splitList } from "../common/comma-list.js";
 import { Code, invalid, StatorError } from "../common/stator-error.js";
 import { consulAccess } from "../discovery/consul/consul-access.js";
-import { type DiscoveryOptions, splitList } from "../discovery/open-registry.js";
+import type { DiscoveryOptions } from "../discovery/open-registry.js";
 import type { Logger } from "../telemetry/logger.js";
 import { ConnectApi } from "./connect-api.js";
 import { ConnectIdentity } from "./connect-identity.js";

@@ -1,8 +1,8 @@
 import { impliedByModel } from "../cli/options/engine-options.js";
 import { kebabCase, type Settings, type Values } from "../cli/options/option-spec.js";
 import type { UP_OPTIONS } from "../cli/options/options.js";
+import { splitList } from "../common/comma-list.js";
 import { Code, StatorError } from "../common/stator-error.js";
-import { splitList } from "../discovery/open-registry.js";
 import type { RoleName } from "./roles.js";
 
 /** A mesh as a user asks for it, by flags or in a file. */

@@ -1,7 +1,7 @@
 import { ADDRESS_NAMES, checkEngineOptions, checkUrls } from "../cli/options/engine-options.js";
 import { kebabCase } from "../cli/options/option-spec.js";
+import { splitList } from "../common/comma-list.js";
 import { invalid } from "../common/stator-error.js";
-import { splitList } from "../discovery/open-registry.js";
 import { about } from "./declaration.js";
 import type { Replica } from "./replica.js";
 import { ROLES } from "./roles.js";

@@ -1,5 +1,5 @@
 import { spawnSync } from "node:child_process";
-import { splitList } from "../discovery/open-registry.js";
+import { splitList } from "../common/comma-list.js";
 import { ENGINES } from "../worker/engines/table.js";
 import type { Replica } from "./replica.js";
 

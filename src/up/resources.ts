@@ -1,6 +1,6 @@
 import { gpusOfRanks } from "../cli/options/data-parallel.js";
+import { splitList } from "../common/comma-list.js";
 import { invalid } from "../common/stator-error.js";
-import { splitList } from "../discovery/open-registry.js";
 import { storedPrecision, type WorkerPrecision } from "../engine/onnx/convert/weighted-graph.js";
 import { defaultPrecision } from "../engine/onnx/devices.js";
 import { ENGINES } from "../worker/engines/table.js";

@@ -1,3 +1,4 @@
+import { splitPairs } from "../common/comma-list.js";
 import { quote } from "../common/stator-error.js";
 import type { GenerationConfig } from "../model/generation-config.js";
 import { SAMPLING_RANGES } from "../request/sampling-rules.js";
@@ -36,9 +37,6 @@ export function faultInSamplingDefaults(list: string): string | undefined {
 }
 
 function pairsOf(list: string): [name: string, value: number][] {
-  return list.split(",").flatMap((item) => {
-    const [name = "", ...rest] = item.split("=").map((part) => part.trim());
-    // A mesh file's other keys have hyphens, so people write them here too.
-    return item.trim() === "" ? [] : [[name.replaceAll("-", "_"), Number(rest.join("=") || Number.NaN)]];
-  });
+  // A mesh file's other keys have hyphens, so people write them here too.
+  return splitPairs(list).map(([name, value]) => [name.replaceAll("-", "_"), Number(value || Number.NaN)]);
 }

@@ -1,8 +1,8 @@
 import { access, constants, stat, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { z } from "zod";
+import { splitList } from "../../common/comma-list.js";
 import { Code, invalid, messageOf, StatorError } from "../../common/stator-error.js";
-import { splitList } from "../../discovery/open-registry.js";
 import { reportPage } from "../../load/html/report-page.js";
 import { compareReports, MAX_COMPARED } from "../../load/report/compare.js";
 import { readReport } from "../../load/report/read-report.js";

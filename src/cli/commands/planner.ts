@@ -1,10 +1,10 @@
 import { z } from "zod";
 import { withAbortScope } from "../../common/abort.js";
+import { splitList } from "../../common/comma-list.js";
 import { Code, invalid, StatorError } from "../../common/stator-error.js";
 import { consulAccess } from "../../discovery/consul/consul-access.js";
 import { ConsulApi } from "../../discovery/consul/consul-api.js";
 import { ConsulLock } from "../../discovery/consul/consul-lock.js";
-import { splitList } from "../../discovery/open-registry.js";
 import type { Mesh } from "../../mesh/mesh.js";
 import { Controller } from "../../planner/controller.js";
 import { Leadership } from "../../planner/leadership.js";

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { split } from "shlex";
 import { z } from "zod";
+import { splitList } from "../../common/comma-list.js";
 import { Code, invalid, messageOf, orFail, StatorError } from "../../common/stator-error.js";
-import { splitList } from "../../discovery/open-registry.js";
 import type { EngineTraits } from "../../engine/engine.js";
 import type { EngineAddress } from "../../engine/outside/outside-engine.js";
 import { parseGgufReference } from "../../model/gguf-reference.js";

@@ -1,3 +1,4 @@
+import { splitPairs } from "../../common/comma-list.js";
 import { Code, quote, StatorError } from "../../common/stator-error.js";
 
 /** So many names and digests fit in a worker's record. */
@@ -14,10 +15,7 @@ export interface AdapterSource {
 
 /** Reads "NAME=PATH,NAME=PATH". Check it with `faultInAdapters` first. */
 export function parseAdapters(list = ""): AdapterSource[] {
-  return list.split(",").flatMap((item) => {
-    const [name = "", ...path] = item.split("=");
-    return item.trim() === "" ? [] : [{ name: name.trim(), path: path.join("=").trim() }];
-  });
+  return splitPairs(list).map(([name, path]) => ({ name, path }));
 }
 
 /** The rule that a list breaks, if any. */
