@@ -1,25 +1,19 @@
 import { groupBy } from "../../common/group-by.js";
+import { sumBy } from "../../common/sum-by.js";
 import { BlockHasher } from "../../kv/block-hash.js";
 import type { EngineLoad } from "../../kv/cache-change.js";
 import { FairShares } from "../../request/fair-shares.js";
 import type { EngineOutput, EngineRequest } from "../engine.js";
-import { type BlockCopy, type Chunk, LAST_PICK, type ModelRunner, type StepResult } from "../model-runner.js";
+import { type BlockCopy, type Chunk, LAST_PICK, type StepResult } from "../model-runner.js";
 import type { Steering } from "../sampling/steering.js";
 import type { Speculator } from "../speculation/speculator.js";
-import { BlockHolds } from "./block-holds.js";
-import { BlockPool } from "./block-pool.js";
-import { leastUrgent, pausableFor } from "./preemption.js";
+import { Batch, type BatchRunner } from "./batch.js";
+import type { BlockHolds } from "./block-holds.js";
+import type { BlockPool } from "./block-pool.js";
+import { pausableFor } from "./preemption.js";
 import { PrefillBudget, type PrefillLimits } from "./prefill-budget.js";
-import { type Admitter, PrefillPlan } from "./prefill-plan.js";
-import {
-  fullLength,
-  insertByArrival,
-  isRunning,
-  isStepwise,
-  newSequence,
-  remainingOf,
-  type Sequence,
-} from "./sequence.js";
+import { PrefillPlan } from "./prefill-plan.js";
+import { fullLength, isRunning, isStepwise, newSequence, remainingOf, type Sequence } from "./sequence.js";
 
 export interface SchedulerLimits extends PrefillLimits {
   /** The most tokens in a sequence, prompt and answer together. At most the size of the pool. */
@@ -46,51 +40,46 @@ export class Scheduler {
   readonly pool: BlockPool;
   readonly holds: BlockHolds;
   computedPromptTokens = 0;
-  preemptions = 0;
-  pauses = 0;
+  readonly #batch: Batch;
   readonly #blockSize: number;
   readonly #budget: PrefillBudget;
   readonly #shares = new FairShares();
-  readonly #admitter: Admitter;
-  /** Both are oldest first. */
-  readonly #waiting: Sequence[] = [];
-  readonly #running: Sequence[] = [];
   /** Those that are not yet committed, oldest first. */
   #plans: Plan[] = [];
 
   constructor(
-    private readonly runner: Pick<ModelRunner, "cache" | "fits" | "discard" | "release">,
+    private readonly runner: BatchRunner,
     private readonly limits: SchedulerLimits,
     private readonly speculator?: Speculator,
   ) {
-    this.pool = new BlockPool(runner.cache.blockCount, runner.cache.pageBlocks, (slot) => runner.discard?.(slot));
+    this.#batch = new Batch(runner, limits.maxSequences, speculator);
+    this.pool = this.#batch.pool;
+    this.holds = this.#batch.holds;
     this.#budget = new PrefillBudget(limits);
-    this.holds = new BlockHolds(this.pool);
     this.#blockSize = runner.cache.blockSize;
-    this.#admitter = {
-      waiting: this.#waiting,
-      running: this.#running,
-      maxSequences: limits.maxSequences,
-      blockSize: this.#blockSize,
-      reusableSlots: this.#reusableSlots.bind(this),
-      admit: this.#admit.bind(this),
-      wouldFitWithout: this.#wouldFitWithout.bind(this),
-      pause: (sequence) => this.#pause(sequence, "pauses"),
-    };
+  }
+
+  get preemptions(): number {
+    return this.#batch.preemptions;
+  }
+
+  get pauses(): number {
+    return this.#batch.pauses;
   }
 
   get idle(): boolean {
-    return this.#waiting.length + this.#running.length === 0;
+    return this.#batch.waiting.length + this.#batch.running.length === 0;
   }
 
   get load(): EngineLoad {
-    let prefillTokens = 0;
-    for (const { tokens, cachedTokens } of this.#waiting) prefillTokens += tokens.length - cachedTokens;
-    for (const { tokens, computed } of this.#running) prefillTokens += tokens.length - computed - 1;
-    const contextTokens = [...this.#waiting, ...this.#running].reduce((sum, { tokens }) => sum + tokens.length, 0);
+    const { waiting, running } = this.#batch;
+    const prefillTokens =
+      sumBy(waiting, ({ tokens, cachedTokens }) => tokens.length - cachedTokens) +
+      sumBy(running, ({ tokens, computed }) => tokens.length - computed - 1);
+    const contextTokens = sumBy([...waiting, ...running], ({ tokens }) => tokens.length);
     return {
-      running: this.#running.length,
-      waiting: this.#waiting.length,
+      running: running.length,
+      waiting: waiting.length,
       prefillTokens,
       contextTokens,
       usedBlocks: this.pool.size - this.pool.available * this.pool.pageBlocks,
@@ -101,8 +90,8 @@ export class Scheduler {
 
   add(id: number, request: EngineRequest, steering?: Steering): void {
     const sequence = newSequence(id, request, this.#blockSize, steering);
-    sequence.cachedTokens = this.#reusableSlots(sequence).length * this.#blockSize;
-    this.#waiting.push(sequence);
+    sequence.cachedTokens = this.#batch.reusableSlots(sequence).length * this.#blockSize;
+    this.#batch.waiting.push(sequence);
   }
 
   /**
@@ -110,30 +99,30 @@ export class Scheduler {
    * The blocks of one that `isMoving` keep the hashes by which its next worker will ask for them.
    */
   cancel(id: number, isMoving = false): void {
-    const running = this.#running.find((sequence) => sequence.id === id);
+    const running = this.#batch.running.find((sequence) => sequence.id === id);
     if (running && !isMoving) this.#shareAnswer(running);
     if (running) this.#end(running);
-    const index = this.#waiting.findIndex((sequence) => sequence.id === id);
-    if (index >= 0) this.#waiting.splice(index, 1)[0]!.steering?.close();
+    const index = this.#batch.waiting.findIndex((sequence) => sequence.id === id);
+    if (index >= 0) this.#batch.waiting.splice(index, 1)[0]!.steering?.close();
   }
 
   /** Caches a block of a hold, unless running sequences may need its room. Not between `plan` and `commit`. */
   insertBlock(hold: number, index: number, fill: (slot: number, copy?: BlockCopy) => void): boolean {
-    return this.holds.insert(hold, index, this.#running.length, fill);
+    return this.holds.insert(hold, index, this.#batch.running.length, fill);
   }
 
   /** The next step: a token, and any draft, for every decoding sequence, and one budget's worth of prompts. */
   plan(): Chunk[] {
-    this.#makeRoomToGrow();
+    this.#batch.makeRoomToGrow();
     const prefills = this.#planPrefills();
-    const decoding = this.#running.filter((sequence) => remainingOf(sequence) === 1 && !prefills.has(sequence));
+    const decoding = this.#batch.running.filter((sequence) => remainingOf(sequence) === 1 && !prefills.has(sequence));
     const plan: Plan = decoding.map((sequence) => {
       // A step with a prefill is bound by arithmetic, so a draft would save nothing.
       return { sequence, count: 1, draft: prefills.size === 0 ? this.#draft(sequence) : [] };
     });
     for (const [sequence, count] of prefills) plan.push({ sequence, count, draft: [] });
     this.#plans = [plan];
-    if (this.runner.discard) this.#makeRoomForCopies();
+    if (this.runner.discard) this.#batch.makeRoomForCopies();
     return plan.map(({ sequence, count, draft }) => {
       const { id, tokens, computed, slots, copy, request, steering } = sequence;
       return {
@@ -160,15 +149,16 @@ export class Scheduler {
     const current = this.#plans[0]!.filter(({ sequence }) => isRunning(sequence));
     const isPicking = ({ sequence: { computed, tokens, steering }, count }: Plan[number]): boolean =>
       computed + count === tokens.length && !steering;
-    if (current.length < this.#running.length || !current.every(isPicking)) return undefined;
+    if (current.length < this.#batch.running.length || !current.every(isPicking)) return undefined;
     const { contextLength, maxSequences } = this.limits;
-    const going = this.#running.filter((sequence) => sequence.tokens.length + 1 < fullLength(sequence, contextLength));
+    const going = this.#batch.running.filter(
+      (sequence) => sequence.tokens.length + 1 < fullLength(sequence, contextLength),
+    );
     const mayAdmit = ([sequence]: Sequence[]): boolean =>
       going.length < maxSequences || pausableFor(sequence!, going, this.#shares).length > 0;
-    if (going.length === 0 || [...groupBy(this.#waiting, ({ flow }) => flow.id).values()].some(mayAdmit))
+    if (going.length === 0 || [...groupBy(this.#batch.waiting, ({ flow }) => flow.id).values()].some(mayAdmit))
       return undefined;
-    if (this.#missingPages(going, 1) > this.pool.available) return undefined;
-    for (const sequence of going) this.#allocate(sequence, 1);
+    if (!this.#batch.reserveNextTokens(going)) return undefined;
     this.#plans.push(going.map((sequence) => ({ sequence, count: 1, draft: [] })));
     return going.map(({ id, tokens, slots, request: { sampling } }) => ({
       sequence: id,
@@ -200,116 +190,27 @@ export class Scheduler {
 
   /** Throws unless the pool's holds are exactly the running sequences' and the transfers' slots. For tests. */
   checkIntegrity(): void {
-    this.pool.checkIntegrity([...this.#running.flatMap((sequence) => sequence.slots), ...this.holds.slots]);
-  }
-
-  /** Gives each running sequence room for its newest token, pausing others if it must. */
-  #makeRoomToGrow(): void {
-    const missing = (): number => this.#missingPages(this.#running);
-    if (missing() > this.pool.available) this.holds.loosenAll();
-    while (this.#running.length > 1 && (missing() > this.pool.available || !this.#runnerFits(this.#running)))
-      this.#pause(leastUrgent(this.#running), "preemptions");
-    for (const sequence of this.#running) this.#allocate(sequence);
-  }
-
-  /** Its full blocks stay cached until their room is needed, so it usually goes on at little cost. */
-  #pause(sequence: Sequence, count: "preemptions" | "pauses"): void {
-    this.#stop(sequence);
-    sequence.preempted = true;
-    insertByArrival(this.#waiting, sequence);
-    this[count]++;
+    this.pool.checkIntegrity([...this.#batch.running.flatMap((sequence) => sequence.slots), ...this.holds.slots]);
   }
 
   #observe(plan: Plan, tokens: number, ms: number): void {
-    const computed = sum(plan, ({ count }) => count);
+    const computed = sumBy(plan, ({ count }) => count);
     if (computed > plan.length) this.#budget.observe(computed, ms);
     else if (tokens > 0)
-      this.speculator?.observe({ rows: computed, drafted: sum(plan, (row) => row.draft.length), tokens, ms });
+      this.speculator?.observe({ rows: computed, drafted: sumBy(plan, (row) => row.draft.length), tokens, ms });
   }
 
   #planPrefills(): Map<Sequence, number> {
-    const isDecoding = this.#running.some(({ tokens, request }) => tokens.length > request.tokens.length);
-    return new PrefillPlan(this.#admitter, this.#shares, this.#budget.tokens(isDecoding)).counts;
+    const isDecoding = this.#batch.running.some(({ tokens, request }) => tokens.length > request.tokens.length);
+    return new PrefillPlan(this.#batch, this.#shares, this.#budget.tokens(isDecoding)).counts;
   }
 
   #draft(sequence: Sequence): number[] {
     const { tokens, steering } = sequence;
     if (!this.speculator || steering?.scoresPrompt) return [];
     const most = fullLength(sequence, this.limits.contextLength) - tokens.length - 1;
-    const draft = this.speculator.draft(sequence, this.#running.length, most);
-    const missing = this.#missingPages([sequence], draft.length);
-    if (missing > this.pool.available || !this.#runnerFits(this.#running, missing)) return [];
-    this.#allocate(sequence, draft.length);
-    return draft;
-  }
-
-  #makeRoomForCopies(): void {
-    const slots = this.#running.flatMap((sequence) => sequence.slots);
-    this.pool.keepFree(slots.length - new Set(slots).size);
-  }
-
-  #admit(sequence: Sequence, reusable: number[]): boolean {
-    let reused = reusable;
-    const needed = this.pool.pagesNeeded(reused, Math.ceil(sequence.tokens.length / this.#blockSize));
-    // Keep a spare page for each running sequence, or the new one would be preempted as soon as they grow.
-    if (needed + this.#running.length > this.pool.available) {
-      if (this.#running.length > 0) return false;
-      // With nothing running, only transfers can be holding the blocks.
-      this.holds.loosenAll();
-      // A page that only they held is freed if another has the same blocks.
-      reused = this.#reusableSlots(sequence);
-    }
-    if (!this.#runnerFits([...this.#running, sequence], this.#running.length)) return false;
-
-    for (const slot of reused) this.pool.hold(slot);
-    sequence.slots = reused;
-    sequence.computed = reused.length * this.#blockSize;
-    if (!sequence.preempted) sequence.cachedTokens = sequence.computed;
-    sequence.copy = this.pool.makeExtensible(sequence.slots);
-    this.#allocate(sequence);
-    this.#waiting.splice(this.#waiting.indexOf(sequence), 1);
-    insertByArrival(this.#running, sequence);
-    return true;
-  }
-
-  #wouldFitWithout({ tokens }: Sequence, reused: number[], others: readonly Sequence[]): boolean {
-    const leaving = new Set(others);
-    const staying = this.#running.filter((sequence) => !leaving.has(sequence));
-    const kept = new Set([...reused, ...staying.flatMap(({ slots }) => slots)]);
-    const freed = new Set(others.flatMap(({ slots }) => slots.filter((slot) => !kept.has(slot))));
-    const needed = this.pool.pagesNeeded(reused, Math.ceil(tokens.length / this.#blockSize));
-    return staying.length === 0 || needed + staying.length <= this.pool.available + freed.size / this.pool.pageBlocks;
-  }
-
-  /** The last token is always computed, since its logits give the next one. */
-  #reusableSlots({ hashes, tokens, steering, request }: Sequence): number[] {
-    if (steering?.scoresPrompt) return [];
-    const slots = this.pool.match(hashes, Math.floor((tokens.length - 1) / this.#blockSize));
-    // The last token of an exact request's prompt must not be left to be computed alone.
-    if (slots.length * this.#blockSize + 1 === request.answerStart) slots.pop();
-    return slots;
-  }
-
-  #runnerFits(sequences: readonly Sequence[], moreBlocks = 0): boolean {
-    const blocksOf = ({ tokens, slots }: Sequence): number =>
-      Math.max(slots.length, Math.ceil(tokens.length / this.#blockSize));
-    return this.runner.fits(sequences.length, sum(sequences, blocksOf) + moreBlocks);
-  }
-
-  /** For their tokens, and `more` each. */
-  #missingPages(sequences: readonly Sequence[], more = 0): number {
-    const { pageBlocks } = this.pool;
-    let pages = 0;
-    for (const { tokens, slots } of sequences) {
-      const needed = Math.ceil((tokens.length + more) / this.#blockSize / pageBlocks);
-      // A draft that was wrong may have left it more than it needs.
-      pages += Math.max(0, needed - Math.ceil(slots.length / pageBlocks));
-    }
-    return pages;
-  }
-
-  #allocate({ tokens, slots }: Sequence, more = 0): void {
-    while (slots.length * this.#blockSize < tokens.length + more) this.pool.extend(slots);
+    const draft = this.speculator.draft(sequence, this.#batch.running.length, most);
+    return this.#batch.reserveDraft(sequence, draft.length) ? draft : [];
   }
 
   #advance(sequence: Sequence, count: number): void {
@@ -362,19 +263,7 @@ export class Scheduler {
   }
 
   #end(sequence: Sequence): void {
-    this.#stop(sequence);
+    this.#batch.remove(sequence);
     sequence.steering?.close();
   }
-
-  #stop(sequence: Sequence): void {
-    this.#running.splice(this.#running.indexOf(sequence), 1);
-    this.pool.release(sequence.slots);
-    this.runner.release(sequence.id);
-    this.speculator?.release(sequence.id);
-    sequence.slots = [];
-  }
-}
-
-function sum<Item>(items: readonly Item[], of: (item: Item) => number): number {
-  return items.reduce((total, item) => total + of(item), 0);
 }

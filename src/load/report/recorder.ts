@@ -1,3 +1,4 @@
+import { sumBy } from "../../common/sum-by.js";
 import type { Sample, Success } from "../measure.js";
 import { distributionOf, Latencies } from "./latencies.js";
 import { type Figures, TIMELINE_POINTS } from "./report.js";
@@ -47,7 +48,7 @@ export class Recorder {
       durationSeconds,
       requests: {
         succeeded: all.length,
-        failed: sum(errors, ({ count }) => count),
+        failed: sumBy(errors, ({ count }) => count),
         skipped: this.#skipped,
         estimated: all.filter(({ estimated }) => estimated).length,
         short: all.filter(({ short }) => short).length,
@@ -102,9 +103,9 @@ function timePerToken({ firstTokenAt, lastTokenAt, outputTokens }: Success): num
 
 function totalsOf(samples: readonly Success[]): Record<"promptTokens" | "outputTokens" | "cachedTokens", number> {
   return {
-    promptTokens: sum(samples, ({ promptTokens }) => promptTokens),
-    outputTokens: sum(samples, ({ outputTokens }) => outputTokens),
-    cachedTokens: sum(samples, ({ cachedTokens }) => cachedTokens ?? 0),
+    promptTokens: sumBy(samples, ({ promptTokens }) => promptTokens),
+    outputTokens: sumBy(samples, ({ outputTokens }) => outputTokens),
+    cachedTokens: sumBy(samples, ({ cachedTokens }) => cachedTokens ?? 0),
   };
 }
 
@@ -116,8 +117,4 @@ function byWorker(samples: readonly Success[]): [string, Success[]][] {
     groups.get(sample.worker)!.push(sample);
   }
   return [...groups].sort(([a], [b]) => a.localeCompare(b));
-}
-
-function sum<T>(items: readonly T[], amountOf: (item: T) => number): number {
-  return items.reduce((total, item) => total + amountOf(item), 0);
 }
