@@ -2,9 +2,8 @@ import { Command } from "commander";
 import { openCheckpoint } from "../src/model/checkpoint.js";
 import { parseCount, printTable } from "./support/command-line.js";
 import { loadFromChild } from "./support/load-child.js";
-import { isolate, Processes, until, untilServed } from "./support/processes.js";
-import { addSimWorkers } from "./support/sim-mesh.js";
-import { STATOR } from "./support/with-mesh.js";
+import { isolate, Processes, untilServed } from "./support/processes.js";
+import { addSimWorkers, startGateway } from "./support/sim-mesh.js";
 
 const options = new Command("bench/gateway-processes.ts")
   .description("Measures the most that one gateway's port answers, by its --processes, on simulated workers.")
@@ -18,20 +17,16 @@ const options = new Command("bench/gateway-processes.ts")
 const { directory: model } = await openCheckpoint(options.model, { weights: false });
 isolate();
 
-const PORT = 8000;
-const URL = `http://127.0.0.1:${PORT}`;
 /** So quick that the gateway is what limits the mesh. */
-const WORKER = { model, workers: 1, blockSize: 64, cacheTokens: 1_048_576, speedup: 100, port: PORT };
+const WORKER = { model, workers: 1, blockSize: 64, cacheTokens: 1_048_576, speedup: 100, port: 8000 };
 
 async function measure(processes: Processes, count: number): Promise<{ rate: number; failed: number }> {
   const { clients, workers } = options;
-  const ports = [`--port=${PORT}`, `--mesh-port=${PORT + 1}`];
-  processes.start(process.execPath, [STATOR, "gateway", ...ports, `--processes=${count}`, "--log-level=warn"]);
-  await until("the gateway's start", async () => (await fetch(`${URL}/live`)).ok);
+  const { url } = await startGateway(processes, WORKER, [`--processes=${count}`]);
   await Promise.all(Array.from({ length: workers }, () => addSimWorkers(processes, WORKER, workers)));
-  await untilServed(URL);
+  await untilServed(url);
   const warmup = Math.round((count * options.requests) / clients);
-  const load = { url: URL, model: "bench", concurrency: 64, requests: 2 * warmup, warmup };
+  const load = { url, model: "bench", concurrency: 64, requests: 2 * warmup, warmup };
   const shape = { "prefix-length": 512, "suffix-length": 512, "output-length": 32 };
   const reports = await Promise.all(
     Array.from({ length: clients }, (_, seed) => loadFromChild({ ...load, ...shape, seed })),

@@ -20,15 +20,21 @@ export interface SimMesh {
   entry?: string | undefined;
 }
 
-/** A gateway from the last build, with its default settings but for the log, over simulated workers in one process. */
+/** A gateway with its default settings, over simulated workers in one process. */
 export async function startSimMesh(processes: Processes, mesh: SimMesh): Promise<Server> {
+  const gateway = await startGateway(processes, mesh);
+  await addSimWorkers(processes, mesh, mesh.workers);
+  await untilServed(gateway.url);
+  return gateway;
+}
+
+/** From the last build, and logging only warnings. */
+export async function startGateway(processes: Processes, mesh: SimMesh, flags: string[] = []): Promise<Server> {
   const { port, nodeFlags = [], entry = STATOR } = mesh;
-  const ports = [`--port=${port}`, `--mesh-port=${port + 1}`];
-  const pid = processes.start(process.execPath, [...nodeFlags, entry, "gateway", ...ports, "--log-level=warn"]);
+  const options = [`--port=${port}`, `--mesh-port=${port + 1}`, "--log-level=warn", ...flags];
+  const pid = processes.start(process.execPath, [...nodeFlags, entry, "gateway", ...options]);
   const url = `http://127.0.0.1:${port}`;
   await until("the gateway's start", async () => (await fetch(`${url}/live`)).ok);
-  await addSimWorkers(processes, mesh, mesh.workers);
-  await untilServed(url);
   return { url, pid };
 }
 
