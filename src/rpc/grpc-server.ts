@@ -87,6 +87,7 @@ export class GrpcServer {
     const deadline = performance.now() + CLOSE_GRACE_MS;
     await this.#callEnds.until(() => this.#openCalls === 0, { timeoutMs: CLOSE_GRACE_MS });
     // Calls that are still open need GOAWAY all the more: without channelz, `forceShutdown` closes no connection.
+    // They are sent no status, since a stuck call must count as a loss and UNAVAILABLE would read as a refusal.
     const closed = promisify(this.#server.tryShutdown).call(this.#server);
     await settlesWithin(closed, Math.max(deadline - performance.now(), 0));
     this.#server.forceShutdown();
