@@ -3,7 +3,7 @@ import { openCheckpoint } from "../src/model/checkpoint.js";
 import { parseCount, printTable } from "./support/command-line.js";
 import { loadFromChild } from "./support/load-child.js";
 import { isolate, Processes, untilServed } from "./support/processes.js";
-import { addSimWorkers, startGateway } from "./support/sim-mesh.js";
+import { addSimWorkers, spawnGateway } from "./support/sim-mesh.js";
 
 const options = new Command("bench/gateway-processes.ts")
   .description("Measures the most that one gateway's port answers, by its --processes, on simulated workers.")
@@ -22,7 +22,7 @@ const WORKER = { model, workers: 1, blockSize: 64, cacheTokens: 1_048_576, speed
 
 async function measure(processes: Processes, count: number): Promise<{ rate: number; failed: number }> {
   const { clients, workers } = options;
-  const { url } = await startGateway(processes, WORKER, [`--processes=${count}`]);
+  const { url } = await spawnGateway(processes, WORKER, [`--processes=${count}`]);
   await Promise.all(Array.from({ length: workers }, () => addSimWorkers(processes, WORKER, workers)));
   await untilServed(url);
   const warmup = Math.round((count * options.requests) / clients);

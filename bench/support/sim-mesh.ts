@@ -22,14 +22,14 @@ export interface SimMesh {
 
 /** A gateway with its default settings, over simulated workers in one process. */
 export async function startSimMesh(processes: Processes, mesh: SimMesh): Promise<Server> {
-  const gateway = await startGateway(processes, mesh);
+  const gateway = await spawnGateway(processes, mesh);
   await addSimWorkers(processes, mesh, mesh.workers);
   await untilServed(gateway.url);
   return gateway;
 }
 
 /** From the last build, and logging only warnings. */
-export async function startGateway(processes: Processes, mesh: SimMesh, flags: string[] = []): Promise<Server> {
+export async function spawnGateway(processes: Processes, mesh: SimMesh, flags: string[] = []): Promise<Server> {
   const { port, nodeFlags = [], entry = STATOR } = mesh;
   const options = [`--port=${port}`, `--mesh-port=${port + 1}`, "--log-level=warn", ...flags];
   const pid = processes.start(process.execPath, [...nodeFlags, entry, "gateway", ...options]);

@@ -1,4 +1,5 @@
 import { groupBy } from "../../common/group-by.js";
+import { sumBy } from "../../common/sum-by.js";
 import type { FairShares } from "../../request/fair-shares.js";
 import type { Flow } from "../../request/flow.js";
 import type { Batch } from "./batch.js";
@@ -31,7 +32,7 @@ export class PrefillPlan {
     let hasLightFlow = false;
     for (const { flow, prompts } of flows) {
       if (left <= 0) break;
-      const wanted = prompts.reduce((sum, prompt) => sum + remainingOf(prompt), 0);
+      const wanted = sumBy(prompts, remainingOf);
       // To fill the step from a backlog would only delay a first token that is about to come.
       if (hasLightFlow && wanted > left) continue;
       left -= this.#planFlow(flow, prompts, left);
@@ -49,7 +50,7 @@ export class PrefillPlan {
       this.counts.set(sequence, chunkLength(sequence, most));
       return this.counts.get(sequence)!;
     });
-    return prompts.reduce((sum, prompt) => sum + (this.counts.get(prompt) ?? 0), 0);
+    return sumBy(prompts, (prompt) => this.counts.get(prompt) ?? 0);
   }
 
   #admit(sequence: Sequence, flow: Flow): boolean {
