@@ -1,7 +1,7 @@
-import type { Monitor } from "../gateway/monitor.js";
-import { type Distribution, LATENCY_BOUNDS } from "../telemetry/distribution.js";
-import type { RequestStats } from "../telemetry/request-stats.js";
+import { sumBy } from "../common/sum-by.js";
+import { LATENCY_BOUNDS } from "../telemetry/distribution.js";
 import type { Percentiles, Sample } from "./dashboard-state.js";
+import { minus, type Reading } from "./tally.js";
 
 export const SAMPLE_INTERVAL_MS = 2000;
 const MAX_SAMPLES = 300_000 / SAMPLE_INTERVAL_MS;
@@ -9,105 +9,71 @@ const MAX_SAMPLES = 300_000 / SAMPLE_INTERVAL_MS;
 const INTERVALS_PER_SAMPLE = 10_000 / SAMPLE_INTERVAL_MS;
 const INTERVALS_PER_MINUTE = 60_000 / SAMPLE_INTERVAL_MS;
 
-/** The counters of all models at one moment. */
-interface Totals {
+interface TimedReading extends Reading {
   at: number;
   /** Rates use a clock that cannot be set back. */
   uptimeMs: number;
-  firstToken: number[];
-  interToken: number[];
-  queueWait: number[];
-  queued: number;
-  failures: number;
-  requests: number;
-  promptTokens: number;
-  cachedTokens: number;
-  outputTokens: number;
-  inputs: number;
 }
 
-/** The last five minutes of a gateway's work, from counters that only grow. */
+/** The last five minutes of a gateway's work, from a tally that only grows. */
 export class History {
   /** Oldest first. */
   readonly samples: Sample[] = [];
-  readonly #totals: Totals[];
+  readonly #readings: TimedReading[];
 
-  constructor(private readonly monitor: Pick<Monitor, "byModel" | "refusals">) {
-    this.#totals = [this.#read()];
+  constructor(private readonly read: () => Reading) {
+    this.#readings = [this.#now()];
   }
 
   get lastMinute(): Sample {
-    return between(this.#totals[0]!, this.#read());
+    return between(this.#readings[0]!, this.#now());
   }
 
   /** Call it every `SAMPLE_INTERVAL_MS`. */
   sample(): void {
-    const now = this.#read();
-    const then = this.#totals.at(-INTERVALS_PER_SAMPLE) ?? this.#totals[0]!;
+    const now = this.#now();
+    const then = this.#readings.at(-INTERVALS_PER_SAMPLE) ?? this.#readings[0]!;
     if (this.samples.push(between(then, now)) > MAX_SAMPLES) this.samples.shift();
-    if (this.#totals.push(now) > INTERVALS_PER_MINUTE) this.#totals.shift();
+    if (this.#readings.push(now) > INTERVALS_PER_MINUTE) this.#readings.shift();
   }
 
-  #read(): Totals {
-    const { byModel, refusals } = this.monitor;
-    const all = [...byModel.values()];
-    const total = (count: (stats: RequestStats) => number): number => sum(all.map(count));
-    const merged = (pick: (stats: RequestStats) => Distribution): number[] =>
-      Array.from({ length: LATENCY_BOUNDS.length + 1 }, (_, bucket) => total((stats) => pick(stats).counts[bucket]!));
-    return {
-      at: Date.now(),
-      uptimeMs: performance.now(),
-      firstToken: merged((stats) => stats.firstToken),
-      interToken: merged((stats) => stats.interToken),
-      queueWait: merged((stats) => stats.queueWait),
-      queued: total((stats) => stats.queued),
-      failures: refusals + total(({ outcomes }) => sum(Object.values(outcomes)) - outcomes.ok - outcomes.cancelled),
-      requests: refusals + total((stats) => sum(Object.values(stats.outcomes))),
-      // A model that embeds has no cache, and would only thin out the hit rate.
-      promptTokens: total((stats) => (stats.embeddedInputs > 0 ? 0 : stats.promptTokens)),
-      cachedTokens: total((stats) => stats.cachedTokens),
-      outputTokens: total((stats) => stats.outputTokens),
-      inputs: total((stats) => stats.embeddedInputs),
-    };
+  #now(): TimedReading {
+    return { ...this.read(), at: Date.now(), uptimeMs: performance.now() };
   }
 }
 
-function between(then: Totals, now: Totals): Sample {
+function between(then: TimedReading, now: TimedReading): Sample {
   const seconds = Math.max(now.uptimeMs - then.uptimeMs, 1) / 1000;
-  const promptTokens = now.promptTokens - then.promptTokens;
+  const work = minus(now.tally, then.tally);
   return {
     at: now.at,
-    firstToken: percentiles(then.firstToken, now.firstToken),
-    interToken: percentiles(then.interToken, now.interToken),
-    queueWait: percentiles(then.queueWait, now.queueWait),
+    firstToken: percentiles(work.firstToken),
+    interToken: percentiles(work.interToken),
+    queueWait: percentiles(work.queueWait),
     queued: now.queued,
-    failuresPerSecond: rounded((now.failures - then.failures) / seconds),
-    tokensPerSecond: rounded((now.outputTokens - then.outputTokens) / seconds),
-    requestsPerSecond: rounded((now.requests - then.requests) / seconds),
-    inputsPerSecond: rounded((now.inputs - then.inputs) / seconds),
+    failuresPerSecond: rounded(work.failures / seconds),
+    tokensPerSecond: rounded(work.outputTokens / seconds),
+    requestsPerSecond: rounded(work.requests / seconds),
+    inputsPerSecond: rounded(work.inputs / seconds),
     // A prompt that only its worker counts is learnt at its end, after its cached tokens.
-    hitRate: promptTokens > 0 ? rounded(Math.min((now.cachedTokens - then.cachedTokens) / promptTokens, 1)) : null,
+    hitRate: work.promptTokens > 0 ? rounded(Math.min(work.cachedTokens / work.promptTokens, 1)) : null,
   };
 }
 
-function percentiles(then: readonly number[], now: readonly number[]): Percentiles | null {
-  const counts = now.map((count, bucket) => count - then[bucket]!);
-  return sum(counts) === 0 ? null : { p50: quantileMs(counts, 0.5), p95: quantileMs(counts, 0.95) };
+function percentiles(counts: readonly number[]): Percentiles | null {
+  const total = sumBy(counts, (count) => count);
+  return total === 0 ? null : { p50: valueAtMs(counts, 0.5 * total), p95: valueAtMs(counts, 0.95 * total) };
 }
 
 /** Interpolates within a bucket, as Prometheus does, so that the page agrees with Grafana. */
-function quantileMs(counts: readonly number[], share: number): number {
-  let rank = share * sum(counts);
+function valueAtMs(counts: readonly number[], rank: number): number {
+  let left = rank;
   for (const [bucket, upper] of LATENCY_BOUNDS.entries()) {
     const [count, lower] = [counts[bucket]!, LATENCY_BOUNDS[bucket - 1] ?? 0];
-    if (rank <= count) return rounded(1000 * (lower + ((upper - lower) * rank) / count));
-    rank -= count;
+    if (left <= count) return rounded(1000 * (lower + ((upper - lower) * left) / count));
+    left -= count;
   }
   return 1000 * LATENCY_BOUNDS.at(-1)!;
-}
-
-function sum(values: readonly number[]): number {
-  return values.reduce((total, value) => total + value, 0);
 }
 
 function rounded(value: number): number {

@@ -1,4 +1,5 @@
 import { pace } from "../common/pace.js";
+import type { Siblings } from "../common/siblings.js";
 import { messageOf } from "../common/stator-error.js";
 import type { Start } from "../gen/stator/v1/generate_pb.js";
 import { ModelInput } from "../gen/stator/v1/model_card_pb.js";
@@ -55,6 +56,7 @@ export interface GatewayParts {
   /** A processor is a gateway to its workers, with a way of its own to make a prompt. */
   encodeMediaPrompt?: PromptEncoder;
   onRequest?: (caller: Caller) => void;
+  siblings?: Siblings | undefined;
 }
 
 /** The path of a request: validate, find the model, tokenize, dispatch. It knows no protocol. */
@@ -80,7 +82,7 @@ export class Gateway {
       placer,
       queues: new ModelQueues(catalog, options),
       watchdog: this.watchdog,
-      poison: new PoisonFilter(catalog, this.monitor, parts.id),
+      poison: new PoisonFilter(catalog, this.monitor, parts.id, parts.siblings),
       remotePrefill: options.remotePrefill,
       prepare: this.#prepare.bind(this),
     };

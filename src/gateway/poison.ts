@@ -3,6 +3,7 @@ import { create } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { pause } from "../common/abort.js";
 import { Mutex } from "../common/mutex.js";
+import type { Siblings, Topic } from "../common/siblings.js";
 import { Code, StatorError } from "../common/stator-error.js";
 import { GenerateRequestSchema, SamplingSchema, type Start } from "../gen/stator/v1/generate_pb.js";
 import type { Peer } from "../mesh/peer.js";
@@ -48,13 +49,18 @@ export class PoisonFilter {
   readonly #blamed = new LRUCache<string, true>({ max: MAX_REMEMBERED, ttl: MEMORY_MINUTES * 60_000 });
   readonly #reviews = new WeakMap<Peer, { suspects: Suspect[]; culprit: Promise<Suspect | undefined> }>();
   readonly #probations = new WeakMap<Peer, Mutex>();
+  /** A client that tries again may reach another process behind the same port. */
+  readonly #blames: Topic<string, void> | undefined;
 
   constructor(
     private readonly catalog: ModelCatalog,
     private readonly monitor: Monitor,
     /** This gateway's instance id. */
     private readonly ownId: string,
-  ) {}
+    siblings?: Siblings,
+  ) {
+    this.#blames = siblings?.join("blame request", (digest: string) => void this.#blamed.set(digest, true));
+  }
 
   /** Throws if the same request has been blamed. */
   check(start: Start): void {
@@ -70,7 +76,9 @@ export class PoisonFilter {
     // A worker may have hung before the request came, with no other request to show it.
     if (!isLast && (!endsBothEarly || last.worker.setAside)) return;
     if ((await this.#culpritAt(last.worker, suspect)) !== suspect) return;
-    this.#blamed.set(digestOf(suspect.start), true);
+    const digest = digestOf(suspect.start);
+    this.#blamed.set(digest, true);
+    this.#blames?.tell(digest);
     const fields = { requestId: suspect.start.requestId, workers: suspect.losses.map(({ worker }) => worker.id) };
     this.monitor.logger.warn(fields, `a request has ended workers, and is refused for ${MEMORY_MINUTES} minutes`);
     throw refusal();

@@ -1,3 +1,4 @@
+import type { Siblings } from "../common/siblings.js";
 import { routingServicesOf } from "../discovery/endpoint.js";
 import type { Mesh } from "../mesh/mesh.js";
 import { newInstanceId } from "../mesh/service.js";
@@ -15,6 +16,7 @@ export interface GatewayOptions extends RouterOptions, DispatchOptions {
   remoteRouter?: string | undefined;
   /** For a further process of a gateway: the instance id of the first, with which its own begins. */
   firstId?: string | undefined;
+  siblings?: Siblings | undefined;
 }
 
 /** Requests that come by the public port count among `service`'s too, and drain with it. */
@@ -26,13 +28,14 @@ export interface RunningGateway extends RunningRouter {
 /** Starts the gateway role on its mesh port. */
 export async function startGateway(mesh: Mesh, options: GatewayOptions): Promise<RunningGateway> {
   const { logger } = mesh;
+  const { siblings } = options;
   const link = { logger, security: mesh.security.client, services: routingServicesOf(options.namespace) };
   const id = newInstanceId(options.firstId ?? "gateway");
   const routing = gatewayRouting(mesh.peers(options.namespace), id, options, link);
   const { catalog, placer } = routing;
   const onRequest = (caller: Caller): void => usage.follow(caller);
   const waker = new Waker(catalog, id);
-  const gateway = new Gateway({ id, catalog, logger, placer, onRequest, wake: waker.wake }, options);
+  const gateway = new Gateway({ id, catalog, logger, placer, onRequest, wake: waker.wake, siblings }, options);
   const { monitor } = gateway;
   const usage: MeshUsage = new MeshUsage(monitor.usage, id, mesh.peers(options.namespace), options.firstId);
   const running = await startRouter(mesh, options, {

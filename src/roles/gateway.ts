@@ -4,7 +4,9 @@ import { ACCESS_OPTIONS, TENANT_OPTIONS } from "../cli/options/access-options.js
 import { REMOTE_PREFILL_OPTIONS, remotePrefillOf } from "../cli/options/disaggregation.js";
 import type { Values } from "../cli/options/option-spec.js";
 import { DEFAULT_MESH_PORT, GATEWAY_OPTIONS, SERVER_OPTIONS } from "../cli/options/options.js";
-import { dashboardRoutes, watchActivity } from "../dashboard/dashboard-routes.js";
+import { watchActivity } from "../dashboard/activity.js";
+import { dashboardRoutes } from "../dashboard/dashboard-routes.js";
+import { watchSharedActivity } from "../dashboard/shared-activity.js";
 import { adapterBinding, adapterRoutes } from "../gateway/adapters/adapter-edges.js";
 import { MeshAdapters } from "../gateway/adapters/mesh-adapters.js";
 import { type RunningGateway, startGateway } from "../gateway/start-gateway.js";
@@ -40,6 +42,7 @@ export async function openGateway(
     ...values,
     namespace: namespaceOf(values),
     firstId: sharing?.firstId,
+    siblings: sharing?.siblings,
     remotePrefill: remotePrefillOf(values),
     stallTimeoutMs: values.stallTimeout * 1000,
     failoverTimeoutMs: values.failoverTimeout * 1000,
@@ -67,7 +70,7 @@ export async function openGateway(
   const routes = dialectRoutes(backend);
   const rpc = new GenerateServer(generate, service.requests, mesh.logger);
   void service.closed.then(() => rpc.endStreams());
-  const activity = watchActivity(running);
+  const activity = sharing ? watchSharedActivity(running, sharing.siblings) : watchActivity(running);
   const readUsage = usage.report.bind(usage);
   const adapters = new MeshAdapters(catalog);
   const edges = {

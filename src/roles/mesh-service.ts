@@ -1,6 +1,7 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Code, StatorError } from "../common/stator-error.js";
-import type { DashboardState, ModelView, Sample } from "../dashboard/dashboard-state.js";
+import type { Activity } from "../dashboard/activity.js";
+import type { ModelView, Sample } from "../dashboard/dashboard-state.js";
 import {
   type ActivitySampleSchema,
   InstanceState,
@@ -20,7 +21,7 @@ export interface MeshSources {
   describe(): Promise<MeshStatus>;
   renderMetrics(): Promise<string>;
   /** Only a gateway has any. */
-  activity?: (() => DashboardState) | undefined;
+  activity?: Activity | undefined;
 }
 
 const STATES: Record<InstanceStatus["state"], InstanceState> = {
@@ -52,9 +53,9 @@ export function meshBinding({ catalog, describe, renderMetrics, activity }: Mesh
       return { instances: instances.map(toMessage), gateways: gateways.map(toMessage), models, failures, services };
     },
     scaleService: async (request, { signal }) => ({ service: await scaleService(catalog.planners, request, signal) }),
-    getActivity() {
+    async getActivity() {
       if (!activity) throw new StatorError(Code.Unimplemented, "a router answers no requests: call a gateway");
-      const { lastMinute, history, models, lost, chatModels: _, ...rest } = activity();
+      const { lastMinute, history, models, lost, chatModels: _, ...rest } = await activity.state();
       return {
         ...rest,
         lastMinute: toSample(lastMinute),

@@ -1,5 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { History, SAMPLE_INTERVAL_MS } from "../../src/dashboard/history.js";
+import { readingOf } from "../../src/dashboard/tally.js";
 import { RequestStats } from "../../src/telemetry/request-stats.js";
 
 let [a, b]: RequestStats[] = [];
@@ -8,7 +9,8 @@ let history: History;
 beforeEach(() => {
   vi.useFakeTimers({ toFake: ["Date", "performance"] });
   [a, b] = [new RequestStats(), new RequestStats()];
-  history = new History({ byModel: new Map(Object.entries({ a, b })), refusals: 0 });
+  const monitor = { byModel: new Map(Object.entries({ a, b })), refusals: 0 };
+  history = new History(() => readingOf(monitor));
 });
 afterEach(() => vi.useRealTimers());
 

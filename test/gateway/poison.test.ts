@@ -3,6 +3,7 @@ import { afterEach, beforeEach, expect, test } from "vitest";
 import { Code } from "../../src/common/stator-error.js";
 import { useAwakeClock } from "../support/awake-clock.js";
 import { counting, MemoryMesh, tokenAt } from "../support/memory-mesh.js";
+import { MemorySiblings } from "../support/memory-siblings.js";
 import { readAnswer, tokenInput } from "../support/requests.js";
 import { range } from "../support/sim-scheduler.js";
 
@@ -59,6 +60,16 @@ test.each([
   expect(mesh.logs.filter(({ message }) => message.includes("has ended workers"))).toMatchObject([
     { level: "warn", requestId: "try-1" },
   ]);
+});
+
+test("one that is sent again to the other processes of a gateway ends no more", async () => {
+  const { ended } = await addWorkers(7);
+  const siblings = new MemorySiblings();
+  const processes = await Promise.all(range(3).map((index) => mesh.gateway({ siblings: siblings.start(index) })));
+  for (const { generate } of processes.toReversed()) {
+    const { error } = await clock.until(ask(generate, POISON));
+    expect([error.code, ended.size]).toEqual([Code.Aborted, 2]);
+  }
 });
 
 test("one that comes just after the gateway's own pause also ends two", async () => {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { Client } from "undici";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { GenerateService } from "../../src/gen/stator/v1/generate_pb.js";
+import { MeshService } from "../../src/gen/stator/v1/mesh_pb.js";
 import { GrpcChannel } from "../../src/rpc/grpc-channel.js";
 import { TestCa } from "../support/certificates.js";
 import { range } from "../support/sim-scheduler.js";
@@ -95,6 +96,39 @@ test("every process serves HTTP and gRPC on the one port, and its metrics and us
   expect(counts.map(([, index, count]) => `${index}: ${count}`).sort()).toEqual(["0: 2", "1: 2", "2: 2"]);
   expect(metrics.match(/^# TYPE stator_active_requests /gm)).toHaveLength(1);
   expect(JSON.stringify(await (await call("operator", "GET", "/v1/usage")).json())).toContain('"requests":6');
+});
+
+test("the dashboard shows the whole port's work, through any process", async () => {
+  const dashboard = async (path = "") => (await call("operator", "GET", `/v1/dashboard${path}`)).json();
+  const before = new Set((await dashboard()).recent.map(({ requestId }) => requestId));
+  const streams = [];
+  for (const _ of range(PROCESSES))
+    streams.push(await complete("operator", { stream: true, max_tokens: 2000, ignore_eos: true }));
+  for (const _ of range(PROCESSES)) expect(await dashboard()).toMatchObject({ openRequests: PROCESSES });
+  for (const { leave } of streams) await leave();
+  await expect.poll(dashboard).toMatchObject({ openRequests: 0 });
+
+  const { gatewayId, recent } = await dashboard();
+  const added = recent.filter(({ requestId }) => !before.has(requestId));
+  expect(added.map(({ outcome }) => outcome)).toEqual(Array(PROCESSES).fill("cancelled"));
+  const [{ requestId, routes }] = added;
+  for (const _ of range(PROCESSES)) expect(await dashboard()).toMatchObject({ gatewayId, recent });
+  for (const _ of range(PROCESSES))
+    expect(await dashboard(`/workers/${requestId}`)).toEqual({ workers: [routes[0].workerId] });
+  for (const _ of range(PROCESSES)) {
+    const channel = new GrpcChannel(gateway.address);
+    const activity = await channel.client(MeshService).getActivity({}, { headers: { "x-api-key": KEYS.operator } });
+    channel.close();
+    expect([activity.gatewayId, activity.recent.length]).toEqual([gatewayId, recent.length]);
+  }
+
+  // No process has this share of failures among its own requests.
+  expect(await statusOf(complete("operator", { temperature: -1 }))).toBe(400);
+  const requestsPerFailure = async () => {
+    const { requestsPerSecond, failuresPerSecond } = (await dashboard()).lastMinute;
+    return Math.round(requestsPerSecond / failuresPerSecond);
+  };
+  for (const _ of range(PROCESSES)) await expect.poll(requestsPerFailure).toBe(recent.length + 1);
 });
 
 test("a key's limits are for the port, and not for each process", async () => {

@@ -80,7 +80,14 @@ export class MemoryMesh {
     return { bookings: () => bookingsIn(catalog) };
   }
 
-  async gateway({ router = "kv", remote = false, listed = false, encodeMediaPrompt = undefined, ...options } = {}) {
+  async gateway({
+    router = "kv",
+    remote = false,
+    listed = false,
+    encodeMediaPrompt = undefined,
+    siblings = undefined,
+    ...options
+  } = {}) {
     const catalog = this.#catalog(router);
     const placer = remote ? new RemoteRouter(ROUTER, this.#link) : undefined;
     this.#closers.push(() => placer?.close());
@@ -91,7 +98,7 @@ export class MemoryMesh {
       const record = { id, endpoint: "dyn://test.gateway.generate", address: `${id}:1`, role: Role.GATEWAY };
       this.#registry.register(create(InstanceSchema, record));
     }
-    const parts = { id, catalog, logger: this.logger, placer, encodeMediaPrompt };
+    const parts = { id, catalog, logger: this.logger, placer, encodeMediaPrompt, siblings };
     const gateway = new Gateway(parts, { ...DEFAULT_FAILOVER_LIMITS, ...options });
     // Nothing here waits on a timer, so one turn of the event loop sees the link to the router up.
     await new Promise(setImmediate);
