@@ -82,6 +82,9 @@ describe("a vLLM in trouble", () => {
     for (const status of [401, 404, 500, 503]) {
       faulty.overrides[COMPLETIONS] = answering(status, "no");
       expect((await readAnswer(client.generate({ ...start, workerId: first.id }))).workers).toEqual([second.id]);
+      // Three failures in a row would have the watchdog set the worker aside.
+      faulty.overrides[COMPLETIONS] = answering(200, chunk([8, 9], "length"));
+      expect((await readAnswer(client.generate({ ...start, workerId: first.id }))).workers).toEqual([first.id]);
     }
     faulty.overrides[COMPLETIONS] = answering(400, '{"error": {"message": "too odd"}}');
     const refusal = { code: Code.InvalidArgument, message: "vLLM answered 400: too odd" };
